@@ -1,0 +1,35 @@
+cmake_minimum_required(VERSION 3.18)
+project(leakblame C)
+
+option(LEAKBLAME_STRICT "Make warnings errors" OFF)
+
+# The Python that runs inside the target travels in the shim, so the target needs nothing installed.
+set(inside ${CMAKE_CURRENT_SOURCE_DIR}/../profiler/leakblame/inside)
+file(GLOB_RECURSE scripts RELATIVE ${inside} CONFIGURE_DEPENDS ${inside}/*.py)
+set(embedded "")
+foreach(script ${scripts})
+  string(APPEND embedded
+    "\".asciz \\\"${script}\\\"; .incbin \\\"${inside}/${script}\\\"; .byte 0\\n\"\n")
+endforeach()
+file(CONFIGURE OUTPUT embedded.c CONTENT
+  "__asm__(\".section .rodata; .globl lb_embedded; .hidden lb_embedded; lb_embedded:\\n\"
+  @embedded@ \".byte 0; .text\");\n" @ONLY)
+list(TRANSFORM scripts PREPEND ${inside}/)
+set_source_files_properties(${CMAKE_CURRENT_BINARY_DIR}/embedded.c
+  PROPERTIES OBJECT_DEPENDS "${scripts}")
+
+file(GLOB sources CONFIGURE_DEPENDS *.c python/*.c)
+list(FILTER sources EXCLUDE REGEX print_layout)
+add_library(leakblame SHARED ${sources} ${CMAKE_CURRENT_BINARY_DIR}/embedded.c)
+set_target_properties(leakblame PROPERTIES C_STANDARD 11 C_VISIBILITY_PRESET hidden)
+target_compile_definitions(leakblame PRIVATE _GNU_SOURCE)
+# Without -fno-builtin the compiler may turn a wrapper into a call to itself. With unwind tables,
+# bad_alloc and thread cancellation can pass through.
+target_compile_options(leakblame PRIVATE
+  -O2 -g -Wall -Wextra $<$<BOOL:${LEAKBLAME_STRICT}>:-Werror> -U_FORTIFY_SOURCE
+  -fasynchronous-unwind-tables -fno-strict-aliasing -fno-delete-null-pointer-checks
+  -fno-builtin-malloc -fno-builtin-calloc -fno-builtin-realloc -fno-builtin-free)
+target_link_options(leakblame PRIVATE
+  LINKER:-z,now,-z,nodelete,-z,defs,-Bsymbolic,-T,${CMAKE_CURRENT_SOURCE_DIR}/per_process.ld)
+target_link_libraries(leakblame PRIVATE m dl pthread)
+install(TARGETS leakblame LIBRARY DESTINATION leakblame)

@@ -1,0 +1,155 @@
+/* The file that each process image writes. docs/format.md describes it and
+ * leakblame/capture/layout.py reads it: the three change together. */
+#pragma once
+#include <stdint.h>
+
+#define LB_MAGIC "LEAKBLAM"
+#define LB_FORMAT 1
+
+enum lb_kind {
+    LB_HEAP,
+    LB_PYTHON,
+    LB_MMAP,
+    LB_PINNED,
+    LB_DEVICE,
+    LB_SHM,
+    LB_ARENA,     /* where CPython keeps its small objects */
+    LB_ALLOCATOR, /* what jemalloc and its like map for themselves */
+    LB_JVM,
+    LB_KINDS = 12
+};
+
+enum lb_row_flag {
+    LB_ROW_PENDING = 1 << 0,    /* written before the real call, which has not returned */
+    LB_ROW_INFERRED = 1 << 1,   /* the request had ended, or is only known to have been in flight */
+    LB_ROW_RECYCLABLE = 1 << 2, /* a CPython free list may since have handed it to someone else */
+    LB_ROW_COLLECTED = 1 << 3,  /* freed by Python's cycle collector */
+    LB_ROW_FAILED = 1 << 4,     /* the allocation was refused */
+    LB_ROW_PROBED = 1 << 5,     /* `resident` is known */
+};
+
+enum lb_notice {
+    LB_NOTICE_UNKNOWN_PYTHON = 1 << 0,
+    LB_NOTICE_OWN_MALLOC = 1 << 1,
+};
+
+enum lb_control { LB_CONTROL_FULL = 1 << 0 /* the capture has reached its size limit */ };
+
+struct lb_header {
+    char magic[8]; /* written last */
+    uint32_t format, pid, ppid, notices;
+    uint64_t started;     /* all times are CLOCK_MONOTONIC nanoseconds */
+    uint64_t start_ticks; /* field 22 of /proc/PID/stat: with pid, it names one process */
+    uint64_t stopping;    /* when shutdown began; the recorder writes it too */
+    uint64_t ended;       /* when exit or exec was called */
+    uint64_t dropped;     /* rows and requests that found no room */
+    uint64_t interval;    /* the sampling interval now; 0 is exact */
+    uint64_t first_request, last_request, requests;
+    int32_t exit_code; /* -1 until exit is called */
+    uint32_t python;   /* 0x030b for CPython 3.11 */
+    uint32_t forked;   /* 1 if the image was inherited by fork */
+    uint32_t first_chunk;
+    uint64_t full_since; /* when the file could grow no further */
+    uint64_t control; /* written by the recorder: LB_CONTROL_* */
+    int64_t live[LB_KINDS];
+    uint64_t allocated[LB_KINDS];
+    char allocator[192];
+    char executable[512];
+    char command[3072]; /* NUL-separated, as in /proc/PID/cmdline, with secrets masked */
+};
+
+enum lb_table {
+    LB_LIVE_ROWS = 1,
+    LB_LIVE_REQUESTS,
+    LB_LABELS,
+    LB_DEAD_ROWS,
+    LB_ENDED_REQUESTS,
+    LB_NODES,
+    LB_TICKS,
+    LB_EVENTS,
+    LB_TEXTS,
+    LB_TABLES
+};
+
+struct lb_chunk {
+    uint32_t table, bytes; /* bytes includes this header */
+    uint32_t used;         /* bytes of whole records, in the tables that only grow */
+    uint32_t spare[13];
+};
+
+struct lb_row {
+    uint32_t id; /* written last; 0 is an empty slot */
+    uint32_t stack;
+    uint64_t address, size, born, died, request;
+    float scale;            /* 1 / the chance that this allocation was sampled */
+    uint32_t requests_seen; /* requests that had ended when it was born */
+    uint32_t thread;
+    uint8_t kind, flags;
+    uint8_t resident; /* percent of a mapping's pages */
+    uint8_t device;
+};
+
+enum lb_outcome { LB_IN_FLIGHT, LB_OK, LB_ERROR };
+
+struct lb_request {
+    uint64_t handle; /* written last; 0 is an empty slot */
+    uint64_t began, ended;
+    uint64_t batch; /* handle of the first request of its batch */
+    uint32_t label, outcome;
+    char id[88];
+};
+
+struct lb_label {
+    uint64_t ok, error;
+    char name[112];
+};
+
+/* One label's running totals at one moment. */
+struct lb_tick {
+    uint64_t time, ok, error;
+    uint32_t label, spare;
+};
+
+#define LB_PYTHON_FRAME (1ull << 63)
+#define LB_OFFSET_BITS 44
+
+/* A stack is a node; its frames are the path to the root, node 0. */
+struct lb_node {
+    uint32_t id, parent;
+    uint64_t frame; /* module << LB_OFFSET_BITS | offset, or LB_PYTHON_FRAME | key */
+};
+
+enum lb_event_type {
+    LB_EVENT_REAPED = 1,      /* a: pid, b: wait status */
+    LB_EVENT_SIGNALLED,       /* a: pid, b: signal */
+    LB_EVENT_FULL_COLLECTION, /* Python's collector went over every object */
+    LB_EVENT_GARBAGE,         /* `stack` has made objects that only the collector freed */
+    LB_EVENT_SHM_OPENED,      /* a: device, b: inode, c: 1 if this call created it */
+    LB_EVENT_SHM_SIZED,       /* c: the new size */
+    LB_EVENT_SHM_MAPPED,      /* c: the size of the segment */
+    LB_EVENT_SHM_UNLINKED,
+    LB_EVENT_SHM_POOL, /* c: bytes in use inside the segment */
+    LB_EVENT_GAUGE,    /* a: which, b: device, c: bytes */
+};
+
+struct lb_event {
+    uint64_t time, a, b, c, request;
+    uint32_t type, stack;
+};
+
+enum lb_text_type {
+    LB_TEXT_MODULE = 1, /* key: module; path, build ID */
+    LB_TEXT_FRAME,      /* key: frame, number: line; function, file */
+    LB_TEXT_WARNING,
+    LB_TEXT_SEGMENT, /* key: inode, number: device; name */
+};
+
+/* Followed by two NUL-terminated strings, padded to 8 bytes. */
+struct lb_text {
+    uint64_t key;
+    int32_t number;
+    uint16_t type, bytes;
+};
+
+_Static_assert(sizeof(struct lb_header) == 4096, "header layout");
+_Static_assert(sizeof(struct lb_row) == 64 && sizeof(struct lb_request) == 128, "table layout");

@@ -1,0 +1,195 @@
+/* Anonymous mappings. Each has a row, never sampled away, which munmap may trim or split. */
+#include <stdarg.h>
+
+#include "shim.h"
+
+/* Rows in descending order of address: the kernel hands out addresses downwards, so most are
+ * appended. */
+static LB_PER_PROCESS struct {
+    struct lb_row **rows;
+    size_t count, capacity;
+    uint64_t recent[4];
+    unsigned made;
+} mapped;
+
+/* The index of the first row that starts below `address`. */
+static size_t first_below(uint64_t address) {
+    size_t low = 0, high = mapped.count;
+    while (low < high) {
+        size_t middle = (low + high) / 2;
+        if (mapped.rows[middle]->address < address)
+            high = middle;
+        else
+            low = middle + 1;
+    }
+    return low;
+}
+
+static void insert(struct lb_row *row) {
+    if (mapped.count == mapped.capacity) {
+        size_t capacity = mapped.capacity ? mapped.capacity * 2 : 512;
+        struct lb_row **rows = lb_private_memory(capacity * sizeof *rows);
+        if (!rows) {
+            lb_header->dropped++;
+            lb_end_row(row);
+            return;
+        }
+        if (mapped.count)
+            memcpy(rows, mapped.rows, mapped.count * sizeof *rows);
+        lb_release_memory(mapped.rows, mapped.capacity * sizeof *rows);
+        mapped.rows = rows;
+        mapped.capacity = capacity;
+    }
+    size_t at = first_below(row->address);
+    memmove(mapped.rows + at + 1, mapped.rows + at, (mapped.count++ - at) * sizeof row);
+    mapped.rows[at] = row;
+}
+
+static void unmap_rows(uint64_t low, uint64_t high) {
+    for (size_t at; (at = first_below(high)) < mapped.count;) {
+        struct lb_row *row = mapped.rows[at];
+        uint64_t end = row->address + row->size;
+        if (end <= low)
+            break;
+        struct lb_row *above = end > high ? lb_copy_row(row, high, end - high) : NULL;
+        if (row->address < low) {
+            lb_resize_row(row, low - row->address);
+        } else {
+            memmove(mapped.rows + at, mapped.rows + at + 1, (--mapped.count - at) * sizeof row);
+            lb_resize_row(row, LB_MIN(end, high) - row->address);
+            lb_end_row(row);
+        }
+        if (above)
+            insert(above);
+    }
+}
+
+static uint64_t whole_pages(uint64_t bytes) {
+    return (bytes + lb_config.page - 1) & ~(lb_config.page - 1);
+}
+
+/* Mapped is not resident. By the time a few more have been made, a mapping has been touched if it
+ * is going to be, so each new one measures an older one, at a few spots spread over it. */
+static void probe_older_mapping(uint64_t newest) {
+    uint64_t *slot = &mapped.recent[mapped.made++ % LB_COUNT(mapped.recent)], address = *slot;
+    *slot = newest;
+    size_t at = first_below(address + 1);
+    if (at == mapped.count || mapped.rows[at]->address != address)
+        return;
+    struct lb_row *row = mapped.rows[at];
+    unsigned char pages[256];
+    size_t total = row->size / lb_config.page, run = LB_MIN(total, sizeof pages);
+    size_t spots = total > 4 * run ? 4 : 1, resident = 0;
+    for (size_t spot = 0; spot < spots; spot++) {
+        if (mincore((void *)(address + total / spots * spot * lb_config.page), run * lb_config.page,
+                    pages))
+            return;
+        for (size_t page = 0; page < run; page++)
+            resident += pages[page] & 1;
+    }
+    row->resident = resident * 100 / (run * spots);
+    row->flags |= LB_ROW_PROBED;
+}
+
+static enum lb_kind kind_of_mapping(const void *caller) {
+    static struct lb_range jvm;
+    struct lb_module module;
+    if (lb_thread.foreign_mmap)
+        return lb_thread.foreign_mmap - 1;
+    if (lb_within(lb_config.allocator, caller))
+        return LB_ALLOCATOR;
+    if (!jvm.high && lb_find_module(caller, &module) && strstr(module.path, "/libjvm.so"))
+        jvm = module.range;
+    return lb_within(jvm, caller) ? LB_JVM : LB_MMAP;
+}
+
+static struct lb_row *begin_mapping(size_t length, const void *caller) {
+    LB_ENTER_OR_RETURN(NULL);
+    enum lb_kind kind = kind_of_mapping(caller);
+    return kind < LB_KINDS ? lb_begin_row(kind, whole_pages(length), 1) : NULL;
+}
+
+/* The new mapping replaces whatever lay there. `row` may be NULL, and `address` MAP_FAILED. */
+static void finish_mapping(struct lb_row *row, void *address, size_t length) {
+    if (!LB_ACQUIRE(lb_header))
+        return;
+    LB_ENTER_OR_RETURN();
+    lb_lock();
+    if (address != MAP_FAILED)
+        unmap_rows((uintptr_t)address, (uintptr_t)address + whole_pages(length));
+    if (row) {
+        row->flags &= ~LB_ROW_PENDING;
+        if (address == MAP_FAILED) {
+            /* Probing for a free address fails routinely; only a lack of memory is news. */
+            row->flags |= visit_.error == ENOMEM ? LB_ROW_FAILED : 0;
+            lb_end_row(row);
+        } else {
+            row->address = (uintptr_t)address;
+            bool direct = row->kind == LB_MMAP;
+            insert(row);
+            if (direct)
+                probe_older_mapping((uintptr_t)address);
+        }
+    }
+    lb_unlock();
+}
+
+/* Looking up the next definition may allocate, and an allocator may be calling: so until the shim
+ * has started, these go straight to the kernel. */
+#define REAL(name, ...)                                                                            \
+    (LB_LOAD(lb_config.recording) && next_##name                                                   \
+         ? next_##name(__VA_ARGS__)                                                                \
+         : (__typeof__(name(__VA_ARGS__)))syscall(SYS_##name, __VA_ARGS__))
+static __typeof__(&mmap) next_mmap;
+static __typeof__(&munmap) next_munmap;
+static __typeof__(&mremap) next_mremap;
+
+void lb_mappings_start(void) {
+    next_mmap = lb_next("mmap");
+    next_munmap = lb_next("munmap");
+    next_mremap = lb_next("mremap");
+}
+
+LB_EXPORT void *mmap(void *hint, size_t length, int protection, int flags, int fd, off_t offset) {
+    struct lb_row *row = flags & MAP_ANONYMOUS && length ? begin_mapping(length, LB_CALLER) : NULL;
+    void *address = REAL(mmap, hint, length, protection, flags, fd, offset);
+    if (row || flags & MAP_FIXED)
+        finish_mapping(row, address, length);
+    return address;
+}
+
+LB_EXPORT void *mmap64(void *, size_t, int, int, int, off64_t) __attribute__((alias("mmap")));
+
+LB_EXPORT int munmap(void *address, size_t length) {
+    /* Rows go first, as with free. */
+    if (length && !((uintptr_t)address & (lb_config.page - 1)))
+        finish_mapping(NULL, address, length);
+    return REAL(munmap, address, length);
+}
+
+/* Takes the rows of a recorded mapping away before it moves. */
+static bool lift_mapping(void *address, size_t length) {
+    LB_ENTER_OR_RETURN(false);
+    lb_lock();
+    size_t at = first_below((uintptr_t)address + 1);
+    bool recorded =
+        at < mapped.count && mapped.rows[at]->address + mapped.rows[at]->size > (uintptr_t)address;
+    if (recorded)
+        unmap_rows((uintptr_t)address, (uintptr_t)address + whole_pages(length));
+    lb_unlock();
+    return recorded;
+}
+
+LB_EXPORT void *mremap(void *address, size_t length, size_t new_length, int flags, ...) {
+    va_list more;
+    va_start(more, flags);
+    void *target = va_arg(more, void *);
+    va_end(more);
+    bool recorded = length && lift_mapping(address, length);
+    struct lb_row *row = recorded ? begin_mapping(new_length, LB_CALLER) : NULL;
+    void *moved = REAL(mremap, address, length, new_length, flags, target);
+    finish_mapping(row, moved, new_length);
+    if (recorded && moved == MAP_FAILED)
+        finish_mapping(begin_mapping(length, LB_CALLER), address, length);
+    return moved;
+}

@@ -1,0 +1,116 @@
+/* The module `_leakblame.native`, typed in leakblame/inside/native.pyi. Only our own code calls it,
+ * and none of its functions raises. */
+#include "python.h"
+
+#define FUNCTION(name)                                                                             \
+    static lb_object *name(__attribute__((unused)) lb_object *module,                              \
+                           __attribute__((unused)) lb_object *const *arguments,                    \
+                           __attribute__((unused)) intptr_t count)
+#define FAST_CALL 0x80
+
+static lb_object *none(void) {
+    lb_python.Py_IncRef(lb_python._Py_NoneStruct);
+    return lb_python._Py_NoneStruct;
+}
+
+/* The text of a str or bytes; NULL for None. */
+static const char *text(lb_object *object) {
+    if (object == lb_python._Py_NoneStruct)
+        return NULL;
+    const char *result = lb_python.layout && object->type == lb_python.PyBytes_Type
+                             ? NULL
+                             : lb_python.PyUnicode_AsUTF8(object);
+    if (!result && !(lb_python.PyErr_Clear(), result = lb_python.PyBytes_AsString(object)))
+        lb_python.PyErr_Clear();
+    return result;
+}
+
+static uint64_t number(lb_object *object) {
+    return lb_python.PyLong_AsUnsignedLongLongMask(object);
+}
+
+FUNCTION(begin) {
+    uint64_t batch = count > 2 ? number(arguments[2]) : 0;
+    return lb_python.PyLong_FromUnsignedLongLong(
+        lb_request_begin(text(arguments[0]), text(arguments[1]), batch));
+}
+
+FUNCTION(end) {
+    lb_request_end(number(arguments[0]), text(arguments[1]),
+                   lb_python.PyObject_IsTrue(arguments[2]) > 0);
+    return none();
+}
+
+FUNCTION(warn) {
+    const char *message = text(arguments[0]);
+    LB_ENTER_OR_RETURN(none());
+    lb_lock();
+    lb_append_text(LB_TEXT_WARNING, 0, 0, message ?: "", "");
+    lb_unlock();
+    return none();
+}
+
+FUNCTION(source) {
+    const char *found = lb_embedded_source(text(arguments[0]) ?: "");
+    return found ? lb_python.PyUnicode_FromString(found) : none();
+}
+
+FUNCTION(open_frames) {
+    return lb_python.PyLong_FromUnsignedLongLong(
+        lb_python.layout && lb_python_open(number(arguments[0]), number(arguments[1])));
+}
+
+FUNCTION(hook_allocators) {
+    lb_python_hook_allocators();
+    return none();
+}
+
+FUNCTION(find_collector) {
+    lb_python_find_collector(arguments[0], number(arguments[1]));
+    return none();
+}
+
+FUNCTION(closing) {
+    struct lb_header *header = LB_ACQUIRE(lb_header);
+    if (header && !LB_LOAD(header->stopping))
+        LB_STORE(header->stopping, lb_now());
+    lb_python_last_collection(lb_python.PyObject_IsTrue(arguments[0]) > 0);
+    lb_python_close();
+    return none();
+}
+
+lb_object *lb_python_make_module(void) {
+#define ENTRY(name) {#name, name, FAST_CALL, NULL}
+    static struct {
+        const char *name;
+        __typeof__(&begin) function;
+        int flags;
+        const char *documentation;
+    } functions[] = {ENTRY(begin),          ENTRY(end),         ENTRY(warn),
+                     ENTRY(source),         ENTRY(open_frames), ENTRY(hook_allocators),
+                     ENTRY(find_collector), ENTRY(closing),     {0}};
+    struct lb_python *py = &lb_python;
+    lb_object *module = py->PyImport_AddModule("_leakblame.native");
+    py->request_variable = module ? py->PyContextVar_New("leakblame_request", NULL) : NULL;
+    if (!py->request_variable || py->PyModule_AddFunctions(module, functions) ||
+        py->PyDict_SetItemString(py->PyModule_GetDict(module), "current", py->request_variable))
+        return NULL;
+    /* Folded to 32 bits as the context's own table folds it. */
+    uint64_t hash = py->PyObject_Hash(py->request_variable);
+    py->request_hash = hash ^ hash >> 32;
+    py->request_hash -= py->request_hash == UINT32_MAX;
+    return module;
+}
+
+/* Names and contents in turn, each ended by NUL; the build writes it from leakblame/inside. */
+extern const char lb_embedded[];
+
+const char *lb_embedded_source(const char *name) {
+    for (const char *at = lb_embedded; *at;) {
+        const char *contents = at + strlen(at) + 1;
+        if (!strcmp(at, name))
+            return contents;
+        at = contents + strlen(contents) + 1;
+    }
+    return NULL;
+}

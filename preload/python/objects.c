@@ -1,0 +1,167 @@
+/* CPython's small objects, which it carves from its own arenas without calling malloc. */
+#include "python.h"
+
+enum { MEM_DOMAIN = 1, OBJECT_DOMAIN = 2 };
+
+/* Larger requests are passed on to malloc, and are counted there. */
+static size_t largest_small;
+
+LB_INLINE bool due(size_t size) {
+    return LB_LIKELY(size <= largest_small) && lb_due(size);
+}
+
+/* The original context is installed beside our functions, so they need not load it. */
+#define HOOKS(domain)                                                                              \
+    static struct lb_allocator domain;                                                             \
+    static LB_COLD void *domain##_sampled(void *context, size_t size) {                            \
+        return LB_ALLOCATE(LB_PYTHON, size, domain.malloc(context, size));                         \
+    }                                                                                              \
+    static void *domain##_malloc(void *context, size_t size) {                                     \
+        return due(size) ? domain##_sampled(context, size) : domain.malloc(context, size);         \
+    }                                                                                              \
+    static void *domain##_calloc(void *context, size_t count, size_t size) {                       \
+        return due(count * size)                                                                   \
+                   ? LB_ALLOCATE(LB_PYTHON, count * size, domain.calloc(context, count, size))     \
+                   : domain.calloc(context, count, size);                                          \
+    }                                                                                              \
+    static void *domain##_realloc(void *context, void *block, size_t size) {                       \
+        return resize(&domain, context, block, size);                                              \
+    }                                                                                              \
+    static LB_COLD void domain##_recorded(void *context, void *block) {                            \
+        lb_forget(block);                                                                          \
+        domain.free(context, block);                                                               \
+    }                                                                                              \
+    static void domain##_free(void *context, void *block) {                                        \
+        if (lb_maybe_recorded(block))                                                              \
+            domain##_recorded(context, block);                                                     \
+        else                                                                                       \
+            domain.free(context, block);                                                           \
+    }                                                                                              \
+    static void domain##_install(int number) {                                                     \
+        lb_python.PyMem_GetAllocator(number, &domain);                                             \
+        struct lb_allocator ours = {domain.context, domain##_malloc, domain##_calloc,              \
+                                    domain##_realloc, domain##_free};                              \
+        lb_python.PyMem_SetAllocator(number, &ours);                                               \
+    }
+
+/* A large block that shrinks stays with malloc. If the countdown moved, malloc has counted it. */
+LB_INLINE void *resize(struct lb_allocator *next, void *context, void *block, size_t size) {
+    struct lb_row *old = lb_maybe_recorded(block) ? lb_detach(block) : NULL;
+    int64_t before = lb_thread.countdown;
+    void *resized = next->realloc(context, block, size);
+    bool counted = lb_thread.countdown != before;
+    if (old)
+        lb_settle(old, resized ? NULL : block);
+    if (resized && !counted && due(size))
+        LB_ALLOCATE(LB_PYTHON, size, resized);
+    return resized;
+}
+
+HOOKS(memory)
+HOOKS(objects)
+
+static struct lb_arena_allocator arenas;
+
+static void *allocate_arena(void *context, size_t size) {
+    /* Small ones are frame stacks, which a deep call can make and free in a loop. */
+    lb_thread.foreign_mmap = 1 + (size >= (256 << 10) ? LB_ARENA : LB_KINDS);
+    void *arena = arenas.allocate(context, size);
+    lb_thread.foreign_mmap = 0;
+    return arena;
+}
+
+/* The limit depends on the build, on debug hooks and on PYTHONMALLOC, so it is measured. */
+static bool goes_to_malloc(const struct lb_allocator *allocator, size_t size) {
+    int64_t countdown = lb_thread.countdown, least = INT64_MAX;
+    for (int trial = 0; trial < 3; trial++) { /* a new arena allocates too */
+        lb_thread.countdown = INT64_MAX;
+        void *block = allocator->malloc(allocator->context, size);
+        least = LB_MIN(least, INT64_MAX - lb_thread.countdown);
+        allocator->free(allocator->context, block);
+    }
+    lb_thread.countdown = countdown;
+    return least >= (int64_t)size;
+}
+
+static const lb_object *recycled_types[16];
+
+static void find_recycled_types(void) {
+    static const struct {
+        const char *name;
+        uint32_t from, to;
+    } types[] = {
+        {"PyDict_Type", 0, 0xffff},          {"PyList_Type", 0, 0xffff},
+        {"PyTuple_Type", 0, 0xffff},         {"PySlice_Type", 0, 0xffff},
+        {"PyContext_Type", 0, 0xffff},       {"PyFrame_Type", 0, 0x030a},
+        {"PyLong_Type", 0x030e, 0xffff},     {"PyRange_Type", 0x030e, 0xffff},
+        {"PyMethod_Type", 0x030e, 0xffff},   {"PyCFunction_Type", 0x030e, 0xffff},
+        {"PyCMethod_Type", 0x030e, 0xffff},  {"PyListIter_Type", 0x030e, 0xffff},
+        {"PyTupleIter_Type", 0x030e, 0xffff}};
+    size_t count = 0;
+    for (size_t i = 0; i < LB_COUNT(types); i++)
+        if (types[i].from <= lb_python.version && lb_python.version <= types[i].to)
+            count += !!(recycled_types[count] = lb_real_dlsym(lb_python.handle, types[i].name));
+}
+
+/* Called once, under the GIL. The hooks are never removed: others may have wrapped them. */
+void lb_python_hook_allocators(void) {
+    lb_python.PyMem_GetAllocator(OBJECT_DOMAIN, &objects);
+    size_t size = 512;
+    while (size && goes_to_malloc(&objects, size))
+        size -= 8;
+    if (!lb_python.layout || !size)
+        return;
+    largest_small = size;
+    find_recycled_types();
+    memory_install(MEM_DOMAIN);
+    objects_install(OBJECT_DOMAIN);
+    lb_python.PyObject_GetArenaAllocator(&arenas);
+    struct lb_arena_allocator ours = {arenas.context, allocate_arena, arenas.free};
+    lb_python.PyObject_SetArenaAllocator(&ours);
+}
+
+/* Free lists pass dead dicts, lists, tuples and floats to their next user without telling the
+ * allocator, so such a row's request and line may be an innocent first user's. What a block holds is
+ * known only after it has been filled in: rows wait here, presumed recyclable, until then. */
+static LB_PER_PROCESS struct {
+    struct waiting {
+        struct lb_row *row;
+        uint32_t id;
+    } rows[16];
+    unsigned next, count;
+} ungraded;
+
+__attribute__((no_sanitize("thread"))) static bool is_recyclable(const struct lb_row *row) {
+    enum { FLOAT_BYTES = 24 };
+    const lb_object *plain = (void *)row->address, *collected = plain + 1; /* after a GC header */
+    if (row->size < FLOAT_BYTES || plain->type == lb_python.PyUnicode_Type ||
+        plain->type == lb_python.PyBytes_Type)
+        return false;
+    if (row->size == FLOAT_BYTES || row->size == lb_python.layout->small_keys_bytes)
+        return true;
+    for (const lb_object **type = recycled_types; *type; type++)
+        if (plain->type == *type || (row->size >= 32 && collected->type == *type))
+            return true;
+    return false;
+}
+
+static void grade(struct waiting *waiting) {
+    struct lb_row *row = waiting->row;
+    if (row && row->id == waiting->id && row->address && !row->died && !is_recyclable(row))
+        row->flags &= ~LB_ROW_RECYCLABLE;
+    waiting->row = NULL;
+}
+
+void lb_python_grade_later(struct lb_row *row) {
+    struct waiting *oldest = &ungraded.rows[ungraded.next++ % LB_COUNT(ungraded.rows)];
+    grade(oldest);
+    row->flags |= LB_ROW_RECYCLABLE;
+    *oldest = (struct waiting){row, row->id};
+    ungraded.count++;
+}
+
+void lb_python_grade_now(void) {
+    for (size_t i = 0; ungraded.count && i < LB_COUNT(ungraded.rows); i++)
+        grade(&ungraded.rows[i]);
+    ungraded.count = 0;
+}

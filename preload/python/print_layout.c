@@ -1,0 +1,65 @@
+/* Not part of the shim: generate_layouts.py compiles it against each CPython's own headers. */
+#define Py_BUILD_CORE 1
+#include <Python.h>
+#include <frameobject.h>
+#include <internal/pycore_context.h>
+#include <internal/pycore_hamt.h>
+#include <stddef.h>
+#if PY_MINOR_VERSION >= 11
+#include <internal/pycore_frame.h>
+#endif
+#if PY_MINOR_VERSION >= 14
+#include <internal/pycore_interpframe_structs.h>
+#endif
+
+#define VALUE(name, value) printf(" ." #name " = %zu,", (size_t)(value))
+#define OFFSET(name, type, field) VALUE(name, offsetof(type, field))
+
+int main(void) {
+    printf("{.version = 0x%04x,\n", PY_VERSION_HEX >> 16);
+    OFFSET(thread_context, PyThreadState, context);
+#if PY_MINOR_VERSION <= 10
+    OFFSET(thread_frame, PyThreadState, frame);
+    OFFSET(frame_previous, PyFrameObject, f_back);
+    OFFSET(frame_code, PyFrameObject, f_code);
+    OFFSET(frame_position, PyFrameObject, f_lasti);
+#else
+    OFFSET(frame_previous, _PyInterpreterFrame, previous);
+    OFFSET(code_instructions, PyCodeObject, co_code_adaptive);
+#endif
+#if PY_MINOR_VERSION == 10
+    OFFSET(thread_cframe, PyThreadState, cframe);
+    OFFSET(cframe_previous, CFrame, previous);
+#elif PY_MINOR_VERSION == 11 || PY_MINOR_VERSION == 12
+    OFFSET(thread_cframe, PyThreadState, cframe);
+    OFFSET(cframe_previous, _PyCFrame, previous);
+    OFFSET(cframe_frame, _PyCFrame, current_frame);
+    OFFSET(frame_code, _PyInterpreterFrame, f_code);
+    OFFSET(frame_position, _PyInterpreterFrame, prev_instr);
+#elif PY_MINOR_VERSION >= 13
+    OFFSET(thread_frame, PyThreadState, current_frame);
+    OFFSET(frame_code, _PyInterpreterFrame, f_executable);
+    OFFSET(frame_position, _PyInterpreterFrame, instr_ptr);
+#endif
+#if PY_MINOR_VERSION == 11
+    OFFSET(frame_is_entry, _PyInterpreterFrame, is_entry);
+#elif PY_MINOR_VERSION >= 12
+    OFFSET(frame_owner, _PyInterpreterFrame, owner);
+#endif
+    printf("\n");
+    OFFSET(code_file, PyCodeObject, co_filename);
+    OFFSET(code_name, PyCodeObject, co_name);
+    OFFSET(code_first_line, PyCodeObject, co_firstlineno);
+#if PY_MINOR_VERSION == 9
+    OFFSET(code_lines, PyCodeObject, co_lnotab);
+#else
+    OFFSET(code_lines, PyCodeObject, co_linetable);
+#endif
+    printf("\n");
+    OFFSET(context_variables, PyContext, ctx_vars);
+    OFFSET(hamt_root, PyHamtObject, h_root);
+    VALUE(ascii_data, sizeof(PyASCIIObject));
+    /* The smallest dict's table: its header, 8 index bytes and 5 entries. */
+    VALUE(small_keys_bytes, PY_MINOR_VERSION <= 10 ? 40 + 8 + 5 * 24 : 32 + 8 + 5 * 16);
+    printf("},\n");
+}

@@ -1,0 +1,102 @@
+/* Which allocations get a row.
+ *
+ * Each thread counts bytes down from an exponential draw with mean R, so an allocation of s bytes
+ * is sampled with chance p = 1 - exp(-s / R), whatever came before it. Its row stands for s / p
+ * bytes, which makes every sum of rows unbiased. The row uses the R that drew it, so R may change.
+ * Allocations of ALWAYS bytes or more are all recorded, with p = 1. */
+#include <math.h>
+
+#include "python/python.h"
+#include "shim.h"
+
+#define ALWAYS (1 << 20)
+#define FINEST (16 << 10)
+#define COARSEST (2 << 20)
+#define FIRST (64 << 10)
+/* R doubles when sampling has taken more than this share of the time, and halves well below it. */
+#define BUDGET_PERMILLE 10
+#define REVIEW_AFTER (20 * LB_MS)
+
+static LB_PER_PROCESS struct {
+    uint64_t threads, spent, since;
+    uint32_t interval;
+} sampler;
+
+static uint32_t current_interval(void) {
+    uint32_t adapted = LB_LOAD(sampler.interval);
+    return lb_config.fixed_interval ?: adapted ?: FIRST;
+}
+
+void lb_charge_time(uint64_t began) {
+    uint64_t now = lb_now(), since = LB_LOAD(sampler.since);
+    /* A thread that was descheduled in mid-sample did not spend that time on us. */
+    uint64_t spent = __atomic_add_fetch(&sampler.spent, LB_MIN(now - began, 20000), __ATOMIC_RELAXED);
+    if (now < since + REVIEW_AFTER ||
+        !__atomic_compare_exchange_n(&sampler.since, &since, now, false, __ATOMIC_RELAXED,
+                                     __ATOMIC_RELAXED))
+        return;
+    LB_STORE(sampler.spent, 0);
+    uint64_t budget = (now - since) / 1000 * BUDGET_PERMILLE;
+    uint32_t interval = current_interval();
+    if (spent > budget && interval < COARSEST)
+        interval *= 2;
+    else if (since && spent * 5 < budget * 2 && interval > FINEST)
+        interval /= 2;
+    LB_STORE(sampler.interval, interval);
+    LB_STORE(lb_header->interval, interval);
+}
+
+static uint64_t draw_distance(void) {
+    struct lb_thread *thread = &lb_thread;
+    thread->interval = current_interval();
+    thread->random += 0x9e3779b97f4a7c15;
+    double uniform = ((lb_mix(thread->random, 0) >> 11) + 1) * 0x1p-53;
+    return (uint64_t)(-log(uniform) * thread->interval) + 1;
+}
+
+/* The countdown covers only part of the distance, so that a large allocation always ends it. While
+ * an interpreter is starting it covers none, and every allocation gets to look at it. */
+static void set_distance(uint64_t distance) {
+    lb_thread.countdown = lb_python_poll() ? 0 : LB_MIN(distance, ALWAYS);
+    lb_thread.deferred = distance - lb_thread.countdown;
+}
+
+/* Returns 1 / p if this allocation is sampled, else 0. */
+static float decide(size_t size) {
+    struct lb_thread *thread = &lb_thread;
+    if (lb_config.exact) {
+        set_distance(0);
+        return 1;
+    }
+    uint64_t distance = thread->deferred + (uint64_t)thread->countdown + size;
+    if (!thread->interval) {
+        uint64_t number = __atomic_add_fetch(&sampler.threads, 1, __ATOMIC_RELAXED);
+        thread->random = lb_mix(lb_config.seed ?: lb_now() ^ (uint64_t)getpid() << 40, number);
+        distance = draw_distance();
+        LB_STORE(lb_header->interval, thread->interval);
+    }
+    if (size >= ALWAYS || size < distance) {
+        set_distance(size >= ALWAYS ? distance : distance - size);
+        return size >= ALWAYS;
+    }
+    float scale = -1 / expm1(-(double)size / thread->interval);
+    set_distance(draw_distance());
+    return scale;
+}
+
+struct lb_row *lb_sample(enum lb_kind kind, size_t size) {
+    if (lb_thread.busy) {
+        lb_thread.countdown += size;
+        return NULL;
+    }
+    if (!LB_LOAD(lb_config.recording))
+        lb_start();
+    __attribute__((cleanup(lb_leave))) struct lb_visit visit = lb_enter();
+    if (!visit.inside) {
+        lb_thread.countdown = ALWAYS;
+        lb_thread.interval = 0;
+        return NULL;
+    }
+    float scale = decide(size);
+    return scale > 0 && size ? lb_begin_row(kind, size, scale) : NULL;
+}

@@ -1,0 +1,1 @@
+"""One file per server. `install(module)` is called once the module named in bootstrap.ADAPTERS has run."""

@@ -1,0 +1,14 @@
+"""Starlette and FastAPI under servers that have no adapter of their own."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from .. import asgi
+from ..patching import around
+
+
+def install(module: Any) -> None:
+    @around(module.Starlette, "__call__")
+    def call(original: Any, app: Any, /, scope: Any, receive: Any, send: Any) -> Any:
+        return asgi.serve(original.__get__(app), scope, receive, send, inner=True)

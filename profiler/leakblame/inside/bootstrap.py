@@ -1,0 +1,124 @@
+"""The first Python that the shim runs, as the body of the package `_leakblame`.
+
+It can interrupt any import, so it must not import anything itself: the import locks are not
+re-entrant. That is also why annotations are quoted here.
+"""
+
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from importlib.machinery import ModuleSpec
+    from types import ModuleType
+    from typing import Any
+
+    from . import native
+
+__path__: "list[str]" = []
+
+# A module, and the adapter whose `install` is handed it once it has been imported.
+ADAPTERS = {
+    "concurrent.futures.thread": "executor",
+    "flask.app": "flask",
+    "gunicorn.workers.base": "gunicorn",
+    "starlette.applications": "starlette",
+    "uvicorn.config": "uvicorn",
+}
+
+_importlib = sys.modules["_frozen_importlib"]
+
+
+def _builtin(name: str) -> "Any":
+    return sys.modules.get(name) or _importlib._builtin_from_name(name)
+
+
+def _adapt(name: str, module: "ModuleType") -> None:
+    try:
+        __import__(f"_leakblame.adapters.{ADAPTERS[name]}", fromlist=["install"]).install(module)
+    except Exception as error:
+        native.warn(f"Requests through {name} are not marked: its adapter does not know this version ({error!r}).")
+
+
+class _Embedded:
+    """Loads one of the files that the shim carries."""
+
+    def __init__(self, path: str) -> None:
+        self.path = path
+
+    def create_module(self, spec: "ModuleSpec") -> None:
+        return None
+
+    def exec_module(self, module: "ModuleType") -> None:
+        exec(compile(native.source(self.path) or "", f"<leakblame>/{self.path}", "exec"), vars(module))
+
+
+class _Adapting:
+    """Stands in for a module's loader until the module has run, then adapts it."""
+
+    def __init__(self, name: str, loader: "Any") -> None:
+        self._name, self._loader = name, loader
+
+    def __getattr__(self, attribute: str) -> "Any":
+        return getattr(self._loader, attribute)
+
+    def exec_module(self, module: "Any") -> None:
+        module.__loader__ = module.__spec__.loader = self._loader
+        self._loader.exec_module(module)
+        _adapt(self._name, module)
+
+
+class _Finder:
+    def __init__(self) -> None:
+        self.asking: set[str] = set()  # other finders may ask the rest of the list too
+
+    def find_spec(self, name: str, path: "Any" = None, target: "Any" = None) -> "Any":
+        if name.startswith("_leakblame."):
+            stem = name.partition(".")[2].replace(".", "/")
+            for file in (f"{stem}.py", f"{stem}/__init__.py"):
+                if native.source(file) is not None:
+                    return _importlib.ModuleSpec(name, _Embedded(file), is_package=file != f"{stem}.py")
+        if (name != "leakblame" and name not in ADAPTERS) or name in self.asking:
+            return None
+        self.asking.add(name)
+        try:
+            specs = (finder.find_spec(name, path, target) for finder in sys.meta_path if hasattr(finder, "find_spec"))
+            spec = next(filter(None, specs), None)
+        finally:
+            self.asking.discard(name)
+        if name == "leakblame":  # a mere folder of that name is not the package
+            return spec if spec and spec.origin else _importlib.ModuleSpec(name, _Embedded("request.py"))
+        if spec and hasattr(spec.loader, "exec_module"):
+            spec.loader = _Adapting(name, spec.loader)
+        return spec
+
+
+def _frames_are_readable() -> int:
+    handle = 0x1EAC_B1A3E
+    token = native.current.set(handle)
+    readable = native.open_frames(sys._getframe().f_lineno, handle)
+    native.current.reset(token)
+    return readable
+
+
+def _hook_beneath_tracemalloc() -> None:
+    """tracemalloc.stop() would remove a hook installed above it, and every later free would be missed."""
+    tracemalloc = _builtin("_tracemalloc")
+    depth = tracemalloc.get_traceback_limit() if tracemalloc.is_tracing() else 0
+    tracemalloc.stop()
+    native.hook_allocators()
+    if depth:
+        tracemalloc.start(depth)
+
+
+def _start() -> None:
+    gc = _builtin("gc")
+    _builtin("atexit").register(lambda: native.closing(gc.isenabled()))
+    if _frames_are_readable():
+        _hook_beneath_tracemalloc()
+        native.find_collector(gc.garbage, gc.get_stats()[2]["collections"])
+    sys.meta_path.insert(0, _Finder())
+    for name in ADAPTERS.keys() & sys.modules.keys():
+        _adapt(name, sys.modules[name])
+
+
+_start()

@@ -1,0 +1,126 @@
+"""`leakblame.request`. In a recorded process that lacks the package, this file is `leakblame`."""
+
+from __future__ import annotations
+
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import AsyncIterator, Callable, Generator
+    from typing import Any, TypeVar
+
+    Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+class request:
+    """Marks one request: what is allocated inside, in any task or pool thread, is charged to it.
+
+    Use it in `with` or `async with`, or as a decorator on a function, coroutine or generator. An
+    exception gives the outcome "error". It does nothing when the process is not being recorded.
+
+    `id` is generated when missing. On a decorator it may be a function of the call's arguments, and
+    `label` defaults to the decorated function's name.
+    """
+
+    def __new__(cls, id: object = None, label: str | None = None) -> Any:
+        if callable(id) and label is None and getattr(id, "__name__", "<lambda>") != "<lambda>":
+            return cls()(id)  # @leakblame.request, with no parentheses
+        return super().__new__(cls)
+
+    def __init__(self, id: object = None, label: str | None = None) -> None:
+        self._id, self._label = id, label
+        self._native: Any = None
+        self._handle = self._outer = 0
+        self._failed = False
+
+    def fail(self) -> None:
+        """Gives the outcome "error" without an exception."""
+        self._failed = True
+
+    def __enter__(self) -> request:
+        self._native = native = sys.modules.get("_leakblame.native")
+        if native:
+            id = self._id if self._id is None or isinstance(self._id, bytes) else str(self._id)
+            self._handle = native.begin(id, str(self._label or "request"))
+            self._failed = False
+            self._resume()
+        return self
+
+    def __exit__(self, error_type: type[BaseException] | None, *details: object) -> None:
+        if self._native:
+            self._suspend()
+            self._native.end(self._handle, None, self._failed or error_type not in (None, GeneratorExit))
+
+    async def __aenter__(self) -> request:
+        return self.__enter__()
+
+    async def __aexit__(self, error_type: type[BaseException] | None, *details: object) -> None:
+        self.__exit__(error_type)
+
+    def _resume(self) -> None:
+        if self._native:
+            self._outer = self._native.current.get(0)
+            self._native.current.set(self._handle)
+
+    def _suspend(self) -> None:
+        # Not ContextVar.reset, which raises when a generator is finished in another context.
+        if self._native:
+            self._native.current.set(self._outer)
+
+    def __call__(self, function: Function) -> Function:
+        import functools
+        import inspect
+
+        def mark(args: Any, kwargs: Any) -> request:
+            id = self._id(*args, **kwargs) if callable(self._id) else self._id
+            return request(id, self._label or getattr(function, "__qualname__", None))
+
+        def plain(*args: Any, **kwargs: Any) -> Any:
+            with mark(args, kwargs):
+                return function(*args, **kwargs)
+
+        async def coroutine(*args: Any, **kwargs: Any) -> Any:
+            with mark(args, kwargs):
+                return await function(*args, **kwargs)
+
+        # Between a generator's steps, its consumer runs and is not part of the request.
+        def generator(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
+            with mark(args, kwargs) as marked:
+                inner = function(*args, **kwargs)
+                step, value = inner.send, None
+                while True:
+                    try:
+                        item = step(value)
+                    except StopIteration as stop:
+                        return stop.value
+                    marked._suspend()
+                    try:
+                        step, value = inner.send, (yield item)
+                    except BaseException as error:
+                        step, value = inner.throw, error
+                    marked._resume()
+
+        async def async_generator(*args: Any, **kwargs: Any) -> AsyncIterator[Any]:
+            with mark(args, kwargs) as marked:
+                inner = function(*args, **kwargs)
+                step, value = inner.asend, None
+                while True:
+                    try:
+                        item = await step(value)
+                    except StopAsyncIteration:
+                        return
+                    marked._suspend()
+                    try:
+                        step, value = inner.asend, (yield item)
+                    except BaseException as error:
+                        step, value = inner.athrow, error
+                    marked._resume()
+
+        wrapper: Any = plain
+        if inspect.iscoroutinefunction(function):
+            wrapper = coroutine
+        elif inspect.isgeneratorfunction(function):
+            wrapper = generator
+        elif inspect.isasyncgenfunction(function):
+            wrapper = async_generator
+        return functools.wraps(function)(wrapper)  # type: ignore[return-value]

@@ -1,0 +1,35 @@
+"""IDs and labels of HTTP requests."""
+
+from __future__ import annotations
+
+_MOST_REMEMBERED = 1024
+_settled: dict[tuple[str, str], str] = {}
+
+
+def trace_id(traceparent: str | None) -> str | None:
+    return traceparent[3:35] if traceparent and len(traceparent) >= 55 else None
+
+
+def guess_template(path: str) -> str:
+    """For frameworks that do not tell: long segments, and those with digits (but for `v1`), are IDs."""
+    return "/".join("{id}" if _is_id(segment) else segment for segment in path.split("/"))
+
+
+def _is_id(segment: str) -> bool:
+    version = segment[:1] == "v" and segment[1:].isdigit()
+    return len(segment) > 24 or (not version and any(map(str.isdigit, segment)))
+
+
+def expected_label(method: str, path: str) -> str:
+    """The label that a request has while in flight, before it has been routed."""
+    return _settled.get((method, path), method)
+
+
+def settle_label(method: str, path: str, template: str | None, status: int) -> str:
+    if template is None:
+        template = "(unmatched)" if status in (404, 405) else guess_template(path)
+    label = f"{method} {template}"
+    # Only fixed paths: others would make this table grow with the traffic, like a leak.
+    if template == path and len(_settled) < _MOST_REMEMBERED:
+        _settled[method, path] = label
+    return label
