@@ -31,5 +31,6 @@ target_compile_options(leakblame PRIVATE
   -fno-builtin-malloc -fno-builtin-calloc -fno-builtin-realloc -fno-builtin-free)
 target_link_options(leakblame PRIVATE
   LINKER:-z,now,-z,nodelete,-z,defs,-Bsymbolic,-T,${CMAKE_CURRENT_SOURCE_DIR}/per_process.ld)
-target_link_libraries(leakblame PRIVATE m dl pthread)
+# Before glibc 2.34, shm_open is in librt, which must be there to be passed on to.
+target_link_libraries(leakblame PRIVATE m dl pthread -Wl,--no-as-needed rt)
 install(TARGETS leakblame LIBRARY DESTINATION leakblame)

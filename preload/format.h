@@ -1,5 +1,5 @@
 /* The file that each process image writes. docs/format.md describes it and
- * leakblame/capture/layout.py reads it: the three change together. */
+ * leakblame/capture/{header,image}.py read it: they change together. */
 #pragma once
 #include <stdint.h>
 
@@ -128,7 +128,6 @@ enum lb_event_type {
     LB_EVENT_SHM_SIZED,       /* c: the new size */
     LB_EVENT_SHM_MAPPED,      /* c: the size of the segment */
     LB_EVENT_SHM_UNLINKED,
-    LB_EVENT_SHM_POOL, /* c: bytes in use inside the segment */
     LB_EVENT_GAUGE,    /* a: which, b: device, c: bytes */
 };
 

@@ -155,6 +155,8 @@ LB_EXPORT void *mmap(void *hint, size_t length, int protection, int flags, int f
     void *address = REAL(mmap, hint, length, protection, flags, fd, offset);
     if (row || flags & MAP_FIXED)
         finish_mapping(row, address, length);
+    if ((flags & (MAP_SHARED | MAP_ANONYMOUS)) == MAP_SHARED && address != MAP_FAILED)
+        lb_note_shared_mapping(fd);
     return address;
 }
 

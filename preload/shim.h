@@ -202,7 +202,8 @@ uint32_t lb_label_number(const char *label);
 void lb_count_request(uint32_t label, bool failed, uint64_t now);
 void lb_tick_after_pause(uint64_t now);
 
-/* heap.c, mappings.c */
+/* heap.c, mappings.c, segments.c */
+void lb_note_shared_mapping(int fd);
 void lb_heap_start(void);
 void lb_mappings_start(void);
 

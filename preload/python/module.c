@@ -17,11 +17,12 @@ static lb_object *none(void) {
 static const char *text(lb_object *object) {
     if (object == lb_python._Py_NoneStruct)
         return NULL;
-    const char *result = lb_python.layout && object->type == lb_python.PyBytes_Type
-                             ? NULL
-                             : lb_python.PyUnicode_AsUTF8(object);
-    if (!result && !(lb_python.PyErr_Clear(), result = lb_python.PyBytes_AsString(object)))
+    const char *result = object->type == lb_python.PyBytes_Type ? NULL : lb_python.PyUnicode_AsUTF8(object);
+    if (!result) {
         lb_python.PyErr_Clear();
+        result = lb_python.PyBytes_AsString(object);
+        lb_python.PyErr_Clear();
+    }
     return result;
 }
 

@@ -1,0 +1,87 @@
+"""A capture's folder and its manifest."""
+
+import json
+import os
+import time
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from ..errors import LeakblameError
+
+FORMAT = 1
+MANIFEST, PROCESSES = "manifest.json", "processes"
+_LONGEST_PATH = 900  # the shim's buffer
+
+
+@dataclass(frozen=True)
+class Manifest:
+    format: int
+    started: int
+    """CLOCK_MONOTONIC nanoseconds, the clock of every time in the capture."""
+    started_at: float
+    """The same moment, in seconds since 1970."""
+    host: str
+    boot: str
+    interval: int
+    """Bytes between samples; 0 adapts and 1 is exact."""
+    recorder: int
+    mode: str = "run"
+
+
+def boot_id() -> str:
+    return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+
+
+def default_name() -> Path:
+    name = time.strftime("leakblame-%Y%m%d-%H%M%S")
+    return Path(f"{name}-{os.getpid()}" if os.path.lexists(name) else name)
+
+
+def create(path: Path, interval: int, mode: str = "run") -> Manifest:
+    """Makes a capture that only its owner can read. An empty folder may exist already."""
+    if len(os.fsencode(path.absolute())) > _LONGEST_PATH:
+        raise LeakblameError(f"the capture's path is over {_LONGEST_PATH} bytes long. Choose a shorter one with -o.")
+    manifest = Manifest(
+        FORMAT, time.monotonic_ns(), time.time(), os.uname().nodename, boot_id(), interval, os.getpid(), mode
+    )
+    try:
+        path.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if any(entry.name != "lost+found" for entry in path.iterdir()):
+            raise LeakblameError(f"{path} is not empty, and nothing is overwritten. Remove it, or choose another -o.")
+        (path / PROCESSES).mkdir(mode=0o700)
+        write_private(path / MANIFEST, json.dumps(asdict(manifest)).encode())
+    except OSError as error:
+        raise LeakblameError(f"cannot write the capture to {path}: {error.strerror}. Choose another -o.") from None
+    return manifest
+
+
+def write_private(path: Path, content: bytes) -> None:
+    """Whole or not at all, as a report may be reading."""
+    partial = path.with_name(f".{path.name}.{os.getpid()}")
+    try:
+        with open(os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
+            file.write(content)
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def read_manifest(path: Path) -> Manifest:
+    try:
+        fields = json.loads((path / MANIFEST).read_bytes())
+        if fields["format"] > FORMAT:
+            raise LeakblameError(
+                f"{path} has capture format {fields['format']}, and this leakblame reads up to {FORMAT}. "
+                "Upgrade leakblame."
+            )
+        return Manifest(**{name: kind(fields[name]) for name, kind in Manifest.__annotations__.items()})
+    except (FileNotFoundError, NotADirectoryError):
+        cause = f"it has no {MANIFEST}" if path.is_dir() else "it is a file" if path.exists() else "it does not exist"
+        raise LeakblameError(f"{path} is not a capture: {cause}. Give the folder that `leakblame run` wrote.") from None
+    except OSError as error:
+        raise LeakblameError(f"cannot read {path}: {error.strerror}. Only a capture's owner can read it.") from None
+    except (ValueError, KeyError, TypeError, OverflowError, RecursionError):
+        raise LeakblameError(
+            f"{path} is not a capture: its {MANIFEST} is damaged or another program's. "
+            "Give the folder that `leakblame run` wrote."
+        ) from None

@@ -1,0 +1,36 @@
+"""What the recorder saw from outside: one JSON object a line, written as it happens."""
+
+import contextlib
+import json
+import os
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+NAME = "journal.jsonl"
+
+Entry = dict[str, Any]
+
+
+class Journal:
+    def __init__(self, folder: Path) -> None:
+        self._fd = os.open(folder / NAME, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
+        self.is_full = False
+
+    def write(self, type: str, **fields: object) -> None:
+        line = json.dumps({"type": type, "time": time.monotonic_ns(), **fields}, separators=(",", ":"))
+        # A full disk must not end the recorder, which is the server's parent. The newline leads, so
+        # that a line cut short does not spoil the next.
+        with contextlib.suppress(OSError):
+            os.write(self._fd, f"\n{line}".encode())
+
+
+def read(folder: Path) -> Iterator[Entry]:
+    """Skips a line that was cut short."""
+    with contextlib.suppress(FileNotFoundError), open(folder / NAME, "rb") as file:
+        for line in file:
+            with contextlib.suppress(ValueError, RecursionError):
+                entry = json.loads(line)
+                if isinstance(entry, dict) and isinstance(entry.get("time"), int) and "type" in entry:
+                    yield entry

@@ -1,0 +1,42 @@
+"""When and how each process ended, from whoever was in a place to know."""
+
+from math import inf
+
+from .model import Capture, Event, Process
+from .watched import Ending, Watched
+
+
+def unrecorded(watched: Watched, recorded: list[Process]) -> list[Process]:
+    """Processes that only the watcher saw."""
+    known = {(process.pid, process.start_ticks) for process in recorded}
+    found: dict[tuple[int, int], Process] = {}
+    for seen in watched.sightings:
+        if (seen.pid, seen.start_ticks) not in known:
+            process = Process(seen.pid, seen.ppid, seen.start_ticks, [], seen.name, seen.time)
+            found.setdefault((seen.pid, seen.start_ticks), process).command = [seen.name]
+    return list(found.values())
+
+
+def settle(capture: Capture) -> None:
+    """The processes must be in the order of their start."""
+    newest: dict[tuple[int, int], Process] = {}
+    for process in capture.processes:
+        if before := newest.get((process.pid, process.start_ticks)):
+            before.ended, before.replaced_by_exec, before.running = process.started, True, False
+        newest[process.pid, process.start_ticks] = process
+        if process.started < capture.watched.stopping:
+            process.stopping = min(process.stopping, capture.watched.stopping)
+    reaped = capture.events[capture.events["type"] == Event.REAPED]
+    endings = [Ending(*fields) for fields in reaped[["time", "a", "b"]].tolist()] + capture.watched.endings
+    for ending in endings:
+        if (index := capture.process_at(ending.pid, ending.time)) < 0:
+            continue
+        process = capture.processes[index]
+        # A later process that left no file may have had the same PID.
+        if process.started > ending.time or (process.ended < inf and (process.signal or process.exit_code) is not None):
+            process.ended = min(process.ended, max(ending.time, process.started)) if process.signal else process.ended
+            continue
+        process.ended, process.running = min(process.ended, ending.time), False
+        if ending.status is not None:
+            signal = ending.status & 0x7F
+            process.signal, process.exit_code = (signal, None) if signal else (None, ending.status >> 8 & 0xFF)

@@ -1,0 +1,165 @@
+"""A capture in memory. Times are seconds since the recording began; what has not happened is at infinity."""
+
+import enum
+from dataclasses import dataclass, field
+from math import inf
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from .folder import Manifest
+from .image import Array
+from .stacks import Stacks
+from .watched import Watched
+
+# `process`, `stack`, `request`, `label` and `batch` are indices into the capture's tables; -1 is none.
+ROW = np.dtype(
+    [
+        *[(name, "f8") for name in ("born", "died", "size")],
+        ("address", "u8"),
+        *[(name, "i4") for name in ("process", "stack", "request", "thread")],
+        ("scale", "f4"),
+        *[(name, "u1") for name in ("kind", "flags", "resident", "device")],
+    ]
+)
+REQUEST = np.dtype(
+    [
+        ("began", "f8"),
+        ("ended", "f8"),
+        ("handle", "u8"),
+        *[(name, "i4") for name in ("process", "label", "batch", "outcome")],
+        ("id", "S88"),
+    ]
+)
+EVENT = np.dtype(
+    [
+        ("time", "f8"),
+        *[(name, "i8") for name in ("a", "b", "c")],
+        *[(name, "i4") for name in ("process", "type", "stack", "request")],
+    ]
+)
+
+
+class Flag(enum.IntEnum):
+    PENDING = 1
+    INFERRED = 2
+    RECYCLABLE = 4
+    COLLECTED = 8
+    FAILED = 16
+    PROBED = 32
+
+
+class Outcome(enum.IntEnum):
+    IN_FLIGHT = 0
+    OK = 1
+    ERROR = 2
+
+
+class Event(enum.IntEnum):
+    REAPED = 1
+    SIGNALLED = 2
+    FULL_COLLECTION = 3
+    GARBAGE = 4
+    SHM_OPENED = 5
+    SHM_SIZED = 6
+    SHM_MAPPED = 7
+    SHM_UNLINKED = 8
+    GAUGE = 9
+
+
+class Counts(NamedTuple):
+    """Running totals of one label's ended requests in one process. They are linear in between."""
+
+    time: Array
+    ok: Array
+    error: Array
+
+
+@dataclass
+class Process:
+    """One process image: a process that calls exec becomes another with the same PID."""
+
+    pid: int
+    ppid: int
+    start_ticks: int
+    command: list[str]
+    executable: str
+    started: float
+    recorded: bool = False
+    """Whether the shim was in it."""
+    ended: float = inf
+    exit_code: int | None = None
+    signal: int | None = None
+    replaced_by_exec: bool = False
+    running: bool = False
+    stopping: float = inf
+    complete_until: float = inf
+    """Rows are missing after this."""
+    first_request: float = inf
+    last_request: float = inf
+    requests: int = 0
+    interval: int = 0
+    python: int = 0
+    forked: bool = False
+    allocator: str = ""
+    counts: dict[int, Counts] = field(default_factory=dict)
+
+    @property
+    def name(self) -> str:
+        return (self.command[0] if self.command[0] else self.executable).rpartition("/")[2][:60]
+
+
+@dataclass
+class Segment:
+    name: str
+    device: int
+    inode: int
+    born: float
+    creator: int = -1
+    stack: int = 0
+    request: int = -1
+    size: int = 0
+    bytes: int = 0
+    """In memory, at its largest."""
+    unlinked: float = inf
+    died: float = inf
+    users: set[int] = field(default_factory=set)
+    """PIDs of the target that had it open or mapped at some time."""
+    outside_holders: list[int] = field(default_factory=list)
+    """PIDs that held it when the target had ended."""
+
+
+@dataclass
+class Capture:
+    path: Path
+    manifest: Manifest
+    processes: list[Process]
+    rows: Array
+    """A shared memory row's address is its segment's index."""
+    requests: Array
+    events: Array
+    labels: list[str]
+    stacks: Stacks
+    watched: Watched
+    segments: list[Segment] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    end: float = 0.0
+    """The last moment that anything is known of."""
+    outside_requests: Array | None = None
+    """Requests from a log, for a server that marks none."""
+
+    def request_id(self, index: int) -> str:
+        """One that came without an ID is named by its process and its start."""
+        request = self.requests[index]
+        given = bytes(request["id"]).decode(errors="replace")
+        return given or f"{self.processes[request['process']].pid}@{request['began']:.6f}"
+
+    def process_at(self, pid: int, time: float) -> int:
+        """The index of the image that had this PID then, or the first to have it later; else -1."""
+        if not hasattr(self, "_by_pid"):
+            self._by_pid: dict[int, list[int]] = {}
+            for index, process in enumerate(self.processes):
+                self._by_pid.setdefault(process.pid, []).append(index)
+        images = self._by_pid.get(pid, [-1])
+        return next((at for at in reversed(images) if at < 0 or self.processes[at].started <= time), images[0])

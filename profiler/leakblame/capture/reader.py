@@ -1,0 +1,186 @@
+"""Reads a capture's folder, finished or not, into a Capture."""
+
+import contextlib
+import time
+from math import inf
+from pathlib import Path
+
+import numpy as np
+
+from ..errors import LeakblameError
+from . import folder, image, journal, lifetimes, segments, watched
+from .frames import ImageFrames
+from .header import Header, Kind, Notice
+from .image import Array, Image, TextType
+from .model import EVENT, REQUEST, ROW, Capture, Counts, Outcome, Process
+from .stacks import Stacks
+from .symbols import Symbols
+
+
+def _start_ticks(pid: str) -> int | None:
+    """Of a process that is running."""
+    with contextlib.suppress(OSError, IndexError, ValueError):
+        fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b") ")[2].split()
+        return int(fields[19]) if fields[0] != b"Z" else None
+    return None
+
+
+class _Reader:
+    def __init__(self, path: Path) -> None:
+        self.path, self.manifest = path, folder.read_manifest(path)
+        self.now = (time.monotonic_ns() - self.manifest.started) / 1e9
+        self.watched = watched.parse(journal.read(path), self.manifest.started)
+        self.may_be_running = self.watched.finished == inf and self.manifest.boot == folder.boot_id()
+        self.labels: dict[str, int] = {}
+        self.warnings: list[str] = []
+
+    def seconds(self, nanoseconds: Array) -> Array:
+        """0 stands for never."""
+        return np.where(nanoseconds, (nanoseconds.astype(np.int64) - self.manifest.started) / 1e9, inf)
+
+    def moment(self, nanoseconds: int) -> float:
+        return (nanoseconds - self.manifest.started) / 1e9 if nanoseconds else inf
+
+    def images(self) -> list[tuple[Process, Image]]:
+        found = []
+        for path in sorted((self.path / folder.PROCESSES).glob("*.lb")):
+            ticks = _start_ticks(path.name.partition("-")[0]) if self.may_be_running else None
+            if read := image.read(path, running=ticks is not None):
+                if read.damaged:
+                    self.warnings.append(f"{path.name} is cut short or damaged, so its memory is not judged.")
+                    read.rows = read.rows[:0]
+                found.append((self.process(read.header, running=ticks == read.header.start_ticks), read))
+            elif path.stat().st_size > 1 << 16:
+                self.warnings.append(f"{path.name} is damaged, and was left out.")
+        return found
+
+    def process(self, header: Header, running: bool) -> Process:
+        process = Process(
+            *(header.pid, header.ppid, header.start_ticks, header.command, header.executable),
+            started=min(self.moment(header.started), 1e9),
+            recorded=True,
+            ended=self.moment(header.ended),
+            exit_code=header.exit_code if header.exit_code >= 0 else None,
+            running=running,
+            stopping=self.moment(header.stopping),
+            complete_until=self.moment(header.full_since),
+            first_request=self.moment(header.first_request),
+            last_request=self.moment(header.last_request),
+            requests=header.requests,
+            interval=header.interval,
+            python=header.python,
+            forked=bool(header.forked),
+            allocator=header.allocator,
+        )
+        if header.full_since:
+            self.warnings.append(
+                f"{process.name} could write no more after {process.complete_until:.1f} s (a full disk, a size limit, "
+                "no free descriptor or a removed capture). It is judged up to then."
+            )
+        elif header.dropped:
+            self.warnings.append(f"{process.name} had no room for {header.dropped:,} rows or requests.")
+        if header.notices & Notice.UNKNOWN_PYTHON:
+            self.warnings.append(
+                f"{process.name} runs a Python whose frames cannot be read (CPython 3.9–3.14 with the GIL can be). "
+                "Its stacks are native only, and its small objects are seen only as whole arenas."
+            )
+        if header.notices & Notice.OWN_MALLOC:
+            self.warnings.append(
+                f"{process.name} has its own malloc linked in, so its heap is seen only as the mappings that it takes. "
+                "Link the allocator dynamically."
+            )
+        return process
+
+    def counts(self, process: Process, read: Image, label_of: Array) -> None:
+        """A tick lists only the labels that changed, so each had stood still until the tick before."""
+        ticks = read.ticks
+        times = np.maximum.accumulate(np.nan_to_num(self.seconds(ticks["time"]), posinf=0))
+        if process.first_request == inf or process.last_request == inf:
+            return
+        moments = np.unique([process.first_request, *times])
+        for number, label in enumerate(read.labels, 1):
+            mine = (ticks["label"] == number) & (times <= process.last_request)
+            at = np.append(times[mine], process.last_request)
+            before = moments[np.maximum(np.searchsorted(moments, at) - 1, 0)]
+            totals = (np.concatenate([[0], ticks[name][mine], [label[name]]]).astype(float) for name in ("ok", "error"))
+            ok, error = (np.maximum.accumulate(np.repeat(total, 2)[1:-1]) for total in totals)
+            if ok[-1] + error[-1]:
+                times_of = np.maximum.accumulate(np.column_stack([before, at]).ravel())
+                process.counts[int(label_of[number])] = Counts(times_of, ok, error)
+
+    def tables(self, index: int, process: Process, read: Image, stack_of: Array, base: int) -> tuple[Array, ...]:
+        """`base` is the index that this image's first request gets."""
+        names = (name.decode(errors="replace") for name in read.labels["name"].tolist())
+        label_of = np.array([-1, *(self.labels.setdefault(name, len(self.labels)) for name in names), -1])
+        self.counts(process, read, label_of)
+        handles = read.requests["handle"]
+
+        def request_of(handle: Array) -> Array:
+            at = np.minimum(np.searchsorted(handles, handle), len(handles) - 1)
+            return np.where(handles[at] == handle, at + base, -1) if len(handles) else np.full(len(handle), -1)
+
+        requests = np.zeros(len(handles), REQUEST)
+        requests["process"], requests["handle"], requests["id"] = index, handles, read.requests["id"]
+        requests["outcome"] = np.minimum(read.requests["outcome"], Outcome.ERROR)
+        requests["began"] = self.seconds(read.requests["began"])
+        requests["ended"] = np.where(requests["outcome"], self.seconds(read.requests["ended"]), inf)
+        requests["label"] = label_of.take(read.requests["label"], mode="clip")
+        requests["batch"] = request_of(read.requests["batch"])
+
+        raw = read.rows
+        sound = (raw["kind"] <= max(Kind)) & (raw["scale"] >= 1) & (raw["scale"] < 1e10) & (raw["born"] > 0)
+        raw = raw if sound.all() else raw[sound]
+        rows, events = np.zeros(len(raw), ROW), np.zeros(len(read.events), EVENT)
+        for name in ("size", "address", "thread", "scale", "kind", "flags", "resident", "device"):
+            rows[name] = raw[name]
+        rows["born"], rows["died"] = self.seconds(raw["born"]), self.seconds(raw["died"])
+        for name in ("a", "b", "c", "type"):
+            events[name] = read.events[name]
+        events["time"] = self.seconds(read.events["time"])
+        for table, source in ((rows, raw), (events, read.events)):
+            table["process"], table["request"] = index, request_of(source["request"])
+            table["stack"] = stack_of.take(source["stack"], mode="clip")
+        return rows, requests, events
+
+    def read(self) -> Capture:
+        images = self.images()
+        processes = [process for process, _ in images]
+        processes = sorted(processes + lifetimes.unrecorded(self.watched, processes), key=lambda p: p.started)
+        index_of = {id(process): index for index, process in enumerate(processes)}
+        symbols, stacks = Symbols(self.path, self.watched.root), Stacks()
+        frames = [ImageFrames(read, symbols) for _, read in images]
+        symbols.resolve()
+        parts: list[tuple[Array, ...]] = [(np.zeros(0, ROW), np.zeros(0, REQUEST), np.zeros(0, EVENT))]
+        names, base = {}, 0
+        while images:
+            process, read = images.pop()
+            parts.append(self.tables(index_of[id(process)], process, read, frames.pop().merge_into(stacks), base))
+            base += len(read.requests)
+            self.warnings += [text.first for text in read.texts if text.type == TextType.WARNING]
+            names.update({(t.number, t.key): t.first for t in read.texts if t.type == TextType.SEGMENT})
+        rows, requests, events = (np.concatenate(tables) for tables in zip(*parts, strict=True))
+        del parts
+        labels = list(self.labels)
+        capture = Capture(self.path, self.manifest, processes, rows, requests, events, labels, stacks, self.watched)
+        if self.may_be_running:
+            for process in processes:
+                process.running = _start_ticks(str(process.pid)) == process.start_ticks
+        lifetimes.settle(capture)
+        capture.end = self.now if any(process.running for process in processes) else _last_moment(capture)
+        capture.segments, shared = segments.build(capture, names)
+        capture.rows = np.concatenate([rows, shared]) if len(shared) else rows
+        capture.warnings = list(dict.fromkeys([*self.watched.warnings, *self.warnings, *symbols.warnings]))
+        return capture
+
+
+def _last_moment(capture: Capture) -> float:
+    times = [capture.rows["born"], capture.rows["died"], capture.events["time"], capture.requests["began"]]
+    times.append(np.array([[p.started, p.ended, p.last_request] for p in capture.processes]).ravel())
+    return max(capture.watched.last, *(float(column[np.isfinite(column)].max(initial=0)) for column in times))
+
+
+def read(path: Path) -> Capture:
+    try:
+        return _Reader(path).read()
+    except OSError as error:
+        raise LeakblameError(f"cannot read {error.filename or path}: {error.strerror}.") from None

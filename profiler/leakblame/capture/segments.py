@@ -1,0 +1,130 @@
+"""Joins the shim's events and the watcher's scans into segments, and gives each growth of one a row.
+
+A segment is named by device and inode, so one that five processes map counts once.
+"""
+
+import bisect
+from math import inf
+from typing import Any
+
+import numpy as np
+
+from .header import Kind
+from .image import Array
+from .model import ROW, Capture, Event, Flag, Segment
+
+Key = tuple[int, int]
+
+
+class _Book:
+    def __init__(self, capture: Capture, names: dict[Key, str]) -> None:
+        self.capture, self.names = capture, names
+        self.segments: dict[Key, Segment] = {}
+        self.growth: dict[Key, list[list[Any]]] = {}
+        """Per segment: born, died, size, process, stack, request, flags."""
+        self.last_heard: dict[Key, float] = {}
+        self.scanned: set[Key] = set()
+        self.filled: dict[Key, float] = {}
+
+    def segment(self, key: Key, time: float, name: str = "") -> Segment:
+        if key not in self.segments:
+            self.segments[key] = Segment(self.names.get(key, name), *key, born=time)
+            self.growth[key] = []
+        self.last_heard[key] = time
+        return self.segments[key]
+
+    def resize(self, key: Key, time: float, size: int, *cause: int) -> None:
+        segment = self.segments[key]
+        change, segment.size = size - segment.size, size
+        if change > 0:
+            self.growth[key].append([time, inf, change, *cause])
+        for row in reversed(self.growth[key]) if change < 0 else ():
+            if row[1] == inf and change < 0:
+                change += row[2]
+                row[1] = time
+                if change > 0:  # cut in the middle: the lower part lives on
+                    self.growth[key].append([row[0], inf, change, *row[3:]])
+                    row[2] -= change
+
+    def event(self, time: float, device: int, inode: int, value: int, process: int, type: int, *cause: int) -> None:
+        key = device, inode
+        segment = self.segment(key, time)
+        if type == Event.SHM_UNLINKED:
+            segment.unlinked = time
+            return
+        segment.users.add(self.capture.processes[process].pid)
+        if type == Event.SHM_OPENED and value:
+            segment.creator, (segment.stack, segment.request) = process, cause
+            segment.unlinked = time if segment.name.startswith("/memfd:") else inf
+        elif type == Event.SHM_SIZED or (type == Event.SHM_MAPPED and value > segment.size):
+            if segment.creator < 0 and not segment.size and type == Event.SHM_SIZED:
+                segment.creator, (segment.stack, segment.request) = process, cause
+            self.resize(key, time, value, process, *cause, 0)
+
+    def scan(self, index: int) -> None:
+        scan = self.capture.watched.scans[index]
+        for state in scan.changed:
+            key = state.device, state.inode
+            if key not in self.segments and (scan.final or not state.holders):
+                continue  # someone else's
+            # A scan takes time, so an event just before its entry may be newer than what it saw.
+            settled = self.last_heard.get(key, -inf) < scan.time - 0.05
+            first_sight = key not in self.scanned
+            segment = self.segment(key, scan.time, state.name)
+            self.scanned.add(key)
+            segment.name = segment.name or state.name
+            segment.bytes = max(segment.bytes, state.bytes)
+            self.filled[key] = min(1.0, state.bytes / max(state.size, 1))
+            segment.unlinked = segment.unlinked if state.linked else min(segment.unlinked, scan.time)
+            if scan.final:
+                segment.outside_holders = state.holders
+            else:
+                segment.users.update(state.holders)
+            if state.size > segment.size or (settled and state.size < segment.size):  # by write(), which is not hooked
+                holder = self.capture.process_at(state.holders[0], scan.time) if state.holders else -1
+                owner = segment.creator if segment.creator >= 0 else holder
+                # What its creator wrote at once belongs to the request that made it.
+                fresh = first_sight and not segment.size
+                cause = (segment.request, 0) if fresh else (-1, Flag.INFERRED)
+                self.resize(key, segment.born if fresh else scan.time, state.size, owner, segment.stack, *cause)
+        for key in scan.gone:
+            if segment_gone := self.segments.get(key):
+                segment_gone.died = scan.time
+
+    def close(self) -> None:
+        """One that no scan saw had gone by the next scan. Without a name, it cannot outlive its users."""
+        times = [scan.time for scan in self.capture.watched.scans]
+        finished = self.capture.watched.finished
+        for key, segment in self.segments.items():
+            heard = self.last_heard[key]
+            looked_again = bisect.bisect(times, heard + 0.05) < len(times) or finished < inf
+            if key not in self.scanned and (segment.unlinked < inf or looked_again):
+                segment.died = heard
+            if segment.unlinked < inf:
+                users = [self.capture.process_at(pid, heard) for pid in segment.users]
+                last_user = max((self.capture.processes[at].ended for at in users if at >= 0), default=inf)
+                segment.died = min(segment.died, max(last_user, segment.unlinked))
+            segment.unlinked = min(segment.unlinked, segment.died)
+            segment.bytes = segment.bytes if key in self.scanned else segment.size
+
+
+def build(capture: Capture, names: dict[Key, str]) -> tuple[list[Segment], Array]:
+    book = _Book(capture, names)
+    events = capture.events[(capture.events["type"] >= Event.SHM_OPENED) & (capture.events["type"] <= Event.SHM_UNLINKED)]
+    scans, scanned = capture.watched.scans, 0
+    for event in np.sort(events, order="time").tolist():
+        while scanned < len(scans) and scans[scanned].time < event[0]:
+            book.scan(scanned)
+            scanned += 1
+        book.event(*event)
+    for index in range(scanned, len(scans)):
+        book.scan(index)
+    book.close()
+    rows = [
+        (born, min(died, segment.died), size, index, process, stack, request, 0, 1, Kind.SHM, *marks, 0)
+        for index, (key, segment) in enumerate(book.segments.items())
+        for born, died, size, process, stack, request, flags in book.growth[key]
+        for marks in [(flags | Flag.PROBED, round(100 * book.filled[key])) if key in book.filled else (flags, 0)]
+        if process >= 0
+    ]
+    return list(book.segments.values()), np.array(rows, ROW)

@@ -1,0 +1,70 @@
+"""The subprocess behind `symbols`: jobs come on stdin, and each gets a line of JSON on stdout."""
+
+import ctypes
+import functools
+import json
+import os
+import re
+import struct
+import sys
+from typing import Any
+
+from symbolic.debuginfo import Archive
+from symbolic.exceptions import SymbolicError
+
+_RUST_HASH = re.compile(r"::h[0-9a-f]{16}(?= |$).*")
+_RUST_ESCAPES = {"LT": "<", "GT": ">", "RF": "&", "BP": "*", "LP": "(", "RP": ")", "C": ",", "SP": "@"}
+
+
+@functools.cache
+def _cxx() -> ctypes.CDLL:
+    library = ctypes.CDLL("libstdc++.so.6")
+    library.__cxa_demangle.restype = ctypes.c_char_p
+    return library
+
+
+@functools.cache
+def demangle(name: str) -> str:
+    raw = _cxx().__cxa_demangle(name.encode(), None, None, None) if name.startswith("_Z") else None
+    name = raw.decode(errors="replace") if raw else name
+    if _RUST_HASH.search(name):  # Rust's legacy mangling is C++'s, with escapes and a hash
+        name = re.sub(r"(^|::)_\$", r"\1$", _RUST_HASH.sub("", name)).replace("..", "::")
+        name = re.sub(r"\$u([0-9a-f]{2})\$", lambda match: chr(int(match[1], 16)), name)
+        name = re.sub(r"\$(\w+)\$", lambda match: _RUST_ESCAPES.get(match[1], match[0]), name)
+    return name[:1000]
+
+
+def _load_address(path: str) -> int:
+    """symbolic counts from the first loaded segment, which in an executable that is not PIE is not 0."""
+    with open(path, "rb") as file:
+        offset, size, count = struct.unpack_from("<Q14xHH", file.read(64), 32)
+        segments = (struct.unpack("<I12xQ", os.pread(file.fileno(), 24, offset + size * at)) for at in range(count))
+        return int(next((address for kind, address in segments if kind == 1), 0))
+
+
+def _resolve(path: str, build_id: str, offsets: list[int]) -> dict[int, Any] | None:
+    separate = f"/usr/lib/debug/.build-id/{build_id[:2]}/{build_id[2:]}.debug"
+    path = separate if os.path.isfile(separate) else path
+    if not os.path.isfile(path):
+        return None
+    archive = Archive.open(os.fsencode(path))
+    binary = next(archive.iter_objects())
+    if (binary.code_id or "") != build_id:
+        return None
+    cache, base = binary.make_symcache(), _load_address(path)
+    return {
+        offset: [
+            (demangle(found.symbol), found.full_path or "", found.line if found.full_path else 0)
+            for found in reversed(cache.lookup(max(offset - base, 0)))
+        ]
+        for offset in offsets
+    }
+
+
+if __name__ == "__main__":
+    for job in json.load(sys.stdin):
+        try:
+            answer = _resolve(*job)
+        except (OSError, SymbolicError, StopIteration, ValueError, struct.error):
+            answer = None
+        print(json.dumps(answer), flush=True)

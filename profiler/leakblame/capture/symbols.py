@@ -1,0 +1,79 @@
+"""Names for native addresses. They are kept in the capture, so that it reads on another machine."""
+
+import contextlib
+import hashlib
+import json
+import subprocess
+import sys
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from .folder import write_private
+from .stacks import Frame
+
+_PATIENCE = 300
+
+
+class Module(NamedTuple):
+    path: str
+    build_id: str
+
+
+class Symbols:
+    def __init__(self, capture: Path, root: str = "") -> None:
+        """`root` leads to the target's files, if it has other mounts than we do."""
+        self._folder, self._root = capture / "symbols", root
+        self._known: dict[Module, dict[str, Any]] = {}
+        self._wanted: dict[Module, set[int]] = {}
+        self.warnings: list[str] = []
+
+    def _file(self, module: Module) -> Path:
+        return self._folder / f"{hashlib.sha256(repr(tuple(module)).encode()).hexdigest()[:24]}.json"
+
+    def want(self, module: Module, offset: int) -> None:
+        if module not in self._known:
+            self._known[module] = {}
+            with contextlib.suppress(OSError, ValueError, TypeError, AttributeError, RecursionError):
+                self._known[module] = _checked(json.loads(self._file(module).read_bytes()))
+        if str(offset) not in self._known[module]:
+            self._wanted.setdefault(module, set()).add(offset)
+
+    def resolve(self) -> None:
+        """In a subprocess, since reading debug information takes much memory and may crash."""
+        waiting = list(self._wanted)
+        unnamed = []
+        while waiting:
+            jobs = json.dumps([[self._root + m.path, m.build_id, sorted(self._wanted[m])] for m in waiting])
+            command = [sys.executable, "-m", "leakblame.capture.symbolizer"]
+            output = b""
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                output = subprocess.run(command, input=jobs.encode(), capture_output=True, timeout=_PATIENCE).stdout
+            # With no answer for a module, that one crashed it. The rest get another try.
+            answers = [json.loads(line) for line in output.split(b"\n")[:-1]] + [None]
+            for module, answer in zip(waiting, answers, strict=False):
+                if answer is not None:
+                    self._keep(module, answer)
+                elif module.path.startswith("/"):
+                    unnamed.append(module.path)
+            waiting = waiting[len(answers) :]
+        if unnamed:
+            more = f" and {len(unnamed) - 1} more" if len(unnamed) > 1 else ""
+            self.warnings.append(
+                f"Frames in {unnamed[0]}{more} have no names: the file is missing, unreadable or another build. "
+                "Run `leakblame report` once where it was recorded, and the names are kept in the capture."
+            )
+
+    def _keep(self, module: Module, answer: dict[str, Any]) -> None:
+        self._known[module].update(answer)
+        with contextlib.suppress(OSError):  # a capture may be read-only
+            self._folder.mkdir(mode=0o700, exist_ok=True)
+            write_private(self._file(module), json.dumps(self._known[module]).encode())
+
+    def frames(self, module: Module, offset: int) -> list[Frame]:
+        """Outermost first: inlining puts several functions at one address."""
+        found = self._known[module].get(str(offset)) or [(f"{module.path.rpartition('/')[2]}+{offset:#x}", "", 0)]
+        return [Frame(name, file or module.path, line or None, "native", module.path) for name, file, line in found]
+
+
+def _checked(stored: dict[str, Any]) -> dict[str, Any]:
+    return {key: [(str(name), str(file), int(line)) for name, file, line in found] for key, found in stored.items()}

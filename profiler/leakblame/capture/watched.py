@@ -1,0 +1,208 @@
+"""The recorder's journal, sorted into tables."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from math import inf, nan
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .image import Array
+from .journal import Entry
+from .stacks import Frame
+
+
+def _floats(*names: str) -> np.dtype[Any]:
+    return np.dtype([(name, "f8") for name in names])
+
+
+SAMPLE = _floats(
+    *("time", "pid", "anonymous", "file", "shared", "swap", "page_tables", "threads", "descriptors"),
+    *("heap", "python", "mmap"),
+)
+CGROUP = _floats("time", "limit", "use", "page_cache", "shared", "kernel", "oom_kills")
+JVM = _floats("time", "pid", "used", "committed", "old", "young_collections", "old_collections")
+SHM_FILL = _floats("time", "used", "size")
+GPU = _floats("time", "device", "pid", "used", "total")
+PIECE = np.dtype([("role", "U6"), ("start", "f8"), ("length", "f8"), ("bytes", "f8"), ("share", "f8")])
+
+
+class Residency(NamedTuple):
+    """One process's proportional share of the memory that it has mapped."""
+
+    time: float
+    pid: int
+    pss: float
+    files: float
+    data: float
+    own: float
+    page_tables: float
+    pieces: Array
+
+
+class WrittenFile(NamedTuple):
+    pid: int
+    inode: int
+    size: int
+
+
+class Snapshot(NamedTuple):
+    time: float
+    processes: list[Residency]
+    cgroup: Any
+    """A CGROUP record, or None."""
+    others: int
+    """Processes in the cgroup that are not the target's."""
+    recorder: float
+    files: dict[str, WrittenFile]
+
+
+class Sighting(NamedTuple):
+    time: float
+    pid: int
+    ppid: int
+    start_ticks: int
+    name: str
+
+
+class Ending(NamedTuple):
+    time: float
+    pid: int
+    status: int | None
+
+
+class SegmentState(NamedTuple):
+    device: int
+    inode: int
+    name: str
+    size: int
+    bytes: int
+    linked: bool
+    holders: list[int]
+
+
+class Scan(NamedTuple):
+    time: float
+    changed: list[SegmentState]
+    gone: list[tuple[int, int]]
+    final: bool
+
+
+class Stuck(NamedTuple):
+    time: float
+    pid: int
+    handle: int
+    usual: float
+    threads: list[list[Frame]]
+
+
+@dataclass
+class Watched:
+    samples: Array = field(default_factory=lambda: np.zeros(0, SAMPLE))
+    cgroup: Array = field(default_factory=lambda: np.zeros(0, CGROUP))
+    jvm: Array = field(default_factory=lambda: np.zeros(0, JVM))
+    shm_fill: Array = field(default_factory=lambda: np.zeros(0, SHM_FILL))
+    gpu: Array = field(default_factory=lambda: np.zeros(0, GPU))
+    """A PID of 0 is the whole device."""
+    snapshots: list[Snapshot] = field(default_factory=list)
+    sightings: list[Sighting] = field(default_factory=list)
+    endings: list[Ending] = field(default_factory=list)
+    scans: list[Scan] = field(default_factory=list)
+    stuck: list[Stuck] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    command_pid: int = 0
+    root: str = ""
+    segments_before: tuple[int, int] = (0, 0)
+    stopping: float = inf
+    finished: float = inf
+    last: float = 0.0
+
+
+def _cgroup(time: float, figures: Entry) -> tuple[float, ...]:
+    return time, *(nan if figures[name] is None else float(figures[name]) for name in (CGROUP.names or ())[1:])
+
+
+class _Parser:
+    def __init__(self, origin: int) -> None:
+        self.origin, self.watched = origin, Watched()
+        self.tables: dict[str, list[tuple[float, ...]]] = defaultdict(list)
+        self.round: list[Residency] = []
+
+    def _record(self, table: str, *values: Any) -> None:
+        if len(values) == len(getattr(self.watched, table).dtype):
+            self.tables[table].append(tuple(map(float, values)))
+
+    def sample(self, time: float, entry: Entry) -> None:
+        for figures in entry["processes"]:
+            self._record("samples", time, *figures)
+        if entry["cgroup"]:
+            self._record("cgroup", *_cgroup(time, entry["cgroup"]))
+        self._record("shm_fill", time, *entry["shm"] or ())
+        for pid, heap in entry["jvm"].items():
+            self._record("jvm", time, pid, *(heap[name] for name in (JVM.names or ())[2:]))
+
+    def snapshot(self, time: float, entry: Entry) -> None:
+        cgroup = np.array([_cgroup(time, entry["cgroup"])], CGROUP)[0] if entry["cgroup"] else None
+        files = {path: WrittenFile(*map(int, figures)) for path, figures in entry["files"].items()}
+        processes, self.round = self.round, []
+        if processes:
+            snapshot = Snapshot(time, processes, cgroup, int(entry["others"]), float(entry["recorder"]), files)
+            self.watched.snapshots.append(snapshot)
+
+    def add(self, entry: Entry) -> None:
+        watched, time = self.watched, (entry["time"] - self.origin) / 1e9
+        match entry["type"]:
+            case "sample":
+                self.sample(time, entry)
+            case "gpu":
+                for figures in entry["figures"]:
+                    self._record("gpu", time, *figures)
+            case "residency":
+                totals = [float(entry[name]) for name in ("pss", "files", "data", "own", "page_tables")]
+                pieces = np.array([tuple(piece) for piece in entry["pieces"]], PIECE)
+                self.round.append(Residency._make((time, int(entry["pid"]), *totals, pieces)))
+            case "snapshot":
+                self.snapshot(time, entry)
+            case "process":
+                numbers = (int(entry[name]) for name in ("pid", "ppid", "ticks"))
+                watched.sightings.append(Sighting._make((time, *numbers, str(entry["name"]))))
+            case "ended":
+                status = None if entry["status"] is None else int(entry["status"])
+                watched.endings.append(Ending(time, int(entry["pid"]), status))
+            case "segments":
+                changed = [
+                    SegmentState(int(dev), int(ino), str(name), int(size), int(held), bool(linked), [*map(int, pids)])
+                    for dev, ino, name, size, held, linked, pids in entry["changed"]
+                ]
+                watched.scans.append(Scan(time, changed, [(int(d), int(i)) for d, i in entry["gone"]], entry["final"]))
+                if entry["partial"]:
+                    watched.warnings.append("There were too many shared memory segments to follow them all.")
+            case "segments-before":
+                watched.segments_before = int(entry["count"]), int(entry["bytes"])
+            case "stuck":
+                threads = [[Frame(str(n), str(f), int(at), "python") for n, f, at in one] for one in entry["threads"]]
+                watched.stuck.append(Stuck(time, int(entry["pid"]), int(entry["handle"]), entry["usual"] / 1e9, threads))
+            case "launched":
+                watched.command_pid, watched.root = int(entry["pid"]), str(entry.get("root", ""))
+            case "unseen":
+                watched.warnings.append(f"The heap of {entry['program']} was not seen: {entry['reason']}.")
+            case "warning":
+                watched.warnings.append(str(entry["text"]))
+            case "stopping":
+                watched.stopping = (entry["arrived"] - self.origin) / 1e9
+            case "finished":
+                watched.finished = time
+        watched.last = max(watched.last, time)
+
+
+def parse(entries: Iterable[Entry], origin: int) -> Watched:
+    parser = _Parser(origin)
+    for entry in entries:
+        try:
+            parser.add(entry)
+        except (KeyError, TypeError, ValueError, AttributeError, OverflowError):
+            parser.watched.warnings.append("Some of the recorder's journal is damaged, and was left out.")
+    for name, records in parser.tables.items():
+        setattr(parser.watched, name, np.array(records, getattr(parser.watched, name).dtype))
+    return parser.watched

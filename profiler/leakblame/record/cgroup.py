@@ -1,0 +1,83 @@
+"""What the kernel charges to a process's memory cgroup, under v1 or v2."""
+
+import re
+from pathlib import Path
+
+from . import procfs
+
+_UNLIMITED = 1 << 60
+
+
+def _unescape(field: str) -> str:
+    return re.sub(r"\\([0-7]{3})", lambda match: chr(int(match[1], 8)), field)
+
+
+def _table(path: Path) -> dict[str, int]:
+    lines = (line.split() for line in procfs.read(str(path)).decode().splitlines())
+    return {fields[0]: int(fields[1]) for fields in lines if len(fields) == 2 and fields[1].isdigit()}
+
+
+def _number(path: Path) -> int | None:
+    text = procfs.read(str(path)).strip()
+    return int(text) if text.isdigit() and int(text) < _UNLIMITED else None
+
+
+class Cgroup:
+    def __init__(self, version: int, folder: Path, mount: Path) -> None:
+        self.version, self.folder = version, folder
+        self._ancestry = [path for path in (folder, *folder.parents) if path.is_relative_to(mount)]
+
+    @classmethod
+    def of(cls, pid: int | str = "self", root: Path = Path("/")) -> "Cgroup | None":
+        """`root` is where /proc and /sys are found."""
+        lines = procfs.read(f"{root}/proc/{pid}/cgroup").decode(errors="replace").splitlines()
+        paths = {name: line.split(":", 2)[2] for line in lines for name in line.split(":")[1].split(",")}
+        version = 1 if "memory" in paths else 2
+        path = Path(paths.get("memory") or paths.get("", "/"))
+        for line in procfs.read(f"{root}/proc/self/mountinfo").decode(errors="replace").splitlines():
+            fields, _, filesystem = line.partition(" - ")
+            kind, *_, options = filesystem.split()
+            inner, point = map(_unescape, fields.split()[3:5])
+            wanted = kind == "cgroup2" if version == 2 else kind == "cgroup" and "memory" in options.split(",")
+            if wanted and path.is_relative_to(inner) and ".." not in path.parts:
+                mount = root / point.lstrip("/")
+                found = cls(version, mount / path.relative_to(inner), mount)
+                if found.use() is not None:
+                    return found
+        return None
+
+    def use(self) -> int | None:
+        return _number(self.folder / ("memory.current" if self.version == 2 else "memory.usage_in_bytes"))
+
+    def limit(self) -> int | None:
+        """The lowest on the way to the root: a pod's limit binds its containers."""
+        if self.version == 2:
+            return min(filter(None, (_number(path / "memory.max") for path in self._ancestry)), default=None)
+        limit = _table(self.folder / "memory.stat").get("hierarchical_memory_limit", _UNLIMITED)
+        return limit if limit < _UNLIMITED else _number(self.folder / "memory.limit_in_bytes")
+
+    def oom_kills(self) -> int:
+        return _table(self.folder / ("memory.events" if self.version == 2 else "memory.oom_control")).get("oom_kill", 0)
+
+    def pids(self) -> set[int]:
+        """0 stands for processes of another PID namespace."""
+        lists = (procfs.read(str(path)) for path in self.folder.rglob("cgroup.procs"))
+        return {int(pid) for listed in lists for pid in listed.split()}
+
+    def figures(self) -> dict[str, int | None]:
+        stat = _table(self.folder / "memory.stat")
+        if self.version == 2:
+            cached, shared = stat.get("file", 0), stat.get("shmem", 0)
+            older = sum(stat.get(name, 0) for name in ("kernel_stack", "pagetables", "percpu", "slab", "vmalloc"))
+            kernel = stat.get("kernel", older) + stat.get("sock", 0)
+        else:
+            cached, shared = stat.get("total_cache", 0), stat.get("total_shmem", 0)
+            kernel = _number(self.folder / "memory.kmem.usage_in_bytes") or 0
+        return {
+            "limit": self.limit(),
+            "use": self.use(),
+            "page_cache": cached - shared,
+            "shared": shared,
+            "kernel": kernel,
+            "oom_kills": self.oom_kills(),
+        }

@@ -1,0 +1,49 @@
+"""The recorder's view of the files that the shims are writing."""
+
+import contextlib
+import os
+import struct
+import time
+from pathlib import Path
+
+from ..capture import header
+from ..capture.folder import PROCESSES
+from . import procfs
+
+
+class Images:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder.absolute() / PROCESSES
+        self._newest: dict[int, str] = {}
+        self._listed = 0
+
+    def refresh(self) -> None:
+        with contextlib.suppress(OSError):
+            changed = self.folder.stat().st_mtime_ns
+            # The folder's time is coarse: a file may follow within the same tick.
+            if changed > self._listed - 50_000_000:
+                self._listed = time.time_ns()
+                names = [name for name in procfs.list_folder(str(self.folder)) if name.endswith(".lb")]
+                names.sort(key=lambda name: (len(name), name))
+                self._newest = {int(pid): name for name in names if (pid := name.partition("-")[0]).isdigit()}
+
+    def path(self, pid: int) -> Path | None:
+        return self.folder / self._newest[pid] if pid in self._newest else None
+
+    def header(self, pid: int) -> header.Header | None:
+        with contextlib.suppress(OSError):
+            if path := self.path(pid):
+                with open(path, "rb", buffering=0) as file:
+                    return header.parse(file.read(header.BYTES))
+        return None
+
+    def write_word(self, pid: int, offset: int, value: int) -> None:
+        with contextlib.suppress(OSError):
+            if path := self.path(pid):
+                with open(path, "r+b", buffering=0) as file:
+                    os.pwrite(file.fileno(), struct.pack("<Q", value), offset)
+
+    def mark_stopping(self, pid: int, when: int) -> None:
+        """From then on the shim logs every free, since shutdown frees the very globals that leaked."""
+        if (found := self.header(pid)) and not found.stopping:
+            self.write_word(pid, header.STOPPING_AT, when)

@@ -1,0 +1,56 @@
+"""Readers for /proc. A process may end at any moment, so each gives None or nothing for one that has."""
+
+import os
+from typing import NamedTuple
+
+
+class Stat(NamedTuple):
+    name: str
+    state: str
+    ppid: int
+    group: int
+    threads: int
+    start_ticks: int
+    wait_status: int
+    """Of a zombie."""
+
+
+def read(path: str) -> bytes:
+    try:
+        with open(path, "rb", buffering=0) as file:
+            return file.readall()
+    except OSError:
+        return b""
+
+
+def list_folder(path: str) -> list[str]:
+    try:
+        return os.listdir(path)
+    except OSError:
+        return []
+
+
+def pids() -> set[int]:
+    return {int(name) for name in os.listdir("/proc") if name.isdigit()}
+
+
+def stat(pid: int) -> Stat | None:
+    name, _, rest = read(f"/proc/{pid}/stat").rpartition(b") ")
+    fields = rest.split()
+    if len(fields) < 50:
+        return None
+    numbers = (int(fields[at]) for at in (1, 2, 17, 19, 49))
+    return Stat(name.partition(b"(")[2].decode(errors="replace"), fields[0].decode(), *numbers)
+
+
+def status(pid: int | str) -> dict[str, str]:
+    lines = read(f"/proc/{pid}/status").decode(errors="replace").splitlines()
+    return {name: value.strip() for name, _, value in (line.partition(":") for line in lines)}
+
+
+def descends_from(pid: int, ancestor: int) -> bool:
+    while pid > 1 and (found := stat(pid)):
+        pid = found.ppid
+        if pid == ancestor:
+            return True
+    return False

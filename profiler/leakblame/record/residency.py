@@ -1,0 +1,118 @@
+"""Which of a process's pages are in memory, from smaps and pagemap.
+
+The kernel merges neighbouring anonymous mappings, so smaps alone cannot tell a touched buffer from
+the untouched reservation beside it. The result is by address; the ledger lays the shim's rows over it.
+"""
+
+import contextlib
+import mmap
+import os
+import re
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+_MAPPING = re.compile(
+    rb"^([0-9a-f]+)-([0-9a-f]+) (\S+) \S+ \S+ \d+ *(.*)\n"
+    rb"(?s:.*?)\nRss: +(\d+) kB\nPss: +(\d+)(?s:.*?)\nAnonymous: +(\d+)(?s:.*?)\nVmFlags:(.*)\n",
+    re.MULTILINE,
+)
+_SEGMENT_PREFIXES = (b"/dev/shm/", b"/memfd:", b"/SYSV")
+_GLIBC_ARENA = 64 << 20
+_LARGEST_GUARD = 64 << 10
+_PRESENT = bytes(value >> 7 for value in range(256))
+_PAGES_AT_ONCE = 1 << 16
+
+
+class _Mapping(NamedTuple):
+    start: int
+    end: int
+    access: bytes
+    path: bytes
+    rss: int
+    pss: int
+    anonymous: int
+    flags: bytes
+
+
+def _mappings(pid: int) -> Iterator[_Mapping]:
+    with open(f"/proc/{pid}/smaps", "rb") as file:
+        rest = b""
+        while block := file.read(1 << 18):
+            rest += block
+            whole = rest.rfind(b"\n", 0, rest.rfind(b"\nSize:")) + 1 if len(block) == 1 << 18 else len(rest)
+            for start, end, access, path, rss, pss, anonymous, flags in _MAPPING.findall(rest, 0, whole):
+                sizes = int(rss) << 10, int(pss) << 10, int(anonymous) << 10
+                yield _Mapping(int(start, 16), int(end, 16), access, path, *sizes, flags)
+            rest = rest[whole:]
+
+
+def _role(mapping: _Mapping, below: _Mapping | None) -> str:
+    """What an anonymous mapping is, as far as its place shows."""
+    adjoins = below is not None and below.end == mapping.start
+    if b" dc" in mapping.flags or b" wf" in mapping.flags:
+        return "own"
+    if mapping.path == b"[heap]" or (mapping.start % _GLIBC_ARENA == 0 and b" nr" in mapping.flags):
+        return "malloc"
+    if mapping.path == b"[stack]":
+        return "stack"
+    if below and adjoins and below.access == b"---p" and not below.path and below.end - below.start <= _LARGEST_GUARD:
+        return "stack"
+    if below and adjoins and below.path.startswith(b"/") and below.access == b"rw-p":
+        return "bss"
+    return "other"
+
+
+def _resident_runs(pagemap: int, mapping: _Mapping) -> Iterator[tuple[int, int, int]]:
+    """Start, end and resident pages of each stretch between long holes."""
+    pages = (mapping.end - mapping.start) // mmap.PAGESIZE
+    hole = re.compile(b"\0{%d,}|\\Z" % min(max(16, pages // 256), 4096))
+    for first in range(0, pages, _PAGES_AT_ONCE):
+        base = mapping.start + first * mmap.PAGESIZE
+        entries = os.pread(pagemap, 8 * min(_PAGES_AT_ONCE, pages - first), base // mmap.PAGESIZE * 8)
+        present, at = entries[7::8].translate(_PRESENT), 0
+        for match in hole.finditer(present):
+            if count := present.count(1, at, match.start()):
+                yield base + at * mmap.PAGESIZE, base + match.start() * mmap.PAGESIZE, count
+            at = match.end()
+
+
+def _pieces(pagemap: int | None, mapping: _Mapping, role: str) -> list[list[Any]]:
+    size = mapping.end - mapping.start
+    runs = []
+    sparse = size - mapping.rss > max(256 << 10, size // 50) and size < mapping.rss * 64 + (4 << 30)
+    if pagemap is not None and sparse and role != "own":
+        runs = list(_resident_runs(pagemap, mapping))
+    runs = runs or [(mapping.start, mapping.end, 1)]
+    total = sum(count for _, _, count in runs)
+    share = round(mapping.pss / mapping.rss, 3)
+    return [[role, start, end - start, mapping.pss * count // total, share] for start, end, count in runs]
+
+
+def measure(pid: int, capture: str) -> dict[str, Any] | None:
+    """Proportional (PSS) bytes, so that processes add up. A piece is [role, start, length, bytes, share]."""
+    totals = {"files": 0, "data": 0, "own": 0, "pss": 0}
+    pieces: list[list[Any]] = []
+    below = None
+    with contextlib.ExitStack() as cleanup:
+        pagemap = None
+        with contextlib.suppress(OSError):
+            pagemap = cleanup.enter_context(open(f"/proc/{pid}/pagemap", "rb", buffering=0)).fileno()
+        try:
+            for mapping in _mappings(pid):
+                totals["pss"] += mapping.pss
+                if not mapping.pss:
+                    pass
+                elif mapping.path.startswith(os.fsencode(capture)) or b"/libleakblame.so" in mapping.path:
+                    totals["own"] += mapping.pss
+                elif mapping.path == b"/dev/zero (deleted)":
+                    pieces += _pieces(pagemap, mapping, "shared")
+                elif mapping.path.startswith(b"/"):
+                    private = min(mapping.pss, mapping.anonymous)
+                    totals["data"] += private
+                    totals["files"] += 0 if mapping.path.startswith(_SEGMENT_PREFIXES) else mapping.pss - private
+                else:
+                    pieces += _pieces(pagemap, mapping, _role(mapping, below))
+                below = mapping
+        except OSError:
+            return None
+    return {"pid": pid, **totals, "pieces": pieces} if below else None

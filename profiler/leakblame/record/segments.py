@@ -1,0 +1,48 @@
+"""Follows the target's shared memory from outside, and journals what changed."""
+
+import contextlib
+import itertools
+from collections.abc import Iterable
+
+from ..capture.journal import Journal
+from . import holders
+
+MOST_SEGMENTS = 20_000
+_PREFIXES = (f"{holders.SHM}/", "/memfd:", "/SYSV")
+
+
+class SegmentWatch:
+    def __init__(self, journal: Journal, root: str = "") -> None:
+        """`root` leads to the target's files, if it has other mounts than we do."""
+        self._journal, self._root = journal, root
+        existing = self._listed()
+        self._foreign = set(existing)
+        self._known: dict[holders.Key, int] = {}
+        left = [segment.bytes for segment in existing.values()]
+        journal.write("segments-before", count=len(left), bytes=sum(left))
+
+    def _listed(self) -> dict[holders.Key, holders.Segment]:
+        found = itertools.chain(holders.system_v(), holders.named(self._root + holders.SHM))
+        return dict(itertools.islice(found, MOST_SEGMENTS))
+
+    def scan(self, pids: Iterable[int], final: bool = False) -> None:
+        segments = self._listed()
+        for pid in pids:
+            with contextlib.suppress(OSError):
+                for key, held in holders.held_by(pid, _PREFIXES).items():
+                    if key in segments or (not final and len(segments) < MOST_SEGMENTS):
+                        segments.setdefault(key, held).holders.append(pid)
+                        if not final:
+                            self._foreign.discard(key)
+        changed, present = [], {}
+        for key in segments.keys() - self._foreign:
+            found = segments[key]
+            state = found.size, found.bytes, found.linked, tuple(found.holders[:16])
+            present[key] = hash(state)
+            if self._known.get(key) != present[key]:
+                changed.append([*key, found.name.removeprefix(self._root), *state])
+        gone = list(self._known.keys() - present.keys())
+        if changed or gone or present:
+            partial = len(segments) >= MOST_SEGMENTS
+            self._journal.write("segments", changed=changed, gone=[] if partial else gone, final=final, partial=partial)
+        self._known = present

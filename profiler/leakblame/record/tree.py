@@ -1,0 +1,42 @@
+"""The processes that descend from one, kept up to date at the cost of one listing of /proc."""
+
+from . import procfs
+
+
+class Tree:
+    def __init__(self, root: int, with_root: bool = False) -> None:
+        self._root = root
+        self._seen: set[int] = set()
+        self._ignored: set[int] = set()
+        self.members: dict[int, procfs.Stat] = {}
+        if with_root and (found := procfs.stat(root)):
+            self.members[root] = found
+
+    def ignore(self, pid: int) -> None:
+        """Leaves out the recorder's one helper."""
+        self._ignored = {pid}
+        self.members.pop(pid, None)
+
+    def refresh(self) -> dict[int, procfs.Stat]:
+        """Returns the members that have gone."""
+        present = procfs.pids()
+        fresh = {pid: found for pid in present - self._seen - self._ignored if (found := procfs.stat(pid))}
+        self._seen = present
+        gone = {}
+        for pid, before in list(self.members.items()):
+            found = procfs.stat(pid)
+            if found and found.start_ticks == before.start_ticks:
+                self.members[pid] = found
+            else:
+                gone[pid] = self.members.pop(pid)
+                self._seen.discard(pid)
+        while joining := [pid for pid, found in fresh.items() if found.ppid in self.members or found.ppid == self._root]:
+            self.members.update((pid, fresh.pop(pid)) for pid in joining)
+        # One whose parent ended just then has a new parent by the next look.
+        self._seen -= {pid for pid, found in fresh.items() if found.ppid and not procfs.stat(found.ppid)}
+        return gone
+
+    def children(self) -> list[int]:
+        """Looked up afresh: the recorder leaves when there are none."""
+        candidates = procfs.pids() - self._ignored
+        return [pid for pid in candidates if (found := procfs.stat(pid)) and found.ppid == self._root]

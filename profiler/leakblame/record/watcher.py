@@ -1,0 +1,195 @@
+"""Watches the process tree from outside. Each job is paced by its own cost, to under 1% of a core in all."""
+
+import contextlib
+import os
+import resource
+import stat
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from ..capture.header import Kind
+from ..capture.journal import Journal
+from . import binaries, holders, jvm, procfs, residency
+from .cgroup import Cgroup
+from .images import Images
+from .segments import SegmentWatch
+from .stuck import StuckWatch
+from .tree import Tree
+
+_STATUS_FIELDS = ("RssAnon", "RssFile", "RssShmem", "VmSwap", "VmPTE")
+_MOST_FILES = 200
+
+
+class _Job:
+    """Runs every uptime / `slices`, within bounds, unless that would take more than `share` of a core.
+
+    `credit` is CPU seconds that it may spend beyond its share at first, so that a short run is seen too.
+    """
+
+    def __init__(
+        self, work: Callable[[], None], share: float, credit: float, slices: int, bounds: tuple[float, float]
+    ) -> None:
+        self._work, self._share, self._credit, self._slices, self._bounds = work, share, credit, slices, bounds
+        self._started = self.due = time.monotonic()
+
+    def run(self) -> None:
+        before = time.thread_time()
+        self._work()
+        now, cost = time.monotonic(), time.thread_time() - before
+        self._credit -= cost
+        pause = min(max((now - self._started) / self._slices, self._bounds[0]), self._bounds[1])
+        self.due = now + max(pause, cost / self._share if self._credit < 0 else cost * 10)
+
+
+class Watcher:
+    def __init__(self, folder: Path, journal: Journal, tree: Tree, target: int | None = None) -> None:
+        """`target` is a process that we attach to. Otherwise the tree shares our cgroup and mounts."""
+        self.tree, self.images = tree, Images(folder)
+        self._journal = journal
+        self._cgroup = Cgroup.of(target or "self")
+        self._root = f"/proc/{target}/root" if target else ""
+        self._segments, self._stuck = SegmentWatch(journal, self._root), StuckWatch(journal)
+        self._programs: dict[int, str] = {}
+        self._dead: set[int] = set()
+        self._jvms: dict[int, str] = {}
+        self._started, self._written_at = time.monotonic(), 0.0
+        self._written: tuple[int, object] = 0, None
+        self._stopping = 0
+        self._jobs = [
+            _Job(self._sample, 0.003, 0.1, 100, (0.1, 1)),
+            _Job(lambda: self._segments.scan(self._living()), 0.002, 0.1, 100, (0.2, 10)),
+            _Job(self._snapshot, 0.002, 0.2, 30, (0.4, 600)),
+            _Job(self._find_stuck, 0.0005, 0.02, 10, (2, 5)),
+        ]
+        self._sample()
+
+    def step(self) -> float:
+        """Does what is due, and returns the seconds until more is."""
+        for job in self._jobs:
+            if job.due <= time.monotonic():
+                # Whatever goes wrong here, the recorder must stay: it is the server's parent.
+                try:
+                    job.run()
+                except Exception as error:
+                    self._journal.write("warning", text=f"The watcher missed a sample: {error!r}.")
+                    job.due = time.monotonic() + 60
+        return max(0.0, min(job.due for job in self._jobs) - time.monotonic())
+
+    def stopping(self, when: int, signal: int) -> None:
+        if self._stopping:
+            return
+        self._stopping = when
+        with contextlib.suppress(Exception):
+            self._follow_tree()
+            for pid in self.tree.members:
+                self.images.mark_stopping(pid, when)
+            self._sample(always=True)
+            self._segments.scan(self._living())
+            # The last look at a whole server is worth a short delay to its shutdown, but not a long one.
+            if self._written[0] < 8 << 30:
+                self._snapshot()
+        self._journal.write("stopping", signal=signal, arrived=when)
+
+    def finish(self) -> None:
+        with contextlib.suppress(Exception):
+            self._sample(always=True)
+            self._segments.scan(self._living() or procfs.pids(), final=not self._living())
+        self._journal.write("finished")
+
+    def _living(self) -> list[int]:
+        return [pid for pid in self.tree.members if pid not in self._dead]
+
+    def _follow_tree(self) -> None:
+        for pid in self.tree.refresh():
+            if pid not in self._dead:
+                self._journal.write("ended", pid=pid, status=None)
+            self._dead.discard(pid)
+            self._programs.pop(pid, None)
+            self._jvms.pop(pid, None)
+        self.images.refresh()
+        for pid, found in self.tree.members.items():
+            if found.state == "Z" and found.threads == 1 and pid not in self._dead:
+                self._dead.add(pid)
+                self._journal.write("ended", pid=pid, status=found.wait_status)
+            elif self._programs.get(pid) != found.name and pid not in self._dead:
+                self._programs[pid] = found.name
+                self._journal.write("process", pid=pid, ppid=found.ppid, name=found.name, ticks=found.start_ticks)
+                with contextlib.suppress(OSError):
+                    if reason := binaries.why_unseen(f"/proc/{pid}/exe"):
+                        self._journal.write("unseen", program=os.readlink(f"/proc/{pid}/exe"), reason=reason)
+
+    def _figures(self, pid: int) -> list[int] | None:
+        """In the order of capture.samples.COLUMNS."""
+        status = procfs.status(pid)
+        if "RssAnon" not in status:
+            return None
+        sizes = [int(status.get(name, "0").split()[0]) << 10 for name in _STATUS_FIELDS]
+        found = self.images.header(pid)
+        live = [found.live[kind] if found else 0 for kind in (Kind.HEAP, Kind.PYTHON, Kind.MMAP)]
+        return [pid, *sizes, int(status["Threads"]), len(procfs.list_folder(f"/proc/{pid}/fd")), *live]
+
+    def _sample(self, always: bool = False) -> None:
+        self._follow_tree()
+        rows = [row for pid in self._living() if (row := self._figures(pid))]
+        cgroup = self._cgroup.figures() if self._cgroup else None
+        now, total = time.monotonic(), sum(row[1] + row[3] for row in rows)
+        shape = len(rows), cgroup and cgroup["oom_kills"]
+        quiet = abs(total - self._written[0]) < total / 50 and shape == self._written[1]
+        if quiet and not always and now - self._written_at < min((now - self._started) / 200, 10):
+            return
+        self._written, self._written_at = (total, shape), now
+        heaps = {pid: heap for pid, path in self._jvms.items() if (heap := jvm.heap(path))}
+        self._journal.write("sample", processes=rows, cgroup=cgroup, shm=self._shm_fill(), jvm=heaps)
+
+    def _shm_fill(self) -> list[int] | None:
+        with contextlib.suppress(OSError):
+            info = os.statvfs(self._root + holders.SHM)
+            return [(info.f_blocks - info.f_bfree) * info.f_frsize, info.f_blocks * info.f_frsize]
+        return None
+
+    def _snapshot(self) -> None:
+        """One entry a process, so that our own memory stays small, then one that closes the round."""
+        files: dict[str, list[int]] = {}
+        self._follow_tree()
+        for pid in self._living():
+            if measured := residency.measure(pid, str(self.images.folder)):
+                self._journal.write("residency", **measured, page_tables=(self._figures(pid) or [0] * 6)[5])
+                self._add_written_files(pid, files)
+            if pid not in self._jvms and self.tree.members[pid].threads > 5 and (path := jvm.find(pid)):
+                self._jvms[pid] = path
+        if self._living():
+            own = procfs.status("self")
+            self._journal.write(
+                "snapshot",
+                cgroup=self._cgroup and self._cgroup.figures(),
+                others=self._others_in_cgroup(),
+                recorder=int(own["RssAnon"].split()[0]) << 10,
+                recorder_peak=resource.getrusage(resource.RUSAGE_SELF).ru_maxrss << 10,
+                files=files,
+            )
+
+    def _others_in_cgroup(self) -> int:
+        strangers = (self._cgroup.pids() if self._cgroup else set()) - self.tree.members.keys() - {os.getpid()}
+        return sum(not pid or (procfs.stat(pid) is not None and not self._is_ours(pid)) for pid in strangers)
+
+    def _is_ours(self, pid: int) -> bool:
+        """Our helpers, and the shell or init that started us, whose memory is too little to matter."""
+        small = int(procfs.status(pid).get("RssAnon", "0").split()[0]) < 2048
+        return procfs.descends_from(pid, os.getpid()) or small
+
+    @staticmethod
+    def _add_written_files(pid: int, files: dict[str, Any]) -> None:
+        """Logs fill the page cache, which the cgroup is charged for."""
+        with contextlib.suppress(OSError):
+            for link, target in holders.open_files(pid):
+                if len(files) < _MOST_FILES and not target.startswith(("/dev/", "/proc/", "/sys/", "/memfd:")):
+                    with contextlib.suppress(OSError):
+                        if os.lstat(link).st_mode & stat.S_IWUSR and stat.S_ISREG((info := os.stat(link)).st_mode):
+                            files.setdefault(target, [pid, info.st_ino, info.st_size])
+
+    def _find_stuck(self) -> None:
+        serving = (pid for pid in self._living() if (found := self.images.header(pid)) and found.requests)
+        if not self._stopping:
+            self._stuck.look({pid: path for pid in serving if (path := self.images.path(pid))})
