@@ -16,16 +16,20 @@ enum lb_kind {
     LB_ARENA,     /* where CPython keeps its small objects */
     LB_ALLOCATOR, /* what jemalloc and its like map for themselves */
     LB_JVM,
+    LB_SHM_POOL, /* in use inside a segment; the address is its inode */
+    LB_TENSORS,  /* in use inside PyTorch's device cache */
     LB_KINDS = 12
 };
 
 enum lb_row_flag {
     LB_ROW_PENDING = 1 << 0,    /* written before the real call, which has not returned */
-    LB_ROW_INFERRED = 1 << 1,   /* the request had ended, or is only known to have been in flight */
+    LB_ROW_INFERRED = 1 << 1,   /* the request had ended */
     LB_ROW_RECYCLABLE = 1 << 2, /* a CPython free list may since have handed it to someone else */
     LB_ROW_COLLECTED = 1 << 3,  /* freed by Python's cycle collector */
     LB_ROW_FAILED = 1 << 4,     /* the allocation was refused */
     LB_ROW_PROBED = 1 << 5,     /* `resident` is known */
+    LB_ROW_GUESSED = 1 << 6,    /* a native thread made it while the request was in flight */
+    LB_ROW_ALONE = 1 << 7,      /* and no other was */
 };
 
 enum lb_notice {

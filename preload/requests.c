@@ -14,7 +14,7 @@
 struct slot {
     struct lb_request *request;
     uint64_t next_in_batch;
-    uint32_t rows, next_free;
+    uint32_t rows, next_free, place; /* its place among those in flight */
     bool logged_rows;
 };
 
@@ -22,7 +22,8 @@ static LB_PER_PROCESS struct {
     struct slot *slots;
     uint32_t count, first_free; /* first_free is a slot number plus one */
     uint64_t serial, ended;
-    uint16_t lingering[LINGERING];
+    uint16_t lingering[LINGERING], in_flight[1 << SLOT_BITS];
+    uint32_t flying;
 } table;
 
 static struct slot *slot_of(uint64_t handle) {
@@ -78,6 +79,7 @@ uint64_t lb_request_begin(const char *id, const char *label, uint64_t batch) {
             leader->next_in_batch = handle;
         }
         LB_PUBLISH(request->handle, handle);
+        table.in_flight[slot->place = table.flying++] = number;
         lb_header->first_request = lb_header->first_request ?: now;
         lb_tick_after_pause(now);
     } else {
@@ -98,6 +100,8 @@ void lb_request_end(uint64_t handle, const char *label, bool failed) {
         if (label)
             request->label = lb_label_number(label);
         request->ended = now;
+        uint16_t moved = table.in_flight[slot->place] = table.in_flight[--table.flying];
+        table.slots[moved].place = slot->place;
         LB_PUBLISH(request->outcome, failed ? LB_ERROR : LB_OK);
         lb_count_request(request->label, failed, now);
         uint16_t *oldest = &table.lingering[table.ended % LINGERING];
@@ -116,6 +120,14 @@ bool lb_request_in_flight(uint64_t handle) {
 
 uint64_t lb_current_request(void) {
     return lb_thread.request ?: lb_python_request();
+}
+
+/* A pool's thread works for one of the requests in flight. This picks one, at random. */
+uint64_t lb_request_guess(uint64_t random, uint8_t *flags) {
+    if (!table.flying)
+        return 0;
+    *flags |= LB_ROW_GUESSED | (table.flying == 1 ? LB_ROW_ALONE : 0);
+    return table.slots[table.in_flight[lb_mix(random, 0) % table.flying]].request->handle;
 }
 
 /* A row is about to name this request. Returns the handle that it should store. */

@@ -95,7 +95,10 @@ struct lb_row *lb_begin_row(enum lb_kind kind, size_t size, float scale) {
     struct lb_row model = {.born = lb_now(), .scale = scale, .kind = kind, .flags = LB_ROW_PENDING};
     model.stack = lb_current_stack();
     model.request = lb_current_request();
+    bool unclaimed = !model.request && !lb_python_runs_here();
     lb_lock();
+    if (unclaimed)
+        model.request = lb_request_guess(model.born, &model.flags);
     model.requests_seen = lb_header->requests;
     struct lb_row *row = lb_copy_row(&model, 0, LB_MIN(size, 1ull << 56));
     if (row)

@@ -196,6 +196,7 @@ void lb_request_end(uint64_t handle, const char *label, bool failed);
 uint64_t lb_current_request(void);
 /* These need the lock. */
 bool lb_request_in_flight(uint64_t handle);
+uint64_t lb_request_guess(uint64_t random, uint8_t *flags);
 uint64_t lb_request_hold(uint64_t handle, uint8_t *flags);
 void lb_request_release(uint64_t handle, bool logged);
 uint32_t lb_label_number(const char *label);

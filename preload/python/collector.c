@@ -43,6 +43,8 @@ void lb_python_last_collection(bool will_run) {
         full_collections = state->full_collections;
         finalizer = pthread_self();
         finalizing = true;
+        if (will_run && lb_header)
+            lb_append_event(LB_EVENT_FULL_COLLECTION, 0, 0, 0, 0, 0);
     }
     state = will_run ? state : NULL;
     lb_unlock();

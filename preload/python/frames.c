@@ -185,6 +185,14 @@ uint64_t lb_python_request(void) {
     return handle;
 }
 
+bool lb_python_runs_here(void) {
+    if (!lb_python_enter())
+        return false;
+    bool has_state = lb_python.PyGILState_GetThisThreadState();
+    lb_python_leave();
+    return has_state;
+}
+
 static void find_interpreter_loop(void) {
     void *loop = lb_real_dlsym(lb_python.handle, "_PyEval_EvalFrameDefault");
     Dl_info info;

@@ -71,6 +71,14 @@ FUNCTION(find_collector) {
     return none();
 }
 
+FUNCTION(note_collections) {
+    LB_ENTER_OR_RETURN(none());
+    lb_lock();
+    lb_python_observe();
+    lb_unlock();
+    return none();
+}
+
 FUNCTION(closing) {
     struct lb_header *header = LB_ACQUIRE(lb_header);
     if (header && !LB_LOAD(header->stopping))
@@ -89,7 +97,7 @@ lb_object *lb_python_make_module(void) {
         const char *documentation;
     } functions[] = {ENTRY(begin),          ENTRY(end),         ENTRY(warn),
                      ENTRY(source),         ENTRY(open_frames), ENTRY(hook_allocators),
-                     ENTRY(find_collector), ENTRY(closing),     {0}};
+                     ENTRY(find_collector), ENTRY(note_collections), ENTRY(closing),     {0}};
     struct lb_python *py = &lb_python;
     lb_object *module = py->PyImport_AddModule("_leakblame.native");
     py->request_variable = module ? py->PyContextVar_New("leakblame_request", NULL) : NULL;

@@ -107,6 +107,7 @@ bool lb_python_open(int line, uint64_t handle);
 int lb_python_walk(struct lb_python_frame *frames, const struct lb_native_frame *native, int natives);
 void lb_python_describe(const struct lb_python_frame *frame);
 uint64_t lb_python_request(void);
+bool lb_python_runs_here(void);
 
 /* objects.c; the last two need the lock */
 void lb_python_hook_allocators(void);

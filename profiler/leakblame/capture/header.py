@@ -22,6 +22,8 @@ class Kind(enum.IntEnum):
     ARENA = 6
     ALLOCATOR = 7
     JVM = 8
+    SHM_POOL = 9
+    TENSORS = 10
 
 
 class Notice(enum.IntFlag):

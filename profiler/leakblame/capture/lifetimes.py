@@ -1,5 +1,6 @@
 """When and how each process ended, from whoever was in a place to know."""
 
+import signal
 from math import inf
 
 from .model import Capture, Event, Process
@@ -17,6 +18,13 @@ def unrecorded(watched: Watched, recorded: list[Process]) -> list[Process]:
     return list(found.values())
 
 
+def _tell_to_stop(process: Process, time: float) -> None:
+    if time < process.stopping:
+        process.stopping, process.told_to_stop = time, True
+    elif time == process.stopping < inf:
+        process.told_to_stop = True
+
+
 def settle(capture: Capture) -> None:
     """The processes must be in the order of their start."""
     newest: dict[tuple[int, int], Process] = {}
@@ -25,7 +33,11 @@ def settle(capture: Capture) -> None:
             before.ended, before.replaced_by_exec, before.running = process.started, True, False
         newest[process.pid, process.start_ticks] = process
         if process.started < capture.watched.stopping:
-            process.stopping = min(process.stopping, capture.watched.stopping)
+            _tell_to_stop(process, capture.watched.stopping)
+    signals = capture.events[capture.events["type"] == Event.SIGNALLED]
+    for time, pid, number in signals[["time", "a", "b"]].tolist():
+        if number in (signal.SIGTERM, signal.SIGINT, signal.SIGQUIT) and (index := capture.process_at(pid, time)) >= 0:
+            _tell_to_stop(capture.processes[index], time)
     reaped = capture.events[capture.events["type"] == Event.REAPED]
     endings = [Ending(*fields) for fields in reaped[["time", "a", "b"]].tolist()] + capture.watched.endings
     for ending in endings:
@@ -33,10 +45,9 @@ def settle(capture: Capture) -> None:
             continue
         process = capture.processes[index]
         # A later process that left no file may have had the same PID.
-        if process.started > ending.time or (process.ended < inf and (process.signal or process.exit_code) is not None):
-            process.ended = min(process.ended, max(ending.time, process.started)) if process.signal else process.ended
+        if process.started > ending.time or (ending.time > process.ended + 1 and process.exit_code is not None):
             continue
         process.ended, process.running = min(process.ended, ending.time), False
-        if ending.status is not None:
-            signal = ending.status & 0x7F
-            process.signal, process.exit_code = (signal, None) if signal else (None, ending.status >> 8 & 0xFF)
+        if ending.status is not None and not process.signal:
+            number = ending.status & 0x7F
+            process.signal, process.exit_code = (number, None) if number else (None, ending.status >> 8 & 0xFF)

@@ -48,6 +48,8 @@ class Flag(enum.IntEnum):
     COLLECTED = 8
     FAILED = 16
     PROBED = 32
+    GUESSED = 64
+    ALONE = 128
 
 
 class Outcome(enum.IntEnum):
@@ -94,6 +96,7 @@ class Process:
     replaced_by_exec: bool = False
     running: bool = False
     stopping: float = inf
+    told_to_stop: bool = False
     complete_until: float = inf
     """Rows are missing after this."""
     first_request: float = inf
@@ -103,7 +106,7 @@ class Process:
     python: int = 0
     forked: bool = False
     allocator: str = ""
-    counts: dict[int, Counts] = field(default_factory=dict)
+    counts: dict[int, Counts] = field(default_factory=dict, repr=False)
 
     @property
     def name(self) -> str:

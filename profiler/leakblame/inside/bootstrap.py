@@ -22,7 +22,7 @@ ADAPTERS = {
     "flask.app": "flask",
     "gunicorn.workers.base": "gunicorn",
     "starlette.applications": "starlette",
-    "uvicorn.config": "uvicorn",
+    "uvicorn.server": "uvicorn",
 }
 
 _importlib = sys.modules["_frozen_importlib"]

@@ -1,0 +1,63 @@
+"""Which requests hold a set of rows, and which stack stands for it."""
+
+import numpy as np
+
+from ..capture.image import Array
+from ..capture.stacks import Frame
+from . import code
+from .kept import Kept
+
+
+def bytes_by_request(kept: Kept, rows: Array) -> Array:
+    """For each of the capture's requests, the real size of its rows: what it is known to hold.
+
+    A sample's weight stands for other requests' blocks too. A batch's rows are shared evenly.
+    """
+    requests = kept.capture.requests
+    rows = rows[kept.request[rows] >= 0]
+    held = np.bincount(kept.request[rows], kept.size[rows] - kept.untouched[rows], len(requests))
+    batched = np.flatnonzero(requests["batch"] >= 0)
+    leaders = requests["batch"][batched]
+    held[batched] = (np.bincount(leaders, held[batched]) / np.maximum(np.bincount(leaders), 1))[leaders]
+    return held
+
+
+def typical_stack(kept: Kept, rows: Array, ends_at: int | None = None) -> tuple[list[Frame], Frame | None]:
+    """The heaviest stack, followed inwards past its site only as far as half of its weight agrees.
+
+    With `ends_at`, a chain of callers, it stops there.
+    """
+    blame, stacks = kept.blame, kept.capture.stacks
+    weight = kept.weight[rows] + 1e-9
+    chains = blame.chain_of[kept.stack[rows]]
+    sites = blame.site_of[kept.stack[rows]]
+    chain = int(np.bincount(chains, weight * (sites == np.bincount(sites, weight).argmax())).argmax())
+    nodes, inverse = np.unique(kept.stack[rows[chains == chain]], return_inverse=True)
+    totals = np.bincount(inverse, weight[chains == chain])
+    heaviest = np.argsort(-totals)[:500]
+    site = blame.chains.frames[ends_at or chain] if ends_at or chain else None
+    paths = [(code.shown(stacks.path(int(nodes[at]))), float(totals[at])) for at in heaviest]
+
+    def after_site(frames: list[Frame]) -> int:
+        return len(frames) - frames[::-1].index(site) if site in frames else 0
+
+    frames = paths[0][0][: after_site(paths[0][0])]
+    tails = [] if ends_at else [(path[after_site(path) :], total) for path, total in paths]
+    half = sum(total for _, total in tails) / 2
+    while tails:
+        votes: dict[Frame, float] = {}
+        for tail, total in tails:
+            if tail:
+                votes[tail[0]] = votes.get(tail[0], 0) + total
+        if not votes or max(votes.values()) < half:
+            break
+        frames.append(max(votes, key=votes.__getitem__))
+        tails = [(tail[1:], total) for tail, total in tails if tail[:1] == frames[-1:]]
+    return frames, site or code.site_of(frames)
+
+
+def place(frame: Frame | None) -> str:
+    if not frame:
+        return "an unknown place"
+    name = frame.file.rpartition("/")[2]
+    return f"{name}:{frame.line}" if frame.line else frame.function if "+0x" in frame.function else f"{frame.function} ({name})"

@@ -1,0 +1,37 @@
+"""When each process was serving. Shutdown frees the very globals that leaked, so it is never judged."""
+
+from math import inf
+
+import numpy as np
+
+from ..capture.model import Capture
+
+
+class Serving:
+    def __init__(self, capture: Capture) -> None:
+        def column(name: str) -> "np.ndarray[tuple[int], np.dtype[np.float64]]":
+            return np.array([getattr(process, name) for process in capture.processes], float)
+
+        self.started, self.first, last = column("started"), column("first_request"), column("last_request")
+        has_requests = np.isfinite(last)
+        known = np.minimum(np.minimum(column("ended"), column("complete_until")), capture.end)
+        self.stop = np.minimum(np.maximum(column("stopping"), np.where(has_requests, last, -inf)), known)
+        """The end of what is judged by time."""
+        self.last = np.minimum(last, self.stop)
+        """The end of what is judged by requests."""
+        told = np.array([process.told_to_stop or process.running for process in capture.processes], bool)
+        self.idle_until = np.where(told, self.stop - 0.5, -inf)
+        """A free before this was no part of shutdown."""
+        self.tree_first = float(self.first.min(initial=inf))
+        self.tree_last = float(self.last[has_requests].max(initial=-inf))
+        if capture.outside_requests is not None and len(capture.outside_requests):
+            self.tree_first = max(float(capture.outside_requests["ended"].min()), 0)
+            self.tree_last = min(float(capture.outside_requests["ended"].max()), capture.end)
+        self.tree_stop = float(self.stop.max(initial=0))
+        ready = np.where(np.isfinite(self.first), self.first, self.tree_first)
+        self.ready = np.where((ready > self.started) & (ready < self.stop), ready, self.started)
+        """When start-up was over, as far as requests show it."""
+        # A helper that grew and then finished while the server went on has leaked nothing.
+        killed = np.array([bool(process.signal) for process in capture.processes], bool)
+        end = self.tree_last if self.tree_last > 0 else self.tree_stop
+        self.lasting = has_requests | killed | (self.stop >= end - 0.1 * (end - self.started))
