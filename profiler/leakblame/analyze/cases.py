@@ -11,6 +11,7 @@ from . import amortized, shape
 from .axes import Axes, Axis
 from .kept import Kept
 from .shape import Reason, Shape
+from .turnover import is_turnover
 
 LEAST_REQUESTS = 12
 LEAST_SECONDS = 2
@@ -138,6 +139,8 @@ class Judge:
         level = weight[alive].sum()
         if case.verdict == "bounded" or not level:
             return None
+        if case.verdict == "leak" and kept.family[rows[0]] == 0 and is_turnover(kept, rows[alive]):
+            return Reason.MAYBE_REPLACING
         old = kept.born[rows] < self.last_collection[kept.process[rows]]
         if weight[alive & collected].sum() > level / 2:
             # Collected at exit: garbage all along, unless it outlived a full collection while serving.

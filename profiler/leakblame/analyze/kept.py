@@ -11,6 +11,7 @@ from ..capture.image import Array
 from ..capture.model import Capture, Flag, Outcome
 from .code import Blame
 from .pages import Pages
+from .pools import pool_steps
 from .serving import Serving
 
 # Kinds that may be one cause, and so one finding, share a family.
@@ -60,7 +61,7 @@ class Kept:
         chosen = (family_of[rows["kind"]] >= 0) & (rows["flags"] & (Flag.FAILED | Flag.PENDING) == 0)
         # This also leaves out what requests in flight hold.
         chosen &= (rows["died"] > ended) & (ended <= serving.stop[process]) & (rows["born"] <= serving.stop[process])
-        self.index = np.flatnonzero(chosen)
+        self.index = np.flatnonzero(chosen & ~pool_steps(capture))
         rows, self.request, ended = rows[self.index], request[self.index], ended[self.index]
         self.process, self.stack, self.kind, self.flags = (
             np.ascontiguousarray(rows[name]) for name in ("process", "stack", "kind", "flags")

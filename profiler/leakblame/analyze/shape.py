@@ -19,6 +19,7 @@ _SLIVER = 1 / 64
 """The shim keeps no row that dies within 1/128 of the run, so the newest survivors prove nothing."""
 _LATEST_ONSET = 0.6
 _MOST_LUMPS = 8
+_LEAST_STAIRS = 5
 
 
 class Reason(enum.Enum):
@@ -147,6 +148,19 @@ class _Curve:
         enough = self.rise**2 >= LEAST_SAMPLES * spread + _WITH_DEATHS * self._dead_noise(BINS // 4)
         return bool(enough and self.rise > 0 and self.quarters[1:].min() > 0.03 * self.quarters[1:].sum())
 
+    def stairs(self) -> float:
+        """Growth over the whole axis, if it comes in five or more like steps at a regular pace, as reloads do."""
+        filled = np.flatnonzero(self.survivors)
+        gaps = np.diff(filled)
+        if len(gaps) < _LEAST_STAIRS - 1 or self.variance.sum() > (0.05 * self.weight.sum()) ** 2:
+            return 0.0
+        starts = filled[np.append(True, gaps > gaps.max() / 2)]
+        steps, pace = np.add.reduceat(self.survivors, starts)[1:], np.diff(starts)[1:]
+        if len(steps) < _LEAST_STAIRS - 1 or steps.min() < max(0.7 * steps.max(), 1 << 20):
+            return 0.0
+        regular = pace.max() <= 2.5 * pace.min() and BINS - filled[-1] <= 1.5 * pace.max()
+        return float(steps.mean() / pace.mean() * BINS) if regular and self.rise > steps.sum() / 2 else 0.0
+
     def level_climbs(self) -> bool:
         """Blocks are replaced by ever larger ones, so few are old, and yet their sum keeps rising."""
         marks = self.level[BINS // 8 - 1 :: BINS // 8][1:]
@@ -159,6 +173,8 @@ class _Curve:
 def _judge(curve: _Curve) -> Shape:
     if not curve.level.any():
         return Shape(Reason.EVICTS)
+    if not curve.proven() and (growth := curve.stairs()):
+        return Shape(Reason.STEADY, growth)
     if curve.deaths.any():
         if curve.level_climbs() and not curve.proven():
             return Shape(Reason.STEADY, curve.rise / 0.75)

@@ -106,6 +106,12 @@ class Process:
     python: int = 0
     forked: bool = False
     allocator: str = ""
+    attached: bool = False
+    """It was running before the shim came."""
+    detached: bool = False
+    """It ran on when the recording ended."""
+    allocator_growth: float = 0.0
+    """Since the attach, by the allocators' own counts."""
     counts: dict[int, Counts] = field(default_factory=dict, repr=False)
 
     @property
@@ -129,6 +135,8 @@ class Segment:
     died: float = inf
     users: set[int] = field(default_factory=set)
     """PIDs of the target that had it open or mapped at some time."""
+    existed: bool = False
+    """It was there before the recording."""
     outside_holders: list[int] = field(default_factory=list)
     """PIDs that held it when the target had ended."""
 

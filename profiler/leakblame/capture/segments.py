@@ -72,7 +72,7 @@ class _Book:
             first_sight = key not in self.scanned
             segment = self.segment(key, scan.time, state.name)
             self.scanned.add(key)
-            segment.name = segment.name or state.name
+            segment.name, segment.existed = segment.name or state.name, state.existed
             segment.bytes = max(segment.bytes, state.bytes)
             self.filled[key] = min(1.0, state.bytes / max(state.size, 1))
             segment.unlinked = segment.unlinked if state.linked else min(segment.unlinked, scan.time)

@@ -38,6 +38,8 @@ class Residency(NamedTuple):
     data: float
     own: float
     page_tables: float
+    heap: float
+    """Live by the shim's count, with the brief blocks that have no row."""
     pieces: Array
 
 
@@ -45,6 +47,7 @@ class WrittenFile(NamedTuple):
     pid: int
     inode: int
     size: int
+    on_tmpfs: int
 
 
 class Snapshot(NamedTuple):
@@ -80,6 +83,7 @@ class SegmentState(NamedTuple):
     bytes: int
     linked: bool
     holders: list[int]
+    existed: bool
 
 
 class Scan(NamedTuple):
@@ -159,7 +163,7 @@ class _Parser:
                 for figures in entry["figures"]:
                     self._record("gpu", time, *figures)
             case "residency":
-                totals = [float(entry[name]) for name in ("pss", "files", "data", "own", "page_tables")]
+                totals = [float(entry[name]) for name in ("pss", "files", "data", "own", "page_tables", "heap")]
                 pieces = np.array([tuple(piece) for piece in entry["pieces"]], PIECE)
                 self.round.append(Residency._make((time, int(entry["pid"]), *totals, pieces)))
             case "snapshot":
@@ -172,8 +176,8 @@ class _Parser:
                 watched.endings.append(Ending(time, int(entry["pid"]), status))
             case "segments":
                 changed = [
-                    SegmentState(int(dev), int(ino), str(name), int(size), int(held), bool(linked), [*map(int, pids)])
-                    for dev, ino, name, size, held, linked, pids in entry["changed"]
+                    SegmentState(int(dev), int(ino), str(name), int(size), int(held), bool(linked), [*map(int, pids)], bool(old))
+                    for dev, ino, name, size, held, linked, pids, old in entry["changed"]
                 ]
                 watched.scans.append(Scan(time, changed, [(int(d), int(i)) for d, i in entry["gone"]], entry["final"]))
                 if entry["partial"]:

@@ -16,7 +16,7 @@ class SegmentWatch:
         """`root` leads to the target's files, if it has other mounts than we do."""
         self._journal, self._root = journal, root
         existing = self._listed()
-        self._foreign = set(existing)
+        self._existing, self._foreign = set(existing), set(existing)
         self._known: dict[holders.Key, int] = {}
         left = [segment.bytes for segment in existing.values()]
         journal.write("segments-before", count=len(left), bytes=sum(left))
@@ -40,7 +40,7 @@ class SegmentWatch:
             state = found.size, found.bytes, found.linked, tuple(found.holders[:16])
             present[key] = hash(state)
             if self._known.get(key) != present[key]:
-                changed.append([*key, found.name.removeprefix(self._root), *state])
+                changed.append([*key, found.name.removeprefix(self._root), *state, key in self._existing])
         gone = list(self._known.keys() - present.keys())
         if changed or gone or present:
             partial = len(segments) >= MOST_SEGMENTS

@@ -121,7 +121,7 @@ class Watcher:
                         self._journal.write("unseen", program=os.readlink(f"/proc/{pid}/exe"), reason=reason)
 
     def _figures(self, pid: int) -> list[int] | None:
-        """In the order of capture.samples.COLUMNS."""
+        """In the order of capture.watched.SAMPLE."""
         status = procfs.status(pid)
         if "RssAnon" not in status:
             return None
@@ -155,7 +155,8 @@ class Watcher:
         self._follow_tree()
         for pid in self._living():
             if measured := residency.measure(pid, str(self.images.folder)):
-                self._journal.write("residency", **measured, page_tables=(self._figures(pid) or [0] * 6)[5])
+                *_, page_tables, _, _, heap, _, _ = self._figures(pid) or [0] * 6
+                self._journal.write("residency", **measured, page_tables=page_tables, heap=heap)
                 self._add_written_files(pid, files)
             if pid not in self._jvms and self.tree.members[pid].threads > 5 and (path := jvm.find(pid)):
                 self._jvms[pid] = path
@@ -182,12 +183,13 @@ class Watcher:
     @staticmethod
     def _add_written_files(pid: int, files: dict[str, Any]) -> None:
         """Logs fill the page cache, which the cgroup is charged for."""
+        in_memory = procfs.memory_filesystems(pid)
         with contextlib.suppress(OSError):
             for link, target in holders.open_files(pid):
                 if len(files) < _MOST_FILES and not target.startswith(("/dev/", "/proc/", "/sys/", "/memfd:")):
                     with contextlib.suppress(OSError):
                         if os.lstat(link).st_mode & stat.S_IWUSR and stat.S_ISREG((info := os.stat(link)).st_mode):
-                            files.setdefault(target, [pid, info.st_ino, info.st_size])
+                            files.setdefault(target, [pid, info.st_ino, info.st_size, info.st_dev in in_memory])
 
     def _find_stuck(self) -> None:
         serving = (pid for pid in self._living() if (found := self.images.header(pid)) and found.requests)

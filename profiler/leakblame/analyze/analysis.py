@@ -1,0 +1,90 @@
+"""Everything that is concluded from one capture."""
+
+import functools
+
+import numpy as np
+
+from ..capture.header import Kind
+from ..capture.model import Capture
+from ..sizes import MIB, format_size
+from . import cycles, deaths, growth, limit, orphans, outside, pools, retention
+from .axes import Axes
+from .cases import LEAST_REQUESTS, LEAST_SECONDS, SMALLEST_LEAK, Judge
+from .code import Blame
+from .finding import Finding, worst_first
+from .grouping import find_cases
+from .kept import Kept
+from .ledger import Ledger
+from .serving import Serving
+
+_SAMPLES_TO_SEE = 16
+"""A steady leak with this many expected samples passes the test nine times in ten."""
+
+
+class Analysis:
+    def __init__(self, capture: Capture) -> None:
+        self.capture = capture
+        self.serving = Serving(capture)
+        self.kept = Kept(capture, self.serving, Blame(capture.stacks))
+        self.axes = Axes(capture, self.serving)
+        self.judge = Judge(self.kept, self.axes)
+        self.cases = find_cases(self.judge)
+
+    @functools.cached_property
+    def ledger(self) -> Ledger:
+        return Ledger(self.capture, self.serving)
+
+    @functools.cached_property
+    def findings(self) -> list[Finding]:
+        capture, kept = self.capture, self.kept
+        found = list(growth.find_growth(self.judge, self.cases))
+        for finding in found:
+            if finding.verdict == "leak" and finding.bytes_per_request is None and finding.pid:
+                cycles.add_rate(capture, self.serving, finding, capture.process_at(finding.pid, capture.end))
+        found += outside.find_logs(kept, self.axes)
+        found += outside.find_jvm_growth(kept, self.axes)
+        leaks = [finding for finding in found if finding.verdict == "leak"]
+        if killed := list(limit.find_limit(capture, leaks)):
+            found += killed
+        else:
+            limit.add_time_left(capture, leaks)
+        found += outside.find_unseen_growth(kept, self.axes, self.ledger)
+        found += retention.find_retention(kept, self.ledger)
+        found += pools.find_cached_blocks(capture)
+        found += orphans.find_orphans(capture)
+        found += deaths.find_deaths(capture)
+        found += deaths.find_stuck(capture)
+        return worst_first(found)
+
+    @functools.cached_property
+    def requests_by_label(self) -> dict[str, int]:
+        totals = {
+            self.capture.labels[label]: round(sum(one.ok[-1] + one.error[-1] for one in several))
+            for label, several in self.axes.traffic_counts.items()
+        }
+        return dict(sorted(totals.items(), key=lambda item: -item[1]))
+
+    @functools.cached_property
+    def smallest_leak(self) -> float | None:
+        """The least total that a steady leak needed to be seen; None if the run is too short to judge at all."""
+        processes = [one for one in self.capture.processes if one.recorded]
+        served = sum(self.requests_by_label.values())
+        if not processes or (served < LEAST_REQUESTS and self.serving.tree_stop < LEAST_SECONDS):
+            return None
+        rows = self.capture.rows[:: len(self.capture.rows) // 100_000 + 1]
+        busy = [at for at, one in enumerate(self.capture.processes) if one.requests or not served]
+        rows = rows[(rows["kind"] <= Kind.PYTHON) & (rows["scale"] > 4) & np.isin(rows["process"], busy)]
+        rows = rows[rows["born"] >= self.serving.ready[rows["process"]]]
+        interval = max((self.capture.processes[at].interval for at in busy), default=0)
+        interval = max(interval, float(np.median(rows["size"] * rows["scale"]))) if len(rows) >= 10 else interval
+        return max(SMALLEST_LEAK, _SAMPLES_TO_SEE * interval)
+
+    @functools.cached_property
+    def warnings(self) -> list[str]:
+        capture, found = self.capture, list(self.capture.warnings)
+        count, size = capture.watched.segments_before
+        if size >= 64 * MIB:
+            found.append(f"{count:,} shared memory segments ({format_size(size)}) were there before. See `leakblame shm`.")
+        if capture.watched.finished == np.inf and not any(process.running for process in capture.processes):
+            found.append("The recorder did not finish. What was written until it was killed is whole, and is judged.")
+        return found

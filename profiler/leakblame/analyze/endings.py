@@ -1,0 +1,57 @@
+"""How a process ended, and whether the kernel's OOM killer did it."""
+
+import signal
+from math import inf
+
+import numpy as np
+
+from ..capture.image import Array
+from ..capture.model import Capture, Process
+
+
+def is_over(process: Process) -> bool:
+    return not (process.running or process.replaced_by_exec or process.detached)
+
+
+def may_have_been_killed(process: Process) -> bool:
+    """The shim notes every exit, so an end without one was by some signal."""
+    return is_over(process) and process.exit_code is None and process.signal in (None, signal.SIGKILL)
+
+
+def signal_name(number: int) -> str:
+    return signal.Signals(number).name if number in set(signal.Signals) else f"signal {number}"
+
+
+def describe(process: Process) -> str:
+    if process.signal:
+        return f"was killed by {signal_name(process.signal)}"
+    if process.exit_code is not None:
+        return f"exited with status {process.exit_code}"
+    return "was killed by an unknown signal" if process.recorded else "ended"
+
+
+def oom_victims(capture: Capture) -> set[int]:
+    """For each rise in the cgroup's count of OOM kills, the killed process that ended nearest to it."""
+    cgroup = capture.watched.cgroup
+    killed = [at for at, one in enumerate(capture.processes) if may_have_been_killed(one) and one.ended < inf]
+    killed = [at for at in killed if capture.processes[at].recorded or capture.processes[at].signal]
+    victims: set[int] = set()
+    for at in np.flatnonzero(np.diff(cgroup["oom_kills"]) > 0).tolist():
+        before, after = cgroup["time"][at : at + 2]
+        near = [index for index in killed if max(before, after - 3) - 1 <= capture.processes[index].ended <= after + 3]
+        near.sort(key=lambda index: abs(capture.processes[index].ended - after))
+        count = int(cgroup["oom_kills"][at + 1] - cgroup["oom_kills"][at])
+        victims.update([index for index in near if index not in victims][:count])
+    return victims
+
+
+def in_flight(capture: Capture, index: int) -> Array:
+    """The indices of the requests that it never finished, oldest first."""
+    found = np.flatnonzero((capture.requests["process"] == index) & (capture.requests["ended"] == inf))
+    return found[np.argsort(capture.requests["began"][found])]
+
+
+def last_resident(capture: Capture, process: Process) -> int:
+    samples = capture.watched.samples
+    mine = samples[(samples["pid"] == process.pid) & (samples["time"] <= process.ended) & (samples["anonymous"] > 0)]
+    return round(mine["anonymous"][-1]) if len(mine) else 0

@@ -1,0 +1,135 @@
+"""The verdict `limit`, and how long a leak has left."""
+
+from collections.abc import Iterator
+from math import ceil, inf
+
+import numpy as np
+
+from ..capture.header import Kind
+from ..capture.image import Array
+from ..capture.model import Capture, Flag
+from ..sizes import MIB, format_duration, format_size
+from . import code, endings
+from .finding import Finding
+from .kept import KIND_NAMES, weights
+
+_CHARGED = (Kind.HEAP, Kind.PYTHON, Kind.MMAP, Kind.PINNED, Kind.SHM)
+_NEAR = 0.9
+_LONGEST_START = 600
+_A_CAUSE = 0.25
+"""The share of the limit that makes a leak, or one request, the cause."""
+
+
+def _alive(capture: Capture) -> Array:
+    rows = capture.rows
+    return np.asarray(rows[(rows["died"] == inf) & np.isin(rows["kind"], _CHARGED) & (rows["flags"] & Flag.FAILED == 0)])
+
+
+def _last_allocation(rows: Array) -> Array:
+    """The one in flight, or else the latest large one: a heap block kills at its first touch, after the call."""
+    large = rows[rows["size"] >= min(MIB, rows["size"].max(initial=0))]
+    large = np.sort(large, order="born")[-8:]
+    large = large[large["size"] >= large["size"].max(initial=0) / 8]
+    return large[np.argsort(large["flags"] & Flag.PENDING, kind="stable")][-1:]
+
+
+def _killed_with_the_recorder(capture: Capture) -> list[int]:
+    """No OOM kill could be counted. The evidence is that the use, and what was allocated since, reached the limit."""
+    cgroup = capture.watched.cgroup
+    killed = [at for at, one in enumerate(capture.processes) if endings.may_have_been_killed(one) and one.ended == inf]
+    if capture.watched.finished < inf or not len(cgroup) or not killed or any(p.running for p in capture.processes):
+        return []
+    rows, last = _alive(capture), cgroup[-1]
+    rows = rows[np.isin(rows["process"], killed)]
+    since = weights(rows[rows["born"] > last["time"]]).sum()
+    # A block that was being filled at the last sample is only partly in it.
+    filling = min(weights(_last_allocation(rows[rows["born"] <= last["time"]])).sum(), _untouched(capture))
+    if not last["use"] - last["page_cache"] + since + filling >= _NEAR * last["limit"]:
+        return []
+    held = np.bincount(rows["process"], weights(rows), len(capture.processes))
+    return [max(killed, key=lambda at: held[at])]
+
+
+def _untouched(capture: Capture) -> float:
+    samples = capture.watched.samples
+    last = samples[samples["time"] == samples["time"].max(initial=0)]
+    return float(np.maximum(last["heap"] + last["python"] + last["mmap"] - last["anonymous"], 0).sum())
+
+
+def _finding(capture: Capture, index: int, leaks: list[Finding], counted: bool) -> Finding:
+    process, cgroup = capture.processes[index], capture.watched.cgroup
+    before = cgroup[cgroup["time"] <= process.ended]
+    limit = float(cgroup["limit"][-1])
+    rows = _alive(capture)
+    rows = rows[rows["process"] == index]
+    last = _last_allocation(rows)
+    size = round(last["size"].sum())
+    earlier = before[before["time"] <= last["born"].max(initial=0)]
+    base = float((earlier["use"] - earlier["page_cache"])[-1]) if len(earlier) else 0.0
+    base += weights(rows[(rows["born"] > earlier["time"].max(initial=0)) & (rows["born"] < last["born"].max(initial=0))]).sum()
+    seen = float(before["use"][-3:].max(initial=0))
+    scale = limit if limit > 0 else max(seen, 1)
+    least = ceil(1.1 * (min(base, scale) + size if base + size > scale else scale * 1.25) / (16 * MIB)) * 16 * MIB
+    flying = endings.in_flight(capture, index)
+    held = np.array([weights(rows[rows["request"] == at]).sum() for at in flying.tolist()])
+    leaked = sum(leak.bytes or 0 for leak in leaks if leak.kind != "device")
+    where = f"at its {format_size(limit)} memory limit" if limit > 0 else "when the host ran out of memory"
+    finding = Finding("limit", None, process.pid, size or None, "")
+    if held.max(initial=0) >= max(_A_CAUSE * scale, leaked):
+        finding.reason, cause = "request", f"one request took {format_size(held.max())}"
+        finding.advice = f"Refuse or split requests this large, or raise the limit to at least {format_size(least)}."
+    elif leaked >= _A_CAUSE * scale:
+        finding.reason, cause = "leak", f"a leak had taken {format_size(leaked)}"
+        finding.advice = "Fix the leak below. A higher limit only puts the kill off."
+    else:
+        starting = not any(one.requests for one in capture.processes) and capture.end < _LONGEST_START
+        finding.reason = "start-up" if starting else "working-set"
+        cause = "the limit is too low to start" if starting else "the limit is too low for this load"
+        finding.advice = f"The least limit worth trying is {format_size(least)}."
+    finding.summary = f"{process.name} ({process.pid}) was killed {where}: {cause}"
+    finding.details.append(f"Use was last seen at {format_size(seen)}, {format_duration(min(process.ended, capture.end))} into the run.")
+    if not counted:
+        finding.details.append("The recorder was killed too, so this is inferred from the use and the last allocations.")
+    order = flying[np.argsort(-held, kind="stable")].tolist()
+    for row in last:
+        state = "in flight" if row["flags"] & Flag.PENDING else "made last"
+        finding.kind = KIND_NAMES[Kind(row["kind"])]
+        finding.details.append(f"The large allocation {state} was {format_size(size)} ({finding.kind}).")
+        finding.stack = code.shown(capture.stacks.path(int(row["stack"])))
+        finding.site = code.site_of(finding.stack)
+    finding.requests = [capture.request_id(at) for at in order[:100]]
+    if order and (label := capture.requests["label"][order[0]]) >= 0:
+        finding.label = capture.labels[label]
+    finding.facts = {
+        "limit_bytes": round(limit) if limit > 0 else None,
+        "use_bytes": round(seen),
+        "allocation_bytes": size,
+        "least_limit_bytes": least,
+    }
+    return finding
+
+
+def find_limit(capture: Capture, leaks: list[Finding]) -> Iterator[Finding]:
+    """The largest process that was killed for want of memory."""
+    victims = endings.oom_victims(capture)
+    rows = _alive(capture) if victims else capture.rows[:0]
+    held = np.bincount(rows["process"], weights(rows), len(capture.processes))
+    for index in sorted(victims, key=lambda at: -held[at])[:1] or _killed_with_the_recorder(capture):
+        yield _finding(capture, index, leaks, counted=bool(victims))
+
+
+def add_time_left(capture: Capture, leaks: list[Finding]) -> None:
+    cgroup, shm = capture.watched.cgroup, capture.watched.shm_fill
+    end = min(capture.watched.stopping, max((p.last_request for p in capture.processes if p.requests), default=inf))
+    cgroup, shm = cgroup[cgroup["time"] <= end + 0.5], shm[shm["time"] <= end + 0.5]
+    for leak in leaks:
+        rooms = []
+        if len(cgroup) and cgroup["limit"][-1] > 0 and leak.kind != "device":
+            last = cgroup[-1]
+            rooms.append((last["limit"] - last["use"] + last["page_cache"], f"the {format_size(last['limit'])} limit"))
+        if len(shm) and leak.kind == "shm" and leak.reason != "tmpfs":
+            rooms.append((shm["size"][-1] - shm["used"][-1], f"/dev/shm's size of {format_size(shm['size'][-1])}"))
+        if rooms and leak.bytes_per_second:
+            room, bound = min(rooms)
+            leak.facts["seconds_left"] = seconds = float(max(room, 0) / leak.bytes_per_second)
+            leak.details.insert(1, f"At this rate {bound} is reached in {format_duration(seconds)}.")
