@@ -1,11 +1,14 @@
 """Requests, ranked by the bytes that they left behind."""
 
+from math import inf
 from typing import NamedTuple
 
 import numpy as np
 
-from ..capture.model import Outcome
+from ..capture.image import Array
+from ..capture.model import Capture, Outcome
 from . import blamed
+from .axes import groups
 from .cases import Case, Judge
 from .kept import Grade
 from .shape import Reason
@@ -19,31 +22,35 @@ class RankedRequest(NamedTuple):
     """The real size of its recorded blocks. Under sampling it may hold more."""
     pid: int
     began: float
-    seconds: float
+    seconds: float | None
 
 
-def rank_requests(judge: Judge, cases: list[Case], label: str | None = None, limit: int | None = None) -> list[RankedRequest]:
-    """Leaves out what is no request's fault: imports, first use, caches, garbage and a container's table."""
-    kept, capture = judge.kept, judge.kept.capture
+def retained_bytes(judge: Judge, cases: list[Case]) -> Array:
+    """For each request. Leaves out what is not its fault: imports, first use, caches, garbage, a container's table."""
+    kept = judge.kept
     blameless = kept.start_up | ~kept.survives | ((kept.grade != Grade.DIRECT) & (kept.grade != Grade.BATCH))
     for case in (one for lead in cases for one in lead.with_others()):
         if case.shape.reason == Reason.WARM_UP:
-            first = kept.born[case.rows] <= [case.axis.time_at(at, 0.01) + 1e-3 for at in kept.process[case.rows].tolist()]
-            blameless[case.rows[first]] = True
+            for rows in groups(kept.process[case.rows], case.rows):
+                blameless[rows[kept.born[rows] <= case.axis.time_at(int(kept.process[rows[0]]), 0.01) + 1e-3]] = True
         elif case.is_chain or case.verdict == "bounded":
             blameless[case.rows] = True
         elif case.shape.until < 1:
             blameless[case.rows[judge.births(case.rows, case.axis) > case.shape.until]] = True
-    held = blamed.bytes_by_request(kept, np.flatnonzero(~blameless))
-    if label is not None:
-        held[capture.requests["label"] != capture.labels.index(label)] = 0
-    order = np.argsort(-held, kind="stable")[: np.count_nonzero(held >= 0.5)][:limit]
+    return blamed.bytes_by_request(kept, np.flatnonzero(~blameless))
+
+
+def worst(held: Array, limit: int | None = None) -> Array:
+    return np.argsort(-held, kind="stable")[: np.count_nonzero(held >= 0.5)][:limit]
+
+
+def describe(capture: Capture, held: Array, indices: Array) -> list[RankedRequest]:
     labels, outcomes = [*capture.labels, None], [outcome.name.lower() for outcome in Outcome]
-    fields = capture.requests[order][["label", "outcome", "process", "began", "ended"]].tolist()
+    fields = capture.requests[indices][["id", "label", "outcome", "process", "began", "ended"]].tolist()
     return [
         RankedRequest(
-            capture.request_id(at), labels[name], outcomes[outcome], round(held[at]), capture.processes[process].pid,
-            began, ended - began,
+            *(id.decode(errors="replace") or capture.request_id(at), labels[label], outcomes[outcome], round(size)),
+            *(capture.processes[process].pid, round(began, 6), round(ended - began, 6) if ended < inf else None),
         )
-        for at, (name, outcome, process, began, ended) in zip(order.tolist(), fields, strict=True)
+        for at, size, (id, label, outcome, process, began, ended) in zip(indices.tolist(), held[indices].tolist(), fields, strict=True)
     ]

@@ -106,6 +106,7 @@ class Process:
     python: int = 0
     forked: bool = False
     allocator: str = ""
+    damaged: bool = False
     attached: bool = False
     """It was running before the shim came."""
     detached: bool = False

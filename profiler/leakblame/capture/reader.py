@@ -26,7 +26,8 @@ def _start_ticks(pid: str) -> int | None:
 
 
 class _Reader:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, name_frames: bool) -> None:
+        self.name_frames = name_frames
         self.path, self.manifest = path, folder.read_manifest(path)
         self.now = (time.monotonic_ns() - self.manifest.started) / 1e9
         self.watched = watched.parse(journal.read(path), self.manifest.started)
@@ -50,6 +51,7 @@ class _Reader:
                     self.warnings.append(f"{path.name} is cut short or damaged, so its memory is not judged.")
                     read.rows = read.rows[:0]
                 found.append((self.process(read.header, running=ticks == read.header.start_ticks), read))
+                found[-1][0].damaged = read.damaged
             elif path.stat().st_size > 1 << 16:
                 self.warnings.append(f"{path.name} is damaged, and was left out.")
         return found
@@ -149,7 +151,8 @@ class _Reader:
         index_of = {id(process): index for index, process in enumerate(processes)}
         symbols, stacks = Symbols(self.path, self.watched.root), Stacks()
         frames = [ImageFrames(read, symbols) for _, read in images]
-        symbols.resolve()
+        if self.name_frames:
+            symbols.resolve()
         parts: list[tuple[Array, ...]] = [(np.zeros(0, ROW), np.zeros(0, REQUEST), np.zeros(0, EVENT))]
         names, base = {}, 0
         while images:
@@ -179,8 +182,8 @@ def _last_moment(capture: Capture) -> float:
     return max(capture.watched.last, *(float(column[np.isfinite(column)].max(initial=0)) for column in times))
 
 
-def read(path: Path) -> Capture:
+def read(path: Path, name_frames: bool = True) -> Capture:
     try:
-        return _Reader(path).read()
+        return _Reader(path, name_frames).read()
     except OSError as error:
         raise LeakblameError(f"cannot read {error.filename or path}: {error.strerror}.") from None

@@ -95,7 +95,7 @@ class _Supervisor:
             self._told |= pids
 
 
-def launch(command: Sequence[str], folder: Path, interval: int) -> int:
+def launch(command: Sequence[str], folder: Path, interval: int, max_size: int | None = None) -> int:
     """Returns the command's exit status, or 128 + N for signal N."""
     program = _find_program(command[0])
     with environment.loadable_shim() as shim:

@@ -57,9 +57,13 @@ class StuckWatch:
                     break
 
 
+def find_py_spy() -> str | None:
+    return shutil.which("py-spy", path=sysconfig.get_path("scripts")) or shutil.which("py-spy")
+
+
 def _dump(pid: int) -> list[list[tuple[str, str, int]]]:
     """Each thread's frames, outermost first. py-spy does not pause the worker."""
-    spy = shutil.which("py-spy", path=sysconfig.get_path("scripts")) or "py-spy"
+    spy = find_py_spy() or "py-spy"
     with contextlib.suppress(OSError, subprocess.SubprocessError, ValueError, KeyError):
         command = [spy, "dump", "--nonblocking", "--json", "--full-filenames", "--pid", str(pid)]
         threads = json.loads(subprocess.run(command, capture_output=True, timeout=3, check=True).stdout)

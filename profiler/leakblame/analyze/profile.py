@@ -1,0 +1,87 @@
+"""Surviving bytes by stack: the one model behind every flame graph and exported profile."""
+
+import numpy as np
+
+from ..capture.header import Kind
+from ..capture.image import Array
+from ..errors import LeakblameError
+from .analysis import Analysis
+from .kept import KIND_NAMES
+
+GROUPS = ("leak", "undecided", "bounded", "start-up")
+KINDS = sorted({KIND_NAMES[kind] for kind in Kind if kind <= Kind.SHM})
+SAMPLE = np.dtype([*[(name, "i4") for name in ("stack", "label", "request", "kind", "group")], ("bytes", "f8")])
+
+
+def groups_of_rows(analysis: Analysis) -> Array:
+    """An index into GROUPS for each kept row."""
+    group = np.where(analysis.kept.start_up, GROUPS.index("start-up"), GROUPS.index("undecided"))
+    for lead in analysis.cases:
+        for case in lead.with_others():
+            group[case.rows] = GROUPS.index(lead.verdict)
+    return group
+
+
+def label_index(analysis: Analysis, label: str) -> int:
+    labels = analysis.capture.labels
+    if label not in labels:
+        known = ", ".join(map(repr, list(analysis.requests_by_label)[:10])) or "none"
+        raise LeakblameError(f"no request has the label {label!r}. The labels are: {known}.")
+    return labels.index(label)
+
+
+def request_indices(analysis: Analysis, id: str) -> Array:
+    capture = analysis.capture
+    found = np.flatnonzero(capture.requests["id"] == id.encode(errors="surrogateescape")[:87]) if id else []
+    pid, _, began = id.partition("@")
+    if not len(found) and pid.isdigit() and began.replace(".", "", 1).isdigit():
+        near = np.flatnonzero(abs(capture.requests["began"] - float(began)) < 1e-5)
+        found = [at for at in near.tolist() if capture.request_id(at) == id]
+    if not len(found):
+        raise LeakblameError(
+            f"the capture has no request {id!r}. IDs are kept for those that left a sampled block: "
+            "`leakblame requests` lists them."
+        )
+    return np.asarray(found)
+
+
+def samples(
+    analysis: Analysis, request: str | None = None, label: str | None = None, kind: str | None = None
+) -> Array:
+    """One for each surviving row. For one request its real sizes count, as a weight stands for other requests too."""
+    kept = analysis.kept
+    chosen = kept.survives & (kept.serving.lasting[kept.process] | (kept.kind == Kind.SHM))
+    if request is not None:
+        chosen &= np.isin(kept.request, request_indices(analysis, request))
+    if label is not None:
+        chosen &= kept.label == label_index(analysis, label)
+    if kind is not None:
+        chosen &= np.isin(kept.kind, [number for number, name in KIND_NAMES.items() if name == kind])
+    found = np.zeros(chosen.sum(), SAMPLE)
+    for name in ("stack", "label", "request", "kind"):
+        found[name] = getattr(kept, name)[chosen]
+    found["group"] = groups_of_rows(analysis)[chosen]
+    found["bytes"] = (kept.weight if request is None else kept.size - kept.untouched)[chosen]
+    return found[found["bytes"] > 0]
+
+
+def merged(found: Array, *keys: str) -> Array:
+    """Sums the samples that agree in `keys`. Their other fields are those of any one of them."""
+    code = np.zeros(len(found), np.int64)
+    for key in keys:
+        values = found[key].astype(np.int64) + 1
+        if int(code.max(initial=0)) * int(values.max(initial=0) + 1) > 1 << 62:
+            code = np.unique(code, return_inverse=True)[1]
+        code = code * (values.max(initial=0) + 1) + values
+    _, first, inverse = np.unique(code, return_index=True, return_inverse=True)
+    sums = found[first]
+    sums["bytes"] = np.bincount(inverse, found["bytes"], len(first))
+    return sums
+
+
+def most_telling(found: Array) -> tuple[Array, str]:
+    """The leaks if there are any, else what came after start-up, else everything; with a title."""
+    for worst, title in ((0, "Leaked"), (2, "Kept since start-up (no leak)")):
+        if (found["group"] <= worst).any():
+            return found[found["group"] <= worst], title
+    return found, "Loaded at start-up (no leak)"

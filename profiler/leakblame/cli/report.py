@@ -1,0 +1,33 @@
+from pathlib import Path
+
+import click
+
+from . import options
+
+
+@click.command()
+@click.argument("folders", metavar="DIR...", nargs=-1, required=True, type=options.PATH)
+@options.as_json
+@click.option("--html", "page_file", metavar="FILE", type=options.PATH, help="Also write one page that works offline.")
+@click.option("--requests", "request_log", metavar="FILE", type=options.PATH, help="A request log, for a server that marks none.")
+def command(folders: tuple[Path, ...], as_json: bool, page_file: Path | None, request_log: Path | None) -> None:
+    """Print the findings, worst first.
+
+    Works while the recording goes on. Several DIRs are replicas of one service.
+    """
+    import json
+
+    from rich.console import Console
+
+    from ..report import document, page, terminal
+    from .reading import analysed, writing
+
+    with analysed(folders, request_log) as analyses:
+        built = document.build(analyses)
+        if page_file:
+            with writing(page_file):
+                page_file.write_text(page.report(analyses, built), "utf-8")
+    if as_json:
+        click.echo(json.dumps(built, indent=1))
+    else:
+        terminal.report(Console(), built)

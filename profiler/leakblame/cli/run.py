@@ -1,0 +1,38 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import click
+
+from . import options
+
+
+def print_findings(folder: Path) -> None:
+    """In a process of its own: the recorder stays small, and a failed analysis cannot change the exit status."""
+    try:
+        # Not `-m`, which would import from the server's working folder.
+        program = "import sys; del sys.path[0]; from leakblame.cli.main import main; main()"
+        subprocess.run([sys.executable, "-c", program, "report", "--", folder], stdin=subprocess.DEVNULL, stdout=2)
+    except (OSError, KeyboardInterrupt):
+        click.echo(f"\nFor the findings, run: leakblame report {folder}", err=True)
+
+
+@click.command(context_settings={"allow_interspersed_args": False})
+@options.recording
+@click.argument("words", metavar="-- CMD...", nargs=-1, required=True)
+def command(
+    folder: Path | None, sample: int | None, exact: bool, max_size: int | None, no_report: bool, words: tuple[str, ...]
+) -> None:
+    """Record CMD and every descendant, then print the findings.
+
+    Input, output and signals pass through, and the exit status is CMD's.
+    """
+    from ..capture.folder import default_name
+    from ..record.launch import launch
+
+    folder = folder or default_name()
+    status = launch(words, folder, options.interval(sample, exact, max_size), max_size)
+    if not no_report:
+        print_findings(folder)
+    os._exit(status)

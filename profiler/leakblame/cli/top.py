@@ -1,0 +1,34 @@
+import time
+from pathlib import Path
+
+import click
+
+from . import options
+
+
+@click.command()
+@options.capture
+@click.option("--once", is_flag=True, help="Print one view and leave, as when the output is no terminal.")
+def command(folder: Path, once: bool) -> None:
+    """Watch a recording live, by process, kind and label."""
+    import contextlib
+
+    from rich.console import Console
+
+    from ..capture.reader import read
+    from ..report.live import show
+
+    console = Console()
+    with contextlib.suppress(KeyboardInterrupt):
+        while True:
+            began = time.monotonic()
+            capture = read(folder, name_frames=False)
+            last = once or not console.is_terminal or not any(process.running for process in capture.processes)
+            with console:  # one write, so that it does not flicker
+                if console.is_terminal and not once:
+                    console.clear()
+                show(console, capture)
+            if last:
+                return
+            # This shares the server's cores, so a large capture is read less often.
+            time.sleep(max(1, 10 * (time.monotonic() - began)))

@@ -1,0 +1,84 @@
+"""What works on this host. Each check tries the real thing."""
+
+import os
+import platform
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import NamedTuple
+
+from ..capture import header
+from ..capture.folder import PROCESSES
+from ..errors import LeakblameError
+from ..sizes import MIB, format_size
+from . import gpu, holders, residency, stuck
+from .attaching import obstacles
+from .cgroup import Cgroup
+
+
+class Check(NamedTuple):
+    name: str
+    works: bool
+    detail: str
+
+
+def _recording() -> list[Check]:
+    with tempfile.TemporaryDirectory() as scratch:
+        command = ["-m", "leakblame", "run", "--exact", "--no-report", "-o", scratch, "--", sys.executable, "-c", "[*range(999)]"]
+        done = subprocess.run([sys.executable, *command], capture_output=True, text=True)
+        found = next((header.parse(path.read_bytes()) for path in Path(scratch, PROCESSES).glob("*.lb")), None)
+    if not found:
+        cause = done.stderr.strip().rpartition("\n")[2] or "the shim did not load"
+        return [Check("run", False, f"{cause} Reinstall with pip on this host, which needs glibc 2.28 or later.")]
+    sees_python = bool(found.allocated[header.Kind.PYTHON])
+    version = f"Python {platform.python_version()}"
+    return [
+        Check("run", True, f"the shim loads and records, over {' '.join(platform.libc_ver())}"),
+        Check("Python frames", sees_python, version if sees_python else f"not in {version}. Use CPython 3.9–3.14 with the GIL."),
+    ]
+
+
+def _cgroup() -> Check:
+    if not (cgroup := Cgroup.of()):
+        return Check("memory limits", False, "no memory cgroup is readable, so OOM kills are unseen. Mount /sys/fs/cgroup.")
+    limit = cgroup.limit()
+    return Check("memory limits", True, f"cgroup v{cgroup.version}, {f'limit {format_size(limit)}' if limit else 'no limit'}")
+
+
+def _ledger() -> Check:
+    works = residency.measure(os.getpid(), "/nowhere") is not None
+    return Check("ledger", works, "smaps is readable" if works else "/proc/PID/smaps is unreadable. Mount /proc.")
+
+
+def _shared_memory() -> Check:
+    if not os.path.isdir(holders.SHM):
+        return Check("shared memory", False, f"{holders.SHM} is missing. Mount a tmpfs there.")
+    info = os.statvfs(holders.SHM)
+    size, free = info.f_blocks * info.f_frsize, info.f_bavail * info.f_frsize
+    fine = size > 64 * MIB and free > size / 10
+    fix = ". See `leakblame shm`, or enlarge it (Docker: --shm-size)."
+    return Check("shared memory", fine, f"{format_size(free)} free of {format_size(size)} in {holders.SHM}{fix * (not fine)}")
+
+
+def _attaching() -> Check:
+    """To a process that is not our descendant, as a server is not."""
+    try:
+        obstacles.check_host()
+    except LeakblameError as error:
+        return Check("attach", False, str(error))
+    return Check("attach", True, "ptrace is allowed")
+
+
+def run_checks() -> list[Check]:
+    """The first is whether `run` records at all."""
+    spy, devices = stuck.find_py_spy(), gpu.GpuWatch().devices()
+    return [
+        *_recording(),
+        _ledger(),
+        _cgroup(),
+        _shared_memory(),
+        _attaching(),
+        Check("stuck requests", bool(spy), "py-spy is installed" if spy else "py-spy is missing. Run: pip install py-spy"),
+        Check("GPU figures", bool(devices), f"NVML sees {len(devices)}" if devices else "NVML finds no GPU. In Docker, add --gpus all."),
+    ]

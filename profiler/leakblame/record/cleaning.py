@@ -1,0 +1,137 @@
+"""Finds the segments that no process holds, and removes them.
+
+Removing one that is in use breaks its server, so every doubt counts as a holder.
+"""
+
+import contextlib
+import fcntl
+import fnmatch
+import os
+import signal
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from ..errors import LeakblameError
+from . import holders, procfs
+
+_HOST_PID_NAMESPACE = "pid:[4026531836]"
+
+
+@dataclass
+class Entry:
+    key: holders.Key
+    name: str
+    path: str
+    bytes: int
+    age: float
+    linked: bool
+    holders: list[int]
+    is_open: bool | None = None
+    """The kernel's word, where it gives one."""
+    action: str = ""
+
+    @property
+    def orphan(self) -> bool:
+        return self.linked and not self.holders and not self.is_open
+
+    @property
+    def state(self) -> str:
+        if self.is_open and not self.holders:
+            return "held by a hidden process"
+        return "orphan" if self.orphan else "" if self.linked else "unlinked, still held"
+
+    def as_json(self) -> dict[str, object]:
+        fields = {name: getattr(self, name) for name in ("name", "bytes", "holders", "orphan", "linked")}
+        return fields | {"age_seconds": round(self.age, 1), "removed": self.action == "removed"}
+
+
+def _is_open_anywhere(path: str) -> bool | None:
+    """The kernel grants a write lease only on a file that nobody else has open or mapped, in any namespace.
+
+    None if it will not say: only the file's owner, or root, may ask.
+    """
+    signal.signal(signal.SIGIO, signal.SIG_IGN)  # sent if someone opens the file in this moment
+    try:
+        fd = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+    except OSError as error:
+        return True if isinstance(error, BlockingIOError) else None
+    try:
+        fcntl.fcntl(fd, fcntl.F_SETLEASE, fcntl.F_WRLCK)
+    except OSError as error:
+        return True if isinstance(error, BlockingIOError) else None
+    finally:
+        os.close(fd)
+    return False
+
+
+class Survey:
+    def __init__(self, folder: Path, patterns: Sequence[str]) -> None:
+        self._folder = os.path.realpath(folder)
+        if not os.path.isdir(self._folder) or not os.access(self._folder, os.R_OK | os.X_OK):
+            raise LeakblameError(f"cannot list {folder}: it is not a folder that you may read. Check --dir.")
+        segments = dict(holders.named(self._folder))
+        if self._folder == holders.SHM:
+            segments.update(holders.system_v())
+        closed = self._add_holders(segments)
+        now = time.time()
+        entries = (
+            Entry(key, one.name.removeprefix(f"{self._folder}/"), one.name, one.bytes, max(now - (one.changed or now), 0), one.linked, one.holders)
+            for key, one in segments.items()
+        )
+        matching = (e for e in entries if not patterns or any(e.name == p or fnmatch.fnmatchcase(e.name, p) for p in patterns))
+        self.entries = sorted(matching, key=lambda entry: (-entry.bytes, entry.name))
+        for entry in self._removable():
+            entry.is_open = _is_open_anywhere(entry.path)
+        self.blind_spots = self._blind_spots(closed)
+
+    def _removable(self) -> list[Entry]:
+        """System V segments are listed, and left to ipcrm."""
+        return [entry for entry in self.entries if entry.orphan and entry.key[0] != holders.SYSTEM_V]
+
+    def _add_holders(self, segments: dict[holders.Key, holders.Segment]) -> list[int]:
+        """By device and inode, since a holder may know the folder by another path. Returns those we may not see."""
+        closed = []
+        for pid in sorted(procfs.pids()):
+            try:
+                for key, held in holders.held_by(pid, ("/",)).items():
+                    if key in segments or (not held.linked and held.name.startswith(f"{self._folder}/")):
+                        segments.setdefault(key, held).holders.append(pid)
+            except OSError:
+                found = procfs.stat(pid)
+                closed += [pid] if found and found.state != "Z" and 2 not in (pid, found.ppid) else []
+        return closed
+
+    def _blind_spots(self, closed: list[int]) -> list[str]:
+        """None matters where the kernel has vouched for every candidate."""
+        if all(entry.is_open is False for entry in self._removable()):
+            return []
+        spots = [f"{len(closed)} processes are another user's (run as root)"] if closed else []
+        if os.readlink("/proc/self/ns/pid") != _HOST_PID_NAMESPACE:
+            spots.append("this is a container, and one in another PID namespace may share the folder")
+        elif b"hidepid" in procfs.read("/proc/self/mountinfo") and os.geteuid():
+            spots.append("/proc hides other users' processes (run as root)")
+        return spots
+
+    def clean(self, min_age: float, dry_run: bool) -> None:
+        for entry in self._removable():
+            if entry.age < min_age:
+                entry.action = "orphan, too young"
+            elif dry_run:
+                entry.action = "would be removed"
+            else:
+                self._remove(entry, min_age)
+
+    @staticmethod
+    def _remove(entry: Entry, min_age: float) -> None:
+        """Looks again, as the survey took time."""
+        try:
+            with contextlib.suppress(FileNotFoundError):
+                info = os.lstat(entry.path)
+                untouched = (info.st_dev, info.st_ino) == entry.key and time.time() - info.st_ctime >= min_age
+                if untouched and not _is_open_anywhere(entry.path):
+                    os.unlink(entry.path)
+                    entry.action = "removed"
+        except OSError as error:
+            entry.action = f"not removed: {error.strerror}"

@@ -1,0 +1,111 @@
+"""The report as plain data. It is what `--json` prints, and what the terminal and the page are drawn from."""
+
+import dataclasses
+from collections import Counter
+from collections.abc import Sequence
+from math import inf
+from typing import Any
+
+from ..analyze import code, fleet
+from ..analyze.analysis import Analysis
+from ..analyze.devices import device_use
+from ..analyze.finding import Finding
+from ..analyze.ledger import PARTS
+from ..analyze.refusals import find_refusals
+from ..capture.model import Process
+from ..capture.sources import Sources
+from ..capture.stacks import Frame
+
+SCHEMA = 1
+
+Json = dict[str, Any]
+
+
+class Describer:
+    def __init__(self, analyses: Sequence[Analysis]) -> None:
+        self._sources = [Sources(analysis.capture) for analysis in analyses]
+
+    def frame(self, frame: Frame) -> Json:
+        source = next(filter(None, (sources.line(frame) for sources in self._sources)), None)
+        return {**frame._asdict(), "module": frame.module or None, "owner": code.owner(frame).name.lower(), "source": source}
+
+    def finding(self, finding: Finding) -> Json:
+        fields = {field.name: getattr(finding, field.name) for field in dataclasses.fields(finding)}
+        del fields["rows"]
+        fields |= {name: round(value, 2) for name, value in fields.items() if isinstance(value, float)}
+        fields["stack"], fields["other_sites"] = ([*map(self.frame, fields[name])] for name in ("stack", "other_sites"))
+        return fields | {"site": finding.site and self.frame(finding.site)}
+
+    def save(self) -> None:
+        for sources in self._sources:
+            sources.save()
+
+
+def _process(process: Process) -> Json:
+    names = ("pid", "ppid", "command", "exit_code", "signal", "requests", "recorded", "running")
+    times = {"started": process.started, "ended": process.ended if process.ended < inf else None}
+    return {name: getattr(process, name) for name in names} | times
+
+
+def _processes(analysis: Analysis) -> list[Json]:
+    """One for each PID: its last program."""
+    return [_process(process) for process in analysis.capture.processes if not process.replaced_by_exec]
+
+
+def _accounting(analyses: Sequence[Analysis]) -> Json:
+    parts: Counter[str] = Counter()
+    growth: Counter[str] = Counter()
+    sources = set()
+    for ledger in (analysis.ledger for analysis in analyses):
+        if ledger.first and ledger.last:
+            parts.update(ledger.last.parts)
+            growth.update({name: ledger.last.parts[name] - ledger.first.parts[name] for name in PARTS})
+            sources.add(ledger.last.source)
+    cgroups = [analysis.capture.watched.cgroup for analysis in analyses]
+    limits = [float(cgroup["limit"][-1]) if len(cgroup) else 0 for cgroup in cgroups]
+    devices = [use for analysis in analyses if (use := device_use(analysis.capture, analysis.serving))]
+    return {
+        "charged_bytes": parts.total(),
+        "unexplained_bytes": parts.pop("unexplained", 0),
+        "parts": dict(parts),
+        "growth": dict(growth),
+        "source": max(sources, default=None),
+        "limit_bytes": round(sum(limits)) if all(limit > 0 for limit in limits) else None,
+        "gpu": [use._asdict() for use in devices],
+    }
+
+
+def _run(analysis: Analysis) -> Json:
+    capture = analysis.capture
+    launched = [process for process in capture.processes if process.pid == capture.watched.command_pid]
+    return {
+        "capture": str(capture.path),
+        "host": capture.manifest.host,
+        "command": launched[0].command if launched else [],
+        "started_at": capture.manifest.started_at,
+        "seconds": round(capture.end, 3),
+        "running": any(process.running for process in capture.processes),
+        "exact": capture.manifest.interval == 1,
+        "requests": analysis.requests_by_label,
+        "smallest_leak_bytes": analysis.smallest_leak and round(analysis.smallest_leak),
+    }
+
+
+def build(analyses: Sequence[Analysis]) -> Json:
+    describer = Describer(analyses)
+    several = len(analyses) > 1
+    document = {
+        "schema": SCHEMA,
+        "findings": [describer.finding(finding) for finding in fleet.merge(analyses)],
+        "processes": [process for analysis in analyses for process in _processes(analysis)],
+        "accounting": _accounting(analyses),
+        "failed_allocations": [
+            refusal._asdict() | {"stack": [*map(describer.frame, refusal.stack)]}
+            for analysis in analyses
+            for refusal in find_refusals(analysis.capture)
+        ],
+        "runs": [_run(analysis) for analysis in analyses],
+        "warnings": [f"{a.capture.path}: {text}" if several else text for a in analyses for text in a.warnings],
+    }
+    describer.save()
+    return document

@@ -1,0 +1,49 @@
+"""The view behind `top`."""
+
+import numpy as np
+from rich.console import Console
+
+from ..analyze.code import Blame
+from ..analyze.kept import KIND_NAMES, Kept
+from ..analyze.serving import Serving
+from ..capture.header import Kind
+from ..capture.model import Capture
+from ..sizes import format_duration, format_size
+from .terminal_text import say, table
+
+_MOST_ROWS = 15
+
+
+def show(console: Console, capture: Capture) -> None:
+    kept = Kept(capture, Serving(capture), Blame(capture.stacks))
+    alive = np.flatnonzero(kept.survives)
+    process, kind, weight = kept.process[alive], kept.kind[alive], kept.weight[alive]
+    kinds = list(dict.fromkeys(KIND_NAMES[Kind(number)] for number in np.unique(kind).tolist()))
+    running = [at for at, one in enumerate(capture.processes) if one.running]
+    shown = running or [at for at, one in enumerate(capture.processes) if not one.replaced_by_exec]
+    held = np.bincount(process, weight, len(capture.processes))
+    cgroup, samples = capture.watched.cgroup, capture.watched.samples
+    use = f", cgroup at {format_size(cgroup['use'][-1])}" if len(cgroup) and cgroup["use"][-1] > 0 else ""
+    limit = f" of {format_size(cgroup['limit'][-1])}" if use and cgroup["limit"][-1] > 0 else ""
+    say(console, f"{capture.path}: {format_duration(capture.end)}, {'recording' if running else 'ended'}{use}{limit}", "bold")
+    rows = []
+    for at in sorted(shown, key=lambda at: -held[at])[:_MOST_ROWS]:
+        one = capture.processes[at]
+        mine = samples[(samples["pid"] == one.pid) & (samples["time"] <= kept.serving.stop[at] + 0.2)][-1:]
+        resident = (mine["anonymous"] + mine["file"] + mine["shared"]).sum()
+        by_kind = np.bincount(kind[process == at], weight[process == at], len(Kind))
+        sizes = (sum(by_kind[number] for number in Kind if KIND_NAMES[number] == name) for name in kinds)
+        counts = (f"{figure.sum():.0f}" for figure in (mine["threads"], mine["descriptors"]))
+        rows.append([str(one.pid), one.name, format_size(resident), *map(format_size, sizes), *counts, f"{one.requests:,}"])
+    table(console, [">PID", "program", ">RSS", *(f">{name}" for name in kinds), ">threads", ">files", ">requests"], rows)
+    by_label = np.bincount(kept.label[alive] + 1, weight * ~kept.start_up[alive], len(capture.labels) + 1)[1:]
+    rows = []
+    for label in np.argsort(-by_label, kind="stable").tolist():
+        counts_of = [one.counts[label] for one in capture.processes if label in one.counts]
+        ok, failed = sum(one.ok[-1] for one in counts_of), sum(one.error[-1] for one in counts_of)
+        if ok + failed:
+            sizes_of = format_size(by_label[label]), format_size(by_label[label] / (ok + failed))
+            rows.append([capture.labels[label], f"{ok:,.0f}", f"{failed:,.0f}", *sizes_of])
+    if rows:
+        console.print()
+        table(console, ["label", ">ok", ">failed", ">still held", ">per request"], rows[:_MOST_ROWS])

@@ -1,0 +1,139 @@
+"""The report as one HTML file. Its data is JSON, which the script puts into the page only ever as text."""
+
+import base64
+import hashlib
+import json
+from collections.abc import Sequence
+from importlib import resources
+
+import numpy as np
+
+from ..analyze import code, profile, ranking
+from ..analyze.analysis import Analysis
+from ..analyze.kept import KIND_NAMES
+from ..analyze.ledger import PARTS
+from ..capture.header import Kind
+from ..capture.image import Array
+from ..capture.stacks import Frame, Stacks
+from . import svg, wording
+from .document import Describer, Json
+
+MOST_REQUESTS = 1000
+_MOST_SAMPLES = 20_000
+_MOST_NODES = 100_000
+_MOST_FRAMES = 15_000
+_SCRIPTS = ("vendor/d3.min.js", "vendor/d3-flamegraph.umd.min.js", "format.js", "flame.js", "ledger.js", "page.js")
+
+
+class _Flame:
+    """The heaviest samples keep their stacks. The rest are summed, so that every total stays right."""
+
+    def __init__(self, describer: Describer) -> None:
+        self._describer, self._stacks = describer, Stacks()
+        self._frames: dict[Frame, int] = {}
+        self._samples: list[list[object]] = []
+
+    def _node(self, frames: list[Frame]) -> int:
+        if len(self._stacks.parents) > _MOST_NODES or len(self._frames) > _MOST_FRAMES:
+            return 0
+        node = 0
+        for frame in code.shown(frames):
+            self._frames.setdefault(frame, len(self._frames))
+            node = self._stacks.child(node, frame)
+        return node
+
+    def add(self, analysis: Analysis, found: Array, named: Array, most: int) -> None:
+        capture, found = analysis.capture, found.copy()
+        found["request"][~np.isin(found["request"], named)] = -1
+        found = profile.merged(found, "stack", "label", "request", "kind", "group")
+        found = found[np.lexsort([-found["bytes"], found["group"] > 0])]
+        found["stack"][most:], found["request"][most:] = 0, -1
+        found = np.concatenate([found[:most], profile.merged(found[most:], "label", "kind", "group")])
+        nodes: dict[int, int] = {}
+        for stack, label, request, kind, group, size in found.tolist():
+            if stack not in nodes:
+                nodes[stack] = self._node(capture.stacks.path(stack))
+            names = capture.labels[label] if label >= 0 else None, capture.request_id(request) if request >= 0 else None
+            self._samples.append([nodes[stack], *names, KIND_NAMES[Kind(kind)], group, round(size)])
+
+    def data(self) -> Json:
+        described = map(self._describer.frame, self._frames)
+        return {
+            "frames": [
+                [svg.frame_name(frame)[:160], fields["owner"], frame.language, (fields["source"] or "")[:120]]
+                for frame, fields in zip(self._frames, described, strict=True)
+            ],
+            "parents": self._stacks.parents,
+            "frameOf": [self._frames.get(frame, -1) for frame in self._stacks.frames],
+            "samples": self._samples,
+        }
+
+
+def _timeline(analysis: Analysis) -> Json:
+    cgroup = analysis.capture.watched.cgroup
+    deaths = [[f.facts["time"], f.pid] for f in analysis.findings if f.verdict == "worker-died"]
+    return {
+        "name": str(analysis.capture.path),
+        "entries": [{"time": entry.time, **entry.parts} for entry in analysis.ledger.entries],
+        "limit": float(cgroup["limit"][-1]) if len(cgroup) and cgroup["limit"][-1] > 0 else None,
+        "deaths": deaths,
+    }
+
+
+def _finding(found: Json) -> Json:
+    frames = wording.telling_frames(found["stack"], found["site"])
+    return {name: found[name] for name in ("verdict", "summary", "details", "advice")} | {
+        "frames": [[wording.place(frame), frame["source"], frame == found["site"]] for frame in frames],
+        "requests": wording.named_requests(found, 5),
+    }
+
+
+def _render(data: Json) -> str:
+    assets = resources.files(__package__) / "assets"
+    script = "\n;".join((assets / name).read_text("utf-8") for name in _SCRIPTS)
+    digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+    head, middle, tail = (assets / "page.html").read_text("utf-8").replace("@DIGEST@", digest).split("@SPLIT@")
+    payload = json.dumps(data, separators=(",", ":")).replace("<", "\\u003c")
+    style = (assets / "page.css").read_text("utf-8")
+    return f'{head}{style}{middle}<script id="data" type="application/json">{payload}</script><script>{script}</script>{tail}'
+
+
+def _requests(analysis: Analysis, most: int) -> tuple[list[ranking.RankedRequest], Array]:
+    held = ranking.retained_bytes(analysis.judge, analysis.cases)
+    worst = ranking.worst(held, most)
+    return ranking.describe(analysis.capture, held, worst), worst
+
+
+def flame_graph(analysis: Analysis, samples: Array, title: str) -> str:
+    describer = Describer([analysis])
+    flame = _Flame(describer)
+    flame.add(analysis, samples, _requests(analysis, MOST_REQUESTS)[1], _MOST_SAMPLES)
+    page = _render({"heading": title, "flame": flame.data()})
+    describer.save()
+    return page
+
+
+def report(analyses: Sequence[Analysis], document: Json) -> str:
+    describer, requests = Describer(analyses), []
+    flame = _Flame(describer)
+    for analysis in analyses:
+        ranked, named = _requests(analysis, MOST_REQUESTS // len(analyses) + 1)
+        flame.add(analysis, profile.samples(analysis), named, _MOST_SAMPLES // len(analyses))
+        requests += [[one.id, one.label, one.outcome, one.pid, one.seconds, one.retained_bytes] for one in ranked]
+    accounting = document["accounting"]
+    data = {
+        "heading": wording.heading(document),
+        "findings": [_finding(found) for found in document["findings"]],
+        "assurance": wording.assurance(document),
+        "notes": wording.notes(document) + document["warnings"],
+        "ledger": accounting["source"] and {
+            "title": wording.ledger_title(accounting),
+            "rows": wording.ledger_rows(accounting),
+            "parts": PARTS,
+            "timelines": [_timeline(analysis) for analysis in analyses],
+        },
+        "flame": flame.data(),
+        "requests": requests,
+    }  # fmt: skip
+    describer.save()
+    return _render(data)

@@ -1,0 +1,61 @@
+"""The report, for a terminal."""
+
+from rich.console import Console
+from rich.text import Text
+
+from ..text import printable
+from . import wording
+from .document import Json
+from .terminal_text import say, table
+
+_COLOURS = {"leak": "red", "limit": "red", "worker-died": "red", "retention": "yellow", "orphan": "yellow"}
+_MOST_BOUNDED = 6
+_INDENT = "      "
+
+
+def finding(console: Console, found: Json, title: str = "") -> None:
+    verdict = found["verdict"]
+    head = Text.assemble((title or verdict.upper(), f"bold {_COLOURS.get(verdict, 'cyan')}"), "  ")
+    console.print(head.append(printable(found["summary"]), "bold"), soft_wrap=True)
+    for detail in found["details"]:
+        say(console, _INDENT + detail)
+    frames = wording.telling_frames(found["stack"], found["site"])
+    width = min(max((len(wording.place(frame)) for frame in frames), default=0), 44)
+    for frame in frames:
+        is_site = frame == found["site"]
+        line = f"{wording.place(frame):{width}}   {frame['source'] or ''}".rstrip()
+        say(console, f"{_INDENT[:-2]}{'>' if is_site else ' '} {line}", "" if is_site else "dim")
+    if found["other_sites"]:
+        say(console, f"{_INDENT}also from: {', '.join(map(wording.place, found['other_sites'][:3]))}", "dim")
+    for line in filter(None, (wording.named_requests(found), found["advice"])):
+        say(console, _INDENT + line)
+    console.print()
+
+
+def report(console: Console, document: Json) -> None:
+    say(console, wording.heading(document), "dim")
+    console.print()
+    bounded = [found for found in document["findings"] if found["verdict"] == "bounded"]
+    for found in document["findings"]:
+        if found["verdict"] != "bounded":
+            finding(console, found)
+    if assurance := wording.assurance(document):
+        say(console, assurance, "bold")
+        console.print()
+    if bounded:
+        say(console, "Not leaks:", "bold")
+        first = sorted(bounded, key=lambda found: found["kind"] not in ("jvm", "page-cache"))[:_MOST_BOUNDED]
+        for found in (found for found in bounded if found in first):
+            say(console, f"  {found['summary']}" + (f". {found['advice']}" if found["advice"] else ""))
+        console.print()
+    accounting = document["accounting"]
+    if accounting["source"]:
+        say(console, f"{wording.ledger_title(accounting)}:", "bold")
+        rows = wording.ledger_rows(accounting)
+        table(console, ["", ">at the end", ">growth"], ([f"  {name}", *figures] for name, *figures in rows))
+    for note in wording.notes(document):
+        say(console, note)
+    if any(found["request_bytes"] for found in document["findings"]) and not all(run["exact"] for run in document["runs"]):
+        say(console, "Allocations were sampled: the requests named are examples, and may hold more than is shown.", "dim")
+    for warning in document["warnings"]:
+        say(console, f"Warning: {warning}", "yellow")

@@ -1,0 +1,99 @@
+"""Sentences that the terminal and the page share."""
+
+from ..analyze.ledger import PARTS
+from ..sizes import format_duration, format_size
+from .document import Json
+
+_OWNERS = ("hidden", "system", "native", "standard", "library", "user")
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}" + ("" if number == 1 else "es" if noun.endswith("s") else "s")
+
+
+def heading(document: Json) -> str:
+    runs = document["runs"]
+    served = sum(sum(run["requests"].values()) for run in runs)
+    what = runs[0]["capture"] if len(runs) == 1 else count(len(runs), "replica")
+    seconds = format_duration(max(run["seconds"] for run in runs))
+    state = " so far" if any(run["running"] for run in runs) else ""
+    return f"{what}: {count(served, 'request')}, {count(len(document['processes']), 'process')}, {seconds}{state}"
+
+
+def assurance(document: Json) -> str:
+    """What a report with no leak can promise."""
+    if any(finding["verdict"] == "leak" for finding in document["findings"]):
+        return ""
+    runs = document["runs"]
+    if not any(process["recorded"] for process in document["processes"]):
+        return "No heap was recorded, so leaks in it were not looked for."
+    if any(run["smallest_leak_bytes"] is None for run in runs):
+        return "No leak was found, but the run is too short to show one. Send a few hundred requests, or wait ten seconds."
+    sizes = [(run["smallest_leak_bytes"], sum(run["requests"].values()), run["seconds"]) for run in runs]
+    if all(served for _, served, _ in sizes):
+        least = f"{format_size(max(size / served for size, served, _ in sizes))} per request"
+    else:
+        least = f"{format_size(max(size / max(seconds, 1e-3) for size, _, seconds in sizes))} per second"
+    return f"No leak was found. One of {least} or more would have shown."
+
+
+def place(frame: Json) -> str:
+    name = frame["file"].rpartition("/")[2]
+    function = frame["function"] if len(frame["function"]) <= 70 else f"{frame['function'][:69]}…"
+    if frame["line"]:
+        return f"{name}:{frame['line']} in {function}"
+    return function if "+0x" in function else f"{function} in {name}"
+
+
+def telling_frames(stack: list[Json], site: Json | None = None) -> list[Json]:
+    """Innermost first: where a library allocated, the site, and its nearest callers with the same owner."""
+    site = site or max(reversed(stack), key=lambda frame: _OWNERS.index(frame["owner"]), default=None)
+    if site is None or site not in stack:
+        return [site] if site else []
+    at = len(stack) - 1 - stack[::-1].index(site)
+    inner = [frame for frame in stack[at + 1 :] if frame["owner"] != "system"]
+    inner = [frame for frame in inner if "+0x" not in frame["function"]][-2:] or inner[-1:]
+    callers = [frame for frame in stack[:at] if frame["owner"] == site["owner"] and "+0x" not in frame["function"]]
+    return [*callers[-2:], site, *inner][::-1]
+
+
+def named_requests(finding: Json, most: int = 3) -> str:
+    ids, held = finding["requests"][:most], finding["request_bytes"]
+    if not ids:
+        return ""
+    names = [f"{id} ({format_size(held[at])})" if held else id for at, id in enumerate(ids)]
+    title = {"leak": "worst requests", "orphan": "made for"}.get(finding["verdict"], "worst requests" if held else "in flight")
+    more = len(finding["requests"]) - len(ids)
+    return f"{title}: {', '.join(names)}" + (", …" if more else "")
+
+
+def ledger_rows(accounting: Json) -> list[tuple[str, str, str]]:
+    """Name, bytes and growth of each part that has any. The unexplained is always there."""
+    parts = {**accounting["parts"], "unexplained": accounting["unexplained_bytes"]}
+    growth = accounting["growth"]
+    return [
+        (PARTS[name], format_size(size), f"{'+' * (growth[name] > 0)}{format_size(growth[name])}" if abs(growth[name]) >= 1 << 16 else "")
+        for name, size in parts.items()
+        if size or name == "unexplained"
+    ]
+
+
+def ledger_title(accounting: Json) -> str:
+    limit = f" of a {format_size(accounting['limit_bytes'])} limit" if accounting["limit_bytes"] else ""
+    if accounting["source"] == "cgroup":
+        return f"The cgroup is charged {format_size(accounting['charged_bytes'])}{limit}"
+    return f"These processes hold {format_size(accounting['charged_bytes'])}{limit} (their own total: the cgroup is shared or unreadable)"
+
+
+def notes(document: Json) -> list[str]:
+    found = []
+    for use in document["accounting"]["gpu"]:
+        scope = {"processes": "these processes", "devices": "the whole of each GPU"}.get(use["nvml_scope"])
+        nvml = f"NVML reports {format_size(use['nvml_bytes'])} for {scope}" if scope else "NVML gave no figure"
+        found.append(f"GPU memory: {format_size(use['recorded_bytes'])} was recorded. {nvml}.")
+    for refusal in document["failed_allocations"]:
+        where = " < ".join(map(place, telling_frames(refusal["stack"])[:2])) or "an unknown place"
+        error = f" with CUDA error {refusal['cuda_error']}" if refusal["cuda_error"] else ""
+        times = f" {refusal['times']:,} times" if refusal["times"] > 1 else ""
+        found.append(f"An allocation of {format_size(refusal['bytes'])} ({refusal['kind']}) failed{times}{error} at {where}.")
+    return found

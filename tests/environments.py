@@ -1,0 +1,75 @@
+"""Other Pythons and heavy servers, each installed once into a cached folder of its own."""
+
+import contextlib
+import fcntl
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "leakblame-tests"
+PYTHONS = ["3.9", "3.10", "3.11", "3.12", "3.13", "3.14"]
+SERVERS = {
+    # With numpy 2, Triton's stub dies on the first request.
+    "triton": ["--no-deps", "nvidia-pytriton==0.7.0", "numpy<2"],
+    "torchserve": ["torch==2.13.0", "torchserve==0.12.0", "torch-model-archiver==0.12.0", "pyyaml", "numpy"],
+    "ray": ["ray[serve]"],
+    "bentoml": ["bentoml"],
+    "litserve": ["litserve"],
+    "tensorflow": ["tensorflow-cpu"],
+    "spark": ["pyspark"],
+}
+
+
+@contextlib.contextmanager
+def _building(name):
+    """Yields the folder if it has yet to be built, and None if it is ready."""
+    CACHE.mkdir(parents=True, exist_ok=True)
+    with open(CACHE / f"{name}.lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        ready = CACHE / name / ".ready"
+        if ready.exists():
+            yield None
+            return
+        shutil.rmtree(CACHE / name, ignore_errors=True)
+        yield CACHE / name
+        ready.touch()
+
+
+def conda(name, *packages):
+    with _building(name) as folder:
+        if folder:
+            command = ["micromamba", "create", "-q", "-y", "-c", "conda-forge", "-p", folder, *packages]
+            subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+    return CACHE / name
+
+
+def python(version):
+    packages = [f"python-freethreading={version[:-1]}"] if version.endswith("t") else [f"python={version}"]
+    return conda(f"python{version}", *packages) / "bin/python"
+
+
+def server(name):
+    """The Python of a virtual environment that holds the server, and not leakblame."""
+    with _building(name) as folder:
+        if folder:
+            usable = sys.version_info[:2] == (3, 11)
+            subprocess.run([sys.executable if usable else python("3.11"), "-m", "venv", folder], check=True)
+            subprocess.run([folder / "bin/pip", "install", "-q", *SERVERS[name]], check=True)
+    return CACHE / name / "bin/python"
+
+
+def library(requirement):
+    """A folder for PYTHONPATH with this one release in it, for CPython 3.11."""
+    name = requirement.replace("==", "-")
+    with _building(name) as folder:
+        if folder:
+            options = ["--no-deps", "--only-binary", ":all:", "--python-version", "3.11", "--target", folder]
+            subprocess.run([sys.executable, "-m", "pip", "install", "-q", *options, requirement], check=True)
+    return CACHE / name
+
+
+if __name__ == "__main__":
+    for wanted in sys.argv[1:]:
+        print(server(wanted) if wanted in SERVERS else python(wanted))
