@@ -18,19 +18,26 @@ list(TRANSFORM scripts PREPEND ${inside}/)
 set_source_files_properties(${CMAKE_CURRENT_BINARY_DIR}/embedded.c
   PROPERTIES OBJECT_DEPENDS "${scripts}")
 
-file(GLOB sources CONFIGURE_DEPENDS *.c python/*.c)
-list(FILTER sources EXCLUDE REGEX print_layout)
-add_library(leakblame SHARED ${sources} ${CMAKE_CURRENT_BINARY_DIR}/embedded.c)
-set_target_properties(leakblame PROPERTIES C_STANDARD 11 C_VISIBILITY_PRESET hidden)
-target_compile_definitions(leakblame PRIVATE _GNU_SOURCE)
-# Without -fno-builtin the compiler may turn a wrapper into a call to itself. With unwind tables,
-# bad_alloc and thread cancellation can pass through.
-target_compile_options(leakblame PRIVATE
-  -O2 -g -Wall -Wextra $<$<BOOL:${LEAKBLAME_STRICT}>:-Werror> -U_FORTIFY_SOURCE
-  -fasynchronous-unwind-tables -fno-strict-aliasing -fno-delete-null-pointer-checks
-  -fno-builtin-malloc -fno-builtin-calloc -fno-builtin-realloc -fno-builtin-free)
-target_link_options(leakblame PRIVATE
-  LINKER:-z,now,-z,nodelete,-z,defs,-Bsymbolic,-T,${CMAKE_CURRENT_SOURCE_DIR}/per_process.ld)
-# Before glibc 2.34, shm_open is in librt, which must be there to be passed on to.
-target_link_libraries(leakblame PRIVATE m dl pthread -Wl,--no-as-needed rt)
-install(TARGETS leakblame LIBRARY DESTINATION leakblame)
+file(GLOB sources CONFIGURE_DEPENDS *.c python/*.c cuda/*.c)
+list(FILTER sources EXCLUDE REGEX "print_layout|children")
+file(GLOB attach_sources CONFIGURE_DEPENDS attach/*.c)
+
+function(add_shim name attached)
+  add_library(${name} SHARED ${sources} ${ARGN} ${CMAKE_CURRENT_BINARY_DIR}/embedded.c)
+  set_target_properties(${name} PROPERTIES C_STANDARD 11 C_VISIBILITY_PRESET hidden)
+  target_compile_definitions(${name} PRIVATE _GNU_SOURCE LB_ATTACHED=${attached})
+  # Without -fno-builtin the compiler may turn a wrapper into a call to itself. With unwind tables,
+  # bad_alloc and thread cancellation can pass through.
+  target_compile_options(${name} PRIVATE
+    -O2 -g -Wall -Wextra $<$<BOOL:${LEAKBLAME_STRICT}>:-Werror> -U_FORTIFY_SOURCE
+    -fasynchronous-unwind-tables -fno-strict-aliasing -fno-delete-null-pointer-checks
+    -fno-builtin-malloc -fno-builtin-calloc -fno-builtin-realloc -fno-builtin-free)
+  target_link_options(${name} PRIVATE
+    LINKER:-z,now,-z,nodelete,-z,defs,-Bsymbolic,--hash-style=both,-T,${CMAKE_CURRENT_SOURCE_DIR}/per_process.ld)
+  # Before glibc 2.34, shm_open is in librt, which must be there to be passed on to.
+  target_link_libraries(${name} PRIVATE m dl pthread -Wl,--no-as-needed rt)
+  install(TARGETS ${name} LIBRARY DESTINATION leakblame)
+endfunction()
+
+add_shim(leakblame 0 children.c)
+add_shim(leakblame-attach 1 ${attach_sources})

@@ -64,7 +64,8 @@ static char *const *inject(char *const *given, char **entries, char *preload) {
                          strlen(find_variable(given, PRELOAD) ?: "")))                             \
          : given)
 
-void lb_hide_injected_environment(void) {
+__attribute__((constructor)) static void hide_injected_environment(void) {
+    lb_start();
     if (!find_variable(environ, INJECTED))
         return;
     char **kept = environ;

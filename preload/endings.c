@@ -15,6 +15,9 @@ __attribute__((constructor)) static void find_next(void) {
 }
 
 static void note(enum lb_event_type type, pid_t pid, int value) {
+    /* From another PID namespace, the recorder could not tell whom this PID means. */
+    if (lb_config.outer_pid && lb_config.outer_pid != (uint32_t)getpid())
+        return;
     LB_ENTER_OR_RETURN();
     lb_lock();
     lb_append_event(type, (int64_t)pid, value, 0, 0, 0);

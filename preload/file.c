@@ -12,15 +12,17 @@
 #include "shim.h"
 
 extern bool lb_inherited;
-LB_PER_PROCESS struct lb_header *lb_header;
-static LB_PER_PROCESS struct {
+LB_PER_FILE struct lb_header *lb_header;
+LB_PER_FILE struct lb_control *lb_control;
+static LB_PER_FILE struct {
     char name[48];
     uint64_t length;
+    pid_t owner;
     bool tried;
 } file;
 
 /* A worker that dropped its privileges may not enter the capture. The recorder opens for it. */
-static int ask_recorder(void) {
+static int ask_recorder(const char *name) {
     struct sockaddr_un address = {.sun_family = AF_UNIX};
     size_t length = strlen(lb_config.socket);
     memcpy(address.sun_path + 1, lb_config.socket, length);
@@ -41,7 +43,7 @@ static int ask_recorder(void) {
                            .msg_control = &control,
                            .msg_controllen = sizeof control};
     if (!syscall(SYS_connect, peer, &address, offsetof(struct sockaddr_un, sun_path) + 1 + length) &&
-        syscall(SYS_sendto, peer, file.name, strlen(file.name), MSG_NOSIGNAL, NULL, 0) > 0) {
+        syscall(SYS_sendto, peer, name, strlen(name), MSG_NOSIGNAL, NULL, 0) > 0) {
         long received;
         do
             received = syscall(SYS_recvmsg, peer, &reply, MSG_CMSG_CLOEXEC);
@@ -53,11 +55,11 @@ static int ask_recorder(void) {
     return fd;
 }
 
-static int open_file(int flags) {
+static int open_file(const char *name, int flags) {
     char path[sizeof lb_config.directory + sizeof file.name + 16];
-    stpcpy(stpcpy(stpcpy(path, lb_config.directory), "/processes/"), file.name);
+    stpcpy(stpcpy(stpcpy(path, lb_config.directory), "/processes/"), name);
     int fd = syscall(SYS_openat, AT_FDCWD, path, O_RDWR | O_CLOEXEC | O_NOFOLLOW | flags, 0600);
-    return fd < 0 && errno != EMFILE ? ask_recorder() : fd;
+    return fd < 0 && errno != EMFILE ? ask_recorder(name) : fd;
 }
 
 /* Blocks are reserved before they are mapped: a full disk would otherwise be a SIGBUS. */
@@ -65,6 +67,9 @@ static bool reserve(int fd, size_t bytes) {
     struct rlimit limit;
     if (!getrlimit(RLIMIT_FSIZE, &limit) && file.length + bytes > limit.rlim_cur)
         return false; /* writing past it raises SIGXFSZ */
+    if (lb_config.controlled &&
+        (!lb_control || __atomic_sub_fetch(&lb_control->room, bytes, __ATOMIC_RELAXED) < 0))
+        return false;
     long result;
     do
         result = syscall(SYS_fallocate, fd, 0, file.length, bytes);
@@ -78,20 +83,22 @@ static bool reserve(int fd, size_t bytes) {
     return true;
 }
 
+static void *map_and_close(int fd, size_t bytes, uint64_t offset) {
+    long memory = syscall(SYS_mmap, NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, fd, offset);
+    syscall(SYS_close, fd);
+    return lb_own_memory((void *)memory, bytes);
+}
+
 static void *extend(size_t bytes, int flags) {
-    int fd = open_file(flags);
+    int fd = open_file(file.name, flags);
     if (fd < 0)
         return NULL;
-    void *memory = MAP_FAILED;
-    if (reserve(fd, bytes))
-        memory = (void *)syscall(SYS_mmap, NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, fd,
-                                 file.length);
-    syscall(SYS_close, fd);
-    if (memory == MAP_FAILED)
+    if (!reserve(fd, bytes)) {
+        syscall(SYS_close, fd);
         return NULL;
-    syscall(SYS_madvise, memory, bytes, MADV_DONTFORK);
+    }
     file.length += bytes;
-    return memory;
+    return map_and_close(fd, bytes, file.length - bytes);
 }
 
 /* After one failure the file stays as it is, so that the report has one moment to judge up to. */
@@ -99,7 +106,7 @@ struct lb_chunk *lb_add_chunk(enum lb_table table, size_t bytes) {
     if (lb_header->full_since)
         return NULL;
     bytes = (bytes + lb_config.page - 1) & ~(lb_config.page - 1);
-    struct lb_chunk *chunk = LB_LOAD(lb_header->control) & LB_CONTROL_FULL ? NULL : extend(bytes, 0);
+    struct lb_chunk *chunk = extend(bytes, 0);
     if (!chunk) {
         lb_header->full_since = lb_now();
         return NULL;
@@ -120,14 +127,14 @@ static uint64_t start_ticks(void) {
 
 static void describe_process(struct lb_header *header, uint64_t now) {
     header->format = LB_FORMAT;
-    header->pid = getpid();
-    header->ppid = getppid();
+    header->pid = lb_config.outer_pid ?: (uint32_t)getpid();
+    header->ppid = lb_config.outer_pid ? lb_config.outer_ppid : (uint32_t)getppid();
     header->started = now;
     header->start_ticks = start_ticks();
     header->exit_code = -1;
     header->forked = lb_inherited;
     header->python = lb_python.version;
-    header->notices = (lb_config.own_malloc ? LB_NOTICE_OWN_MALLOC : 0) |
+    header->notices = (LB_ATTACHED ? LB_NOTICE_ATTACHED : 0) | (lb_config.own_malloc ? LB_NOTICE_OWN_MALLOC : 0) |
                       (lb_python.unknown ? LB_NOTICE_UNKNOWN_PYTHON : 0);
     const char *slash = lb_config.allocator_path ? strrchr(lb_config.allocator_path, '/') : NULL;
     lb_copy_text(header->allocator, sizeof header->allocator, slash ? slash + 1 : NULL);
@@ -147,8 +154,13 @@ bool lb_open_file(void) {
     lb_lock();
     if (!file.tried) {
         uint64_t now = lb_now();
-        snprintf(file.name, sizeof file.name, "%d-%llu.lb", getpid(), (unsigned long long)now);
-        struct lb_header *header = extend(lb_config.page, O_CREAT | O_EXCL);
+        snprintf(file.name, sizeof file.name, "%d-%llu.lb", (int)lb_config.outer_pid ?: getpid(), (unsigned long long)now);
+        file.owner = getpid();
+        int control = lb_config.controlled ? open_file("control", 0) : -1;
+        if (control >= 0)
+            lb_control = map_and_close(control, sizeof *lb_control, 0);
+        bool has_room = !lb_config.controlled || (lb_control && LB_LOAD(lb_control->room) > 0);
+        struct lb_header *header = has_room ? extend(lb_config.page, O_CREAT | O_EXCL) : NULL;
         if (header) {
             header->first_chunk = lb_config.page;
             describe_process(header, now);
@@ -158,4 +170,9 @@ bool lb_open_file(void) {
     }
     lb_unlock();
     return lb_header;
+}
+
+/* A vfork child shares its parent's. */
+bool lb_is_own_file(void) {
+    return file.owner == getpid();
 }

@@ -35,9 +35,14 @@ enum lb_row_flag {
 enum lb_notice {
     LB_NOTICE_UNKNOWN_PYTHON = 1 << 0,
     LB_NOTICE_OWN_MALLOC = 1 << 1,
+    LB_NOTICE_ATTACHED = 1 << 2,
 };
 
-enum lb_control { LB_CONTROL_FULL = 1 << 0 /* the capture has reached its size limit */ };
+/* The file processes/control, which every process maps under --max-size or an attach. */
+struct lb_control {
+    int64_t room;   /* bytes that all files together may still grow by */
+    uint64_t lease; /* an attached shim stops by itself at this time */
+};
 
 struct lb_header {
     char magic[8]; /* written last */
@@ -54,7 +59,7 @@ struct lb_header {
     uint32_t forked;   /* 1 if the image was inherited by fork */
     uint32_t first_chunk;
     uint64_t full_since; /* when the file could grow no further */
-    uint64_t control; /* written by the recorder: LB_CONTROL_* */
+    uint64_t detached;   /* when an attached shim stopped */
     int64_t live[LB_KINDS];
     uint64_t allocated[LB_KINDS];
     char allocator[192];
@@ -89,7 +94,7 @@ struct lb_row {
     uint32_t requests_seen; /* requests that had ended when it was born */
     uint32_t thread;
     uint8_t kind, flags;
-    uint8_t resident; /* percent of a mapping's pages */
+    uint8_t resident; /* percent of a mapping's pages; a failed CUDA call's error */
     uint8_t device;
 };
 
@@ -132,7 +137,8 @@ enum lb_event_type {
     LB_EVENT_SHM_SIZED,       /* c: the new size */
     LB_EVENT_SHM_MAPPED,      /* c: the size of the segment */
     LB_EVENT_SHM_UNLINKED,
-    LB_EVENT_GAUGE,    /* a: which, b: device, c: bytes */
+    LB_EVENT_GAUGE,  /* PyTorch's cache. a: device, or 255 for pinned; b: used, c: reserved */
+    LB_EVENT_TOTALS, /* b: bytes in use by the own count of a: 0 glibc, 1 CPython */
 };
 
 struct lb_event {

@@ -11,14 +11,13 @@ enum { CALL_SLOT = R_AARCH64_JUMP_SLOT, DATA_SLOT = R_AARCH64_GLOB_DAT };
 #endif
 
 /* The pages that the loader made read-only once it had filled them in. */
-static struct lb_range sealed_pages(const struct link_map *map) {
-    struct lb_module module;
-    const ElfW(Ehdr) *elf = lb_find_module(map->l_ld, &module) ? lb_elf_header(&module) : NULL;
+static struct lb_range sealed_pages(const struct lb_module *module) {
+    const ElfW(Ehdr) *elf = lb_elf_header(module);
     if (!elf)
         return (struct lb_range){0, UINTPTR_MAX};
     const ElfW(Phdr) *segments = (void *)((char *)elf + elf->e_phoff);
     for (int i = 0; i < elf->e_phnum; i++) {
-        uintptr_t low = map->l_addr + segments[i].p_vaddr;
+        uintptr_t low = module->bias + segments[i].p_vaddr;
         if (segments[i].p_type == PT_GNU_RELRO)
             return (struct lb_range){low & -lb_config.page,
                                      (low + segments[i].p_memsz) & -lb_config.page};
@@ -29,14 +28,23 @@ static struct lb_range sealed_pages(const struct link_map *map) {
 static void write_slot(void **slot, void *value, struct lb_range sealed) {
     void *page = (void *)((uintptr_t)slot & -lb_config.page);
     bool is_sealed = lb_within(sealed, slot);
-    if (is_sealed && (!sealed.low || mprotect(page, lb_config.page, PROT_READ | PROT_WRITE)))
-        return;
-    LB_STORE(*slot, value);
-    if (is_sealed)
-        mprotect(page, lb_config.page, PROT_READ);
+    lb_thread.busy++;
+    lb_lock(); /* or another thread might seal the page again in between */
+    if (!is_sealed || (sealed.low && !mprotect(page, lb_config.page, PROT_READ | PROT_WRITE))) {
+        LB_STORE(*slot, value);
+        if (is_sealed)
+            mprotect(page, lb_config.page, PROT_READ);
+    }
+    lb_unlock();
+    lb_thread.busy--;
 }
 
-static void patch_library(const struct link_map *map, void *handle) {
+void lb_patch_imports(void *handle, lb_import_rule *rule) {
+    struct link_map *map;
+    struct lb_module module;
+    if (dlinfo(handle, RTLD_DI_LINKMAP, &map) || !lb_find_module(map->l_ld, &module) ||
+        lb_within(lb_config.shim, map->l_ld))
+        return;
     uintptr_t tags[DT_JMPREL + 1] = {0};
     for (const ElfW(Dyn) *entry = map->l_ld; entry && entry->d_tag; entry++)
         if (entry->d_tag > 0 && entry->d_tag <= DT_JMPREL)
@@ -45,7 +53,7 @@ static void patch_library(const struct link_map *map, void *handle) {
     if (tags[DT_SYMTAB] < map->l_addr)
         return;
     const ElfW(Sym) *symbols = (void *)tags[DT_SYMTAB];
-    struct lb_range sealed = sealed_pages(map);
+    struct lb_range sealed = sealed_pages(&module);
     const int tables[][2] = {{DT_RELA, DT_RELASZ}, {DT_JMPREL, DT_PLTRELSZ}};
     for (size_t t = 0; t < LB_COUNT(tables); t++) {
         const ElfW(Rela) *relocations = (void *)tags[tables[t][0]];
@@ -53,19 +61,14 @@ static void patch_library(const struct link_map *map, void *handle) {
             int type = ELF64_R_TYPE(relocations[i].r_info);
             if (type != CALL_SLOT && type != DATA_SLOT)
                 continue;
-            const char *name =
-                (char *)tags[DT_STRTAB] + symbols[ELF64_R_SYM(relocations[i].r_info)].st_name;
-            /* Asked of the loader, not read from the slot, which lazy binding has yet to fill. */
-            void *wrapper =
-                lb_is_substituted(name) ? lb_wrapper_for(name, lb_real_dlsym(handle, name)) : NULL;
-            if (wrapper)
-                write_slot((void **)(map->l_addr + relocations[i].r_offset), wrapper, sealed);
+            const ElfW(Sym) *symbol = &symbols[ELF64_R_SYM(relocations[i].r_info)];
+            void **slot = (void **)(map->l_addr + relocations[i].r_offset), *bound = LB_LOAD(*slot);
+            /* Until lazy binding fills it in, a slot points into its own library's PLT. */
+            bool unresolved = type == CALL_SLOT && lb_within(module.range, bound) &&
+                              (uintptr_t)bound != map->l_addr + symbol->st_value;
+            void *wanted = rule(handle, (char *)tags[DT_STRTAB] + symbol->st_name, bound, unresolved);
+            if (wanted && wanted != bound)
+                write_slot(slot, wanted, sealed);
         }
     }
-}
-
-void lb_patch_imports(void *handle) {
-    struct link_map *map;
-    if (!dlinfo(handle, RTLD_DI_LINKMAP, &map) && *map->l_name)
-        patch_library(map, handle);
 }

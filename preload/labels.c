@@ -8,7 +8,7 @@
 /* A tick follows at the latest when the total has grown by this share, or after a second. */
 #define TICK_SHARE 128
 
-static LB_PER_PROCESS struct {
+static LB_PER_FILE struct {
     struct lb_map numbers;
     struct lb_label *labels[MOST_LABELS + 1]; /* from 1 */
     uint16_t changed[MOST_LABELS];

@@ -3,7 +3,7 @@
 
 #define LARGEST_CHUNK (256 << 10)
 
-static LB_PER_PROCESS struct lb_chunk *newest[LB_TABLES];
+static LB_PER_FILE struct lb_chunk *newest[LB_TABLES];
 
 static void *room_for(enum lb_table table, size_t bytes) {
     struct lb_chunk *chunk = newest[table];

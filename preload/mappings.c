@@ -5,7 +5,7 @@
 
 /* Rows in descending order of address: the kernel hands out addresses downwards, so most are
  * appended. */
-static LB_PER_PROCESS struct {
+static LB_PER_FILE struct {
     struct lb_row **rows;
     size_t count, capacity;
     uint64_t recent[4];
@@ -111,9 +111,10 @@ static struct lb_row *begin_mapping(size_t length, const void *caller) {
 
 /* The new mapping replaces whatever lay there. `row` may be NULL, and `address` MAP_FAILED. */
 static void finish_mapping(struct lb_row *row, void *address, size_t length) {
-    if (!LB_ACQUIRE(lb_header))
+    __attribute__((cleanup(lb_leave))) struct lb_visit visit = lb_enter_open_file();
+    lb_count_users(row ? -1 : 0);
+    if (!visit.inside)
         return;
-    LB_ENTER_OR_RETURN();
     lb_lock();
     if (address != MAP_FAILED)
         unmap_rows((uintptr_t)address, (uintptr_t)address + whole_pages(length));
@@ -121,7 +122,7 @@ static void finish_mapping(struct lb_row *row, void *address, size_t length) {
         row->flags &= ~LB_ROW_PENDING;
         if (address == MAP_FAILED) {
             /* Probing for a free address fails routinely; only a lack of memory is news. */
-            row->flags |= visit_.error == ENOMEM ? LB_ROW_FAILED : 0;
+            row->flags |= visit.error == ENOMEM ? LB_ROW_FAILED : 0;
             lb_end_row(row);
         } else {
             row->address = (uintptr_t)address;

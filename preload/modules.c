@@ -20,7 +20,7 @@ static int (*find_object)(const void *, struct found_object *);
 /* Older ones offer only dl_iterate_phdr, whose lock a forked child would inherit held. So fork waits
  * for our walks to end, and none begins meanwhile. */
 static LB_PER_PROCESS int walkers, forks;
-static LB_PER_PROCESS struct lb_map numbers;
+static LB_PER_FILE struct lb_map numbers;
 
 static void before_fork(void) {
     __atomic_add_fetch(&forks, 1, __ATOMIC_SEQ_CST);
@@ -34,8 +34,15 @@ static void after_fork(void) {
 
 void lb_modules_start(void) {
     find_object = lb_next("_dl_find_object");
-    if (!find_object)
+    if (!find_object || LB_ATTACHED)
         pthread_atfork(before_fork, after_fork, NULL);
+}
+
+int lb_each_module(int (*visit)(struct dl_phdr_info *, size_t, void *), void *argument) {
+    __atomic_add_fetch(&walkers, 1, __ATOMIC_SEQ_CST);
+    int result = __atomic_load_n(&forks, __ATOMIC_SEQ_CST) ? 0 : dl_iterate_phdr(visit, argument);
+    __atomic_sub_fetch(&walkers, 1, __ATOMIC_SEQ_CST);
+    return result;
 }
 
 static int match_module(struct dl_phdr_info *info, size_t size, void *argument) {
@@ -68,10 +75,7 @@ bool lb_find_module(const void *address, struct lb_module *module) {
         return true;
     }
     module->range.low = (uintptr_t)address;
-    __atomic_add_fetch(&walkers, 1, __ATOMIC_SEQ_CST);
-    bool found = !__atomic_load_n(&forks, __ATOMIC_SEQ_CST) && dl_iterate_phdr(match_module, module);
-    __atomic_sub_fetch(&walkers, 1, __ATOMIC_SEQ_CST);
-    return found;
+    return lb_each_module(match_module, module);
 }
 
 /* The ELF header of a module, if it is mapped where one is expected. */
@@ -113,7 +117,7 @@ uint64_t lb_module_number(const struct lb_module *module) {
     uint64_t number = lb_map_get(&numbers, key);
     if (!number && numbers.count < (1 << (63 - LB_OFFSET_BITS)) - 1 &&
         lb_map_put(&numbers, key, numbers.count + 1)) {
-        static LB_PER_PROCESS char path[1500];
+        static LB_PER_FILE char path[1500];
         char build_id[132];
         long length = *module->path && strchr(module->path, '/') && *module->path != '/'
                           ? syscall(SYS_getcwd, path, sizeof path / 2)

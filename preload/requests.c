@@ -18,7 +18,7 @@ struct slot {
     bool logged_rows;
 };
 
-static LB_PER_PROCESS struct {
+static LB_PER_FILE struct {
     struct slot *slots;
     uint32_t count, first_free; /* first_free is a slot number plus one */
     uint64_t serial, ended;
@@ -58,6 +58,24 @@ static void retire(uint32_t number) {
     table.first_free = number + 1;
 }
 
+struct lb_request *lb_request_record(uint64_t handle) {
+    return lb_request_in_flight(handle) ? slot_of(handle)->request : NULL;
+}
+
+uint32_t lb_requests_in_flight(void) {
+    return table.flying;
+}
+
+void lb_request_join(uint64_t handle, uint64_t batch) {
+    struct slot *slot = slot_of(handle), *leader = slot_of(batch);
+    if (!slot || !leader || slot == leader || slot->request->batch)
+        return;
+    slot->request->batch = leader->request->batch = batch;
+    slot->next_in_batch = leader->next_in_batch;
+    slot->rows += leader->rows;
+    leader->next_in_batch = handle;
+}
+
 /* `batch` is the handle of the request that this one is served together with, or 0. */
 uint64_t lb_request_begin(const char *id, const char *label, uint64_t batch) {
     LB_ENTER_OR_RETURN(0);
@@ -65,7 +83,7 @@ uint64_t lb_request_begin(const char *id, const char *label, uint64_t batch) {
     lb_lock();
     if (table.first_free || add_slots()) {
         uint32_t number = table.first_free - 1;
-        struct slot *slot = &table.slots[number], *leader = slot_of(batch);
+        struct slot *slot = &table.slots[number];
         struct lb_request *request = slot->request;
         table.first_free = slot->next_free;
         /* Serials start from the clock, so that a handle inherited by fork matches nothing here. */
@@ -73,12 +91,8 @@ uint64_t lb_request_begin(const char *id, const char *label, uint64_t batch) {
         handle = table.serial << SLOT_BITS | number;
         *request = (struct lb_request){.began = now, .label = lb_label_number(label)};
         lb_copy_text(request->id, sizeof request->id, id);
-        if (leader) {
-            request->batch = leader->request->batch = batch;
-            slot->next_in_batch = leader->next_in_batch;
-            leader->next_in_batch = handle;
-        }
         LB_PUBLISH(request->handle, handle);
+        lb_request_join(handle, batch);
         table.in_flight[slot->place = table.flying++] = number;
         lb_header->first_request = lb_header->first_request ?: now;
         lb_tick_after_pause(now);
@@ -110,6 +124,15 @@ void lb_request_end(uint64_t handle, const char *label, bool failed) {
         *oldest = slot - table.slots;
         lb_python_grade_now();
     }
+    lb_unlock();
+}
+
+void lb_request_rename(uint64_t handle, const char *id) {
+    LB_ENTER_OR_RETURN();
+    lb_lock();
+    struct lb_request *request = lb_request_record(handle);
+    if (request)
+        lb_copy_text(request->id, sizeof request->id, id);
     lb_unlock();
 }
 

@@ -3,9 +3,9 @@
 #include "shim.h"
 
 /* A counter for each hash of an address, so that most frees end after one load. */
-LB_PER_PROCESS uint8_t lb_filter[1 << LB_FILTER_BITS];
+LB_PER_FILE uint8_t lb_filter[1 << LB_FILTER_BITS];
 
-static LB_PER_PROCESS struct {
+static LB_PER_FILE struct {
     struct lb_map by_address, garbage_stacks;
     struct lb_row *unused, *unused_end, *recycled;
     size_t chunk_bytes;
@@ -93,6 +93,7 @@ void lb_end_row(struct lb_row *row) {
 
 struct lb_row *lb_begin_row(enum lb_kind kind, size_t size, float scale) {
     struct lb_row model = {.born = lb_now(), .scale = scale, .kind = kind, .flags = LB_ROW_PENDING};
+    model.thread = (uintptr_t)&lb_thread >> 8;
     model.stack = lb_current_stack();
     model.request = lb_current_request();
     bool unclaimed = !model.request && !lb_python_runs_here();
@@ -104,6 +105,7 @@ struct lb_row *lb_begin_row(enum lb_kind kind, size_t size, float scale) {
     if (row)
         lb_header->allocated[kind] += weight(row);
     lb_unlock();
+    lb_count_users(!!row);
     if (!lb_config.fixed_interval)
         lb_charge_time(model.born);
     return row;
@@ -142,13 +144,11 @@ static void index_row(struct lb_row *row, const void *address) {
     row->flags &= ~LB_ROW_PENDING;
 }
 
-/* Frees are followed even when recording has stopped, and never open the file. */
+/* A free never opens the file. */
 LB_INLINE struct lb_visit lock_tables(void) {
-    struct lb_visit visit = {errno, !lb_thread.busy && LB_ACQUIRE(lb_header)};
-    if (visit.inside) {
-        lb_thread.busy = 1;
+    struct lb_visit visit = lb_enter_open_file();
+    if (visit.inside)
         lb_lock();
-    }
     return visit;
 }
 
@@ -160,11 +160,14 @@ LB_INLINE void unlock_tables(struct lb_visit *visit) {
 
 struct lb_row *lb_detach(const void *address) {
     __attribute__((cleanup(unlock_tables))) struct lb_visit visit = lock_tables();
-    return visit.inside && address ? take(address) : NULL;
+    struct lb_row *row = visit.inside && address ? take(address) : NULL;
+    lb_count_users(!!row);
+    return row;
 }
 
 void lb_settle(struct lb_row *row, const void *address) {
     __attribute__((cleanup(unlock_tables))) struct lb_visit visit = lock_tables();
+    lb_count_users(-1);
     if (!visit.inside)
         return;
     if (address) {

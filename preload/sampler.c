@@ -17,7 +17,7 @@
 #define BUDGET_PERMILLE 10
 #define REVIEW_AFTER (20 * LB_MS)
 
-static LB_PER_PROCESS struct {
+static LB_PER_FILE struct {
     uint64_t threads, spent, since;
     uint32_t interval;
 } sampler;

@@ -14,7 +14,7 @@
 #define MOST_NAMED 4096
 #define SYSTEM_V 0 /* in place of a device */
 
-static LB_PER_PROCESS struct lb_map named;
+static LB_PER_FILE struct lb_map named;
 
 static void log_event(int type, uint64_t device, uint64_t inode, uint64_t value, const char *name) {
     uint32_t stack = type == LB_EVENT_SHM_UNLINKED ? 0 : lb_current_stack();

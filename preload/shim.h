@@ -2,10 +2,13 @@
  *
  * One lock guards the tables. It is taken only for a sample, the free of a sampled block or a
  * request's start and end, and nothing foreign (loader, allocator, interpreter) runs under it, so it
- * cannot take part in a deadlock. All that describes "this process's file" is LB_PER_PROCESS: the
- * kernel zeroes it in a forked child, however the fork was made. */
+ * cannot take part in a deadlock. The kernel zeroes LB_PER_PROCESS and LB_PER_FILE variables in a
+ * forked child, however the fork was made. A detach zeroes the second kind too.
+ *
+ * The shim is built twice: to be preloaded, and with LB_ATTACHED to be loaded into a running process. */
 #pragma once
 #include <errno.h>
+#include <link.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
@@ -20,6 +23,7 @@
 #define LB_INLINE static inline __attribute__((always_inline))
 #define LB_COLD __attribute__((noinline))
 #define LB_PER_PROCESS __attribute__((section(".bss_lb_per_process")))
+#define LB_PER_FILE __attribute__((section(".bss_lb_per_file")))
 #define LB_LIKELY(x) __builtin_expect(!!(x), 1)
 #define LB_UNLIKELY(x) __builtin_expect(!!(x), 0)
 #define LB_LOAD(x) __atomic_load_n(&(x), __ATOMIC_RELAXED)
@@ -74,6 +78,8 @@ LB_INLINE uint64_t lb_mix(uint64_t a, uint64_t b) {
 /* start.c */
 struct lb_config {
     bool recording, exact;
+    bool controlled;         /* the capture has a struct lb_control */
+    uint32_t outer_pid, outer_ppid; /* as an attaching recorder knows them */
     uint32_t fixed_interval; /* 0 adapts */
     uint64_t seed;           /* 0 seeds from the clock */
     size_t page;
@@ -85,12 +91,16 @@ struct lb_config {
 };
 extern struct lb_config lb_config;
 void lb_start(void);
+bool lb_read_setting(const char *entry);
+void lb_survey_process(void);
 void lb_note_exit(int code);
 
 /* system.c: raw system calls, so that none is a cancellation point or someone's wrapper */
 uint64_t lb_now(void);
 void *lb_private_memory(size_t bytes);
+void *lb_own_memory(void *memory, size_t bytes);
 void lb_release_memory(void *memory, size_t bytes);
+void lb_release_all_memory(void);
 size_t lb_read_file(const char *path, char *buffer, size_t capacity);
 bool lb_readable(uintptr_t address);
 void lb_lock(void);
@@ -104,11 +114,20 @@ struct lb_visit {
     bool inside;
 };
 struct lb_visit lb_enter(void);
+struct lb_visit lb_enter_open_file(void);
 void lb_leave(struct lb_visit *visit);
 #define LB_ENTER_OR_RETURN(...)                                                                    \
     __attribute__((cleanup(lb_leave))) struct lb_visit visit_ = lb_enter();                        \
     if (!visit_.inside)                                                                            \
     return __VA_ARGS__
+
+/* A detach unmaps the tables, so it waits for this count: of visits, and of rows that a thread holds
+ * across a real call. */
+extern int lb_users;
+LB_INLINE void lb_count_users(int change) {
+    if (LB_ATTACHED)
+        __atomic_add_fetch(&lb_users, change, __ATOMIC_SEQ_CST);
+}
 
 /* map.c: keys and values are never 0 */
 struct lb_map {
@@ -124,7 +143,9 @@ void lb_map_clear(struct lb_map *map);
 
 /* file.c, log.c: all but lb_open_file need the lock */
 extern struct lb_header *lb_header;
+extern struct lb_control *lb_control;
 bool lb_open_file(void);
+bool lb_is_own_file(void);
 struct lb_chunk *lb_add_chunk(enum lb_table table, size_t bytes);
 bool lb_append(enum lb_table table, const void *record, size_t bytes);
 bool lb_append_text(int type, uint64_t key, int number, const char *first, const char *second);
@@ -141,6 +162,7 @@ LB_INLINE uint8_t *lb_filter_cell(const void *address) {
 LB_INLINE bool lb_maybe_recorded(const void *address) {
     return LB_UNLIKELY(LB_LOAD(*lb_filter_cell(address)));
 }
+/* A row from lb_detach or lb_begin_row is held, until lb_settle or else lb_count_users(-1). */
 /* A row taken out of the index, so that its address may be reused, but not yet declared dead. */
 struct lb_row *lb_detach(const void *address);
 /* Gives a detached or pending row its address, or with NULL ends it. */
@@ -177,8 +199,8 @@ struct lb_native_frame {
     uintptr_t top; /* the frame's locals lie below this address */
 };
 uint32_t lb_current_stack(void);
+uint32_t lb_named_stack(const char *function, const char *file, int line); /* needs the lock */
 int lb_unwind(struct lb_native_frame *frames);
-void lb_flush_unwind_cache(void);
 struct lb_module {
     struct lb_range range;
     uintptr_t bias;
@@ -189,12 +211,17 @@ bool lb_find_module(const void *address, struct lb_module *module);
 uint64_t lb_module_number(const struct lb_module *module);
 const void *lb_elf_header(const struct lb_module *module);
 void lb_modules_start(void);
+int lb_each_module(int (*visit)(struct dl_phdr_info *, size_t, void *), void *argument);
 
 /* requests.c, labels.c */
 uint64_t lb_request_begin(const char *id, const char *label, uint64_t batch);
 void lb_request_end(uint64_t handle, const char *label, bool failed);
+void lb_request_rename(uint64_t handle, const char *id);
 uint64_t lb_current_request(void);
 /* These need the lock. */
+struct lb_request *lb_request_record(uint64_t handle);
+void lb_request_join(uint64_t handle, uint64_t batch);
+uint32_t lb_requests_in_flight(void);
 bool lb_request_in_flight(uint64_t handle);
 uint64_t lb_request_guess(uint64_t random, uint8_t *flags);
 uint64_t lb_request_hold(uint64_t handle, uint8_t *flags);
@@ -203,18 +230,25 @@ uint32_t lb_label_number(const char *label);
 void lb_count_request(uint32_t label, bool failed, uint64_t now);
 void lb_tick_after_pause(uint64_t now);
 
-/* heap.c, mappings.c, segments.c */
+/* heap.c, mappings.c, segments.c, gauges.c */
+void lb_gauge(const struct lb_row *model, uint64_t level);
 void lb_note_shared_mapping(int fd);
 void lb_heap_start(void);
 void lb_mappings_start(void);
 
 /* loader.c, got.c */
+extern uint64_t lb_unloads; /* after one, other code may come to lie at a cached address */
 void *lb_next(const char *name);
 void *lb_next_from(const char *name, const void *caller);
 void *lb_real_dlsym(void *handle, const char *name);
-bool lb_is_substituted(const char *name);
-void *lb_wrapper_for(const char *name, const void *definition);
-void lb_patch_imports(void *handle);
+void *lb_needed_by(const char *name, const void *caller);
+void *lb_find_anywhere(const char *name);
+bool lb_open_library(int number, void **handle);
+void *lb_first_definition(const char *name);
+void *lb_wrapper_for(const char *name, void *definition);
+/* Gives what an import's slot should hold, or NULL to leave it. */
+typedef void *lb_import_rule(void *handle, const char *name, void *bound, bool unresolved);
+void lb_patch_imports(void *handle, lb_import_rule *rule);
 
-/* children.c */
-void lb_hide_injected_environment(void);
+/* attach/imports.c */
+void lb_patch_new_libraries(void);

@@ -6,7 +6,7 @@
 #define MOST_REMEMBERED (lb_config.exact ? 1 << 22 : 80000)
 #define MOST_FRAMES (LB_MAX_NATIVE + LB_MAX_PYTHON)
 
-static LB_PER_PROCESS struct {
+static LB_PER_FILE struct {
     struct lb_map nodes; /* by the hash of the path from the root */
     struct lb_map described;
     uint32_t last;
@@ -94,4 +94,18 @@ uint32_t lb_current_stack(void) {
     if (in_python)
         lb_python_leave();
     return node;
+}
+
+/* A stack of one Python frame, for memory that is measured rather than seen being allocated. */
+uint32_t lb_named_stack(const char *function, const char *file, int line) {
+    uint64_t frame = lb_mix(lb_hash_text(function), lb_hash_text(file) + line) | LB_PYTHON_FRAME;
+    struct lb_node node = {lb_map_get(&known.nodes, extend(0, frame) | 1), 0, frame};
+    if (node.id)
+        return node.id;
+    node.id = known.last + 1;
+    if (!lb_append_text(LB_TEXT_FRAME, frame, line, function, file) ||
+        !lb_append(LB_NODES, &node, sizeof node))
+        return 0;
+    lb_map_put(&known.nodes, extend(0, frame) | 1, ++known.last);
+    return node.id;
 }

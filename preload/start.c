@@ -1,6 +1,4 @@
 /* Start-up and exit of one process image. */
-#include <dlfcn.h>
-#include <link.h>
 #include <pthread.h>
 #include <stdlib.h>
 
@@ -13,15 +11,16 @@ bool lb_inherited;
 
 #define VARIABLE "LEAKBLAME_CAPTURE="
 
-/* INTERVAL:SEED:SOCKET:DIRECTORY, where an interval of 0 adapts and 1 is exact. */
-static bool read_setting(const char *entry) {
+/* INTERVAL:SEED:CONTROLLED:SOCKET:DIRECTORY, where an interval of 0 adapts and 1 is exact. */
+bool lb_read_setting(const char *entry) {
     char *at;
-    if (strlen(entry) >= sizeof lb_config.setting)
+    if (strncmp(entry, VARIABLE, strlen(VARIABLE)) || strlen(entry) >= sizeof lb_config.setting)
         return false;
     unsigned long interval = strtoul(entry + strlen(VARIABLE), &at, 10);
     if (*at != ':')
         return false;
     lb_config.seed = strtoull(at + 1, &at, 10);
+    lb_config.controlled = *at == ':' && strtoul(at + 1, &at, 10);
     const char *directory = *at == ':' ? strchr(at + 1, ':') : NULL;
     if (!directory)
         return false;
@@ -41,8 +40,7 @@ static void wipe_per_process_state(void) {
 
 void lb_note_exit(int code) {
     struct lb_header *header = LB_ACQUIRE(lb_header);
-    /* A vfork child shares the parent's header. */
-    if (!header || header->pid != (uint32_t)getpid())
+    if (!header || !lb_is_own_file())
         return;
     header->ended = lb_now();
     header->exit_code = code & 0xff;
@@ -73,7 +71,7 @@ LB_EXPORT void _exit(int code) {
         syscall(SYS_exit_group, code);
 }
 
-static void begin_recording(void) {
+void lb_survey_process(void) {
     struct lb_module module;
     lb_modules_start();
     lb_mappings_start();
@@ -85,14 +83,8 @@ static void begin_recording(void) {
         lb_config.allocator = module.range;
         lb_config.allocator_path = module.path;
     }
-    /* An executable that defines malloc comes before us. One that only takes its address has a stub
-     * of the same name, which leads here. */
-    Dl_info info;
-    const ElfW(Sym) *symbol = NULL;
-    void *first_malloc = lb_real_dlsym(RTLD_DEFAULT, "malloc");
-    lb_config.own_malloc = !lb_within(lb_config.shim, first_malloc) &&
-                           dladdr1(first_malloc, &info, (void **)&symbol, RTLD_DL_SYMENT) &&
-                           symbol && symbol->st_shndx != SHN_UNDEF;
+    /* An executable that defines malloc comes before us. */
+    lb_config.own_malloc = lb_find_module(lb_first_definition("malloc"), &module) && !*module.path;
     /* Kernels before 4.14, and some sandboxes, cannot wipe on fork. */
     if (syscall(SYS_madvise, lb_per_process_start, lb_per_process_end - lb_per_process_start,
                 MADV_WIPEONFORK))
@@ -100,7 +92,6 @@ static void begin_recording(void) {
     on_exit(on_normal_exit, NULL);
     if (syscall(SYS_gettid) == getpid())
         __cxa_thread_atexit_impl(on_main_thread_exit, NULL, &__dso_handle);
-    lb_python_find(NULL);
 }
 
 /* Other libraries' constructors run before ours, so the first allocation calls this too. */
@@ -114,10 +105,11 @@ __attribute__((constructor)) void lb_start(void) {
     lb_config.page = getpagesize();
     bool wanted = false;
     /* Not getenv: bash replaces it with one that does not work yet. */
-    for (char **entry = environ; *entry && !wanted; entry++)
-        wanted = !strncmp(*entry, VARIABLE, strlen(VARIABLE)) && read_setting(*entry);
+    for (char **entry = environ; *entry && !wanted && !LB_ATTACHED; entry++)
+        wanted = lb_read_setting(*entry);
     if (wanted) {
-        begin_recording();
+        lb_survey_process();
+        lb_python_find(NULL);
         lb_open_file();
         lb_inherited = true;
         LB_PUBLISH(lb_config.recording, true);
@@ -125,8 +117,4 @@ __attribute__((constructor)) void lb_start(void) {
     lb_thread.busy = 0;
     lb_thread.countdown = 0;
     errno = error;
-}
-
-__attribute__((constructor)) static void after_start(void) {
-    lb_hide_injected_environment();
 }

@@ -14,19 +14,42 @@ uint64_t lb_now(void) {
     return now.tv_sec * LB_SECOND + now.tv_nsec;
 }
 
-/* Zeroed memory that a forked child does not inherit. */
-void *lb_private_memory(size_t bytes) {
-    void *memory = (void *)syscall(SYS_mmap, NULL, bytes, PROT_READ | PROT_WRITE,
-                                   MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+/* What a detach must give back. */
+static LB_PER_FILE struct {
+    struct lb_range ranges[LB_ATTACHED ? 8192 : 1];
+    size_t count;
+} owned;
+
+/* Takes what mmap returned. Gives it back, kept from forked children, or NULL. */
+void *lb_own_memory(void *memory, size_t bytes) {
     if (memory == MAP_FAILED)
         return NULL;
     syscall(SYS_madvise, memory, bytes, MADV_DONTFORK);
+    if (LB_ATTACHED && owned.count < LB_COUNT(owned.ranges))
+        owned.ranges[owned.count++] = (struct lb_range){(uintptr_t)memory, (uintptr_t)memory + bytes};
     return memory;
 }
 
+/* Zeroed memory that a forked child does not inherit. */
+void *lb_private_memory(size_t bytes) {
+    return lb_own_memory((void *)syscall(SYS_mmap, NULL, bytes, PROT_READ | PROT_WRITE,
+                                   MAP_PRIVATE | MAP_ANONYMOUS, -1, 0), bytes);
+}
+
 void lb_release_memory(void *memory, size_t bytes) {
+    for (size_t i = owned.count; i--;)
+        if (owned.ranges[i].low == (uintptr_t)memory)
+            owned.ranges[i] = owned.ranges[--owned.count];
     if (memory)
         syscall(SYS_munmap, memory, bytes);
+}
+
+/* All but the header, which is read outside any visit. */
+void lb_release_all_memory(void) {
+    for (size_t i = 0; i < owned.count; i++)
+        if (!lb_within(owned.ranges[i], lb_header))
+            syscall(SYS_munmap, owned.ranges[i].low, owned.ranges[i].high - owned.ranges[i].low);
+    owned.count = 0;
 }
 
 size_t lb_read_file(const char *path, char *buffer, size_t capacity) {
@@ -69,19 +92,36 @@ void lb_unlock(void) {
         syscall(SYS_futex, &lock, FUTEX_WAKE_PRIVATE, 1);
 }
 
-struct lb_visit lb_enter(void) {
-    struct lb_visit visit = {errno, false};
-    if (!lb_thread.busy && LB_LOAD(lb_config.recording)) {
-        lb_thread.busy = 1;
-        visit.inside = LB_ACQUIRE(lb_header) || lb_open_file();
-        lb_thread.busy = visit.inside;
+LB_PER_PROCESS int lb_users;
+
+struct lb_visit lb_enter_open_file(void) {
+    struct lb_visit visit = {errno, !lb_thread.busy && LB_ACQUIRE(lb_header)};
+    if (LB_ATTACHED && visit.inside) {
+        lb_count_users(1);
+        visit.inside = __atomic_load_n(&lb_config.recording, __ATOMIC_SEQ_CST) && LB_ACQUIRE(lb_header);
+        lb_count_users(visit.inside ? 0 : -1);
     }
+    lb_thread.busy |= visit.inside;
     return visit;
 }
 
-void lb_leave(struct lb_visit *visit) {
-    if (visit->inside)
+/* A forked child gets its file here. After an attach it gets none until it is attached to itself. */
+struct lb_visit lb_enter(void) {
+    if (!LB_ATTACHED && !LB_ACQUIRE(lb_header) && !lb_thread.busy && LB_LOAD(lb_config.recording)) {
+        int error = errno;
+        lb_thread.busy = 1;
+        lb_open_file();
         lb_thread.busy = 0;
+        errno = error;
+    }
+    return lb_enter_open_file();
+}
+
+void lb_leave(struct lb_visit *visit) {
+    if (visit->inside) {
+        lb_thread.busy = 0;
+        lb_count_users(-1);
+    }
     errno = visit->error;
 }
 

@@ -10,15 +10,9 @@
 #define LARGEST_FRAME (8 << 20)
 
 /* Read and written without a lock: `check` ties the other two words to their address. */
-static LB_PER_PROCESS struct cached {
+static LB_PER_FILE struct cached {
     uint64_t check, rule, frame;
 } cache[1 << CACHE_BITS];
-static uint64_t generation = 1;
-
-/* After dlclose, other code may come to lie at a cached address. */
-void lb_flush_unwind_cache(void) {
-    __atomic_add_fetch(&generation, 1, __ATOMIC_RELAXED);
-}
 
 static LB_COLD struct cached describe(uintptr_t pc) {
     struct lb_module module;
@@ -84,7 +78,7 @@ __attribute__((noinline)) int lb_unwind(struct lb_native_frame *frames) {
     __asm__ volatile("mov %2, x29; mov %1, sp; adr %0, ." : "=r"(pc), "=r"(sp), "=r"(fp));
 #endif
     note_stack_pointer(sp);
-    uint64_t salt = LB_LOAD(generation) * 0xd1b54a32d192ed03;
+    uint64_t salt = (LB_LOAD(lb_unloads) + 1) * 0xd1b54a32d192ed03;
     int count = 0;
     while (count < LB_MAX_NATIVE) {
         struct cached entry = look_up(pc, salt);

@@ -67,12 +67,16 @@ void lb_python_find(void *handle) {
     lb_thread.countdown = 0;
 }
 
-static int boot(void *unused) {
+/* Runs under the GIL. A second attach starts the package that the first one left. */
+int lb_python_boot(void *unused) {
     (void)unused;
     const struct lb_python *py = &lb_python;
     lb_object *package = py->PyImport_AddModule("_leakblame");
     lb_object *globals = package ? py->PyModule_GetDict(package) : NULL;
-    lb_object *native = globals ? lb_python_make_module() : NULL, *code = NULL, *result = NULL;
+    lb_object *code = NULL, *result = NULL;
+    if (globals && py->request_variable)
+        result = py->PyObject_CallMethod(package, "start", NULL);
+    lb_object *native = globals && !py->request_variable ? lb_python_make_module() : NULL;
     if (native && !py->PyDict_SetItemString(globals, "native", native) &&
         !py->PyDict_SetItemString(globals, "__builtins__", py->PyEval_GetBuiltins()))
         code = py->Py_CompileString(lb_embedded_source("bootstrap.py"), "<leakblame>/bootstrap.py",
@@ -93,13 +97,13 @@ static int boot(void *unused) {
 bool lb_python_poll(void) {
     static unsigned looks;
     int starting = LB_PYTHON_STARTING;
-    if (LB_LIKELY(LB_ACQUIRE(lb_python.phase) != starting))
+    if (LB_ATTACHED || LB_LIKELY(LB_ACQUIRE(lb_python.phase) != starting))
         return false;
     if (!lb_python.Py_IsInitialized())
         return LB_LOAD(looks) < EAGER_LOOKS && __atomic_add_fetch(&looks, 1, __ATOMIC_RELAXED);
     if (__atomic_compare_exchange_n(&lb_python.phase, &starting, LB_PYTHON_BOOTED, false,
                                     __ATOMIC_RELAXED, __ATOMIC_RELAXED) &&
-        lb_python.Py_AddPendingCall(boot, NULL))
+        lb_python.Py_AddPendingCall(lb_python_boot, NULL))
         LB_STORE(lb_python.phase, LB_PYTHON_STARTING);
     return false;
 }

@@ -1,5 +1,5 @@
 /* The module `_leakblame.native`, typed in leakblame/inside/native.pyi. Only our own code calls it,
- * and none of its functions raises. */
+ * and its functions raise no errors of their own. */
 #include "python.h"
 
 #define FUNCTION(name)                                                                             \
@@ -36,10 +36,82 @@ FUNCTION(begin) {
         lb_request_begin(text(arguments[0]), text(arguments[1]), batch));
 }
 
+FUNCTION(join) {
+    uint64_t handle = number(arguments[0]), batch = number(arguments[1]);
+    LB_ENTER_OR_RETURN(none());
+    lb_lock();
+    lb_request_join(handle, batch);
+    lb_unlock();
+    return none();
+}
+
+FUNCTION(set_id) {
+    lb_request_rename(number(arguments[0]), text(arguments[1]));
+    return none();
+}
+
+static lb_object *request_observer;
+
+FUNCTION(observe_requests) {
+    lb_python.Py_IncRef(arguments[0]);
+    lb_python.Py_DecRef(request_observer);
+    request_observer = arguments[0];
+    return none();
+}
+
+static uint32_t count_in_flight(void) {
+    LB_ENTER_OR_RETURN(0);
+    lb_lock();
+    uint32_t flying = lb_requests_in_flight();
+    lb_unlock();
+    return flying;
+}
+
 FUNCTION(end) {
     lb_request_end(number(arguments[0]), text(arguments[1]),
                    lb_python.PyObject_IsTrue(arguments[2]) > 0);
+    if (!request_observer || request_observer == lb_python._Py_NoneStruct)
+        return none();
+    lb_object *result = lb_python.PyObject_CallFunctionObjArgs(request_observer, arguments[0], NULL);
+    return result ?: lb_python_swallow_error() ? none() : NULL;
+}
+
+FUNCTION(in_flight) {
+    return lb_python.PyLong_FromUnsignedLongLong(count_in_flight());
+}
+
+FUNCTION(gauge) {
+    struct lb_row model = {.kind = number(arguments[0]), .address = number(arguments[1]), .request = number(arguments[3])};
+    uint64_t level = number(arguments[2]), line = number(arguments[6]);
+    const char *function = text(arguments[4]), *file = text(arguments[5]);
+    LB_ENTER_OR_RETURN(none());
+    lb_lock();
+    model.stack = lb_named_stack(function ?: "", file ?: "", line);
+    if (model.kind == LB_SHM_POOL || model.kind == LB_TENSORS)
+        lb_gauge(&model, level);
+    lb_unlock();
     return none();
+}
+
+FUNCTION(event) {
+    uint64_t type = number(arguments[0]), a = number(arguments[1]), b = number(arguments[2]), c = number(arguments[3]);
+    LB_ENTER_OR_RETURN(none());
+    lb_lock();
+    lb_append_event(type, a, b, c, 0, 0);
+    lb_unlock();
+    return none();
+}
+
+FUNCTION(bracket) {
+    return lb_python_bracket(arguments[0], arguments[1], arguments[2]);
+}
+
+FUNCTION(directory) {
+    return lb_python.PyBytes_FromString(lb_config.directory);
+}
+
+FUNCTION(attached) {
+    return lb_python.PyLong_FromUnsignedLongLong(LB_ATTACHED);
 }
 
 FUNCTION(warn) {
@@ -97,7 +169,7 @@ lb_object *lb_python_make_module(void) {
         const char *documentation;
     } functions[] = {ENTRY(begin),          ENTRY(end),         ENTRY(warn),
                      ENTRY(source),         ENTRY(open_frames), ENTRY(hook_allocators),
-                     ENTRY(find_collector), ENTRY(note_collections), ENTRY(closing),     {0}};
+                     ENTRY(find_collector), ENTRY(note_collections), ENTRY(closing), ENTRY(join), ENTRY(set_id), ENTRY(observe_requests), ENTRY(in_flight), ENTRY(gauge), ENTRY(event), ENTRY(bracket), ENTRY(directory), ENTRY(attached), {0}};
     struct lb_python *py = &lb_python;
     lb_object *module = py->PyImport_AddModule("_leakblame.native");
     py->request_variable = module ? py->PyContextVar_New("leakblame_request", NULL) : NULL;

@@ -103,8 +103,12 @@ static void find_recycled_types(void) {
             count += !!(recycled_types[count] = lb_real_dlsym(lb_python.handle, types[i].name));
 }
 
-/* Called once, under the GIL. The hooks are never removed: others may have wrapped them. */
+static bool hooked;
+
+/* These two are called under the GIL. */
 void lb_python_hook_allocators(void) {
+    if (hooked)
+        return;
     lb_python.PyMem_GetAllocator(OBJECT_DOMAIN, &objects);
     size_t size = 512;
     while (size && goes_to_malloc(&objects, size))
@@ -118,12 +122,29 @@ void lb_python_hook_allocators(void) {
     lb_python.PyObject_GetArenaAllocator(&arenas);
     struct lb_arena_allocator ours = {arenas.context, allocate_arena, arenas.free};
     lb_python.PyObject_SetArenaAllocator(&ours);
+    hooked = true;
+}
+
+/* Hooks that someone else has wrapped since must stay. */
+void lb_python_unhook_allocators(void) {
+    struct lb_allocator memory_now, objects_now;
+    struct lb_arena_allocator arenas_now;
+    lb_python.PyMem_GetAllocator(MEM_DOMAIN, &memory_now);
+    lb_python.PyMem_GetAllocator(OBJECT_DOMAIN, &objects_now);
+    lb_python.PyObject_GetArenaAllocator(&arenas_now);
+    if (memory_now.malloc != memory_malloc || objects_now.malloc != objects_malloc ||
+        arenas_now.allocate != allocate_arena)
+        return;
+    lb_python.PyMem_SetAllocator(MEM_DOMAIN, &memory);
+    lb_python.PyMem_SetAllocator(OBJECT_DOMAIN, &objects);
+    lb_python.PyObject_SetArenaAllocator(&arenas);
+    hooked = false;
 }
 
 /* Free lists pass dead dicts, lists, tuples and floats to their next user without telling the
  * allocator, so such a row's request and line may be an innocent first user's. What a block holds is
  * known only after it has been filled in: rows wait here, presumed recyclable, until then. */
-static LB_PER_PROCESS struct {
+static LB_PER_FILE struct {
     struct waiting {
         struct lb_row *row;
         uint32_t id;

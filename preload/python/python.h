@@ -48,13 +48,26 @@ struct lb_arena_allocator {
     X(const char *, PyUnicode_AsUTF8, (lb_object *))                                               \
     X(intptr_t, PyUnicode_GetLength, (const lb_object *))                                          \
     X(uint32_t, PyUnicode_ReadChar, (const lb_object *, intptr_t))                                 \
+    X(lb_object *, PyBytes_FromString, (const char *))                                             \
     X(const char *, PyBytes_AsString, (lb_object *))                                               \
+    X(lb_object *, PyCFunction_NewEx, (const void *, lb_object *, lb_object *))                    \
+    X(lb_object *, PyInstanceMethod_New, (lb_object *))                                            \
+    X(lb_object *, PyTuple_Pack, (intptr_t, ...))                                                  \
+    X(lb_object *, PyTuple_GetItem, (lb_object *, intptr_t))                                       \
+    X(lb_object *, PyObject_Call, (lb_object *, lb_object *, lb_object *))                         \
+    X(lb_object *, PyObject_CallFunctionObjArgs, (lb_object *, ...))                               \
+    X(lb_object *, PyObject_CallMethod, (lb_object *, const char *, const char *, ...))            \
+    X(int, PyErr_ExceptionMatches, (lb_object *))                                                  \
+    X(void, PyErr_Fetch, (lb_object **, lb_object **, lb_object **))                               \
+    X(void, PyErr_Restore, (lb_object *, lb_object *, lb_object *))                                \
+    X(int, PyGILState_Ensure, (void))                                                              \
+    X(void, PyGILState_Release, (int))                                                             \
     X(void, PyErr_Clear, (void))                                                                   \
     X(void, Py_IncRef, (lb_object *))                                                              \
     X(void, Py_DecRef, (lb_object *))
 
 #define LB_PYTHON_OBJECTS(X)                                                                       \
-    X(_Py_NoneStruct) X(PyCode_Type) X(PyUnicode_Type) X(PyBytes_Type) X(PyLong_Type)
+    X(_Py_NoneStruct) X(PyCode_Type) X(PyUnicode_Type) X(PyBytes_Type) X(PyLong_Type) X(PyExc_Exception)
 
 /* Offsets into the interpreter's structures; see generate_layouts.py. 0 where a version has none. */
 struct lb_layout {
@@ -88,10 +101,15 @@ extern struct lb_python lb_python;
 /* boot.c */
 void lb_python_find(void *handle);
 bool lb_python_poll(void);
+int lb_python_boot(void *unused);
 
 /* module.c */
 lb_object *lb_python_make_module(void);
 const char *lb_embedded_source(const char *name);
+
+/* bracket.c */
+lb_object *lb_python_bracket(lb_object *before, lb_object *function, lb_object *after);
+bool lb_python_swallow_error(void);
 
 /* frames.c */
 #define LB_MAX_PYTHON 128
@@ -111,6 +129,7 @@ bool lb_python_runs_here(void);
 
 /* objects.c; the last two need the lock */
 void lb_python_hook_allocators(void);
+void lb_python_unhook_allocators(void);
 void lb_python_grade_later(struct lb_row *row);
 void lb_python_grade_now(void);
 

@@ -57,9 +57,10 @@ class Ledger:
         elif served := [at for at, one in enumerate(snapshots) if self._is_whole(one, serving)]:
             snapshots = snapshots[: served[-1] + 1]
         chosen = np.unique(np.linspace(0, len(snapshots) - 1, min(len(snapshots), _MOST_ENTRIES)).round().astype(int))
-        self.entries = [self._entry(snapshots[at]) for at in chosen.tolist()]
-        self.last = self.entries[-1] if self.entries else None
         ready = serving.tree_first if serving.tree_first < np.inf else 0
+        first_serving = [at for at, one in enumerate(snapshots) if one.time >= ready][:1]
+        self.entries = [self._entry(snapshots[at]) for at in sorted({*chosen.tolist(), *first_serving})]
+        self.last = self.entries[-1] if self.entries else None
         self.first = next((entry for entry in self.entries if entry.time >= ready), self.last)
         """The first once start-up was over."""
 

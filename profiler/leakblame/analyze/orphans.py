@@ -19,7 +19,7 @@ def _is_orphan(capture: Capture, segment: Segment) -> bool:
     users = [capture.processes[at] for pid in segment.users if (at := capture.process_at(pid, capture.end)) >= 0]
     if segment.unlinked < inf or segment.outside_holders or segment.existed or not users:
         return False
-    if not all(map(endings.is_over, users)):
+    if not all(map(endings.is_over, users)) or capture.watched.full < inf:
         return False
     running = any(not endings.is_over(one) and not one.replaced_by_exec for one in capture.processes)
     return not running or max(user.ended for user in users) < capture.end - _TIME_TO_HAND_OVER

@@ -61,6 +61,17 @@ def _at_end(kept: Kept, index: int, time: float, parts: Counter[str]) -> tuple[f
     return float(at_least.min()), float(now["anonymous"][-1])
 
 
+def _idle_when_ready(kept: Kept, index: int, history: list[tuple[float, Counter[str]]]) -> float:
+    """From the next snapshot, less what the cheap samples show was added to it in between."""
+    ready, samples = kept.serving.ready[index], kept.capture.watched.samples
+    time, parts = next(((at, parts) for at, parts in history if at >= ready), history[-1])
+    samples = samples[samples["pid"] == kept.capture.processes[index].pid]
+    unused = samples["anonymous"] - samples["heap"] - samples["python"]
+    before, near = np.flatnonzero(samples["time"] <= ready), np.flatnonzero(samples["time"] <= time + 0.05)
+    added = max(unused[near[-1]] - unused[before[-1]], 0) if len(before) and len(near) else 0
+    return float(parts["kept_heap"] + parts["kept_python"] - (added if time - ready > 0.5 else 0))
+
+
 def _name_pins(kept: Kept, ledger: Ledger, index: int, kind: Kind, finding: Finding) -> None:
     """A site whose few blocks lie scattered through space that is otherwise free."""
     entry = next(entry for entry in reversed(ledger.entries) if index in entry.processes)
@@ -93,8 +104,7 @@ def _of_process(kept: Kept, ledger: Ledger, index: int) -> Finding | None:
     time, parts = history[-1]
     idle, total = _at_end(kept, index, time, parts)
     # What start-up left free is no growth.
-    before = [one["kept_heap"] + one["kept_python"] for at, one in history if at <= ready]
-    grown = idle - (before[-1] if before else 0)
+    grown = idle - (_idle_when_ready(kept, index, history) if ready > process.started else 0)
     rows = ledger.splitter.live_rows(index, time)
     noise = float(np.sqrt((weights(rows) ** 2 * (1 - 1 / rows["scale"])).sum()))
     if grown < max(LEAST_BYTES, 4 * noise, min(LEAST_SHARE * total, _PLENTY)):

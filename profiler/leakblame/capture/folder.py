@@ -2,11 +2,13 @@
 
 import json
 import os
+import shutil
 import time
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from ..errors import LeakblameError
+from . import journal
 
 FORMAT = 1
 MANIFEST, PROCESSES = "manifest.json", "processes"
@@ -53,6 +55,15 @@ def create(path: Path, interval: int, mode: str = "run") -> Manifest:
     except OSError as error:
         raise LeakblameError(f"cannot write the capture to {path}: {error.strerror}. Choose another -o.") from None
     return manifest
+
+
+def discard(path: Path, keep_folder: bool) -> None:
+    """Takes back a capture in which nothing came to be recorded."""
+    shutil.rmtree(path / PROCESSES, ignore_errors=True)
+    for name in (MANIFEST, journal.NAME):
+        (path / name).unlink(missing_ok=True)
+    if not keep_folder:
+        path.rmdir()
 
 
 def write_private(path: Path, content: bytes) -> None:

@@ -5,8 +5,7 @@ import struct
 from typing import NamedTuple
 
 BYTES = 4096
-STOPPING_AT, CONTROL_AT = 40, 120
-CONTROL_FULL = 1
+STOPPING_AT = 40
 
 _MAGIC = b"LEAKBLAM"
 _LAYOUT = struct.Struct("<8s4I9QiIIIQQ12q12Q192s512s3072s")
@@ -29,6 +28,7 @@ class Kind(enum.IntEnum):
 class Notice(enum.IntFlag):
     UNKNOWN_PYTHON = 1
     OWN_MALLOC = 2
+    ATTACHED = 4
 
 
 class Header(NamedTuple):
@@ -50,7 +50,7 @@ class Header(NamedTuple):
     forked: int
     first_chunk: int
     full_since: int
-    control: int
+    detached: int
     live: tuple[int, ...]
     allocated: tuple[int, ...]
     allocator: str

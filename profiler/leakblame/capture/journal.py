@@ -9,17 +9,23 @@ from pathlib import Path
 from typing import Any
 
 NAME = "journal.jsonl"
+_ALWAYS = ("full", "stopping", "finished")
 
 Entry = dict[str, Any]
 
 
 class Journal:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, room: float = float("inf")) -> None:
         self._fd = os.open(folder / NAME, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
-        self.is_full = False
+        self._room, self._is_full = room, False
 
     def write(self, type: str, **fields: object) -> None:
         line = json.dumps({"type": type, "time": time.monotonic_ns(), **fields}, separators=(",", ":"))
+        if type not in _ALWAYS:
+            self._room -= len(line) + 1
+            if self._room < 0:
+                was_full, self._is_full = self._is_full, True
+                return None if was_full else self.write("full")
         # A full disk must not end the recorder, which is the server's parent. The newline leads, so
         # that a line cut short does not spoil the next.
         with contextlib.suppress(OSError):

@@ -51,3 +51,15 @@ def settle(capture: Capture) -> None:
         if ending.status is not None and not process.signal:
             number = ending.status & 0x7F
             process.signal, process.exit_code = (number, None) if number else (None, ending.status >> 8 & 0xFF)
+    if capture.manifest.mode == "attach":
+        _settle_attach(capture)
+
+
+def _settle_attach(capture: Capture) -> None:
+    for process in capture.processes:
+        if capture.watched.finished < inf and process.ended == inf:
+            process.detached, process.running = True, False
+    totals = capture.events[capture.events["type"] == Event.TOTALS]
+    for index, allocator in set(totals[["process", "a"]].tolist()):
+        used = totals["b"][(totals["process"] == index) & (totals["a"] == allocator)]
+        capture.processes[index].allocator_growth += float(used[-1] - used[0])

@@ -68,6 +68,7 @@ class Event(enum.IntEnum):
     SHM_MAPPED = 7
     SHM_UNLINKED = 8
     GAUGE = 9
+    TOTALS = 10
 
 
 class Counts(NamedTuple):

@@ -73,6 +73,7 @@ class _Reader:
             python=header.python,
             forked=bool(header.forked),
             allocator=header.allocator,
+            attached=bool(header.notices & Notice.ATTACHED),
         )
         if header.full_since:
             self.warnings.append(
@@ -86,6 +87,8 @@ class _Reader:
                 f"{process.name} runs a Python whose frames cannot be read (CPython 3.9–3.14 with the GIL can be). "
                 "Its stacks are native only, and its small objects are seen only as whole arenas."
             )
+        if header.detached:
+            process.running, process.detached = False, True
         if header.notices & Notice.OWN_MALLOC:
             self.warnings.append(
                 f"{process.name} has its own malloc linked in, so its heap is seen only as the mappings that it takes. "
@@ -167,7 +170,7 @@ class _Reader:
         capture = Capture(self.path, self.manifest, processes, rows, requests, events, labels, stacks, self.watched)
         if self.may_be_running:
             for process in processes:
-                process.running = _start_ticks(str(process.pid)) == process.start_ticks
+                process.running = not process.detached and _start_ticks(str(process.pid)) == process.start_ticks
         lifetimes.settle(capture)
         capture.end = self.now if any(process.running for process in processes) else _last_moment(capture)
         capture.segments, shared = segments.build(capture, names)

@@ -17,6 +17,7 @@ _SUFFIXES = (".py", ".pyx", ".pxi", ".c", ".cc", ".cpp", ".cxx", ".cu", ".h", ".
 class Sources:
     def __init__(self, capture: Capture) -> None:
         self._file, self._started = capture.path / _NAME, capture.manifest.started_at
+        self._root = capture.watched.root
         self._kept: dict[str, str] = {}
         with contextlib.suppress(OSError, ValueError, AttributeError, RecursionError):
             self._kept = {key: str(text) for key, text in json.loads(self._file.read_bytes()).items()}
@@ -26,9 +27,9 @@ class Sources:
         key = f"{frame.file}:{frame.line}"
         if key not in self._kept and frame.line and frame.file.endswith(_SUFFIXES) and os.path.isabs(frame.file):
             with contextlib.suppress(OSError, ValueError):
-                info = os.stat(frame.file)
-                if os.path.isfile(frame.file) and info.st_mtime <= self._started and info.st_size < _LARGEST_FILE:
-                    self._kept[key] = linecache.getline(frame.file, frame.line).strip()[:200]
+                info = os.stat(path := self._root + frame.file)
+                if os.path.isfile(path) and info.st_mtime <= self._started and info.st_size < _LARGEST_FILE:
+                    self._kept[key] = linecache.getline(path, frame.line).strip()[:200]
         return self._kept.get(key, "")
 
     def save(self) -> None:

@@ -61,7 +61,7 @@ def _resolve(path: str, build_id: str, offsets: list[int]) -> dict[int, Any] | N
     }
 
 
-if __name__ == "__main__":
+def main() -> None:
     for job in json.load(sys.stdin):
         try:
             answer = _resolve(*job)

@@ -12,6 +12,8 @@ from .folder import write_private
 from .stacks import Frame
 
 _PATIENCE = 300
+# Not `-m`, which would import from the working folder.
+_SYMBOLIZER = "import sys; del sys.path[0]; from leakblame.capture.symbolizer import main; main()"
 
 
 class Module(NamedTuple):
@@ -44,7 +46,7 @@ class Symbols:
         unnamed = []
         while waiting:
             jobs = json.dumps([[self._root + m.path, m.build_id, sorted(self._wanted[m])] for m in waiting])
-            command = [sys.executable, "-m", "leakblame.capture.symbolizer"]
+            command = [sys.executable, "-c", _SYMBOLIZER]
             output = b""
             with contextlib.suppress(subprocess.TimeoutExpired):
                 output = subprocess.run(command, input=jobs.encode(), capture_output=True, timeout=_PATIENCE).stdout

@@ -120,6 +120,8 @@ class Watched:
     segments_before: tuple[int, int] = (0, 0)
     stopping: float = inf
     finished: float = inf
+    full: float = inf
+    """Nothing was journalled after this but the end."""
     last: float = 0.0
 
 
@@ -193,6 +195,9 @@ class _Parser:
                 watched.warnings.append(f"The heap of {entry['program']} was not seen: {entry['reason']}.")
             case "warning":
                 watched.warnings.append(str(entry["text"]))
+            case "full":
+                watched.full = time
+                watched.warnings.append(f"The watcher's share of --max-size ran out after {time:.0f} s. The ledger ends there.")
             case "stopping":
                 watched.stopping = (entry["arrived"] - self.origin) / 1e9
             case "finished":

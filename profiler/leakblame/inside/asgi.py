@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 # Handles in flight. A server and its framework may both be adapted, and only the outer one marks.
-_serving: set[int] = set()
+serving: set[int] = set()
 
 
 def _request_id(headers: Any) -> bytes | str | None:
@@ -38,7 +38,7 @@ def _template(scope: Any, path: str) -> str | None:
 async def serve(app: Any, scope: Any, receive: Any, send: Any, inner: bool = False) -> Any:
     """A server passes no `inner`: its new request may inherit the context of one still in flight."""
     outer = native.current.get(0)
-    if scope["type"] not in ("http", "websocket") or (inner and outer in _serving):
+    if scope["type"] not in ("http", "websocket") or (inner and outer in serving):
         return await app(scope, receive, send)
     method, path, status = scope.get("method", "WEBSOCKET"), scope.get("path", ""), 0
 
@@ -49,14 +49,14 @@ async def serve(app: Any, scope: Any, receive: Any, send: Any, inner: bool = Fal
 
     handle = native.begin(_request_id(scope.get("headers", ())), routes.expected_label(method, path))
     native.current.set(handle)
-    _serving.add(handle)
+    serving.add(handle)
     failed = True
     try:
         result = await app(scope, receive, watching_send)
         failed = status >= 400
         return result
     finally:
-        _serving.discard(handle)
+        serving.discard(handle)
         native.current.set(outer)
         native.end(handle, routes.settle_label(method, path, _template(scope, path), status), failed)
 

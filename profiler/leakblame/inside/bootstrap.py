@@ -18,12 +18,24 @@ __path__: "list[str]" = []
 
 # A module, and the adapter whose `install` is handed it once it has been imported.
 ADAPTERS = {
+    "_bentoml_impl.server.app": "bentoml",
+    "aiohttp.web_protocol": "aiohttp",
     "concurrent.futures.thread": "executor",
     "flask.app": "flask",
+    "grpc._server": "grpc",
+    "grpc.aio._server": "grpc",
     "gunicorn.workers.base": "gunicorn",
+    "litserve.loops": "litserve",
+    "ray._private.services": "ray_allocator",
+    "ray.serve._private.replica": "ray_serve",
     "starlette.applications": "starlette",
+    "torch.cuda": "torch_cuda",
+    "tornado.web": "tornado",
+    "ts.async_service": "torchserve",
+    "ts.service": "torchserve",
     "uvicorn.server": "uvicorn",
 }
+_TOTALS, _BYTES_A_BLOCK = 10, 48
 
 _importlib = sys.modules["_frozen_importlib"]
 
@@ -32,11 +44,20 @@ def _builtin(name: str) -> "Any":
     return sys.modules.get(name) or _importlib._builtin_from_name(name)
 
 
+def _adapter_for(name: str) -> "str | None":
+    if name.startswith("uvicorn.protocols.http.") and name.endswith("_impl") and ".auto" not in name:
+        return "uvicorn"
+    # Triton's stub imports a model as `1.model`, by its version, and a Python backend as `model`.
+    if "c_python_backend_utils" in sys.modules and (name == "model" or (name[:1].isdigit() and "." in name)):
+        return "triton"
+    return ADAPTERS.get(name)
+
+
 def _adapt(name: str, module: "ModuleType") -> None:
     try:
-        __import__(f"_leakblame.adapters.{ADAPTERS[name]}", fromlist=["install"]).install(module)
+        __import__(f"_leakblame.adapters.{_adapter_for(name)}", fromlist=["install"]).install(module)
     except Exception as error:
-        native.warn(f"Requests through {name} are not marked: its adapter does not know this version ({error!r}).")
+        native.warn(f"The adapter for {name} does not know this version, and stepped aside ({error!r}).")
 
 
 class _Embedded:
@@ -77,7 +98,7 @@ class _Finder:
             for file in (f"{stem}.py", f"{stem}/__init__.py"):
                 if native.source(file) is not None:
                     return _importlib.ModuleSpec(name, _Embedded(file), is_package=file != f"{stem}.py")
-        if (name != "leakblame" and name not in ADAPTERS) or name in self.asking:
+        if (name != "leakblame" and not _adapter_for(name)) or name in self.asking:
             return None
         self.asking.add(name)
         try:
@@ -104,21 +125,46 @@ def _hook_beneath_tracemalloc() -> None:
     """tracemalloc.stop() would remove a hook installed above it, and every later free would be missed."""
     tracemalloc = _builtin("_tracemalloc")
     depth = tracemalloc.get_traceback_limit() if tracemalloc.is_tracing() else 0
+    if depth and native.attached():
+        native.warn("tracemalloc is running, so small Python objects are not recorded. Stop it and attach again.")
+        return
     tracemalloc.stop()
     native.hook_allocators()
     if depth:
         tracemalloc.start(depth)
 
 
-def _start() -> None:
-    gc = _builtin("gc")
-    _builtin("atexit").register(lambda: native.closing(gc.isenabled()))
+def _note_total() -> None:
+    if native.attached():
+        native.event(_TOTALS, 1, sys.getallocatedblocks() * _BYTES_A_BLOCK, 0)
+
+
+def start() -> None:
     if _frames_are_readable():
         _hook_beneath_tracemalloc()
-        native.find_collector(gc.garbage, gc.get_stats()[2]["collections"])
-    sys.meta_path.insert(0, _Finder())
-    for name in ADAPTERS.keys() & sys.modules.keys():
-        _adapt(name, sys.modules[name])
+        native.find_collector(_gc.garbage, _gc.get_stats()[2]["collections"])
+    # A new list: another thread may be going through the old one.
+    sys.meta_path = [_finder, *(finder for finder in sys.meta_path if finder is not _finder)]
+    _undo_patches()  # a forked child has its parent's
+    for name, module in sys.modules.copy().items():
+        if isinstance(name, str) and _adapter_for(name):
+            _adapt(name, module)
+    _note_total()
 
 
-_start()
+def _undo_patches() -> None:
+    native.observe_requests(None)
+    if patching := sys.modules.get("_leakblame.patching"):
+        patching.undo()
+
+
+def stop() -> None:
+    """At a detach."""
+    _note_total()
+    _undo_patches()
+    sys.meta_path = [finder for finder in sys.meta_path if finder is not _finder]
+
+
+_gc, _finder = _builtin("gc"), _Finder()
+_builtin("atexit").register(lambda: native.closing(_gc.isenabled()))
+start()

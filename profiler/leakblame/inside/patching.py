@@ -1,8 +1,10 @@
-"""Replaces a method with one that is handed the original."""
+"""Changes to a server's classes, which a detach takes back."""
 
 from __future__ import annotations
 
 import functools
+
+from . import native
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -10,13 +12,33 @@ if TYPE_CHECKING:
     from typing import Any
 
 _IS_COROUTINE = 0x80
+_MISSING = object()
+_made: list[tuple[Any, str, Any, Any]] = []
+
+
+def replace(owner: Any, name: str, value: Any) -> None:
+    _made.append((owner, name, vars(owner).get(name, _MISSING), value))
+    setattr(owner, name, value)
+
+
+def undo() -> None:
+    """One that someone else has wrapped since stays, and marks nothing."""
+    while _made:
+        owner, name, before, value = _made.pop()
+        if vars(owner).get(name) is value:
+            delattr(owner, name) if before is _MISSING else setattr(owner, name, before)
+
+
+def bracket(owner: Any, name: str, before: Callable[..., Any], after: Callable[..., None]) -> None:
+    """Adds no frame to the stack, and an error in `before` or `after` cannot reach the server."""
+    replace(owner, name, native.bracket(before, getattr(owner, name), after))
 
 
 def around(owner: Any, name: str) -> Callable[[Callable[..., Any]], None]:
     """Decorates `wrapper(original, *args, **kwargs)`. Raises AttributeError if there is no such method."""
     original = getattr(owner, name)
 
-    def replace(wrapper: Callable[..., Any]) -> None:
+    def decorate(wrapper: Callable[..., Any]) -> None:
         def plain(*args: Any, **kwargs: Any) -> Any:
             return wrapper(original, *args, **kwargs)
 
@@ -25,6 +47,6 @@ def around(owner: Any, name: str) -> Callable[[Callable[..., Any]], None]:
 
         # Servers inspect methods to decide how to call them.
         is_coroutine = getattr(getattr(original, "__code__", None), "co_flags", 0) & _IS_COROUTINE
-        setattr(owner, name, functools.wraps(original)(coroutine if is_coroutine else plain))
+        replace(owner, name, functools.wraps(original)(coroutine if is_coroutine else plain))
 
-    return replace
+    return decorate

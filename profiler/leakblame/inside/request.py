@@ -32,6 +32,7 @@ class request:
         self._native: Any = None
         self._handle = self._outer = 0
         self._failed = False
+        self._arguments: Any = ()
 
     def fail(self) -> None:
         """Gives the outcome "error" without an exception."""
@@ -73,7 +74,9 @@ class request:
 
         def mark(args: Any, kwargs: Any) -> request:
             id = self._id(*args, **kwargs) if callable(self._id) else self._id
-            return request(id, self._label or getattr(function, "__qualname__", None))
+            marked = type(self)(id, self._label or getattr(function, "__qualname__", None))
+            marked._arguments = args
+            return marked
 
         def plain(*args: Any, **kwargs: Any) -> Any:
             with mark(args, kwargs):

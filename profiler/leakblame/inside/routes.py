@@ -2,6 +2,12 @@
 
 from __future__ import annotations
 
+from . import native
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
 _MOST_REMEMBERED = 1024
 _settled: dict[tuple[str, str], str] = {}
 
@@ -33,3 +39,22 @@ def settle_label(method: str, path: str, template: str | None, status: int) -> s
     if template == path and len(_settled) < _MOST_REMEMBERED:
         _settled[method, path] = label
     return label
+
+
+class Exchange:
+    """Marks one HTTP request for the length of a `with` block, which sets `status` and `template`."""
+
+    def __init__(self, method: str, path: str, headers: Any) -> None:
+        self._method, self._path = method, path
+        self._id = headers.get("X-Request-ID") or trace_id(headers.get("traceparent"))
+        self.status = 500
+        self.template: str | None = None
+
+    def __enter__(self) -> Exchange:
+        self._outer, self._handle = native.current.get(0), native.begin(self._id, expected_label(self._method, self._path))
+        native.current.set(self._handle)
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        native.current.set(self._outer)
+        native.end(self._handle, settle_label(self._method, self._path, self.template, self.status), self.status >= 400)

@@ -72,7 +72,7 @@ def _attaching() -> Check:
 
 def run_checks() -> list[Check]:
     """The first is whether `run` records at all."""
-    spy, devices = stuck.find_py_spy(), gpu.GpuWatch().devices()
+    spy, devices = stuck.find_py_spy(), gpu.GpuWatch().devices
     return [
         *_recording(),
         _ledger(),

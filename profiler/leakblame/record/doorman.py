@@ -35,7 +35,7 @@ class Doorman:
             return
         peer.settimeout(1)
         name = peer.recv(64)
-        if re.fullmatch(rb"%d-\d+\.lb" % pid, name):
+        if re.fullmatch(rb"control|%d-\d+\.lb" % pid, name):
             fd = os.open(self._folder / name.decode(), os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
             try:
                 socket.send_fds(peer, [b"."], [fd])

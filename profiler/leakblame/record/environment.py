@@ -34,9 +34,9 @@ def loadable_shim() -> Iterator[Path]:
         yield shim
 
 
-def capture_setting(folder: Path, interval: int, socket_name: str) -> str:
+def capture_setting(folder: Path, interval: int, socket_name: str, controlled: bool) -> str:
     seed = os.environ.get("LEAKBLAME_SEED", "")
-    return f"{interval}:{seed if seed.isdigit() else 0}:{socket_name}:{folder.absolute()}"
+    return f"{interval}:{seed if seed.isdigit() else 0}:{int(controlled)}:{socket_name}:{folder.absolute()}"
 
 
 def with_shim(shim: Path, setting: str) -> dict[bytes, bytes]:

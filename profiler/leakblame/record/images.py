@@ -37,13 +37,8 @@ class Images:
                     return header.parse(file.read(header.BYTES))
         return None
 
-    def write_word(self, pid: int, offset: int, value: int) -> None:
-        with contextlib.suppress(OSError):
-            if path := self.path(pid):
-                with open(path, "r+b", buffering=0) as file:
-                    os.pwrite(file.fileno(), struct.pack("<Q", value), offset)
-
     def mark_stopping(self, pid: int, when: int) -> None:
         """From then on the shim logs every free, since shutdown frees the very globals that leaked."""
-        if (found := self.header(pid)) and not found.stopping:
-            self.write_word(pid, header.STOPPING_AT, when)
+        if (found := self.header(pid)) and not found.stopping and (path := self.path(pid)):
+            with contextlib.suppress(OSError), open(path, "r+b", buffering=0) as file:
+                os.pwrite(file.fileno(), struct.pack("<Q", when), header.STOPPING_AT)

@@ -12,7 +12,7 @@ from pathlib import Path
 from ..capture import folder as capture_folder
 from ..capture.journal import Journal
 from ..errors import LeakblameError
-from . import binaries, environment, procfs, signals
+from . import binaries, control, environment, procfs, signals
 from .doorman import Doorman
 from .tree import Tree
 from .watcher import Watcher
@@ -101,7 +101,9 @@ def launch(command: Sequence[str], folder: Path, interval: int, max_size: int | 
     with environment.loadable_shim() as shim:
         existed = folder.exists()
         capture_folder.create(folder, interval)
-        journal = Journal(folder)
+        journal = Journal(folder, control.journal_room(max_size))
+        if max_size:
+            control.Control(folder, max_size)
         if reason := binaries.why_unseen(program):
             journal.write("unseen", program=program, reason=reason)
         doorman = Doorman(folder, lambda pid: procfs.descends_from(pid, os.getpid()))
@@ -112,13 +114,12 @@ def launch(command: Sequence[str], folder: Path, interval: int, max_size: int | 
         try:
             child = subprocess.Popen(
                 command,
-                env=environment.with_shim(shim, environment.capture_setting(folder, interval, doorman.name)),
+                env=environment.with_shim(shim, environment.capture_setting(folder, interval, doorman.name, bool(max_size))),
                 close_fds=False,
                 preexec_fn=lambda: signal.pthread_sigmask(signal.SIG_SETMASK, mask),
             )
         except OSError as error:
-            for made in list(folder.iterdir()) if existed else [folder]:
-                shutil.rmtree(made, ignore_errors=True) if made.is_dir() else made.unlink()
+            capture_folder.discard(folder, keep_folder=existed)
             raise LeakblameError(f"cannot run {command[0]!r}: {error.strerror}. Check its #! line.") from None
         child.returncode = 0  # reaped below, not by subprocess
         journal.write("launched", pid=child.pid, program=program)

@@ -1,5 +1,6 @@
 """Readers for /proc. A process may end at any moment, so each gives None or nothing for one that has."""
 
+import contextlib
 import os
 from typing import NamedTuple
 
@@ -60,3 +61,11 @@ def memory_filesystems(pid: int) -> set[int]:
     """The devices of its tmpfs mounts."""
     mounts = (line.split()[2].split(b":") for line in read(f"/proc/{pid}/mountinfo").splitlines() if b" - tmpfs " in line)
     return {os.makedev(int(major), int(minor)) for major, minor in mounts}
+
+
+def root_of(pid: int) -> str:
+    """What leads to its files from here: nothing, unless it has other mounts or another root than we do."""
+    with contextlib.suppress(OSError):
+        if all(os.path.samefile(f"/proc/{pid}/{name}", f"/proc/self/{name}") for name in ("ns/mnt", "root")):
+            return ""
+    return f"/proc/{pid}/root"

@@ -90,7 +90,7 @@ def _pieces(pagemap: int | None, mapping: _Mapping, role: str) -> list[list[Any]
 
 def measure(pid: int, capture: str) -> dict[str, Any] | None:
     """Proportional (PSS) bytes, so that processes add up. A piece is [role, start, length, bytes, share]."""
-    totals = {"files": 0, "data": 0, "own": 0, "pss": 0}
+    totals = {"files": 0, "data": 0, "own": 0, "pss": 0, "cuda": 0}
     pieces: list[list[Any]] = []
     below = None
     with contextlib.ExitStack() as cleanup:
@@ -100,9 +100,10 @@ def measure(pid: int, capture: str) -> dict[str, Any] | None:
         try:
             for mapping in _mappings(pid):
                 totals["pss"] += mapping.pss
+                totals["cuda"] |= b"/libcuda.so" in mapping.path
                 if not mapping.pss:
                     pass
-                elif mapping.path.startswith(os.fsencode(capture)) or b"/libleakblame.so" in mapping.path:
+                elif mapping.path.startswith(os.fsencode(capture)) or b"libleakblame" in mapping.path:
                     totals["own"] += mapping.pss
                 elif mapping.path == b"/dev/zero (deleted)":
                     pieces += _pieces(pagemap, mapping, "shared")

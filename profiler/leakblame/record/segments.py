@@ -30,6 +30,8 @@ class SegmentWatch:
         for pid in pids:
             with contextlib.suppress(OSError):
                 for key, held in holders.held_by(pid, _PREFIXES).items():
+                    if "libleakblame" in held.name:
+                        continue
                     if key in segments or (not final and len(segments) < MOST_SEGMENTS):
                         segments.setdefault(key, held).holders.append(pid)
                         if not final:

@@ -4,8 +4,8 @@ from . import procfs
 
 
 class Tree:
-    def __init__(self, root: int, with_root: bool = False) -> None:
-        self._root = root
+    def __init__(self, root: int, with_root: bool = False, descendants: bool = True) -> None:
+        self._root, self._descendants = root, descendants
         self._seen: set[int] = set()
         self._ignored: set[int] = set()
         self.members: dict[int, procfs.Stat] = {}
@@ -19,8 +19,8 @@ class Tree:
 
     def refresh(self) -> dict[int, procfs.Stat]:
         """Returns the members that have gone."""
-        present = procfs.pids()
-        fresh = {pid: found for pid in present - self._seen - self._ignored if (found := procfs.stat(pid))}
+        present = procfs.pids() if self._descendants else set()
+        fresh = {pid: found for pid in present - self._seen - self._ignored - self.members.keys() if (found := procfs.stat(pid))}
         self._seen = present
         gone = {}
         for pid, before in list(self.members.items()):

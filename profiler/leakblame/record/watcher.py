@@ -13,6 +13,7 @@ from ..capture.header import Kind
 from ..capture.journal import Journal
 from . import binaries, holders, jvm, procfs, residency
 from .cgroup import Cgroup
+from .gpu import GpuWatch
 from .images import Images
 from .segments import SegmentWatch
 from .stuck import StuckWatch
@@ -34,6 +35,10 @@ class _Job:
         self._work, self._share, self._credit, self._slices, self._bounds = work, share, credit, slices, bounds
         self._started = self.due = time.monotonic()
 
+    def hasten(self, credit: float) -> None:
+        self._credit = max(self._credit, credit)
+        self.due = time.monotonic()
+
     def run(self) -> None:
         before = time.thread_time()
         self._work()
@@ -49,7 +54,7 @@ class Watcher:
         self.tree, self.images = tree, Images(folder)
         self._journal = journal
         self._cgroup = Cgroup.of(target or "self")
-        self._root = f"/proc/{target}/root" if target else ""
+        self._root = procfs.root_of(target) if target else ""
         self._segments, self._stuck = SegmentWatch(journal, self._root), StuckWatch(journal)
         self._programs: dict[int, str] = {}
         self._dead: set[int] = set()
@@ -57,10 +62,15 @@ class Watcher:
         self._started, self._written_at = time.monotonic(), 0.0
         self._written: tuple[int, object] = 0, None
         self._stopping = 0
+        self._gpu = GpuWatch()
+        self._cuda_users: set[int] = set()
+        self._is_serving = False
+        self._snapshots = _Job(self._snapshot, 0.002, 0.5, 30, (0.4, 600))
         self._jobs = [
             _Job(self._sample, 0.003, 0.1, 100, (0.1, 1)),
-            _Job(lambda: self._segments.scan(self._living()), 0.002, 0.1, 100, (0.2, 10)),
-            _Job(self._snapshot, 0.002, 0.2, 30, (0.4, 600)),
+            _Job(lambda: self._segments.scan(self.living()), 0.002, 0.1, 100, (0.2, 10)),
+            self._snapshots,
+            _Job(self._read_gpus, 0.001, 0.1, 50, (0.5, 10)),
             _Job(self._find_stuck, 0.0005, 0.02, 10, (2, 5)),
         ]
         self._sample()
@@ -86,7 +96,7 @@ class Watcher:
             for pid in self.tree.members:
                 self.images.mark_stopping(pid, when)
             self._sample(always=True)
-            self._segments.scan(self._living())
+            self._segments.scan(self.living())
             # The last look at a whole server is worth a short delay to its shutdown, but not a long one.
             if self._written[0] < 8 << 30:
                 self._snapshot()
@@ -95,10 +105,10 @@ class Watcher:
     def finish(self) -> None:
         with contextlib.suppress(Exception):
             self._sample(always=True)
-            self._segments.scan(self._living() or procfs.pids(), final=not self._living())
+            self._segments.scan(self.living() or procfs.pids(), final=not self.living())
         self._journal.write("finished")
 
-    def _living(self) -> list[int]:
+    def living(self) -> list[int]:
         return [pid for pid in self.tree.members if pid not in self._dead]
 
     def _follow_tree(self) -> None:
@@ -127,12 +137,16 @@ class Watcher:
             return None
         sizes = [int(status.get(name, "0").split()[0]) << 10 for name in _STATUS_FIELDS]
         found = self.images.header(pid)
+        if found and found.requests and not self._is_serving:
+            # Start-up is over, and growth is counted from here.
+            self._is_serving = True
+            self._snapshots.hasten(0.5)
         live = [found.live[kind] if found else 0 for kind in (Kind.HEAP, Kind.PYTHON, Kind.MMAP)]
         return [pid, *sizes, int(status["Threads"]), len(procfs.list_folder(f"/proc/{pid}/fd")), *live]
 
     def _sample(self, always: bool = False) -> None:
         self._follow_tree()
-        rows = [row for pid in self._living() if (row := self._figures(pid))]
+        rows = [row for pid in self.living() if (row := self._figures(pid))]
         cgroup = self._cgroup.figures() if self._cgroup else None
         now, total = time.monotonic(), sum(row[1] + row[3] for row in rows)
         shape = len(rows), cgroup and cgroup["oom_kills"]
@@ -153,14 +167,15 @@ class Watcher:
         """One entry a process, so that our own memory stays small, then one that closes the round."""
         files: dict[str, list[int]] = {}
         self._follow_tree()
-        for pid in self._living():
+        for pid in self.living():
             if measured := residency.measure(pid, str(self.images.folder)):
                 *_, page_tables, _, _, heap, _, _ = self._figures(pid) or [0] * 6
                 self._journal.write("residency", **measured, page_tables=page_tables, heap=heap)
                 self._add_written_files(pid, files)
+                self._cuda_users |= {pid} if measured["cuda"] else set()
             if pid not in self._jvms and self.tree.members[pid].threads > 5 and (path := jvm.find(pid)):
                 self._jvms[pid] = path
-        if self._living():
+        if self.living():
             own = procfs.status("self")
             self._journal.write(
                 "snapshot",
@@ -191,7 +206,12 @@ class Watcher:
                         if os.lstat(link).st_mode & stat.S_IWUSR and stat.S_ISREG((info := os.stat(link)).st_mode):
                             files.setdefault(target, [pid, info.st_ino, info.st_size, info.st_dev in in_memory])
 
+    def _read_gpus(self) -> None:
+        self._cuda_users &= self.tree.members.keys()
+        if self._cuda_users and (figures := self._gpu.figures(self._cuda_users)):
+            self._journal.write("gpu", figures=figures)
+
     def _find_stuck(self) -> None:
-        serving = (pid for pid in self._living() if (found := self.images.header(pid)) and found.requests)
+        serving = (pid for pid in self.living() if (found := self.images.header(pid)) and found.requests)
         if not self._stopping:
             self._stuck.look({pid: path for pid in serving if (path := self.images.path(pid))})

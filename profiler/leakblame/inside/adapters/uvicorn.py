@@ -6,14 +6,19 @@ import gc
 from typing import Any
 
 from .. import asgi, native
-from ..patching import around
+from ..patching import around, replace
+
+
+def _mark_requests(cycle: Any) -> None:
+    original = cycle.run_asgi
+    replace(cycle, "run_asgi", lambda self, app: original(self, asgi.marking(app)))
 
 
 def install(module: Any) -> None:
-    @around(module.Config, "load")
-    def load(original: Any, config: Any, /) -> None:
-        original(config)
-        config.loaded_app = asgi.marking(config.loaded_app)
+    """Classes are patched, not the loaded application, so that open connections are reached by an attach too."""
+    if module.__name__ != "uvicorn.server":
+        _mark_requests(module.RequestResponseCycle)
+        return
 
     # uvicorn ends by its own signal, so Python's last collection never comes to tell garbage from a leak.
     @around(module.Server, "shutdown")

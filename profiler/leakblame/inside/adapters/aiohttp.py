@@ -1,0 +1,21 @@
+"""aiohttp's server."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ..patching import around
+from ..routes import Exchange
+
+
+def install(module: Any) -> None:
+    @around(module.RequestHandler, "_handle_request")
+    async def handle(original: Any, protocol: Any, request: Any, /, *args: Any, **kwargs: Any) -> Any:
+        with Exchange(request.method, request.path, request.headers) as exchange:
+            try:
+                result = await original(protocol, request, *args, **kwargs)
+                exchange.status = getattr(result[0] if isinstance(result, tuple) else result, "status", 200)
+                return result
+            finally:
+                route = getattr(getattr(request, "_match_info", None), "route", None)
+                exchange.template = getattr(getattr(route, "resource", None), "canonical", None)

@@ -1,0 +1,103 @@
+"""A model in one of Triton's Python stubs."""
+
+from __future__ import annotations
+
+import os
+import sys
+import threading
+import types
+from typing import Any
+
+from .. import batches, native
+from ..patching import around, bracket
+from ..triton_calls import Calls
+from ..triton_region import Region
+
+_FINAL = 1
+
+
+class _Model:
+    def __init__(self, module: Any) -> None:
+        with open("/proc/self/cmdline", "rb") as file:
+            _, path, region, *_ = map(os.fsdecode, file.read().split(b"\0"))
+        self.name = os.path.basename(os.path.dirname(os.path.dirname(path)))
+        self.region, self.calls = Region(region, module.TritonPythonModel.execute), Calls()
+        self.open: dict[int, str] = {}
+        """Handles in flight, with their IDs."""
+        self.handles: dict[int, int] = {}
+        """By the address of a request, or of its response sender."""
+
+    def initializing(self, model: Any, arguments: Any) -> None:
+        self.name = arguments["model_name"]
+
+    def executing(self, model: Any, requests: Any) -> list[int]:
+        self.region.read(requests, alone=not self.open)
+        ids = [request.request_id() or self.calls.caller_of(self.name, request) for request in requests]
+        handles = batches.begin(ids, self.name)
+        self.region.charge_next_to(handles[0])
+        self.open.update(zip(handles, ids))
+        self.handles.update(zip(map(id, requests), handles))
+        return handles
+
+    def executed(self, handles: list[int], responses: Any = ()) -> None:
+        """A decoupled model returns nothing, or a coroutine, which takes its context from here."""
+        if isinstance(responses, types.CoroutineType):
+            return
+        native.current.set(0)
+        if responses is not None:
+            whole = isinstance(responses, list) and len(responses) == len(handles)
+            for place, handle in enumerate(handles):
+                self.end(handle, not whole or _has_error(responses[place]))
+
+    def end(self, handle: int, failed: bool) -> None:
+        if self.open.pop(handle, None) is not None:
+            native.end(handle, None, failed)
+            for key in [key for key, known in self.handles.copy().items() if known == handle]:
+                self.handles.pop(key, None)
+
+    def got_sender(self, request: Any, sender: Any = None) -> None:
+        if sender is not None and id(request) in self.handles:
+            self.handles[id(sender)] = self.handles[id(request)]
+
+    def sending(self, sender: Any, response: Any = None, flags: int = 0) -> tuple[int, bool, bool]:
+        return self.handles.get(id(sender), 0), bool(int(flags) & _FINAL), _has_error(response)
+
+    def sent(self, what: tuple[int, bool, bool], *result: Any) -> None:
+        if what[1] or what[2]:
+            self.end(what[0], what[2])
+
+    def calling(self, request: Any, *args: Any, **kwargs: Any) -> None:
+        handle = native.current.get(0)
+        self.calls.announce(request, self.open.get(handle, "") if len(self.open) == 1 else "")
+
+
+def _has_error(response: Any) -> bool:
+    return bool(getattr(response, "has_error", bool)())
+
+
+def install(module: Any) -> None:
+    if not hasattr(module, "TritonPythonModel"):
+        return
+    model, owner, api = _Model(module), module.TritonPythonModel, sys.modules["c_python_backend_utils"]
+    bracket(owner, "execute", model.executing, model.executed)
+    if hasattr(owner, "initialize"):
+        bracket(owner, "initialize", model.initializing, lambda *ignored: None)
+    bracket(api.InferenceRequest, "get_response_sender", lambda request: request, model.got_sender)
+    bracket(api.InferenceResponseSender, "send", model.sending, model.sent)
+    bracket(api.InferenceRequest, "exec", model.calling, lambda *ignored: model.calls.withdraw())
+
+    # A decoupled model answers from threads of its own, which inherit no context.
+    @around(threading.Thread, "start")
+    def start(original: Any, thread: Any, /) -> Any:
+        if handle := native.current.get(0):
+            vars(thread)["run"] = _run_as(handle, thread)
+        return original(thread)
+
+
+def _run_as(handle: int, thread: Any) -> Any:
+    def run() -> None:
+        del vars(thread)["run"]  # or the thread would be cyclic garbage
+        native.current.set(handle)
+        thread.run()
+
+    return vars(thread).get("run") or run

@@ -1,0 +1,63 @@
+"""The use inside a Triton stub's shared memory region, which itself only ever grows in steps."""
+
+from __future__ import annotations
+
+import os
+import struct
+from typing import Any
+
+from . import native
+
+_SHM_POOL = 9
+_COUNTS, _COUNTS_AT = struct.Struct("<QQ"), 40
+"""Boost's segment manager keeps the bytes allocated and the size there."""
+_MOST_OVERHEAD = 4096
+_SLACK, _SLACK_A_REQUEST = 256, 2048
+
+
+def _input_bytes(request: Any) -> int:
+    arrays = [tensor.as_numpy() for tensor in request.inputs() if tensor.is_cpu()]
+    return sum(sum(map(len, one.flat)) + 4 * one.size if one.dtype.hasobject else one.nbytes for one in arrays)
+
+
+class Region:
+    """It is read as each batch arrives. All of the last batch that will go has gone by then, and the
+    new batch's inputs are taken off, so the change is what the last batch left."""
+
+    def __init__(self, name: str, execute: Any) -> None:
+        code = getattr(execute, "__code__", None)
+        self._place = ("execute", code.co_filename, code.co_firstlineno) if code else ("execute", "model.py", 0)
+        self._name, self._path = name, f"/dev/shm/{name.lstrip('/')}"
+        self._level = self._count = self._owner = 0
+        self._inode = 0
+        self._known = self._check_layout()
+
+    def _counts(self) -> tuple[int, ...]:
+        return _COUNTS.unpack(self._memory)
+
+    def _check_layout(self) -> bool:
+        import mmap
+
+        with open(self._path, "rb") as file:
+            info = os.fstat(file.fileno())
+            self._memory = memoryview(mmap.mmap(file.fileno(), 64, prot=mmap.PROT_READ))[_COUNTS_AT : _COUNTS_AT + 16]
+        self._inode = info.st_ino
+        used, size = self._counts()
+        if 0 < used < size and 0 <= info.st_size - size < _MOST_OVERHEAD:
+            return True
+        native.warn(f"This Triton lays {self._name} out in an unknown way, so only the steps by which it grows are seen.")
+        return False
+
+    def read(self, requests: Any, alone: bool) -> None:
+        if not self._known:
+            return
+        level = max(self._counts()[0] - sum(map(_input_bytes, requests)), 0)
+        # A request's ID and other fields take room too, which is not taken off.
+        slack = _SLACK + _SLACK_A_REQUEST * max(len(requests) - self._count, 0)
+        owner = self._owner if alone and level - self._level > slack else 0
+        if level != self._level:
+            native.gauge(_SHM_POOL, self._inode, level, owner, *self._place)
+        self._level, self._count = level, len(requests)
+
+    def charge_next_to(self, handle: int) -> None:
+        self._owner = handle

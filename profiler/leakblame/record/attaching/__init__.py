@@ -1,0 +1,1 @@
+"""Loads the shim into a process that is already running."""

@@ -1,0 +1,131 @@
+"""Has a borrowed thread load the shim and start it.
+
+The shim goes in through a memfd, so the target needs no file of ours, and no folder that it can read or write.
+"""
+
+import hashlib
+import mmap
+import os
+import re
+import signal
+import struct
+
+from ...errors import LeakblameError
+from .. import environment, procfs
+from . import obstacles
+from .memory import Memory, Region
+from .moment import Moment
+from .tracee import CallFailed, Tracee
+
+SHIM = environment.SHIM.with_name("libleakblame-attach.so")
+
+_STACK_BYTES, _TEXT_BYTES, _RED_ZONE = 1 << 20, 4096, 128
+_MEMFD_CREATE, _CLOSE = 319, 3
+_RTLD_NOW, _AS_DLOPEN = 2, 0x80000000
+_LIBC = re.compile(r"/libc(\.so\.6|-[\d.]+\.so)( \(deleted\))?$")
+_OUTCOMES = {1: "it is already being recorded, or is still detaching", 2: "the shim refused its settings", 3: "it may start no more threads"}
+
+
+class _Injection:
+    def __init__(self, pid: int) -> None:
+        self.pid, self.memory, self.image = pid, Memory(pid), SHIM.read_bytes()
+        # Another release's shim may be there from an earlier attach.
+        self.name = f"{SHIM.stem}-{hashlib.sha256(self.image).hexdigest()[:12]}"
+        self.regions = self.memory.regions()
+        self.spelling = "./" * (1 + len({one.path for one in self.regions if SHIM.stem in one.path}))
+        libc = next((one.start for one in self.regions if _LIBC.search(one.path) and not one.offset), None)
+        if libc is None:
+            raise CallFailed("it does not use glibc")
+        names = ("mmap", "munmap", "syscall", "__errno_location", "dlopen", "__libc_dlopen_mode")
+        self.libc = {name: address for name in names if (address := self.memory.symbol(libc, name))}
+        self.entry = self._find_entry(self.regions)
+
+    def _find_entry(self, regions: list[Region]) -> int | None:
+        base = next((one.start for one in regions if self.name in one.path and not one.offset), None)
+        return base and self.memory.symbol(base, "leakblame_attach")
+
+    def _call_in_place(self, tracee: Tracee, name: str, *arguments: int) -> int:
+        """For functions that need no more stack than the word they return to."""
+        stack = (tracee.saved.rsp - _RED_ZONE - 16) // 16 * 16 + 8
+        before = self.memory.read(stack - 64, 72)
+        self.memory.write(stack, bytes(8))
+        try:
+            return tracee.call(self.libc[name], stack, *arguments)
+        finally:
+            self.memory.write(stack - 64, before)
+
+    def _load(self, tracee: Tracee, stack: int, text: int) -> int:
+        self.memory.write(text, self.name.encode() + b"\0")
+        fd = tracee.call(self.libc["syscall"], stack, _MEMFD_CREATE, text, os.MFD_CLOEXEC)
+        if fd < 0:
+            raise CallFailed("it could not create a memfd")
+        try:
+            with open(f"/proc/{self.pid}/fd/{fd}", "wb") as file:
+                file.write(self.image)
+            # The loader remembers libraries by path. Spelt like this, it cannot be one that the program uses.
+            self.memory.write(text, f"/proc/self/fd/{self.spelling}{fd}\0".encode())
+            if "dlopen" in self.libc:
+                handle = tracee.call(self.libc["dlopen"], stack, text, _RTLD_NOW)
+            else:
+                handle = tracee.call(self.libc["__libc_dlopen_mode"], stack, text, _RTLD_NOW | _AS_DLOPEN)
+        finally:
+            tracee.call(self.libc["syscall"], stack, _CLOSE, fd)
+        # A handle is a struct link_map, which starts with the library's address.
+        entry = handle and self.memory.symbol(struct.unpack("<Q", self.memory.read(handle, 8))[0], "leakblame_attach")
+        if not entry:
+            raise CallFailed("it could not load the shim, which takes /proc, glibc 2.28 and leave to execute a memfd")
+        return entry
+
+    def run(self, setting: str, options: int) -> None:
+        found = procfs.stat(self.pid)
+        with Moment(self.pid, self.memory, self.regions).borrowed_thread() as tracee:
+            errno_at = self._call_in_place(tracee, "__errno_location")
+            errno = self.memory.read(errno_at, 4)
+            # A stack of our own: the thread's may be a goroutine's, or 64 KiB and nearly full.
+            flags = mmap.PROT_READ | mmap.PROT_WRITE, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS
+            scratch = self._call_in_place(tracee, "mmap", 0, _STACK_BYTES, *flags, -1, 0)
+            try:
+                if scratch == -1:
+                    raise CallFailed("it has no address space left")
+                text = scratch + _STACK_BYTES - _TEXT_BYTES
+                entry = self.entry or self._load(tracee, text - 8, text)
+                self.memory.write(text, os.fsencode(f"LEAKBLAME_CAPTURE={setting}\0"))
+                outcome = tracee.call(entry, text - 8, text, self.pid, found.ppid if found else 0, options) & 0xFF
+            finally:
+                self._call_in_place(tracee, "munmap", scratch, _STACK_BYTES)
+                self.memory.write(errno_at, errno)
+        if outcome:
+            raise CallFailed(_OUTCOMES[outcome])
+
+
+def _attempt(pid: int, setting: str, options: int) -> str:
+    try:
+        _Injection(pid).run(setting, options)
+    except LeakblameError as error:
+        return str(error)
+    except PermissionError:
+        return str(obstacles.refusal(pid))
+    except CallFailed as error:
+        return f"cannot attach to {pid}: {error}. Use --watch-only, or restart it under `leakblame run`."
+    except Exception as error:
+        return f"cannot attach to {pid}: {'it ended' if not procfs.read(f'/proc/{pid}/maps') else repr(error)}."
+    return ""
+
+
+def inject(pid: int, setting: str, options: int) -> None:
+    """From a child in a session of its own: if a tracer is killed in mid-call, its thread is never given back."""
+    obstacles.check_target(pid)
+    reader, writer = os.pipe()
+    if not (child := os.fork()):
+        try:
+            os.setsid()
+            signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+            os.write(writer, _attempt(pid, setting, options).encode(errors="replace"))
+        finally:
+            os._exit(0)
+    os.close(writer)
+    with open(reader, "rb") as pipe:
+        message = pipe.read().decode()
+    os.waitpid(child, 0)
+    if message:
+        raise LeakblameError(message)

@@ -1,0 +1,84 @@
+"""Why a process cannot be attached to, and what to do about it."""
+
+import os
+import platform
+
+from ...errors import LeakblameError
+from .. import binaries, procfs
+
+_CAP_SYS_PTRACE = 19
+_OTHERWISE = "`--watch-only` and `leakblame run` work without."
+_GRANT = "In Docker add --cap-add SYS_PTRACE; on a host, run as root."
+
+
+def _may_trace_anyone() -> bool:
+    return bool(int(procfs.status("self").get("CapEff", "0"), 16) >> _CAP_SYS_PTRACE & 1)
+
+
+def _yama() -> int:
+    return int(procfs.read("/proc/sys/kernel/yama/ptrace_scope") or 0)
+
+
+def _host_obstacle(yama: int, capable: bool) -> str | None:
+    if platform.machine() != "x86_64":
+        return "attaching is built for x86-64 only."
+    if yama >= 3:
+        return "Yama forbids all ptrace (kernel.yama.ptrace_scope is 3), which only a reboot undoes."
+    if yama and not capable:
+        return f"Yama (kernel.yama.ptrace_scope is {yama}) allows ptrace only with CAP_SYS_PTRACE. {_GRANT}"
+    return None
+
+
+def check_host() -> None:
+    if obstacle := _host_obstacle(_yama(), _may_trace_anyone()):
+        raise LeakblameError(f"{obstacle} {_OTHERWISE}")
+
+
+def explain_refusal(status: dict[str, str], yama: int, capable: bool) -> str:
+    if tracer := int(status.get("TracerPid", 0)):
+        return f"it is already traced by {procfs.status(tracer).get('Name', 'process')} ({tracer}). Stop that first."
+    users = set(status.get("Uid", "").split()[:3])
+    if not capable and users != {str(os.getuid())}:
+        return f"it runs as another user ({min(users)}), and we lack CAP_SYS_PTRACE. {_GRANT}"
+    if obstacle := _host_obstacle(yama, capable):
+        return obstacle
+    if not capable:
+        return f"we lack the capability CAP_SYS_PTRACE, which it takes for this process. {_GRANT}"
+    return "a seccomp filter or a security module (AppArmor, SELinux) forbids ptrace. Allow it in the container's profile."
+
+
+def refusal(pid: int) -> LeakblameError:
+    cause = explain_refusal(procfs.status(pid), _yama(), _may_trace_anyone())
+    return LeakblameError(f"cannot attach to {pid}: {cause} {_OTHERWISE}")
+
+
+def check_exists(pid: int) -> None:
+    found, status = procfs.stat(pid), procfs.status(pid)
+    if not found or not status:
+        raise LeakblameError(f"cannot attach to {pid}: there is no such process. Check the PID with ps.")
+    if found.state == "Z" and found.threads == 1:
+        raise LeakblameError(f"cannot attach to {pid}: it is a zombie, and has no memory left. Its parent is {found.ppid}.")
+    if status["Tgid"] != str(pid):
+        raise LeakblameError(f"cannot attach to {pid}: it is a thread. Give its process, {status['Tgid']}.")
+    if pid == os.getpid():
+        raise LeakblameError(f"cannot attach to {pid}: that is leakblame itself.")
+
+
+def check_target(pid: int) -> None:
+    check_exists(pid)
+    status, maps = procfs.status(pid), procfs.read(f"/proc/{pid}/maps")
+    if not maps or status.get("TracerPid", "0") != "0" or platform.machine() != "x86_64":
+        raise refusal(pid)
+    names = [procfs.read(f"/proc/{pid}/task/{tid}/comm") for tid in procfs.list_folder(f"/proc/{pid}/task")]
+    attached = b"libleakblame-attach" in maps and b"leakblame\n" in names
+    if b"/libleakblame.so" in maps or attached:
+        cause = "it is already being recorded. Run `leakblame report` on that capture, which works while it records."
+    elif binaries.is_static(f"/proc/{pid}/exe"):
+        cause = "it is statically linked, so there is no loader to put the shim in. Use --watch-only."
+    elif status["State"].startswith("T"):
+        cause = f"it is stopped. Continue it first, with kill -CONT {pid}."
+    elif status.get("Seccomp") == "1" or "shstk" in status.get("x86_Thread_features", ""):
+        cause = f"strict seccomp or a shadow stack would kill it for the calls that attaching makes. {_OTHERWISE}"
+    else:
+        return
+    raise LeakblameError(f"cannot attach to {pid}: {cause}")

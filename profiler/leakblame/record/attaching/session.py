@@ -1,0 +1,174 @@
+"""Records a running process until told to stop, and leaves it running."""
+
+import ctypes
+import os
+import signal
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+from ...capture import folder as capture_folder
+from ...capture.journal import Journal
+from ...errors import LeakblameError
+from ...sizes import MIB
+from .. import control, environment, procfs
+from ..doorman import Doorman
+from ..tree import Tree
+from ..watcher import Watcher
+from . import obstacles
+from .injection import inject
+
+_STOPPING = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP}
+_LEASE_SECONDS = 3
+_CUPTI, _SMALL_HEAP = 1, 2
+_LARGEST_COUNTED_HEAP = 128 * MIB
+"""Asking glibc for its totals locks the heap while it is walked, which is brief only in a small one."""
+_YOUNGEST = 0.3
+"""Most new processes are about to exec or to end."""
+_NEW_NETWORK = 0x40000000
+
+
+@dataclass
+class Request:
+    pid: int
+    folder: Path
+    interval: int
+    max_size: int | None
+    duration: float | None
+    tree: bool
+    watch_only: bool
+    cupti: bool
+
+
+class _Session:
+    def __init__(self, request: Request) -> None:
+        self.request, pid, folder = request, request.pid, request.folder
+        self.journal = Journal(folder, control.journal_room(request.max_size))
+        self.control = control.Control(folder, request.max_size)
+        self.journal.write("launched", pid=pid, root=procfs.root_of(pid))
+        self.watcher = Watcher(folder, self.journal, Tree(pid, with_root=True, descendants=request.tree), pid)
+        self.doormen: dict[str, Doorman] = {}
+        self.programs: dict[int, tuple[bytes, float]] = {}
+        """For each PID, what marks its present program and when that was first seen."""
+        self.attached: set[int] = set()
+        self.over = threading.Event()
+
+    def renew_lease(self) -> None:
+        while not self.over.is_set():
+            self.control.lease(_LEASE_SECONDS)
+            self.over.wait(0.5)
+        self.control.lease(0)
+
+    def _doorman(self, pid: int) -> Doorman:
+        """An abstract socket is reached only from its own network namespace."""
+
+        def make() -> Doorman:
+            if network != os.readlink("/proc/self/ns/net"):
+                with open(f"/proc/{pid}/ns/net") as namespace:
+                    if ctypes.CDLL(None).setns(namespace.fileno(), _NEW_NETWORK):
+                        raise LeakblameError(
+                            f"cannot attach to {pid}: it is in another network namespace, and entering that takes "
+                            "CAP_SYS_ADMIN. Run as root on the host, or in Docker add --network container:NAME."
+                        )
+            return Doorman(self.request.folder, lambda peer: peer in self.attached)
+
+        network = os.readlink(f"/proc/{pid}/ns/net")
+        if network not in self.doormen:
+            with ThreadPoolExecutor(1) as thread:
+                self.doormen[network] = thread.submit(make).result()
+            self.doormen[network].start()
+        return self.doormen[network]
+
+    def attach(self, pid: int) -> None:
+        request = self.request
+        self.programs[pid] = procfs.read(f"/proc/{pid}/auxv"), float("inf")
+        obstacles.check_target(pid)
+        # With other mounts, the same path would be another folder. The doorman then opens every file.
+        folder = Path("/dev/null") if procfs.root_of(pid) else request.folder
+        setting = environment.capture_setting(folder, request.interval, self._doorman(pid).name, controlled=True)
+        small = int(procfs.status(pid).get("RssAnon", "0").split()[0]) << 10 < _LARGEST_COUNTED_HEAP
+        self.attached.add(pid)
+        self.control.lease(_LEASE_SECONDS)
+        inject(pid, setting, _CUPTI * request.cupti | _SMALL_HEAP * small)
+        if b"/libcuda.so" in procfs.read(f"/proc/{pid}/maps") and not request.cupti:
+            text = "CUDA had started before the attach, so only calls into a shared runtime, NVML's figures and PyTorch's are seen. Add --cupti for the rest."
+            self.journal.write("warning", text=text)
+
+    def attach_newcomers(self) -> None:
+        """A process that has called exec is new too."""
+        now, living = time.monotonic(), self.watcher.living()
+        self.programs = {pid: self.programs[pid] for pid in living if pid in self.programs}
+        for pid in living:
+            program = procfs.read(f"/proc/{pid}/auxv")
+            if pid not in self.programs or self.programs[pid][0] != program:
+                self.programs[pid] = program, now
+            if program and now - self.programs[pid][1] >= _YOUNGEST and not procfs.descends_from(pid, os.getpid()) and pid != os.getpid():
+                try:
+                    self.attach(pid)
+                except (LeakblameError, OSError) as error:
+                    if procfs.read(f"/proc/{pid}/maps"):
+                        self.journal.write("warning", text=f"Only watched: {error}")
+
+    def await_files(self, is_done: Callable[[int], bool], seconds: float) -> bool:
+        deadline = time.monotonic() + seconds
+        while time.monotonic() < deadline:
+            self.watcher.images.refresh()
+            if all(is_done(pid) or not procfs.read(f"/proc/{pid}/auxv") for pid in self.attached):
+                return True
+            time.sleep(0.01)
+        return False
+
+    def start(self) -> None:
+        pid = self.request.pid
+        self.attach(pid)
+        if not self.await_files(lambda pid: self.watcher.images.header(pid) is not None, 10):
+            raise LeakblameError(f"the shim is in {pid}, but could not open the capture. Check the free space and descriptors.")
+        self.programs |= {other: (procfs.read(f"/proc/{other}/auxv"), 0) for other in self.watcher.living() if other != pid}
+
+    def record(self) -> None:
+        end = time.monotonic() + (float("inf") if self.request.duration is None else self.request.duration)
+        while self.watcher.living() and (left := end - time.monotonic()) > 0:
+            if not self.request.watch_only:
+                self.attach_newcomers()
+            if signal.sigtimedwait(_STOPPING, min(self.watcher.step(), left, 0.25)):
+                break
+        if self.watcher.living():
+            self.watcher.stopping(time.monotonic_ns(), 0)
+
+    def has_detached(self, pid: int) -> bool:
+        found = self.watcher.images.header(pid)
+        return not found or bool(found.detached)
+
+
+def attach(request: Request, tell: Callable[[str], None]) -> None:
+    (obstacles.check_exists if request.watch_only else obstacles.check_target)(request.pid)
+    if request.watch_only and not procfs.read(f"/proc/{request.pid}/maps"):
+        raise LeakblameError(f"cannot watch {request.pid}: its /proc files are closed to us. Run as its user, or as root.")
+    existed = request.folder.exists()
+    capture_folder.create(request.folder, request.interval, "attach")
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, _STOPPING)
+    session = _Session(request)
+    keeper = threading.Thread(target=session.renew_lease)
+    keeper.start()
+    try:
+        if not request.watch_only:
+            try:
+                session.start()
+            except (LeakblameError, PermissionError) as error:
+                capture_folder.discard(request.folder, keep_folder=existed)
+                raise error if isinstance(error, LeakblameError) else obstacles.refusal(request.pid) from None
+        until = "Ctrl-C" if request.duration is None else f"{request.duration:g} s have passed, or Ctrl-C"
+        tell(f"{'Watching' if request.watch_only else 'Recording'} {request.pid} into {request.folder} until {until}.")
+        session.record()
+    finally:
+        session.over.set()
+        keeper.join()
+    if not session.await_files(session.has_detached, 5):
+        session.journal.write("warning", text="A process had not detached after 5 s. It will when it next runs.")
+    session.watcher.finish()
+    while signal.sigtimedwait(_STOPPING, 0):
+        pass
+    signal.pthread_sigmask(signal.SIG_SETMASK, mask)
