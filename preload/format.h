@@ -138,7 +138,7 @@ enum lb_event_type {
     LB_EVENT_SHM_MAPPED,      /* c: the size of the segment */
     LB_EVENT_SHM_UNLINKED,
     LB_EVENT_GAUGE,  /* PyTorch's cache. a: device, or 255 for pinned; b: used, c: reserved */
-    LB_EVENT_TOTALS, /* b: bytes in use by the own count of a: 0 glibc, 1 CPython */
+    LB_EVENT_TOTALS, /* a: 0, b: bytes in use by glibc's own count; or a: 1, b: CPython's blocks */
 };
 
 struct lb_event {

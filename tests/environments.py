@@ -23,7 +23,7 @@ SERVERS = {
 
 
 @contextlib.contextmanager
-def _building(name):
+def building(name):
     """Yields the folder if it has yet to be built, and None if it is ready."""
     CACHE.mkdir(parents=True, exist_ok=True)
     with open(CACHE / f"{name}.lock", "w") as lock:
@@ -38,7 +38,7 @@ def _building(name):
 
 
 def conda(name, *packages):
-    with _building(name) as folder:
+    with building(name) as folder:
         if folder:
             command = ["micromamba", "create", "-q", "-y", "-c", "conda-forge", "-p", folder, *packages]
             subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
@@ -52,7 +52,7 @@ def python(version):
 
 def server(name):
     """The Python of a virtual environment that holds the server, and not leakblame."""
-    with _building(name) as folder:
+    with building(name) as folder:
         if folder:
             usable = sys.version_info[:2] == (3, 11)
             subprocess.run([sys.executable if usable else python("3.11"), "-m", "venv", folder], check=True)
@@ -63,7 +63,7 @@ def server(name):
 def library(requirement):
     """A folder for PYTHONPATH with this one release in it, for CPython 3.11."""
     name = requirement.replace("==", "-")
-    with _building(name) as folder:
+    with building(name) as folder:
         if folder:
             options = ["--no-deps", "--only-binary", ":all:", "--python-version", "3.11", "--target", folder]
             subprocess.run([sys.executable, "-m", "pip", "install", "-q", *options, requirement], check=True)

@@ -16,7 +16,7 @@ def parse_size(text: str) -> int:
         raise LeakblameError(f"{text!r} is not a size. Write it like 4096, 64K, 64KiB or 1.5 MB.")
     number, prefix, binary, suffix = match.groups()
     base = 1000 if suffix and not binary else 1024
-    return round(float(number) * base ** (" kmgt".index(prefix.lower()) if prefix else 0))
+    return round(float(number) * int(base ** (" kmgt".index(prefix.lower()) if prefix else 0)))
 
 
 def format_size(count: float) -> str:

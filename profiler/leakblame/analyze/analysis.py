@@ -75,7 +75,7 @@ class Analysis:
         busy = [at for at, one in enumerate(self.capture.processes) if one.requests or not served]
         rows = rows[(rows["kind"] <= Kind.PYTHON) & (rows["scale"] > 4) & np.isin(rows["process"], busy)]
         rows = rows[rows["born"] >= self.serving.ready[rows["process"]]]
-        interval = max((self.capture.processes[at].interval for at in busy), default=0)
+        interval: float = max((self.capture.processes[at].interval for at in busy), default=0)
         interval = max(interval, float(np.median(rows["size"] * rows["scale"]))) if len(rows) >= 10 else interval
         return max(SMALLEST_LEAK, _SAMPLES_TO_SEE * interval)
 
@@ -84,7 +84,9 @@ class Analysis:
         capture, found = self.capture, list(self.capture.warnings)
         count, size = capture.watched.segments_before
         if size >= 64 * MIB:
-            found.append(f"{count:,} shared memory segments ({format_size(size)}) were there before. See `leakblame shm`.")
+            found.append(
+                f"{count:,} shared memory segments ({format_size(size)}) were there before. See `leakblame shm`."
+            )
         if capture.watched.finished == np.inf and not any(process.running for process in capture.processes):
             found.append("The recorder did not finish. What was written until it was killed is whole, and is judged.")
         return found

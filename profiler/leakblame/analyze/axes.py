@@ -80,7 +80,9 @@ class Axes:
         return Axis(functools.cache(curve), self._serving.last, True, labels, errors_only)
 
     def _clock(self, process: int) -> Curve:
-        started, ready, stop = (one[process] for one in (self._serving.started, self._serving.ready, self._serving.stop))
+        started, ready, stop = (
+            one[process] for one in (self._serving.started, self._serving.ready, self._serving.stop)
+        )
         return np.array([ready, max(stop, started)]), np.array([0, max(stop - ready, 0)])
 
     def _traffic_counts(self) -> dict[int, list[Counts]]:
@@ -98,7 +100,9 @@ class Axes:
         for process in self._capture.processes:
             totals[process.executable] = totals.get(process.executable, 0) + process.requests
         for process in self._capture.processes:
-            for label, counts in process.counts.items() if process.executable == max(totals, key=totals.__getitem__) else ():
+            for label, counts in (
+                process.counts.items() if process.executable == max(totals, key=totals.__getitem__) else ()
+            ):
                 found.setdefault(label, []).append(counts)
         return found
 

@@ -60,4 +60,10 @@ def place(frame: Frame | None) -> str:
     if not frame:
         return "an unknown place"
     name = frame.file.rpartition("/")[2]
-    return f"{name}:{frame.line}" if frame.line else frame.function if "+0x" in frame.function else f"{frame.function} ({name})"
+    return (
+        f"{name}:{frame.line}"
+        if frame.line
+        else frame.function
+        if "+0x" in frame.function
+        else f"{frame.function} ({name})"
+    )

@@ -68,7 +68,9 @@ class Judge:
         labels = tuple(sorted(order[:needed].tolist()))
         axis = self.axes.of_requests(labels)
         if votes[kept.failed[basis]].sum() >= 0.95 * by_label[1:].sum():
-            share = self.axes.served(axis, kept.process[basis], True) / max(self.axes.served(axis, kept.process[basis]), 1)
+            share = self.axes.served(axis, kept.process[basis], True) / max(
+                self.axes.served(axis, kept.process[basis]), 1
+            )
             if share ** len(np.unique(kept.request[basis])) < 0.001:
                 return self.axes.of_requests(labels, True)
         return axis

@@ -24,9 +24,13 @@ _STANDARD = re.compile(r"/lib(64)?/python3[.\d]*t?(\.zip)?/|^<frozen ")
 _LIBRARY = re.compile(r"/(site|dist)-packages/|/backends/python/|^<attrs|^<cattrs")
 _OURS = re.compile(r"^<leakblame>|/leakblame/inside/")
 _INTERPRETER = re.compile(r"/(lib)?python[\d.]*[td]?(\.so[\d.]*)?$")
-_SYSTEM_MODULE = re.compile(r"/(ld-|lib(c|m|dl|rt|pthread|stdc\+\+|c\+\+|gcc_s|ffi|(je|tc|mi)malloc\w*)[-.])[^/]*$|/_ctypes\.")
+_SYSTEM_MODULE = re.compile(
+    r"/(ld-|lib(c|m|dl|rt|pthread|stdc\+\+|c\+\+|gcc_s|ffi|(je|tc|mi)malloc\w*)[-.])[^/]*$|/_ctypes\."
+)
 _SYSTEM_SOURCE = re.compile(r"^/usr/(lib/gcc|include)/|/include/c\+\+/|^/rustc/|^library/(alloc|core|std)/")
-_SYSTEM_FUNCTION = re.compile(r"^(\S+ )?<?(std|__gnu_cxx|alloc|core|hashbrown)::|^operator new|^__rust_|^__rdl_|^(default_(m|c|re)alloc|_?npy_alloc_cache\w*|PyDataMem_\w+)$")
+_SYSTEM_FUNCTION = re.compile(
+    r"^(\S+ )?<?(std|__gnu_cxx|alloc|core|hashbrown)::|^operator new|^__rust_|^__rdl_|^(default_(m|c|re)alloc|_?npy_alloc_cache\w*|PyDataMem_\w+)$"
+)
 _PROCESS_START = re.compile(r"^(_start|__libc_start_\w+|start_thread|_*(GI___)?clone3?|thread_start)$")
 _EVENT_LOOP = re.compile(r"/asyncio/(events|runners|base_events)\.py$|/uvloop/__init__\.py$")
 _LOOP_FUNCTIONS = {"_run", "run", "run_forever", "run_until_complete"}

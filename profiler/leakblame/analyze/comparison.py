@@ -62,7 +62,9 @@ def differences(before: Analysis, after: Analysis) -> Iterator[Difference]:
     }
     for by_text in (True, False):
         for leak in list(old):
-            alike = [one for one in new if cause(one) == cause(leak) and (not by_text or lines[id(one)] == lines[id(leak)])]
+            alike = [
+                one for one in new if cause(one) == cause(leak) and (not by_text or lines[id(one)] == lines[id(leak)])
+            ]
             if alike:
                 yield Difference(_compare(leak, alike[0]), leak, alike[0])
                 old, new = [one for one in old if one is not leak], [one for one in new if one is not alike[0]]
@@ -107,7 +109,11 @@ def check(analysis: Analysis, budget: int | None) -> Judgement:
     if budget is not None and not served:
         return Judgement(3, "no requests were marked, so nothing can be said per request", [])
     if budget and smallest / served > budget:
-        return Judgement(3, f"a leak under {format_size(smallest / served)} per request could not be seen; send more requests or use --exact", [])
+        return Judgement(
+            3,
+            f"a leak under {format_size(smallest / served)} per request could not be seen; send more requests or use --exact",
+            [],
+        )
     least = max(smallest, (budget or 0) * served)
     if open_ := [one for one in findings if one.verdict == "undecided" and (one.bytes or 0) > least]:
         return Judgement(3, "some growth is undecided", open_)

@@ -34,4 +34,6 @@ def add_rate(capture: Capture, serving: Serving, finding: Finding, index: int) -
     """For a process that marks no requests."""
     if not capture.processes[index].requests and finding.bytes and (cycles := count(capture, serving, index)):
         finding.facts |= {"cycles": cycles, "bytes_per_cycle": round(finding.bytes / cycles)}
-        finding.details.append(f"That is {format_size(finding.bytes / cycles)} for each of {cycles} load and unload cycles.")
+        finding.details.append(
+            f"That is {format_size(finding.bytes / cycles)} for each of {cycles} load and unload cycles."
+        )

@@ -85,9 +85,13 @@ class _Coroner:
         labels = {capture.labels[at] for at in capture.requests["label"][flying].tolist() if at >= 0}
         labels = labels or {capture.labels[at] for at in process.counts}
         finding.label = labels.pop() if len(labels) == 1 else None
-        finding.advice = "Raise the memory limit, or fix what grew." if oom else "Its own log or core dump has the cause."
+        finding.advice = (
+            "Raise the memory limit, or fix what grew." if oom else "Its own log or core dump has the cause."
+        )
         if process.signal == signal.SIGKILL and not oom:
-            finding.advice = "Find out why it was killed: a supervisor's timeout, an operator or a user-space OOM daemon."
+            finding.advice = (
+                "Find out why it was killed: a supervisor's timeout, an operator or a user-space OOM daemon."
+            )
         if not heir:
             finding.advice += " The server runs on without it: restart the server, or reload the model."
         finding.facts = {

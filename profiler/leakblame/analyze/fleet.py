@@ -29,10 +29,16 @@ def _merge(found: list[tuple[str, Finding]], replicas: int) -> Finding:
         for field in ("bytes_per_request", "bytes_per_request_low", "bytes_per_request_high"):
             setattr(lead, field, sum(getattr(one, field) * (one.requests_seen or 0) for one in findings) / seen)
         lead.requests_seen = seen
-    held = sorted((pair for one in findings for pair in zip(one.requests, one.request_bytes, strict=False)), key=lambda p: -p[1])
+    held = sorted(
+        (pair for one in findings for pair in zip(one.requests, one.request_bytes, strict=False)), key=lambda p: -p[1]
+    )
     if held:
         lead.requests, lead.request_bytes = ([pair[at] for pair in held[:MOST_REQUESTS]] for at in (0, 1))  # type: ignore[assignment]
-    where = f"all {replicas} replicas" if len(names) == replicas else f"{len(names)} of {replicas} replicas ({', '.join(names[:5])})"
+    where = (
+        f"all {replicas} replicas"
+        if len(names) == replicas
+        else f"{len(names)} of {replicas} replicas ({', '.join(names[:5])})"
+    )
     more = f", {format_size(lead.bytes or 0)} in all. The largest is {names[0]}:" if len(names) > 1 else "."
     lead.details = [f"In {where}{more}", *lead.details]
     lead.facts = {**lead.facts, "replicas": names, "replicas_total": replicas}

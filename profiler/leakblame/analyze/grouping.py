@@ -36,7 +36,9 @@ class _Sorter:
         if len(fine) == 1:
             yield judge.assess(rows)
             return
-        bounded, leaking, rest = [], [], []
+        bounded: list[Array] = []
+        leaking: list[Array] = []
+        rest: list[Array] = []
         for part in fine:
             case = judge.assess(part) if len(part) >= LEAST_SAMPLES else None
             (bounded if case and case.shape.reason in _PLAINLY_BOUNDED else rest).append(part)
@@ -92,7 +94,7 @@ class _Sorter:
 
     def _is_thin(self, case: Case) -> bool:
         """With few samples, an early one may be the leak's too: leaving those out would make growth of chance."""
-        few = len(case.rows) < 2 * LEAST_SAMPLES and self.kept.variance[case.rows].any()
+        few = len(case.rows) < 2 * LEAST_SAMPLES and bool(self.kept.variance[case.rows].any())
         return not case.is_chain and (case.shape.reason == Reason.THIN or few)
 
     def merge_siblings(self, leaks: list[Case]) -> list[Case]:

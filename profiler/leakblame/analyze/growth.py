@@ -86,7 +86,9 @@ def _describe_leak(judge: Judge, case: Case, finding: Finding) -> None:
             "of an earlier user, and no request is named."
         )
     elif finding.attribution == "statistical":
-        finding.details.append("No request owns this memory. It is tied to them statistically, by their counts over time.")
+        finding.details.append(
+            "No request owns this memory. It is tied to them statistically, by their counts over time."
+        )
     elif finding.attribution == "inferred":
         finding.details.append("The label is inferred: a pool thread or a late task allocated this.")
     elif finding.attribution == "batch":
@@ -104,7 +106,9 @@ def _describe_leak(judge: Judge, case: Case, finding: Finding) -> None:
         finding.advice = "Tensors outlive their request. Look for lists, caches and saved exceptions that hold them."
     if finding.site and finding.site.language == "python" and kept.family[own[0]] == 0:
         if judge.last_collection[kept.process[own]].max() < kept.born[own].min():
-            finding.advice += " No full garbage collection came in this run, so see first whether gc.collect() frees it."
+            finding.advice += (
+                " No full garbage collection came in this run, so see first whether gc.collect() frees it."
+            )
 
 
 def _describe_other(judge: Judge, case: Case, finding: Finding) -> None:
@@ -129,7 +133,9 @@ def _describe_other(judge: Judge, case: Case, finding: Finding) -> None:
     }[reason]
     finding.advice = _ADVICE.get(reason, "")
     if reason == Reason.THIN and not kept.variance[case.rows].any():
-        finding.advice = f"A pool grows in steps like these, and the request behind a step may be innocent. {_RUN_LONGER}"
+        finding.advice = (
+            f"A pool grows in steps like these, and the request behind a step may be innocent. {_RUN_LONGER}"
+        )
     if finding.verdict == "bounded":
         finding.bytes_per_request = finding.bytes_per_request_low = finding.bytes_per_request_high = None
         finding.bytes_per_second, finding.requests, finding.request_bytes = None, [], []
@@ -155,7 +161,9 @@ def _lump(judge: Judge, rows: Array, reason: Reason, summary: str) -> Finding:
 def _start_up(judge: Judge) -> Iterator[Finding]:
     kept = judge.kept
     # Only processes that lasted to the end, or recycled workers would each count their own copy.
-    at_end = kept.serving.stop[kept.process] >= min(kept.serving.tree_stop - 1, max(kept.serving.tree_last, 0) or np.inf)
+    at_end = kept.serving.stop[kept.process] >= min(
+        kept.serving.tree_stop - 1, max(kept.serving.tree_last, 0) or np.inf
+    )
     lasting = kept.survives & at_end
     for family in np.unique(kept.family).tolist():
         rows = np.flatnonzero(kept.start_up & lasting & (kept.family == family))

@@ -22,7 +22,9 @@ _A_CAUSE = 0.25
 
 def _alive(capture: Capture) -> Array:
     rows = capture.rows
-    return np.asarray(rows[(rows["died"] == inf) & np.isin(rows["kind"], _CHARGED) & (rows["flags"] & Flag.FAILED == 0)])
+    return np.asarray(
+        rows[(rows["died"] == inf) & np.isin(rows["kind"], _CHARGED) & (rows["flags"] & Flag.FAILED == 0)]
+    )
 
 
 def _last_allocation(rows: Array) -> Array:
@@ -30,7 +32,7 @@ def _last_allocation(rows: Array) -> Array:
     large = rows[rows["size"] >= min(MIB, rows["size"].max(initial=0))]
     large = np.sort(large, order="born")[-8:]
     large = large[large["size"] >= large["size"].max(initial=0) / 8]
-    return large[np.argsort(large["flags"] & Flag.PENDING, kind="stable")][-1:]
+    return np.asarray(large[np.argsort(large["flags"] & Flag.PENDING, kind="stable")][-1:])
 
 
 def _killed_with_the_recorder(capture: Capture) -> list[int]:
@@ -66,7 +68,9 @@ def _finding(capture: Capture, index: int, leaks: list[Finding], counted: bool) 
     size = round(last["size"].sum())
     earlier = before[before["time"] <= last["born"].max(initial=0)]
     base = float((earlier["use"] - earlier["page_cache"])[-1]) if len(earlier) else 0.0
-    base += weights(rows[(rows["born"] > earlier["time"].max(initial=0)) & (rows["born"] < last["born"].max(initial=0))]).sum()
+    base += weights(
+        rows[(rows["born"] > earlier["time"].max(initial=0)) & (rows["born"] < last["born"].max(initial=0))]
+    ).sum()
     seen = float(before["use"][-3:].max(initial=0))
     scale = limit if limit > 0 else max(seen, 1)
     least = ceil(1.1 * (min(base, scale) + size if base + size > scale else scale * 1.25) / (16 * MIB)) * 16 * MIB
@@ -87,9 +91,13 @@ def _finding(capture: Capture, index: int, leaks: list[Finding], counted: bool) 
         cause = "the limit is too low to start" if starting else "the limit is too low for this load"
         finding.advice = f"The least limit worth trying is {format_size(least)}."
     finding.summary = f"{process.name} ({process.pid}) was killed {where}: {cause}"
-    finding.details.append(f"Use was last seen at {format_size(seen)}, {format_duration(min(process.ended, capture.end))} into the run.")
+    finding.details.append(
+        f"Use was last seen at {format_size(seen)}, {format_duration(min(process.ended, capture.end))} into the run."
+    )
     if not counted:
-        finding.details.append("The recorder was killed too, so this is inferred from the use and the last allocations.")
+        finding.details.append(
+            "The recorder was killed too, so this is inferred from the use and the last allocations."
+        )
     order = flying[np.argsort(-held, kind="stable")].tolist()
     for row in last:
         state = "in flight" if row["flags"] & Flag.PENDING else "made last"

@@ -33,7 +33,7 @@ def amount(judge: Judge, rows: Array, finding: Finding) -> None:
 def origin(judge: Judge, rows: Array, finding: Finding) -> None:
     kept = judge.kept
     weight = kept.weight[rows] + 1e-9
-    finding.kind = KIND_NAMES[Kind(np.bincount(kept.kind[rows], weight).argmax())]
+    finding.kind = KIND_NAMES[Kind(int(np.bincount(kept.kind[rows], weight).argmax()))]
     by_process = np.bincount(kept.process[rows], weight)
     order = np.argsort(-by_process)[: np.count_nonzero(by_process)]
     finding.pids = list(dict.fromkeys(kept.capture.processes[at].pid for at in order.tolist()))
@@ -108,7 +108,7 @@ def _rates(judge: Judge, cases: list[Case], rows: Array, finding: Finding) -> No
     processes = kept.process[rows]
     growth = sum(case.shape.growth for case in cases)
     if axis.by_requests:
-        seconds = max(float((axis.end[processes].max() - kept.serving.ready[processes].min())), 1e-9)
+        seconds = max(float(axis.end[processes].max() - kept.serving.ready[processes].min()), 1e-9)
     else:
         seconds = max(float(kept.serving.stop[processes].max() - kept.serving.ready[processes].min()), 1e-9)
     finding.bytes_per_second = growth / seconds if growth else None

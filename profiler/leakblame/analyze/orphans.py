@@ -27,10 +27,14 @@ def _is_orphan(capture: Capture, segment: Segment) -> bool:
 
 def _finding(capture: Capture, segments: list[Segment]) -> Finding:
     first, size = segments[0], sum(segment.bytes for segment in segments)
-    creator = capture.processes[first.creator if first.creator >= 0 else capture.process_at(min(first.users), first.born)]
+    creator = capture.processes[
+        first.creator if first.creator >= 0 else capture.process_at(min(first.users), first.born)
+    ]
     stack = code.shown(capture.stacks.path(first.stack))
     what = first.name if len(segments) == 1 else f"{len(segments):,} segments such as {first.name}"
-    details = [f"{'Made' if first.creator >= 0 else 'Used'} by {creator.name} ({creator.pid}), which {endings.describe(creator)}."]
+    details = [
+        f"{'Made' if first.creator >= 0 else 'Used'} by {creator.name} ({creator.pid}), which {endings.describe(creator)}."
+    ]
     for pid in sorted(first.users - {creator.pid})[:3]:
         user = capture.processes[capture.process_at(pid, capture.end)]
         details.append(f"Also used by {user.name} ({pid}), which {endings.describe(user)}.")

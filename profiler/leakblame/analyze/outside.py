@@ -23,7 +23,11 @@ def _add_rates(axes: Axes, finding: Finding, start: float, end: float, growth: f
     finding.bytes_per_second = growth / max(end - start, 1e-3)
     if served < 10:
         return f"{format_size(finding.bytes_per_second)} per second"
-    finding.bytes_per_request, finding.requests_seen, finding.attribution = growth / served, round(served), "statistical"
+    finding.bytes_per_request, finding.requests_seen, finding.attribution = (
+        growth / served,
+        round(served),
+        "statistical",
+    )
     return f"{format_size(finding.bytes_per_request)} per request"
 
 
@@ -59,10 +63,14 @@ def find_logs(kept: Kept, axes: Axes) -> Iterator[Finding]:
         if (total := sum(grown.values())) < _LEAST_LOGGED:
             continue
         paths = sorted((path for path in grown if grown[path]), key=lambda path: -grown[path])
-        finding = Finding("bounded", "page-cache", known[paths[0]].pid, total, "", reason="logs", facts={"files": paths})
+        finding = Finding(
+            "bounded", "page-cache", known[paths[0]].pid, total, "", reason="logs", facts={"files": paths}
+        )
         rate = _add_rates(axes, finding, snapshots[0].time, snapshots[-1].time, total)
         names = ", ".join(path.rpartition("/")[2] for path in paths[:3])
-        finding.summary = f"{format_size(total)} of logs ({names}) at {rate}: reclaimable page cache, which kills nothing"
+        finding.summary = (
+            f"{format_size(total)} of logs ({names}) at {rate}: reclaimable page cache, which kills nothing"
+        )
         times = np.array([one.time for one in snapshots])
         window = _window(kept, times)
         if on_tmpfs:
@@ -120,18 +128,25 @@ def find_unseen_growth(kept: Kept, axes: Axes, ledger: Ledger) -> Iterator[Findi
         rows = ledger.splitter.live_rows(index, seen.time)
         roles = ("other", "shared") if process.recorded else ("other", "shared", "malloc")
         pieces = np.sort(seen.pieces[np.isin(seen.pieces["role"], roles)], order="bytes")[::-1]
-        covered = [rows["size"][(rows["address"] >= p["start"] - 4096) & (rows["address"] < p["start"] + p["length"])].sum() for p in pieces[:50]]
+        covered = [
+            rows["size"][(rows["address"] >= p["start"] - 4096) & (rows["address"] < p["start"] + p["length"])].sum()
+            for p in pieces[:50]
+        ]
         pieces = pieces[:50][np.array(covered) < pieces["bytes"][:50] / 2][:3]
         finding = Finding("undecided", "mmap", process.pid, growth, "", reason="unseen")
         rate = _add_rates(axes, finding, times[0], times[-1], growth)
         finding.summary = f"{process.name} ({process.pid}) grew by {format_size(growth)}, {rate}, where no hook sees"
-        finding.details = [f"{format_size(piece['bytes'])} is in the mapping at {int(piece['start']):#x}." for piece in pieces]
+        finding.details = [
+            f"{format_size(piece['bytes'])} is in the mapping at {int(piece['start']):#x}." for piece in pieces
+        ]
         finding.advice = "It maps memory by raw system calls, as Go's runtime does. Use that runtime's own profiler."
         if not process.recorded:
             arenas = int(((seen.pieces["role"] == "malloc") & (seen.pieces["start"] % (64 * MIB) == 0)).sum())
             finding.advice = "Record it with the shim to tell a leak from retention."
             if history[-1][1]["unrecorded_heap"] - history[0][1]["unrecorded_heap"] > growth / 2:
                 finding.kind = "heap"
-                finding.details.append(f"The growth is in glibc's heap, which has {arenas + 1} part{'s' * bool(arenas)}.")
+                finding.details.append(
+                    f"The growth is in glibc's heap, which has {arenas + 1} part{'s' * bool(arenas)}."
+                )
                 finding.advice += " If MALLOC_ARENA_MAX=1 and MALLOC_MMAP_THRESHOLD_=131072 cure it, it was retention."
         yield finding

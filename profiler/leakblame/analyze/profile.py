@@ -32,7 +32,7 @@ def label_index(analysis: Analysis, label: str) -> int:
 
 def request_indices(analysis: Analysis, id: str) -> Array:
     capture = analysis.capture
-    found = np.flatnonzero(capture.requests["id"] == id.encode(errors="surrogateescape")[:87]) if id else []
+    found = np.flatnonzero(capture.requests["id"] == id.encode(errors="surrogateescape")[:87]).tolist() if id else []
     pid, _, began = id.partition("@")
     if not len(found) and pid.isdigit() and began.replace(".", "", 1).isdigit():
         near = np.flatnonzero(abs(capture.requests["began"] - float(began)) < 1e-5)
@@ -46,11 +46,17 @@ def request_indices(analysis: Analysis, id: str) -> Array:
 
 
 def samples(
-    analysis: Analysis, request: str | None = None, label: str | None = None, kind: str | None = None
+    analysis: Analysis,
+    request: str | None = None,
+    label: str | None = None,
+    kind: str | None = None,
+    among: Array | None = None,
 ) -> Array:
     """One for each surviving row. For one request its real sizes count, as a weight stands for other requests too."""
     kept = analysis.kept
     chosen = kept.survives & (kept.serving.lasting[kept.process] | (kept.kind == Kind.SHM))
+    if among is not None:
+        chosen &= among
     if request is not None:
         chosen &= np.isin(kept.request, request_indices(analysis, request))
     if label is not None:

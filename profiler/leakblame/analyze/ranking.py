@@ -52,5 +52,7 @@ def describe(capture: Capture, held: Array, indices: Array) -> list[RankedReques
             *(id.decode(errors="replace") or capture.request_id(at), labels[label], outcomes[outcome], round(size)),
             *(capture.processes[process].pid, round(began, 6), round(ended - began, 6) if ended < inf else None),
         )
-        for at, size, (id, label, outcome, process, began, ended) in zip(indices.tolist(), held[indices].tolist(), fields, strict=True)
+        for at, size, (id, label, outcome, process, began, ended) in zip(
+            indices.tolist(), held[indices].tolist(), fields, strict=True
+        )
     ]

@@ -33,7 +33,12 @@ def find_refusals(capture: Capture) -> list[Refusal]:
         row = rows[members[rows["size"][members].argmax()]]
         found.append(
             Refusal(
-                *(KIND_NAMES[Kind(row["kind"])], round(row["size"]), len(members), capture.processes[row["process"]].pid),
+                *(
+                    KIND_NAMES[Kind(row["kind"])],
+                    round(row["size"]),
+                    len(members),
+                    capture.processes[row["process"]].pid,
+                ),
                 request=capture.request_id(row["request"]) if row["request"] >= 0 else None,
                 cuda_error=int(row["resident"]) if row["kind"] >= Kind.PINNED else None,
                 stack=code.shown(capture.stacks.path(int(row["stack"]))),

@@ -34,7 +34,7 @@ def explain(times: Array, weight: Array, counts: dict[int, list[Counts]], start:
     named = labels[:_MOST_LABELS]
     columns = [series[label] for label in named]
     if labels[_MOST_LABELS:]:
-        columns.append(sum(series[label] for label in labels[_MOST_LABELS:]))
+        columns.append(np.sum([series[label] for label in labels[_MOST_LABELS:]], 0))
     design, growth = np.column_stack(columns), np.histogram(times, edges, weights=weight)[0]
     gram = design.T @ design
     inverse = np.linalg.inv(gram + np.diag(np.diag(gram)) * 1e-9)

@@ -118,7 +118,9 @@ def _of_process(kept: Kept, ledger: Ledger, index: int) -> Finding | None:
     finding = Finding(
         *("retention", "python" if in_python else "heap", process.pid, round(idle)),
         summary=f"{format_size(idle)} has been freed, and {allocator} keeps it. That is no leak",
-        details=[f"{process.name} ({process.pid}) has {format_size(total)} resident, and uses {format_size(total - idle)}."],
+        details=[
+            f"{process.name} ({process.pid}) has {format_size(total)} resident, and uses {format_size(total - idle)}."
+        ],
         advice=_ADVICE["glibc's arenas" if threaded else allocator],
         reason="free",
         bytes_low=round(max(idle - 2 * noise, 0)),
@@ -133,7 +135,9 @@ def _of_process(kept: Kept, ledger: Ledger, index: int) -> Finding | None:
 def find_retention(kept: Kept, ledger: Ledger) -> Iterator[Finding]:
     """One finding for each allocator."""
     measured = {index for entry in ledger.entries for index in entry.processes if kept.serving.lasting[index]}
-    found = sorted(filter(None, (_of_process(kept, ledger, index) for index in measured)), key=lambda f: -(f.bytes or 0))
+    found = sorted(
+        filter(None, (_of_process(kept, ledger, index) for index in measured)), key=lambda f: -(f.bytes or 0)
+    )
     for allocator in dict.fromkeys(finding.facts["allocator"] for finding in found):
         first, *others = (finding for finding in found if finding.facts["allocator"] == allocator)
         if others:

@@ -114,7 +114,11 @@ class _Curve:
             expected = self.rise * length / (0.75 * BINS)
             noise = np.sqrt((dying**2).sum() + (self.weight[self.first >= start] ** 2).sum())
             replacing = _count(dying) >= 3 and died >= 0.6 * born
-            if replacing and born - died < max(0.3 * expected, 0.05 * born) and (length >= BINS // 4 or expected > 2 * noise):
+            if (
+                replacing
+                and born - died < max(0.3 * expected, 0.05 * born)
+                and (length >= BINS // 4 or expected > 2 * noise)
+            ):
                 return True
         return False
 

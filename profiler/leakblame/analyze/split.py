@@ -34,7 +34,11 @@ class Splitter:
         for members in groups(np.ascontiguousarray(rows["process"]), np.arange(len(rows))):
             small = (rows["size"][members] < _OWN_MAPPING) & (rows["kind"][members] <= Kind.PYTHON)
             every = -(-int(small.sum()) // _MOST_SMALL_ROWS) or 1
-            some = rows[np.random.default_rng(0).choice(members[small], small.sum() // every)] if every > 1 else rows[members[small]]
+            some = (
+                rows[np.random.default_rng(0).choice(members[small], small.sum() // every)]
+                if every > 1
+                else rows[members[small]]
+            )
             some["scale"] *= every
             mine = np.concatenate([some, rows[members[~small]]])
             self._rows[int(mine["process"][0])] = mine[mine["flags"] & (Flag.FAILED | Flag.PENDING) == 0]
@@ -64,7 +68,9 @@ class Splitter:
         malloc = pieces[pieces["role"] == "malloc"]
         pools = rows["kind"] == Kind.ALLOCATOR
         heap = rows["kind"] == Kind.HEAP
-        pooled = inside(address, malloc["start"], malloc["length"]) | inside(address, address[pools], rows["size"][pools])
+        pooled = inside(address, malloc["start"], malloc["length"]) | inside(
+            address, address[pools], rows["size"][pools]
+        )
         large = heap & (rows["size"] >= _OWN_MAPPING)
         alone = large & ~pooled
         # The heap that is registered with CUDA is counted as heap, once.

@@ -121,7 +121,7 @@ def _still_there(earlier: Array, later: Array, logged: Array) -> Array:
     """A slot that a running process changed while it was copied is left out: its row is not old."""
     later = later[: len(earlier)]
     steady = later[(earlier["id"] == later["id"]) & (earlier["born"] == later["born"]) & (later["id"] != 0)]
-    return steady[~np.isin(steady["id"], logged["id"])]
+    return np.asarray(steady[~np.isin(steady["id"], logged["id"])])
 
 
 def read(path: Path, running: bool) -> Image | None:

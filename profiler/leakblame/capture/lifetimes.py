@@ -62,4 +62,4 @@ def _settle_attach(capture: Capture) -> None:
     totals = capture.events[capture.events["type"] == Event.TOTALS]
     for index, allocator in set(totals[["process", "a"]].tolist()):
         used = totals["b"][(totals["process"] == index) & (totals["a"] == allocator)]
-        capture.processes[index].allocator_growth += float(used[-1] - used[0])
+        setattr(capture.processes[index], "block_growth" if allocator else "heap_growth", float(used[-1] - used[0]))

@@ -63,10 +63,13 @@ def read(path: Path) -> Capture:
     try:
         import memray
     except ImportError:
-        raise LeakblameError(f"{path} is a memray capture, and memray is needed to read it. Run: pip install memray") from None
+        raise LeakblameError(
+            f"{path} is a memray capture, and memray is needed to read it. Run: pip install memray"
+        ) from None
     kinds = {int(one): Kind.PYTHON for one in memray.AllocatorType if one.name.startswith("PYMALLOC")}
     try:
         with memray.FileReader(path) as reader:
-            return _read(path, reader, kinds | {int(memray.AllocatorType.MMAP): Kind.MMAP})
+            capture = _read(path, reader, kinds | {int(memray.AllocatorType.MMAP): Kind.MMAP})
     except (OSError, ValueError, RuntimeError, NotImplementedError) as error:
         raise LeakblameError(f"memray cannot read {path}: {error}. Record it again without --aggregate.") from None
+    return capture

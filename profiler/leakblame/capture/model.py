@@ -112,8 +112,10 @@ class Process:
     """It was running before the shim came."""
     detached: bool = False
     """It ran on when the recording ended."""
-    allocator_growth: float = 0.0
-    """Since the attach, by the allocators' own counts."""
+    heap_growth: float = 0.0
+    """Bytes since the attach, by glibc's own count."""
+    block_growth: float = 0.0
+    """Blocks since the attach, by CPython's."""
     counts: dict[int, Counts] = field(default_factory=dict, repr=False)
 
     @property

@@ -110,7 +110,9 @@ class _Book:
 
 def build(capture: Capture, names: dict[Key, str]) -> tuple[list[Segment], Array]:
     book = _Book(capture, names)
-    events = capture.events[(capture.events["type"] >= Event.SHM_OPENED) & (capture.events["type"] <= Event.SHM_UNLINKED)]
+    events = capture.events[
+        (capture.events["type"] >= Event.SHM_OPENED) & (capture.events["type"] <= Event.SHM_UNLINKED)
+    ]
     scans, scanned = capture.watched.scans, 0
     for event in np.sort(events, order="time").tolist():
         while scanned < len(scans) and scans[scanned].time < event[0]:

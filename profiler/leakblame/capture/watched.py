@@ -178,7 +178,9 @@ class _Parser:
                 watched.endings.append(Ending(time, int(entry["pid"]), status))
             case "segments":
                 changed = [
-                    SegmentState(int(dev), int(ino), str(name), int(size), int(held), bool(linked), [*map(int, pids)], bool(old))
+                    SegmentState(
+                        int(dev), int(ino), str(name), int(size), int(held), bool(linked), [*map(int, pids)], bool(old)
+                    )
                     for dev, ino, name, size, held, linked, pids, old in entry["changed"]
                 ]
                 watched.scans.append(Scan(time, changed, [(int(d), int(i)) for d, i in entry["gone"]], entry["final"]))
@@ -188,7 +190,9 @@ class _Parser:
                 watched.segments_before = int(entry["count"]), int(entry["bytes"])
             case "stuck":
                 threads = [[Frame(str(n), str(f), int(at), "python") for n, f, at in one] for one in entry["threads"]]
-                watched.stuck.append(Stuck(time, int(entry["pid"]), int(entry["handle"]), entry["usual"] / 1e9, threads))
+                watched.stuck.append(
+                    Stuck(time, int(entry["pid"]), int(entry["handle"]), entry["usual"] / 1e9, threads)
+                )
             case "launched":
                 watched.command_pid, watched.root = int(entry["pid"]), str(entry.get("root", ""))
             case "unseen":
@@ -197,7 +201,9 @@ class _Parser:
                 watched.warnings.append(str(entry["text"]))
             case "full":
                 watched.full = time
-                watched.warnings.append(f"The watcher's share of --max-size ran out after {time:.0f} s. The ledger ends there.")
+                watched.warnings.append(
+                    f"The watcher's share of --max-size ran out after {time:.0f} s. The ledger ends there."
+                )
             case "stopping":
                 watched.stopping = (entry["arrived"] - self.origin) / 1e9
             case "finished":

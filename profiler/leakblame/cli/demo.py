@@ -20,4 +20,6 @@ def command(folder: Path | None, count: int) -> None:
     context = click.get_current_context()
     context.invoke(report, folders=(folder,), page_file=folder / "report.html")
     context.invoke(flamegraph, folder=folder, file=folder / "flamegraph.svg")
-    click.echo(f"\nThe leak flame graph is {folder / 'flamegraph.svg'}, and the whole report is {folder / 'report.html'}")
+    click.echo(
+        f"\nThe leak flame graph is {folder / 'flamegraph.svg'}, and the whole report is {folder / 'report.html'}"
+    )

@@ -21,7 +21,9 @@ def command(before: Path, after: Path, as_json: bool) -> None:
     from .reading import analysed
 
     with analysed([before, after]) as analyses:
-        found = sorted(comparison.differences(analyses[0], analyses[-1]), key=lambda d: comparison.ORDER.index(d.change))
+        found = sorted(
+            comparison.differences(analyses[0], analyses[-1]), key=lambda d: comparison.ORDER.index(d.change)
+        )
         old, new = document.Describer(analyses[:1]), document.Describer(analyses[-1:])
         changes: list[document.Json] = [
             {
@@ -38,7 +40,10 @@ def command(before: Path, after: Path, as_json: bool) -> None:
     console = Console()
     for change in changes:
         was = [f"Before: {change['before']['summary']}"] if change["before"] and change["after"] else []
-        shown = (change["after"] or change["before"]) | {"details": [*was, *filter(None, [change["note"]])], "advice": ""}
+        shown = (change["after"] or change["before"]) | {
+            "details": [*was, *filter(None, [change["note"]])],
+            "advice": "",
+        }
         if not change["after"]:
             shown |= {"summary": f"was {shown['summary']}", "requests": [], "verdict": "bounded"}
         terminal.finding(console, shown, change["change"].upper())

@@ -10,7 +10,9 @@ _FORMATS = ("pprof", "speedscope", "folded", "perfetto", "parquet")
 @click.command()
 @options.capture
 @click.option("--format", "name", type=click.Choice(_FORMATS, case_sensitive=False), required=True)
-@click.option("-o", "--output", "path", metavar="PATH", type=options.PATH, required=True, help="A file; for parquet, a folder.")
+@click.option(
+    "-o", "--output", "path", metavar="PATH", type=options.PATH, required=True, help="A file; for parquet, a folder."
+)
 def command(folder: Path, name: str, path: Path) -> None:
     """Write the capture for another tool.
 

@@ -13,7 +13,9 @@ from . import options
 @click.option("--label", help="Only what requests with this label left.")
 @click.option("--kind", type=click.Choice(["heap", "python", "mmap", "shm", "pinned", "device"], case_sensitive=False))
 @click.option("--all", "everything", is_flag=True, help="In a .svg, show all that survived, start-up included.")
-def command(folder: Path, file: Path, request: str | None, label: str | None, kind: str | None, everything: bool) -> None:
+def command(
+    folder: Path, file: Path, request: str | None, label: str | None, kind: str | None, everything: bool
+) -> None:
     """Draw the leak flame graph."""
     from ..analyze import profile
     from ..report import page, svg

@@ -8,7 +8,20 @@ import click
 from ..errors import LeakblameError
 from ..text import printable
 
-_COMMANDS = ("run", "attach", "report", "requests", "flamegraph", "export", "diff", "check", "shm", "top", "doctor", "demo")
+_COMMANDS = (
+    "run",
+    "attach",
+    "report",
+    "requests",
+    "flamegraph",
+    "export",
+    "diff",
+    "check",
+    "shm",
+    "top",
+    "doctor",
+    "demo",
+)
 
 
 class _Commands(click.Group):

@@ -12,7 +12,7 @@ from ..sizes import GIB, MIB, parse_size
 Command = TypeVar("Command", bound=Callable[..., Any])
 
 
-class Size(click.ParamType):
+class Size(click.ParamType):  # type: ignore[type-arg]  # generic only from click 8.4
     name = "size"
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> int:
@@ -22,7 +22,9 @@ class Size(click.ParamType):
 PATH = click.Path(path_type=Path, readable=False)
 capture = click.argument("folder", metavar="DIR", type=PATH)
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON, and nothing else, on stdout.")
-output = click.option("-o", "--output", "folder", metavar="DIR", type=PATH, help="The capture's folder [default: leakblame-DATE-TIME].")
+output = click.option(
+    "-o", "--output", "folder", metavar="DIR", type=PATH, help="The capture's folder [default: leakblame-DATE-TIME]."
+)
 
 
 def recording(command: Command) -> Command:

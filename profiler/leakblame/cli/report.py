@@ -9,7 +9,9 @@ from . import options
 @click.argument("folders", metavar="DIR...", nargs=-1, required=True, type=options.PATH)
 @options.as_json
 @click.option("--html", "page_file", metavar="FILE", type=options.PATH, help="Also write one page that works offline.")
-@click.option("--requests", "request_log", metavar="FILE", type=options.PATH, help="A request log, for a server that marks none.")
+@click.option(
+    "--requests", "request_log", metavar="FILE", type=options.PATH, help="A request log, for a server that marks none."
+)
 def command(folders: tuple[Path, ...], as_json: bool, page_file: Path | None, request_log: Path | None) -> None:
     """Print the findings, worst first.
 

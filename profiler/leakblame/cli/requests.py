@@ -35,7 +35,10 @@ def command(folder: Path, as_json: bool, label: str | None, limit: int | None) -
     if not ranked:
         say(console, "No request left a recorded block behind." if capture.labels else "No requests were marked.")
         return
-    rows = ([format_size(r.retained_bytes), r.id, r.label or "", r.outcome, str(r.pid), format_duration(r.began)] for r in ranked)
+    rows = (
+        [format_size(r.retained_bytes), r.id, r.label or "", r.outcome, str(r.pid), format_duration(r.began)]
+        for r in ranked
+    )
     table(console, [">left behind", "ID", "label", "outcome", ">PID", ">began"], rows)
     sampled = " Allocations were sampled: these are examples, and may hold more." * (capture.manifest.interval != 1)
     say(console, f"{len(ranked):,} of {(held >= 0.5).sum():,} shown.{sampled}", "dim")

@@ -11,7 +11,14 @@ from . import options
 @options.as_json
 @click.option("--name", "patterns", metavar="GLOB", multiple=True, help="Only segments whose name matches.")
 @click.option("--clean", is_flag=True, help="Remove those that no process has open or mapped.")
-@click.option("--min-age", metavar="SECONDS", type=click.FloatRange(0), default=60, show_default=True, help="Spare any changed since.")
+@click.option(
+    "--min-age",
+    metavar="SECONDS",
+    type=click.FloatRange(0),
+    default=60,
+    show_default=True,
+    help="Spare any changed since.",
+)
 @click.option("--dry-run", is_flag=True, help="With --clean, only say what would go.")
 @click.option("--force", is_flag=True, help="Clean even though some processes cannot be looked into.")
 def command(
@@ -38,7 +45,13 @@ def command(
         click.echo(json.dumps([entry.as_json() for entry in survey.entries], indent=1))
     elif survey.entries:
         rows = (
-            [e.name, format_size(e.bytes), format_duration(e.age), " ".join(map(str, e.holders[:8])), e.action or e.state]
+            [
+                e.name,
+                format_size(e.bytes),
+                format_duration(e.age),
+                " ".join(map(str, e.holders[:8])),
+                e.action or e.state,
+            ]
             for e in survey.entries
         )
         terminal_text.table(console, ["name", ">in memory", ">age", "holders", ""], rows)

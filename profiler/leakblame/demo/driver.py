@@ -32,12 +32,34 @@ def _send(port: int, numbers: range) -> None:
 
 
 def record(folder: Path, count: int, tell: Callable[[str], None]) -> None:
-    if missing := [name for name in ("fastapi", "uvicorn", "onnxruntime", "onnx") if not importlib.util.find_spec(name)]:
+    if missing := [
+        name for name in ("fastapi", "uvicorn", "onnxruntime", "onnx") if not importlib.util.find_spec(name)
+    ]:
         raise LeakblameError(f"the demo needs {', '.join(missing)}. Run: pip install {' '.join(missing)}")
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
-    server = ["-m", "uvicorn", "leakblame.demo.server:app", "--port", str(port), "--workers", str(_WORKERS), "--no-access-log"]
-    command = [sys.executable, "-m", "leakblame", "run", "--no-report", "-o", str(folder), "--", sys.executable, *server]
+    server = [
+        "-m",
+        "uvicorn",
+        "leakblame.demo.server:app",
+        "--port",
+        str(port),
+        "--workers",
+        str(_WORKERS),
+        "--no-access-log",
+    ]
+    command = [
+        sys.executable,
+        "-m",
+        "leakblame",
+        "run",
+        "--no-report",
+        "-o",
+        str(folder),
+        "--",
+        sys.executable,
+        *server,
+    ]
     tell(f"$ leakblame run -o {folder} -- python {' '.join(server)}")
     environment = os.environ | {"ORT_DISABLE_TELEMETRY": "1"}
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, env=environment) as recorder:

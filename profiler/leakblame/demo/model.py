@@ -20,7 +20,10 @@ def load() -> onnxruntime.InferenceSession:
         "embedder",
         [helper.make_tensor_value_info("tokens", TensorProto.INT64, [1, None])],
         [helper.make_tensor_value_info("embedding", TensorProto.FLOAT, [1, WIDTH])],
-        [numpy_helper.from_array(random.standard_normal(shape, np.float32) / 16, name) for name, shape in shapes.items()],
+        [
+            numpy_helper.from_array(random.standard_normal(shape, np.float32) / 16, name)
+            for name, shape in shapes.items()
+        ],
     )
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 13)], ir_version=8)
     options = onnxruntime.SessionOptions()

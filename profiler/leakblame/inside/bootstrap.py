@@ -35,7 +35,7 @@ ADAPTERS = {
     "ts.service": "torchserve",
     "uvicorn.server": "uvicorn",
 }
-_TOTALS, _BYTES_A_BLOCK = 10, 48
+_TOTALS = 10
 
 _importlib = sys.modules["_frozen_importlib"]
 
@@ -103,7 +103,7 @@ class _Finder:
         self.asking.add(name)
         try:
             specs = (finder.find_spec(name, path, target) for finder in sys.meta_path if hasattr(finder, "find_spec"))
-            spec = next(filter(None, specs), None)
+            spec: Any = next(filter(None, specs), None)
         finally:
             self.asking.discard(name)
         if name == "leakblame":  # a mere folder of that name is not the package
@@ -136,10 +136,11 @@ def _hook_beneath_tracemalloc() -> None:
 
 def _note_total() -> None:
     if native.attached():
-        native.event(_TOTALS, 1, sys.getallocatedblocks() * _BYTES_A_BLOCK, 0)
+        native.event(_TOTALS, 1, sys.getallocatedblocks(), 0)
 
 
 def start() -> None:
+    global is_started
     if _frames_are_readable():
         _hook_beneath_tracemalloc()
         native.find_collector(_gc.garbage, _gc.get_stats()[2]["collections"])
@@ -150,6 +151,7 @@ def start() -> None:
         if isinstance(name, str) and _adapter_for(name):
             _adapt(name, module)
     _note_total()
+    is_started = True
 
 
 def _undo_patches() -> None:
@@ -160,11 +162,13 @@ def _undo_patches() -> None:
 
 def stop() -> None:
     """At a detach."""
+    global is_started
+    is_started = False
     _note_total()
     _undo_patches()
     sys.meta_path = [finder for finder in sys.meta_path if finder is not _finder]
 
 
-_gc, _finder = _builtin("gc"), _Finder()
+_gc, _finder, is_started = _builtin("gc"), _Finder(), False
 _builtin("atexit").register(lambda: native.closing(_gc.isenabled()))
 start()

@@ -51,7 +51,10 @@ class Exchange:
         self.template: str | None = None
 
     def __enter__(self) -> Exchange:
-        self._outer, self._handle = native.current.get(0), native.begin(self._id, expected_label(self._method, self._path))
+        self._outer, self._handle = (
+            native.current.get(0),
+            native.begin(self._id, expected_label(self._method, self._path)),
+        )
         native.current.set(self._handle)
         return self
 

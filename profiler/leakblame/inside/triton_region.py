@@ -45,7 +45,9 @@ class Region:
         used, size = self._counts()
         if 0 < used < size and 0 <= info.st_size - size < _MOST_OVERHEAD:
             return True
-        native.warn(f"This Triton lays {self._name} out in an unknown way, so only the steps by which it grows are seen.")
+        native.warn(
+            f"This Triton lays {self._name} out in an unknown way, so only the steps by which it grows are seen."
+        )
         return False
 
     def read(self, requests: Any, alone: bool) -> None:

@@ -25,7 +25,19 @@ class Check(NamedTuple):
 
 def _recording() -> list[Check]:
     with tempfile.TemporaryDirectory() as scratch:
-        command = ["-m", "leakblame", "run", "--exact", "--no-report", "-o", scratch, "--", sys.executable, "-c", "[*range(999)]"]
+        command = [
+            "-m",
+            "leakblame",
+            "run",
+            "--exact",
+            "--no-report",
+            "-o",
+            scratch,
+            "--",
+            sys.executable,
+            "-c",
+            "[*range(999)]",
+        ]
         done = subprocess.run([sys.executable, *command], capture_output=True, text=True)
         found = next((header.parse(path.read_bytes()) for path in Path(scratch, PROCESSES).glob("*.lb")), None)
     if not found:
@@ -35,15 +47,23 @@ def _recording() -> list[Check]:
     version = f"Python {platform.python_version()}"
     return [
         Check("run", True, f"the shim loads and records, over {' '.join(platform.libc_ver())}"),
-        Check("Python frames", sees_python, version if sees_python else f"not in {version}. Use CPython 3.9–3.14 with the GIL."),
+        Check(
+            "Python frames",
+            sees_python,
+            version if sees_python else f"not in {version}. Use CPython 3.9–3.14 with the GIL.",
+        ),
     ]
 
 
 def _cgroup() -> Check:
     if not (cgroup := Cgroup.of()):
-        return Check("memory limits", False, "no memory cgroup is readable, so OOM kills are unseen. Mount /sys/fs/cgroup.")
+        return Check(
+            "memory limits", False, "no memory cgroup is readable, so OOM kills are unseen. Mount /sys/fs/cgroup."
+        )
     limit = cgroup.limit()
-    return Check("memory limits", True, f"cgroup v{cgroup.version}, {f'limit {format_size(limit)}' if limit else 'no limit'}")
+    return Check(
+        "memory limits", True, f"cgroup v{cgroup.version}, {f'limit {format_size(limit)}' if limit else 'no limit'}"
+    )
 
 
 def _ledger() -> Check:
@@ -58,7 +78,9 @@ def _shared_memory() -> Check:
     size, free = info.f_blocks * info.f_frsize, info.f_bavail * info.f_frsize
     fine = size > 64 * MIB and free > size / 10
     fix = ". See `leakblame shm`, or enlarge it (Docker: --shm-size)."
-    return Check("shared memory", fine, f"{format_size(free)} free of {format_size(size)} in {holders.SHM}{fix * (not fine)}")
+    return Check(
+        "shared memory", fine, f"{format_size(free)} free of {format_size(size)} in {holders.SHM}{fix * (not fine)}"
+    )
 
 
 def _attaching() -> Check:
@@ -79,6 +101,12 @@ def run_checks() -> list[Check]:
         _cgroup(),
         _shared_memory(),
         _attaching(),
-        Check("stuck requests", bool(spy), "py-spy is installed" if spy else "py-spy is missing. Run: pip install py-spy"),
-        Check("GPU figures", bool(devices), f"NVML sees {len(devices)}" if devices else "NVML finds no GPU. In Docker, add --gpus all."),
+        Check(
+            "stuck requests", bool(spy), "py-spy is installed" if spy else "py-spy is missing. Run: pip install py-spy"
+        ),
+        Check(
+            "GPU figures",
+            bool(devices),
+            f"NVML sees {len(devices)}" if devices else "NVML finds no GPU. In Docker, add --gpus all.",
+        ),
     ]

@@ -77,10 +77,20 @@ class Survey:
         closed = self._add_holders(segments)
         now = time.time()
         entries = (
-            Entry(key, one.name.removeprefix(f"{self._folder}/"), one.name, one.bytes, max(now - (one.changed or now), 0), one.linked, one.holders)
+            Entry(
+                key,
+                one.name.removeprefix(f"{self._folder}/"),
+                one.name,
+                one.bytes,
+                max(now - (one.changed or now), 0),
+                one.linked,
+                one.holders,
+            )
             for key, one in segments.items()
         )
-        matching = (e for e in entries if not patterns or any(e.name == p or fnmatch.fnmatchcase(e.name, p) for p in patterns))
+        matching = (
+            e for e in entries if not patterns or any(e.name == p or fnmatch.fnmatchcase(e.name, p) for p in patterns)
+        )
         self.entries = sorted(matching, key=lambda entry: (-entry.bytes, entry.name))
         for entry in self._removable():
             entry.is_open = _is_open_anywhere(entry.path)

@@ -114,7 +114,9 @@ def launch(command: Sequence[str], folder: Path, interval: int, max_size: int | 
         try:
             child = subprocess.Popen(
                 command,
-                env=environment.with_shim(shim, environment.capture_setting(folder, interval, doorman.name, bool(max_size))),
+                env=environment.with_shim(
+                    shim, environment.capture_setting(folder, interval, doorman.name, bool(max_size))
+                ),
                 close_fds=False,
                 preexec_fn=lambda: signal.pthread_sigmask(signal.SIG_SETMASK, mask),
             )

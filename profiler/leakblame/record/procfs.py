@@ -59,7 +59,9 @@ def descends_from(pid: int, ancestor: int) -> bool:
 
 def memory_filesystems(pid: int) -> set[int]:
     """The devices of its tmpfs mounts."""
-    mounts = (line.split()[2].split(b":") for line in read(f"/proc/{pid}/mountinfo").splitlines() if b" - tmpfs " in line)
+    mounts = (
+        line.split()[2].split(b":") for line in read(f"/proc/{pid}/mountinfo").splitlines() if b" - tmpfs " in line
+    )
     return {os.makedev(int(major), int(minor)) for major, minor in mounts}
 
 

@@ -20,7 +20,11 @@ class Tree:
     def refresh(self) -> dict[int, procfs.Stat]:
         """Returns the members that have gone."""
         present = procfs.pids() if self._descendants else set()
-        fresh = {pid: found for pid in present - self._seen - self._ignored - self.members.keys() if (found := procfs.stat(pid))}
+        fresh = {
+            pid: found
+            for pid in present - self._seen - self._ignored - self.members.keys()
+            if (found := procfs.stat(pid))
+        }
         self._seen = present
         gone = {}
         for pid, before in list(self.members.items()):
@@ -30,7 +34,9 @@ class Tree:
             else:
                 gone[pid] = self.members.pop(pid)
                 self._seen.discard(pid)
-        while joining := [pid for pid, found in fresh.items() if found.ppid in self.members or found.ppid == self._root]:
+        while joining := [
+            pid for pid, found in fresh.items() if found.ppid in self.members or found.ppid == self._root
+        ]:
             self.members.update((pid, fresh.pop(pid)) for pid in joining)
         # One whose parent ended just then has a new parent by the next look.
         self._seen -= {pid for pid, found in fresh.items() if found.ppid and not procfs.stat(found.ppid)}

@@ -27,7 +27,12 @@ class Describer:
 
     def frame(self, frame: Frame) -> Json:
         source = next(filter(None, (sources.line(frame) for sources in self._sources)), None)
-        return {**frame._asdict(), "module": frame.module or None, "owner": code.owner(frame).name.lower(), "source": source}
+        return {
+            **frame._asdict(),
+            "module": frame.module or None,
+            "owner": code.owner(frame).name.lower(),
+            "source": source,
+        }
 
     def finding(self, finding: Finding) -> Json:
         fields = {field.name: getattr(finding, field.name) for field in dataclasses.fields(finding)}

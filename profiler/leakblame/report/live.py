@@ -25,7 +25,11 @@ def show(console: Console, capture: Capture) -> None:
     cgroup, samples = capture.watched.cgroup, capture.watched.samples
     use = f", cgroup at {format_size(cgroup['use'][-1])}" if len(cgroup) and cgroup["use"][-1] > 0 else ""
     limit = f" of {format_size(cgroup['limit'][-1])}" if use and cgroup["limit"][-1] > 0 else ""
-    say(console, f"{capture.path}: {format_duration(capture.end)}, {'recording' if running else 'ended'}{use}{limit}", "bold")
+    say(
+        console,
+        f"{capture.path}: {format_duration(capture.end)}, {'recording' if running else 'ended'}{use}{limit}",
+        "bold",
+    )
     rows = []
     for at in sorted(shown, key=lambda at: -held[at])[:_MOST_ROWS]:
         one = capture.processes[at]
@@ -34,8 +38,12 @@ def show(console: Console, capture: Capture) -> None:
         by_kind = np.bincount(kind[process == at], weight[process == at], len(Kind))
         sizes = (sum(by_kind[number] for number in Kind if KIND_NAMES[number] == name) for name in kinds)
         counts = (f"{figure.sum():.0f}" for figure in (mine["threads"], mine["descriptors"]))
-        rows.append([str(one.pid), one.name, format_size(resident), *map(format_size, sizes), *counts, f"{one.requests:,}"])
-    table(console, [">PID", "program", ">RSS", *(f">{name}" for name in kinds), ">threads", ">files", ">requests"], rows)
+        rows.append(
+            [str(one.pid), one.name, format_size(resident), *map(format_size, sizes), *counts, f"{one.requests:,}"]
+        )
+    table(
+        console, [">PID", "program", ">RSS", *(f">{name}" for name in kinds), ">threads", ">files", ">requests"], rows
+    )
     by_label = np.bincount(kept.label[alive] + 1, weight * ~kept.start_up[alive], len(capture.labels) + 1)[1:]
     rows = []
     for label in np.argsort(-by_label, kind="stable").tolist():

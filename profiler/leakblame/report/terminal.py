@@ -55,7 +55,13 @@ def report(console: Console, document: Json) -> None:
         table(console, ["", ">at the end", ">growth"], ([f"  {name}", *figures] for name, *figures in rows))
     for note in wording.notes(document):
         say(console, note)
-    if any(found["request_bytes"] for found in document["findings"]) and not all(run["exact"] for run in document["runs"]):
-        say(console, "Allocations were sampled: the requests named are examples, and may hold more than is shown.", "dim")
+    if any(found["request_bytes"] for found in document["findings"]) and not all(
+        run["exact"] for run in document["runs"]
+    ):
+        say(
+            console,
+            "Allocations were sampled: the requests named are examples, and may hold more than is shown.",
+            "dim",
+        )
     for warning in document["warnings"]:
         say(console, f"Warning: {warning}", "yellow")

@@ -22,13 +22,15 @@ def heading(document: Json) -> str:
 
 def assurance(document: Json) -> str:
     """What a report with no leak can promise."""
-    if any(finding["verdict"] == "leak" for finding in document["findings"]):
+    if "filtered" in document or any(finding["verdict"] == "leak" for finding in document["findings"]):
         return ""
     runs = document["runs"]
     if not any(process["recorded"] for process in document["processes"]):
         return "No heap was recorded, so leaks in it were not looked for."
     if any(run["smallest_leak_bytes"] is None for run in runs):
-        return "No leak was found, but the run is too short to show one. Send a few hundred requests, or wait ten seconds."
+        return (
+            "No leak was found, but the run is too short to show one. Send a few hundred requests, or wait ten seconds."
+        )
     sizes = [(run["smallest_leak_bytes"], sum(run["requests"].values()), run["seconds"]) for run in runs]
     if all(served for _, served, _ in sizes):
         least = f"{format_size(max(size / served for size, served, _ in sizes))} per request"
@@ -62,7 +64,9 @@ def named_requests(finding: Json, most: int = 3) -> str:
     if not ids:
         return ""
     names = [f"{id} ({format_size(held[at])})" if held else id for at, id in enumerate(ids)]
-    title = {"leak": "worst requests", "orphan": "made for"}.get(finding["verdict"], "worst requests" if held else "in flight")
+    title = {"leak": "worst requests", "orphan": "made for"}.get(
+        finding["verdict"], "worst requests" if held else "in flight"
+    )
     more = len(finding["requests"]) - len(ids)
     return f"{title}: {', '.join(names)}" + (", …" if more else "")
 
@@ -72,7 +76,11 @@ def ledger_rows(accounting: Json) -> list[tuple[str, str, str]]:
     parts = {**accounting["parts"], "unexplained": accounting["unexplained_bytes"]}
     growth = accounting["growth"]
     return [
-        (PARTS[name], format_size(size), f"{'+' * (growth[name] > 0)}{format_size(growth[name])}" if abs(growth[name]) >= 1 << 16 else "")
+        (
+            PARTS[name],
+            format_size(size),
+            f"{'+' * (growth[name] > 0)}{format_size(growth[name])}" if abs(growth[name]) >= 1 << 16 else "",
+        )
         for name, size in parts.items()
         if size or name == "unexplained"
     ]
@@ -95,5 +103,7 @@ def notes(document: Json) -> list[str]:
         where = " < ".join(map(place, telling_frames(refusal["stack"])[:2])) or "an unknown place"
         error = f" with CUDA error {refusal['cuda_error']}" if refusal["cuda_error"] else ""
         times = f" {refusal['times']:,} times" if refusal["times"] > 1 else ""
-        found.append(f"An allocation of {format_size(refusal['bytes'])} ({refusal['kind']}) failed{times}{error} at {where}.")
+        found.append(
+            f"An allocation of {format_size(refusal['bytes'])} ({refusal['kind']}) failed{times}{error} at {where}."
+        )
     return found

@@ -31,7 +31,9 @@ def _mark(method: Any, handler: Any) -> Any:
         return handler
     known = _marked.get(method)
     if not known or known[0] is not handler:
-        call = _Call(lambda *args: _request_id(*args), method.decode(errors="replace") if isinstance(method, bytes) else method)
+        call = _Call(
+            lambda *args: _request_id(*args), method.decode(errors="replace") if isinstance(method, bytes) else method
+        )
         behaviours = {shape: call(getattr(handler, shape)) for shape in _SHAPES if getattr(handler, shape)}
         known = _marked[method] = handler, handler._replace(**behaviours)
     return known[1]

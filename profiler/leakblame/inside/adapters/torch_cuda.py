@@ -45,9 +45,13 @@ class _Reader:
         self._credit = credit - (self._read_at - now)
 
     def _note_pinned(self) -> None:
-        figures = getattr(self._api, "_cuda_hostMemoryStats", dict)()
+        figures: Any = getattr(self._api, "_cuda_hostMemoryStats", dict)()
         # From 2.9, what was called reserved is called allocated.
-        names = ("allocated_bytes", "reserved_bytes") if "reserved_bytes" in figures else ("active_bytes", "allocated_bytes")
+        names = (
+            ("allocated_bytes", "reserved_bytes")
+            if "reserved_bytes" in figures
+            else ("active_bytes", "allocated_bytes")
+        )
         if all(name in figures for name in names):
             native.event(_GAUGE, _PINNED, *(figures[name]["current"] for name in names))
 

@@ -23,7 +23,11 @@ _STACK_BYTES, _TEXT_BYTES, _RED_ZONE = 1 << 20, 4096, 128
 _MEMFD_CREATE, _CLOSE = 319, 3
 _RTLD_NOW, _AS_DLOPEN = 2, 0x80000000
 _LIBC = re.compile(r"/libc(\.so\.6|-[\d.]+\.so)( \(deleted\))?$")
-_OUTCOMES = {1: "it is already being recorded, or is still detaching", 2: "the shim refused its settings", 3: "it may start no more threads"}
+_OUTCOMES = {
+    1: "it is already being recorded, or is still detaching",
+    2: "the shim refused its settings",
+    3: "it may start no more threads",
+}
 
 
 class _Injection:

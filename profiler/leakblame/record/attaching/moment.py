@@ -28,8 +28,12 @@ class Moment:
     def __init__(self, pid: int, memory: Memory, regions: list[Region]) -> None:
         self._pid, self._code = pid, [region for region in regions if "x" in region.access]
         program = os.readlink(f"/proc/{pid}/exe")
-        own_malloc = any(one.path == program and not one.offset and memory.symbol(one.start, "malloc") for one in regions[:1])
-        self._unsafe = {one.path for one in self._code if _HOLDS_LOCKS.search(one.path)} | ({program} if own_malloc else set())
+        own_malloc = any(
+            one.path == program and not one.offset and memory.symbol(one.start, "malloc") for one in regions[:1]
+        )
+        self._unsafe = {one.path for one in self._code if _HOLDS_LOCKS.search(one.path)} | (
+            {program} if own_malloc else set()
+        )
         # These allocators sleep while they wait for a lock of their own.
         self._idle = _IDLE_CALLS | (set() if any(_SPINS.search(one.path) for one in self._code) else _SLEEPS)
 

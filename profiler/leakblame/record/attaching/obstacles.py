@@ -44,7 +44,9 @@ def explain_refusal(status: dict[str, str], yama: int, capable: bool) -> str:
         return obstacle
     if not capable:
         return f"we lack the capability CAP_SYS_PTRACE, which it takes for this process. {_GRANT}"
-    return "a seccomp filter or a security module (AppArmor, SELinux) forbids ptrace. Allow it in the container's profile."
+    return (
+        "a seccomp filter or a security module (AppArmor, SELinux) forbids ptrace. Allow it in the container's profile."
+    )
 
 
 def refusal(pid: int) -> LeakblameError:
@@ -57,7 +59,9 @@ def check_exists(pid: int) -> None:
     if not found or not status:
         raise LeakblameError(f"cannot attach to {pid}: there is no such process. Check the PID with ps.")
     if found.state == "Z" and found.threads == 1:
-        raise LeakblameError(f"cannot attach to {pid}: it is a zombie, and has no memory left. Its parent is {found.ppid}.")
+        raise LeakblameError(
+            f"cannot attach to {pid}: it is a zombie, and has no memory left. Its parent is {found.ppid}."
+        )
     if status["Tgid"] != str(pid):
         raise LeakblameError(f"cannot attach to {pid}: it is a thread. Give its process, {status['Tgid']}.")
     if pid == os.getpid():

@@ -23,7 +23,7 @@ from .injection import inject
 
 _STOPPING = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP}
 _LEASE_SECONDS = 3
-_CUPTI, _SMALL_HEAP = 1, 2
+_CUPTI, SMALL_HEAP = 1, 2
 _LARGEST_COUNTED_HEAP = 128 * MIB
 """Asking glibc for its totals locks the heap while it is walked, which is brief only in a small one."""
 _YOUNGEST = 0.3
@@ -41,6 +41,8 @@ class Request:
     tree: bool
     watch_only: bool
     cupti: bool
+    load: Callable[[int, str, int], None] = inject
+    """Puts the shim into a process, given its PID, the setting and the options."""
 
 
 class _Session:
@@ -85,14 +87,13 @@ class _Session:
     def attach(self, pid: int) -> None:
         request = self.request
         self.programs[pid] = procfs.read(f"/proc/{pid}/auxv"), float("inf")
-        obstacles.check_target(pid)
         # With other mounts, the same path would be another folder. The doorman then opens every file.
         folder = Path("/dev/null") if procfs.root_of(pid) else request.folder
         setting = environment.capture_setting(folder, request.interval, self._doorman(pid).name, controlled=True)
         small = int(procfs.status(pid).get("RssAnon", "0").split()[0]) << 10 < _LARGEST_COUNTED_HEAP
         self.attached.add(pid)
         self.control.lease(_LEASE_SECONDS)
-        inject(pid, setting, _CUPTI * request.cupti | _SMALL_HEAP * small)
+        request.load(pid, setting, _CUPTI * request.cupti | SMALL_HEAP * small)
         if b"/libcuda.so" in procfs.read(f"/proc/{pid}/maps") and not request.cupti:
             text = "CUDA had started before the attach, so only calls into a shared runtime, NVML's figures and PyTorch's are seen. Add --cupti for the rest."
             self.journal.write("warning", text=text)
@@ -105,7 +106,12 @@ class _Session:
             program = procfs.read(f"/proc/{pid}/auxv")
             if pid not in self.programs or self.programs[pid][0] != program:
                 self.programs[pid] = program, now
-            if program and now - self.programs[pid][1] >= _YOUNGEST and not procfs.descends_from(pid, os.getpid()) and pid != os.getpid():
+            if (
+                program
+                and now - self.programs[pid][1] >= _YOUNGEST
+                and not procfs.descends_from(pid, os.getpid())
+                and pid != os.getpid()
+            ):
                 try:
                     self.attach(pid)
                 except (LeakblameError, OSError) as error:
@@ -125,8 +131,12 @@ class _Session:
         pid = self.request.pid
         self.attach(pid)
         if not self.await_files(lambda pid: self.watcher.images.header(pid) is not None, 10):
-            raise LeakblameError(f"the shim is in {pid}, but could not open the capture. Check the free space and descriptors.")
-        self.programs |= {other: (procfs.read(f"/proc/{other}/auxv"), 0) for other in self.watcher.living() if other != pid}
+            raise LeakblameError(
+                f"the shim is in {pid}, but could not open the capture. Check the free space and descriptors."
+            )
+        self.programs |= {
+            other: (procfs.read(f"/proc/{other}/auxv"), 0) for other in self.watcher.living() if other != pid
+        }
 
     def record(self) -> None:
         end = time.monotonic() + (float("inf") if self.request.duration is None else self.request.duration)
@@ -144,9 +154,13 @@ class _Session:
 
 
 def attach(request: Request, tell: Callable[[str], None]) -> None:
-    (obstacles.check_exists if request.watch_only else obstacles.check_target)(request.pid)
+    (obstacles.check_target if request.load is inject and not request.watch_only else obstacles.check_exists)(
+        request.pid
+    )
     if request.watch_only and not procfs.read(f"/proc/{request.pid}/maps"):
-        raise LeakblameError(f"cannot watch {request.pid}: its /proc files are closed to us. Run as its user, or as root.")
+        raise LeakblameError(
+            f"cannot watch {request.pid}: its /proc files are closed to us. Run as its user, or as root."
+        )
     existed = request.folder.exists()
     capture_folder.create(request.folder, request.interval, "attach")
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, _STOPPING)

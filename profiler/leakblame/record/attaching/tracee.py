@@ -20,7 +20,10 @@ _libc.ptrace.argtypes = [ctypes.c_long, ctypes.c_long, ctypes.c_void_p, ctypes.c
 class Registers(ctypes.Structure):
     _fields_ = [
         (name, ctypes.c_int64)
-        for group in ("r15 r14 r13 r12 rbp rbx r11 r10 r9 r8 rax rcx rdx rsi rdi orig_rax", "rip cs eflags rsp ss fs_base gs_base ds es fs gs")
+        for group in (
+            "r15 r14 r13 r12 rbp rbx r11 r10 r9 r8 rax rcx rdx rsi rdi orig_rax",
+            "rip cs eflags rsp ss fs_base gs_base ds es fs gs",
+        )
         for name in group.split()
     ]
 

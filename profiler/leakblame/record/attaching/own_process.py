@@ -1,0 +1,69 @@
+"""Records this very process for a while. It loads the shim itself, so no ptrace is needed."""
+
+import contextlib
+import ctypes
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from ...errors import LeakblameError
+from .. import procfs
+from . import injection, session
+
+_RECORDER = f"import sys; del sys.path[0]; from {__name__} import recorder; recorder(*sys.argv[1:])"
+_PATIENCE = 10
+
+
+def recorder(folder: str, interval: str) -> None:
+    """The subprocess. It says on stdout what the shim is to be started with, and then that it has been."""
+
+    def ask_parent(pid: int, setting: str, options: int) -> None:
+        print(json.dumps({"setting": setting}), flush=True)
+
+    request = session.Request(os.getppid(), Path(folder), int(interval), None, None, False, False, False, ask_parent)
+    try:
+        session.attach(request, lambda text: print("{}", flush=True))
+    except LeakblameError as error:
+        print(json.dumps({"error": str(error)}), flush=True)
+
+
+def _hear(child: "subprocess.Popen[bytes]") -> dict[str, str]:
+    message: dict[str, str] = json.loads(
+        (child.stdout and child.stdout.readline()) or '{"error": "the recorder did not start."}'
+    )
+    if "error" in message:
+        raise LeakblameError(message["error"])
+    return message
+
+
+def _start_shim(setting: str) -> None:
+    start, deadline = ctypes.CDLL(str(injection.SHIM)).leakblame_attach, time.monotonic() + _PATIENCE
+    arguments = os.fsencode(f"LEAKBLAME_CAPTURE={setting}"), os.getpid(), os.getppid(), session.SMALL_HEAP
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())  # for its thread to inherit
+    refused = start(*arguments)
+    signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+    while not refused and not getattr(sys.modules.get("_leakblame"), "is_started", False):
+        time.sleep(0.002)
+        refused = time.monotonic() > deadline
+    if refused:
+        raise LeakblameError("the shim did not start in this process. Is it being recorded already?")
+
+
+@contextlib.contextmanager
+def recording(folder: Path, interval: int) -> Iterator[None]:
+    if b"/libleakblame.so" in procfs.read("/proc/self/maps"):
+        raise LeakblameError("this process is already being recorded by `leakblame run`. Start it without that.")
+    command = [sys.executable, "-c", _RECORDER, str(folder), str(interval)]
+    with subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, start_new_session=True) as child:
+        try:
+            _start_shim(_hear(child)["setting"])
+            _hear(child)
+            yield
+        finally:
+            child.terminate()
+            child.wait()

@@ -1,0 +1,157 @@
+"""What `leakblame.open` returns. docs/python.md lists each table's columns."""
+
+from __future__ import annotations
+
+import html
+import io
+import os
+from math import inf
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+from rich.console import Console
+
+from ..analyze import profile
+from ..analyze.analysis import Analysis
+from ..capture.opening import open_capture
+from ..errors import LeakblameError
+from . import document, svg, tables, terminal
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_TIME_COLUMNS = ("time", "born", "began")
+_KINDS = (*profile.KINDS, "jvm", "page-cache")
+
+
+class FlameGraph(str):
+    """An SVG document, which Jupyter draws."""
+
+    def _repr_svg_(self) -> str:
+        return str(self)
+
+
+class Capture:
+    """A capture's tables and plots. Make one with `leakblame.open`."""
+
+    def __init__(self, analysis: Analysis, built: dict[str, pd.DataFrame], filters: list[tuple[str, object]]) -> None:
+        self._analysis, self._built, self._filters = analysis, built, filters
+
+    @classmethod
+    def _open(cls, path: str | os.PathLike[str], requests: str | os.PathLike[str] | None = None) -> Capture:
+        return cls(Analysis(open_capture(Path(path), Path(requests) if requests else None)), {}, [])
+
+    def filter(
+        self,
+        *,
+        start: float | None = None,
+        end: float | None = None,
+        pid: int | None = None,
+        kind: str | None = None,
+        label: str | None = None,
+        request: str | None = None,
+    ) -> Capture:
+        """A view of the rows that match, in each table that has such a column. Verdicts stay those of the whole run."""
+        if kind is not None and kind not in _KINDS:
+            raise LeakblameError(f"there is no kind {kind!r}. The kinds are: {', '.join(_KINDS)}.")
+        if label is not None:
+            profile.label_index(self._analysis, label)
+        during = (
+            None if start is None and end is None else (-inf if start is None else start, inf if end is None else end)
+        )
+        wanted = {"time": during, "pid": pid, "kind": kind, "label": label, "request": request}
+        return Capture(
+            self._analysis, self._built, self._filters + [(k, v) for k, v in wanted.items() if v is not None]
+        )
+
+    def _table(self, name: str) -> pd.DataFrame:
+        if name not in self._built:
+            self._built[name] = tables.TABLES[name](self._analysis)
+        table = self._built[name]
+        for column, value in self._filters:
+            if isinstance(value, tuple):
+                times = next((one for one in _TIME_COLUMNS if one in table), None)
+                table = table[table[times].between(*value)] if times else table
+            elif column == "request" and name == "findings":
+                table = table.loc[[value in named for named in table["requests"]]]
+            elif (own := "id" if column == "request" and name == "requests" else column) in table:
+                table = table[table[own].isin([value])]
+        return table.copy(deep=False)
+
+    @property
+    def findings(self) -> pd.DataFrame:
+        """Worst first."""
+        return self._table("findings")
+
+    @property
+    def requests(self) -> pd.DataFrame:
+        """Those whose IDs were kept, by the bytes that they left behind."""
+        return self._table("requests")
+
+    @property
+    def allocations(self) -> pd.DataFrame:
+        """Recorded blocks that outlived their request. Sum `bytes`, which allows for sampling, and not `size`."""
+        return self._table("allocations")
+
+    @property
+    def timeline(self) -> pd.DataFrame:
+        """Each process's memory over time."""
+        return self._table("timeline")
+
+    @property
+    def ledger(self) -> pd.DataFrame:
+        """All that the kernel charges, by part, over time."""
+        return self._table("ledger")
+
+    @property
+    def processes(self) -> pd.DataFrame:
+        return self._table("processes")
+
+    @property
+    def segments(self) -> pd.DataFrame:
+        """Shared memory."""
+        return self._table("segments")
+
+    def plot_ledger(self, ax: Axes | None = None) -> Axes:
+        """The ledger stacked over time, with the limit and the deaths marked."""
+        from . import plots
+
+        return plots.ledger(self._analysis, self.ledger, ax)
+
+    def plot_growth(self, ax: Axes | None = None) -> Axes:
+        """Live bytes against requests served, by label."""
+        from . import plots
+
+        return plots.growth(self._analysis, self.allocations, ax)
+
+    def plot_rss(self, ax: Axes | None = None) -> Axes:
+        """Live bytes beside resident ones. A gap that widens is retention."""
+        from . import plots
+
+        return plots.rss(self.timeline, ax)
+
+    def plot_labels(self, ax: Axes | None = None) -> Axes:
+        """Bytes left behind per request, by label."""
+        from . import plots
+
+        return plots.labels(self._analysis, self.allocations, ax)
+
+    def flamegraph(self) -> FlameGraph:
+        """Of the leaks, or if there are none, of what else survived."""
+        among = np.isin(np.arange(len(self._analysis.kept.index)), self.allocations.index) if self._filters else None
+        request = dict(self._filters).get("request")
+        found = profile.samples(self._analysis, None if request is None else str(request), among=among)
+        return FlameGraph(svg.draw(self._analysis.capture.stacks, *profile.most_telling(found)))
+
+    def __repr__(self) -> str:
+        text, built = io.StringIO(), document.build([self._analysis])
+        if self._filters:
+            built["findings"] = [built["findings"][at] for at in self.findings.index]
+            built["filtered"] = True
+        terminal.report(Console(file=text, force_jupyter=False), built)
+        return text.getvalue()
+
+    def _repr_html_(self) -> str:
+        return f'<pre style="white-space: pre-wrap">{html.escape(repr(self))}</pre>{self.flamegraph()}'

@@ -1,0 +1,150 @@
+"""A capture as pandas tables. Times are seconds since the recording began, and missing if never."""
+
+import shlex
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import pandas as pd
+
+from ..analyze import profile, ranking
+from ..analyze.analysis import Analysis
+from ..analyze.kept import KIND_NAMES, Grade
+from ..analyze.ledger import PARTS
+from ..capture.header import Kind
+from ..capture.image import Array
+from ..capture.model import Outcome
+
+NESTED = ["requests", "stack"]
+
+
+def _finite(times: Array) -> Array:
+    return np.where(np.isfinite(times), times, np.nan)
+
+
+def _names(codes: Array, names: Sequence[str | None]) -> "pd.Categorical[str]":
+    """-1 is missing."""
+    inverse, unique = pd.factorize(np.array(names, object))
+    return pd.Categorical.from_codes(np.append(inverse, -1)[codes], pd.Index(unique, dtype=object))
+
+
+def _table(types: dict[str, str], rows: list[tuple[object, ...]]) -> pd.DataFrame:
+    return pd.DataFrame(rows, columns=list(types), dtype=object).astype(types)
+
+
+def _ids(analysis: Analysis) -> list[str]:
+    capture = analysis.capture
+    return [
+        id.decode(errors="replace") or capture.request_id(at) for at, id in enumerate(capture.requests["id"].tolist())
+    ]
+
+
+def _pids(analysis: Analysis, processes: Array) -> Array:
+    return np.asarray(np.array([process.pid for process in analysis.capture.processes], np.int64)[processes])
+
+
+def findings(analysis: Analysis) -> pd.DataFrame:
+    types = {
+        **dict.fromkeys(["verdict", "kind", "label", "outcome", "attribution", "summary", "advice"], "string"),
+        **dict.fromkeys(["pid", "bytes", "bytes_low", "bytes_high", "requests_seen"], "Int64"),
+        **dict.fromkeys(["bytes_per_request", "bytes_per_second"], "float64"),
+        **dict.fromkeys(NESTED, "object"),
+    }
+    rows = [
+        (*(getattr(one, name) for name in types), *(one.site[:3] if one.site else (None, None, None)))
+        for one in analysis.findings
+    ]
+    return _table(types | {"function": "string", "file": "string", "line": "Int64"}, rows)
+
+
+def requests(analysis: Analysis) -> pd.DataFrame:
+    table = analysis.capture.requests
+    columns = {
+        "id": pd.array(_ids(analysis), "string"),
+        "label": _names(table["label"], analysis.capture.labels),
+        "outcome": _names(table["outcome"], [outcome.name.lower() for outcome in Outcome]),
+        "pid": _pids(analysis, table["process"]),
+        "began": table["began"],
+        "ended": _finite(table["ended"]),
+        "retained_bytes": ranking.retained_bytes(analysis.judge, analysis.cases).round().astype(np.int64),
+    }
+    return pd.DataFrame(columns).sort_values("retained_bytes", ascending=False, kind="stable", ignore_index=True)
+
+
+def allocations(analysis: Analysis) -> pd.DataFrame:
+    kept, sites = analysis.kept, analysis.kept.blame.sites
+    columns = {
+        "born": kept.born,
+        "died": _finite(kept.died),
+        "size": kept.size.astype(np.int64),
+        "bytes": kept.weight,
+        "survives": kept.survives,
+        "kind": _names(kept.kind, [KIND_NAMES[kind] for kind in Kind]),
+        "pid": _pids(analysis, kept.process),
+        "request": _names(kept.request, _ids(analysis)),
+        "label": _names(kept.label, analysis.capture.labels),
+        "attribution": _names(kept.grade, [grade.name.lower() if grade else None for grade in Grade]),
+        "verdict": _names(profile.groups_of_rows(analysis), profile.GROUPS),
+        "function": _names(kept.site, [site.function or None for site in sites]),
+        "file": _names(kept.site, [site.file or None for site in sites]),
+        "line": pd.array([site.line for site in sites], "Int64")[kept.site],
+    }
+    return pd.DataFrame(columns)
+
+
+def timeline(analysis: Analysis) -> pd.DataFrame:
+    samples = analysis.capture.watched.samples
+    columns = {name: samples[name].astype(np.int64) for name in (samples.dtype.names or ())[1:]}
+    resident = columns["anonymous"] + columns["file"] + columns["shared"]
+    return pd.DataFrame(
+        {"time": samples["time"], **columns, "rss": resident, "live": columns["heap"] + columns["python"]}
+    )
+
+
+def ledger(analysis: Analysis) -> pd.DataFrame:
+    types = {"time": "float64", "charged": "int64", **dict.fromkeys(PARTS, "int64")}
+    return _table(types, [(entry.time, entry.charged, *entry.parts.values()) for entry in analysis.ledger.entries])
+
+
+def processes(analysis: Analysis) -> pd.DataFrame:
+    types = {
+        "pid": "int64",
+        "ppid": "int64",
+        "exit_code": "Int64",
+        "signal": "Int64",
+        "started": "float64",
+        "ended": "float64",
+    }
+    rows = [
+        (*(getattr(one, name) for name in types), one.requests, shlex.join(one.command))
+        for one in analysis.capture.processes
+        if not one.replaced_by_exec
+    ]
+    table = _table(types | {"served": "int64", "command": "string"}, rows)
+    return table.assign(ended=_finite(table["ended"].to_numpy()))
+
+
+def segments(analysis: Analysis) -> pd.DataFrame:
+    capture = analysis.capture
+    types = {
+        "name": "string",
+        "size": "int64",
+        "bytes": "int64",
+        "born": "float64",
+        "unlinked": "float64",
+        "died": "float64",
+    }
+    rows = [
+        (
+            *(getattr(one, name) for name in types),
+            capture.processes[one.creator].pid if one.creator >= 0 else None,
+            capture.request_id(one.request) if one.request >= 0 else None,
+        )
+        for one in capture.segments
+    ]
+    table = _table(types | {"pid": "Int64", "request": "string"}, rows)
+    return table.assign(**{name: _finite(table[name].to_numpy()) for name in ("unlinked", "died")})
+
+
+TABLES: dict[str, Callable[[Analysis], pd.DataFrame]] = {
+    build.__name__: build for build in (findings, requests, allocations, timeline, ledger, processes, segments)
+}

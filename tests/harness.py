@@ -1,0 +1,168 @@
+"""Runs real processes under the real shim, and reads what came of it."""
+
+import contextlib
+import functools
+import hashlib
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import environments
+
+import leakblame
+from leakblame.analyze.analysis import Analysis
+from leakblame.capture.opening import open_capture
+from leakblame.report import document
+
+TARGETS = Path(__file__).parent / "targets"
+LEAKBLAME = [sys.executable, "-m", "leakblame"]
+KIB, MIB = 1 << 10, 1 << 20
+ALLOCATORS = {"jemalloc": "libjemalloc.so.2", "tcmalloc": "libtcmalloc_minimal.so.4", "mimalloc": "libmimalloc.so.2"}
+QUIET = {
+    "ORT_DISABLE_TELEMETRY": "1",
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "BENTOML_DO_NOT_TRACK": "true",
+    "PYTHONDONTWRITEBYTECODE": "1",
+}
+
+
+def environment(extra=None):
+    return os.environ | QUIET | {name: str(value) for name, value in (extra or {}).items()}
+
+
+def cli(*words, env=None, **options):
+    command = [*LEAKBLAME, *map(str, words)]
+    return subprocess.run(command, capture_output=True, text=True, env=environment(env), timeout=240, **options)
+
+
+def assert_refused(done, *phrases):
+    assert done.returncode == 2, done
+    assert len(done.stderr.strip().splitlines()) == 1, done.stderr
+    for phrase in phrases:
+        assert phrase in done.stderr
+
+
+def python(script, *arguments, interpreter=sys.executable):
+    return [interpreter, TARGETS / script, *arguments]
+
+
+def build(source, *flags, compiler=None, name=None):
+    """Compiles a target once for each content and set of flags."""
+    path = TARGETS / source
+    sources = b"".join(file.read_bytes() for file in sorted(path.parent.glob("*.h"))) + path.read_bytes()
+    key = hashlib.sha256(sources + repr((flags, compiler, name)).encode()).hexdigest()[:16]
+    output = environments.CACHE / f"built-{key}" / (name or path.stem)
+    with environments.building(output.parent.name) as folder:
+        if folder:
+            folder.mkdir()
+            compiler = compiler or {".c": "gcc", ".cpp": "g++", ".cu": "nvcc"}[path.suffix]
+            warnings = [] if compiler == "nvcc" else ["-Wall", "-Wextra", "-Werror", "-pthread", "-D_GNU_SOURCE"]
+            options = ["-g", "-O0", *warnings, f"-I{leakblame.get_include()}"]
+            subprocess.run([compiler, *options, path, "-o", output, *flags], check=True)
+    return output
+
+
+def line_of(source, mark):
+    """The line of a target that ends with this comment."""
+    lines = (TARGETS / source).read_text().splitlines()
+    (number,) = [at for at, line in enumerate(lines, 1) if line.removesuffix(" */").endswith(f" planted: {mark}")]
+    return number
+
+
+def wait_for(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "timed out"
+        time.sleep(0.02)
+    return result
+
+
+def descendants(pid):
+    children = [
+        int(child)
+        for listed in Path(f"/proc/{pid}/task").glob("*/children")
+        for child in _read_if_there(listed).split()
+    ]
+    return children + [one for child in children for one in descendants(child)]
+
+
+def _read_if_there(path):
+    with contextlib.suppress(OSError):
+        return path.read_text()
+    return ""
+
+
+def command_of(pid):
+    return _read_if_there(Path(f"/proc/{pid}/cmdline")).split("\0")
+
+
+def kill_tree(pid):
+    """The root goes first, so that it sees none of the others die."""
+    for one in [pid, *descendants(pid)]:
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(one, signal.SIGKILL)
+
+
+@contextlib.contextmanager
+def started(command, env=None, **options):
+    with subprocess.Popen([*map(str, command)], env=environment(env), text=True, **options) as process:
+        try:
+            yield process
+        finally:
+            if process.poll() is None:
+                kill_tree(process.pid)
+
+
+class Report:
+    def __init__(self, folder, request_log=None, done=None):
+        self.folder, self.done = Path(folder), done
+        self.analysis = Analysis(open_capture(self.folder, request_log))
+        self.capture = self.analysis.capture
+
+    @functools.cached_property
+    def json(self):
+        return json.loads(json.dumps(document.build([self.analysis])))
+
+    def __repr__(self):
+        lines = [f"{one['verdict']}: {one['summary']} {one['site'] and one['site']['line']}" for one in self.json["findings"]]
+        return "\n".join([*lines, *self.json["warnings"]])
+
+    def all(self, verdict, **fields):
+        wanted = {"verdict": verdict, **fields}.items()
+        return [one for one in self.json["findings"] if wanted <= one.items()]
+
+    def one(self, verdict, **fields):
+        assert len(self.all(verdict, **fields)) == 1, repr(self)
+        return self.all(verdict, **fields)[0]
+
+    def assert_none(self, *verdicts):
+        assert not [one for verdict in verdicts for one in self.all(verdict)], repr(self)
+
+    def assert_healthy(self):
+        self.assert_none("leak", "retention", "orphan", "limit", "worker-died")
+
+    def assert_explained(self):
+        accounting = self.json["accounting"]
+        assert accounting["charged_bytes"] > 0
+        assert abs(accounting["unexplained_bytes"]) <= 0.05 * accounting["charged_bytes"], accounting
+
+    def warns(self, phrase):
+        return any(phrase in warning for warning in self.json["warnings"])
+
+
+def run_command(folder, command, *options):
+    return [*LEAKBLAME, "run", "--no-report", "-o", folder, *options, "--", *command]
+
+
+def record(folder, command, *options, env=None, status=0, **more):
+    done = cli(*run_command(folder, command, *options)[len(LEAKBLAME) :], env=env, **more)
+    assert done.returncode == status, done.stderr[-3000:]
+    return Report(folder, done=done)
+
+
+def functions(finding):
+    return [frame["function"] for frame in finding["stack"]]

@@ -1,0 +1,41 @@
+"""python library_leaks.py NAME REQUESTS: one call a request into a library that once leaked."""
+
+import contextlib
+import io
+import random
+import string
+import sys
+
+import leakblame
+
+
+def numpy_eye():
+    import numpy
+
+    return lambda number: numpy.eye(8)  # planted: eye
+
+
+def ujson_dump():
+    import ujson
+
+    class Broken:
+        def write(self, text):
+            raise OSError
+
+    values = [random.random() for _ in range(100)]
+    return lambda number: ujson.dump(values, Broken() if number % 4 == 0 else io.StringIO())
+
+
+def tokenizers_cache():
+    import tokenizers
+
+    vocabulary = {letter: at for at, letter in enumerate(string.ascii_lowercase)}
+    tokenizer = tokenizers.Tokenizer(tokenizers.models.BPE(vocabulary, []))
+    return lambda number: tokenizer.encode("".join(random.choices(string.ascii_lowercase, k=320)))
+
+
+random.seed(1)
+call = globals()[sys.argv[1]]()
+for number in range(int(sys.argv[2])):
+    with contextlib.suppress(OSError), leakblame.request(f"req-{number}", "call"):
+        call(number)

@@ -1,0 +1,41 @@
+"""Real leaks in released libraries, beside the releases that fixed them."""
+
+import environments
+import pytest
+from harness import line_of, python
+
+
+@pytest.fixture
+def run(record):
+    def run(release, name, count, *options):
+        command = python("library_leaks.py", name, count, interpreter=environments.python("3.11"))
+        return record(command, *options, env={"PYTHONPATH": environments.library(release)})
+
+    return run
+
+
+def test_numpy_eye(run):
+    leak = run("numpy==2.4.0", "numpy_eye", 20_000).one("leak")
+    assert leak["site"]["line"] == line_of("library_leaks.py", "eye")
+    assert any("iter_" in frame["function"] for frame in leak["stack"] if "_multiarray_umath" in (frame["module"] or ""))
+    assert leak["bytes_per_request"] == pytest.approx(2768, rel=0.25)
+    run("numpy==2.4.1", "numpy_eye", 20_000).assert_healthy()
+
+
+def test_ujson_leaks_only_when_the_write_fails(run):
+    leak = run("ujson==5.12.0", "ujson_dump", 20_000, "--sample", "16K").one("leak")
+    assert leak["outcome"] == "error"
+    assert all(int(id.removeprefix("req-")) % 4 == 0 for id in leak["requests"])
+    assert leak["bytes_per_request"] * 4 == pytest.approx(1728, rel=0.25)
+    run("ujson==5.12.1", "ujson_dump", 20_000, "--sample", "16K").assert_healthy()
+
+
+def test_the_tokenizers_cache_is_bounded(run):
+    report = run("tokenizers==0.20.3", "tokenizers_cache", 30_000)
+    report.assert_none("leak")
+    cache = report.all("bounded", reason="filled")[0]
+    assert cache["bytes"] == pytest.approx(10_000 * 10_599, rel=0.2)
+    assert any("tokenizers::models::bpe" in frame["function"] for frame in cache["stack"])
+    fixed = run("tokenizers==0.21.0", "tokenizers_cache", 30_000)
+    fixed.assert_healthy()
+    assert not fixed.all("bounded", reason="filled")

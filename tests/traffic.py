@@ -1,0 +1,68 @@
+"""Starts servers and sends them HTTP requests."""
+
+import contextlib
+import http.client
+import socket
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+
+from harness import TARGETS, run_command, started, wait_for
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+def ask(connection, method, path, body=None, headers=None):
+    connection.request(method, path, body, headers or {})
+    response = connection.getresponse()
+    response.body = response.read()
+    return response
+
+
+def connect(port):
+    return contextlib.closing(http.client.HTTPConnection("127.0.0.1", port, timeout=120))
+
+
+def send(port, requests, clients=1):
+    """Each request is the arguments of `ask`. Each client keeps its connection alive."""
+
+    def client(first):
+        with connect(port) as connection:
+            return [ask(connection, *request) for request in requests[first::clients]]
+
+    responses = [None] * len(requests)
+    with ThreadPoolExecutor(clients) as pool:
+        for first, answers in enumerate(pool.map(client, range(clients))):
+            responses[first::clients] = answers
+    return responses
+
+
+def is_up(port, path=None):
+    with contextlib.suppress(OSError, http.client.HTTPException), connect(port) as connection:
+        connection.connect()
+        return path is None or ask(connection, "GET", path).status == 200
+    return False
+
+
+@contextlib.contextmanager
+def serving(command, port, *, folder=None, options=(), ready=None, env=None, **more):
+    """Under `leakblame run` if there is a folder. It is stopped with SIGTERM."""
+    command = run_command(folder, command, *options) if folder else command
+    more = {"cwd": TARGETS, "stdout": subprocess.DEVNULL} | more
+    with started(command, env, **more) as server:
+        wait_for(lambda: server.poll() is not None or is_up(port, ready), 180)
+        assert server.poll() is None
+        yield server
+        server.terminate()
+        server.wait(120)
+
+
+def numbered(count, leaky_path, healthy_path, every=10):
+    """One request in `every` asks to leak. Their IDs are the second value."""
+    requests = [
+        ("GET", f"{healthy_path if number % 3 == 1 else leaky_path}/{number}?leak={int(number % every == 0 and number % 3 != 1)}", None, {"X-Request-ID": f"req-{number}"})
+        for number in range(count)
+    ]
+    return requests, {headers["X-Request-ID"] for _, path, _, headers in requests if path.endswith("=1")}
