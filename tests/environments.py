@@ -70,6 +70,12 @@ def library(requirement):
     return CACHE / name
 
 
+def minilm():
+    from huggingface_hub import hf_hub_download
+
+    return hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
+
+
 if __name__ == "__main__":
     for wanted in sys.argv[1:]:
         print(server(wanted) if wanted in SERVERS else python(wanted))

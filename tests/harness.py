@@ -164,5 +164,16 @@ def record(folder, command, *options, env=None, status=0, **more):
     return Report(folder, done=done)
 
 
+@contextlib.contextmanager
+def attached(pid, folder, *options):
+    """Detaches with Ctrl-C."""
+    with started([*LEAKBLAME, "attach", pid, "--no-report", "-o", folder, *options], stderr=subprocess.PIPE) as attacher:
+        said = attacher.stderr.readline()
+        assert f" {pid} into " in said, said + attacher.stderr.read()
+        yield attacher
+        attacher.send_signal(signal.SIGINT)
+        assert attacher.wait(60) in (0, -signal.SIGKILL), attacher.stderr.read()
+
+
 def functions(finding):
     return [frame["function"] for frame in finding["stack"]]

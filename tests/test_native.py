@@ -28,13 +28,14 @@ def test_native_frames_have_function_file_and_line(record, flags):
 
 @pytest.mark.parametrize("allocator", [None, *ALLOCATORS])
 def test_new_and_delete_are_counted_once_over_each_allocator(record, allocator):
-    report = record([build("operators.cpp")], "--exact", env={"LD_PRELOAD": ALLOCATORS.get(allocator, "")})
+    throws = allocator != "mimalloc"  # which aborts instead, with the shim or without
+    report = record([build("operators.cpp"), *["calm"] * (not throws)], "--exact", env={"LD_PRELOAD": ALLOCATORS.get(allocator, "")})
     leak = report.one("leak")
     assert leak["bytes_per_request"] == pytest.approx(4000, rel=0.01)
     assert "serving::Pool<char>::take" in leak["site"]["function"]
     assert leak["site"]["line"] == line_of("operators.cpp", "new")
     assert (allocator or "libc") in report.capture.processes[0].allocator
-    assert report.json["failed_allocations"][0]["bytes"] == 8 << 50
+    assert [failed["bytes"] for failed in report.json["failed_allocations"]] == [8 << 50] * throws
 
 
 @pytest.mark.parametrize(("allocator", "way"), [*((name, "malloc") for name in ALLOCATORS), ("jemalloc", "mallocx")])

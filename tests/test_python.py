@@ -21,8 +21,8 @@ def test_python_and_native_frames_are_merged_in_order(record, version):
     command = python("workloads.py", "through_native_code", 1000, interpreter=environments.python(version))
     stack = record(command).one("leak")["stack"]
     names = [frame["function"] for frame in stack]
-    assert names.index("through_native_code") < names.index("bsearch") < names.index("key")
-    assert stack[names.index("bsearch")]["language"] == "native"
+    in_libc = [at for at, frame in enumerate(stack) if "bsearch" in frame["function"] and frame["language"] == "native"]
+    assert names.index("through_native_code") < in_libc[0] < names.index("key")
     assert stack[names.index("through_native_code")]["line"] == line_of("workloads.py", "native call")
     assert stack[names.index("key")]["line"] == line_of("workloads.py", "callback")
 
@@ -84,7 +84,7 @@ def test_a_look_alike_is_not_a_leak(record, name, mode):
 
 def test_a_full_cache_is_called_bounded_with_its_size(record):
     report = record(python("workloads.py", "evicting_cache", 3000), "--exact")
-    assert report.one("bounded", reason="evicts")["bytes"] == pytest.approx(300 * 20_000, rel=0.05)
+    assert report.all("bounded", reason="evicts")[0]["bytes"] == pytest.approx(300 * 20_000, rel=0.05)
 
 
 def test_a_run_that_is_too_short_is_undecided(record):

@@ -89,7 +89,7 @@ def test_the_demo_prints_the_route_the_line_and_the_requests(tmp_path):
     assert "remember (server.py:" in (tmp_path / "flamegraph.svg").read_text()
     report = Report(tmp_path)
     leak = report.one("leak")
-    assert leak["bytes"] == pytest.approx(leak["facts"]["failed_requests"] * 32 * 1024, rel=0.35)
+    assert leak["bytes"] == pytest.approx(leak["facts"]["failed_requests"] * 128 * 1024, rel=0.35)
     assert len(leak["pids"]) == 2
     report.assert_none("retention", "worker-died", "orphan")
     report.assert_explained()

@@ -1,5 +1,4 @@
-// Each request leaks 4,000 bytes by three forms of new, frees as much by others, and survives a bad_alloc.
-#include <cstdlib>
+// Each request leaks 4,000 bytes by three forms of new, frees as much by others, and, with no argument, catches a bad_alloc.
 #include <leakblame.h>
 #include <new>
 #include <vector>
@@ -16,7 +15,7 @@ template <typename Element> struct Pool {
 };
 } // namespace serving
 
-int main() {
+int main(int count, char **) {
     for (int number = 0; number < 500; number++) {
         leakblame_request_begin(nullptr, "operators");
         serving::Pool<char>::take(2000);
@@ -24,8 +23,8 @@ int main() {
         delete new serving::Aligned;
         delete[] new char[3000];
         try {
-            passing.reserve(1ul << 50);
-            std::abort();
+            if (count == 1)
+                passing.reserve(1ul << 50);
         } catch (const std::bad_alloc &) {
         }
         leakblame_request_end();

@@ -45,7 +45,7 @@ def owner(frame: Frame) -> Owner:
     if frame.language == "python":
         if _OURS.search(frame.file):
             return Owner.HIDDEN
-        if _LIBRARY.search(frame.file):
+        if frame.module or _LIBRARY.search(frame.file):
             return Owner.LIBRARY
         generated = frame.file == "<string>" and frame.function in ("__init__", "__new__", "<lambda>")
         return Owner.STANDARD if generated or _STANDARD.search(frame.file) else Owner.USER
@@ -65,7 +65,7 @@ def _hands_over(frame: Frame) -> bool:
 def is_plumbing(frame: Frame) -> bool:
     """Code that builds a request's objects, which leak when the user's code keeps the request."""
     whose = owner(frame)
-    return whose == Owner.STANDARD or (whose != Owner.USER and bool(_PLUMBING.search(frame.module or frame.file)))
+    return whose == Owner.STANDARD or (whose != Owner.USER and bool(_PLUMBING.search(frame.file if frame.language == "python" else frame.module)))
 
 
 def shown(frames: list[Frame]) -> list[Frame]:

@@ -3,6 +3,7 @@
 import numpy as np
 
 from .image import Array, Image, TextType
+from .libraries import Libraries
 from .stacks import Frame, Stacks
 from .symbols import Module, Symbols
 
@@ -12,9 +13,9 @@ _DEEPEST = 400  # the shim writes at most 320 frames; more is damage
 
 
 class ImageFrames:
-    def __init__(self, image: Image, symbols: Symbols) -> None:
+    def __init__(self, image: Image, symbols: Symbols, libraries: Libraries) -> None:
         """Tells `symbols` which native addresses will be asked for."""
-        self._symbols = symbols
+        self._symbols, self._package = symbols, libraries.package_of
         self._modules = {t.key: Module(t.first, t.second) for t in image.texts if t.type == TextType.MODULE}
         self._python = {t.key: t for t in image.texts if t.type == TextType.FRAME}
         # Nodes are numbered from 1 in the order written, each after its parent.
@@ -39,7 +40,7 @@ class ImageFrames:
     def _frames(self, word: int) -> list[Frame]:
         if word & _PYTHON:
             text = self._python.get(word)
-            return [Frame(text.first, text.second, text.number, "python")] if text else []
+            return [Frame(text.first, text.second, text.number, "python", self._package(text.second))] if text else []
         module = self._modules.get(word >> _OFFSET_BITS)
         return self._symbols.frames(module, word & ((1 << _OFFSET_BITS) - 1)) if module else []
 

@@ -12,6 +12,7 @@ from . import folder, image, journal, lifetimes, segments, watched
 from .frames import ImageFrames
 from .header import Header, Kind, Notice
 from .image import Array, Image, TextType
+from .libraries import Libraries
 from .model import EVENT, REQUEST, ROW, Capture, Counts, Outcome, Process
 from .stacks import Stacks
 from .symbols import Symbols
@@ -153,7 +154,8 @@ class _Reader:
         processes = sorted(processes + lifetimes.unrecorded(self.watched, processes), key=lambda p: p.started)
         index_of = {id(process): index for index, process in enumerate(processes)}
         symbols, stacks = Symbols(self.path, self.watched.root), Stacks()
-        frames = [ImageFrames(read, symbols) for _, read in images]
+        libraries = Libraries(self.path, self.watched.root)
+        frames = [ImageFrames(read, symbols, libraries) for _, read in images]
         if self.name_frames:
             symbols.resolve()
         parts: list[tuple[Array, ...]] = [(np.zeros(0, ROW), np.zeros(0, REQUEST), np.zeros(0, EVENT))]

@@ -10,6 +10,7 @@ class Frame(NamedTuple):
     line: int | None
     language: str
     module: str = ""
+    """The library; for Python, the package if it is installed outside site-packages."""
 
 
 class Stacks:

@@ -25,7 +25,7 @@ def tokenize(text: str) -> "np.ndarray":
 
 
 def remember(text: str, vector: "np.ndarray") -> None:
-    rejected.append((text, np.tile(vector, 32)))
+    rejected.append((text, np.tile(vector, 128)))
 
 
 @app.post("/embed")

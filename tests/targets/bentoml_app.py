@@ -1,0 +1,16 @@
+import bentoml
+from frameworks import keep
+
+
+@bentoml.service(metrics={"enabled": False}, logging={"access": {"enabled": False}})
+class Model:
+    @bentoml.api
+    def single(self, leak: int) -> int:
+        keep(leak)
+        return leak
+
+    @bentoml.api(batchable=True, max_batch_size=4, max_latency_ms=60_000)
+    def batched(self, leak: list[int]) -> list[int]:
+        for one in leak:
+            keep(one)
+        return leak

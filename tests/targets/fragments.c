@@ -1,0 +1,24 @@
+/* fragments HOW: fills 200 MiB with 64 KiB blocks, and frees them.
+ *
+ * pinned: a small block is kept after each. trimmed: the same, then malloc_trim. kept: none is freed. */
+#include <malloc.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#define BLOCKS 3200
+
+int main(int count, char **words) {
+    static void *blocks[BLOCKS], *pins[BLOCKS];
+    for (int i = 0; i < BLOCKS; i++) {
+        blocks[i] = memset(malloc(64 << 10), 1, 64 << 10);
+        pins[i] = malloc(32); /* planted: pin */
+    }
+    usleep(300000);
+    for (int i = 0; i < BLOCKS && strcmp(words[1], "kept"); i++)
+        free(blocks[i]);
+    if (!strcmp(words[1], "trimmed"))
+        malloc_trim(0);
+    sleep(count > 2 ? atoi(words[2]) : 2);
+    return !pins[0];
+}

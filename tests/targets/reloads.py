@@ -1,0 +1,34 @@
+"""python reloads.py onnx|tensorflow MODEL [leak]: loads and unloads a model, as a model server's long-lived threads do."""
+
+import gc
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+runtime, path = sys.argv[1:3]
+KEPT = []
+
+if runtime == "onnx":
+    import onnxruntime
+
+    load = onnxruntime.InferenceSession
+else:
+    import tensorflow
+
+    load = tensorflow.saved_model.load
+
+
+def cycle():
+    model = load(path)
+    if "leak" in sys.argv:
+        KEPT.append(bytearray(b"x") * (16 << 20))  # planted: reload
+    time.sleep(0.2)
+    del model
+    gc.collect()
+
+
+threads = [ThreadPoolExecutor(1) for _ in range(6)]
+for thread in threads + threads[:2]:
+    thread.submit(cycle).result()
+    time.sleep(0.2)
+time.sleep(float(sys.argv[-1]) if sys.argv[-1].isdigit() else 2)

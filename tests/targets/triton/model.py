@@ -1,0 +1,66 @@
+"""Every Triton model of the tests. Its name decides its job, and a request's ORDER what goes wrong."""
+
+import os
+import threading
+import time
+
+import numpy as np
+import triton_python_backend_utils as triton
+
+KEPT = []
+
+
+def given(request, name):
+    return triton.get_input_tensor_by_name(request, name)
+
+
+def reply():
+    return triton.InferenceResponse([triton.Tensor("PID", np.array([os.getpid()], np.int32))])
+
+
+class TritonPythonModel:
+    def initialize(self, arguments):
+        self.job = getattr(self, arguments["model_name"])
+        if arguments["model_name"] == "pinned":  # stands in for the pinned pool, which takes a GPU to fill
+            KEPT.append(np.ones(256 << 20, np.uint8))  # planted: pool
+
+    def execute(self, requests):  # planted: execute
+        responses = [self.job(request, given(request, "ORDER").as_numpy().flat[0]) for request in requests]
+        return responses if responses[0] else None
+
+    def plain(self, request, order):
+        if order == b"keep":
+            KEPT.append(np.ones(40_000, np.uint8))  # planted: triton heap
+        if order == b"raise":
+            raise ValueError("the callee failed")
+        if order == b"hang":
+            print("hanging", os.getpid(), flush=True)
+            time.sleep(600)
+        return reply()
+
+    batched = trio = pinned = plain
+
+    def caller(self, request, order):
+        passed_on = np.array([order.replace(b"hoard", b"raise")], object)
+        call = triton.InferenceRequest(
+            model_name="plain",
+            requested_output_names=["PID"],
+            inputs=[triton.Tensor("ORDER", passed_on), given(request, "DATA")],
+        )
+        try:
+            response = call.exec()
+            if response.has_error():
+                raise triton.TritonModelException(response.error().message())
+        except triton.TritonModelException as error:
+            if order == b"hoard":
+                KEPT.append(error)  # its traceback holds the request, and so part of the region
+            raise
+        return reply()
+
+    def decoupled(self, request, order):
+        def answer(sender):
+            time.sleep(0.002)
+            sender.send(self.plain(None, order))
+            sender.send(flags=triton.TRITONSERVER_RESPONSE_COMPLETE_FINAL)
+
+        threading.Thread(target=answer, args=(request.get_response_sender(),)).start()

@@ -1,0 +1,127 @@
+"""Each adapter, on the real package."""
+
+import json
+import sys
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+
+import environments
+import grpc
+import pytest
+from harness import Report, build, functions, line_of, python
+from traffic import free_port, numbered, send, serving
+
+from leakblame.capture.model import Flag
+
+FINE = ("--sample", "16K")
+
+
+def check(folder, label, guilty=None, attribution="direct"):
+    report = Report(folder)
+    (leak,) = [one for one in report.all("leak") if one["site"]["file"].endswith("frameworks.py")]
+    assert leak == report.json["findings"][0]
+    assert (leak["label"], leak["attribution"]) == (label, attribution)
+    assert leak["site"]["line"] == line_of("frameworks.py", "framework")
+    assert len(leak["requests"]) >= 20
+    if guilty:
+        assert len(guilty & set(leak["requests"])) >= 20
+        assert attribution == "batch" or set(leak["requests"]) <= guilty
+    assert not report.warns("adapter")
+    return report
+
+
+@pytest.mark.parametrize("name", ["aiohttp", "tornado"])
+def test_http_frameworks(tmp_path, name):
+    port, (requests, guilty) = free_port(), numbered(1500, "/work", "/health")
+    with serving(python("frameworks.py", name, port), port, folder=tmp_path, options=FINE):
+        send(port, requests, clients=16)
+    check(tmp_path, "GET /work/{id}", guilty).one("leak")
+
+
+@pytest.mark.parametrize("method", ["Unary", "Stream"])
+@pytest.mark.parametrize("name", ["grpc", "grpc_aio"])
+def test_grpc(tmp_path, name, method):
+    port = free_port()
+
+    def call(number):
+        arguments = {"request": b"0" if number % 10 else b"1", "metadata": [("x-request-id", f"req-{number}")]}
+        if method == "Stream":
+            return list(channel.unary_stream("/Model/Stream")(**arguments))
+        return channel.unary_unary("/Model/Unary").future(**arguments).code()
+
+    with serving(python("frameworks.py", name, port), port, folder=tmp_path, options=FINE):
+        channel = grpc.insecure_channel(f"127.0.0.1:{port}", [("grpc.enable_http_proxy", 0)])
+        with channel, ThreadPoolExecutor(8) as pool:
+            answers = list(pool.map(call, range(1500)))
+    assert answers[:2] == ([[b"first"]] * 2 if method == "Stream" else [grpc.StatusCode.INTERNAL, grpc.StatusCode.OK])
+    leak = check(tmp_path, f"/Model/{method}", {f"req-{number}" for number in range(0, 1500, 10)}).one("leak")
+    assert leak["outcome"] == ("error" if method == "Unary" else None)
+
+
+def posts(path, wrap=int):
+    headers = {"Content-Type": "application/json"}
+    return [("POST", path, json.dumps({"leak": wrap(int(number % 9 == 0))}), headers) for number in range(1200)]
+
+
+@pytest.mark.parametrize("batch_size", [1, 4])
+def test_litserve(tmp_path, batch_size):
+    port = free_port()
+    command = python("litserve_app.py", port, batch_size, interpreter=environments.server("litserve"))
+    with serving(command, port, folder=tmp_path, options=FINE, ready="/health", stderr=-3):
+        assert {response.status for response in send(port, posts("/predict"), clients=8)} == {200}
+    check(tmp_path, "Model", attribution="direct" if batch_size == 1 else "batch").assert_none("worker-died")
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize("api", ["single", "batched"])
+def test_bentoml(tmp_path, api):
+    port, tool = free_port(), environments.server("bentoml").with_name("bentoml")
+    command = [tool, "serve", "bentoml_app:Model", "--host", "127.0.0.1", "--port", port]
+    with serving(command, port, folder=tmp_path / "c", options=FINE, ready="/readyz", env={"BENTOML_HOME": tmp_path}):
+        responses = send(port, posts(f"/{api}", int if api == "single" else lambda leak: [leak]), clients=8)
+    guilty = {response.getheader("X-BentoML-Request-ID") for response in responses[::9]}
+    check(tmp_path / "c", f"POST /{api}", guilty, "direct" if api == "single" else "batch")
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize("deployment", ["single", "batched"])
+def test_ray_serve(tmp_path, deployment):
+    port, (requests, guilty) = free_port(), numbered(1500, f"/{deployment}", f"/{deployment}")
+    with tempfile.TemporaryDirectory() as short:  # Ray's sockets need a short path
+        command = python("ray_app.py", port, short, interpreter=environments.server("ray"))
+        with serving(command, port, folder=tmp_path, options=FINE, ready="/single", stderr=-3):
+            assert {response.status for response in send(port, requests, clients=8)} == {200}
+    report = check(tmp_path, deployment.title(), guilty, "direct" if deployment == "single" else "batch")
+    assert {"jemalloc" in one.allocator for one in report.capture.processes if one.name == "raylet"} == {True}
+
+
+def test_an_adapter_steps_aside_from_a_version_that_it_does_not_know(record, tmp_path):
+    (tmp_path / "tornado").mkdir()
+    (tmp_path / "tornado/__init__.py").touch()
+    (tmp_path / "tornado/web.py").write_text("class RequestHandler: answer = 42")
+    report = record([sys.executable, "-c", "import tornado.web; print(tornado.web.RequestHandler.answer)"], cwd=tmp_path)
+    assert (report.done.stdout, report.done.stderr) == ("42\n", "")
+    assert report.warns("tornado.web does not know this version")
+
+
+def test_a_pool_threads_leak_is_inferred(record):
+    kernel = build("pool_kernel.c", "-shared", "-fPIC", "-fopenmp")
+    leak = record(python("pool_threads.py", kernel), "--exact").one("leak")
+    assert (leak["label"], leak["attribution"]) == ("predict", "inferred")
+    assert leak["bytes_per_request"] == pytest.approx(20_000, rel=0.02)
+    assert all(int(id.removeprefix("req-")) % 3 for id in leak["requests"])
+    assert "compute._omp_fn.0" in functions(leak)
+
+
+@pytest.mark.parametrize("runtime", ["torch", "onnxruntime"])
+def test_real_intra_op_threads_get_the_request_in_flight(record, runtime):
+    if runtime == "torch":
+        command = python("intra_op.py", "torch", interpreter=environments.server("torchserve"))
+    else:
+        command = python("intra_op.py", environments.minilm())
+    report = record(command, "--sample", "256")
+    kept, rows = report.analysis.kept, report.capture.rows
+    on_pool = rows[rows["flags"] & Flag.GUESSED != 0]
+    assert len(on_pool) and (on_pool["request"] >= 0).all()
+    assert all(kept._in_pool_thread(stack) for stack in on_pool["stack"].tolist())
+    report.assert_none("leak")

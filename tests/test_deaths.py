@@ -1,0 +1,26 @@
+"""Workers that die, and those that only end."""
+
+import pytest
+from harness import MIB, line_of, python
+
+
+@pytest.mark.parametrize(("fate", "signal", "status"), [("killed", 9, None), ("segfault", 11, None), ("crash", None, 3)])
+@pytest.mark.parametrize("replaced", [False, True])
+def test_a_worker_reaped_by_its_own_parent(record, fate, signal, status, replaced):
+    report = record(python("supervisor.py", fate, *["replace"] * replaced))
+    died = report.one("worker-died")
+    assert (died["pid"], died["requests"], died["label"]) == (int(report.done.stdout), ["doomed-50"], "model")
+    facts = died["facts"]
+    assert (facts["signal"], facts["exit_code"], bool(facts["replaced_by"])) == (signal, status, replaced)
+    assert not facts["oom_killed"]
+    assert 20 * MIB < died["bytes"] < 40 * MIB
+
+
+@pytest.mark.parametrize("fate", ["recycled", "terminated"])
+def test_a_worker_that_is_recycled_has_not_died(record, fate):
+    record(python("supervisor.py", fate, "replace")).assert_healthy()
+
+
+def test_a_stuck_request_gets_its_workers_stack(record):
+    stuck = record(python("supervisor.py", "stuck")).one("undecided", reason="stuck")
+    assert (stuck["requests"], stuck["site"]["line"]) == (["doomed-50"], line_of("supervisor.py", "stuck"))

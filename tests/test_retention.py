@@ -1,0 +1,90 @@
+"""Memory that is freed and not given back, and advice that works."""
+
+import re
+import subprocess
+
+import environments
+import pytest
+from harness import ALLOCATORS, MIB, TARGETS, build, line_of, python
+
+
+def resident_at_end(report):
+    samples = report.capture.watched.samples
+    return samples["anonymous"][samples["time"] < report.analysis.serving.tree_stop - 0.1][-1]
+
+
+def test_glibc_keeps_what_small_blocks_pin_until_it_is_trimmed(record):
+    report = record([build("fragments.c"), "pinned"], "--exact")
+    found = report.one("retention")
+    assert found["bytes"] == pytest.approx(200 * MIB, rel=0.05)
+    assert (found["facts"]["allocator"], found["site"]["line"]) == ("glibc", line_of("fragments.c", "pin"))
+    assert "malloc_trim(0)" in found["advice"]
+    report.assert_none("leak")
+    report.assert_explained()
+    advised = record([build("fragments.c"), "trimmed"])
+    advised.assert_healthy()
+    assert resident_at_end(advised) < resident_at_end(report) / 5
+
+
+def test_memory_that_is_in_use_is_not_retention(record):
+    report = record([build("fragments.c"), "kept"])
+    report.assert_healthy()
+    assert report.json["accounting"]["parts"]["heap"] == pytest.approx(200 * MIB, rel=0.15)
+
+
+@pytest.mark.parametrize(("allocator", "seconds"), [("jemalloc", 13), ("tcmalloc", 2)])
+def test_another_allocator_is_named_and_its_setting_works(record, allocator, seconds):
+    preload = {"LD_PRELOAD": ALLOCATORS[allocator]}
+    report = record([build("fragments.c"), "pinned"], env=preload)
+    found = report.one("retention")
+    assert found["facts"]["allocator"] == allocator
+    report.assert_explained()
+    setting = dict([re.search(r"([A-Z_]+)=([\w:]+)", found["advice"]).groups()])
+    advised = record([build("fragments.c"), "pinned", seconds], env=preload | setting)
+    advised.assert_healthy()
+    assert resident_at_end(advised) < resident_at_end(report) / 4
+
+
+def test_mimalloc_is_named(record):
+    settings = {"LD_PRELOAD": ALLOCATORS["mimalloc"], "MIMALLOC_DECOMMIT_DELAY": 100_000}
+    assert record([build("fragments.c"), "pinned"], env=settings).one("retention")["facts"]["allocator"] == "mimalloc"
+
+
+def test_cpythons_arenas(record):
+    found = record(python("arenas.py", "pinned")).one("retention")
+    assert (found["kind"], found["facts"]["allocator"]) == ("python", "CPython")
+    assert found["bytes"] == pytest.approx(200 * MIB, rel=0.15)
+    record(python("arenas.py")).assert_healthy()
+
+
+@pytest.fixture(params=["onnx", pytest.param("tensorflow", marks=pytest.mark.heavy)])
+def reloads(request, tmp_path):
+    if request.param == "onnx":
+        return python("reloads.py", "onnx", environments.minilm())
+    interpreter = environments.server("tensorflow")
+    subprocess.run([interpreter, TARGETS / "save_model.py", tmp_path / "model"], check=True)
+    return python("reloads.py", "tensorflow", tmp_path / "model", interpreter=interpreter)
+
+
+def test_incident_4_load_and_unload_cycles_are_retention_and_the_advice_cures_it(record, reloads):
+    report = record(reloads)
+    found = report.one("retention")
+    assert found["bytes"] > 150 * MIB and found["facts"]["cycles"] == 8
+    assert not [leak for leak in report.all("leak") if leak["bytes"] > 8 * MIB]
+    report.assert_explained()
+    cures = [
+        ({"MALLOC_MMAP_THRESHOLD_": "131072", "MALLOC_ARENA_MAX": "1"}, "2"),
+        ({"LD_PRELOAD": "libjemalloc.so.2", "MALLOC_CONF": "background_thread:true"}, "14"),
+    ]
+    for settings, idle in cures:
+        assert all(f"{name}={value}" in found["advice"] for name, value in settings.items())
+        advised = record([*reloads, idle], env=settings)
+        advised.assert_none("retention")
+        advised.assert_explained()
+        assert resident_at_end(advised) < resident_at_end(report) - found["bytes"] / 2
+
+
+def test_cycles_that_do_leak_are_a_leak(record, reloads):
+    leak = record([*reloads, "leak"]).all("leak")[0]
+    assert leak["site"]["line"] == line_of("reloads.py", "reload")
+    assert leak["facts"]["bytes_per_cycle"] == pytest.approx(16 * MIB, rel=0.15)

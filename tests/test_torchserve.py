@@ -1,0 +1,49 @@
+"""Incident 2 on the real TorchServe. Its cause was never found, so a leak is planted in the handler."""
+
+import pytest
+from harness import Report, attached, line_of
+from servers import torchserve
+from traffic import send
+
+
+def predict(port, orders, clients=4):
+    """The IDs that TorchServe gave those that were not `ok`."""
+    responses = send(port, [("POST", "/predictions/demo", order) for order in orders], clients)
+    assert [response.status for response in responses] == [503 if order == "fail" else 200 for order in orders]
+    return {response.getheader("x-request-id") for response, order in zip(responses, orders, strict=True) if order != "ok"}
+
+
+def test_incident_2_the_worker_the_jvm_and_the_logs_are_told_apart(tmp_path):
+    with torchserve(tmp_path / "server", tmp_path / "capture", options=("--sample", "32K")) as (port, _):
+        guilty = predict(port, ["keep", "ok", "ok", "ok"] * 500)
+    report = Report(tmp_path / "capture")
+    leak = report.one("leak")
+    assert (leak["label"], leak["site"]["line"]) == ("demo", line_of("handler.py", "handler"))
+    assert leak["bytes_per_request"] == pytest.approx(10_000, rel=0.15)
+    assert len(leak["requests"]) == 100 and set(leak["requests"]) <= guilty
+    logs = report.one("bounded", kind="page-cache")
+    assert "reclaimable" in logs["summary"] and 1000 < logs["bytes_per_request"] < 10_000
+    (jvm,) = [one for one in report.json["findings"] if one["kind"] == "jvm"]
+    assert jvm["verdict"] != "leak" and jvm["pid"] != leak["pid"]
+    report.assert_none("worker-died", "orphan")
+    report.assert_explained()
+
+
+def test_healthy_torchserve_in_the_foreground_with_batches(tmp_path):
+    with torchserve(tmp_path / "server", tmp_path / "capture", batch_size=4, foreground=True) as (port, _):
+        predict(port, ["ok"] * 4000, clients=8)
+    report = Report(tmp_path / "capture")
+    report.assert_healthy()
+    report.assert_explained()
+    assert report.json["runs"][0]["requests"] == {"demo": 4000}
+    assert (report.capture.requests["batch"] >= 0).any()
+
+
+def test_attaching_reaches_a_running_worker_and_sees_failures(tmp_path):
+    with torchserve(tmp_path / "server", foreground=True) as (port, _):
+        worker = int(send(port, [("POST", "/predictions/demo", "ok")])[0].body)
+        with attached(worker, tmp_path / "capture", "--sample", "32K"):
+            predict(port, ["fail", "ok", "ok", "ok"] * 300)
+        predict(port, ["ok"])
+    leak = Report(tmp_path / "capture").one("leak")
+    assert (leak["label"], leak["outcome"], leak["site"]["line"]) == ("demo", "error", line_of("handler.py", "handler"))
