@@ -20,6 +20,12 @@ static dlsym_function *next_dlsym(void) {
     return LB_LOAD(next);
 }
 
+/* Hides our own failed call from the program's dlerror, by making one that succeeds. Calling dlerror
+ * would translate the message, and so unlock the locale if our caller is newlocale's malloc. */
+void lb_clear_loader_error(void) {
+    next_dlsym()(RTLD_DEFAULT, "malloc");
+}
+
 /* Never a tail call: dlsym takes its return address to say where RTLD_NEXT starts. */
 LB_COLD void *lb_real_dlsym(void *handle, const char *name) {
     uint8_t busy = lb_thread.busy;
@@ -27,7 +33,7 @@ LB_COLD void *lb_real_dlsym(void *handle, const char *name) {
     lb_thread.busy = 1;
     void *found = next_dlsym()(handle, name);
     if (!found)
-        dlerror();
+        lb_clear_loader_error();
     lb_thread.busy = busy;
     errno = error;
     return found;
@@ -94,7 +100,7 @@ bool lb_open_library(int number, void **handle) {
         return false;
     *handle = LB_NEXT(dlopen)(*search.path ? search.path : NULL, RTLD_LAZY | RTLD_NOLOAD);
     if (!*handle)
-        dlerror();
+        lb_clear_loader_error();
     return true;
 }
 

@@ -238,6 +238,7 @@ void lb_mappings_start(void);
 
 /* loader.c, got.c */
 extern uint64_t lb_unloads; /* after one, other code may come to lie at a cached address */
+void lb_clear_loader_error(void);
 void *lb_next(const char *name);
 void *lb_next_from(const char *name, const void *caller);
 void *lb_real_dlsym(void *handle, const char *name);

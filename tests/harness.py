@@ -12,7 +12,6 @@ import time
 from pathlib import Path
 
 import environments
-
 import leakblame
 from leakblame.analyze.analysis import Analysis
 from leakblame.capture.opening import open_capture
@@ -130,6 +129,9 @@ class Report:
     def __repr__(self):
         lines = [f"{one['verdict']}: {one['summary']} {one['site'] and one['site']['line']}" for one in self.json["findings"]]
         return "\n".join([*lines, *self.json["warnings"]])
+
+    def open(self):
+        return leakblame.open(self.folder)
 
     def all(self, verdict, **fields):
         wanted = {"verdict": verdict, **fields}.items()

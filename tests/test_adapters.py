@@ -9,9 +9,8 @@ import environments
 import grpc
 import pytest
 from harness import Report, build, functions, line_of, python
-from traffic import free_port, numbered, send, serving
-
 from leakblame.capture.model import Flag
+from traffic import free_port, numbered, send, serving
 
 FINE = ("--sample", "16K")
 
@@ -119,7 +118,7 @@ def test_real_intra_op_threads_get_the_request_in_flight(record, runtime):
         command = python("intra_op.py", "torch", interpreter=environments.server("torchserve"))
     else:
         command = python("intra_op.py", environments.minilm())
-    report = record(command, "--sample", "256")
+    report = record(command, "--exact")
     kept, rows = report.analysis.kept, report.capture.rows
     on_pool = rows[rows["flags"] & Flag.GUESSED != 0]
     assert len(on_pool) and (on_pool["request"] >= 0).all()

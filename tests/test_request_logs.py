@@ -7,7 +7,6 @@ from datetime import datetime, timedelta, timezone
 import numpy as np
 import pytest
 from harness import Report, assert_refused, cli, python, record
-
 from leakblame import LeakblameError
 
 pytestmark = pytest.mark.xdist_group("logs")

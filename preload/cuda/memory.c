@@ -23,7 +23,7 @@ static LB_PER_FILE struct {
 static void *in_driver(const char *name) {
     void *driver = LB_NEXT(dlopen)("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD);
     if (!driver)
-        dlerror();
+        lb_clear_loader_error();
     return driver ? lb_real_dlsym(driver, name) : NULL;
 }
 

@@ -2,9 +2,8 @@
 
 import sys
 
-import numpy
-
 import leakblame
+import numpy
 
 if sys.argv[1] == "torch":
     import torch
@@ -25,6 +24,6 @@ else:
         session.run(None, {one.name: numpy.ones((4, 64), numpy.int64) for one in session.get_inputs()})
 
 
-for number in range(20):
+for number in range(3):
     with leakblame.request(f"req-{number}", "infer"):
         infer()

@@ -1,0 +1,5 @@
+"""A STAND-IN for PyTorch with a GPU: only the figures of its caching allocator."""
+
+from . import _C, cuda
+
+__all__ = ["_C", "cuda"]

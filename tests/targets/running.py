@@ -1,0 +1,50 @@
+"""python running.py: a server with nothing of ours in it. For each line `NAME COUNT` it calls that function."""
+
+import collections
+import ctypes
+import mmap
+import os
+import sys
+import time
+
+KEPT = []
+WEIGHTS = [bytearray(b"w") * (1 << 20) for _ in range(60)]
+CACHE = collections.deque((bytearray(b"c") * 20_000 for _ in range(3000)), maxlen=3000)
+
+
+def leak(number):
+    KEPT.append([str(number).ljust(400) for _ in range(40)])  # planted: running
+
+
+def turn_over(number):
+    CACHE.append(bytearray(b"c") * 20_000)
+
+
+def drop_weights(number):
+    del WEIGHTS[:1]
+
+
+def late_library(number):
+    import zlib
+
+    KEPT.append(zlib.compressobj(1, 8, 9, 1))  # planted: late
+    KEPT[-1].compress(bytes(1000))
+
+
+def shared(number):
+    fd = os.memfd_create("planted")
+    os.ftruncate(fd, 65536)
+    KEPT.append(mmap.mmap(fd, 65536))
+    KEPT[-1].write(bytes(65536))
+    os.close(fd)
+
+
+if "undumpable" in sys.argv:
+    ctypes.CDLL(None).prctl(4, 0)
+print(os.getpid(), flush=True)
+for line in sys.stdin:
+    name, count = line.split()
+    for number in range(int(count)):
+        globals()[name](number)
+        time.sleep(2.5 / int(count))
+    print("done", flush=True)

@@ -1,0 +1,142 @@
+"""CUDA recording against STAND-IN libraries. None of this is proof on hardware: test_gpu.py is."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+from harness import KIB, MIB, Report, attached, build, functions, line_of, python, started
+from leakblame.capture.header import Kind
+
+SHARED = ("-shared", "-fPIC")
+PINNING = {"cuMemHostAlloc", "cuMemAllocHost", "cuMemHostRegister"}
+TAKING = {"cuMemAlloc", "cuMemAllocManaged", "cuMemAllocPitch", "cuMemAllocAsync", "cuMemAllocFromPoolAsync", "cuMemCreate"}
+
+
+@pytest.fixture(scope="module")
+def driver():
+    return build("cuda/stand_in_driver.c", *SHARED, "-Wl,-Bsymbolic,-soname,libcuda.so.1", name="libcuda.so.1")
+
+
+@pytest.fixture
+def env(driver):
+    return {"LD_LIBRARY_PATH": driver.parent}
+
+
+def ctypes_program(*arguments):
+    return python("cuda/through_ctypes.py", *arguments)
+
+
+def cuda_rows(report):
+    rows = report.capture.rows
+    return rows[(rows["kind"] == Kind.PINNED) | (rows["kind"] == Kind.DEVICE)]
+
+
+@pytest.mark.parametrize("route", ["linked", "local", "dlsym", "first", "second", "nested", "per-thread"])
+def test_every_call_is_counted_once_by_every_route(record, driver, env, route):
+    if route == "local":
+        library = build("cuda/routes.c", *SHARED, driver)
+        words = "(ctypes.c_char_p * 3)(b'', b'linked', b'free')"
+        command = [sys.executable, "-c", f"import ctypes, sys; ctypes.CDLL('{library}').main(1 + len(sys.argv), {words})"]
+    else:
+        command = [build("cuda/routes.c", driver), route]
+    report = record(command, env=env)
+    table = report.open().allocations
+    table = table[table["label"].notna() & (table["size"] >= 64 * KIB)]
+    found = table.groupby(["label", "kind"], observed=True)["bytes"].sum().to_dict()
+    assert found == {(name, "pinned" if name in PINNING else "device"): 40 * 64 * KIB for name in PINNING | TAKING}
+    assert (cuda_rows(report)["device"] == 1).sum() == 40  # cuMemCreate names its own
+    freed = cuda_rows(record([*command, "free"], env=env))
+    assert (freed["died"] < float("inf")).all()
+
+
+def test_a_pinned_leak_through_ctypes(record, env):
+    leak = record(ctypes_program("requests"), env=env).one("leak")
+    assert (leak["kind"], leak["label"], leak["bytes"]) == ("pinned", "embed", 50 * MIB)
+    assert leak["site"]["line"] == line_of("cuda/through_ctypes.py", "take")
+    assert set(leak["requests"]) == {f"req-{number}" for number in range(0, 200, 4)}
+    record(ctypes_program("requests", "healthy"), env=env).assert_healthy()
+
+
+def test_a_runtime_and_the_driver_below_it_count_once(record, env):
+    report = record(ctypes_program("runtime", build("cuda/stand_in_runtime.c", *SHARED)), env=env)
+    assert cuda_rows(report)["size"].tolist() == [MIB]
+
+
+@pytest.mark.parametrize(
+    ("call", "left"),
+    [
+        ("cuCtxDestroy_v2", [1000, 2000]),
+        ("cuDevicePrimaryCtxReset_v2", [2000, 3000, 4000]),
+        ("cuDevicePrimaryCtxRelease_v2", [1000, 2000, 3000, 4000]),
+    ],
+)
+def test_the_end_of_a_context_frees_what_it_owned(record, env, call, left):
+    rows = cuda_rows(record(ctypes_program("contexts", call), env=env))
+    assert sorted(rows["size"][rows["died"] == float("inf")]) == left
+
+
+def test_a_failed_allocation_has_its_size_and_stack(record, env):
+    (failed,) = record(ctypes_program("too_much"), env=env).json["failed_allocations"]
+    assert (failed["kind"], failed["bytes"], failed["cuda_error"]) == ("device", 1 << 41, 2)
+    assert "too_much" in functions(failed)
+
+
+@pytest.mark.parametrize("runtime", ["static", "shared"])
+def test_nvccs_real_runtime_is_handed_our_wrappers(record, env, runtime):
+    program = build("cuda/requests.cu", f"--cudart={runtime}")
+    report = record([program], env=env)
+    handed = {tuple(line.split()) for line in report.done.stdout.splitlines()}
+    for name in PINNING - {"cuMemAllocHost"} | TAKING | {"cuMemFree", "cuMemFreeHost", "cuMemRelease", "cuDevicePrimaryCtxReset"}:
+        assert {owner for called, owner in handed if called == name} == {"libleakblame.so"}, name
+    assert ("cuLaunchKernel", "libcuda.so.1") in handed
+    if runtime == "shared":
+        (failed,) = [one for one in report.json["failed_allocations"] if one["kind"] == "pinned"]
+        assert (failed["bytes"], failed["times"]) == (MIB, 200)
+        assert failed["stack"][-1]["line"] == line_of("cuda/requests.cu", "pinned")
+    report.assert_healthy()
+
+
+@pytest.mark.parametrize(
+    ("nvml_says", "amount", "scope"),
+    [("{pid} 700000000", 700_000_000, "processes"), ("1 700000000", 3 << 30, "devices"), ("{pid} -1", 3 << 30, "devices")],
+    ids=["our PID", "the host's PID", "no figure"],
+)
+def test_recorded_memory_stands_beside_nvmls_figure(record, driver, tmp_path, nvml_says, amount, scope):
+    nvml = build("cuda/stand_in_nvml.c", *SHARED, name="libnvidia-ml.so.1")
+    env = {"LD_LIBRARY_PATH": f"{driver.parent}:{nvml.parent}", "STAND_IN_NVML": tmp_path / "nvml"}
+    report = record(ctypes_program("hold", nvml_says), env=env)
+    assert report.json["accounting"]["gpu"] == [{"recorded_bytes": 5 * MIB, "nvml_bytes": amount, "nvml_scope": scope}]
+
+
+def test_without_cuda_nothing_is_said_of_it(healthy):
+    assert (healthy.json["accounting"]["gpu"], healthy.json["warnings"], healthy.done.stderr) == ([], [], "")
+
+
+def test_pytorchs_cache_is_retention_and_kept_tensors_a_leak(record):
+    leaky, cached, healthy = (record(python("cuda/stand_in_torch/serve.py", way)) for way in ("leak", "cache", "healthy"))
+    leak = leaky.one("leak")
+    assert (leak["kind"], leak["label"]) == ("device", "generate")
+    assert leak["bytes_per_request"] == pytest.approx(MIB, rel=0.05)
+    leaky.assert_none("retention")
+    assert cached.one("retention", kind="device")["bytes"] == 620 * MIB
+    cached.assert_none("leak")
+    healthy.assert_healthy()
+    assert not healthy.json["warnings"]
+
+
+def tell(server, line):
+    os.write(server.stdin.fileno(), f"{line}\n".encode())
+    return server.stdout.readline()
+
+
+@pytest.mark.parametrize("cupti", [False, True])
+def test_after_an_attach_cached_entry_points_take_cupti(tmp_path, env, cupti):
+    with started(ctypes_program("already_running"), env, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as server:
+        server.stdout.readline()
+        with attached(server.pid, tmp_path, *["--cupti"] * cupti):
+            tell(server, "allocate")
+        assert tell(server, "profile") == "0\n"
+    report = Report(tmp_path)
+    assert cuda_rows(report)["size"].tolist() == [3 * MIB] * cupti
+    assert report.warns("--cupti") != cupti
