@@ -39,7 +39,7 @@ def triton(folder, port, *models):
     command = [
         *(home / "bin/tritonserver", f"--model-repository={folder}/models", f"--backend-directory={backend.parent}"),
         *("--http-address=127.0.0.1", f"--http-port={port}", "--allow-grpc=false", "--allow-metrics=false"),
-        *("--exit-timeout-secs=1", "--disable-auto-complete-config"),
+        *("--exit-timeout-secs=8", "--disable-auto-complete-config"),
     ]
     return command, {"PATH": f"{python.parent}:{os.environ['PATH']}", "LD_LIBRARY_PATH": libraries.strip()}
 

@@ -114,11 +114,8 @@ def test_a_pool_threads_leak_is_inferred(record):
 
 @pytest.mark.parametrize("runtime", ["torch", "onnxruntime"])
 def test_real_intra_op_threads_get_the_request_in_flight(record, runtime):
-    if runtime == "torch":
-        command = python("intra_op.py", "torch", interpreter=environments.server("torchserve"))
-    else:
-        command = python("intra_op.py", environments.minilm())
-    report = record(command, "--exact")
+    interpreter = environments.server("torchserve") if runtime == "torch" else sys.executable
+    report = record(python("intra_op.py", runtime, interpreter=interpreter))
     kept, rows = report.analysis.kept, report.capture.rows
     on_pool = rows[rows["flags"] & Flag.GUESSED != 0]
     assert len(on_pool) and (on_pool["request"] >= 0).all()

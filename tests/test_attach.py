@@ -70,7 +70,7 @@ def test_uvicorn_under_load(tmp_path):
 def test_a_tree_takes_workers_old_and_new(tmp_path):
     port = free_port()
     command = [sys.executable, "-m", "gunicorn", "wsgi_app:app", "-b", f"127.0.0.1:{port}", "-w", "2", "--log-level=error"]
-    requests, guilty = numbered(2000, "/leak", "/health")
+    requests, guilty = numbered(2000, "/plain", "/health")
     with serving(command, port, ready="/health/1?leak=0") as server:
         wait_for(lambda: len(descendants(server.pid)) == 2)
         with attached(server.pid, tmp_path, "--tree", "--sample", "16K"):
@@ -81,7 +81,7 @@ def test_a_tree_takes_workers_old_and_new(tmp_path):
         workers = descendants(server.pid)
     leak = Report(tmp_path).one("leak")
     assert sorted(leak["pids"]) == sorted(workers) and len(workers) == 3
-    assert leak["label"].startswith("GET /leak/") and set(leak["requests"]) <= guilty
+    assert leak["label"].startswith("GET /plain/") and set(leak["requests"]) <= guilty
 
 
 def test_a_full_cache_that_turns_over_is_no_leak(tmp_path):

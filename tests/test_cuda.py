@@ -15,7 +15,7 @@ TAKING = {"cuMemAlloc", "cuMemAllocManaged", "cuMemAllocPitch", "cuMemAllocAsync
 
 @pytest.fixture(scope="module")
 def driver():
-    return build("cuda/stand_in_driver.c", *SHARED, "-Wl,-Bsymbolic,-soname,libcuda.so.1", name="libcuda.so.1")
+    return build("cuda/stand_in_driver.c", *SHARED, "-Wl,-Bsymbolic,-z,nodelete,-soname,libcuda.so.1", name="libcuda.so.1")
 
 
 @pytest.fixture
@@ -86,7 +86,7 @@ def test_a_failed_allocation_has_its_size_and_stack(record, env):
 def test_nvccs_real_runtime_is_handed_our_wrappers(record, env, runtime):
     program = build("cuda/requests.cu", f"--cudart={runtime}")
     report = record([program], env=env)
-    handed = {tuple(line.split()) for line in report.done.stdout.splitlines()}
+    handed = {tuple(line.split(" ")) for line in report.done.stdout.splitlines()}
     for name in PINNING - {"cuMemAllocHost"} | TAKING | {"cuMemFree", "cuMemFreeHost", "cuMemRelease", "cuDevicePrimaryCtxReset"}:
         assert {owner for called, owner in handed if called == name} == {"libleakblame.so"}, name
     assert ("cuLaunchKernel", "libcuda.so.1") in handed

@@ -72,7 +72,10 @@ def test_healthy_triton_gets_no_verdict(server, tmp_path, order):
     with server("caller", "plain") as (port, _):
         send(port, [inference("caller", f"r{at}", "ok" if at % 5 else order, 1 + at * 7919 % 90_000) for at in range(2000)], 4)
     report = Report(tmp_path / "capture")
-    report.assert_healthy()
+    report.assert_none("retention", "orphan", "limit", "worker-died")
+    # This Triton never frees the error object of a failed request, some 500 bytes.
+    own_bug = [("TRITONSERVER_ErrorNew", "error")] * (order == "raise")
+    assert [(leak["site"]["function"], leak["outcome"]) for leak in report.all("leak")] in ([], own_bug)
     report.assert_explained()
     assert report.json["runs"][0]["requests"] == {"caller": 2000, "plain": 2000}
     assert not report.json["warnings"]

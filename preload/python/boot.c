@@ -49,6 +49,9 @@ void lb_python_find(void *handle) {
     struct lb_module module;
     if (handle && lb_find_module(symbol, &module))
         handle = *module.path ? LB_NEXT(dlopen)(module.path, RTLD_LAZY | RTLD_NOLOAD) : NULL;
+    /* The program's own scope comes first: if it has a copy of None, that copy is the one in use. */
+    if (handle && lb_real_dlsym(_r_debug.r_map, "Py_IsInitialized") == symbol)
+        handle = _r_debug.r_map;
     lb_python.handle = handle;
     bool complete = find_api(handle);
     if (complete) {

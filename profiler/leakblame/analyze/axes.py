@@ -13,6 +13,7 @@ import numpy as np
 
 from ..capture.image import Array
 from ..capture.model import Capture, Counts, Outcome
+from . import cycles
 from .serving import Serving
 
 Curve = tuple[Array, Array]
@@ -67,6 +68,7 @@ class Axes:
         self.traffic_counts = self._traffic_counts()
         """For each label, the whole service's counts."""
         self.clock = Axis(functools.cache(self._clock), serving.stop, by_requests=False)
+        self.cycles = Axis(functools.cache(self._cycles), serving.stop, by_requests=False)
         end = np.where(np.isfinite(serving.first), serving.last, np.minimum(serving.stop, serving.tree_last))
         self.traffic = Axis(functools.cache(self._traffic), end, by_requests=True, statistical=True)
 
@@ -84,6 +86,13 @@ class Axes:
             one[process] for one in (self._serving.started, self._serving.ready, self._serving.stop)
         )
         return np.array([ready, max(stop, started)]), np.array([0, max(stop - ready, 0)])
+
+    def _cycles(self, process: int) -> Curve:
+        """The clock, bent so that each load and unload takes as long, and stopped after the last."""
+        times, totals = self._clock(process)
+        if ends := [end for end in cycles.unloads(self._capture, self._serving, process) if end > times[0]]:
+            return np.array([times[0], *ends]), np.linspace(0, ends[-1] - times[0], len(ends) + 1)
+        return times, totals
 
     def _traffic_counts(self) -> dict[int, list[Counts]]:
         logged = self._capture.outside_requests

@@ -17,6 +17,7 @@ LEAST_REQUESTS = 12
 LEAST_SECONDS = 2
 """Halved once requests show that start-up is over."""
 SMALLEST_LEAK = 8 << 10
+_LEAST_BY_CYCLES = 4 << 20
 
 
 @dataclass
@@ -93,6 +94,9 @@ class Judge:
         """Growth may follow the clock, or the traffic through a thread or process that is not marked."""
         by_clock = Case(rows, self.axes.clock, self._shape(rows, self.axes.clock))
         if not self.axes.traffic_counts:
+            if by_clock.verdict != "leak" and self.level(rows) >= _LEAST_BY_CYCLES:
+                by_cycles = Case(rows, self.axes.cycles, self._shape(rows, self.axes.cycles))
+                return by_cycles if by_cycles.verdict == "leak" else by_clock
             return by_clock
         by_traffic = Case(rows, self.axes.traffic, self._shape(rows, self.axes.traffic))
         if by_traffic.verdict != "leak":

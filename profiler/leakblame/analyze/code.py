@@ -97,7 +97,11 @@ class Blame:
             importing.append(imports or (importing[parent] and not hands_over))
         self.chain_of = np.array(chain, np.int32)
         self.importing = np.array(importing)
-        numbers: dict[Frame, int] = {}
-        sites = np.array([numbers.setdefault(frame, len(numbers)) for frame in self.chains.frames], np.int32)
-        self.site_of = sites[self.chain_of]
-        self.sites = list(numbers)
+        # A comprehension or a lambda is a function of its own on the line that holds it. They are one site.
+        first: dict[object, tuple[int, Frame]] = {}
+        sites = [
+            first.setdefault((frame.file, frame.line) if frame.language == "python" else frame, (len(first), frame))[0]
+            for frame in self.chains.frames
+        ]
+        self.site_of = np.array(sites, np.int32)[self.chain_of]
+        self.sites = [frame for _, frame in first.values()]

@@ -46,7 +46,9 @@ class _Coroner:
         # The server may have been told to stop from outside the tree, where no signal is seen.
         quiet_end = self.last_request < process.ended and self.tree_end < process.ended + _SHUTDOWN_SECONDS
         killer = self.killer(process)
-        stopped = killer and (killer.signal in _POLITE or (killer.exit_code or 0) - 128 in _POLITE)
+        # TorchServe's JVM, on its way out, runs the program `kill`.
+        senders = [one for one in self.capture.processes if killer and (one is killer or one.pid == killer.ppid)]
+        stopped = any(one.signal in _POLITE or (one.exit_code or 0) - 128 in _POLITE for one in senders)
         return not (quiet_end and (stopped or process.signal in _POLITE))
 
     def replacement(self, dead: Process) -> Process | None:

@@ -31,7 +31,22 @@ def undo() -> None:
 
 def bracket(owner: Any, name: str, before: Callable[..., Any], after: Callable[..., None]) -> None:
     """Adds no frame to the stack, and an error in `before` or `after` cannot reach the server."""
-    replace(owner, name, native.bracket(before, getattr(owner, name), after))
+    warned = False
+
+    def guarded(callback: Callable[..., Any]) -> Callable[..., Any]:
+        def call(*args: Any, **kwargs: Any) -> Any:
+            nonlocal warned
+            try:
+                return callback(*args, **kwargs)
+            except Exception as error:
+                if not warned:
+                    warned = True
+                    native.warn(f"The adapter for {owner.__name__}.{name} failed, and stepped aside ({error!r}).")
+                raise
+
+        return call
+
+    replace(owner, name, native.bracket(guarded(before), getattr(owner, name), guarded(after)))
 
 
 def around(owner: Any, name: str) -> Callable[[Callable[..., Any]], None]:

@@ -17,9 +17,9 @@ from . import native
 _SLOTS, _SLOT_BYTES = 127, 128
 
 
-def _key(model: str, request: Any) -> bytes:
-    """The model and the start of each input, so that calls made at the same time are told apart."""
-    total = zlib.crc32(model.encode())
+def _key(request: Any) -> bytes:
+    """The start of each input, so that calls made at the same time are told apart."""
+    total = 0
     for tensor in request.inputs():
         start = tensor.as_numpy().flat[:32] if tensor.is_cpu() else None
         total ^= zlib.crc32(b"" if start is None or start.dtype.hasobject else start.tobytes())
@@ -43,16 +43,16 @@ class Calls:
             self._board[self._at : self._at + _SLOT_BYTES] = entry[: _SLOT_BYTES - 1].ljust(_SLOT_BYTES, b"\0")
 
     def announce(self, request: Any, id: str) -> None:
-        self._write(_key(request.model_name(), request) + id.encode().replace(b"\n", b" "))
+        self._write(_key(request) + id.encode().replace(b"\n", b" "))
 
     def withdraw(self) -> None:
         self._write(b"")
 
-    def caller_of(self, model: str, request: Any) -> str:
+    def caller_of(self, request: Any) -> str:
         """Empty unless exactly one call fits."""
         if not self._board or self._board.find(b"\n", 0) < 0:
             return ""
-        key = _key(model, request)
+        key = _key(request)
         at = self._board.find(key, 0)
         if at < 0 or at != self._board.rfind(key, 0):
             return ""

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import sys
 import threading
 import types
 from typing import Any
@@ -32,7 +31,7 @@ class _Model:
 
     def executing(self, model: Any, requests: Any) -> list[int]:
         self.region.read(requests, alone=not self.open)
-        ids = [request.request_id() or self.calls.caller_of(self.name, request) for request in requests]
+        ids = [request.request_id() or self.calls.caller_of(request) for request in requests]
         handles = batches.begin(ids, self.name)
         self.region.charge_next_to(handles[0])
         self.open.update(zip(handles, ids))
@@ -78,7 +77,7 @@ def _has_error(response: Any) -> bool:
 def install(module: Any) -> None:
     if not hasattr(module, "TritonPythonModel"):
         return
-    model, owner, api = _Model(module), module.TritonPythonModel, sys.modules["c_python_backend_utils"]
+    model, owner, api = _Model(module), module.TritonPythonModel, __import__("c_python_backend_utils")
     bracket(owner, "execute", model.executing, model.executed)
     if hasattr(owner, "initialize"):
         bracket(owner, "initialize", model.initializing, lambda *ignored: None)

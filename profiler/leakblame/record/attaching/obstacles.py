@@ -71,7 +71,8 @@ def check_exists(pid: int) -> None:
 def check_target(pid: int) -> None:
     check_exists(pid)
     status, maps = procfs.status(pid), procfs.read(f"/proc/{pid}/maps")
-    if not maps or status.get("TracerPid", "0") != "0" or platform.machine() != "x86_64":
+    closed = not maps or not procfs.read(f"/proc/{pid}/auxv") or not os.access(f"/proc/{pid}/exe", os.R_OK)
+    if closed or status.get("TracerPid", "0") != "0" or platform.machine() != "x86_64":
         raise refusal(pid)
     names = [procfs.read(f"/proc/{pid}/task/{tid}/comm") for tid in procfs.list_folder(f"/proc/{pid}/task")]
     attached = b"libleakblame-attach" in maps and b"leakblame\n" in names
