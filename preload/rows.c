@@ -120,10 +120,8 @@ static void count_in_filter(const void *address, int change) {
 
 static struct lb_row *take(const void *address) {
     struct lb_row *row = (struct lb_row *)lb_map_take(&table.by_address, (uintptr_t)address);
-    if (row) {
+    if (row)
         count_in_filter(address, -1);
-        row->address = 0;
-    }
     return row;
 }
 
@@ -161,6 +159,8 @@ LB_INLINE void unlock_tables(struct lb_visit *visit) {
 struct lb_row *lb_detach(const void *address) {
     __attribute__((cleanup(unlock_tables))) struct lb_visit visit = lock_tables();
     struct lb_row *row = visit.inside && address ? take(address) : NULL;
+    if (row && row->kind == LB_PYTHON)
+        lb_python_grade_now(); /* while its block can still be read */
     lb_count_users(!!row);
     return row;
 }

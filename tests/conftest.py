@@ -44,6 +44,22 @@ def healthy(tmp_path_factory):
     return harness.record(tmp_path_factory.mktemp("healthy") / "capture", harness.python("service.py", 0), "--exact")
 
 
+@pytest.fixture
+def page():
+    """A tab of real Chromium. Its script errors gather in `errors`."""
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as driver:
+        chromium = shutil.which("chromium")
+        assert chromium, "install chromium"
+        browser = driver.chromium.launch(executable_path=chromium, chromium_sandbox=os.geteuid() != 0)
+        tab = browser.new_page(viewport={"width": 1280, "height": 900})
+        tab.errors = []
+        tab.on("pageerror", lambda error: tab.errors.append(error))
+        yield tab
+        browser.close()
+
+
 @functools.cache
 def _has_gpu():
     return bool(shutil.which("nvidia-smi")) and not subprocess.run(["nvidia-smi", "-L"], capture_output=True).returncode

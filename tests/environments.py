@@ -70,6 +70,16 @@ def library(requirement):
     return CACHE / name
 
 
+def npm(requirement):
+    """The unpacked files of one package."""
+    name = requirement.replace("@", "-")
+    with building(name) as folder:
+        if folder:
+            folder.mkdir()
+            subprocess.run(f"npm pack --silent {requirement} | xargs tar xf", shell=True, cwd=folder, check=True)
+    return CACHE / name / "package"
+
+
 def minilm():
     from huggingface_hub import hf_hub_download
 

@@ -11,6 +11,7 @@ from leakblame.capture.header import Kind
 SHARED = ("-shared", "-fPIC")
 PINNING = {"cuMemHostAlloc", "cuMemAllocHost", "cuMemHostRegister"}
 TAKING = {"cuMemAlloc", "cuMemAllocManaged", "cuMemAllocPitch", "cuMemAllocAsync", "cuMemAllocFromPoolAsync", "cuMemCreate"}
+FREEING = {"cuMemFree", "cuMemFreeAsync", "cuMemFreeHost", "cuMemHostUnregister", "cuDevicePrimaryCtxReset"}
 
 
 @pytest.fixture(scope="module")
@@ -87,7 +88,7 @@ def test_nvccs_real_runtime_is_handed_our_wrappers(record, env, runtime):
     program = build("cuda/requests.cu", f"--cudart={runtime}")
     report = record([program], env=env)
     handed = {tuple(line.split(" ")) for line in report.done.stdout.splitlines()}
-    for name in PINNING - {"cuMemAllocHost"} | TAKING | {"cuMemFree", "cuMemFreeHost", "cuMemRelease", "cuDevicePrimaryCtxReset"}:
+    for name in (PINNING | TAKING | FREEING) - {"cuMemAllocHost", "cuMemCreate"}:  # it never asks for those two
         assert {owner for called, owner in handed if called == name} == {"libleakblame.so"}, name
     assert ("cuLaunchKernel", "libcuda.so.1") in handed
     if runtime == "shared":

@@ -59,3 +59,8 @@ def test_doctor_tries_recording_and_names_each_part():
     assert done.returncode == 0
     assert [line.split()[:2] for line in done.stdout.splitlines()[:2]] == [["ok", "run"], ["ok", "Python"]]
     assert "attach" in done.stdout and "GPU" in done.stdout
+
+
+def test_the_ledger_places_blocks_that_were_freed_at_exit(leaky):
+    leaky.assert_explained()
+    assert 8 * MIB < leaky.json["accounting"]["parts"]["heap"] < 11 * MIB

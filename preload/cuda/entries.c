@@ -19,10 +19,13 @@ static uint64_t substitute(struct lb_call *call) {
     const char *name = (char *)call->arguments[0];
     void **found = (void **)call->arguments[1];
     char suffixed[64];
-    if ((int)result || !name || !found || (int)call->arguments[2] < FIRST_WITH_64_BIT_SIZES)
+    if ((int)result || !name || !found)
         return result;
     snprintf(suffixed, sizeof suffixed, "%s_v2", name);
-    *found = lb_bind(lb_hook_named(name) ?: lb_hook_named(suffixed), *found) ?: *found;
+    /* The runtime asks for each name by the version that last changed it, which may be very old. */
+    bool is_wide = (int)call->arguments[2] >= FIRST_WITH_64_BIT_SIZES;
+    const struct lb_hook *hook = lb_hook_named(name) ?: is_wide ? lb_hook_named(suffixed) : NULL;
+    *found = lb_bind(hook, *found) ?: *found;
     return result;
 }
 

@@ -168,7 +168,7 @@ __attribute__((no_sanitize("thread"))) static bool is_recyclable(const struct lb
 
 static void grade(struct waiting *waiting) {
     struct lb_row *row = waiting->row;
-    if (row && row->id == waiting->id && row->address && !row->died && !is_recyclable(row))
+    if (row && row->id == waiting->id && !row->died && !is_recyclable(row))
         row->flags &= ~LB_ROW_RECYCLABLE;
     waiting->row = NULL;
 }

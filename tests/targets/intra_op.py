@@ -5,9 +5,8 @@ Each thread takes a large buffer for it. Smaller ones that are freed as soon wou
 
 import sys
 
-import numpy
-
 import leakblame
+import numpy
 
 rows = numpy.zeros((2, 9_000_000), numpy.float32)
 if sys.argv[1] == "torch":

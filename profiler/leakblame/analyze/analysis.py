@@ -51,7 +51,9 @@ class Analysis:
         found += outside.find_unseen_growth(kept, self.axes, self.ledger)
         found += retention.find_retention(kept, self.ledger)
         found += pools.find_cached_blocks(capture)
-        found += orphans.find_orphans(capture)
+        left = list(orphans.find_orphans(capture))
+        gone = {orphan.pid for orphan in left}
+        found = [one for one in found if (one.verdict, one.kind) != ("undecided", "shm") or one.pid not in gone] + left
         found += deaths.find_deaths(capture)
         found += deaths.find_stuck(capture)
         return worst_first(found)

@@ -137,7 +137,7 @@ class _Curve:
         first, second, third, fourth = self.quarters
         stretches = self.survivors.reshape(4, -1)
         count = _steadiness(stretches[1], stretches[3])
-        if fourth < 0.75 * second and _surprise(count, fourth / (second + fourth), 0.5) >= 2:
+        if fourth < 0.75 * second and _surprise(count, fourth / (second + fourth), 0.5) >= 3:
             return True
         plainly_steady = _count(self.survivors[BINS // 4 :]) >= 3 * LEAST_SAMPLES and fourth >= 0.75 * second
         return bool(third + fourth < (first + second) / 2 and not plainly_steady)

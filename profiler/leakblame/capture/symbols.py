@@ -35,7 +35,7 @@ class Symbols:
     def want(self, module: Module, offset: int) -> None:
         if module not in self._known:
             self._known[module] = {}
-            with contextlib.suppress(OSError, ValueError, TypeError, AttributeError, RecursionError):
+            with contextlib.suppress(OSError, ValueError, TypeError, AttributeError, OverflowError, RecursionError):
                 self._known[module] = _checked(json.loads(self._file(module).read_bytes()))
         if str(offset) not in self._known[module]:
             self._wanted.setdefault(module, set()).add(offset)

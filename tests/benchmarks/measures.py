@@ -1,0 +1,30 @@
+"""What several benchmarks measure, and how they print it."""
+
+import contextlib
+import ctypes
+import statistics
+import time
+
+from harness import descendants
+
+
+def cpu_seconds(*pids):
+    total, clock = 0.0, ctypes.c_int()
+    for pid in pids:
+        if not ctypes.CDLL(None).clock_getcpuclockid(pid, ctypes.byref(clock)):
+            with contextlib.suppress(OSError):
+                total += time.clock_gettime(clock.value)
+    return total
+
+
+def tree_cpu_seconds(pid):
+    return cpu_seconds(pid, *descendants(pid))
+
+
+def spread(values, unit="×", digits=2):
+    middle, low, high = (f"{pick(values):.{digits}f}" for pick in (statistics.median, min, max))
+    return f"{middle}{unit} ({low} to {high})"
+
+
+def row(name, *cells):
+    print(f"  {name:34}", *(f"{cell:28}" for cell in cells), flush=True)

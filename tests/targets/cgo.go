@@ -1,0 +1,25 @@
+// Goroutines that call malloc, and leave 4,000,000 bytes in all.
+package main
+
+// #include <stdlib.h>
+import "C"
+import (
+	"fmt"
+	"sync"
+)
+
+func main() {
+	var group sync.WaitGroup
+	for at := 0; at < 200; at++ {
+		group.Add(1)
+		go func() {
+			for round := 0; round < 200; round++ {
+				C.free(C.malloc(3000))
+			}
+			C.malloc(20000)
+			group.Done()
+		}()
+	}
+	group.Wait()
+	fmt.Println("survived")
+}

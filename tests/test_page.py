@@ -1,0 +1,97 @@
+"""The HTML report and the flame graphs, in real Chromium."""
+
+import xml.etree.ElementTree as ElementTree
+
+import pytest
+from harness import assert_refused, cli, line_of, python
+
+HOSTILE = "</script><img src=x onerror=alert(1)>\x1b]0;x\x07\x1b[31m[/]"
+
+
+@pytest.fixture
+def show(page, tmp_path):
+    fetched = []
+
+    def show(*command):
+        assert cli(*command, tmp_path / "page.html").returncode == 0
+        page.on("request", lambda request: fetched.append(request.url))
+        page.goto((tmp_path / "page.html").as_uri())
+
+    yield show
+    assert len(fetched) == 1 and not page.errors
+
+
+def names(page):
+    return [name.split()[0] for name in page.locator("g.frame:visible").evaluate_all("all => all.map(g => g.__data__.data.name)")]
+
+
+def test_the_report_has_verdicts_first_then_the_ledger_and_the_graph(page, show, leaky):
+    show("report", leaky.folder, "--html")
+    assert page.locator("section:visible").evaluate_all("all => all.map(one => one.id)") == ["findings", "ledger", "flame-section", "requests"]
+    assert "400 B per request in POST /embed" in page.inner_text("article.leak h3")
+    assert f"service.py:{line_of('service.py', 'service')}" in page.inner_text("article.leak .site")
+    assert page.locator("#charts svg path").count() > 3
+    assert names(page) == ["all", "<module>", "embed", "remember"]
+    page.locator("g.frame").last.hover()
+    assert "FAILURES[number] = bytes(" in page.inner_text("#detail")
+
+
+def test_the_graphs_controls(page, show, leaky):
+    show("flamegraph", leaky.folder, "-o")
+    page.check("#invert")
+    assert names(page) == ["all", "remember", "embed", "<module>"]
+    page.fill("#search", "REMEM")
+    assert page.inner_text("#detail") == "293 KiB match the search."
+    page.select_option("#group", "3")
+    counts = [len(names(page))]
+    for box in ("#hide-native", "#hide-library"):
+        page.check(box)
+        counts.append(len(names(page)))
+    assert counts[0] > counts[1] > counts[2]
+    page.fill("#search", "")
+    page.select_option("#label", "POST /embed")
+    page.select_option("#kind", "heap")
+    assert page.inner_text("#detail").startswith("29")
+    page.fill("#request", "req-70")
+    page.press("#request", "Tab")
+    assert page.inner_text("#detail").startswith("2.0 KiB")
+
+
+def test_zoom_sorting_and_theme_by_keyboard(page, show, leaky):
+    show("report", leaky.folder, "--html")
+    light = page.evaluate("getComputedStyle(document.body).backgroundColor")
+    page.keyboard.press("Tab")
+    page.keyboard.press("Enter")
+    assert page.evaluate("getComputedStyle(document.body).backgroundColor") != light
+    page.select_option("#group", "3")
+    everything = names(page)
+    for key in ("ArrowDown", "ArrowDown", "Enter"):
+        page.press("#flame", key)
+    page.wait_for_timeout(200)
+    assert names(page) != everything
+    page.press("#flame", "Escape")
+    page.wait_for_timeout(200)
+    assert sorted(names(page)) == sorted(everything)
+    page.press("#requests th:first-child button", "Enter")
+    ids = page.locator("#requests td:first-child").all_inner_texts()
+    assert len(ids) >= 150 and ids == sorted(ids, reverse=True)
+
+
+def test_a_hostile_request_id_stays_text_everywhere(page, show, record, tmp_path):
+    folder = record(python("service.py", 2000, 1500, HOSTILE), "--exact").folder
+    show("report", folder, "--html")
+    assert page.locator("img").count() == 0
+    assert page.locator("#requests td").first.inner_text().startswith("</script><img src=x onerror=alert(1)>")
+    for command in ("report", "requests", "check"):
+        shown = cli(command, folder, env={"COLUMNS": 400}).stdout
+        assert "<img src=x" in shown and "[/]" in shown and "\x1b" not in shown and "\x07" not in shown
+    assert cli("flamegraph", folder, "--request", f"{HOSTILE}70", "-o", tmp_path / "graph.svg").returncode == 0
+    assert "<img src=x" in "".join(ElementTree.parse(tmp_path / "graph.svg").getroot().itertext())
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [(["-o", "graph.png"], ".html or .svg"), (["-o", "a.svg", "--label", "GET /none"], "POST /embed"), (["-o", "a.svg", "--request", "none"], "none")],
+)
+def test_a_flame_graph_that_cannot_be_drawn(leaky, tmp_path, options, cause):
+    assert_refused(cli("flamegraph", leaky.folder, *options, cwd=tmp_path), cause)
