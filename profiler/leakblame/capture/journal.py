@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import math
 import os
 import time
 from collections.abc import Iterator
@@ -32,11 +33,17 @@ class Journal:
             os.write(self._fd, f"\n{line}".encode())
 
 
+def _finite(text: str) -> float:
+    if not math.isfinite(number := float(text)):
+        raise ValueError(text)
+    return number
+
+
 def read(folder: Path) -> Iterator[Entry]:
     """Skips a line that was cut short."""
     with contextlib.suppress(FileNotFoundError), open(folder / NAME, "rb") as file:
         for line in file:
             with contextlib.suppress(ValueError, RecursionError):
-                entry = json.loads(line)
+                entry = json.loads(line, parse_float=_finite, parse_constant=_finite)
                 if isinstance(entry, dict) and isinstance(entry.get("time"), int) and "type" in entry:
                     yield entry

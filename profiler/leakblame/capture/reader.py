@@ -69,7 +69,7 @@ class _Reader:
             complete_until=self.moment(header.full_since),
             first_request=self.moment(header.first_request),
             last_request=self.moment(header.last_request),
-            requests=header.requests,
+            requests=min(header.requests, 1 << 48),
             interval=header.interval,
             python=header.python,
             forked=bool(header.forked),

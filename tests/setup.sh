@@ -1,0 +1,24 @@
+# Sourced from the repository's root. Installs what the tests need, and this checkout into .venv.
+packages="build-essential busybox-static chromium cmake cpio g++-aarch64-linux-gnu gdb heaptrack libjemalloc2
+  libmimalloc2.0 libtcmalloc-minimal4 qemu-system-x86 qemu-user strace"
+for pair in go:golang-go javac:default-jdk-headless npm:npm curl:curl; do
+  command -v "${pair%:*}" >/dev/null || packages+=" ${pair#*:}"
+done
+# The guest's kernel is downloaded by name, which takes the package lists.
+# shellcheck disable=SC2086
+if ! dpkg -s $packages >/dev/null 2>&1 || ! apt-cache show linux-image-amd64 >/dev/null 2>&1; then
+  as_root=$([ "$(id -u)" = 0 ] || echo sudo)
+  $as_root apt-get update -qq
+  $as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends $packages >/dev/null
+fi
+
+[ -d .venv ] || python3 -m venv .venv
+export PATH="$PWD/.venv/bin:$PATH"
+if ! command -v micromamba >/dev/null; then
+  curl -fsSL https://conda.anaconda.org/conda-forge/linux-64/micromamba-2.3.2-0.tar.bz2 | tar -xj -C .venv bin/micromamba
+fi
+if ! command -v nvcc >/dev/null; then
+  [ -d .venv/cuda ] || micromamba create -q -y -c conda-forge -p "$PWD/.venv/cuda" cuda-nvcc cuda-cupti-dev cuda-version=13
+  export PATH="$PATH:$PWD/.venv/cuda/bin"
+fi
+pip install -q --config-settings cmake.define.LEAKBLAME_STRICT=ON '.[test,lint]'

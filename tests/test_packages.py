@@ -1,0 +1,59 @@
+"""What users install."""
+
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import environments
+import pytest
+from harness import Report, build, environment
+
+from leakblame.capture import folder as capture_folder
+from leakblame.record.environment import SHIM, capture_setting
+
+ROOT = Path(__file__).parents[1]
+pytestmark = [pytest.mark.xdist_group("packages"), pytest.mark.timeout(900)]
+
+
+@pytest.fixture(scope="module")
+def dist(tmp_path_factory):
+    subprocess.run([ROOT / ".ci/release", folder := tmp_path_factory.mktemp("dist")], check=True)
+    return folder
+
+
+def test_the_wheels_shim_runs_on_glibc_2_28(dist, tmp_path):
+    (wheel,) = dist.glob("leakblame-*-py3-none-manylinux_2_28_x86_64.whl")
+    shim = zipfile.ZipFile(wheel).extract(f"leakblame/{SHIM.name}", tmp_path)
+    tools = environments.CACHE.with_name("leakblame-release")
+    old = tools / "x86_64-conda-linux-gnu/sysroot/lib64"
+    flags = ["-ldl", f"-Wl,--dynamic-linker={old}/ld-2.28.so,--disable-new-dtags,-rpath,{old}"]
+    program = build("native.c", *flags, compiler=tools / "bin/x86_64-conda-linux-gnu-gcc")
+    capture_folder.create(folder := tmp_path / "capture", 1)
+    env = {"LD_PRELOAD": shim, "LEAKBLAME_CAPTURE": capture_setting(folder, 1, "none", False)}
+    subprocess.run([program, "malloc", "300", "1000"], env=environment(env), check=True)
+    report = Report(folder)
+    assert report.one("leak")["bytes"] == 300_000 and report.one("leak")["site"]["function"] == "allocate"
+    assert any(frame.module.startswith(str(old)) for frame in report.capture.stacks.frames)
+
+
+def assert_finds_the_demos_leak(command, folder):
+    done = subprocess.run([*command, "demo", "-o", "demo"], cwd=folder, capture_output=True, text=True, env=environment())
+    assert done.returncode == 0, done.stderr
+    leak = Report(folder / "demo").one("leak")
+    assert (leak["label"], leak["outcome"], leak["site"]["function"], len(leak["pids"])) == ("POST /embed", "error", "remember", 2)
+    assert leak["summary"] in done.stdout and leak["requests"][0] in done.stdout and "rejected.append" in done.stdout
+    assert "remember" in (folder / "demo/flamegraph.svg").read_text()
+
+
+def test_the_demo(tmp_path):
+    assert_finds_the_demos_leak([sys.executable, "-m", "leakblame"], tmp_path)
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize(("form", "version"), [("*.whl", "3.14"), ("*.tar.gz", "3.10"), ("git", "3.12")])
+def test_it_installs_elsewhere_and_runs_the_demo(dist, tmp_path, form, version):
+    subprocess.run([environments.python(version), "-m", "venv", tmp_path / "venv"], check=True)
+    source = f"git+{ROOT.as_uri()}" if form == "git" else next(dist.glob(form)).as_uri()
+    subprocess.run([tmp_path / "venv/bin/pip", "install", "-q", f"leakblame[demo] @ {source}"], check=True)
+    assert_finds_the_demos_leak([tmp_path / "venv/bin/leakblame"], tmp_path)
