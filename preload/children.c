@@ -58,11 +58,10 @@ static char *const *inject(char *const *given, char **entries, char *preload) {
 }
 
 #define WITH_SHIM(given)                                                                           \
-    (needs_injection(given)                                                                        \
-         ? inject(given, alloca((count_entries(given) + 4) * sizeof(char *)),                      \
-                  alloca(sizeof PRELOAD + strlen(lb_config.shim_path) + 1 +                        \
-                         strlen(find_variable(given, PRELOAD) ?: "")))                             \
-         : given)
+    (needs_injection(given) ? inject(given, alloca((count_entries(given) + 4) * sizeof(char *)),   \
+                                     alloca(sizeof PRELOAD + strlen(lb_config.shim_path) + 1 +     \
+                                            strlen(find_variable(given, PRELOAD) ?: "")))          \
+                            : given)
 
 __attribute__((constructor)) static void hide_injected_environment(void) {
     lb_start();

@@ -42,7 +42,8 @@ static int ask_recorder(const char *name) {
                            .msg_iovlen = 1,
                            .msg_control = &control,
                            .msg_controllen = sizeof control};
-    if (!syscall(SYS_connect, peer, &address, offsetof(struct sockaddr_un, sun_path) + 1 + length) &&
+    if (!syscall(SYS_connect, peer, &address,
+                 offsetof(struct sockaddr_un, sun_path) + 1 + length) &&
         syscall(SYS_sendto, peer, name, strlen(name), MSG_NOSIGNAL, NULL, 0) > 0) {
         long received;
         do
@@ -134,7 +135,8 @@ static void describe_process(struct lb_header *header, uint64_t now) {
     header->exit_code = -1;
     header->forked = lb_inherited;
     header->python = lb_python.version;
-    header->notices = (LB_ATTACHED ? LB_NOTICE_ATTACHED : 0) | (lb_config.own_malloc ? LB_NOTICE_OWN_MALLOC : 0) |
+    header->notices = (LB_ATTACHED ? LB_NOTICE_ATTACHED : 0) |
+                      (lb_config.own_malloc ? LB_NOTICE_OWN_MALLOC : 0) |
                       (lb_python.unknown ? LB_NOTICE_UNKNOWN_PYTHON : 0);
     const char *slash = lb_config.allocator_path ? strrchr(lb_config.allocator_path, '/') : NULL;
     lb_copy_text(header->allocator, sizeof header->allocator, slash ? slash + 1 : NULL);
@@ -154,7 +156,8 @@ bool lb_open_file(void) {
     lb_lock();
     if (!file.tried) {
         uint64_t now = lb_now();
-        snprintf(file.name, sizeof file.name, "%d-%llu.lb", (int)lb_config.outer_pid ?: getpid(), (unsigned long long)now);
+        snprintf(file.name, sizeof file.name, "%d-%llu.lb", (int)lb_config.outer_pid ?: getpid(),
+                 (unsigned long long)now);
         file.owner = getpid();
         int control = lb_config.controlled ? open_file("control", 0) : -1;
         if (control >= 0)

@@ -66,7 +66,8 @@ void lb_patch_imports(void *handle, lb_import_rule *rule) {
             /* Until lazy binding fills it in, a slot points into its own library's PLT. */
             bool unresolved = type == CALL_SLOT && lb_within(module.range, bound) &&
                               (uintptr_t)bound != map->l_addr + symbol->st_value;
-            void *wanted = rule(handle, (char *)tags[DT_STRTAB] + symbol->st_name, bound, unresolved);
+            void *wanted =
+                rule(handle, (char *)tags[DT_STRTAB] + symbol->st_name, bound, unresolved);
             if (wanted && wanted != bound)
                 write_slot(slot, wanted, sealed);
         }

@@ -13,7 +13,8 @@ static struct {
 static unsigned used;
 
 static LB_COLD uint64_t dispatch(LB_WORDS, unsigned slot, const void *caller) {
-    struct lb_call call = {slots[slot].hook, LB_ACQUIRE(slots[slot].real), {a, b, c, d, e, f}, caller};
+    struct lb_call call = {
+        slots[slot].hook, LB_ACQUIRE(slots[slot].real), {a, b, c, d, e, f}, caller};
     return call.hook->handle(&call);
 }
 
@@ -24,7 +25,8 @@ static LB_COLD uint64_t dispatch(LB_WORDS, unsigned slot, const void *caller) {
 /* The hexadecimal digits of `n` are a number in base 4. */
 #define WRAPPER(n)                                                                                 \
     static uint64_t wrapper_##n(LB_WORDS) {                                                        \
-        return dispatch(a, b, c, d, e, f, (n & 3) | (n >> 2 & 12) | (n >> 4 & 48) | (n >> 6 & 192), LB_CALLER); \
+        return dispatch(a, b, c, d, e, f,                                                          \
+                        (n & 3) | (n >> 2 & 12) | (n >> 4 & 48) | (n >> 6 & 192), LB_CALLER);      \
     }
 #define ENTRY(n) wrapper_##n,
 EVERY_SLOT(WRAPPER)
@@ -66,7 +68,8 @@ void *lb_unbind(const void *wrapper) {
 }
 
 /* The caller's own dependencies come first: of two CUDA runtimes, they hold the one it was built
- * for. A word of the cache has a slot in its low byte, and above that a hash of the calling library. */
+ * for. A word of the cache has a slot in its low byte, and above that a hash of the calling
+ * library. */
 lb_function *lb_definition_for(const struct lb_hook *hook, const void *caller, uint64_t *cache) {
     struct lb_module module;
     uint64_t site = lb_find_module(caller, &module) ? module.range.low : 0;

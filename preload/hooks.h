@@ -46,5 +46,5 @@ lb_function *lb_definition_for(const struct lb_hook *hook, const void *caller, u
         static uint64_t cache[4];                                                                  \
         struct lb_call call = {&hook_##name, NULL, {a, b, c, d, e, f}, LB_CALLER};                 \
         call.real = lb_definition_for(call.hook, call.caller, cache);                              \
-        return call.real ? handle(&call) : (uint64_t)(absent);                               \
+        return call.real ? handle(&call) : (uint64_t)(absent);                                     \
     }

@@ -45,7 +45,8 @@ uint32_t lb_label_number(const char *name) {
 static void tick(uint64_t time) {
     while (table.changes) {
         uint32_t number = table.changed[--table.changes];
-        struct lb_tick tick = {time, table.labels[number]->ok, table.labels[number]->error, number, 0};
+        struct lb_tick tick = {time, table.labels[number]->ok, table.labels[number]->error, number,
+                               0};
         table.is_changed[number] = false;
         lb_append(LB_TICKS, &tick, sizeof tick);
     }

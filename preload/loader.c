@@ -20,8 +20,9 @@ static dlsym_function *next_dlsym(void) {
     return LB_LOAD(next);
 }
 
-/* Hides our own failed call from the program's dlerror, by making one that succeeds. Calling dlerror
- * would translate the message, and so unlock the locale if our caller is newlocale's malloc. */
+/* Hides our own failed call from the program's dlerror, by making one that succeeds. Calling
+ * dlerror would translate the message, and so unlock the locale if our caller is newlocale's
+ * malloc. */
 void lb_clear_loader_error(void) {
     next_dlsym()(RTLD_DEFAULT, "malloc");
 }
@@ -92,8 +93,8 @@ static int copy_path(struct dl_phdr_info *info, size_t size, void *argument) {
     return 1;
 }
 
-/* A handle on the loaded library of that number, to be closed, or NULL. False past the last. Opening
- * it waits until it has been relocated, and keeps it from being unloaded. */
+/* A handle on the loaded library of that number, to be closed, or NULL. False past the last.
+ * Opening it waits until it has been relocated, and keeps it from being unloaded. */
 bool lb_open_library(int number, void **handle) {
     struct search search = {.skip = number};
     if (!lb_each_module(copy_path, &search))
@@ -134,7 +135,9 @@ void *lb_wrapper_for(const char *name, void *definition) {
         return lb_bind(lb_hook_named(name), definition);
     /* With -Bsymbolic the search starts here. */
     void *ours = lb_real_dlsym(RTLD_DEFAULT, name);
-    return definition == lb_next(name) && !lb_config.own_malloc && lb_within(lb_config.shim, ours) ? ours : NULL;
+    return definition == lb_next(name) && !lb_config.own_malloc && lb_within(lb_config.shim, ours)
+               ? ours
+               : NULL;
 }
 
 static void *mend_deep_binding(void *handle, const char *name, void *bound, bool unresolved) {

@@ -17,8 +17,8 @@ struct found_object {
 };
 static int (*find_object)(const void *, struct found_object *);
 
-/* Older ones offer only dl_iterate_phdr, whose lock a forked child would inherit held. So fork waits
- * for our walks to end, and none begins meanwhile. */
+/* Older ones offer only dl_iterate_phdr, whose lock a forked child would inherit held. So fork
+ * waits for our walks to end, and none begins meanwhile. */
 static LB_PER_PROCESS int walkers, forks;
 static LB_PER_FILE struct lb_map numbers;
 

@@ -2,8 +2,8 @@
  *
  * libstdc++ builds them on malloc, and a program's own replacement must stay in charge, so a next
  * definition is simply passed on to. jemalloc, tcmalloc and mimalloc have their own, which skip the
- * malloc symbol; theirs are served by malloc and free, the same heap. So are calls that have no next
- * definition, because libstdc++ was loaded locally. Nothing is held while bad_alloc passes. */
+ * malloc symbol; theirs are served by malloc and free, the same heap. So are calls that have no
+ * next definition, because libstdc++ was loaded locally. Nothing is held while bad_alloc passes. */
 #include <malloc.h>
 #include <stdlib.h>
 
@@ -17,8 +17,8 @@ static LB_COLD int decide_route(void) {
     struct lb_module module;
     lb_start();
     void *next = lb_next("_Znwm");
-    bool in_allocator = next && lb_find_module(next, &module) &&
-                        lb_within(module.range, lb_next("malloc"));
+    bool in_allocator =
+        next && lb_find_module(next, &module) && lb_within(module.range, lb_next("malloc"));
     int undecided = UNDECIDED;
     __atomic_compare_exchange_n(&route, &undecided, next && !in_allocator ? PASS_ON : USE_MALLOC,
                                 false, __ATOMIC_RELAXED, __ATOMIC_RELAXED);

@@ -141,10 +141,6 @@ bool lb_request_in_flight(uint64_t handle) {
     return slot && slot->request->outcome == LB_IN_FLIGHT;
 }
 
-uint64_t lb_current_request(void) {
-    return lb_thread.request ?: lb_python_request();
-}
-
 /* A pool's thread works for one of the requests in flight. This picks one, at random. */
 uint64_t lb_request_guess(uint64_t random, uint8_t *flags) {
     if (!table.flying)

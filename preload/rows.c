@@ -2,7 +2,7 @@
 #include "python/python.h"
 #include "shim.h"
 
-/* A counter for each hash of an address, so that most frees end after one load. */
+/* A counter for the low bits of each address, so that most frees end after one load. */
 LB_PER_FILE uint8_t lb_filter[1 << LB_FILTER_BITS];
 
 static LB_PER_FILE struct {
@@ -94,11 +94,10 @@ void lb_end_row(struct lb_row *row) {
 struct lb_row *lb_begin_row(enum lb_kind kind, size_t size, float scale) {
     struct lb_row model = {.born = lb_now(), .scale = scale, .kind = kind, .flags = LB_ROW_PENDING};
     model.thread = (uintptr_t)&lb_thread >> 8;
-    model.stack = lb_current_stack();
-    model.request = lb_current_request();
-    bool unclaimed = !model.request && !lb_python_runs_here();
-    lb_lock();
-    if (unclaimed)
+    struct lb_origin origin = lb_lock_at_origin();
+    model.stack = origin.stack;
+    model.request = origin.request;
+    if (!origin.request && !origin.in_python)
         model.request = lb_request_guess(model.born, &model.flags);
     model.requests_seen = lb_header->requests;
     struct lb_row *row = lb_copy_row(&model, 0, LB_MIN(size, 1ull << 56));

@@ -30,7 +30,8 @@ static uint32_t current_interval(void) {
 void lb_charge_time(uint64_t began) {
     uint64_t now = lb_now(), since = LB_LOAD(sampler.since);
     /* A thread that was descheduled in mid-sample did not spend that time on us. */
-    uint64_t spent = __atomic_add_fetch(&sampler.spent, LB_MIN(now - began, 20000), __ATOMIC_RELAXED);
+    uint64_t spent =
+        __atomic_add_fetch(&sampler.spent, LB_MIN(now - began, 20000), __ATOMIC_RELAXED);
     if (now < since + REVIEW_AFTER ||
         !__atomic_compare_exchange_n(&sampler.since, &since, now, false, __ATOMIC_RELAXED,
                                      __ATOMIC_RELAXED))

@@ -17,10 +17,10 @@
 static LB_PER_FILE struct lb_map named;
 
 static void log_event(int type, uint64_t device, uint64_t inode, uint64_t value, const char *name) {
-    uint32_t stack = type == LB_EVENT_SHM_UNLINKED ? 0 : lb_current_stack();
-    uint64_t request = stack ? lb_current_request() : 0, key = lb_mix(device, inode) | 1;
+    struct lb_origin origin = lb_lock_at_origin();
+    uint32_t stack = type == LB_EVENT_SHM_UNLINKED ? 0 : origin.stack;
+    uint64_t request = stack ? origin.request : 0, key = lb_mix(device, inode) | 1;
     uint8_t flags = 0;
-    lb_lock();
     if (named.count > MOST_NAMED)
         lb_map_clear(&named);
     if (!lb_map_get(&named, key) && lb_append_text(LB_TEXT_SEGMENT, inode, device, name, ""))

@@ -1,11 +1,12 @@
 /* What the shim's files share.
  *
  * One lock guards the tables. It is taken only for a sample, the free of a sampled block or a
- * request's start and end, and nothing foreign (loader, allocator, interpreter) runs under it, so it
- * cannot take part in a deadlock. The kernel zeroes LB_PER_PROCESS and LB_PER_FILE variables in a
- * forked child, however the fork was made. A detach zeroes the second kind too.
+ * request's start and end, and nothing foreign (loader, allocator, interpreter) runs under it, so
+ * it cannot take part in a deadlock. The kernel zeroes LB_PER_PROCESS and LB_PER_FILE variables in
+ * a forked child, however the fork was made. A detach zeroes the second kind too.
  *
- * The shim is built twice: to be preloaded, and with LB_ATTACHED to be loaded into a running process. */
+ * The shim is built twice: to be preloaded, and with LB_ATTACHED to be loaded into a running
+ * process. */
 #pragma once
 #include <errno.h>
 #include <link.h>
@@ -78,10 +79,10 @@ LB_INLINE uint64_t lb_mix(uint64_t a, uint64_t b) {
 /* start.c */
 struct lb_config {
     bool recording, exact;
-    bool controlled;         /* the capture has a struct lb_control */
+    bool controlled;                /* the capture has a struct lb_control */
     uint32_t outer_pid, outer_ppid; /* as an attaching recorder knows them */
-    uint32_t fixed_interval; /* 0 adapts */
-    uint64_t seed;           /* 0 seeds from the clock */
+    uint32_t fixed_interval;        /* 0 adapts */
+    uint64_t seed;                  /* 0 seeds from the clock */
     size_t page;
     char setting[1200]; /* the whole LEAKBLAME_CAPTURE=... entry, to hand to children */
     char directory[1024], socket[64];
@@ -121,8 +122,8 @@ void lb_leave(struct lb_visit *visit);
     if (!visit_.inside)                                                                            \
     return __VA_ARGS__
 
-/* A detach unmaps the tables, so it waits for this count: of visits, and of rows that a thread holds
- * across a real call. */
+/* A detach unmaps the tables, so it waits for this count: of visits, and of rows that a thread
+ * holds across a real call. */
 extern int lb_users;
 LB_INLINE void lb_count_users(int change) {
     if (LB_ATTACHED)
@@ -156,8 +157,9 @@ void lb_mask_secrets(char *command, size_t length);
 /* rows.c */
 #define LB_FILTER_BITS 18
 extern uint8_t lb_filter[1 << LB_FILTER_BITS];
+/* Not scrambled: neighbouring blocks then share a line of the processor's cache. */
 LB_INLINE uint8_t *lb_filter_cell(const void *address) {
-    return &lb_filter[(uint32_t)(uintptr_t)address * 0x9e3779b1u >> (32 - LB_FILTER_BITS)];
+    return &lb_filter[(uintptr_t)address >> 4 & ((1 << LB_FILTER_BITS) - 1)];
 }
 LB_INLINE bool lb_maybe_recorded(const void *address) {
     return LB_UNLIKELY(LB_LOAD(*lb_filter_cell(address)));
@@ -198,7 +200,13 @@ struct lb_native_frame {
     uint64_t frame;
     uintptr_t top; /* the frame's locals lie below this address */
 };
-uint32_t lb_current_stack(void);
+struct lb_origin {
+    uint32_t stack;
+    bool in_python; /* this thread is known to the interpreter */
+    uint64_t request;
+};
+/* Where this thread is, and for whom. It returns with the lock held. */
+struct lb_origin lb_lock_at_origin(void);
 uint32_t lb_named_stack(const char *function, const char *file, int line); /* needs the lock */
 int lb_unwind(struct lb_native_frame *frames);
 struct lb_module {
@@ -217,7 +225,6 @@ int lb_each_module(int (*visit)(struct dl_phdr_info *, size_t, void *), void *ar
 uint64_t lb_request_begin(const char *id, const char *label, uint64_t batch);
 void lb_request_end(uint64_t handle, const char *label, bool failed);
 void lb_request_rename(uint64_t handle, const char *id);
-uint64_t lb_current_request(void);
 /* These need the lock. */
 struct lb_request *lb_request_record(uint64_t handle);
 void lb_request_join(uint64_t handle, uint64_t batch);

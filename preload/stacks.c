@@ -42,7 +42,7 @@ LB_INLINE uint64_t frame_at(const struct stack *stack, int position) {
 /* The hash of a path grows by one frame with `extend`, and `retract` undoes that. */
 #define MULTIPLIER 0xd1342543de82ef95ull
 #define INVERSE 0x572b5ee77a54e3bdull
-_Static_assert(MULTIPLIER * INVERSE == 1, "retract must undo extend");
+_Static_assert(MULTIPLIER *INVERSE == 1, "retract must undo extend");
 
 LB_INLINE uint64_t extend(uint64_t hash, uint64_t frame) {
     hash = (hash + frame) * MULTIPLIER;
@@ -77,23 +77,26 @@ static LB_COLD uint32_t add_nodes(const struct stack *stack, int count, uint64_t
     return parent;
 }
 
-uint32_t lb_current_stack(void) {
+struct lb_origin lb_lock_at_origin(void) {
     struct stack stack;
-    bool in_python = lb_python_enter();
+    const void *thread = lb_python_enter();
+    struct lb_origin origin = {0, thread,
+                               lb_thread.request
+                                   ?: thread ? lb_python_request(thread)
+                                             : 0};
     int natives = lb_unwind(stack.native);
-    int pythons = in_python ? lb_python_walk(stack.python, stack.native, natives) : 0;
+    int pythons = thread ? lb_python_walk(thread, stack.python, stack.native, natives) : 0;
     int count = merge(&stack, natives, pythons);
     uint64_t hash = 0;
     for (int position = count; position--;)
         hash = extend(hash, frame_at(&stack, position));
     lb_lock();
-    uint32_t node = lb_map_get(&known.nodes, hash | 1) ?: add_nodes(&stack, count, hash);
-    if (in_python)
+    origin.stack = lb_map_get(&known.nodes, hash | 1) ?: add_nodes(&stack, count, hash);
+    if (thread) {
         lb_python_observe();
-    lb_unlock();
-    if (in_python)
         lb_python_leave();
-    return node;
+    }
+    return origin;
 }
 
 /* A stack of one Python frame, for memory that is measured rather than seen being allocated. */

@@ -26,14 +26,16 @@ void *lb_own_memory(void *memory, size_t bytes) {
         return NULL;
     syscall(SYS_madvise, memory, bytes, MADV_DONTFORK);
     if (LB_ATTACHED && owned.count < LB_COUNT(owned.ranges))
-        owned.ranges[owned.count++] = (struct lb_range){(uintptr_t)memory, (uintptr_t)memory + bytes};
+        owned.ranges[owned.count++] =
+            (struct lb_range){(uintptr_t)memory, (uintptr_t)memory + bytes};
     return memory;
 }
 
 /* Zeroed memory that a forked child does not inherit. */
 void *lb_private_memory(size_t bytes) {
     return lb_own_memory((void *)syscall(SYS_mmap, NULL, bytes, PROT_READ | PROT_WRITE,
-                                   MAP_PRIVATE | MAP_ANONYMOUS, -1, 0), bytes);
+                                         MAP_PRIVATE | MAP_ANONYMOUS, -1, 0),
+                         bytes);
 }
 
 void lb_release_memory(void *memory, size_t bytes) {
@@ -65,8 +67,8 @@ size_t lb_read_file(const char *path, char *buffer, size_t capacity) {
 
 /* The kernel reads the mask before it rejects the nonsense `how`, so the error tells them apart. */
 bool lb_readable(uintptr_t address) {
-    return address >= 4096 && (syscall(SYS_rt_sigprocmask, -1, address & ~7ul, NULL, 8) == 0 ||
-                               errno != EFAULT);
+    return address >= 4096 &&
+           (syscall(SYS_rt_sigprocmask, -1, address & ~7ul, NULL, 8) == 0 || errno != EFAULT);
 }
 
 enum { FREE, HELD, AWAITED };
@@ -98,14 +100,16 @@ struct lb_visit lb_enter_open_file(void) {
     struct lb_visit visit = {errno, !lb_thread.busy && LB_ACQUIRE(lb_header)};
     if (LB_ATTACHED && visit.inside) {
         lb_count_users(1);
-        visit.inside = __atomic_load_n(&lb_config.recording, __ATOMIC_SEQ_CST) && LB_ACQUIRE(lb_header);
+        visit.inside =
+            __atomic_load_n(&lb_config.recording, __ATOMIC_SEQ_CST) && LB_ACQUIRE(lb_header);
         lb_count_users(visit.inside ? 0 : -1);
     }
     lb_thread.busy |= visit.inside;
     return visit;
 }
 
-/* A forked child gets its file here. After an attach it gets none until it is attached to itself. */
+/* A forked child gets its file here. After an attach it gets none until it is attached to itself.
+ */
 struct lb_visit lb_enter(void) {
     if (!LB_ATTACHED && !LB_ACQUIRE(lb_header) && !lb_thread.busy && LB_LOAD(lb_config.recording)) {
         int error = errno;

@@ -10,7 +10,8 @@ enum role { WAITING, EXECUTING, ANSWERER };
 
 static LB_PER_FILE struct {
     struct lb_map handles;
-    uint64_t executing, leaders; /* the batches being executed: their count, and their handles' sum */
+    uint64_t executing,
+        leaders; /* the batches being executed: their count, and their handles' sum */
 } table;
 
 #define API(name, caller)                                                                          \
@@ -32,7 +33,8 @@ static void remember(uint64_t pointer, enum role role, uint64_t handle) {
 static uint64_t recall(uint64_t pointer, enum role role, bool forget) {
     LB_ENTER_OR_RETURN(0);
     lb_lock();
-    uint64_t handle = forget ? lb_map_take(&table.handles, pointer + role) : lb_map_get(&table.handles, pointer + role);
+    uint64_t handle = forget ? lb_map_take(&table.handles, pointer + role)
+                             : lb_map_get(&table.handles, pointer + role);
     lb_unlock();
     return handle;
 }
@@ -79,7 +81,8 @@ static uint64_t infer(struct lb_call *call) {
     return error;
 }
 
-/* One that no backend took, such as an ensemble, a cache hit or one that was malformed, ends here. */
+/* One that no backend took, such as an ensemble, a cache hit or one that was malformed, ends here.
+ */
 static uint64_t request_delete(struct lb_call *call) {
     uint64_t handle = recall(call->arguments[0], WAITING, true);
     recall(call->arguments[0], EXECUTING, true);
@@ -101,7 +104,8 @@ static uint64_t begin_step(uint64_t instance, uint64_t request, const void *back
     __auto_type name_of = API("TRITONBACKEND_ModelName", backend);
     const char *id = NULL, *name = NULL;
     uint64_t model = 0;
-    if (!id_of || !model_of || !name_of || id_of(request, &id) || model_of(instance, &model) || name_of(model, &name))
+    if (!id_of || !model_of || !name_of || id_of(request, &id) || model_of(instance, &model) ||
+        name_of(model, &name))
         return 0;
     return lb_request_begin(id, name, 0);
 }
@@ -126,7 +130,8 @@ static uint64_t execute(struct lb_call *call) {
     uint32_t count = LB_LOAD(lb_config.recording) ? (uint32_t)call->arguments[2] : 0;
     uint64_t leader = 0, outer = lb_thread.request;
     for (uint32_t i = 0; i < count; i++) {
-        uint64_t handle = recall(requests[i], WAITING, true) ?: begin_step(call->arguments[0], requests[i], call->real);
+        uint64_t handle = recall(requests[i], WAITING, true)
+                              ?: begin_step(call->arguments[0], requests[i], call->real);
         remember(requests[i], EXECUTING, handle);
         leader = leader ?: handle;
         if (count > 1)
@@ -149,7 +154,8 @@ static uint64_t answerer_new(struct lb_call *call) {
     uint64_t waiting = call->hook->detail == EXECUTING ? recall(source, WAITING, true) : 0;
     remember(source, EXECUTING, waiting);
     if (!error)
-        remember(*(uint64_t *)call->arguments[0], ANSWERER, recall(source, call->hook->detail, false));
+        remember(*(uint64_t *)call->arguments[0], ANSWERER,
+                 recall(source, call->hook->detail, false));
     return error;
 }
 

@@ -7,7 +7,9 @@ import subprocess
 
 import environments
 
-MODULES = "virtio_ring virtio virtio_pci_modern_dev virtio_pci_legacy_dev virtio_pci netfs fscache 9pnet 9pnet_virtio 9p"
+MODULES = (
+    "virtio_ring virtio virtio_pci_modern_dev virtio_pci_legacy_dev virtio_pci netfs fscache 9pnet 9pnet_virtio 9p"
+)
 _INIT = """#!/busybox sh
 /busybox mkdir -p /host /dev
 # Twice, as which needs which varies between releases.
@@ -66,13 +68,30 @@ def limited(name, limit, command, whole=False):
 
 def run(folder, lines, env=None):
     """The captures are left in `folder`. Returns what the guest printed."""
-    exports = [f"export {name}={shlex.quote(str(value))}" for name, value in ({"PATH": os.environ["PATH"]} | (env or {})).items()]
+    exports = [
+        f"export {name}={shlex.quote(str(value))}"
+        for name, value in ({"PATH": os.environ["PATH"]} | (env or {})).items()
+    ]
     (folder / "script").write_text("\n".join([_PRELUDE, *exports, *lines]))
     kernel, share = _kernel(), "security_model=none,multidevs=remap"
     command = [
-        *("qemu-system-x86_64", "-accel", "tcg", "-cpu", "max", "-m", "1536", "-nographic", "-nic", "none", "-no-reboot"),
+        *(
+            "qemu-system-x86_64",
+            "-accel",
+            "tcg",
+            "-cpu",
+            "max",
+            "-m",
+            "1536",
+            "-nographic",
+            "-nic",
+            "none",
+            "-no-reboot",
+        ),
         *("-kernel", kernel / "kernel", "-initrd", kernel / "initramfs", "-append", "console=ttyS0 panic=-1 quiet"),
         *("-virtfs", f"local,path=/,mount_tag=host,readonly=on,{share}"),
         *("-virtfs", f"local,path={folder},mount_tag=out,{share}"),
     ]
-    return subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace", timeout=500).stdout
+    return subprocess.run(
+        command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace", timeout=500
+    ).stdout

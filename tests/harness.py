@@ -127,7 +127,9 @@ class Report:
         return json.loads(json.dumps(document.build([self.analysis])))
 
     def __repr__(self):
-        lines = [f"{one['verdict']}: {one['summary']} {one['site'] and one['site']['line']}" for one in self.json["findings"]]
+        lines = [
+            f"{one['verdict']}: {one['summary']} {one['site'] and one['site']['line']}" for one in self.json["findings"]
+        ]
         return "\n".join([*lines, *self.json["warnings"]])
 
     def open(self):
@@ -169,7 +171,9 @@ def record(folder, command, *options, env=None, status=0, **more):
 @contextlib.contextmanager
 def attached(pid, folder, *options):
     """Detaches with Ctrl-C."""
-    with started([*LEAKBLAME, "attach", pid, "--no-report", "-o", folder, *options], stderr=subprocess.PIPE) as attacher:
+    with started(
+        [*LEAKBLAME, "attach", pid, "--no-report", "-o", folder, *options], stderr=subprocess.PIPE
+    ) as attacher:
         said = attacher.stderr.readline()
         assert f" {pid} into " in said, said + attacher.stderr.read()
         yield attacher

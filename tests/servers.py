@@ -35,7 +35,9 @@ def triton(folder, port, *models):
         shutil.copy2(TARGETS / "triton/model.py", folder / "models" / name / "1")
         config = _TENSORS % ("reshape {shape: []}" * (name == "batched"), 3 if name == "trio" else 1)
         (folder / "models" / name / "config.pbtxt").write_text(config + _SETTINGS.get(name, ""))
-    libraries = subprocess.check_output([python, "-c", "import sysconfig; print(sysconfig.get_config_var('LIBDIR'))"], text=True)
+    libraries = subprocess.check_output(
+        [python, "-c", "import sysconfig; print(sysconfig.get_config_var('LIBDIR'))"], text=True
+    )
     command = [
         *(home / "bin/tritonserver", f"--model-repository={folder}/models", f"--backend-directory={backend.parent}"),
         *("--http-address=127.0.0.1", f"--http-port={port}", "--allow-grpc=false", "--allow-metrics=false"),
@@ -67,15 +69,23 @@ def torchserve(folder, capture=None, batch_size=1, foreground=False, options=())
     subprocess.run([tools / "torch-model-archiver", *archive], cwd=folder, check=True, stderr=subprocess.DEVNULL)
     model = {"marName": "demo.mar", "minWorkers": 1, "maxWorkers": 1, "batchSize": batch_size, "maxBatchDelay": 5}
     settings = [
-        *(f"{name}_address=http://127.0.0.1:{port}" for name, port in zip(("inference", "management", "metrics"), ports, strict=False)),
-        *(f"grpc_{name}_address=127.0.0.1\ngrpc_{name}_port={port}" for name, port in zip(("inference", "management"), ports[3:], strict=True)),
+        *(
+            f"{name}_address=http://127.0.0.1:{port}"
+            for name, port in zip(("inference", "management", "metrics"), ports, strict=False)
+        ),
+        *(
+            f"grpc_{name}_address=127.0.0.1\ngrpc_{name}_port={port}"
+            for name, port in zip(("inference", "management"), ports[3:], strict=True)
+        ),
         f"models={json.dumps({'demo': {'1': model}})}",
     ]
     (folder / "config.properties").write_text("\n".join(settings))
     env = {"PATH": f"{tools}:{os.environ['PATH']}", "TMPDIR": folder, "TEMP": folder, "OMP_NUM_THREADS": 1}
     command = [tools / "torchserve", "--start", "--ncs", "--disable-token-auth", "--model-store", "store"]
     command += ["--models", "demo.mar", "--ts-config", "config.properties", *["--foreground"] * foreground]
-    with started(run_command(capture, command, *options) if capture else command, env, cwd=folder, stdout=-3, stderr=-3) as server:
+    with started(
+        run_command(capture, command, *options) if capture else command, env, cwd=folder, stdout=-3, stderr=-3
+    ) as server:
         wait_for(lambda: is_up(ports[0], "/ping"), 120)
         yield ports[0], server
         with started([tools / "torchserve", "--stop"], env, cwd=folder, stdout=-3) as stopper:

@@ -98,7 +98,9 @@ def test_an_adapter_steps_aside_from_a_version_that_it_does_not_know(record, tmp
     (tmp_path / "tornado").mkdir()
     (tmp_path / "tornado/__init__.py").touch()
     (tmp_path / "tornado/web.py").write_text("class RequestHandler: answer = 42")
-    report = record([sys.executable, "-c", "import tornado.web; print(tornado.web.RequestHandler.answer)"], cwd=tmp_path)
+    report = record(
+        [sys.executable, "-c", "import tornado.web; print(tornado.web.RequestHandler.answer)"], cwd=tmp_path
+    )
     assert (report.done.stdout, report.done.stderr) == ("42\n", "")
     assert report.warns("tornado.web does not know this version")
 

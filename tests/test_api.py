@@ -19,7 +19,12 @@ def capture(leaky):
 
 def test_the_tables_agree_on_the_planted_leak(capture):
     first = capture.findings.iloc[0]
-    assert (first.verdict, first.label, first.line, first.bytes) == ("leak", "POST /embed", line_of("service.py", "service"), 300_000)
+    assert (first.verdict, first.label, first.line, first.bytes) == (
+        "leak",
+        "POST /embed",
+        line_of("service.py", "service"),
+        300_000,
+    )
     assert capture.allocations.query("verdict == 'leak' and survives").bytes.sum() == 300_000
     assert set(capture.requests.head(150).id) == {f"req-{number}" for number in range(0, 1500, 10)}
     assert capture.timeline.live.max() > 8 * MIB and capture.timeline.rss.max() > capture.timeline.live.max()
@@ -52,7 +57,10 @@ def test_plots_draw_the_planted_amounts_on_the_given_axes(capture):
 
 def test_the_ledger_plot_marks_deaths(record):
     report = record(python("supervisor.py", "killed"))
-    assert f"{int(report.done.stdout)} died" in report.open().plot_ledger(Figure().subplots()).get_legend_handles_labels()[1]
+    assert (
+        f"{int(report.done.stdout)} died"
+        in report.open().plot_ledger(Figure().subplots()).get_legend_handles_labels()[1]
+    )
 
 
 @pytest.mark.parametrize(

@@ -54,7 +54,9 @@ def test_uvicorn_under_load(tmp_path):
         while not over.is_set():
             statuses.update(response.status for response in send(port, [("GET", "/health/1")] * 20, 4))
 
-    with serving([sys.executable, "-m", "uvicorn", "asgi_app:app", "--port", port, "--log-level", "error"], port) as server:
+    with serving(
+        [sys.executable, "-m", "uvicorn", "asgi_app:app", "--port", port, "--log-level", "error"], port
+    ) as server:
         load = threading.Thread(target=background)
         load.start()
         with attached(server.pid, tmp_path, "--sample", "16K"):
@@ -69,7 +71,17 @@ def test_uvicorn_under_load(tmp_path):
 
 def test_a_tree_takes_workers_old_and_new(tmp_path):
     port = free_port()
-    command = [sys.executable, "-m", "gunicorn", "wsgi_app:app", "-b", f"127.0.0.1:{port}", "-w", "2", "--log-level=error"]
+    command = [
+        sys.executable,
+        "-m",
+        "gunicorn",
+        "wsgi_app:app",
+        "-b",
+        f"127.0.0.1:{port}",
+        "-w",
+        "2",
+        "--log-level=error",
+    ]
     requests, guilty = numbered(2000, "/plain", "/health")
     with serving(command, port, ready="/health/1?leak=0") as server:
         wait_for(lambda: len(descendants(server.pid)) == 2)

@@ -42,7 +42,11 @@ def cycle(pid, folder, count):
 def footprint(pid):
     time.sleep(0.1)
     counts = [len(os.listdir(f"/proc/{pid}/{name}")) for name in ("task", "fd")]
-    return counts, len(procfs.read(f"/proc/{pid}/maps").splitlines()), int(procfs.status(pid)["RssAnon"].split()[0]) * KIB
+    return (
+        counts,
+        len(procfs.read(f"/proc/{pid}/maps").splitlines()),
+        int(procfs.status(pid)["RssAnon"].split()[0]) * KIB,
+    )
 
 
 def test_200_cycles_on_a_server_that_allocates_heavily(folders):
@@ -62,9 +66,13 @@ def test_cycles_fail_no_request(tmp_path):
 
     def load():
         while not over.is_set():
-            statuses.extend(response.status for response in send(port, [("GET", "/sync/1?leak=0"), ("GET", "/health/1")] * 20, 8))
+            statuses.extend(
+                response.status for response in send(port, [("GET", "/sync/1?leak=0"), ("GET", "/health/1")] * 20, 8)
+            )
 
-    with serving([sys.executable, "-m", "uvicorn", "asgi_app:app", "--port", port, "--log-level", "error"], port) as server:
+    with serving(
+        [sys.executable, "-m", "uvicorn", "asgi_app:app", "--port", port, "--log-level", "error"], port
+    ) as server:
         (clients := threading.Thread(target=load)).start()
         try:
             cycle(server.pid, tmp_path, 40)
@@ -98,7 +106,9 @@ def test_recording_stops_by_itself_when_the_attacher_is_killed(folders):
 
 
 def test_with_no_safe_moment_it_gives_up(tmp_path):
-    with started([sys.executable, "-c", "import os; print(os.write(2, bytes(1 << 20)))"], stderr=-1, stdout=-1) as writer:
+    with started(
+        [sys.executable, "-c", "import os; print(os.write(2, bytes(1 << 20)))"], stderr=-1, stdout=-1
+    ) as writer:
         wait_for(lambda: procfs.read(f"/proc/{writer.pid}/syscall").startswith(b"1 "))
         assert_refused(cli("attach", writer.pid, "-o", tmp_path / "capture"), "It is as it was", "--watch-only")
         assert writer.communicate()[0] == f"{1 << 20}\n"

@@ -12,7 +12,10 @@ SOURCE = Path(__file__).parents[1] / "preload"
 
 
 def shim(folder, *options):
-    for command in (["-S", SOURCE, "-B", folder, "-DLEAKBLAME_STRICT=ON", *options], ["--build", folder, "-t", "leakblame"]):
+    for command in (
+        ["-S", SOURCE, "-B", folder, "-DLEAKBLAME_STRICT=ON", *options],
+        ["--build", folder, "-t", "leakblame"],
+    ):
         subprocess.run(["cmake", *command], check=True, stdout=subprocess.DEVNULL)
     return folder / SHIM.name
 

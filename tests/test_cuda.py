@@ -10,13 +10,22 @@ from leakblame.capture.header import Kind
 
 SHARED = ("-shared", "-fPIC")
 PINNING = {"cuMemHostAlloc", "cuMemAllocHost", "cuMemHostRegister"}
-TAKING = {"cuMemAlloc", "cuMemAllocManaged", "cuMemAllocPitch", "cuMemAllocAsync", "cuMemAllocFromPoolAsync", "cuMemCreate"}
+TAKING = {
+    "cuMemAlloc",
+    "cuMemAllocManaged",
+    "cuMemAllocPitch",
+    "cuMemAllocAsync",
+    "cuMemAllocFromPoolAsync",
+    "cuMemCreate",
+}
 FREEING = {"cuMemFree", "cuMemFreeAsync", "cuMemFreeHost", "cuMemHostUnregister", "cuDevicePrimaryCtxReset"}
 
 
 @pytest.fixture(scope="module")
 def driver():
-    return build("cuda/stand_in_driver.c", *SHARED, "-Wl,-Bsymbolic,-z,nodelete,-soname,libcuda.so.1", name="libcuda.so.1")
+    return build(
+        "cuda/stand_in_driver.c", *SHARED, "-Wl,-Bsymbolic,-z,nodelete,-soname,libcuda.so.1", name="libcuda.so.1"
+    )
 
 
 @pytest.fixture
@@ -38,7 +47,11 @@ def test_every_call_is_counted_once_by_every_route(record, driver, env, route):
     if route == "local":
         library = build("cuda/routes.c", *SHARED, driver)
         words = "(ctypes.c_char_p * 3)(b'', b'linked', b'free')"
-        command = [sys.executable, "-c", f"import ctypes, sys; ctypes.CDLL('{library}').main(1 + len(sys.argv), {words})"]
+        command = [
+            sys.executable,
+            "-c",
+            f"import ctypes, sys; ctypes.CDLL('{library}').main(1 + len(sys.argv), {words})",
+        ]
     else:
         command = [build("cuda/routes.c", driver), route]
     report = record(command, env=env)
@@ -100,7 +113,11 @@ def test_nvccs_real_runtime_is_handed_our_wrappers(record, env, runtime):
 
 @pytest.mark.parametrize(
     ("nvml_says", "amount", "scope"),
-    [("{pid} 700000000", 700_000_000, "processes"), ("1 700000000", 3 << 30, "devices"), ("{pid} -1", 3 << 30, "devices")],
+    [
+        ("{pid} 700000000", 700_000_000, "processes"),
+        ("1 700000000", 3 << 30, "devices"),
+        ("{pid} -1", 3 << 30, "devices"),
+    ],
     ids=["our PID", "the host's PID", "no figure"],
 )
 def test_recorded_memory_stands_beside_nvmls_figure(record, driver, tmp_path, nvml_says, amount, scope):
@@ -115,7 +132,9 @@ def test_without_cuda_nothing_is_said_of_it(healthy):
 
 
 def test_pytorchs_cache_is_retention_and_kept_tensors_a_leak(record):
-    leaky, cached, healthy = (record(python("cuda/stand_in_torch/serve.py", way)) for way in ("leak", "cache", "healthy"))
+    leaky, cached, healthy = (
+        record(python("cuda/stand_in_torch/serve.py", way)) for way in ("leak", "cache", "healthy")
+    )
     leak = leaky.one("leak")
     assert (leak["kind"], leak["label"]) == ("device", "generate")
     assert leak["bytes_per_request"] == pytest.approx(MIB, rel=0.05)

@@ -18,7 +18,9 @@ def test_signatures_suffixes_and_cupti_numbers(tmp_path):
         base = re.sub("_v2$|_ptsz$", "", name)
         lines.append(f"static_assert(fits({base}, {action}));")
         # The header turns a base name into the version in use today, which must be one of ours.
-        known = " || ".join(f'named(TEXT({base}), "{other}")' for other, *_ in driver + runtime if other.startswith(base))
+        known = " || ".join(
+            f'named(TEXT({base}), "{other}")' for other, *_ in driver + runtime if other.startswith(base)
+        )
         lines.append(f"static_assert({known});")
     (tmp_path / "listed.h").write_text("\n".join(lines))
     for stream in ("legacy", "per-thread"):

@@ -59,7 +59,12 @@ def test_a_capture_of_each_format_opens_whole(tmp_path, version):
     shutil.unpack_archive(SAMPLES / f"format-{version}.tar.xz", tmp_path)
     report = Report(tmp_path)
     leak = report.one("leak")
-    assert (leak["label"], leak["outcome"], leak["bytes"], leak["requests"][0]) == ("embed", "error", 100 * 4000, "req-0")
+    assert (leak["label"], leak["outcome"], leak["bytes"], leak["requests"][0]) == (
+        "embed",
+        "error",
+        100 * 4000,
+        "req-0",
+    )
     assert (leak["site"]["function"], leak["site"]["source"]) == ("serve", "kept[number] = malloc(4000);")
     assert report.one("worker-died")["facts"]["signal"] == 9 and report.one("orphan")["bytes"] == 1 << 20
     assert report.json["runs"][0]["requests"] == {"embed": 400} and not report.json["warnings"]

@@ -4,7 +4,9 @@ import pytest
 from harness import MIB, line_of, python
 
 
-@pytest.mark.parametrize(("fate", "signal", "status"), [("killed", 9, None), ("segfault", 11, None), ("crash", None, 3)])
+@pytest.mark.parametrize(
+    ("fate", "signal", "status"), [("killed", 9, None), ("segfault", 11, None), ("crash", None, 3)]
+)
 @pytest.mark.parametrize("replaced", [False, True])
 def test_a_worker_reaped_by_its_own_parent(record, fate, signal, status, replaced):
     report = record(python("supervisor.py", fate, *["replace"] * replaced))

@@ -40,7 +40,9 @@ def test_pprof(export):
         return subprocess.check_output(["go", "tool", "pprof", "-unit=B", *options, path], text=True)
 
     path = export("pprof")
-    assert re.search(rf"{PLANTED}B .* remember .*service.py:{LINE}\n", pprof("-top", "-lines", "-tagfocus=label=POST /embed"))
+    assert re.search(
+        rf"{PLANTED}B .* remember .*service.py:{LINE}\n", pprof("-top", "-lines", "-tagfocus=label=POST /embed")
+    )
     assert re.search(r"2000B .* remember\n", pprof("-top", "-tagfocus=request=^req-70$", "-nodefraction=0"))
 
 

@@ -43,7 +43,9 @@ def test_a_fault_half_way(tmp_path, fault, said, leaks):
     (tmp_path / "disk").mkdir()
     report = Report(serve(tmp_path / "disk/capture", fault, *["leak"] * leaks))
     assert report.warns(said) if said else not report.json["warnings"]
-    assert [leak["site"]["line"] for leak in report.all("leak")] == [line_of("faults.py", "faults")] * leaks, repr(report)
+    assert [leak["site"]["line"] for leak in report.all("leak")] == [line_of("faults.py", "faults")] * leaks, repr(
+        report
+    )
     if leaks:
         assert report.one("leak")["bytes_per_request"] == pytest.approx(1040, rel=0.05)
 
@@ -58,7 +60,9 @@ def test_a_clock_step_and_a_reused_pid(tmp_path):
     script = f"""(while busybox date -s @$((1000000000 + $(od -An -N2 -tu2 /dev/urandom))); do sleep 0.2; done) >/run/dates &
         stepper=$!; {native} malloc 20000 1000; kill $stepper; wait
         for size in 2000 3000; do echo 4999 >/proc/sys/kernel/ns_last_pid; {native} calloc 100 $size free; done"""
-    printed = guest.run(tmp_path, [guest.limited("stepped", "max", run_command("/run/stepped", ["sh", "-c", script], "--exact"))])
+    printed = guest.run(
+        tmp_path, [guest.limited("stepped", "max", run_command("/run/stepped", ["sh", "-c", script], "--exact"))]
+    )
     assert printed.count("served") == 3, printed
     report = Report(tmp_path / "stepped")
     assert [one["command"][3] for one in report.json["processes"] if one["pid"] == 5000] == ["2000", "3000"]

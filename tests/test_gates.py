@@ -15,7 +15,9 @@ def changes(before, after):
 
 def test_diff_is_per_request_and_ignores_shifted_lines(record, leaky, healthy, tmp_path):
     (tmp_path / "service.py").write_text("\n" * 7 + (TARGETS / "service.py").read_text())
-    longer, bigger = (record([sys.executable, tmp_path / "service.py", *given], "--exact") for given in ([2000, 3000], [3000]))
+    longer, bigger = (
+        record([sys.executable, tmp_path / "service.py", *given], "--exact") for given in ([2000, 3000], [3000])
+    )
     assert changes(leaky, longer) == ["same"]
     assert (changes(leaky, bigger), changes(bigger, leaky)) == (["worse"], ["better"])
     assert (changes(leaky, healthy), changes(healthy, leaky), changes(healthy, healthy)) == (["fixed"], ["new"], [])
@@ -30,7 +32,13 @@ def test_check(record, leaky, healthy):
     def status(report, *budget):
         return cli("check", report.folder, *(["--max-leak-per-request", *budget] if budget else [])).returncode
 
-    assert [status(leaky), status(leaky, "300"), status(leaky, "0.5 KiB"), status(healthy), status(healthy, "100")] == [1, 1, 0, 0, 0]
+    assert [status(leaky), status(leaky, "300"), status(leaky, "0.5 KiB"), status(healthy), status(healthy, "100")] == [
+        1,
+        1,
+        0,
+        0,
+        0,
+    ]
     assert status(record(python("service.py", 2000, 5))) == 3
     assert status(record(python("service.py", 2000), "--sample", "16M"), "100") == 3
     assert_refused(cli("check", leaky.folder, "--max-leak-per-request", "lots"), "lots")
@@ -70,7 +78,14 @@ def test_the_pytest_plugin_fails_a_leak_and_shows_its_line(pytester):
     )
     result = pytester.runpytest_subprocess("-rf")
     result.assert_outcomes(passed=2, failed=2)
-    result.stdout.fnmatch_lines(["*LEAK  1.0 KiB per request*", "*:4 in leaky*KEPT.append(bytearray(1000))*", "FAILED*test_leaky*", "FAILED*test_marked*"])
+    result.stdout.fnmatch_lines(
+        [
+            "*LEAK  1.0 KiB per request*",
+            "*:4 in leaky*KEPT.append(bytearray(1000))*",
+            "FAILED*test_leaky*",
+            "FAILED*test_marked*",
+        ]
+    )
 
 
 @pytest.mark.parametrize("options", [[], ["--native"]])
@@ -85,8 +100,14 @@ def test_a_memray_file_opens(tmp_path, options):
 
 def test_exact_totals_agree_with_memray(record, tmp_path):
     program = python("workloads.py", "two_kib", 2000)
-    subprocess.run([sys.executable, "-m", "memray", "run", "-q", "-o", tmp_path / "memray.bin", *map(str, program[1:])], check=True)
+    subprocess.run(
+        [sys.executable, "-m", "memray", "run", "-q", "-o", tmp_path / "memray.bin", *map(str, program[1:])], check=True
+    )
     with memray.FileReader(tmp_path / "memray.bin") as reader:
-        theirs = sum(one.size for one in reader.get_high_watermark_allocation_records() if one.stack_trace()[:1] and one.stack_trace()[0][0] == "two_kib")
+        theirs = sum(
+            one.size
+            for one in reader.get_high_watermark_allocation_records()
+            if one.stack_trace()[:1] and one.stack_trace()[0][0] == "two_kib"
+        )
     ours = record(program, "--exact").open().allocations.query("function == 'two_kib' and survives").bytes.sum()
     assert ours == pytest.approx(theirs, rel=0.01) and ours > 2000 * 2048

@@ -17,7 +17,9 @@ def run(record):
 def test_numpy_eye(run):
     leak = run("numpy==2.4.0", "numpy_eye", 20_000).one("leak")
     assert leak["site"]["line"] == line_of("library_leaks.py", "eye")
-    assert any("iter_" in frame["function"] for frame in leak["stack"] if "_multiarray_umath" in (frame["module"] or ""))
+    assert any(
+        "iter_" in frame["function"] for frame in leak["stack"] if "_multiarray_umath" in (frame["module"] or "")
+    )
     assert leak["bytes_per_request"] == pytest.approx(2768, rel=0.25)
     run("numpy==2.4.1", "numpy_eye", 20_000).assert_healthy()
 

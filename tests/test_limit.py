@@ -5,7 +5,14 @@ import pytest
 from harness import MIB, Report, build, functions, run_command
 
 pytestmark = [pytest.mark.xdist_group("guest"), pytest.mark.timeout(600)]
-CASES = {"start-up": False, "leak": False, "request": False, "modest": False, "whole-start-up": True, "whole-leak": True}
+CASES = {
+    "start-up": False,
+    "leak": False,
+    "request": False,
+    "modest": False,
+    "whole-start-up": True,
+    "whole-leak": True,
+}
 
 
 @pytest.fixture(scope="module")

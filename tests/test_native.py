@@ -29,7 +29,9 @@ def test_native_frames_have_function_file_and_line(record, flags):
 @pytest.mark.parametrize("allocator", [None, *ALLOCATORS])
 def test_new_and_delete_are_counted_once_over_each_allocator(record, allocator):
     throws = allocator != "mimalloc"  # which aborts instead, with the shim or without
-    report = record([build("operators.cpp"), *["calm"] * (not throws)], "--exact", env={"LD_PRELOAD": ALLOCATORS.get(allocator, "")})
+    report = record(
+        [build("operators.cpp"), *["calm"] * (not throws)], "--exact", env={"LD_PRELOAD": ALLOCATORS.get(allocator, "")}
+    )
     leak = report.one("leak")
     assert leak["bytes_per_request"] == pytest.approx(4000, rel=0.01)
     assert "serving::Pool<char>::take" in leak["site"]["function"]

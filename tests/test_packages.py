@@ -8,7 +8,6 @@ from pathlib import Path
 import environments
 import pytest
 from harness import Report, build, environment
-
 from leakblame.capture import folder as capture_folder
 from leakblame.record.environment import SHIM, capture_setting
 
@@ -38,10 +37,17 @@ def test_the_wheels_shim_runs_on_glibc_2_28(dist, tmp_path):
 
 
 def assert_finds_the_demos_leak(command, folder):
-    done = subprocess.run([*command, "demo", "-o", "demo"], cwd=folder, capture_output=True, text=True, env=environment())
+    done = subprocess.run(
+        [*command, "demo", "-o", "demo"], cwd=folder, capture_output=True, text=True, env=environment()
+    )
     assert done.returncode == 0, done.stderr
     leak = Report(folder / "demo").one("leak")
-    assert (leak["label"], leak["outcome"], leak["site"]["function"], len(leak["pids"])) == ("POST /embed", "error", "remember", 2)
+    assert (leak["label"], leak["outcome"], leak["site"]["function"], len(leak["pids"])) == (
+        "POST /embed",
+        "error",
+        "remember",
+        2,
+    )
     assert leak["summary"] in done.stdout and leak["requests"][0] in done.stdout and "rejected.append" in done.stdout
     assert "remember" in (folder / "demo/flamegraph.svg").read_text()
 

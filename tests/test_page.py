@@ -22,12 +22,20 @@ def show(page, tmp_path):
 
 
 def names(page):
-    return [name.split()[0] for name in page.locator("g.frame:visible").evaluate_all("all => all.map(g => g.__data__.data.name)")]
+    return [
+        name.split()[0]
+        for name in page.locator("g.frame:visible").evaluate_all("all => all.map(g => g.__data__.data.name)")
+    ]
 
 
 def test_the_report_has_verdicts_first_then_the_ledger_and_the_graph(page, show, leaky):
     show("report", leaky.folder, "--html")
-    assert page.locator("section:visible").evaluate_all("all => all.map(one => one.id)") == ["findings", "ledger", "flame-section", "requests"]
+    assert page.locator("section:visible").evaluate_all("all => all.map(one => one.id)") == [
+        "findings",
+        "ledger",
+        "flame-section",
+        "requests",
+    ]
     assert "400 B per request in POST /embed" in page.inner_text("article.leak h3")
     assert f"service.py:{line_of('service.py', 'service')}" in page.inner_text("article.leak .site")
     assert page.locator("#charts svg path").count() > 3
@@ -91,7 +99,11 @@ def test_a_hostile_request_id_stays_text_everywhere(page, show, record, tmp_path
 
 @pytest.mark.parametrize(
     ("options", "cause"),
-    [(["-o", "graph.png"], ".html or .svg"), (["-o", "a.svg", "--label", "GET /none"], "POST /embed"), (["-o", "a.svg", "--request", "none"], "none")],
+    [
+        (["-o", "graph.png"], ".html or .svg"),
+        (["-o", "a.svg", "--label", "GET /none"], "POST /embed"),
+        (["-o", "a.svg", "--request", "none"], "none"),
+    ],
 )
 def test_a_flame_graph_that_cannot_be_drawn(leaky, tmp_path, options, cause):
     assert_refused(cli("flamegraph", leaky.folder, *options, cwd=tmp_path), cause)

@@ -34,7 +34,10 @@ def parameters(function):
 
 def test_commands_and_their_options():
     commands = {name: main.get_command(None, name) for name in main.list_commands(None)}
-    found = {name: {flag for one in command.params if isinstance(one, click.Option) for flag in one.opts} for name, command in commands.items()}
+    found = {
+        name: {flag for one in command.params if isinstance(one, click.Option) for flag in one.opts}
+        for name, command in commands.items()
+    }
     assert found == {name: set(flags.split()) for name, flags in OPTIONS.items()}
 
 
@@ -61,11 +64,17 @@ def test_a_table_has_its_documented_columns(leaky, table):
 def test_the_json_report_has_its_documented_fields(leaky):
     report = leaky.json
     assert set(report) == {"schema", "findings", "processes", "accounting", "failed_allocations", "runs", "warnings"}
-    objects = {"findings[]": report["findings"][0], "stack[]": report["findings"][0]["site"], "accounting": report["accounting"]}
+    objects = {
+        "findings[]": report["findings"][0],
+        "stack[]": report["findings"][0]["site"],
+        "accounting": report["accounting"],
+    }
     for name, found in (objects | {"processes[]": report["processes"][0], "runs[]": report["runs"][0]}).items():
         assert set(found) == documented("json.md", name)
 
 
 def test_c():
     header = Path(leakblame.get_include(), "leakblame.h").read_text()
-    assert set(re.findall(r"\b(leakblame_request_[a-z]+)\(", header)) == {f"leakblame_request_{name}" for name in ("begin", "end", "fail")}
+    assert set(re.findall(r"\b(leakblame_request_[a-z]+)\(", header)) == {
+        f"leakblame_request_{name}" for name in ("begin", "end", "fail")
+    }

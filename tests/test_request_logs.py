@@ -38,26 +38,41 @@ def test_growth_is_tied_to_a_label_and_marked_as_statistical(run):
     leak = json.loads(cli("report", capture, "--requests", log, "--json").stdout)["findings"][0]
     assert (leak["verdict"], leak["label"], leak["attribution"]) == ("leak", LABEL, "statistical")
     assert leak["bytes_per_request"] == pytest.approx(8056, rel=0.12)
-    assert leak["requests"] and set(leak["requests"]) <= {one["request_id"] for one in requests if "predict" in one["path"]}
+    assert leak["requests"] and set(leak["requests"]) <= {
+        one["request_id"] for one in requests if "predict" in one["path"]
+    }
 
 
 FORMS = {
     "iso": lambda log: table(log, lambda one: moment(one).isoformat()),
     "zone": lambda log: table(log, lambda one: moment(one, 5.5).isoformat(" ")),
     "milliseconds": lambda log: table(log, lambda one: str(round(one["time"] * 1000))),
-    "headers": lambda log: table(log, lambda one: str(one["time"]), "Timestamp,Latency (ms),Request ID,METHOD,URL,Status Code"),
+    "headers": lambda log: table(
+        log, lambda one: str(one["time"]), "Timestamp,Latency (ms),Request ID,METHOD,URL,Status Code"
+    ),
     "tabs": lambda log: table(log, lambda one: moment(one).strftime("%m/%d/%Y %I:%M:%S.%f %p"), separator="\t"),
-    "european": lambda log: table(log, lambda one: moment(one).strftime("%d.%m.%Y %H:%M:%S,%f"), separator=";", decimal=","),
-    "title": lambda log: ["Requests, all", "", *(f"{line}\r\n" for line in table(log, lambda one: str(one["time"]))), ",,,,,"],
+    "european": lambda log: table(
+        log, lambda one: moment(one).strftime("%d.%m.%Y %H:%M:%S,%f"), separator=";", decimal=","
+    ),
+    "title": lambda log: [
+        "Requests, all",
+        "",
+        *(f"{line}\r\n" for line in table(log, lambda one: str(one["time"]))),
+        ",,,,,",
+    ],
     "newest first": lambda log: table(log[::-1], lambda one: str(one["time"])),
 }
 
 
-@pytest.mark.parametrize(("form", "encoding"), [*((form, "utf-8") for form in FORMS), ("iso", "utf-8-sig"), ("iso", "utf-16")])
+@pytest.mark.parametrize(
+    ("form", "encoding"), [*((form, "utf-8") for form in FORMS), ("iso", "utf-8-sig"), ("iso", "utf-16")]
+)
 def test_each_spelling_gives_the_same_requests(run, tmp_path, form, encoding):
     capture, log, requests = run
     (tmp_path / "log").write_text("\n".join(FORMS[form](requests)), encoding)
-    clean, saved = (np.sort(Report(capture, one).capture.outside_requests, order="ended") for one in (log, tmp_path / "log"))
+    clean, saved = (
+        np.sort(Report(capture, one).capture.outside_requests, order="ended") for one in (log, tmp_path / "log")
+    )
     assert len(saved) == len(requests)
     for field in ("id", "label", "outcome"):
         assert (saved[field] == clean[field]).all()
@@ -67,7 +82,10 @@ def test_each_spelling_gives_the_same_requests(run, tmp_path, form, encoding):
 
 def test_an_access_log_with_whole_seconds(run, tmp_path):
     capture, _, requests = run
-    lines = [f'127.0.0.1 - - [{moment(one, -8):%d/%b/%Y:%H:%M:%S %z}] "POST {one["path"]}?x=1 HTTP/1.1" 200 5' for one in requests]
+    lines = [
+        f'127.0.0.1 - - [{moment(one, -8):%d/%b/%Y:%H:%M:%S %z}] "POST {one["path"]}?x=1 HTTP/1.1" 200 5'
+        for one in requests
+    ]
     (tmp_path / "log").write_text("\n".join(lines))
     report = Report(capture, tmp_path / "log")
     assert report.analysis.requests_by_label[LABEL] == sum("predict" in one["path"] for one in requests)

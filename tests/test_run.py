@@ -122,7 +122,9 @@ def test_the_recorder_stays_under_25_mb(tmp_path):
 
 def test_import_and_recorder_load_no_heavy_library():
     code = "import leakblame.cli.run, leakblame.record.launch, leakblame.record.attaching.session, sys; print(*sys.modules)"
-    assert not {"numpy", "pandas", "matplotlib"} & set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
+    assert not {"numpy", "pandas", "matplotlib"} & set(
+        subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    )
 
 
 def test_a_capture_is_private_and_holds_no_secret(record):

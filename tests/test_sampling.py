@@ -15,7 +15,9 @@ SEEDS = 300
 def _estimate(path, seed, count, size, interval):
     folder.create(path, interval)
     setting = {"LD_PRELOAD": SHIM, "LEAKBLAME_CAPTURE": f"{interval}:{seed}:0::{path}"}
-    subprocess.run([build("native.c"), "malloc", str(count), str(size)], env=environment(setting), check=True, stdout=-3)
+    subprocess.run(
+        [build("native.c"), "malloc", str(count), str(size)], env=environment(setting), check=True, stdout=-3
+    )
     rows = reader.read(path, name_frames=False).rows
     rows = rows[(rows["died"] == np.inf) & (rows["request"] >= 0)]
     weights = rows["size"] * rows["scale"]

@@ -24,19 +24,31 @@ def test_native(record, plugin, name, mode):
 
 
 def test_starting_inside_newlocale_leaves_its_lock_sound(record, plugin):
-    report = record(["timeout", "-s", "KILL", "20", build("churn.c", "-Wl,--no-as-needed", plugin)], stdin=subprocess.DEVNULL)
+    report = record(
+        ["timeout", "-s", "KILL", "20", build("churn.c", "-Wl,--no-as-needed", plugin)], stdin=subprocess.DEVNULL
+    )
     assert report.done.stdout == "ready\n"
 
 
 def test_5000_short_lived_children(record):
     report = record([build("stress.cpp"), "children"])
-    assert sum(process["command"] == ["true"] and process["exit_code"] == 0 for process in report.json["processes"]) == 5000
+    assert (
+        sum(process["command"] == ["true"] and process["exit_code"] == 0 for process in report.json["processes"])
+        == 5000
+    )
     report.assert_healthy()
 
 
 @pytest.mark.parametrize(
     ("name", "version"),
-    [("green_threads", None), ("libuv", None), ("recursion", None), ("recursion", "3.14"), ("interpreters", "3.14"), ("threads", "3.14t")],
+    [
+        ("green_threads", None),
+        ("libuv", None),
+        ("recursion", None),
+        ("recursion", "3.14"),
+        ("interpreters", "3.14"),
+        ("threads", "3.14t"),
+    ],
 )
 def test_python(record, name, version):
     interpreter = environments.python(version) if version else sys.executable

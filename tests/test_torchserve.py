@@ -10,7 +10,9 @@ def predict(port, orders, clients=4):
     """The IDs that TorchServe gave those that were not `ok`."""
     responses = send(port, [("POST", "/predictions/demo", order) for order in orders], clients)
     assert [response.status for response in responses] == [503 if order == "fail" else 200 for order in orders]
-    return {response.getheader("x-request-id") for response, order in zip(responses, orders, strict=True) if order != "ok"}
+    return {
+        response.getheader("x-request-id") for response, order in zip(responses, orders, strict=True) if order != "ok"
+    }
 
 
 def test_incident_2_the_worker_the_jvm_and_the_logs_are_told_apart(tmp_path):

@@ -70,7 +70,11 @@ def test_incident_1_kept_exceptions_fill_the_region_and_a_kill_leaves_it(server,
 @pytest.mark.parametrize("order", ["ok", "raise"])
 def test_healthy_triton_gets_no_verdict(server, tmp_path, order):
     with server("caller", "plain") as (port, _):
-        send(port, [inference("caller", f"r{at}", "ok" if at % 5 else order, 1 + at * 7919 % 90_000) for at in range(2000)], 4)
+        send(
+            port,
+            [inference("caller", f"r{at}", "ok" if at % 5 else order, 1 + at * 7919 % 90_000) for at in range(2000)],
+            4,
+        )
     report = Report(tmp_path / "capture")
     report.assert_none("retention", "orphan", "limit", "worker-died")
     # This Triton never frees the error object of a failed request, some 500 bytes.
@@ -93,7 +97,9 @@ def test_a_leak_in_a_stub_has_tritons_ids(server, tmp_path, model):
     assert len(guilty & set(leak["requests"])) >= 20
     assert leak["attribution"] == ("batch" if model == "batched" else "direct")
     assert model == "batched" or set(leak["requests"]) <= guilty
-    (in_server,) = [at for at, one in enumerate(report.capture.processes) if one.name == "tritonserver" and one.requests]
+    (in_server,) = [
+        at for at, one in enumerate(report.capture.processes) if one.name == "tritonserver" and one.requests
+    ]
     mine = report.capture.requests[report.capture.requests["process"] == in_server]
     assert b"req-599" in mine["id"] and (mine["outcome"] == 1).all()
 

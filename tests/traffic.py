@@ -62,7 +62,12 @@ def serving(command, port, *, folder=None, options=(), ready=None, env=None, **m
 def numbered(count, leaky_path, healthy_path, every=10):
     """One request in `every` asks to leak. Their IDs are the second value."""
     requests = [
-        ("GET", f"{healthy_path if number % 3 == 1 else leaky_path}/{number}?leak={int(number % every == 0 and number % 3 != 1)}", None, {"X-Request-ID": f"req-{number}"})
+        (
+            "GET",
+            f"{healthy_path if number % 3 == 1 else leaky_path}/{number}?leak={int(number % every == 0 and number % 3 != 1)}",
+            None,
+            {"X-Request-ID": f"req-{number}"},
+        )
         for number in range(count)
     ]
     return requests, {headers["X-Request-ID"] for _, path, _, headers in requests if path.endswith("=1")}

@@ -30,7 +30,8 @@ static const struct {
 
 static void *library, *subscriber;
 
-/* What is carried is a row or a context, which are aligned, plus 1 if the call was the outermost. */
+/* What is carried is a row or a context, which are aligned, plus 1 if the call was the outermost.
+ */
 static void on_call(void *unused, int domain, uint32_t id, const struct callback_data *data) {
     (void)unused;
     for (size_t i = 0; i < LB_COUNT(calls) && domain == DRIVER_DOMAIN; i++) {
@@ -42,7 +43,9 @@ static void on_call(void *unused, int domain, uint32_t id, const struct callback
             *data->carried = (uintptr_t)visit.row | visit.context | visit.outermost;
         } else {
             uint64_t held = *data->carried & ~1ull;
-            struct lb_cuda_visit visit = {*data->carried & 1, action <= LB_CUDA_CREATE ? (void *)held : NULL, action <= LB_CUDA_CREATE ? 0 : held};
+            struct lb_cuda_visit visit = {*data->carried & 1,
+                                          action <= LB_CUDA_CREATE ? (void *)held : NULL,
+                                          action <= LB_CUDA_CREATE ? 0 : held};
             lb_cuda_after(visit, action, data->arguments, *data->result);
         }
     }
@@ -55,8 +58,10 @@ const char *lb_cupti_subscribe(void) {
         library = LB_NEXT(dlopen)(loaded.dli_fname, RTLD_LAZY);
     for (size_t i = 0; i < LB_COUNT(names) && !library; i++)
         library = LB_NEXT(dlopen)(names[i], RTLD_LAZY);
-    int (*subscribe)(void **, void *, void *) = library ? lb_real_dlsym(library, "cuptiSubscribe") : NULL;
-    int (*enable)(uint32_t, void *, int, uint32_t) = library ? lb_real_dlsym(library, "cuptiEnableCallback") : NULL;
+    int (*subscribe)(void **, void *, void *) =
+        library ? lb_real_dlsym(library, "cuptiSubscribe") : NULL;
+    int (*enable)(uint32_t, void *, int, uint32_t) =
+        library ? lb_real_dlsym(library, "cuptiEnableCallback") : NULL;
     if (!subscribe || !enable)
         return "--cupti had no effect: the target has no libcupti on its library path.";
     if (subscribe(&subscriber, on_call, NULL)) {

@@ -9,7 +9,8 @@
 static struct export {
     const char *name;
     void *ours, *next;
-} exports[MOST_EXPORTS];
+}
+exports[MOST_EXPORTS];
 static size_t export_count;
 static bool has_initial[256];
 static LB_PER_PROCESS bool patched;
@@ -28,10 +29,12 @@ void lb_learn_exports(void) {
     const ElfW(Sym) *symbols = (void *)tags[DT_SYMTAB];
     for (uint32_t i = 0; i < ((uint32_t *)tags[DT_HASH])[1] && export_count < MOST_EXPORTS; i++) {
         const char *name = (char *)tags[DT_STRTAB] + symbols[i].st_name;
-        bool is_ours = symbols[i].st_shndx != SHN_UNDEF && ELF64_ST_TYPE(symbols[i].st_info) == STT_FUNC;
+        bool is_ours =
+            symbols[i].st_shndx != SHN_UNDEF && ELF64_ST_TYPE(symbols[i].st_info) == STT_FUNC;
         void *next = is_ours && !lb_hook_named(name) ? lb_first_definition(name) : NULL;
         if (next) {
-            exports[export_count++] = (struct export){name, (void *)(shim.bias + symbols[i].st_value), next};
+            exports[export_count++] =
+                (struct export){name, (void *)(shim.bias + symbols[i].st_value), next};
             has_initial[(uint8_t)*name] = true;
         }
     }

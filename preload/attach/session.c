@@ -1,7 +1,8 @@
 /* One attach, from start to end, on a thread of its own.
  *
- * The thread that the recorder borrowed only starts this one. It records for as long as the recorder
- * renews its lease, then takes the hooks out and gives all memory back. The code stays loaded. */
+ * The thread that the recorder borrowed only starts this one. It records for as long as the
+ * recorder renews its lease, then takes the hooks out and gives all memory back. The code stays
+ * loaded. */
 #include <dlfcn.h>
 #include <pthread.h>
 #include <sys/prctl.h>
@@ -28,7 +29,8 @@ static bool start_thread(void *(*body)(void *), void *argument) {
 }
 
 static bool python_is_up(void) {
-    return LB_ACQUIRE(lb_python.phase) && lb_python.Py_IsInitialized() && !lb_python.is_finalizing();
+    return LB_ACQUIRE(lb_python.phase) && lb_python.Py_IsInitialized() &&
+           !lb_python.is_finalizing();
 }
 
 static void *visit_python(void *starting) {
@@ -38,7 +40,8 @@ static void *visit_python(void *starting) {
             lb_python_boot(NULL);
         } else {
             lb_object *package = lb_python.PyImport_AddModule("_leakblame");
-            lb_python.Py_DecRef(package ? lb_python.PyObject_CallMethod(package, "stop", NULL) : NULL);
+            lb_python.Py_DecRef(package ? lb_python.PyObject_CallMethod(package, "stop", NULL)
+                                        : NULL);
             lb_python.PyErr_Clear();
             lb_python_unhook_allocators();
             lb_python_close();
@@ -98,7 +101,8 @@ static void record(void) {
         lb_patch_new_libraries();
     }
     uint64_t never = 0;
-    __atomic_compare_exchange_n(&lb_header->stopping, &never, lb_now(), false, __ATOMIC_RELAXED, __ATOMIC_RELAXED);
+    __atomic_compare_exchange_n(&lb_header->stopping, &never, lb_now(), false, __ATOMIC_RELAXED,
+                                __ATOMIC_RELAXED);
     note_heap_total();
     lb_cupti_unsubscribe();
     while (in_python && python_is_up() && !run_in_python(false))
@@ -118,7 +122,8 @@ static void give_everything_back(void) {
     if (!header)
         return;
     header->detached = lb_now();
-    syscall(SYS_mmap, header, lb_config.page, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0);
+    syscall(SYS_mmap, header, lb_config.page, PROT_READ | PROT_WRITE,
+            MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0);
     lb_release_memory(last_header, lb_config.page);
     last_header = header;
 }
@@ -152,7 +157,9 @@ LB_EXPORT int leakblame_attach(const char *setting, uint32_t pid, uint32_t ppid,
     lb_config.outer_pid = pid;
     lb_config.outer_ppid = ppid;
     options = chosen;
-    int result = !lb_read_setting(setting) ? BAD_SETTING : start_thread(run_session, NULL) ? STARTED : NO_THREAD;
+    int result = !lb_read_setting(setting)         ? BAD_SETTING
+                 : start_thread(run_session, NULL) ? STARTED
+                                                   : NO_THREAD;
     if (result != STARTED)
         LB_STORE(in_session, false);
     return result;

@@ -1,4 +1,5 @@
-/* CUDA's memory calls, by what they do. tests/test_cuda_headers.py holds these against the toolkit. */
+/* CUDA's memory calls, by what they do. tests/test_cuda_headers.py holds these against the toolkit.
+ */
 #pragma once
 #include "../hooks.h"
 
@@ -17,7 +18,8 @@ enum lb_cuda_action {
     LB_CUDA_RESET_CURRENT,
 };
 
-/* Each with its CUPTI callback ID. The names without a suffix take 32-bit sizes, and are left alone. */
+/* Each with its CUPTI callback ID. The names without a suffix take 32-bit sizes, and are left
+ * alone. */
 #define LB_CUDA_DRIVER(X)                                                                          \
     X(cuMemHostAlloc, HOST, 39)                                                                    \
     X(cuMemAllocHost_v2, HOST, 294)                                                                \
@@ -42,8 +44,8 @@ enum lb_cuda_action {
     X(cuDevicePrimaryCtxRelease, LET_GO, 387)                                                      \
     X(cuDevicePrimaryCtxRelease_v2, LET_GO, 544)
 
-/* A call into the shared runtime may fail before it reaches the driver. After an attach, the runtime
- * is all that can be seen. */
+/* A call into the shared runtime may fail before it reaches the driver. After an attach, the
+ * runtime is all that can be seen. */
 #define LB_CUDA_RUNTIME(X)                                                                         \
     X(cudaHostAlloc, HOST)                                                                         \
     X(cudaMallocHost, HOST)                                                                        \
@@ -69,5 +71,5 @@ struct lb_cuda_visit {
     uint64_t context;
 };
 struct lb_cuda_visit lb_cuda_before(enum lb_cuda_action action, const uint64_t *arguments);
-void lb_cuda_after(struct lb_cuda_visit visit, enum lb_cuda_action action, const uint64_t *arguments,
-                   int error);
+void lb_cuda_after(struct lb_cuda_visit visit, enum lb_cuda_action action,
+                   const uint64_t *arguments, int error);

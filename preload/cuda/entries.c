@@ -29,7 +29,8 @@ static uint64_t substitute(struct lb_call *call) {
     return result;
 }
 
-#define RECORDED(name, action, ...) LB_EXPORTED_HOOK(name, record, LB_CUDA_##action, NOT_INITIALIZED)
+#define RECORDED(name, action, ...)                                                                \
+    LB_EXPORTED_HOOK(name, record, LB_CUDA_##action, NOT_INITIALIZED)
 LB_CUDA_DRIVER(RECORDED)
 LB_CUDA_RUNTIME(RECORDED)
 LB_EXPORTED_HOOK(cuGetProcAddress, substitute, 0, NOT_INITIALIZED)

@@ -3,7 +3,8 @@
 
 #include "cuda.h"
 
-/* In foreign_mmap: the runtime's call of the driver, and the driver's mmap, are not counted again. */
+/* In foreign_mmap: the runtime's call of the driver, and the driver's mmap, are not counted again.
+ */
 #define INSIDE_CUDA (2 + LB_KINDS)
 #define HANDLE (1ull << 63) /* keeps cuMemCreate's handles apart from addresses */
 
@@ -95,14 +96,18 @@ static struct lb_row *begin_row(enum lb_cuda_action action, const uint64_t *argu
     return size ? lb_begin_row(pinned ? LB_PINNED : LB_DEVICE, size, 1) : NULL;
 }
 
-static void settle_row(struct lb_row *row, enum lb_cuda_action action, const uint64_t *arguments, int error) {
-    uint64_t context = error || action == LB_CUDA_ASYNC || action == LB_CUDA_CREATE ? 0 : current_context();
+static void settle_row(struct lb_row *row, enum lb_cuda_action action, const uint64_t *arguments,
+                       int error) {
+    uint64_t context =
+        error || action == LB_CUDA_ASYNC || action == LB_CUDA_CREATE ? 0 : current_context();
     int device = error ? 0 : current_device();
     __attribute__((cleanup(lb_leave))) struct lb_visit visit = lb_enter_open_file();
     lb_count_users(-1);
     if (!visit.inside)
         return;
-    uint64_t key = error ? 0 : action == LB_CUDA_REGISTER ? arguments[0] : *(uint64_t *)arguments[0];
+    uint64_t key = error                        ? 0
+                   : action == LB_CUDA_REGISTER ? arguments[0]
+                                                : *(uint64_t *)arguments[0];
     if (!error && action == LB_CUDA_CREATE) {
         device = on_device(arguments) ? on_device(arguments)->location : device;
         key |= HANDLE;
@@ -124,7 +129,8 @@ static void settle_row(struct lb_row *row, enum lb_cuda_action action, const uin
 }
 
 struct lb_cuda_visit lb_cuda_before(enum lb_cuda_action action, const uint64_t *arguments) {
-    struct lb_cuda_visit visit = {.outermost = !lb_thread.foreign_mmap && LB_LOAD(lb_config.recording)};
+    struct lb_cuda_visit visit = {.outermost =
+                                      !lb_thread.foreign_mmap && LB_LOAD(lb_config.recording)};
     /* Rows go first, as with free. */
     if ((action == LB_CUDA_FREE || action == LB_CUDA_RELEASE) && arguments[0])
         forget(arguments[0] | (action == LB_CUDA_RELEASE ? HANDLE : 0));
@@ -136,12 +142,13 @@ struct lb_cuda_visit lb_cuda_before(enum lb_cuda_action action, const uint64_t *
     else if (action == LB_CUDA_DESTROY)
         visit.context = arguments[0];
     else if (action > LB_CUDA_DESTROY)
-        visit.context = primary_context(action == LB_CUDA_RESET_CURRENT ? current_device() : (int)arguments[0]);
+        visit.context =
+            primary_context(action == LB_CUDA_RESET_CURRENT ? current_device() : (int)arguments[0]);
     return visit;
 }
 
-void lb_cuda_after(struct lb_cuda_visit visit, enum lb_cuda_action action, const uint64_t *arguments,
-                   int error) {
+void lb_cuda_after(struct lb_cuda_visit visit, enum lb_cuda_action action,
+                   const uint64_t *arguments, int error) {
     if (visit.row)
         settle_row(visit.row, action, arguments, error);
     if (visit.context && !error && (action != LB_CUDA_LET_GO || !is_active(arguments[0])))

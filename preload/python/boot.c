@@ -1,8 +1,8 @@
 /* Finds the interpreter, and has it run leakblame/inside/bootstrap.py once it is ready.
  *
- * Nothing is hooked to learn when that is: allocations look, and the first that finds it initialized
- * queues a pending call. This reaches static, embedded and isolated (-I, -S) interpreters alike, and
- * comes after the pre-initialization that would erase an allocator hook. */
+ * Nothing is hooked to learn when that is: allocations look, and the first that finds it
+ * initialized queues a pending call. This reaches static, embedded and isolated (-I, -S)
+ * interpreters alike, and comes after the pre-initialization that would erase an allocator hook. */
 #include <dlfcn.h>
 #include <stdlib.h>
 
@@ -49,7 +49,8 @@ void lb_python_find(void *handle) {
     struct lb_module module;
     if (handle && lb_find_module(symbol, &module))
         handle = *module.path ? LB_NEXT(dlopen)(module.path, RTLD_LAZY | RTLD_NOLOAD) : NULL;
-    /* The program's own scope comes first: if it has a copy of None, that copy is the one in use. */
+    /* The program's own scope comes first: if it has a copy of None, that copy is the one in use.
+     */
     if (handle && lb_real_dlsym(_r_debug.r_map, "Py_IsInitialized") == symbol)
         handle = _r_debug.r_map;
     lb_python.handle = handle;

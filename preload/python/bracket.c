@@ -24,7 +24,8 @@ static lb_object *call(lb_object *parts, lb_object *arguments, lb_object *keywor
         lb_object *type, *value, *traceback;
         py->PyErr_Fetch(&type, &value, &traceback);
         /* The NULL of a failed call ends the list, so `after` gets no result. */
-        py->Py_DecRef(py->PyObject_CallFunctionObjArgs(py->PyTuple_GetItem(parts, 2), state, result, NULL));
+        py->Py_DecRef(
+            py->PyObject_CallFunctionObjArgs(py->PyTuple_GetItem(parts, 2), state, result, NULL));
         py->Py_DecRef(state);
         py->PyErr_Restore(type, value, traceback);
     }

@@ -13,14 +13,16 @@ static LB_PER_PROCESS int walkers;
 static bool on_trial; /* the layout is not trusted yet, so every address is checked */
 static struct lb_range interpreter_loop; /* offsets in its module; for 3.9 alone */
 
-bool lb_python_enter(void) {
+/* This thread's state, to be read until lb_python_leave; or NULL. */
+const void *lb_python_enter(void) {
     if (!LB_LOAD(gate_open))
-        return false;
+        return NULL;
     __atomic_add_fetch(&walkers, 1, __ATOMIC_SEQ_CST);
-    if (__atomic_load_n(&gate_open, __ATOMIC_SEQ_CST) && !lb_python.is_finalizing())
-        return true;
-    lb_python_leave();
-    return false;
+    bool open = __atomic_load_n(&gate_open, __ATOMIC_SEQ_CST) && !lb_python.is_finalizing();
+    const void *thread = open ? lb_python.PyGILState_GetThisThreadState() : NULL;
+    if (!thread)
+        lb_python_leave();
+    return thread;
 }
 
 void lb_python_leave(void) {
@@ -68,8 +70,9 @@ static uint64_t key_of(const void *code, int position) {
     uint64_t key = (uintptr_t)code * 31 + FIELD(uintptr_t, code, layout->code_lines);
     if (POINTER(file, TYPE) == lb_python.PyUnicode_Type)
         key += FIELD(uint64_t, file, layout->ascii_data + FIELD(size_t, file, LENGTH) - 8);
-    key = lb_mix(key ^ FIELD(uint64_t, name, STRING_HASH),
-                 (uint64_t)FIELD(uint32_t, code, layout->code_first_line) << 32 | (uint32_t)position);
+    key =
+        lb_mix(key ^ FIELD(uint64_t, name, STRING_HASH),
+               (uint64_t)FIELD(uint32_t, code, layout->code_first_line) << 32 | (uint32_t)position);
     return (key + (uintptr_t)file) | LB_PYTHON_FRAME;
 }
 
@@ -82,20 +85,17 @@ static void anchor_by_name(struct lb_python_frame *frames, int count,
 
 /* From 3.10 each call of the interpreter loop keeps a structure on the C stack, whose address says
  * which native frame runs which Python frames, whatever the loop was compiled or renamed into. */
-int lb_python_walk(struct lb_python_frame *frames, const struct lb_native_frame *native,
-                   int natives) {
+int lb_python_walk(const void *thread, struct lb_python_frame *frames,
+                   const struct lb_native_frame *native, int natives) {
     const struct lb_layout *layout = lb_python.layout;
-    const void *thread = lb_python.PyGILState_GetThisThreadState();
-    if (!thread)
-        return 0;
     const void *call = layout->thread_cframe ? POINTER(thread, layout->thread_cframe) : NULL;
     const void *frame = layout->thread_frame ? POINTER(thread, layout->thread_frame)
                         : call               ? POINTER(call, layout->cframe_frame)
                                              : NULL;
     int count = 0, anchored = 0;
     for (int steps = 0; frame && count < LB_MAX_PYTHON && steps < 4 * LB_MAX_PYTHON; steps++) {
-        bool entry = layout->frame_owner &&
-                     FIELD(uint8_t, frame, layout->frame_owner) >= OWNED_BY_C_STACK;
+        bool entry =
+            layout->frame_owner && FIELD(uint8_t, frame, layout->frame_owner) >= OWNED_BY_C_STACK;
         const void *code = entry ? NULL : code_of(frame);
         if (code)
             frames[count++] = (struct lb_python_frame){key_of(code, position_in(frame, code)),
@@ -168,29 +168,12 @@ static const lb_object *find_in_context(const void *context) {
     return NULL;
 }
 
-static uint64_t read_request(void) {
-    const void *thread = lb_python.PyGILState_GetThisThreadState();
-    const void *context = thread ? POINTER(thread, lb_python.layout->thread_context) : NULL;
+uint64_t lb_python_request(const void *thread) {
+    const void *context = POINTER(thread, lb_python.layout->thread_context);
     const lb_object *value = context ? find_in_context(context) : NULL;
     return value && POINTER(value, TYPE) == lb_python.PyLong_Type
                ? lb_python.PyLong_AsUnsignedLongLongMask(value)
                : 0;
-}
-
-uint64_t lb_python_request(void) {
-    if (!lb_python_enter())
-        return 0;
-    uint64_t handle = read_request();
-    lb_python_leave();
-    return handle;
-}
-
-bool lb_python_runs_here(void) {
-    if (!lb_python_enter())
-        return false;
-    bool has_state = lb_python.PyGILState_GetThisThreadState();
-    lb_python_leave();
-    return has_state;
 }
 
 static void find_interpreter_loop(void) {
@@ -204,8 +187,10 @@ static void find_interpreter_loop(void) {
 /* Opens the gate if the layout reads back the caller's own line and request. */
 bool lb_python_open(int line, uint64_t handle) {
     struct lb_python_frame frames[LB_MAX_PYTHON];
+    const void *thread = lb_python.PyGILState_GetThisThreadState();
     on_trial = true;
-    bool right = lb_python_walk(frames, NULL, 0) >= 2 && read_request() == handle &&
+    bool right = lb_python_walk(thread, frames, NULL, 0) >= 2 &&
+                 lb_python_request(thread) == handle &&
                  POINTER(POINTER(code_of(frames[0].object), lb_python.layout->code_file), TYPE) ==
                      lb_python.PyUnicode_Type &&
                  line_of(frames[0].object) == line;

@@ -17,7 +17,8 @@ static lb_object *none(void) {
 static const char *text(lb_object *object) {
     if (object == lb_python._Py_NoneStruct)
         return NULL;
-    const char *result = object->type == lb_python.PyBytes_Type ? NULL : lb_python.PyUnicode_AsUTF8(object);
+    const char *result =
+        object->type == lb_python.PyBytes_Type ? NULL : lb_python.PyUnicode_AsUTF8(object);
     if (!result) {
         lb_python.PyErr_Clear();
         result = lb_python.PyBytes_AsString(object);
@@ -72,7 +73,8 @@ FUNCTION(end) {
                    lb_python.PyObject_IsTrue(arguments[2]) > 0);
     if (!request_observer || request_observer == lb_python._Py_NoneStruct)
         return none();
-    lb_object *result = lb_python.PyObject_CallFunctionObjArgs(request_observer, arguments[0], NULL);
+    lb_object *result =
+        lb_python.PyObject_CallFunctionObjArgs(request_observer, arguments[0], NULL);
     return result ?: lb_python_swallow_error() ? none() : NULL;
 }
 
@@ -81,7 +83,9 @@ FUNCTION(in_flight) {
 }
 
 FUNCTION(gauge) {
-    struct lb_row model = {.kind = number(arguments[0]), .address = number(arguments[1]), .request = number(arguments[3])};
+    struct lb_row model = {.kind = number(arguments[0]),
+                           .address = number(arguments[1]),
+                           .request = number(arguments[3])};
     uint64_t level = number(arguments[2]), line = number(arguments[6]);
     const char *function = text(arguments[4]), *file = text(arguments[5]);
     LB_ENTER_OR_RETURN(none());
@@ -94,7 +98,8 @@ FUNCTION(gauge) {
 }
 
 FUNCTION(event) {
-    uint64_t type = number(arguments[0]), a = number(arguments[1]), b = number(arguments[2]), c = number(arguments[3]);
+    uint64_t type = number(arguments[0]), a = number(arguments[1]), b = number(arguments[2]),
+             c = number(arguments[3]);
     LB_ENTER_OR_RETURN(none());
     lb_lock();
     lb_append_event(type, a, b, c, 0, 0);
@@ -167,9 +172,25 @@ lb_object *lb_python_make_module(void) {
         __typeof__(&begin) function;
         int flags;
         const char *documentation;
-    } functions[] = {ENTRY(begin),          ENTRY(end),         ENTRY(warn),
-                     ENTRY(source),         ENTRY(open_frames), ENTRY(hook_allocators),
-                     ENTRY(find_collector), ENTRY(note_collections), ENTRY(closing), ENTRY(join), ENTRY(set_id), ENTRY(observe_requests), ENTRY(in_flight), ENTRY(gauge), ENTRY(event), ENTRY(bracket), ENTRY(directory), ENTRY(attached), {0}};
+    } functions[] = {ENTRY(begin),
+                     ENTRY(end),
+                     ENTRY(warn),
+                     ENTRY(source),
+                     ENTRY(open_frames),
+                     ENTRY(hook_allocators),
+                     ENTRY(find_collector),
+                     ENTRY(note_collections),
+                     ENTRY(closing),
+                     ENTRY(join),
+                     ENTRY(set_id),
+                     ENTRY(observe_requests),
+                     ENTRY(in_flight),
+                     ENTRY(gauge),
+                     ENTRY(event),
+                     ENTRY(bracket),
+                     ENTRY(directory),
+                     ENTRY(attached),
+                     {0}};
     struct lb_python *py = &lb_python;
     lb_object *module = py->PyImport_AddModule("_leakblame.native");
     py->request_variable = module ? py->PyContextVar_New("leakblame_request", NULL) : NULL;

@@ -67,9 +67,11 @@ struct lb_arena_allocator {
     X(void, Py_DecRef, (lb_object *))
 
 #define LB_PYTHON_OBJECTS(X)                                                                       \
-    X(_Py_NoneStruct) X(PyCode_Type) X(PyUnicode_Type) X(PyBytes_Type) X(PyLong_Type) X(PyExc_Exception)
+    X(_Py_NoneStruct)                                                                              \
+    X(PyCode_Type) X(PyUnicode_Type) X(PyBytes_Type) X(PyLong_Type) X(PyExc_Exception)
 
-/* Offsets into the interpreter's structures; see generate_layouts.py. 0 where a version has none. */
+/* Offsets into the interpreter's structures; see generate_layouts.py. 0 where a version has none.
+ */
 struct lb_layout {
     uint16_t version;
     uint16_t thread_frame, thread_cframe, thread_context, cframe_frame, cframe_previous;
@@ -118,14 +120,14 @@ struct lb_python_frame {
     uintptr_t anchor; /* an address in the native frame that is running it */
     const void *object;
 };
-bool lb_python_enter(void);
+const void *lb_python_enter(void);
 void lb_python_leave(void);
 void lb_python_close(void);
 bool lb_python_open(int line, uint64_t handle);
-int lb_python_walk(struct lb_python_frame *frames, const struct lb_native_frame *native, int natives);
+int lb_python_walk(const void *thread, struct lb_python_frame *frames,
+                   const struct lb_native_frame *native, int natives);
 void lb_python_describe(const struct lb_python_frame *frame);
-uint64_t lb_python_request(void);
-bool lb_python_runs_here(void);
+uint64_t lb_python_request(const void *thread);
 
 /* objects.c; the last two need the lock */
 void lb_python_hook_allocators(void);

@@ -34,7 +34,10 @@ def start_up(folder):
     capture_folder.create(folder, 0)
     shimmed = environment({"LD_PRELOAD": SHIM, "LEAKBLAME_CAPTURE": capture_setting(folder, 0, "none", False)})
     for name, command in (("native", ["/bin/true"]), ("Python", [sys.executable, "-c", "pass"])):
-        added = [statistics.median(milliseconds(command, shimmed) - milliseconds(command, environment()) for _ in range(20)) for _ in range(5)]
+        added = [
+            statistics.median(milliseconds(command, shimmed) - milliseconds(command, environment()) for _ in range(20))
+            for _ in range(5)
+        ]
         row(f"start-up added, {name}", spread(added, " ms"))
     row("leakblame --help", spread([milliseconds([*LEAKBLAME, "--help"]) for _ in range(15)], " ms", 0))
 

@@ -5,8 +5,6 @@ import ctypes
 import statistics
 import time
 
-from harness import descendants
-
 
 def cpu_seconds(*pids):
     total, clock = 0.0, ctypes.c_int()
@@ -15,10 +13,6 @@ def cpu_seconds(*pids):
             with contextlib.suppress(OSError):
                 total += time.clock_gettime(clock.value)
     return total
-
-
-def tree_cpu_seconds(pid):
-    return cpu_seconds(pid, *descendants(pid))
 
 
 def spread(values, unit="×", digits=2):

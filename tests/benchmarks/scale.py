@@ -22,10 +22,16 @@ def main(scratch):
         assert status == 0
         took.append(time.perf_counter() - began)
         with sync_playwright() as driver:
-            tab = driver.chromium.launch(executable_path=shutil.which("chromium"), chromium_sandbox=os.geteuid() != 0).new_page()
+            tab = driver.chromium.launch(
+                executable_path=shutil.which("chromium"), chromium_sandbox=os.geteuid() != 0
+            ).new_page()
             began = time.perf_counter()
             tab.goto(page.as_uri())
             tab.wait_for_selector("g.frame")
             shown = f"page {page.stat().st_size / 1e6:.1f} MB, opens in {time.perf_counter() - began:.2f} s"
-        row(f"{requests * 5:,} rows, {requests:,} requests", f"{took[-1]:.1f} s, {usage.ru_maxrss * 1024 / MIB:.0f} MiB", shown)
+        row(
+            f"{requests * 5:,} rows, {requests:,} requests",
+            f"{took[-1]:.1f} s, {usage.ru_maxrss * 1024 / MIB:.0f} MiB",
+            shown,
+        )
     row("ten times the data", f"{took[1] / took[0]:.1f}× the time")

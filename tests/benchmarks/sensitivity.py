@@ -15,4 +15,8 @@ def main(scratch, runs=3):
             send(port, [("POST", "/embed", b"the quick brown fox " * 4)] * 20_000, 4)
         report = Report(folder)
         found = [f"{leak['summary']} at line {leak['site']['line']}" for leak in report.all("leak")]
-        print(f"planted {leaked} B, interval {report.capture.processes[0].interval >> 10} KiB:", found or "no leak", flush=True)
+        print(
+            f"planted {leaked} B, interval {report.capture.processes[0].interval >> 10} KiB:",
+            found or "no leak",
+            flush=True,
+        )

@@ -1,7 +1,8 @@
 """speed [WORKLOAD...]: each workload bare and under each tool.
 
 All of a workload's variants run side by side and take turns at short bursts. That is repeated with new processes, as
-memory layout alone moves a result by a percent or two. CPU is that of the whole tree, each tool's helpers included.
+memory layout alone moves a result by a percent or two. CPU is that of every process that works for each request or
+allocation. leakblame's recorder works by the clock, and `footprint` measures it.
 """
 
 import contextlib
@@ -16,10 +17,10 @@ from collections import defaultdict
 import environments
 import numpy
 import servers
-from harness import TARGETS, build, run_command, started, wait_for
+from harness import TARGETS, build, descendants, run_command, started, wait_for
 from traffic import ask, connect, free_port, is_up
 
-from .measures import row, spread, tree_cpu_seconds
+from .measures import cpu_seconds, row, spread
 
 GENERATIONS = 7
 
@@ -40,10 +41,16 @@ TOOLS = {
     "bare": (with_settings(), ""),
     "leakblame": (lambda command, path: run_command(path, command), "samples of all; requests, shm, CUDA"),
     "memray": (memray(), "malloc; Python frames"),
-    "jemalloc's profiler": (with_settings("LD_PRELOAD=libjemalloc.so.2", "MALLOC_CONF=prof:true"), "samples of malloc; native frames"),
+    "jemalloc's profiler": (
+        with_settings("LD_PRELOAD=libjemalloc.so.2", "MALLOC_CONF=prof:true"),
+        "samples of malloc; native frames",
+    ),
     "heaptrack": (heaptrack(), "malloc; native frames"),
     "leakblame --exact": (lambda command, path: run_command(path, command, "--exact"), "all; both kinds of frame"),
-    "memray, native and objects": (memray("--native", "--trace-python-allocators"), "malloc, objects; both kinds of frame"),
+    "memray, native and objects": (
+        memray("--native", "--trace-python-allocators"),
+        "malloc, objects; both kinds of frame",
+    ),
     "heaptrack, PYTHONMALLOC=malloc": (heaptrack("PYTHONMALLOC=malloc"), "malloc, objects; native frames"),
     "tracemalloc": (with_settings("PYTHONTRACEMALLOC=25"), "Python's allocators; Python frames"),
 }
@@ -97,11 +104,21 @@ def triton(wrap, folder):
 
 # How to start one, the size of a burst, the count of bursts, and the tools that can see it.
 WORKLOADS = {
-    "objects": (lambda wrap, _: loop(wrap, "objects"), 1000, 6, TOOLS),
-    "malloc": (lambda wrap, _: loop(wrap, "malloc", build("bench/malloc.c", "-O2", "-shared", "-fPIC")), 8_000_000, 6, list(TOOLS)[:-2]),
-    "minilm": (lambda wrap, _: uvicorn(wrap, "minilm:app", ("POST", "/embed", b"the quick brown fox " * 4)), 60, 12, TOOLS),
-    "triton": (triton, 600, 12, CHEAP),
-    "empty": (lambda wrap, _: uvicorn(wrap, "empty:app", ("GET", "/")), 2000, 10, CHEAP),
+    "objects": (lambda wrap, _: loop(wrap, "objects"), 240, 24, TOOLS),
+    "malloc": (
+        lambda wrap, _: loop(wrap, "malloc", build("bench/malloc.c", "-O2", "-shared", "-fPIC")),
+        3_000_000,
+        16,
+        list(TOOLS)[:-2],
+    ),
+    "minilm": (
+        lambda wrap, _: uvicorn(wrap, "minilm:app", ("POST", "/embed", b"the quick brown fox " * 4)),
+        24,
+        30,
+        TOOLS,
+    ),
+    "triton": (triton, 200, 30, CHEAP),
+    "empty": (lambda wrap, _: uvicorn(wrap, "empty:app", ("GET", "/")), 600, 30, CHEAP),
 }
 
 
@@ -110,14 +127,20 @@ def generation(workload, paths):
     start, size, bursts, tools = WORKLOADS[workload]
     cpu, times = defaultdict(list), defaultdict(list)
     with contextlib.ExitStack() as stack:
-        running = {name: stack.enter_context(start(lambda command, name=name: TOOLS[name][0](command, next(paths)), next(paths))) for name in tools}
+        running = {
+            name: stack.enter_context(
+                start(lambda command, name=name: TOOLS[name][0](command, next(paths)), next(paths))
+            )
+            for name in tools
+        }
         for turn in range(-1, bursts):  # the first warms up
             for name, (process, burst) in list(running.items())[:: 1 if turn % 2 else -1]:
                 count = size if name in CHEAP else size // (40 if workload == "malloc" else 6)
-                before = tree_cpu_seconds(process.pid)
+                pids = [process.pid] * (not name.startswith("leakblame")) + descendants(process.pid)
+                before = cpu_seconds(*pids)
                 took = burst(count)
                 if turn >= 0:
-                    cpu[name].append((tree_cpu_seconds(process.pid) - before) / count)
+                    cpu[name].append((cpu_seconds(*pids) - before) / count)
                     times[name] += took
     return {name: (statistics.median(cpu[name]), numpy.percentile(times[name], 99)) for name in tools}
 

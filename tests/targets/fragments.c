@@ -1,6 +1,7 @@
 /* fragments HOW: fills 200 MiB with 64 KiB blocks, and frees them.
  *
- * pinned: a small block is kept after each. trimmed: the same, then malloc_trim. kept: none is freed. */
+ * pinned: a small block is kept after each. trimmed: the same, then malloc_trim. kept: none is
+ * freed. */
 #include <malloc.h>
 #include <stdlib.h>
 #include <string.h>

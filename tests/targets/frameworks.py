@@ -42,7 +42,10 @@ def tornado_server(port):
 def _service(unary, stream):
     import grpc
 
-    methods = {"Unary": grpc.unary_unary_rpc_method_handler(unary), "Stream": grpc.unary_stream_rpc_method_handler(stream)}
+    methods = {
+        "Unary": grpc.unary_unary_rpc_method_handler(unary),
+        "Stream": grpc.unary_stream_rpc_method_handler(stream),
+    }
     return [grpc.method_handlers_generic_handler("Model", methods)]
 
 

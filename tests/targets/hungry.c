@@ -1,4 +1,5 @@
-/* hungry CAUSE: outgrows a 128 MiB limit at start-up, by a leak or by one request; or, if modest, does not. */
+/* hungry CAUSE: outgrows a 128 MiB limit at start-up, by a leak or by one request; or, if modest,
+ * does not. */
 #include <leakblame.h>
 #include <stdio.h>
 #include <stdlib.h>

@@ -1,4 +1,5 @@
-/* native WAY REQUESTS BYTES [free]: each request allocates that way, and keeps the block unless told. */
+/* native WAY REQUESTS BYTES [free]: each request allocates that way, and keeps the block unless
+ * told. */
 #include <dlfcn.h>
 #include <leakblame.h>
 #include <malloc.h>

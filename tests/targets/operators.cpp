@@ -1,4 +1,5 @@
-// Each request leaks 4,000 bytes by three forms of new, frees as much by others, and, with no argument, catches a bad_alloc.
+// Each request leaks 4,000 bytes by three forms of new, frees as much by others, and, with no
+// argument, catches a bad_alloc.
 #include <leakblame.h>
 #include <new>
 #include <vector>

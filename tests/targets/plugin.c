@@ -1,4 +1,5 @@
-/* A library that allocates before the shim's constructor has run, while glibc holds its locale lock. */
+/* A library that allocates before the shim's constructor has run, while glibc holds its locale
+ * lock. */
 #include <locale.h>
 
 static locale_t made;

@@ -112,7 +112,8 @@ static void fibers() {
     static ucontext_t home, fiber;
     for (int count = 0; count < 300; count++) {
         getcontext(&fiber);
-        fiber.uc_stack = {mmap(nullptr, 64 << 10, 3, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0), 0, 64 << 10};
+        fiber.uc_stack = {mmap(nullptr, 64 << 10, 3, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0), 0,
+                          64 << 10};
         fiber.uc_link = &home;
         makecontext(&fiber, [] { allocate(); }, 0);
         swapcontext(&home, &fiber);
@@ -158,7 +159,8 @@ static void recurse(int depth) {
         recurse(depth - 1);
 }
 
-/* Each thread frees what another allocated, inside requests. Nothing is left but 1,000 bytes a request. */
+/* Each thread frees what another allocated, inside requests. Nothing is left but 1,000 bytes a
+ * request. */
 static void tables() {
     /* A sanitizer's own malloc must come first, so the shim is then called by hand. */
     void *shim = dlopen(library, RTLD_NOW);
@@ -168,7 +170,8 @@ static void tables() {
     FIND(free);
     FIND(mmap);
     FIND(munmap);
-    static auto begin = (void (*)(const char *, const char *))dlsym(shim, "leakblame_request_begin");
+    static auto begin =
+        (void (*)(const char *, const char *))dlsym(shim, "leakblame_request_begin");
     static auto end = (void (*)())dlsym(shim, "leakblame_request_end");
     static std::atomic<void *> passed[64];
     std::vector<std::thread> threads;
@@ -176,7 +179,8 @@ static void tables() {
         threads.emplace_back([seed]() mutable {
             for (int number = 0; number < 2000; number++) {
                 begin("id", number % 2 ? "odd" : "even");
-                free(passed[rand_r(&seed) % 64].exchange(realloc(malloc(50), 1 + rand_r(&seed) % 900)));
+                free(passed[rand_r(&seed) % 64].exchange(
+                    realloc(malloc(50), 1 + rand_r(&seed) % 900)));
                 munmap(mmap(nullptr, 8192, 3, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0), 8192);
                 memset(malloc(1000), 1, 1000); /* planted: tables */
                 end();
@@ -190,8 +194,11 @@ int main(int, char **words) {
     library = words[2];
 #define CASE(name) {#name, name}
     std::map<std::string, void (*)()> cases = {
-        CASE(forks),  CASE(children), CASE(unloading),       CASE(thread_churn), CASE(small_stacks),
-        CASE(fibers), CASE(tables),   CASE(signal_handlers), CASE(exceptions),   {"recursion", [] { recurse(10000); }}};
+        CASE(forks),        CASE(children),
+        CASE(unloading),    CASE(thread_churn),
+        CASE(small_stacks), CASE(fibers),
+        CASE(tables),       CASE(signal_handlers),
+        CASE(exceptions),   {"recursion", [] { recurse(10000); }}};
     cases.at(words[1])();
     puts("survived");
 }

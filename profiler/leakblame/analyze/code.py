@@ -65,7 +65,9 @@ def _hands_over(frame: Frame) -> bool:
 def is_plumbing(frame: Frame) -> bool:
     """Code that builds a request's objects, which leak when the user's code keeps the request."""
     whose = owner(frame)
-    return whose == Owner.STANDARD or (whose != Owner.USER and bool(_PLUMBING.search(frame.file if frame.language == "python" else frame.module)))
+    return whose == Owner.STANDARD or (
+        whose != Owner.USER and bool(_PLUMBING.search(frame.file if frame.language == "python" else frame.module))
+    )
 
 
 def shown(frames: list[Frame]) -> list[Frame]:

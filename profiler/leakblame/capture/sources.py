@@ -26,7 +26,13 @@ class Sources:
     def line(self, frame: Frame) -> str:
         key = f"{frame.file}:{frame.line}"
         cached = linecache.cache.get(frame.file, ())
-        if key not in self._kept and frame.line and len(cached) > 1 and cached[1] is None and not os.path.exists(frame.file):
+        if (
+            key not in self._kept
+            and frame.line
+            and len(cached) > 1
+            and cached[1] is None
+            and not os.path.exists(frame.file)
+        ):
             self._kept[key] = linecache.getline(frame.file, frame.line).strip()[:200]  # a cell of this notebook
         if key not in self._kept and frame.line and frame.file.endswith(_SUFFIXES) and os.path.isabs(frame.file):
             with contextlib.suppress(OSError, ValueError):

@@ -59,10 +59,3 @@ async def serve(app: Any, scope: Any, receive: Any, send: Any, inner: bool = Fal
         serving.discard(handle)
         native.current.set(outer)
         native.end(handle, routes.settle_label(method, path, _template(scope, path), status), failed)
-
-
-def marking(app: Any) -> Any:
-    async def marked(scope: Any, receive: Any, send: Any) -> Any:
-        return await serve(app, scope, receive, send)
-
-    return marked

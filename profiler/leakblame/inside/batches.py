@@ -13,7 +13,9 @@ def begin(ids: Iterable[str | bytes | bytearray | None], label: str) -> list[int
     """Begins them, and makes the batch the current request."""
     handles: list[int] = []
     for id in ids:
-        handles.append(native.begin(bytes(id) if isinstance(id, bytearray) else id, label, handles[0] if handles else 0))
+        handles.append(
+            native.begin(bytes(id) if isinstance(id, bytearray) else id, label, handles[0] if handles else 0)
+        )
     native.current.set(handles[0] if handles else 0)
     return handles
 

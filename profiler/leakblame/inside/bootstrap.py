@@ -48,7 +48,9 @@ def _adapter_for(name: str) -> "str | None":
     if name.startswith("uvicorn.protocols.http.") and name.endswith("_impl") and ".auto" not in name:
         return "uvicorn"
     # Triton's stub imports a model as `1.model`, by its version, and a Python backend as `model`.
-    if "c_python_backend_utils" in sys.builtin_module_names and (name == "model" or (name[:1].isdigit() and "." in name)):
+    if "c_python_backend_utils" in sys.builtin_module_names and (
+        name == "model" or (name[:1].isdigit() and "." in name)
+    ):
         return "triton"
     return ADAPTERS.get(name)
 

@@ -32,6 +32,8 @@ def expected_label(method: str, path: str) -> str:
 
 
 def settle_label(method: str, path: str, template: str | None, status: int) -> str:
+    if template is None and status not in (404, 405) and (method, path) in _settled:
+        return _settled[method, path]
     if template is None:
         template = "(unmatched)" if status in (404, 405) else guess_template(path)
     label = f"{method} {template}"

@@ -1,4 +1,5 @@
-/* many REQUESTS: each leaves five blocks, from 512 stacks. Three stay, and two last for a tenth of the run. */
+/* many REQUESTS: each leaves five blocks, from 512 stacks. Three stay, and two last for a tenth of
+ * the run. */
 #include <leakblame.h>
 #include <stdio.h>
 #include <stdlib.h>

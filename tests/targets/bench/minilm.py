@@ -22,7 +22,11 @@ async def health():
 @app.post("/embed")
 async def embed(request: Request):
     tokens = numpy.array([[1000 + zlib.crc32(word) % 29_000 for word in (await request.body()).split()]])
-    inputs = {"input_ids": tokens, "attention_mask": numpy.ones_like(tokens), "token_type_ids": numpy.zeros_like(tokens)}
+    inputs = {
+        "input_ids": tokens,
+        "attention_mask": numpy.ones_like(tokens),
+        "token_type_ids": numpy.zeros_like(tokens),
+    }
     if LEAK:
         KEPT.append(bytes(LEAK - sys.getsizeof(b"")))  # planted: minilm
     return {"embedding": session.run(None, inputs)[0].mean(1)[0].tolist()}

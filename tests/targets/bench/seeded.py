@@ -68,4 +68,8 @@ for number, label in enumerate(labels):
     }[pattern]
     if pause:
         time.sleep(pause)
-print(json.dumps({"label": guilty, "bytes": leaks * round(total), "share": round(share, 2), "cache": shape, "traffic": pattern}))
+print(
+    json.dumps(
+        {"label": guilty, "bytes": leaks * round(total), "share": round(share, 2), "cache": shape, "traffic": pattern}
+    )
+)

@@ -1,4 +1,5 @@
-/* routes ROUTE [free]: finds the driver's functions that way, and makes 40 requests of 64 KiB with each. */
+/* routes ROUTE [free]: finds the driver's functions that way, and makes 40 requests of 64 KiB with
+ * each. */
 #include <dlfcn.h>
 #include <leakblame.h>
 #include <stdint.h>
@@ -27,7 +28,8 @@ static function *find(const char *name, const char *whole, function *linked) {
     void *driver = dlopen("libcuda.so.1", RTLD_NOW);
     if (!strcmp(route, "dlsym"))
         return dlsym(driver, whole);
-    function *found, *ask = dlsym(driver, strcmp(route, "first") ? "cuGetProcAddress_v2" : "cuGetProcAddress");
+    function *found,
+        *ask = dlsym(driver, strcmp(route, "first") ? "cuGetProcAddress_v2" : "cuGetProcAddress");
     if (!strcmp(route, "nested"))
         ask("cuGetProcAddress", &ask, 12000, 0l, NULL);
     ask(name, &found, 12000, strcmp(route, "per-thread") ? 0l : 2l, NULL);

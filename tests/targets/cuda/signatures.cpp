@@ -5,7 +5,20 @@
 #include <cupti.h>
 #include <type_traits>
 
-enum Action { HOST, REGISTER, DEVICE, ASYNC, PITCHED, CREATE, FREE, RELEASE, DESTROY, RESET, LET_GO, RESET_CURRENT };
+enum Action {
+    HOST,
+    REGISTER,
+    DEVICE,
+    ASYNC,
+    PITCHED,
+    CREATE,
+    FREE,
+    RELEASE,
+    DESTROY,
+    RESET,
+    LET_GO,
+    RESET_CURRENT
+};
 
 /* o: points to a word, s: a size or a handle, p: another pointer, i: an int. */
 template <class T> constexpr char letter() {
@@ -13,7 +26,10 @@ template <class T> constexpr char letter() {
     if constexpr (std::is_pointer_v<T> && std::is_scalar_v<To>)
         return sizeof(To) == 8 ? 'o' : 'p';
     else
-        return std::is_pointer_v<T> ? 'p' : !std::is_integral_v<T> ? '?' : sizeof(T) == 8 ? 's' : 'i';
+        return std::is_pointer_v<T>     ? 'p'
+               : !std::is_integral_v<T> ? '?'
+               : sizeof(T) == 8         ? 's'
+                                        : 'i';
 }
 
 constexpr bool starts(const char *text, const char *start) {
@@ -24,7 +40,8 @@ constexpr bool named(const char *one, const char *other) {
     return starts(one, other) && starts(other, one);
 }
 
-template <class Result, class... Parameters> constexpr bool fits(Result (*)(Parameters...), Action action) {
+template <class Result, class... Parameters>
+constexpr bool fits(Result (*)(Parameters...), Action action) {
     const char letters[] = {letter<Parameters>()..., 0};
     const char *wanted[] = {"os", "ps", "os", "os", "ooss", "osp", "p", "s", "p", "i", "i", ""};
     return sizeof(Result) == 4 && sizeof...(Parameters) <= 6 &&
@@ -34,7 +51,8 @@ template <class Result, class... Parameters> constexpr bool fits(Result (*)(Para
 #define QUOTED(name) #name
 #define TEXT(name) QUOTED(name)
 
-static_assert(offsetof(CUmemAllocationProp, location.type) == 8 && CU_MEM_LOCATION_TYPE_DEVICE == 1);
+static_assert(offsetof(CUmemAllocationProp, location.type) == 8 &&
+              CU_MEM_LOCATION_TYPE_DEVICE == 1);
 static_assert(offsetof(CUmemAllocationProp, location.id) == 12);
 static_assert(CUPTI_CB_DOMAIN_DRIVER_API == 1 && CUPTI_API_ENTER == 0);
 static_assert(offsetof(CUpti_CallbackData, functionParams) == 16);

@@ -23,7 +23,8 @@ int nvmlDeviceGetMemoryInfo(void *device, uint64_t *total_free_used) {
     return !device;
 }
 
-int nvmlDeviceGetComputeRunningProcesses_v3(void *device, unsigned *count, uint64_t *pid_and_bytes) {
+int nvmlDeviceGetComputeRunningProcesses_v3(void *device, unsigned *count,
+                                            uint64_t *pid_and_bytes) {
     enum { INSUFFICIENT_SIZE = 7, UNKNOWN = 999 };
     *count = 1;
     if (!device || !pid_and_bytes)

@@ -5,7 +5,8 @@
 int cudaHostAlloc(void **out, size_t size, unsigned flags) {
     static int (*allocate)(void **, size_t, unsigned);
     if (!allocate) {
-        int (*find)(const char *, void *, int, long, int *) = dlsym(dlopen("libcuda.so.1", RTLD_NOW), "cuGetProcAddress_v2");
+        int (*find)(const char *, void *, int, long, int *) =
+            dlsym(dlopen("libcuda.so.1", RTLD_NOW), "cuGetProcAddress_v2");
         find("cuMemHostAlloc", &allocate, 12000, 0, NULL);
     }
     return allocate(out, size, flags);

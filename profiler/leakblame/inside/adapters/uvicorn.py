@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import gc
 from typing import Any
 
@@ -11,7 +12,7 @@ from ..patching import around, replace
 
 def _mark_requests(cycle: Any) -> None:
     original = cycle.run_asgi
-    replace(cycle, "run_asgi", lambda self, app: original(self, asgi.marking(app)))
+    replace(cycle, "run_asgi", lambda self, app: original(self, functools.partial(asgi.serve, app)))
 
 
 def install(module: Any) -> None:
