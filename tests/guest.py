@@ -28,7 +28,7 @@ for module in {modules} {modules}; do /busybox insmod /$module.ko 2>/ignored; do
 /busybox chroot /host /bin/sh /run/out/script
 /busybox poweroff -f
 """
-# limited NAME LIMIT WHOLE COMMAND...: records into /run/NAME. With WHOLE=1 the recorder is killed too, as in Kubernetes.
+# limited NAME LIMIT WHOLE COMMAND...: records into /run/NAME. WHOLE=1 kills the recorder too, as Kubernetes does.
 _PRELUDE = """
 echo +memory > /sys/fs/cgroup/cgroup.subtree_control
 limited() {

@@ -130,7 +130,8 @@ def test_a_container_with_its_own_files_pids_network_and_user(tmp_path):
     inside.mkdir()
     shutil.copy(TARGETS / "running.py", tmp_path)
     script = (
-        f"mount -t tmpfs none /mnt && mkdir /mnt/python && mount --bind {environments.python('3.12').parents[1]} /mnt/python"
+        f"mount -t tmpfs none /mnt && mkdir /mnt/python "
+        f"&& mount --bind {environments.python('3.12').parents[1]} /mnt/python"
         f" && cp {tmp_path}/running.py /mnt && mount -t tmpfs none /tmp && mount -t tmpfs none {TARGETS.parents[1]}"
         " && exec setpriv --reuid 65534 --regid 65534 --clear-groups /mnt/python/bin/python /mnt/running.py"
     )

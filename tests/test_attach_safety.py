@@ -31,7 +31,8 @@ _CYCLES = """
 import pathlib, sys
 from leakblame.record.attaching.session import Request, attach
 for number in range(int(sys.argv[3])):
-    attach(Request(int(sys.argv[1]), pathlib.Path(sys.argv[2], str(number)), 4096, None, 0.02, False, False, False), len)
+    folder = pathlib.Path(sys.argv[2], str(number))
+    attach(Request(int(sys.argv[1]), folder, 4096, None, 0.02, False, False, False), len)
 """
 
 

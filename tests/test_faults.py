@@ -57,7 +57,8 @@ def test_a_deleted_capture_harms_nothing(tmp_path):
 def test_a_clock_step_and_a_reused_pid(tmp_path):
     """In a guest, whose clock and PID counter may be set."""
     native = build("native.c")
-    script = f"""(while busybox date -s @$((1000000000 + $(od -An -N2 -tu2 /dev/urandom))); do sleep 0.2; done) >/run/dates &
+    script = f"""(while busybox date -s @$((1000000000 + $(od -An -N2 -tu2 /dev/urandom)))
+        do sleep 0.2; done) >/run/dates &
         stepper=$!; {native} malloc 20000 1000; kill $stepper; wait
         for size in 2000 3000; do echo 4999 >/proc/sys/kernel/ns_last_pid; {native} calloc 100 $size free; done"""
     printed = guest.run(

@@ -121,7 +121,8 @@ def test_the_recorder_stays_under_25_mb(tmp_path):
 
 
 def test_import_and_recorder_load_no_heavy_library():
-    code = "import leakblame.cli.run, leakblame.record.launch, leakblame.record.attaching.session, sys; print(*sys.modules)"
+    code = "import leakblame.cli.run, leakblame.record.launch, leakblame.record.attaching.session, sys"
+    code += "; print(*sys.modules)"
     assert not {"numpy", "pandas", "matplotlib"} & set(
         subprocess.check_output([sys.executable, "-c", code], text=True).split()
     )

@@ -64,7 +64,8 @@ def numbered(count, leaky_path, healthy_path, every=10):
     requests = [
         (
             "GET",
-            f"{healthy_path if number % 3 == 1 else leaky_path}/{number}?leak={int(number % every == 0 and number % 3 != 1)}",
+            f"{healthy_path if number % 3 == 1 else leaky_path}/{number}"
+            f"?leak={int(number % every == 0 and number % 3 != 1)}",
             None,
             {"X-Request-ID": f"req-{number}"},
         )

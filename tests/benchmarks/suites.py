@@ -6,7 +6,8 @@ import xml.etree.ElementTree as ElementTree
 
 from harness import run_command
 
-CPYTHON = "threading thread subprocess fork1 multiprocessing_fork multiprocessing_spawn asyncio mmap ctypes signal gc tracemalloc"
+CPYTHON = """threading thread subprocess fork1 multiprocessing_fork multiprocessing_spawn asyncio mmap ctypes signal gc
+tracemalloc"""
 SUITES = {
     "cpython": lambda xml: [
         sys.executable,
@@ -48,7 +49,8 @@ def main(scratch, *names):
         ours = outcomes(run_command(scratch / name, SUITES[name](scratch / "ours.xml")), scratch / "ours.xml")
         new = [test for test, passed in bare.items() if passed and not ours.get(test)]
         print(
-            f"{name}: {len(bare):,} tests, of which {list(bare.values()).count(False)} fail bare and {len(new)} only under leakblame",
+            f"{name}: {len(bare):,} tests, of which {list(bare.values()).count(False)} fail bare "
+            f"and {len(new)} only under leakblame",
             *new,
             sep="\n  ",
         )

@@ -1,4 +1,4 @@
-"""python reloads.py onnx|tensorflow MODEL [leak]: loads and unloads a model, as a model server's long-lived threads do."""
+"""python reloads.py onnx|tensorflow MODEL [leak]: loads and unloads a model, on long-lived threads."""
 
 import gc
 import sys

@@ -111,7 +111,8 @@ def check(analysis: Analysis, budget: int | None) -> Judgement:
     if budget and smallest / served > budget:
         return Judgement(
             3,
-            f"a leak under {format_size(smallest / served)} per request could not be seen; send more requests or use --exact",
+            f"a leak under {format_size(smallest / served)} per request could not be seen; "
+            "send more requests or use --exact",
             [],
         )
     least = max(smallest, (budget or 0) * served)

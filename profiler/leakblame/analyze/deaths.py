@@ -69,17 +69,19 @@ class _Coroner:
         left = [s for s in capture.segments if process.pid in s.users and s.unlinked > process.ended + 0.1]
         finding = Finding(
             *("worker-died", None, process.pid, endings.last_resident(capture, process)),
-            summary=f"{process.name} ({process.pid}) {endings.describe(process)} {format_duration(process.ended)} into the run",
+            summary=f"{process.name} ({process.pid}) {endings.describe(process)} "
+            f"{format_duration(process.ended)} into the run",
             reason="oom" if oom else "signal" if process.exit_code is None else "crash",
             requests=[capture.request_id(at) for at in flying[:MOST_REQUESTS].tolist()],
         )
         known = bool(len(capture.watched.cgroup)) or not endings.may_have_been_killed(process)
         cause = "The OOM killer did it" if oom else "It was no OOM kill" if known else "OOM kills cannot be seen here"
         if killer and not oom:
-            cause += f": {'it sent the signal itself' if killer is process else f'{killer.name} ({killer.pid}) sent the signal'}"
+            cause += ": it killed itself" if killer is process else f": {killer.name} ({killer.pid}) sent the signal"
         finding.details.append(f"{cause}. " + (f"Process {heir.pid} replaced it." if heir else "It was not replaced."))
         finding.details.append(
-            f"It had {format_size(finding.bytes or 0)} resident and {len(flying):,} request{'s' * (len(flying) != 1)} in flight."
+            f"It had {format_size(finding.bytes or 0)} resident and "
+            f"{len(flying):,} request{'s' * (len(flying) != 1)} in flight."
         )
         if left:
             size = format_size(sum(segment.bytes for segment in left))
@@ -131,7 +133,8 @@ def find_stuck(capture: Capture) -> Iterator[Finding]:
             stack = max(stuck.threads, key=lambda frames: max(map(code.owner, frames[-3:]), default=0), default=[])
             yield Finding(
                 *("undecided", None, stuck.pid, None),
-                summary=f"a request has been stuck for {format_duration(lasted)}, where {format_duration(stuck.usual)} is usual",
+                summary=f"a request has been stuck for {format_duration(lasted)}, "
+                f"where {format_duration(stuck.usual)} is usual",
                 details=[] if stack else ["py-spy could not read the worker's stack."],
                 advice="What it holds is not judged until it ends. Give the call that it waits in a timeout.",
                 reason="stuck",

@@ -30,7 +30,7 @@ _ADVICE = {
     Reason.YOUNG: "Record at least a few hundred requests, or ten seconds if none are marked.",
     Reason.MAYBE_GARBAGE: "Call gc.collect() near the end of the run, or run until a full collection has come.",
     Reason.MAYBE_REPLACING: "Stay attached for longer, or restart under `leakblame run`.",
-    Reason.GARBAGE: "If that is too much, break the cycle (often an exception kept in its own frame) or call gc.collect().",
+    Reason.GARBAGE: "If that is too much, break the cycle (often an exception in its own frame) or call gc.collect().",
 }
 
 
@@ -104,11 +104,9 @@ def _describe_leak(judge: Judge, case: Case, finding: Finding) -> None:
             )
     elif (kept.kind[own] == Kind.TENSORS).all():
         finding.advice = "Tensors outlive their request. Look for lists, caches and saved exceptions that hold them."
-    if finding.site and finding.site.language == "python" and kept.family[own[0]] == 0:
-        if judge.last_collection[kept.process[own]].max() < kept.born[own].min():
-            finding.advice += (
-                " No full garbage collection came in this run, so see first whether gc.collect() frees it."
-            )
+    in_python = finding.site and finding.site.language == "python" and kept.family[own[0]] == 0
+    if in_python and judge.last_collection[kept.process[own]].max() < kept.born[own].min():
+        finding.advice += " No full garbage collection came in this run, so see first whether gc.collect() frees it."
 
 
 def _describe_other(judge: Judge, case: Case, finding: Finding) -> None:
@@ -128,8 +126,8 @@ def _describe_other(judge: Judge, case: Case, finding: Finding) -> None:
         Reason.PAUSED: f"{size} at {site} grew until just before the end",
         Reason.THIN: f"{size} at {site} came in too few steps or samples to show a trend",
         Reason.YOUNG: f"{size} at {site}, in a run too short to judge",
-        Reason.MAYBE_GARBAGE: f"{size} at {site} keeps growing, but may be cyclic garbage that awaits a full collection",
-        Reason.MAYBE_REPLACING: f"{size} of new blocks at {site}, but no growth in all: a full cache may be turning over",
+        Reason.MAYBE_GARBAGE: f"{size} at {site} keeps growing, but may be cyclic garbage awaiting a collection",
+        Reason.MAYBE_REPLACING: f"{size} of new blocks at {site}, but no growth in all: a cache may be turning over",
     }[reason]
     finding.advice = _ADVICE.get(reason, "")
     if reason == Reason.THIN and not kept.variance[case.rows].any():

@@ -33,7 +33,8 @@ def _finding(capture: Capture, segments: list[Segment]) -> Finding:
     stack = code.shown(capture.stacks.path(first.stack))
     what = first.name if len(segments) == 1 else f"{len(segments):,} segments such as {first.name}"
     details = [
-        f"{'Made' if first.creator >= 0 else 'Used'} by {creator.name} ({creator.pid}), which {endings.describe(creator)}."
+        f"{'Made' if first.creator >= 0 else 'Used'} by {creator.name} ({creator.pid}), "
+        f"which {endings.describe(creator)}."
     ]
     for pid in sorted(first.users - {creator.pid})[:3]:
         user = capture.processes[capture.process_at(pid, capture.end)]

@@ -33,7 +33,7 @@ _ADVICE = {
     ),
     "jemalloc": "Set MALLOC_CONF=background_thread:true. Without that thread, an idle arena is never purged.",
     "tcmalloc": "Set TCMALLOC_AGGRESSIVE_DECOMMIT=true, or call MallocExtension_ReleaseFreeMemory() after large frees.",
-    "mimalloc": "Set MIMALLOC_PURGE_DELAY=0 (before 2.1, MIMALLOC_PAGE_RESET=1), or call mi_collect(true) after large frees.",
+    "mimalloc": "Set MIMALLOC_PURGE_DELAY=0 (before 2.1, MIMALLOC_PAGE_RESET=1), or call mi_collect(true).",
     "CPython": (
         "An arena goes back only when all of its objects have died. Build large temporary structures in a subprocess "
         "or in arrays, or make long-lived objects before or after them, not among them."

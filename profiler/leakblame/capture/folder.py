@@ -85,6 +85,7 @@ def read_manifest(path: Path) -> Manifest:
                 f"{path} has capture format {fields['format']}, and this leakblame reads up to {FORMAT}. "
                 "Upgrade leakblame."
             )
+        time.gmtime(fields["started_at"])  # refuses what is no date
         return Manifest(**{name: kind(fields[name]) for name, kind in Manifest.__annotations__.items()})
     except (FileNotFoundError, NotADirectoryError):
         cause = f"it has no {MANIFEST}" if path.is_dir() else "it is a file" if path.exists() else "it does not exist"

@@ -85,7 +85,8 @@ def read(path: Path) -> dict[str, "pd.Series[str]"]:
         raise LeakblameError(f"cannot read the request log {path}: {getattr(error, 'strerror', error)}.") from None
     if table is None or not _has_time(list(table.columns)):
         raise LeakblameError(
-            f"{path} has no column of times. Give JSON Lines or CSV with a field named time, or an access log in the common format."
+            f"{path} has no column of times. Give JSON Lines or CSV with a field named time, "
+            "or an access log in the common format."
         )
     table = table.loc[:, ~table.columns.duplicated()]
     chosen = {role: next((name for name in names.split() if name in table), None) for role, names in NAMES.items()}

@@ -1,4 +1,4 @@
-"""Reads a request log's times. Where the spelling leaves the day or the zone open, the capture's own time settles it."""
+"""Reads a request log's times. Where the spelling leaves the day or the zone open, the capture's time settles it."""
 
 import time
 import warnings
@@ -73,13 +73,16 @@ def seconds(column: "pd.Series[str]", began: float, lasted: float, name: str) ->
         gap = min((float(np.nanmedian(reading)) - lasted / 2 for reading in readings), key=abs)
         when = time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime(began))
         raise LeakblameError(
-            f"{name} does not overlap the capture, which began at {when} and lasted {format_duration(lasted)}: the log is "
-            f"{format_duration(abs(gap))} {'later' if gap > 0 else 'earlier'}. Check that it is this run's, its clock and its "
+            f"{name} does not overlap the capture, which began at {when} and "
+            f"lasted {format_duration(lasted)}: the log is "
+            f"{format_duration(abs(gap))} {'later' if gap > 0 else 'earlier'}. "
+            "Check that it is this run's, its clock and its "
             "time zone: times without a zone are read as UTC or as the zone in TZ."
         )
     for reading, count in zip(readings, inside, strict=True):
         if count > 0.9 * max(inside) and not np.array_equal(reading, best, equal_nan=True):
             raise LeakblameError(
-                f"the times in {name} fit the capture in more than one zone or day order. Write them like 2026-01-31T14:05:09Z, or set TZ=UTC."
+                f"the times in {name} fit the capture in more than one zone or day order. "
+                "Write them like 2026-01-31T14:05:09Z, or set TZ=UTC."
             )
     return best

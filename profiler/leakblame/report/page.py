@@ -95,7 +95,8 @@ def _render(data: Json) -> str:
     head, middle, tail = (assets / "page.html").read_text("utf-8").replace("@DIGEST@", digest).split("@SPLIT@")
     payload = json.dumps(data, separators=(",", ":")).replace("<", "\\u003c")
     style = (assets / "page.css").read_text("utf-8")
-    return f'{head}{style}{middle}<script id="data" type="application/json">{payload}</script><script>{script}</script>{tail}'
+    scripts = f'<script id="data" type="application/json">{payload}</script><script>{script}</script>'
+    return f"{head}{style}{middle}{scripts}{tail}"
 
 
 def _requests(analysis: Analysis, most: int) -> tuple[list[ranking.RankedRequest], Array]:

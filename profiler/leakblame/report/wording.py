@@ -90,7 +90,8 @@ def ledger_title(accounting: Json) -> str:
     limit = f" of a {format_size(accounting['limit_bytes'])} limit" if accounting["limit_bytes"] else ""
     if accounting["source"] == "cgroup":
         return f"The cgroup is charged {format_size(accounting['charged_bytes'])}{limit}"
-    return f"These processes hold {format_size(accounting['charged_bytes'])}{limit} (their own total: the cgroup is shared or unreadable)"
+    size = format_size(accounting["charged_bytes"])
+    return f"These processes hold {size}{limit} (their own total: the cgroup is shared or unreadable)"
 
 
 def notes(document: Json) -> list[str]:

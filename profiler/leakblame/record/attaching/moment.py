@@ -38,7 +38,7 @@ class Moment:
         self._idle = _IDLE_CALLS | (set() if any(_SPINS.search(one.path) for one in self._code) else _SLEEPS)
 
     def _is_idle_call(self, number: int, second: int, fourth: int) -> bool:
-        """Locks wait with another operation than conditions do. A read that must fill its buffer would come back short."""
+        """Locks and conditions wait by different operations. A read that must fill its buffer would end short."""
         if number == _FUTEX:
             return second & 0x7F == _WAIT_FOR_CONDITION
         return number in self._idle and not (number == _RECVFROM and fourth & _WAIT_ALL)
@@ -81,6 +81,7 @@ class Moment:
                         return
             time.sleep(0.002)
         raise LeakblameError(
-            f"cannot attach to {self._pid}: in {PATIENCE} s no thread came to a point where it is safe to load the shim. "
+            f"cannot attach to {self._pid}: in {PATIENCE} s no thread came to a point "
+            "where it is safe to load the shim. "
             "It is as it was. Try again, or use --watch-only."
         )

@@ -95,7 +95,10 @@ class _Session:
         self.control.lease(_LEASE_SECONDS)
         request.load(pid, setting, _CUPTI * request.cupti | SMALL_HEAP * small)
         if b"/libcuda.so" in procfs.read(f"/proc/{pid}/maps") and not request.cupti:
-            text = "CUDA had started before the attach, so only calls into a shared runtime, NVML's figures and PyTorch's are seen. Add --cupti for the rest."
+            text = (
+                "CUDA had started before the attach, so only calls into a shared runtime, NVML's figures and "
+                "PyTorch's are seen. Add --cupti for the rest."
+            )
             self.journal.write("warning", text=text)
 
     def attach_newcomers(self) -> None:
