@@ -96,10 +96,11 @@ def uvicorn(wrap, app, request):
     return server(wrap(command), port, request, "/health", {"MODEL": environments.minilm()})
 
 
-def triton(wrap, folder):
+def triton(wrap, folder, model):
     port = free_port()
-    command, env = servers.triton(folder, port, "plain")
-    return server(wrap(command), port, servers.inference("plain", "id", "ok", 4096), "/v2/health/ready", env)
+    command, env = servers.triton(folder, port, model)
+    env["OPENBLAS_NUM_THREADS"] = 1
+    return server(wrap(command), port, servers.inference(model, "id", "ok", 4096), "/v2/health/ready", env)
 
 
 # How to start one, the size of a burst, the count of bursts, and the tools that can see it.
@@ -117,7 +118,8 @@ WORKLOADS = {
         30,
         TOOLS,
     ),
-    "triton": (triton, 200, 30, CHEAP),
+    "triton": (lambda wrap, folder: triton(wrap, folder, "dense"), 24, 30, CHEAP),
+    "triton-empty": (lambda wrap, folder: triton(wrap, folder, "plain"), 200, 30, CHEAP),
     "empty": (lambda wrap, _: uvicorn(wrap, "empty:app", ("GET", "/")), 600, 30, CHEAP),
 }
 

@@ -21,7 +21,9 @@ Curve = tuple[Array, Array]
 
 def groups(keys: Array, members: Array) -> Iterator[Array]:
     """Splits `members` by `keys`, which has one key for each."""
-    if len(members):
+    if len(members) and (keys == keys[0]).all():
+        yield members
+    elif len(members):
         order = np.argsort(keys, kind="stable")
         yield from np.split(members[order], np.flatnonzero(np.diff(keys[order])) + 1)
 

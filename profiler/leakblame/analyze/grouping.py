@@ -32,9 +32,11 @@ class _Sorter:
 
     def _site(self, rows: Array) -> Iterator[Case]:
         kept, judge = self.kept, self.judge
-        fine = list(groups(kept.stack[rows].astype(np.int64) << 16 | kept.label[rows] + 1, rows))
-        if len(fine) == 1:
-            yield judge.assess(rows)
+        whole = judge.assess(rows)
+        all_leaks = whole.verdict == "leak" and whole.shape.growth >= 0.95 * judge.level(rows)
+        keys = kept.stack[rows].astype(np.int64) << 16 | kept.label[rows] + 1
+        if (all_leaks and kept.survives[rows].all()) or len(fine := list(groups(keys, rows))) == 1:
+            yield whole
             return
         bounded: list[Array] = []
         leaking: list[Array] = []
@@ -44,17 +46,16 @@ class _Sorter:
             (bounded if case and case.shape.reason in _PLAINLY_BOUNDED else rest).append(part)
             if case and case.verdict == "leak":
                 leaking.append(part)
-        pooled = judge.assess(_join(rest)) if rest else None
+        pooled = whole if not bounded else judge.assess(_join(rest)) if rest else None
         if pooled and pooled.verdict != "leak" and leaking:
             alone = judge.assess(_join(leaking))
             if alone.verdict == "leak":
                 pooled, bounded = alone, [np.setdiff1d(rows, alone.rows)]
         if not pooled or pooled.verdict != "leak":
             # A leak whose stack changed part of the way through looks, by stack, like two other things.
-            yield judge.assess(rows) if bounded else pooled or judge.assess(rows)
+            yield whole
             return
-        whole = judge.assess(rows) if bounded else pooled
-        if whole.verdict == "leak" and whole.axis is pooled.axis and whole.shape.growth >= 0.95 * judge.level(rows):
+        if all_leaks and whole.axis is pooled.axis:
             yield whole
             return
         yield pooled

@@ -62,7 +62,7 @@ class Kept:
         # This also leaves out what requests in flight hold.
         chosen &= (rows["died"] > ended) & (ended <= serving.stop[process]) & (rows["born"] <= serving.stop[process])
         self.index = np.flatnonzero(chosen & ~pool_steps(capture))
-        rows, self.request, ended = rows[self.index], request[self.index], ended[self.index]
+        rows, self.request, ended = rows.take(self.index), request[self.index], ended[self.index]
         self.process, self.stack, self.kind, self.flags = (
             np.ascontiguousarray(rows[name]) for name in ("process", "stack", "kind", "flags")
         )

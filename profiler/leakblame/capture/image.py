@@ -1,9 +1,10 @@
 """Reads the file of one process image into arrays. The structures are those of preload/format.h."""
 
 import enum
+import mmap
 import struct
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -38,6 +39,8 @@ NODE = np.dtype([("id", "<u4"), ("parent", "<u4"), ("frame", "<u8")])
 EVENT = np.dtype([*[(name, "<u8") for name in ("time", "a", "b", "c", "request")], ("type", "<u4"), ("stack", "<u4")])
 
 _CHUNK_HEADER = 64
+_LARGEST_COPIED = 16 << 20
+"""A larger file is mapped. Each mapping holds a descriptor, until the copies below let go of it."""
 
 
 class _Table(enum.IntEnum):
@@ -80,15 +83,21 @@ class Image:
     damaged: bool
 
 
+def joined(parts: Sequence[Array], dtype: np.dtype[Any]) -> Array:
+    """As bytes, since numpy would copy structures one field at a time."""
+    parts = [part for part in parts if len(part)] or [np.zeros(0, dtype)]
+    return parts[0] if len(parts) == 1 else np.concatenate([part.view(np.uint8) for part in parts]).view(dtype)
+
+
 class _Chunks:
-    def __init__(self, data: bytes, first: int) -> None:
+    def __init__(self, data: bytes | mmap.mmap, first: int) -> None:
         self.by_table: dict[int, list[memoryview]] = defaultdict(list)
         self.damaged = first < header.BYTES
         at, view = first, memoryview(data)
         while not self.damaged and at + _CHUNK_HEADER <= len(data):
             table, size, used = struct.unpack_from("<III", data, at)
             if not table:  # the newest chunk, not yet begun, unless something follows it
-                self.damaged = data.count(0, at + 8) != len(data) - at - 8
+                self.damaged = bool(np.frombuffer(view[at + 8 :], np.uint8).any())
                 break
             self.damaged = table > max(_Table) or size < 4096 or at + size > len(data) or used > size
             if not self.damaged:
@@ -96,9 +105,11 @@ class _Chunks:
                 self.by_table[table].append(view[at + _CHUNK_HEADER : at + (size if whole else _CHUNK_HEADER + used)])
             at += size
 
+    def parts(self, dtype: np.dtype[Any], *tables: _Table) -> list[Array]:
+        return [np.frombuffer(part, dtype, len(part) // dtype.itemsize) for t in tables for part in self.by_table[t]]
+
     def records(self, dtype: np.dtype[Any], *tables: _Table) -> Array:
-        parts = (part[: len(part) // dtype.itemsize * dtype.itemsize] for t in tables for part in self.by_table[t])
-        return np.frombuffer(b"".join(parts), dtype)
+        return joined(self.parts(dtype, *tables), dtype)
 
     def texts(self) -> Iterator[Text]:
         for part in map(bytes, self.by_table[_Table.TEXTS]):
@@ -110,42 +121,46 @@ class _Chunks:
                 at += max(size, 16)
 
 
-def _with_log(live: Array, logged: Array) -> Array:
+def _rows_at_rest(chunks: _Chunks) -> Array:
     """A kill may fall between logging a row and clearing its slot. Only the log's last row can be so."""
-    if len(logged):
-        live = live[(live["id"] != logged["id"][-1]) | (live["born"] != logged["born"][-1])]
-    return np.concatenate([live, logged])
+    logged = chunks.parts(ROW, _Table.DEAD_ROWS)
+    last = next((part[-1] for part in reversed(logged) if len(part)), np.zeros(1, ROW)[0])
+    live = []
+    for part in chunks.parts(ROW, _Table.LIVE_ROWS):
+        filled = (part["id"] != 0) & ((part["id"] != last["id"]) | (part["born"] != last["born"]))
+        live.append(part if filled.all() else part[filled])
+    return joined(live + logged, ROW)
 
 
-def _still_there(earlier: Array, later: Array, logged: Array) -> Array:
+def _rows_in_motion(earlier: _Chunks, later: _Chunks) -> Array:
     """A slot that a running process changed while it was copied is left out: its row is not old."""
-    later = later[: len(earlier)]
-    steady = later[(earlier["id"] == later["id"]) & (earlier["born"] == later["born"]) & (later["id"] != 0)]
-    return np.asarray(steady[~np.isin(steady["id"], logged["id"])])
+    live, logged = earlier.records(ROW, _Table.LIVE_ROWS), later.records(ROW, _Table.DEAD_ROWS)
+    again = later.records(ROW, _Table.LIVE_ROWS)[: len(live)]
+    live = live[: len(again)]
+    steady = again[(live["id"] == again["id"]) & (live["born"] == again["born"]) & (again["id"] != 0)]
+    return joined([steady[~np.isin(steady["id"], logged["id"])], logged], ROW)
 
 
 def read(path: Path, running: bool) -> Image | None:
-    data = path.read_bytes()
+    with open(path, "rb") as file:
+        large = not running and path.stat().st_size > _LARGEST_COPIED
+        data = mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) if large else file.read()
     found = header.parse(data[: header.BYTES])
     if not found:
         return None
     earlier = _Chunks(data, found.first_chunk)
     later = _Chunks(path.read_bytes(), found.first_chunk) if running else earlier
-    live, logged = earlier.records(ROW, _Table.LIVE_ROWS), later.records(ROW, _Table.DEAD_ROWS)
-    again = later.records(ROW, _Table.LIVE_ROWS) if running else live
-    live = _still_there(live, again, logged) if running and len(again) >= len(live) else live[live["id"] != 0]
-    requests = later.records(REQUEST, _Table.ENDED_REQUESTS, _Table.LIVE_REQUESTS)
-    if running:
-        requests = np.concatenate([requests, earlier.records(REQUEST, _Table.LIVE_REQUESTS)])
-    handles, first = np.unique(requests["handle"], return_index=True)
+    requests = later.parts(REQUEST, _Table.ENDED_REQUESTS, _Table.LIVE_REQUESTS)
+    all_requests = joined(requests + earlier.parts(REQUEST, _Table.LIVE_REQUESTS) * running, REQUEST)
+    handles, first = np.unique(all_requests["handle"], return_index=True)
     return Image(
         found,
-        _with_log(live, logged),
-        requests[first[handles != 0]],
-        earlier.records(LABEL, _Table.LABELS),
-        earlier.records(TICK, _Table.TICKS),
-        later.records(NODE, _Table.NODES),
-        later.records(EVENT, _Table.EVENTS),
+        _rows_in_motion(earlier, later) if running else _rows_at_rest(earlier),
+        all_requests.take(first[handles != 0]),
+        earlier.records(LABEL, _Table.LABELS).copy(),
+        earlier.records(TICK, _Table.TICKS).copy(),
+        later.records(NODE, _Table.NODES).copy(),
+        later.records(EVENT, _Table.EVENTS).copy(),
         list(later.texts()),
         later.damaged and not running,
     )

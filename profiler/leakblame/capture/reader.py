@@ -166,7 +166,7 @@ class _Reader:
             base += len(read.requests)
             self.warnings += [text.first for text in read.texts if text.type == TextType.WARNING]
             names.update({(t.number, t.key): t.first for t in read.texts if t.type == TextType.SEGMENT})
-        rows, requests, events = (np.concatenate(tables) for tables in zip(*parts, strict=True))
+        rows, requests, events = (image.joined(tables, tables[0].dtype) for tables in zip(*parts, strict=True))
         del parts
         labels = list(self.labels)
         capture = Capture(self.path, self.manifest, processes, rows, requests, events, labels, stacks, self.watched)
@@ -176,7 +176,7 @@ class _Reader:
         lifetimes.settle(capture)
         capture.end = self.now if any(process.running for process in processes) else _last_moment(capture)
         capture.segments, shared = segments.build(capture, names)
-        capture.rows = np.concatenate([rows, shared]) if len(shared) else rows
+        capture.rows = image.joined([rows, shared], ROW)
         capture.warnings = list(dict.fromkeys([*self.watched.warnings, *self.warnings, *symbols.warnings]))
         return capture
 

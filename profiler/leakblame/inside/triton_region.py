@@ -28,7 +28,7 @@ class Region:
         code = getattr(execute, "__code__", None)
         self._place = ("execute", code.co_filename, code.co_firstlineno) if code else ("execute", "model.py", 0)
         self._name, self._path = name, f"/dev/shm/{name.lstrip('/')}"
-        self._level = self._count = self._owner = 0
+        self._used = self._level = self._count = self._owner = 0
         self._inode = 0
         self._known = self._check_layout()
 
@@ -51,9 +51,10 @@ class Region:
         return False
 
     def read(self, requests: Any, alone: bool) -> None:
-        if not self._known:
+        used = self._counts()[0]
+        if not self._known or used == self._used:  # measuring the inputs is the costly part
             return
-        level = max(self._counts()[0] - sum(map(_input_bytes, requests)), 0)
+        self._used, level = used, max(used - sum(map(_input_bytes, requests)), 0)
         # A request's ID and other fields take room too, which is not taken off.
         slack = _SLACK + _SLACK_A_REQUEST * max(len(requests) - self._count, 0)
         owner = self._owner if alone and level - self._level > slack else 0

@@ -38,6 +38,14 @@ class TritonPythonModel:
             time.sleep(600)
         return reply()
 
+    def dense(self, request, order):
+        """About as much arithmetic as a small real model."""
+        values = np.resize(given(request, "DATA").as_numpy(), (32, 512)) / np.float32(256)
+        KEPT or KEPT.extend(np.full((512, 512), 1 / 512, np.float32) for _ in range(12))
+        for weights in KEPT:
+            values = np.maximum(values @ weights, 0)
+        return reply()
+
     batched = trio = pinned = plain
 
     def caller(self, request, order):

@@ -51,8 +51,9 @@ class _Model:
     def end(self, handle: int, failed: bool) -> None:
         if self.open.pop(handle, None) is not None:
             native.end(handle, None, failed)
-            for key in [key for key, known in self.handles.copy().items() if known == handle]:
-                self.handles.pop(key, None)
+            for key, known in self.handles.copy().items():
+                if known == handle:
+                    self.handles.pop(key, None)
 
     def got_sender(self, request: Any, sender: Any = None) -> None:
         if sender is not None and id(request) in self.handles:
