@@ -1,7 +1,11 @@
 # Sourced from the repository's root. Installs what the tests need, and this checkout into .venv.
+if ! command -v micromamba >/dev/null; then
+  echo "The tests take other Pythons from conda-forge. Install micromamba, put it on PATH, and run this again." >&2
+  exit 1
+fi
 packages="build-essential busybox-static chromium cmake cpio g++-aarch64-linux-gnu gdb heaptrack libjemalloc2
   libmimalloc2.0 libtcmalloc-minimal4 qemu-system-x86 qemu-user strace"
-for pair in go:golang-go javac:default-jdk-headless npm:npm curl:curl; do
+for pair in go:golang-go javac:default-jdk-headless npm:npm; do
   command -v "${pair%:*}" >/dev/null || packages+=" ${pair#*:}"
 done
 # The guest's kernel is downloaded by name, which takes the package lists.
@@ -14,9 +18,6 @@ fi
 
 [ -d .venv ] || python3 -m venv .venv
 export PATH="$PWD/.venv/bin:$PATH"
-if ! command -v micromamba >/dev/null; then
-  curl -fsSL https://conda.anaconda.org/conda-forge/linux-64/micromamba-2.3.2-0.tar.bz2 | tar -xj -C .venv bin/micromamba
-fi
 if ! command -v nvcc >/dev/null; then
   [ -d .venv/cuda ] || micromamba create -q -y -c conda-forge -p "$PWD/.venv/cuda" cuda-nvcc cuda-cupti-dev cuda-version=13
   export PATH="$PATH:$PWD/.venv/cuda/bin"
