@@ -29,11 +29,11 @@ def check(folder, label, guilty=None, attribution="direct"):
     return report
 
 
-@pytest.mark.parametrize("name", ["aiohttp", "tornado"])
+@pytest.mark.parametrize("name", ["aiohttp", "starlette", "tornado"])
 def test_http_frameworks(tmp_path, name):
     port, (requests, guilty) = free_port(), numbered(1500, "/work", "/health")
     with serving(python("frameworks.py", name, port), port, folder=tmp_path, options=FINE):
-        send(port, requests, clients=16)
+        assert {response.status for response in send(port, requests, clients=16)} == {200}
     check(tmp_path, "GET /work/{id}", guilty).one("leak")
 
 
@@ -103,6 +103,15 @@ def test_an_adapter_steps_aside_from_a_version_that_it_does_not_know(record, tmp
     )
     assert (report.done.stdout, report.done.stderr) == ("42\n", "")
     assert report.warns("tornado.web does not know this version")
+
+
+def test_an_adapter_steps_aside_from_a_method_with_other_parameters(record, tmp_path):
+    (tmp_path / "flask").mkdir()
+    (tmp_path / "flask/__init__.py").touch()
+    (tmp_path / "flask/app.py").write_text("class Flask:\n def __call__(self, request): return request")
+    report = record([sys.executable, "-c", "import flask.app; print(flask.app.Flask()(42))"], cwd=tmp_path)
+    assert (report.done.stdout, report.done.stderr) == ("42\n", "")
+    assert report.warns("flask.app does not know this version")
 
 
 def test_a_pool_threads_leak_is_inferred(record):

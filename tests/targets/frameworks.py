@@ -24,6 +24,22 @@ def aiohttp_server(port):
     web.run_app(app, host="127.0.0.1", port=port)
 
 
+def starlette_server(port):
+    """Unlike FastAPI, it has no `__call__` of its own above the adapted one. uvicorn tries calling it as a factory."""
+    import uvicorn
+    from starlette.applications import Starlette
+    from starlette.responses import Response
+    from starlette.routing import Route
+
+    async def handle(request):
+        await asyncio.sleep(0.001)
+        keep(request.query_params["leak"])
+        return Response()
+
+    app = Starlette(routes=[Route("/work/{id}", handle), Route("/health/{id}", handle)])
+    uvicorn.run(app, port=port, log_level="error")
+
+
 def tornado_server(port):
     import tornado.web
 

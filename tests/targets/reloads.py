@@ -1,6 +1,7 @@
 """python reloads.py onnx|tensorflow MODEL [leak]: loads and unloads a model, on long-lived threads."""
 
 import gc
+import os
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -13,6 +14,7 @@ if runtime == "onnx":
 
     load = onnxruntime.InferenceSession
 else:
+    os.environ["TF_ENABLE_ONEDNN_OPTS"] = "0"  # oneDNN's pool would keep the weights' memory from malloc
     import tensorflow
 
     load = tensorflow.saved_model.load

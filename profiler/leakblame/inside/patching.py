@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
-_IS_COROUTINE = 0x80
+_HAS_ARGS, _HAS_KWARGS, _IS_COROUTINE = 0x04, 0x08, 0x80
 _MISSING = object()
 _made: list[tuple[Any, str, Any, Any]] = []
 
@@ -49,19 +49,43 @@ def bracket(owner: Any, name: str, before: Callable[..., Any], after: Callable[.
     replace(owner, name, native.bracket(guarded(before), getattr(owner, name), guarded(after)))
 
 
+def _coroutine_like(original: Any, call: Callable[..., Any]) -> Any:
+    """It has the same parameters, so a wrong call raises at once. uvicorn tells an app from a factory by that."""
+    code = original.__code__
+    names, count = code.co_varnames, code.co_argcount
+    positional, named = list(names[:count]), names[count : count + code.co_kwonlyargcount]
+    rest = iter(names[count + len(named) :])
+    star = [f"*{next(rest)}"] if code.co_flags & _HAS_ARGS else []
+    stars = [f"**{next(rest)}"] if code.co_flags & _HAS_KWARGS else []
+    taken = ", ".join([*positional, *(star or ["*"] * bool(named)), *named, *stars])
+    passed = ", ".join([*positional, *star, *(f"{name}={name}" for name in named), *stars])
+    scope: dict[str, Any] = {"_leakblame_call": call}
+    exec(compile(f"async def made({taken}): return await _leakblame_call({passed})", "<leakblame>/made", "exec"), scope)
+    scope["made"].__defaults__, scope["made"].__kwdefaults__ = original.__defaults__, original.__kwdefaults__
+    return scope["made"]
+
+
+def _check_fit(original: Any, wrapper: Any) -> None:
+    """A wrapper that names every parameter is for one version's method only."""
+    theirs, ours = getattr(original, "__code__", None), wrapper.__code__
+    if theirs and not (theirs.co_flags | ours.co_flags) & _HAS_ARGS:
+        count = theirs.co_argcount + theirs.co_kwonlyargcount
+        if count != ours.co_argcount - 1 or theirs.co_kwonlyargcount:
+            raise TypeError(f"{original.__qualname__} takes {count} arguments")
+
+
 def around(owner: Any, name: str) -> Callable[[Callable[..., Any]], None]:
-    """Decorates `wrapper(original, *args, **kwargs)`. Raises AttributeError if there is no such method."""
+    """Decorates `wrapper(original, *args, **kwargs)`. Raises if there is no such method, or if it does not fit."""
     original = getattr(owner, name)
 
     def decorate(wrapper: Callable[..., Any]) -> None:
         def plain(*args: Any, **kwargs: Any) -> Any:
             return wrapper(original, *args, **kwargs)
 
-        async def coroutine(*args: Any, **kwargs: Any) -> Any:
-            return await wrapper(original, *args, **kwargs)
-
+        _check_fit(original, wrapper)
         # Servers inspect methods to decide how to call them.
         is_coroutine = getattr(getattr(original, "__code__", None), "co_flags", 0) & _IS_COROUTINE
-        replace(owner, name, functools.wraps(original)(coroutine if is_coroutine else plain))
+        made = _coroutine_like(original, functools.partial(wrapper, original)) if is_coroutine else plain
+        replace(owner, name, functools.wraps(original)(made))
 
     return decorate
