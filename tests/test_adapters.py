@@ -57,9 +57,9 @@ def test_grpc(tmp_path, name, method):
     assert leak["outcome"] == ("error" if method == "Unary" else None)
 
 
-def posts(path, wrap=int):
+def posts(path, wrap=int, count=1200):
     headers = {"Content-Type": "application/json"}
-    return [("POST", path, json.dumps({"leak": wrap(int(number % 9 == 0))}), headers) for number in range(1200)]
+    return [("POST", path, json.dumps({"leak": wrap(int(number % 9 == 0))}), headers) for number in range(count)]
 
 
 @pytest.mark.parametrize("batch_size", [1, 4])
@@ -77,9 +77,9 @@ def test_bentoml(tmp_path, api):
     port, tool = free_port(), environments.server("bentoml").with_name("bentoml")
     command = [tool, "serve", "bentoml_app:Model", "--host", "127.0.0.1", "--port", port]
     with serving(command, port, folder=tmp_path / "c", options=FINE, ready="/readyz", env={"BENTOML_HOME": tmp_path}):
-        responses = send(port, posts(f"/{api}", int if api == "single" else lambda leak: [leak]), clients=8)
+        responses = send(port, posts(f"/{api}", int if api == "single" else lambda leak: [leak], 6000), clients=8)
     guilty = {response.getheader("X-BentoML-Request-ID") for response in responses[::9]}
-    check(tmp_path / "c", f"POST /{api}", guilty, "direct" if api == "single" else "batch")
+    check(tmp_path / "c", f"POST /{api}", guilty, "direct" if api == "single" else "batch").one("leak")
 
 
 @pytest.mark.heavy

@@ -2,7 +2,8 @@ import bentoml
 from frameworks import keep
 
 
-@bentoml.service(metrics={"enabled": False}, logging={"access": {"enabled": False}})
+# A timer holds each request's context until the timeout, which must be short beside the test.
+@bentoml.service(traffic={"timeout": 2}, metrics={"enabled": False}, logging={"access": {"enabled": False}})
 class Model:
     @bentoml.api
     def single(self, leak: int) -> int:

@@ -4,6 +4,7 @@ import numpy as np
 
 from ..capture.image import Array
 from ..capture.stacks import Frame
+from ..text import file_name
 from . import code
 from .kept import Kept
 
@@ -59,7 +60,7 @@ def typical_stack(kept: Kept, rows: Array, ends_at: int | None = None) -> tuple[
 def place(frame: Frame | None) -> str:
     if not frame:
         return "an unknown place"
-    name = frame.file.rpartition("/")[2]
+    name = file_name(frame.file)
     return (
         f"{name}:{frame.line}"
         if frame.line

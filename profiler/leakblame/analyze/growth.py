@@ -16,6 +16,8 @@ from .shape import Reason
 
 _SMALLEST_SHOWN = 128 << 10
 _MOST_SHOWN = 12
+# Servers commonly hold a request's context until a timeout of a minute or so.
+_SHORT_RUN_SECONDS = 180
 _WHAT = {
     "shm": " of shared memory",
     "pinned": " of pinned memory",
@@ -76,6 +78,10 @@ def _describe_leak(judge: Judge, case: Case, finding: Finding) -> None:
         each = (finding.bytes_per_request or 0) * (finding.requests_seen or 0) / float(str(failed))
         finding.details.append(f"That is {format_size(each)} for each of the {failed:,} that failed.")
     finding.advice = f"Find what keeps the memory allocated at {site}, and free it or bound it."
+    if (seconds := float(np.ptp(kept.born[case.rows]))) < _SHORT_RUN_SECONDS:
+        finding.details.append(
+            f"It was seen for {format_duration(seconds)}. A timeout or cache that lets go later would look the same."
+        )
     own = judge.survivors(case.rows)
     if case.is_chain:
         finding.details.append("A container keeps growing. The request that resizes it is innocent, so none is named.")

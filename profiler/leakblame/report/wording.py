@@ -2,6 +2,7 @@
 
 from ..analyze.ledger import PARTS
 from ..sizes import format_duration, format_size
+from ..text import file_name
 from .document import Json
 
 _OWNERS = ("hidden", "system", "native", "standard", "library", "user")
@@ -40,7 +41,7 @@ def assurance(document: Json) -> str:
 
 
 def place(frame: Json) -> str:
-    name = frame["file"].rpartition("/")[2]
+    name = file_name(frame["file"])
     function = frame["function"] if len(frame["function"]) <= 70 else f"{frame['function'][:69]}…"
     if frame["line"]:
         return f"{name}:{frame['line']} in {function}"
