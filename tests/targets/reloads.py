@@ -29,8 +29,8 @@ def cycle():
     gc.collect()
 
 
-threads = [ThreadPoolExecutor(1) for _ in range(6)]
-for thread in threads + threads[:2]:
+threads = [ThreadPoolExecutor(1) for _ in range(8)]
+for thread in threads:
     thread.submit(cycle).result()
     time.sleep(0.2)
 time.sleep(float(sys.argv[-1]) if sys.argv[-1].isdigit() else 2)

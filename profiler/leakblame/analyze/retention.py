@@ -96,6 +96,12 @@ def _name_pins(kept: Kept, ledger: Ledger, index: int, kind: Kind, finding: Find
         finding.details.append("No sampled block pins it. A few small ones may: --exact would name them.")
 
 
+def _fills_thread_arenas(pieces: Array) -> bool:
+    heaps = pieces[pieces["role"] == "malloc"]
+    by_heap = np.bincount(np.unique(heaps["start"] // (64 * MIB), return_inverse=True)[1], heaps["bytes"])
+    return bool((heaps["start"] % (64 * MIB) == 0).sum() >= 2 and (by_heap > 4 * MIB).sum() >= 3)
+
+
 def _of_process(kept: Kept, ledger: Ledger, index: int) -> Finding | None:
     process, stop, ready = kept.capture.processes[index], kept.serving.stop[index], kept.serving.ready[index]
     history = [(time, parts) for time, parts in ledger.of_process(index) if time <= stop + 0.5]
@@ -111,10 +117,8 @@ def _of_process(kept: Kept, ledger: Ledger, index: int) -> Finding | None:
         return None
     in_python = parts["kept_python"] > idle / 2
     allocator = "CPython" if in_python else _allocator(process)
-    seen = next(one for e in reversed(ledger.entries) for one in e.snapshot.processes if one.pid == process.pid)
-    heaps = seen.pieces[seen.pieces["role"] == "malloc"]
-    by_heap = np.bincount(np.unique(heaps["start"] // (64 * MIB), return_inverse=True)[1], heaps["bytes"])
-    threaded = allocator == "glibc" and (heaps["start"] % (64 * MIB) == 0).sum() >= 2 and (by_heap > 4 * MIB).sum() >= 3
+    seen = (one for entry in ledger.entries for one in entry.snapshot.processes if one.pid == process.pid)
+    threaded = allocator == "glibc" and any(_fills_thread_arenas(one.pieces) for one in seen)
     finding = Finding(
         *("retention", "python" if in_python else "heap", process.pid, round(idle)),
         summary=f"{format_size(idle)} has been freed, and {allocator} keeps it. That is no leak",

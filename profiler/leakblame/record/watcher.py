@@ -5,7 +5,6 @@ import os
 import resource
 import stat
 import time
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -15,37 +14,13 @@ from . import binaries, holders, jvm, procfs, residency
 from .cgroup import Cgroup
 from .gpu import GpuWatch
 from .images import Images
+from .pacing import Job
 from .segments import SegmentWatch
 from .stuck import StuckWatch
 from .tree import Tree
 
 _STATUS_FIELDS = ("RssAnon", "RssFile", "RssShmem", "VmSwap", "VmPTE")
 _MOST_FILES = 200
-
-
-class _Job:
-    """Runs every uptime / `slices`, within bounds, unless that would take more than `share` of a core.
-
-    `credit` is CPU seconds that it may spend beyond its share at first, so that a short run is seen too.
-    """
-
-    def __init__(
-        self, work: Callable[[], None], share: float, credit: float, slices: int, bounds: tuple[float, float]
-    ) -> None:
-        self._work, self._share, self._credit, self._slices, self._bounds = work, share, credit, slices, bounds
-        self._started = self.due = time.monotonic()
-
-    def hasten(self, credit: float) -> None:
-        self._credit = max(self._credit, credit)
-        self.due = time.monotonic()
-
-    def run(self) -> None:
-        before = time.thread_time()
-        self._work()
-        now, cost = time.monotonic(), time.thread_time() - before
-        self._credit -= cost
-        pause = min(max((now - self._started) / self._slices, self._bounds[0]), self._bounds[1])
-        self.due = now + max(pause, cost / self._share if self._credit < 0 else cost * 10)
 
 
 class Watcher:
@@ -61,17 +36,17 @@ class Watcher:
         self._jvms: dict[int, str] = {}
         self._started, self._written_at = time.monotonic(), 0.0
         self._written: tuple[int, object] = 0, None
-        self._stopping = 0
+        self._stopping = self._in_snapshot = 0
         self._gpu = GpuWatch()
         self._cuda_users: set[int] = set()
         self._is_serving = False
-        self._snapshots = _Job(self._snapshot, 0.002, 0.5, 30, (0.4, 600))
+        self._snapshots = Job(self._snapshot, 0.002, 0.5, 30, (0.4, 600))
         self._jobs = [
-            _Job(self._sample, 0.003, 0.1, 100, (0.1, 1)),
-            _Job(lambda: self._segments.scan(self.living()), 0.002, 0.1, 100, (0.2, 10)),
+            Job(self._sample, 0.003, 0.1, 100, (0.1, 1)),
+            Job(lambda: self._segments.scan(self.living()), 0.002, 0.1, 100, (0.2, 10)),
             self._snapshots,
-            _Job(self._read_gpus, 0.001, 0.1, 50, (0.5, 10)),
-            _Job(self._find_stuck, 0.0005, 0.02, 10, (2, 5)),
+            Job(self._read_gpus, 0.001, 0.1, 50, (0.5, 10)),
+            Job(self._find_stuck, 0.0005, 0.02, 10, (2, 5)),
         ]
         self._sample()
 
@@ -150,6 +125,9 @@ class Watcher:
         cgroup = self._cgroup.figures() if self._cgroup else None
         now, total = time.monotonic(), sum(row[1] + row[3] for row in rows)
         shape = len(rows), cgroup and cgroup["oom_kills"]
+        # Once a large change has settled, the last snapshot no longer describes the server.
+        if abs(total - self._in_snapshot) > total / 8 > abs(total - self._written[0]):
+            self._snapshots.catch_up()
         quiet = abs(total - self._written[0]) < total / 50 and shape == self._written[1]
         if quiet and not always and now - self._written_at < min((now - self._started) / 200, 10):
             return
@@ -167,6 +145,7 @@ class Watcher:
         """One entry a process, so that our own memory stays small, then one that closes the round."""
         files: dict[str, list[int]] = {}
         self._follow_tree()
+        self._in_snapshot = self._written[0]
         for pid in self.living():
             if measured := residency.measure(pid, str(self.images.folder)):
                 *_, page_tables, _, _, heap, _, _ = self._figures(pid) or [0] * 6
