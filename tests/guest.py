@@ -22,7 +22,11 @@ for module in {modules} {modules}; do /busybox insmod /$module.ko 2>/ignored; do
 /busybox mkdir -p /host/dev/shm
 /busybox mount -t tmpfs shm /host/dev/shm
 /busybox mount -t tmpfs run /host/run
-/busybox mkdir /host/run/out
+/busybox mkdir /host/run/out /host/run/tmp
+# Triton must write to /tmp, where the test's own files may be.
+/busybox mount --bind /host/tmp /host/run/tmp
+/busybox mount -t tmpfs tmp /host/tmp
+for name in $(/busybox ls /host/run/tmp); do /busybox ln -s /run/tmp/$name /host/tmp/; done
 /busybox mount -t 9p -o trans=virtio,msize=512000 out /host/run/out
 /busybox ip link set lo up
 /busybox chroot /host /bin/sh /run/out/script

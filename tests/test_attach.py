@@ -132,7 +132,7 @@ def test_a_container_with_its_own_files_pids_network_and_user(tmp_path):
     script = (
         f"mount -t tmpfs none /mnt && mkdir /mnt/python "
         f"&& mount --bind {environments.python('3.12').parents[1]} /mnt/python"
-        f" && cp {tmp_path}/running.py /mnt && mount -t tmpfs none /tmp && mount -t tmpfs none {TARGETS.parents[1]}"
+        f" && cp {tmp_path}/running.py /mnt && mount -t tmpfs none {TARGETS.parents[1]} && mount -t tmpfs none /tmp"
         " && exec setpriv --reuid 65534 --regid 65534 --clear-groups /mnt/python/bin/python /mnt/running.py"
     )
     with running(["unshare", "--pid", "--net", "--fork", "--mount-proc", "sh", "-c", script], cwd="/") as server:

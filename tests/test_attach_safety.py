@@ -106,6 +106,15 @@ def test_recording_stops_by_itself_when_the_attacher_is_killed(folders):
         assert server.returncode == 0
 
 
+def test_a_child_forked_while_the_hooks_are_being_imported_does_not_hang(folders):
+    for _ in range(5):
+        with started(python("forking.py"), **PIPES) as server:
+            server.stdout.readline()
+            with attached(server.pid, next(folders)):
+                time.sleep(0.3)
+            assert server.communicate()[0] == "0\n"
+
+
 def test_with_no_safe_moment_it_gives_up(tmp_path):
     with started(
         [sys.executable, "-c", "import os; print(os.write(2, bytes(1 << 20)))"], stderr=-1, stdout=-1

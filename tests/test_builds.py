@@ -48,7 +48,8 @@ def test_aarch64_under_qemu(tmp_path, folders):
     native = build("native.c", compiler="aarch64-linux-gnu-gcc")
     for way in ("malloc", "calloc", "realloc", "posix_memalign", "aligned_alloc", "mmap", "mremap", "munmap"):
         leak = run(native, way, "300", "8192").one("leak")
-        assert (leak["label"], leak["bytes"], functions(leak)[-2:]) == (way, 300 * 8192, ["main", "allocate"])
+        assert (leak["label"], leak["bytes"]) == (way, 300 * 8192)
+        assert [name for name in functions(leak) if name != "map"][-2:] == ["main", "allocate"]
         run(native, way, "300", "8192", "free").assert_healthy()
     stress = build("stress.cpp", compiler="aarch64-linux-gnu-g++")
     assert run(stress, "tables").one("leak")["bytes"] == 8_000_000

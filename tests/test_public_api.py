@@ -20,7 +20,7 @@ OPTIONS = {
     "diff": "--json",
     "check": "--max-leak-per-request",
     "shm": "--dir --json --clean --min-age --name --dry-run --force",
-    "top": "",
+    "top": "--once",
     "doctor": "",
     "demo": "-o --output --requests",
 }

@@ -18,6 +18,9 @@ LEAST_SECONDS = 2
 """Halved once requests show that start-up is over."""
 SMALLEST_LEAK = 8 << 10
 _LEAST_BY_CYCLES = 4 << 20
+_START_UP_SECONDS = 10
+_JVM_WARM_UP = 64 << 20
+"""Its compilers, monitors and classes grow for many minutes, by up to about this much."""
 
 
 @dataclass
@@ -135,6 +138,24 @@ class Judge:
             cases.append(Case(rows, axis, found, is_chain=True))
         return next((case for case in cases if case.verdict == "leak"), cases[0])
 
+    def _may_be_warming(self, case: Case) -> bool:
+        kept, rows = self.kept, self.survivors(case.rows)
+        if case.axis.labels or not len(rows):
+            return False
+        site = kept.blame.sites[int(np.bincount(kept.site[rows], kept.weight[rows]).argmax())]
+        if site and site.module.endswith("/libjvm.so"):
+            return self.level(rows) < _JVM_WARM_UP
+        # With no request to show that start-up is over, a short run must grow like clockwork.
+        short = not self.axes.traffic_counts and self.axes.clock.length(kept.process[rows]) < _START_UP_SECONDS
+        if not short or case.axis is not self.axes.clock:
+            return False
+        born = self.births(rows, case.axis)
+        late = born > max(case.shape.since, 0.25)
+        start = born[late].min(initial=1)
+        return (
+            start < 1 and shape.distance_from_even((born[late] - start) / (1 - start), kept.weight[rows][late]) > 0.25
+        )
+
     def _explanation(self, case: Case) -> Reason | None:
         """What the shape alone cannot show."""
         kept, rows = self.kept, case.rows
@@ -147,6 +168,8 @@ class Judge:
             return None
         if case.verdict == "leak" and kept.family[rows[0]] == 0 and is_turnover(kept, rows[alive]):
             return Reason.MAYBE_REPLACING
+        if case.verdict == "leak" and kept.family[rows[0]] == 0 and self._may_be_warming(case):
+            return Reason.MAYBE_WARMING
         old = kept.born[rows] < self.last_collection[kept.process[rows]]
         if weight[alive & collected].sum() > level / 2:
             # Collected at exit: garbage all along, unless it outlived a full collection while serving.

@@ -20,8 +20,8 @@ class Owner(enum.IntEnum):
     USER = 5
 
 
-_STANDARD = re.compile(r"/lib(64)?/python3[.\d]*t?(\.zip)?/|^<frozen ")
-_LIBRARY = re.compile(r"/(site|dist)-packages/|/backends/python/|^<attrs|^<cattrs")
+_STANDARD = re.compile(r"/lib(64)?/python3[.\d]*t?(\.zip)?/(?!(site|dist)-packages/)|^<frozen ")
+_LIBRARY = re.compile(r"/backends/python/|^<attrs|^<cattrs")
 _OURS = re.compile(r"^<leakblame>|/leakblame/inside/")
 _INTERPRETER = re.compile(r"/(lib)?python[\d.]*[td]?(\.so[\d.]*)?$")
 _SYSTEM_MODULE = re.compile(

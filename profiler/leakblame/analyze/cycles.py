@@ -32,8 +32,9 @@ def unloads(capture: Capture, serving: Serving, index: int) -> list[float]:
 
 
 def add_rate(capture: Capture, serving: Serving, finding: Finding, index: int) -> None:
-    """For a process that marks no requests."""
-    if not capture.processes[index].requests and finding.bytes and (cycles := len(unloads(capture, serving, index))):
+    """Only where nothing marks requests: under traffic, such swings have other causes."""
+    marked = any(process.requests for process in capture.processes)
+    if not marked and finding.bytes and (cycles := len(unloads(capture, serving, index))):
         finding.facts |= {"cycles": cycles, "bytes_per_cycle": round(finding.bytes / cycles)}
         finding.details.append(
             f"That is {format_size(finding.bytes / cycles)} for each of {cycles} load and unload cycles."

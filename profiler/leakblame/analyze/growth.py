@@ -32,6 +32,7 @@ _ADVICE = {
     Reason.YOUNG: "Record at least a few hundred requests, or ten seconds if none are marked.",
     Reason.MAYBE_GARBAGE: "Call gc.collect() near the end of the run, or run until a full collection has come.",
     Reason.MAYBE_REPLACING: "Stay attached for longer, or restart under `leakblame run`.",
+    Reason.MAYBE_WARMING: "Record for longer. A JVM's own tables take many minutes to settle.",
     Reason.GARBAGE: "If that is too much, break the cycle (often an exception in its own frame) or call gc.collect().",
 }
 
@@ -134,6 +135,7 @@ def _describe_other(judge: Judge, case: Case, finding: Finding) -> None:
         Reason.YOUNG: f"{size} at {site}, in a run too short to judge",
         Reason.MAYBE_GARBAGE: f"{size} at {site} keeps growing, but may be cyclic garbage awaiting a collection",
         Reason.MAYBE_REPLACING: f"{size} of new blocks at {site}, but no growth in all: a cache may be turning over",
+        Reason.MAYBE_WARMING: f"{size} at {site} is growing, but start-up may not be over",
     }[reason]
     finding.advice = _ADVICE.get(reason, "")
     if reason == Reason.THIN and not kept.variance[case.rows].any():

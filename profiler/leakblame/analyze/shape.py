@@ -39,10 +39,19 @@ class Reason(enum.Enum):
     YOUNG = "young"
     MAYBE_GARBAGE = "maybe-garbage"
     MAYBE_REPLACING = "maybe-replacing"
+    MAYBE_WARMING = "maybe-warming"
 
 
 _LEAKS = {Reason.STEADY, Reason.AMORTIZED}
-_UNDECIDED = {Reason.CONCAVE, Reason.PAUSED, Reason.THIN, Reason.YOUNG, Reason.MAYBE_GARBAGE, Reason.MAYBE_REPLACING}
+_UNDECIDED = {
+    Reason.CONCAVE,
+    Reason.PAUSED,
+    Reason.THIN,
+    Reason.YOUNG,
+    Reason.MAYBE_GARBAGE,
+    Reason.MAYBE_REPLACING,
+    Reason.MAYBE_WARMING,
+}
 
 
 @dataclass(frozen=True)

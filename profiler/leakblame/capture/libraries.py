@@ -1,4 +1,4 @@
-"""Which Python files belong to installed packages that lie outside site-packages, as after `pip install --target`.
+"""Which Python files belong to a library, wherever it was installed, and which to the server's own application.
 
 The answer is kept in the capture, so that it reads the same on another machine.
 """
@@ -7,16 +7,27 @@ import contextlib
 import functools
 import json
 import os
+import re
+from collections.abc import Iterable
 from pathlib import Path
 
 from .folder import write_private
 
 _NAME = "libraries.json"
 _DEEPEST = 12
+_INSTALLED = re.compile(r".*/(site|dist)-packages/[^/]+")
+_APPLICATION = re.compile(r"([A-Za-z_]\w*)(\.\w+)*:[A-Za-z_][\w.]*(\(.*\))?")
+
+
+def installed_package(file: str) -> str:
+    """Its folder, if it is in site-packages."""
+    return match[0] if (match := _INSTALLED.match(file)) else ""
 
 
 class Libraries:
-    def __init__(self, capture: Path, root: str) -> None:
+    def __init__(self, capture: Path, root: str, arguments: Iterable[str]) -> None:
+        """A package that a command line names as `package.module:app` is the user's, even if it is installed."""
+        self._own = {match[1] for word in arguments if (match := _APPLICATION.fullmatch(word))}
         self._file, self._root = capture / _NAME, root
         self._packages: set[str] = set()
         with contextlib.suppress(OSError, ValueError, TypeError, RecursionError):
@@ -34,7 +45,12 @@ class Libraries:
 
     def _package_of(self, file: str) -> str:
         """Its folder, or nothing."""
-        path = file if os.path.isabs(file) and "-packages/" not in file else "/"
+        folder = installed_package(file) or self._elsewhere(file)
+        return "" if os.path.basename(folder).removesuffix(".py") in self._own else folder
+
+    def _elsewhere(self, file: str) -> str:
+        """As after `pip install --target`."""
+        path = file if os.path.isabs(file) else "/"
         for _ in range(_DEEPEST):
             folder, name = os.path.split(path)
             if name and path not in self._packages and name in self._installed_in(folder):

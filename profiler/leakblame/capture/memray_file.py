@@ -10,6 +10,7 @@ import numpy as np
 from ..errors import LeakblameError
 from .folder import FORMAT, Manifest
 from .header import Kind
+from .libraries import installed_package
 from .model import EVENT, REQUEST, ROW, Capture, Process
 from .stacks import Frame, Stacks
 from .watched import Watched
@@ -30,7 +31,8 @@ def _stack(stacks: Stacks, record: Any, native: bool) -> int:
         is_python = not native or file.endswith(".py") or file.startswith(("<frozen", "<string"))
         interpreter = not is_python and (function.startswith(("_Py", "Py")) or "/Python/" in file or "Objects/" in file)
         if not interpreter:
-            node = stacks.child(node, Frame(function, file, line or None, "python" if is_python else "native"))
+            origin = ("python", installed_package(file)) if is_python else ("native", "")
+            node = stacks.child(node, Frame(function, file, line or None, *origin))
     return node
 
 

@@ -154,7 +154,7 @@ class _Reader:
         processes = sorted(processes + lifetimes.unrecorded(self.watched, processes), key=lambda p: p.started)
         index_of = {id(process): index for index, process in enumerate(processes)}
         symbols, stacks = Symbols(self.path, self.watched.root), Stacks()
-        libraries = Libraries(self.path, self.watched.root)
+        libraries = Libraries(self.path, self.watched.root, (word for one in processes for word in one.command))
         frames = [ImageFrames(read, symbols, libraries) for _, read in images]
         if self.name_frames:
             symbols.resolve()

@@ -91,15 +91,32 @@ class _Book:
             if segment_gone := self.segments.get(key):
                 segment_gone.died = scan.time
 
+    def _lasting_stacks(self, times: list[float]) -> set[int]:
+        """Those whose segments were nearly all there at the last scan that saw any of them."""
+        by_stack: dict[int, list[Key]] = {}
+        for key, segment in self.segments.items():
+            by_stack.setdefault(segment.stack, []).append(key)
+        lasting = set()
+        for stack, keys in by_stack.items():
+            seen = [self.segments[key] for key in keys if key in self.scanned]
+            if len(seen) >= 8:
+                newest = max(segment.born for segment in seen)
+                there = sum(segment.died > times[min(bisect.bisect(times, newest), len(times) - 1)] for segment in seen)
+                if there >= 0.9 * sum(self.segments[key].born <= newest for key in keys):
+                    lasting.add(stack)
+        return lasting
+
     def close(self) -> None:
         """One that no scan saw had gone by the next scan. Without a name, it cannot outlive its users."""
         times = [scan.time for scan in self.capture.watched.scans]
-        finished = self.capture.watched.finished
+        finished, lasting = self.capture.watched.finished, self._lasting_stacks(times)
         for key, segment in self.segments.items():
             heard = self.last_heard[key]
-            looked_again = bisect.bisect(times, heard + 0.05) < len(times) or finished < inf
-            if key not in self.scanned and (segment.unlinked < inf or looked_again):
-                segment.died = heard
+            following = bisect.bisect(times, heard + 0.05)
+            if key not in self.scanned and (segment.unlinked < inf or following < len(times) or finished < inf):
+                # When in between is unknown. If those before it lasted, an early end would look like a plateau.
+                latest = times[following] if following < len(times) else finished
+                segment.died = latest if segment.stack in lasting else heard
             if segment.unlinked < inf:
                 users = [self.capture.process_at(pid, heard) for pid in segment.users]
                 last_user = max((self.capture.processes[at].ended for at in users if at >= 0), default=inf)

@@ -10,6 +10,7 @@ import numpy as np
 
 from .image import Array
 from .journal import Entry
+from .libraries import installed_package
 from .stacks import Frame
 
 
@@ -189,7 +190,10 @@ class _Parser:
             case "segments-before":
                 watched.segments_before = int(entry["count"]), int(entry["bytes"])
             case "stuck":
-                threads = [[Frame(str(n), str(f), int(at), "python") for n, f, at in one] for one in entry["threads"]]
+                threads = [
+                    [Frame(str(n), str(f), int(at), "python", installed_package(str(f))) for n, f, at in one]
+                    for one in entry["threads"]
+                ]
                 watched.stuck.append(
                     Stuck(time, int(entry["pid"]), int(entry["handle"]), entry["usual"] / 1e9, threads)
                 )

@@ -141,8 +141,23 @@ def _note_total() -> None:
         native.event(_TOTALS, 1, sys.getallocatedblocks(), 0)
 
 
+def _forget_interrupted_imports() -> None:
+    """In a forked child. The thread that was in `start` is gone, and would hold its modules' locks for ever."""
+    global _starter
+    starter, _starter = _starter, None
+    if starter in (None, _thread.get_ident()):
+        return
+    _finder.asking.clear()
+    for name, reference in list(_importlib._module_locks.items()):
+        if name.startswith("_leakblame.") or getattr(reference(), "owner", None) == starter:
+            _importlib._module_locks.pop(name, None)
+            if getattr(getattr(sys.modules.get(name), "__spec__", None), "_initializing", False):
+                del sys.modules[name]
+
+
 def start() -> None:
-    global is_started
+    global is_started, _starter
+    _starter = _thread.get_ident()
     if _frames_are_readable():
         _hook_beneath_tracemalloc()
         native.find_collector(_gc.garbage, _gc.get_stats()[2]["collections"])
@@ -153,7 +168,7 @@ def start() -> None:
         if isinstance(name, str) and _adapter_for(name):
             _adapt(name, module)
     _note_total()
-    is_started = True
+    is_started, _starter = True, None
 
 
 def _undo_patches() -> None:
@@ -171,6 +186,8 @@ def stop() -> None:
     sys.meta_path = [finder for finder in sys.meta_path if finder is not _finder]
 
 
-_gc, _finder, is_started = _builtin("gc"), _Finder(), False
+_gc, _thread, _finder, is_started = _builtin("gc"), _builtin("_thread"), _Finder(), False
+_starter: "int | None" = None
+_builtin("posix").register_at_fork(after_in_child=_forget_interrupted_imports)
 _builtin("atexit").register(lambda: native.closing(_gc.isenabled()))
 start()
