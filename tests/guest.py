@@ -4,6 +4,7 @@ import os
 import shlex
 import shutil
 import subprocess
+import zlib
 
 import environments
 
@@ -47,7 +48,8 @@ export TMPDIR=/run HOME=/run PYTHONDONTWRITEBYTECODE=1
 
 
 def _kernel():
-    with environments.building("guest") as folder:
+    name = f"guest-{zlib.crc32(_INIT.encode()):x}"
+    with environments.building(name) as folder:
         if folder:
             (folder / "root").mkdir(parents=True)
             depends = subprocess.check_output(["apt-cache", "depends", "linux-image-amd64"], text=True)
@@ -63,7 +65,7 @@ def _kernel():
             (folder / "root/init").chmod(0o755)
             subprocess.run("ls | cpio --quiet -o -H newc > ../initramfs", shell=True, cwd=folder / "root", check=True)
             shutil.rmtree(folder / "all")
-    return environments.CACHE / "guest"
+    return environments.CACHE / name
 
 
 def limited(name, limit, command, whole=False):

@@ -1,7 +1,7 @@
 """Workers that die, and those that only end."""
 
 import pytest
-from harness import MIB, line_of, python
+from harness import MIB, cli, line_of, python
 
 
 @pytest.mark.parametrize(
@@ -26,3 +26,8 @@ def test_a_worker_that_is_recycled_has_not_died(record, fate):
 def test_a_stuck_request_gets_its_workers_stack(record):
     stuck = record(python("supervisor.py", "stuck")).one("undecided", reason="stuck")
     assert (stuck["requests"], stuck["site"]["line"]) == (["doomed-50"], line_of("supervisor.py", "stuck"))
+
+
+def test_a_crash_of_the_command_itself_is_mentioned(record):
+    report = record(["sh", "-c", "ulimit -c 0; kill -ABRT $$"], status=134)
+    assert "ended by SIGABRT" in cli("report", report.folder).stdout

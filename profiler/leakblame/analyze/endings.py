@@ -38,7 +38,7 @@ def oom_victims(capture: Capture) -> set[int]:
     victims: set[int] = set()
     for at in np.flatnonzero(np.diff(cgroup["oom_kills"]) > 0).tolist():
         before, after = cgroup["time"][at : at + 2]
-        near = [index for index in killed if max(before, after - 3) - 1 <= capture.processes[index].ended <= after + 3]
+        near = [index for index in killed if before - 1 <= capture.processes[index].ended <= after + 3]
         near.sort(key=lambda index: abs(capture.processes[index].ended - after))
         count = int(cgroup["oom_kills"][at + 1] - cgroup["oom_kills"][at])
         victims.update([index for index in near if index not in victims][:count])

@@ -1,11 +1,15 @@
 """Sentences that the terminal and the page share."""
 
+import signal
+
 from ..analyze.ledger import PARTS
 from ..sizes import format_duration, format_size
 from ..text import file_name
 from .document import Json
 
 _OWNERS = ("hidden", "system", "native", "standard", "library", "user")
+_DEATHS = ("limit", "worker-died")
+_CRASHES = (signal.SIGABRT, signal.SIGSEGV, signal.SIGBUS, signal.SIGILL, signal.SIGFPE)
 
 
 def count(number: int, noun: str) -> str:
@@ -96,7 +100,11 @@ def ledger_title(accounting: Json) -> str:
 
 
 def notes(document: Json) -> list[str]:
-    found = []
+    found, explained = [], {finding["pid"] for finding in document["findings"] if finding["verdict"] in _DEATHS}
+    for process in document["processes"]:
+        if process["signal"] in _CRASHES and process["pid"] not in explained:
+            found.append(f"Process {process['pid']} ended by {signal.Signals(process['signal']).name}.")
+    del found[3:]
     for use in document["accounting"]["gpu"]:
         scope = {"processes": "these processes", "devices": "the whole of each GPU"}.get(use["nvml_scope"])
         nvml = f"NVML reports {format_size(use['nvml_bytes'])} for {scope}" if scope else "NVML gave no figure"
