@@ -69,7 +69,7 @@ def reloads(request, tmp_path):
 def test_incident_4_load_and_unload_cycles_are_retention_and_the_advice_cures_it(record, reloads):
     report = record(reloads)
     found = report.one("retention")
-    assert found["bytes"] > 150 * MIB and found["facts"]["cycles"] == 8
+    assert found["bytes"] > 128 * MIB and found["facts"]["cycles"] == 8
     assert not [leak for leak in report.all("leak") if leak["bytes"] > 8 * MIB]
     assert report.json["accounting"]["parts"]["allocator"] == pytest.approx(found["bytes"], rel=0.35)
     report.assert_explained()

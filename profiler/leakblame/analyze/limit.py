@@ -71,7 +71,10 @@ def _finding(capture: Capture, index: int, leaks: list[Finding], counted: bool) 
     base += weights(
         rows[(rows["born"] > earlier["time"].max(initial=0)) & (rows["born"] < last["born"].max(initial=0))]
     ).sum()
-    seen = float(before["use"][-3:].max(initial=0))
+    measured = [
+        one.cgroup["use"] for one in capture.watched.snapshots if one.cgroup is not None and one.time <= process.ended
+    ]
+    seen = float(np.nanmax([0, *before["use"][-3:], *measured[-1:]]))
     scale = limit if limit > 0 else max(seen, 1)
     least = ceil(1.1 * (min(base, scale) + size if base + size > scale else scale * 1.25) / (16 * MIB)) * 16 * MIB
     flying = endings.in_flight(capture, index)
@@ -91,9 +94,8 @@ def _finding(capture: Capture, index: int, leaks: list[Finding], counted: bool) 
         cause = "the limit is too low to start" if starting else "the limit is too low for this load"
         finding.advice = f"The least limit worth trying is {format_size(least)}."
     finding.summary = f"{process.name} ({process.pid}) was killed {where}: {cause}"
-    finding.details.append(
-        f"Use was last seen at {format_size(seen)}, {format_duration(min(process.ended, capture.end))} into the run."
-    )
+    when = format_duration(min(process.ended, capture.end))
+    finding.details.append(f"That was {when} into the run. Use was last seen at {format_size(seen)}.")
     if not counted:
         finding.details.append(
             "The recorder was killed too, so this is inferred from the use and the last allocations."
