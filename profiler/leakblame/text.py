@@ -11,5 +11,6 @@ def printable(text: str) -> str:
 
 
 def file_name(path: str) -> str:
-    """With its folder, if the name alone says nothing."""
+    """With its folder, if the name alone says nothing, and without an extension module's platform tag."""
+    path = re.sub(r"\.cpython-[\w-]+\.so$", ".so", path)
     return "/".join(path.split("/")[-2 if path.endswith(("/__init__.py", "/mod.rs")) else -1 :])
