@@ -42,12 +42,16 @@ class Axis:
 
     def length(self, processes: Array) -> float:
         """Requests or seconds in the longest of these processes."""
-        return max((float(self.curve(process)[1][-1]) for process in np.unique(processes).tolist()), default=0)
+        return max(
+            (float(self.curve(process)[1][-1]) for process in np.flatnonzero(np.bincount(processes)).tolist()),
+            default=0,
+        )
 
     def place(self, processes: Array, times: Array) -> Array:
         places = np.empty(len(times))
-        for members in groups(processes, np.arange(len(times))):
-            at, totals = self.curve(int(processes[members[0]]))
+        for group in groups(processes, np.arange(len(times))):
+            at, totals = self.curve(int(processes[group[0]]))
+            members = slice(None) if len(group) == len(times) else group
             count = np.interp(times[members], at, totals) - 0.5 * self.by_requests
             places[members] = np.maximum(count, 0) / totals[-1] if totals[-1] else 0
         return np.where(times > self.end[processes], inf, places)
@@ -126,7 +130,7 @@ class Axes:
     def served(self, axis: Axis, processes: Array, errors_only: bool = False) -> float:
         """Requests with the axis's labels, in these processes and the others that run the same program."""
         everyone = self._capture.processes
-        programs = {everyone[index].executable for index in np.unique(processes).tolist()}
+        programs = {everyone[index].executable for index in np.flatnonzero(np.bincount(processes)).tolist()}
         alike = [index for index, one in enumerate(everyone) if one.executable in programs and one.counts]
         if axis.labels:
             curve = self.of_requests(axis.labels, errors_only).curve

@@ -7,7 +7,7 @@ from math import inf
 import numpy as np
 
 from ..capture.header import Kind
-from ..capture.image import Array
+from ..capture.image import Array, columns
 from ..capture.model import Capture, Flag, Outcome
 from .code import Blame
 from .pages import Pages
@@ -62,15 +62,14 @@ class Kept:
         # This also leaves out what requests in flight hold.
         chosen &= (rows["died"] > ended) & (ended <= serving.stop[process]) & (rows["born"] <= serving.stop[process])
         self.index = np.flatnonzero(chosen & ~pool_steps(capture))
-        rows, self.request, ended = rows.take(self.index), request[self.index], ended[self.index]
-        self.process, self.stack, self.kind, self.flags = (
-            np.ascontiguousarray(rows[name]) for name in ("process", "stack", "kind", "flags")
+        self.request, ended = request[self.index], ended[self.index]
+        self.process, self.stack, self.kind, self.flags, self.born, self.died, self.size, scale = columns(
+            rows, self.index, "process", "stack", "kind", "flags", "born", "died", "size", "scale"
         )
-        self.born, self.died, self.size = (np.ascontiguousarray(rows[name]) for name in ("born", "died", "size"))
         self.family, self.site = family_of[self.kind].astype(np.int8), blame.site_of[self.stack]
-        self.weight = weights(rows)
-        self.untouched = self._discount_untouched(rows)
-        self.variance = np.where(rows["scale"] > 1, self.weight**2 * (1 - 1 / rows["scale"]), 0)
+        self.weight = self.size * scale
+        self.untouched = self._discount_untouched()
+        self.variance = self.weight**2 * (1 - 1 / scale) if scale.max(initial=1) > 1 else np.zeros(len(scale))
         self.when = np.maximum(self.born, ended)
         """Its place among the requests: the end of its own."""
         self._grade()
@@ -121,20 +120,20 @@ class Kept:
             if len(sure) >= 8 and counts.max() >= 0.9 * len(sure):
                 self.label[members] = labels[counts.argmax()]
 
-    def _discount_untouched(self, rows: Array) -> Array:
+    def _discount_untouched(self) -> Array:
         """Mapped is not resident. Returns the bytes taken off each row."""
-        untouched = np.zeros(len(rows))
-        mapped = np.flatnonzero(rows["kind"] == Kind.MMAP)
-        touched = np.where(rows["flags"][mapped] & Flag.PROBED, rows["resident"][mapped] / 100, np.nan)
+        untouched = np.zeros(len(self.index))
+        mapped = np.flatnonzero(self.kind == Kind.MMAP)
+        mine = self.capture.rows[self.index[mapped]]
+        touched = np.where(mine["flags"] & Flag.PROBED, mine["resident"] / 100, np.nan)
         newest = {one.pid: one for snapshot in self.capture.watched.snapshots for one in snapshot.processes}
         for one in newest.values():
-            mine = rows[mapped]
             seen = (mine["process"] == self.capture.process_at(one.pid, one.time)) & (mine["born"] < one.time - 0.2)
             seen &= mine["died"] > one.time
             measured = Pages(one.pieces).resident(mine["address"][seen], mine["size"][seen]) / mine["size"][seen]
             touched[seen] = np.fmax(touched[seen], np.minimum(measured, 1))
         # One that was never measured is taken to be like the others from its stack.
-        _, stack = np.unique(rows["stack"][mapped], return_inverse=True)
+        _, stack = np.unique(mine["stack"], return_inverse=True)
         known = ~np.isnan(touched)
         total, count = (np.bincount(stack, values, len(mapped)) for values in (np.where(known, touched, 0), known))
         touched = np.where(known, touched, np.where(count, total / np.maximum(count, 1), 1)[stack])

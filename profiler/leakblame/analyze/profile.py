@@ -3,7 +3,7 @@
 import numpy as np
 
 from ..capture.header import Kind
-from ..capture.image import Array
+from ..capture.image import Array, blocks
 from ..errors import LeakblameError
 from .analysis import Analysis
 from .kept import KIND_NAMES
@@ -63,12 +63,15 @@ def samples(
         chosen &= kept.label == label_index(analysis, label)
     if kind is not None:
         chosen &= np.isin(kept.kind, [number for number, name in KIND_NAMES.items() if name == kind])
-    found = np.zeros(chosen.sum(), SAMPLE)
-    for name in ("stack", "label", "request", "kind"):
-        found[name] = getattr(kept, name)[chosen]
-    found["group"] = groups_of_rows(analysis)[chosen]
-    found["bytes"] = (kept.weight if request is None else kept.size - kept.untouched)[chosen]
-    return found[found["bytes"] > 0]
+    fields = {name: getattr(kept, name) for name in ("stack", "label", "request", "kind")}
+    fields["group"] = groups_of_rows(analysis)
+    fields["bytes"] = kept.weight if request is None else kept.size - kept.untouched
+    index = np.flatnonzero(chosen & (fields["bytes"] > 0))
+    found = np.zeros(len(index), SAMPLE)
+    for block in blocks(len(index)):
+        for name, values in fields.items():
+            found[name][block] = values[index[block]]
+    return found
 
 
 def merged(found: Array, *keys: str) -> Array:
@@ -79,9 +82,12 @@ def merged(found: Array, *keys: str) -> Array:
         if int(code.max(initial=0)) * int(values.max(initial=0) + 1) > 1 << 62:
             code = np.unique(code, return_inverse=True)[1]
         code = code * (values.max(initial=0) + 1) + values
-    _, first, inverse = np.unique(code, return_index=True, return_inverse=True)
-    sums = found[first]
-    sums["bytes"] = np.bincount(inverse, found["bytes"], len(first))
+    if code.max(initial=0) > len(code):  # otherwise the codes can index a table, with no sort
+        code = np.unique(code, return_inverse=True)[1]
+    member = np.full(code.max(initial=-1) + 1, -1)
+    member[code] = np.arange(len(code))
+    sums = found[member[member >= 0]]
+    sums["bytes"] = np.bincount(code, found["bytes"])[member >= 0]
     return sums
 
 

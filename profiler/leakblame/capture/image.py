@@ -89,6 +89,20 @@ def joined(parts: Sequence[Array], dtype: np.dtype[Any]) -> Array:
     return parts[0] if len(parts) == 1 else np.concatenate([part.view(np.uint8) for part in parts]).view(dtype)
 
 
+def blocks(count: int) -> Iterator[slice]:
+    """Going field by field through a large table is several times faster in pieces that fit the cache."""
+    return (slice(start, start + 8192) for start in range(0, count, 8192))
+
+
+def columns(table: Array, index: Array, *names: str) -> list[Array]:
+    found = [np.empty(len(index), table.dtype[name]) for name in names]
+    for block in blocks(len(index)):
+        part = table.take(index[block])
+        for column, name in zip(found, names, strict=True):
+            column[block] = part[name]
+    return found
+
+
 class _Chunks:
     def __init__(self, data: bytes | mmap.mmap, first: int) -> None:
         self.by_table: dict[int, list[memoryview]] = defaultdict(list)

@@ -119,7 +119,7 @@ class _Reader:
         names = (name.decode(errors="replace") for name in read.labels["name"].tolist())
         label_of = np.array([-1, *(self.labels.setdefault(name, len(self.labels)) for name in names), -1])
         self.counts(process, read, label_of)
-        handles = read.requests["handle"]
+        handles = np.ascontiguousarray(read.requests["handle"])
 
         def request_of(handle: Array) -> Array:
             at = np.minimum(np.searchsorted(handles, handle), len(handles) - 1)
@@ -137,15 +137,21 @@ class _Reader:
         sound = (raw["kind"] <= max(Kind)) & (raw["scale"] >= 1) & (raw["scale"] < 1e10) & (raw["born"] > 0)
         raw = raw if sound.all() else raw[sound]
         rows, events = np.zeros(len(raw), ROW), np.zeros(len(read.events), EVENT)
-        for name in ("size", "address", "thread", "scale", "kind", "flags", "resident", "device"):
-            rows[name] = raw[name]
-        rows["born"], rows["died"] = self.seconds(raw["born"]), self.seconds(raw["died"])
+
+        def link(table: Array, source: Array) -> None:
+            table["process"], table["request"] = index, request_of(source["request"])
+            table["stack"] = stack_of.take(source["stack"], mode="clip")
+
+        for block in image.blocks(len(raw)):
+            part, source = rows[block], raw[block]
+            for name in ("size", "address", "thread", "scale", "kind", "flags", "resident", "device"):
+                part[name] = source[name]
+            part["born"], part["died"] = self.seconds(source["born"]), self.seconds(source["died"])
+            link(part, source)
         for name in ("a", "b", "c", "type"):
             events[name] = read.events[name]
         events["time"] = self.seconds(read.events["time"])
-        for table, source in ((rows, raw), (events, read.events)):
-            table["process"], table["request"] = index, request_of(source["request"])
-            table["stack"] = stack_of.take(source["stack"], mode="clip")
+        link(events, read.events)
         return rows, requests, events
 
     def read(self) -> Capture:
