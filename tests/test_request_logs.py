@@ -60,6 +60,7 @@ FORMS = {
         *(f"{line}\r\n" for line in table(log, lambda one: str(one["time"]))),
         ",,,,,",
     ],
+    "array": lambda log: [json.dumps(log, indent=2)],
     "newest first": lambda log: table(log[::-1], lambda one: str(one["time"])),
 }
 

@@ -10,7 +10,7 @@ CPYTHON = """threading thread subprocess fork1 multiprocessing_fork multiprocess
 tracemalloc"""
 SUITES = {
     "cpython": lambda xml: [
-        sys.executable,
+        "/usr/bin/python3",  # Debian's, as other builds come without some of the tests
         "-m",
         "test",
         "-j4",

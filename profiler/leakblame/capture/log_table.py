@@ -73,6 +73,9 @@ def read(path: Path) -> dict[str, "pd.Series[str]"]:
             charset_normalizer.from_path(path, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1).best() or ""
         )
         lines = [line for line in re.split("\r\n?|\n", text.lstrip("\ufeff")) if line.strip()]
+        with contextlib.suppress(ValueError, RecursionError):
+            if text.lstrip().startswith("["):  # one JSON array
+                lines = [json.dumps(record) for record in json.loads(text, parse_float=str)]
         start = lines[:_MOST_TITLE_LINES]
         table: pd.DataFrame | None
         if any(line.lstrip().startswith("{") for line in start):
