@@ -32,7 +32,7 @@ def test_memory_that_is_in_use_is_not_retention(record):
     assert report.json["accounting"]["parts"]["heap"] == pytest.approx(200 * MIB, rel=0.15)
 
 
-@pytest.mark.parametrize(("allocator", "seconds"), [("jemalloc", 13), ("tcmalloc", 2)])
+@pytest.mark.parametrize(("allocator", "seconds"), [("jemalloc", 25), ("tcmalloc", 2)])
 def test_another_allocator_is_named_and_its_setting_works(record, allocator, seconds):
     preload = {"LD_PRELOAD": ALLOCATORS[allocator]}
     report = record([build("fragments.c"), "pinned"], env=preload)
@@ -75,7 +75,7 @@ def test_incident_4_load_and_unload_cycles_are_retention_and_the_advice_cures_it
     report.assert_explained()
     cures = [
         ({"MALLOC_MMAP_THRESHOLD_": "131072", "MALLOC_ARENA_MAX": "1"}, "2"),
-        ({"LD_PRELOAD": "libjemalloc.so.2", "MALLOC_CONF": "background_thread:true"}, "14"),
+        ({"LD_PRELOAD": "libjemalloc.so.2", "MALLOC_CONF": "background_thread:true"}, "25"),
     ]
     for settings, idle in cures:
         assert all(f"{name}={value}" in found["advice"] for name, value in settings.items())
