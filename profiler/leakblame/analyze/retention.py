@@ -31,7 +31,10 @@ _ADVICE = {
         "Each thread's arena keeps its own free space. Set MALLOC_MMAP_THRESHOLD_=131072 and MALLOC_ARENA_MAX=1, or "
         f"call malloc_trim(0) after large frees, or {_JEMALLOC}."
     ),
-    "jemalloc": "Set MALLOC_CONF=background_thread:true. Without that thread, an idle arena is never purged.",
+    "jemalloc": (
+        "Set MALLOC_CONF=background_thread:true. Without that thread, an idle arena is never purged. If it is set "
+        "already, this is space between live blocks, which later allocations reuse."
+    ),
     "tcmalloc": "Set TCMALLOC_AGGRESSIVE_DECOMMIT=true, or call MallocExtension_ReleaseFreeMemory() after large frees.",
     "mimalloc": "Set MIMALLOC_PURGE_DELAY=0 (before 2.1, MIMALLOC_PAGE_RESET=1), or call mi_collect(true).",
     "CPython": (
@@ -57,7 +60,9 @@ def _at_end(kept: Kept, index: int, time: float, parts: Counter[str]) -> tuple[f
     at_least = idle - np.maximum(then["anonymous"] - now["anonymous"], 0) - np.maximum(live - live_then, 0)
     if not (process.forked or process.attached or parts["jvm"]):
         other = total - idle - parts["heap"] - parts["python"] + np.maximum(now["mmap"] - then["mmap"], 0)
-        at_least = np.maximum(at_least, now["anonymous"] - live - other)
+        # The ledger counts blocks as the allocator rounds them, and the samples as they were asked for.
+        rounding = max(parts["heap"] + parts["python"] - live_then, 0)
+        at_least = np.maximum(at_least, now["anonymous"] - live - rounding - other)
     return float(at_least.min()), float(now["anonymous"][-1])
 
 
