@@ -14,7 +14,9 @@ from pathlib import Path
 import environments
 import leakblame
 from leakblame.analyze.analysis import Analysis
+from leakblame.capture import folder as capture_folder
 from leakblame.capture.opening import open_capture
+from leakblame.record.environment import SHIM, capture_setting
 from leakblame.report import document
 
 TARGETS = Path(__file__).parent / "targets"
@@ -156,6 +158,12 @@ class Report:
 
     def warns(self, phrase):
         return any(phrase in warning for warning in self.json["warnings"])
+
+
+def shim_alone(folder, interval, shim=SHIM):
+    """Makes a capture, and gives the variables under which a program records into it with no recorder."""
+    capture_folder.create(folder, interval)
+    return {"LD_PRELOAD": shim, "LEAKBLAME_CAPTURE": capture_setting(folder, interval, "none", False)}
 
 
 def run_command(folder, command, *options):

@@ -4,9 +4,8 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from harness import Report, build, environment, functions, line_of
-from leakblame.capture import folder as capture_folder
-from leakblame.record.environment import SHIM, capture_setting
+from harness import Report, build, environment, functions, line_of, shim_alone
+from leakblame.record.environment import SHIM
 
 SOURCE = Path(__file__).parents[1] / "preload"
 
@@ -21,8 +20,7 @@ def shim(folder, *options):
 
 
 def setting(folder):
-    capture_folder.create(folder, 1)
-    return capture_setting(folder, 1, "none", False)
+    return shim_alone(folder, 1)["LEAKBLAME_CAPTURE"]
 
 
 @pytest.mark.parametrize("sanitizer", ["thread", "undefined"])

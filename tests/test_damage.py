@@ -9,9 +9,8 @@ import time
 from pathlib import Path
 
 import pytest
-from harness import Report, assert_refused, build, cli, environment
+from harness import Report, assert_refused, build, cli, environment, shim_alone
 from leakblame.capture import folder as capture_folder
-from leakblame.record.environment import SHIM, capture_setting
 
 SAMPLES = Path(__file__).parent / "data/captures"
 
@@ -26,8 +25,7 @@ def test_sigkill_at_200_seeded_moments(folders):
     """The shim alone is started, so that the moments fall in its own start-up and work."""
     program, chance, leaks = build("native.c"), random.Random(1), 0
     for trial in range(200):
-        capture_folder.create(folder := next(folders), 1)
-        env = {"LD_PRELOAD": SHIM, "LEAKBLAME_CAPTURE": capture_setting(folder, 1, "none", False)}
+        env = shim_alone(folder := next(folders), 1)
         healthy = ["free"] * (trial % 2)
         with subprocess.Popen([program, "realloc", "100000000", "1000", *healthy], env=environment(env)) as process:
             time.sleep(chance.random() ** 2 / 50)

@@ -7,9 +7,8 @@ from pathlib import Path
 
 import environments
 import pytest
-from harness import Report, build, environment
-from leakblame.capture import folder as capture_folder
-from leakblame.record.environment import SHIM, capture_setting
+from harness import Report, build, environment, shim_alone
+from leakblame.record.environment import SHIM
 
 ROOT = Path(__file__).parents[1]
 pytestmark = [pytest.mark.xdist_group("packages"), pytest.mark.timeout(900)]
@@ -28,8 +27,7 @@ def test_the_wheels_shim_runs_on_glibc_2_28(dist, tmp_path):
     old = tools / "x86_64-conda-linux-gnu/sysroot/lib64"
     flags = ["-ldl", f"-Wl,--dynamic-linker={old}/ld-2.28.so,--disable-new-dtags,-rpath,{old}"]
     program = build("native.c", *flags, compiler=tools / "bin/x86_64-conda-linux-gnu-gcc")
-    capture_folder.create(folder := tmp_path / "capture", 1)
-    env = {"LD_PRELOAD": shim, "LEAKBLAME_CAPTURE": capture_setting(folder, 1, "none", False)}
+    env = shim_alone(folder := tmp_path / "capture", 1, shim)
     subprocess.run([program, "malloc", "300", "1000"], env=environment(env), check=True)
     report = Report(folder)
     assert report.one("leak")["bytes"] == 300_000 and report.one("leak")["site"]["function"] == "allocate"

@@ -5,10 +5,8 @@ import subprocess
 import sys
 import time
 
-from harness import LEAKBLAME, MIB, TARGETS, Report, environment, run_command, started
-from leakblame.capture import folder as capture_folder
+from harness import LEAKBLAME, MIB, TARGETS, Report, environment, run_command, shim_alone, started
 from leakblame.record import procfs
-from leakblame.record.environment import SHIM, capture_setting
 from traffic import ask, connect, free_port, serving
 
 from .measures import cpu_seconds, row, spread
@@ -31,8 +29,7 @@ def milliseconds(command, env=None):
 
 
 def start_up(folder):
-    capture_folder.create(folder, 0)
-    shimmed = environment({"LD_PRELOAD": SHIM, "LEAKBLAME_CAPTURE": capture_setting(folder, 0, "none", False)})
+    shimmed = environment(shim_alone(folder, 0))
     for name, command in (("native", ["/bin/true"]), ("Python", [sys.executable, "-c", "pass"])):
         added = [
             statistics.median(milliseconds(command, shimmed) - milliseconds(command, environment()) for _ in range(20))

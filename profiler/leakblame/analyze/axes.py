@@ -28,6 +28,11 @@ def groups(keys: Array, members: Array) -> Iterator[Array]:
         yield from np.split(members[order], np.flatnonzero(np.diff(keys[order])) + 1)
 
 
+def _distinct(processes: Array) -> list[int]:
+    """Counting is faster than np.unique over millions of small numbers."""
+    return list(np.flatnonzero(np.bincount(processes)).tolist())
+
+
 @dataclass
 class Axis:
     curve: Callable[[int], Curve]
@@ -42,10 +47,7 @@ class Axis:
 
     def length(self, processes: Array) -> float:
         """Requests or seconds in the longest of these processes."""
-        return max(
-            (float(self.curve(process)[1][-1]) for process in np.flatnonzero(np.bincount(processes)).tolist()),
-            default=0,
-        )
+        return max((float(self.curve(process)[1][-1]) for process in _distinct(processes)), default=0)
 
     def place(self, processes: Array, times: Array) -> Array:
         places = np.empty(len(times))
@@ -130,7 +132,7 @@ class Axes:
     def served(self, axis: Axis, processes: Array, errors_only: bool = False) -> float:
         """Requests with the axis's labels, in these processes and the others that run the same program."""
         everyone = self._capture.processes
-        programs = {everyone[index].executable for index in np.flatnonzero(np.bincount(processes)).tolist()}
+        programs = {everyone[index].executable for index in _distinct(processes)}
         alike = [index for index, one in enumerate(everyone) if one.executable in programs and one.counts]
         if axis.labels:
             curve = self.of_requests(axis.labels, errors_only).curve

@@ -166,10 +166,11 @@ class Judge:
         level = weight[alive].sum()
         if case.verdict == "bounded" or not level:
             return None
-        if case.verdict == "leak" and kept.family[rows[0]] == 0 and is_turnover(kept, rows[alive]):
-            return Reason.MAYBE_REPLACING
-        if case.verdict == "leak" and kept.family[rows[0]] == 0 and self._may_be_warming(case):
-            return Reason.MAYBE_WARMING
+        if case.verdict == "leak" and kept.family[rows[0]] == 0:
+            if is_turnover(kept, rows[alive]):
+                return Reason.MAYBE_REPLACING
+            if self._may_be_warming(case):
+                return Reason.MAYBE_WARMING
         old = kept.born[rows] < self.last_collection[kept.process[rows]]
         if weight[alive & collected].sum() > level / 2:
             # Collected at exit: garbage all along, unless it outlived a full collection while serving.

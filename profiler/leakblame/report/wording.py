@@ -2,6 +2,7 @@
 
 import signal
 
+from ..analyze.endings import signal_name
 from ..analyze.ledger import PARTS
 from ..sizes import format_duration, format_size
 from ..text import file_name
@@ -103,7 +104,7 @@ def notes(document: Json) -> list[str]:
     found, explained = [], {finding["pid"] for finding in document["findings"] if finding["verdict"] in _DEATHS}
     for process in document["processes"]:
         if process["signal"] in _CRASHES and process["pid"] not in explained:
-            found.append(f"Process {process['pid']} ended by {signal.Signals(process['signal']).name}.")
+            found.append(f"Process {process['pid']} ended by {signal_name(process['signal'])}.")
     del found[3:]
     for use in document["accounting"]["gpu"]:
         scope = {"processes": "these processes", "devices": "the whole of each GPU"}.get(use["nvml_scope"])
