@@ -1,8 +1,12 @@
 """Real OOM kills at a 128 MiB cgroup v2 limit."""
 
+import json
+import shutil
+
 import guest
 import pytest
 from harness import MIB, Report, build, functions, run_command
+from leakblame.capture import journal
 
 pytestmark = [pytest.mark.xdist_group("guest"), pytest.mark.timeout(600)]
 CASES = {
@@ -10,6 +14,7 @@ CASES = {
     "leak": False,
     "request": False,
     "modest": False,
+    "reserved": False,
     "whole-start-up": True,
     "whole-leak": True,
 }
@@ -34,6 +39,28 @@ def test_a_limit_too_low_to_start(reports, name):
     assert functions(limit) == ["main", "take"]
     assert 256 * MIB < limit["facts"]["least_limit_bytes"] <= 384 * MIB
     assert ("recorder was killed too" in " ".join(limit["details"])) == CASES[name]
+
+
+def test_the_limit_is_named_whatever_the_recorder_saw_last(reports, folders):
+    """The real capture, with each journal that the recorder could have left."""
+    whole = reports["whole-start-up"]
+    entries = list(journal.read(whole.folder))
+    samples = [at for at, entry in enumerate(entries) if entry["type"] == "sample"]
+    pid, first, last = whole.one("limit")["pid"], entries[samples[0]], entries[samples[-1]]
+    late = whole.capture.manifest.started + round(whole.capture.end * 1e9) + 1000
+    read_early = first | {"time": late, "processes": [[pid, 100_000, 0, 0, 0, 0, 1, 3, 0, 0, 0]]}
+    kill_counted = first | {"time": late, "cgroup": first["cgroup"] | {"oom_kills": 1}}
+    death_seen = {"type": "ended", "time": max(late, last["time"]) + 1000, "pid": pid, "status": 9}
+    cases = [entries[: at + 1] for at in samples] + [[first, read_early], [first, kill_counted], [*entries, death_seen]]
+    for case in cases:
+        shutil.copytree(whole.folder, folder := next(folders))
+        (folder / journal.NAME).write_text("\n".join(map(json.dumps, case)))
+        assert Report(folder).one("limit")["bytes"] == 256 * MIB
+
+
+def test_a_kill_by_signal_is_not_blamed_on_an_untouched_block(reports):
+    assert reports["reserved"].warns("did not finish") and reports["reserved"].capture.rows["size"].max() == 256 * MIB
+    reports["reserved"].assert_none("limit")
 
 
 @pytest.mark.parametrize("name", ["leak", "whole-leak"])

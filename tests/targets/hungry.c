@@ -1,6 +1,7 @@
-/* hungry CAUSE: outgrows a 128 MiB limit at start-up, by a leak or by one request; or, if modest,
- * does not. */
+/* hungry CAUSE: outgrows a 128 MiB limit at start-up, by a leak or by one request; or stays within
+ * it until it is stopped. */
 #include <leakblame.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -9,9 +10,20 @@ static void *take(size_t bytes) {
     return memset(malloc(bytes), 1, bytes);
 }
 
+/* As `docker stop` does: SIGTERM to the recorder, which passes it on. */
+static void stop(void) {
+    sigset_t term;
+    sigemptyset(&term);
+    sigaddset(&term, SIGTERM);
+    sigprocmask(SIG_BLOCK, &term, NULL);
+    kill(getppid(), SIGTERM);
+    sigwait(&term, &(int){0});
+}
+
 int main(int count, char **words) {
     const char *cause = words[count - 1];
-    take(strcmp(cause, "start-up") ? 1 << 20 : 256 << 20);
+    take((!strcmp(cause, "start-up") ? 256 : !strcmp(cause, "modest") ? 72 : 1) << 20);
+    void *untouched = strcmp(cause, "reserved") ? NULL : malloc(256 << 20);
     for (int number = 0; number < 300; number++) {
         char id[32];
         snprintf(id, sizeof id, "req-%d", number);
@@ -19,7 +31,12 @@ int main(int count, char **words) {
         void *block = take(!strcmp(cause, "request") && number == 100 ? 200 << 20 : 1 << 20);
         if (strcmp(cause, "leak"))
             free(block);
-        usleep(10000);
+        usleep(untouched ? 15000 : 10000);
         leakblame_request_end();
+    }
+    stop();
+    if (untouched) { /* the grace period runs out */
+        kill(getppid(), SIGKILL);
+        raise(SIGKILL);
     }
 }

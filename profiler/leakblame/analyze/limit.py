@@ -16,6 +16,8 @@ from .kept import KIND_NAMES, weights
 _CHARGED = (Kind.HEAP, Kind.PYTHON, Kind.MMAP, Kind.PINNED, Kind.SHM)
 _NEAR = 0.9
 _LONGEST_START = 600
+_SETTLING = 3
+"""A block that is older than this many seconds, in which use stayed flat, is not being filled."""
 _A_CAUSE = 0.25
 """The share of the limit that makes a leak, or one request, the cause."""
 
@@ -35,27 +37,40 @@ def _last_allocation(rows: Array) -> Array:
     return np.asarray(large[np.argsort(large["flags"] & Flag.PENDING, kind="stable")][-1:])
 
 
+def _still_filling(capture: Capture, rows: Array) -> float:
+    """What the last large block had yet to add at the last sample, unless it was seen to lie untouched.
+
+    The sizes come from the rows: a sample is stamped after it is read, so its own figures may lack the block.
+    """
+    cgroup, samples = capture.watched.cgroup, capture.watched.samples
+    block, used = _last_allocation(rows), cgroup["use"] - cgroup["page_cache"]
+    lately = cgroup["time"][-1] - _SETTLING
+    earlier = used[cgroup["time"] <= lately]
+    is_flat = len(earlier) and used[-1] - earlier[-1] < cgroup["limit"][-1] * (1 - _NEAR) / 2
+    if not len(block) or (block["born"][0] < lately and is_flat):
+        return 0.0
+    owner = block["process"][0]
+    last = samples[(samples["time"] == cgroup["time"][-1]) & (samples["pid"] == capture.processes[owner].pid)]
+    absent = weights(rows[rows["process"] == owner]).sum() - (last["anonymous"] + last["shared"]).sum()
+    return float(np.clip(absent, 0, weights(block).sum()))
+
+
 def _killed_with_the_recorder(capture: Capture) -> list[int]:
-    """No OOM kill could be counted. The evidence is that the use, and what was allocated since, reached the limit."""
+    """The recorder saw the kill or the death at most. Failing the kill, the evidence is that use reached the limit."""
     cgroup = capture.watched.cgroup
-    killed = [at for at, one in enumerate(capture.processes) if endings.may_have_been_killed(one) and one.ended == inf]
-    if capture.watched.finished < inf or not len(cgroup) or not killed or any(p.running for p in capture.processes):
+    if capture.watched.finished < inf or not len(cgroup) or any(one.running for one in capture.processes):
         return []
     rows, last = _alive(capture), cgroup[-1]
+    killed = [
+        at for at, one in enumerate(capture.processes) if endings.may_have_been_killed(one) and one.ended > last["time"]
+    ]
     rows = rows[np.isin(rows["process"], killed)]
-    since = weights(rows[rows["born"] > last["time"]]).sum()
-    # A block that was being filled at the last sample is only partly in it.
-    filling = min(weights(_last_allocation(rows[rows["born"] <= last["time"]])).sum(), _untouched(capture))
-    if not last["use"] - last["page_cache"] + since + filling >= _NEAR * last["limit"]:
+    sampled = rows["born"] <= last["time"]
+    use = last["use"] - last["page_cache"] + weights(rows[~sampled]).sum() + _still_filling(capture, rows[sampled])
+    if not killed or not (use >= _NEAR * last["limit"] or last["oom_kills"] > cgroup["oom_kills"][-2:][0]):
         return []
     held = np.bincount(rows["process"], weights(rows), len(capture.processes))
     return [max(killed, key=lambda at: held[at])]
-
-
-def _untouched(capture: Capture) -> float:
-    samples = capture.watched.samples
-    last = samples[samples["time"] == samples["time"].max(initial=0)]
-    return float(np.maximum(last["heap"] + last["python"] + last["mmap"] - last["anonymous"], 0).sum())
 
 
 def _finding(capture: Capture, index: int, leaks: list[Finding], counted: bool) -> Finding:
