@@ -41,12 +41,12 @@ def cycle(pid, folder, count):
 
 
 def footprint(pid):
-    time.sleep(0.1)
+    wait_for(lambda: len(os.listdir(f"/proc/{pid}/task")) == 3)
     counts = [len(os.listdir(f"/proc/{pid}/{name}")) for name in ("task", "fd")]
     return (
         counts,
         len(procfs.read(f"/proc/{pid}/maps").splitlines()),
-        int(procfs.status(pid)["RssAnon"].split()[0]) * KIB,
+        procfs.size(procfs.status(pid), "RssAnon"),
     )
 
 
@@ -91,6 +91,13 @@ def test_a_process_that_is_busy_on_every_thread(tmp_path, allocator):
         cycle(server.pid, tmp_path, 8)
         assert server.poll() is None
     assert len(Report(tmp_path / "7").capture.rows) > 0
+
+
+def test_attaching_again_while_the_last_detach_is_ending(tmp_path):
+    with started([build("lingering.c", "-rdynamic")], **PIPES) as server:
+        server.stdout.readline()
+        cycle(server.pid, tmp_path, 3)
+        assert server.communicate()[0].split() == ["held"] * 3 and server.returncode == 0
 
 
 def test_recording_stops_by_itself_when_the_attacher_is_killed(folders):

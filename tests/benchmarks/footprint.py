@@ -68,7 +68,7 @@ def watcher(folder):
         before = cpu_seconds(recorder.pid)
         time.sleep(100)
         row("watcher, 20 processes and 10 GiB", f"{cpu_seconds(recorder.pid) - before:.2f}% of a core")
-        row("the recorder's peak", f"{int(procfs.status(recorder.pid)['VmHWM'].split()[0]) * 1024 / 1e6:.1f} MB")
+        row("the recorder's peak", f"{procfs.size(procfs.status(recorder.pid), 'VmHWM') / 1e6:.1f} MB")
 
 
 def main(scratch, *parts):

@@ -49,6 +49,11 @@ def status(pid: int | str) -> dict[str, str]:
     return {name: value.strip() for name, _, value in (line.partition(":") for line in lines)}
 
 
+def size(fields: dict[str, str], name: str) -> int:
+    """The bytes in a field of `status`. A zombie has no such fields."""
+    return int(fields.get(name, "0").split()[0]) << 10
+
+
 def descends_from(pid: int, ancestor: int) -> bool:
     while pid > 1 and (found := stat(pid)):
         pid = found.ppid

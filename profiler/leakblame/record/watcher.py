@@ -110,7 +110,7 @@ class Watcher:
         status = procfs.status(pid)
         if "RssAnon" not in status:
             return None
-        sizes = [int(status.get(name, "0").split()[0]) << 10 for name in _STATUS_FIELDS]
+        sizes = [procfs.size(status, name) for name in _STATUS_FIELDS]
         found = self.images.header(pid)
         if found and found.requests and not self._is_serving:
             # Start-up is over, and growth is counted from here.
@@ -155,12 +155,11 @@ class Watcher:
             if pid not in self._jvms and self.tree.members[pid].threads > 5 and (path := jvm.find(pid)):
                 self._jvms[pid] = path
         if self.living():
-            own = procfs.status("self")
             self._journal.write(
                 "snapshot",
                 cgroup=self._cgroup and self._cgroup.figures(),
                 others=self._others_in_cgroup(),
-                recorder=int(own["RssAnon"].split()[0]) << 10,
+                recorder=procfs.size(procfs.status("self"), "RssAnon"),
                 recorder_peak=resource.getrusage(resource.RUSAGE_SELF).ru_maxrss << 10,
                 files=files,
             )
@@ -171,7 +170,7 @@ class Watcher:
 
     def _is_ours(self, pid: int) -> bool:
         """Our helpers, and the shell or init that started us, whose memory is too little to matter."""
-        small = int(procfs.status(pid).get("RssAnon", "0").split()[0]) < 2048
+        small = procfs.size(procfs.status(pid), "RssAnon") < 2 << 20
         return procfs.descends_from(pid, os.getpid()) or small
 
     @staticmethod

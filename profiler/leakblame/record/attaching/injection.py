@@ -9,12 +9,13 @@ import os
 import re
 import signal
 import struct
+import time
 
 from ...errors import LeakblameError
 from .. import environment, procfs
 from . import obstacles
 from .memory import Memory, Region
-from .moment import Moment
+from .moment import PATIENCE, Moment
 from .tracee import CallFailed, Tracee
 
 SHIM = environment.SHIM.with_name("libleakblame-attach.so")
@@ -23,8 +24,10 @@ _STACK_BYTES, _TEXT_BYTES, _RED_ZONE = 1 << 20, 4096, 128
 _MEMFD_CREATE, _CLOSE = 319, 3
 _RTLD_NOW, _AS_DLOPEN = 2, 0x80000000
 _LIBC = re.compile(r"/libc(\.so\.6|-[\d.]+\.so)( \(deleted\))?$")
+BUSY = 1
+"""Also the answer of a shim that has let go of its file, until its thread next runs."""
 _OUTCOMES = {
-    1: "it is already being recorded, or is still detaching",
+    BUSY: "it is already being recorded, or is still detaching",
     2: "the shim refused its settings",
     3: "it may start no more threads",
 }
@@ -81,6 +84,14 @@ class _Injection:
         return entry
 
     def run(self, setting: str, options: int) -> None:
+        deadline = time.monotonic() + PATIENCE
+        while (outcome := self._start(setting, options)) == BUSY and time.monotonic() < deadline:
+            time.sleep(0.1)
+            obstacles.check_target(self.pid)
+        if outcome:
+            raise CallFailed(_OUTCOMES[outcome])
+
+    def _start(self, setting: str, options: int) -> int:
         found = procfs.stat(self.pid)
         with Moment(self.pid, self.memory, self.regions).borrowed_thread() as tracee:
             errno_at = self._call_in_place(tracee, "__errno_location")
@@ -92,14 +103,12 @@ class _Injection:
                 if scratch == -1:
                     raise CallFailed("it has no address space left")
                 text = scratch + _STACK_BYTES - _TEXT_BYTES
-                entry = self.entry or self._load(tracee, text - 8, text)
+                self.entry = self.entry or self._load(tracee, text - 8, text)
                 self.memory.write(text, os.fsencode(f"LEAKBLAME_CAPTURE={setting}\0"))
-                outcome = tracee.call(entry, text - 8, text, self.pid, found.ppid if found else 0, options) & 0xFF
+                return tracee.call(self.entry, text - 8, text, self.pid, found.ppid if found else 0, options) & 0xFF
             finally:
                 self._call_in_place(tracee, "munmap", scratch, _STACK_BYTES)
                 self.memory.write(errno_at, errno)
-        if outcome:
-            raise CallFailed(_OUTCOMES[outcome])
 
 
 def _attempt(pid: int, setting: str, options: int) -> str:

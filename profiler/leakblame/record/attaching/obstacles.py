@@ -2,11 +2,13 @@
 
 import os
 import platform
+import re
 
 from ...errors import LeakblameError
 from .. import binaries, procfs
 
 _CAP_SYS_PTRACE = 19
+_RECORDED = re.compile(rb"/libleakblame\.so| rw-s .*/processes/\d+-\d+\.lb")
 _OTHERWISE = "`--watch-only` and `leakblame run` work without."
 _GRANT = "In Docker add --cap-add SYS_PTRACE; on a host, run as root."
 
@@ -68,15 +70,18 @@ def check_exists(pid: int) -> None:
         raise LeakblameError(f"cannot attach to {pid}: that is leakblame itself.")
 
 
+def is_recorded(maps: bytes) -> bool:
+    """The attach shim stays loaded after a detach. Only the file that it writes shows that it is at work."""
+    return bool(_RECORDED.search(maps))
+
+
 def check_target(pid: int) -> None:
     check_exists(pid)
     status, maps = procfs.status(pid), procfs.read(f"/proc/{pid}/maps")
     closed = not maps or not procfs.read(f"/proc/{pid}/auxv") or not os.access(f"/proc/{pid}/exe", os.R_OK)
     if closed or status.get("TracerPid", "0") != "0" or platform.machine() != "x86_64":
         raise refusal(pid)
-    names = [procfs.read(f"/proc/{pid}/task/{tid}/comm") for tid in procfs.list_folder(f"/proc/{pid}/task")]
-    attached = b"libleakblame-attach" in maps and b"leakblame\n" in names
-    if b"/libleakblame.so" in maps or attached:
+    if is_recorded(maps):
         cause = "it is already being recorded. Run `leakblame report` on that capture, which works while it records."
     elif binaries.is_static(f"/proc/{pid}/exe"):
         cause = "it is statically linked, so there is no loader to put the shim in. Use --watch-only."

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from ...errors import LeakblameError
 from .. import procfs
-from . import injection, session
+from . import injection, obstacles, session
 
 _RECORDER = f"import sys; del sys.path[0]; from {__name__} import recorder; recorder(*sys.argv[1:])"
 _PATIENCE = 10
@@ -45,7 +45,8 @@ def _start_shim(setting: str) -> None:
     start, deadline = ctypes.CDLL(str(injection.SHIM)).leakblame_attach, time.monotonic() + _PATIENCE
     arguments = os.fsencode(f"LEAKBLAME_CAPTURE={setting}"), os.getpid(), os.getppid(), session.SMALL_HEAP
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())  # for its thread to inherit
-    refused = start(*arguments)
+    while (refused := start(*arguments)) == injection.BUSY and time.monotonic() < deadline:
+        time.sleep(0.01)
     signal.pthread_sigmask(signal.SIG_SETMASK, mask)
     while not refused and not getattr(sys.modules.get("_leakblame"), "is_started", False):
         time.sleep(0.002)
@@ -56,8 +57,8 @@ def _start_shim(setting: str) -> None:
 
 @contextlib.contextmanager
 def recording(folder: Path, interval: int) -> Iterator[None]:
-    if b"/libleakblame.so" in procfs.read("/proc/self/maps"):
-        raise LeakblameError("this process is already being recorded by `leakblame run`. Start it without that.")
+    if obstacles.is_recorded(procfs.read("/proc/self/maps")):
+        raise LeakblameError("this process is already being recorded. Detach, or start it without `leakblame run`.")
     command = [sys.executable, "-c", _RECORDER, str(folder), str(interval)]
     with subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, start_new_session=True) as child:
         try:

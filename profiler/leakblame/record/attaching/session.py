@@ -90,7 +90,7 @@ class _Session:
         # With other mounts, the same path would be another folder. The doorman then opens every file.
         folder = Path("/dev/null") if procfs.root_of(pid) else request.folder
         setting = environment.capture_setting(folder, request.interval, self._doorman(pid).name, controlled=True)
-        small = int(procfs.status(pid).get("RssAnon", "0").split()[0]) << 10 < _LARGEST_COUNTED_HEAP
+        small = procfs.size(procfs.status(pid), "RssAnon") < _LARGEST_COUNTED_HEAP
         self.attached.add(pid)
         self.control.lease(_LEASE_SECONDS)
         request.load(pid, setting, _CUPTI * request.cupti | SMALL_HEAP * small)
@@ -152,8 +152,9 @@ class _Session:
             self.watcher.stopping(time.monotonic_ns(), 0)
 
     def has_detached(self, pid: int) -> bool:
-        found = self.watcher.images.header(pid)
-        return not found or bool(found.detached)
+        """Its file is the last thing that the shim lets go of."""
+        path = self.watcher.images.path(pid)
+        return not path or f"/{path.name}".encode() not in procfs.read(f"/proc/{pid}/maps")
 
 
 def attach(request: Request, tell: Callable[[str], None]) -> None:
