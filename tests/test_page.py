@@ -3,7 +3,7 @@
 import xml.etree.ElementTree as ElementTree
 
 import pytest
-from harness import assert_refused, cli, line_of, python
+from harness import assert_refused, cli, line_of, python, wait_for
 
 HOSTILE = "</script><img src=x onerror=alert(1)>\x1b]0;x\x07\x1b[31m[/]"
 
@@ -75,11 +75,9 @@ def test_zoom_sorting_and_theme_by_keyboard(page, show, leaky):
     everything = names(page)
     for key in ("ArrowDown", "ArrowDown", "Enter"):
         page.press("#flame", key)
-    page.wait_for_timeout(200)
-    assert names(page) != everything
+    wait_for(lambda: sorted(names(page)) != sorted(everything), 10)
     page.press("#flame", "Escape")
-    page.wait_for_timeout(200)
-    assert sorted(names(page)) == sorted(everything)
+    wait_for(lambda: sorted(names(page)) == sorted(everything), 10)
     page.press("#requests th:first-child button", "Enter")
     ids = page.locator("#requests td:first-child").all_inner_texts()
     assert len(ids) >= 150 and ids == sorted(ids, reverse=True)

@@ -59,7 +59,7 @@ def test_a_background_thread_leaks_per_second(record):
     leak = record(python("workloads.py", "nothing", 2000, "background")).one("leak")
     assert leak["site"]["line"] == line_of("workloads.py", "background")
     assert (leak["label"], leak["bytes_per_request"], leak["requests"]) == (None, None, [])
-    assert 0.5e6 < leak["bytes_per_second"] < 2.5e6
+    assert leak["bytes_per_second"] == pytest.approx(2e6, rel=0.4)
 
 
 @pytest.mark.parametrize("mode", [(), ("--exact",)], ids=["sampled", "exact"])

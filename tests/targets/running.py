@@ -44,7 +44,8 @@ if "undumpable" in sys.argv:
 print(os.getpid(), flush=True)
 for line in sys.stdin:
     name, count = line.split()
+    start = time.monotonic()
     for number in range(int(count)):
         globals()[name](number)
-        time.sleep(2.5 / int(count))
+        time.sleep(max(start + 3 * (number + 1) / int(count) - time.monotonic(), 0))  # steady on a busy machine too
     print("done", flush=True)

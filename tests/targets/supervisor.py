@@ -9,6 +9,7 @@ import time
 import leakblame
 
 FATE = sys.argv[1]
+ARRIVED, ARRIVING = os.pipe()
 
 
 def wait_for_a_reply_that_never_comes():
@@ -28,6 +29,7 @@ def worker(doomed):
                 elif FATE == "crash":
                     os._exit(3)
                 elif FATE != "recycled":
+                    os.write(ARRIVING, b"!")
                     time.sleep(60)
         if doomed and number == 50:
             break
@@ -40,7 +42,9 @@ def start(doomed):
 
 doomed, other = start(True), start(False)
 if FATE in ("killed", "terminated", "stuck"):
-    time.sleep(10 if FATE == "stuck" else 0.9)
+    if FATE != "stuck":
+        os.read(ARRIVED, 1)
+    time.sleep(10 if FATE == "stuck" else 0.4)
     os.kill(doomed, signal.SIGKILL if FATE == "killed" else signal.SIGTERM)
 os.waitpid(doomed, 0)
 print(doomed)

@@ -128,9 +128,10 @@ def ctypes_buffers(number):
 
 
 def background_leak():
+    start = time.monotonic()
     while True:
         KEPT.append(bytearray(10_000))  # planted: background
-        time.sleep(0.005)
+        time.sleep(max(start + 0.005 * len(KEPT) - time.monotonic(), 0))  # steady on a busy machine too
 
 
 def serve(handler, count):
