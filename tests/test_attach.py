@@ -30,12 +30,12 @@ def running(command=None, **options):
 
 
 def assert_finds_the_leak(server, pid, folder):
-    with attached(pid, folder):
+    with attached(pid, folder, "--sample", "16K"):
         server.order("leak 2000")
     report = Report(folder)
     leak = report.one("leak")
     assert (leak["kind"], leak["pid"], leak["site"]["line"]) == ("python", pid, line_of("running.py", "running"))
-    assert leak["bytes"] == pytest.approx(2000 * 40 * 450, rel=0.3)
+    assert leak["bytes"] == pytest.approx(2000 * 40 * 450, rel=0.2)
     return report
 
 

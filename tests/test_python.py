@@ -7,7 +7,8 @@ from harness import KIB, MIB, functions, line_of, python
 
 @pytest.mark.parametrize("version", environments.PYTHONS)
 def test_small_objects_name_their_own_line_in_a_python_that_lacks_leakblame(record, version):
-    report = record(python("workloads.py", "small_objects", 3000, interpreter=environments.python(version)))
+    command = python("workloads.py", "small_objects", 3000, interpreter=environments.python(version))
+    report = record(command, "--sample", "4K")
     leak = report.one("leak")
     assert (leak["kind"], leak["label"]) == ("python", "small_objects")
     assert leak["site"]["line"] == line_of("workloads.py", "small objects")
@@ -19,7 +20,7 @@ def test_small_objects_name_their_own_line_in_a_python_that_lacks_leakblame(reco
 @pytest.mark.parametrize("version", environments.PYTHONS)
 def test_python_and_native_frames_are_merged_in_order(record, version):
     command = python("workloads.py", "through_native_code", 1000, interpreter=environments.python(version))
-    stack = record(command).one("leak")["stack"]
+    stack = record(command, "--sample", "2K").one("leak")["stack"]
     names = [frame["function"] for frame in stack]
     in_libc = [at for at, frame in enumerate(stack) if "bsearch" in frame["function"] and frame["language"] == "native"]
     assert names.index("through_native_code") < in_libc[0] < names.index("key")
@@ -34,10 +35,10 @@ def test_exact_mode_agrees_with_tracemalloc(record):
 
 
 def test_two_kib_a_request_comes_first_beside_500_mib_of_weights(record):
-    report = record(python("workloads.py", "two_kib", 5000, "weights"))
+    report = record(python("workloads.py", "two_kib", 30_000, "weights"))
     first = report.json["findings"][0]
     assert (first["verdict"], first["site"]["line"]) == ("leak", line_of("workloads.py", "two KiB"))
-    assert first["bytes_per_request"] == pytest.approx(2 * KIB, rel=0.4)
+    assert first["bytes_per_request"] == pytest.approx(2 * KIB, rel=0.2)
     assert report.one("bounded", reason="start-up")["bytes"] == pytest.approx(500 * MIB, rel=0.03)
 
 
@@ -56,10 +57,10 @@ def test_mappings_leak_only_if_they_are_touched(record):
 
 
 def test_a_background_thread_leaks_per_second(record):
-    leak = record(python("workloads.py", "nothing", 2000, "background")).one("leak")
+    leak = record(python("workloads.py", "nothing", 2000, "background"), "--sample", "4K").one("leak")
     assert leak["site"]["line"] == line_of("workloads.py", "background")
     assert (leak["label"], leak["bytes_per_request"], leak["requests"]) == (None, None, [])
-    assert leak["bytes_per_second"] == pytest.approx(2e6, rel=0.4)
+    assert leak["bytes_per_second"] == pytest.approx(2e6, rel=0.2)
 
 
 @pytest.mark.parametrize("mode", [(), ("--exact",)], ids=["sampled", "exact"])

@@ -44,7 +44,7 @@ def test_healthy_torchserve_in_the_foreground_with_batches(tmp_path):
 def test_attaching_reaches_a_running_worker_and_sees_failures(tmp_path):
     with torchserve(tmp_path / "server", foreground=True) as (port, _):
         worker = int(send(port, [("POST", "/predictions/demo", "ok")])[0].body)
-        with attached(worker, tmp_path / "capture", "--sample", "32K"):
+        with attached(worker, tmp_path / "capture", "--sample", "16K"):
             predict(port, ["fail", "ok", "ok", "ok"] * 300)
         predict(port, ["ok"])
     leak = Report(tmp_path / "capture").one("leak")

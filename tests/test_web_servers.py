@@ -37,13 +37,14 @@ def test_with_32_in_flight_only_those_that_leaked_are_named(tmp_path, route, opt
     port, (requests, guilty) = free_port(), numbered(3000, f"/{route}", "/health")
     # Each connection starts with a large upload, whose context asyncio keeps for the connection's parser.
     uploads = [("POST", "/upload", bytes(1_000_000), {"X-Request-ID": "upload"})] * 32
-    with serving(uvicorn(port, *options), port, folder=tmp_path, options=("--sample", "16K"), ready="/pid"):
+    interval = "2K" if route == "floats" else "16K"
+    with serving(uvicorn(port, *options), port, folder=tmp_path, options=("--sample", interval), ready="/pid"):
         send(port, uploads + requests, clients=32)
     line = line_of("asgi_app.py", "floats" if route == "floats" else "asgi")
     leak = check(Report(tmp_path), f"GET /{route}/{{number}}", guilty, line)
     assert leak["outcome"] == ("error" if route == "failing" else None)
     if route != "floats":
-        assert leak["bytes_per_request"] == pytest.approx(2005, rel=0.25)
+        assert leak["bytes_per_request"] == pytest.approx(5005, rel=0.1)
 
 
 @pytest.mark.parametrize(
