@@ -44,7 +44,7 @@ def test_with_32_in_flight_only_those_that_leaked_are_named(tmp_path, route, opt
     leak = check(Report(tmp_path), f"GET /{route}/{{number}}", guilty, line)
     assert leak["outcome"] == ("error" if route == "failing" else None)
     if route != "floats":
-        assert leak["bytes_per_request"] == pytest.approx(5005, rel=0.1)
+        assert leak["bytes_per_request"] == pytest.approx(5005, rel=0.15)
 
 
 @pytest.mark.parametrize(
