@@ -135,6 +135,38 @@ static void finish_mapping(struct lb_row *row, void *address, size_t length) {
     lb_unlock();
 }
 
+/* An allocator maps its first memory before the shim has started, so those calls wait here. */
+static struct {
+    struct early_call {
+        void *address;
+        size_t length;
+        const void *caller; /* NULL for munmap */
+    } calls[64];
+    unsigned count;
+    bool over;
+} early;
+
+static void note_if_early(void *address, size_t length, const void *caller) {
+    if (LB_ATTACHED || LB_LOAD(early.over) || address == MAP_FAILED)
+        return;
+    unsigned at = __atomic_fetch_add(&early.count, 1, __ATOMIC_RELAXED);
+    if (at < LB_COUNT(early.calls))
+        early.calls[at] = (struct early_call){address, length, caller};
+}
+
+void lb_replay_early_mappings(void) {
+    LB_STORE(early.over, true);
+    unsigned count = LB_LOAD(early.count);
+    if (count > LB_COUNT(early.calls))
+        return; /* an munmap may be missing */
+    for (struct early_call *call = early.calls; call < early.calls + count; call++) {
+        if (!call->caller)
+            finish_mapping(NULL, call->address, call->length);
+        else if (lb_within(lb_config.allocator, call->caller))
+            finish_mapping(begin_mapping(call->length, call->caller), call->address, call->length);
+    }
+}
+
 /* Looking up the next definition may allocate, and an allocator may be calling: so until the shim
  * has started, these go straight to the kernel. */
 #define REAL(name, ...)                                                                            \
@@ -156,6 +188,8 @@ LB_EXPORT void *mmap(void *hint, size_t length, int protection, int flags, int f
     void *address = REAL(mmap, hint, length, protection, flags, fd, offset);
     if (row || flags & MAP_FIXED)
         finish_mapping(row, address, length);
+    if (!row && flags & MAP_ANONYMOUS)
+        note_if_early(address, length, LB_CALLER);
     if ((flags & (MAP_SHARED | MAP_ANONYMOUS)) == MAP_SHARED && address != MAP_FAILED)
         lb_note_shared_mapping(fd);
     return address;
@@ -167,6 +201,7 @@ LB_EXPORT int munmap(void *address, size_t length) {
     /* Rows go first, as with free. */
     if (length && !((uintptr_t)address & (lb_config.page - 1)))
         finish_mapping(NULL, address, length);
+    note_if_early(address, length, NULL);
     return REAL(munmap, address, length);
 }
 

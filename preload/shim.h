@@ -242,6 +242,7 @@ void lb_gauge(const struct lb_row *model, uint64_t level);
 void lb_note_shared_mapping(int fd);
 void lb_heap_start(void);
 void lb_mappings_start(void);
+void lb_replay_early_mappings(void);
 
 /* loader.c, got.c */
 extern uint64_t lb_unloads; /* after one, other code may come to lie at a cached address */

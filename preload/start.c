@@ -115,6 +115,7 @@ __attribute__((constructor)) void lb_start(void) {
         LB_PUBLISH(lb_config.recording, true);
     }
     lb_thread.busy = 0;
+    lb_replay_early_mappings();
     lb_thread.countdown = 0;
     errno = error;
 }

@@ -32,6 +32,12 @@ def test_memory_that_is_in_use_is_not_retention(record):
     assert report.json["accounting"]["parts"]["heap"] == pytest.approx(200 * MIB, rel=0.15)
 
 
+@pytest.mark.parametrize("allocator", ALLOCATORS)
+def test_what_an_allocator_maps_before_the_shim_starts_is_in_the_ledger(record, allocator):
+    accounting = record(python("arenas.py"), env={"LD_PRELOAD": ALLOCATORS[allocator]}).json["accounting"]
+    assert abs(accounting["unexplained_bytes"]) < MIB / 2, accounting
+
+
 @pytest.mark.parametrize(("allocator", "seconds"), [("jemalloc", 25), ("tcmalloc", 2)])
 def test_another_allocator_is_named_and_its_setting_works(record, allocator, seconds):
     preload = {"LD_PRELOAD": ALLOCATORS[allocator]}
