@@ -2,6 +2,7 @@
 
 import contextlib
 import http.client
+import itertools
 import socket
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
@@ -26,16 +27,22 @@ def connect(port):
 
 
 def send(port, requests, clients=1):
-    """Each request is the arguments of `ask`. Each client keeps its connection alive."""
+    """Each request is the arguments of `ask`. Each client keeps its connection alive.
 
-    def client(first):
-        with connect(port) as connection:
-            return [ask(connection, *request) for request in requests[first::clients]]
-
+    Client n starts with request n, then takes whichever is next. With fixed shares, a server that favours some
+    connections would reorder the traffic, and a leak planted evenly would stop before the end.
+    """
     responses = [None] * len(requests)
+    following = itertools.count(clients)
+
+    def client(number):
+        with connect(port) as connection:
+            while number < len(requests):
+                responses[number] = ask(connection, *requests[number])
+                number = next(following)
+
     with ThreadPoolExecutor(clients) as pool:
-        for first, answers in enumerate(pool.map(client, range(clients))):
-            responses[first::clients] = answers
+        list(pool.map(client, range(clients)))
     return responses
 
 
