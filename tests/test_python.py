@@ -2,7 +2,7 @@
 
 import environments
 import pytest
-from harness import KIB, MIB, functions, line_of, python
+from harness import KIB, MIB, cli, functions, line_of, python
 
 
 @pytest.mark.parametrize("version", environments.PYTHONS)
@@ -86,6 +86,15 @@ def test_a_look_alike_is_not_a_leak(record, name, mode):
 def test_a_full_cache_is_called_bounded_with_its_size(record):
     report = record(python("workloads.py", "evicting_cache", 3000), "--exact")
     assert report.all("bounded", reason="evicts")[0]["bytes"] == pytest.approx(300 * 20_000, rel=0.05)
+
+
+def test_undecided_growth_gets_no_all_clear(record):
+    filling = record(python("workloads.py", "cache_still_filling", 3000), "--exact")
+    assert filling.one("undecided", reason="concave")["bytes"] == pytest.approx(30 * 3000**0.5 * 10_000, rel=0.02)
+    text = cli("report", filling.folder).stdout
+    assert "what is undecided may be one" in text and "No leak was found" not in text
+    full = record(python("workloads.py", "cache_that_stops", 3000), "--exact")
+    assert "No leak was found. One of" in cli("report", full.folder).stdout
 
 
 def test_a_run_that_is_too_short_is_undecided(record):

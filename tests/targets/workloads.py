@@ -90,6 +90,11 @@ def cache_that_stops(number):
         KEPT.append(bytearray(20_000))
 
 
+def cache_still_filling(number):
+    while len(KEPT) < 30 * number**0.5:
+        KEPT.append(bytes(10_000))
+
+
 def cyclic_garbage(number):
     cycle = [bytearray(20_000)]
     cycle.append(cycle)

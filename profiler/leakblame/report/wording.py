@@ -42,6 +42,8 @@ def assurance(document: Json) -> str:
         least = f"{format_size(max(size / served for size, served, _ in sizes))} per request"
     else:
         least = f"{format_size(max(size / max(seconds, 1e-3) for size, _, seconds in sizes))} per second"
+    if any(finding["verdict"] == "undecided" and finding["reason"] != "stuck" for finding in document["findings"]):
+        return f"No leak was proved, but what is undecided may be one. Elsewhere, {least} or more would have shown."
     return f"No leak was found. One of {least} or more would have shown."
 
 
