@@ -2,10 +2,11 @@
 
 import re
 import subprocess
+import sys
 
 import environments
 import pytest
-from harness import ALLOCATORS, MIB, TARGETS, build, line_of, python
+from harness import ALLOCATORS, MIB, TARGETS, Report, build, cli, line_of, python
 
 
 def resident_at_end(report):
@@ -24,6 +25,35 @@ def test_glibc_keeps_what_small_blocks_pin_until_it_is_trimmed(record):
     advised = record([build("fragments.c"), "trimmed"])
     advised.assert_healthy()
     assert resident_at_end(advised) < resident_at_end(report) / 5
+
+
+# The recorder as it is late in a long run: its credit is spent, and the next snapshot in turn is far off.
+LATE_RECORDER = """
+from leakblame.cli.main import main
+from leakblame.record.pacing import Job
+run = Job.run
+def run_and_defer(job):
+    run(job)
+    if job._work.__name__ == "_snapshot":
+        job._credit, job._reserve, job.due = -1, min(job._reserve, {reserve}), job.due + 600
+Job.run = run_and_defer
+main()
+"""
+
+
+def record_late(folder, reserve):
+    recorder = [sys.executable, "-c", LATE_RECORDER.format(reserve=reserve), "run", "--exact", "-o", folder, "--"]
+    subprocess.run([*recorder, build("fragments.c"), "pinned", "4"], check=True)
+    return Report(folder).json["accounting"]
+
+
+def test_the_ledger_follows_a_free_that_leaves_resident_memory_as_it_was(tmp_path):
+    assert record_late(tmp_path, reserve=1)["parts"]["allocator"] == pytest.approx(200 * MIB, rel=0.05)
+
+
+def test_a_ledger_that_is_old_says_so(tmp_path):
+    assert record_late(tmp_path, reserve=-1)["age_seconds"] >= 3
+    assert "before the end." in cli("report", tmp_path).stdout
 
 
 def test_memory_that_is_in_use_is_not_retention(record):
@@ -73,7 +103,9 @@ def reloads(request, tmp_path):
 
 
 def test_incident_4_load_and_unload_cycles_are_retention_and_the_advice_cures_it(record, reloads):
-    report = record(reloads)
+    # At the default interval, TensorFlow's 180 MiB of live blocks blur the amount by as much as is tolerated below.
+    options = ("--sample", "64K") if "tensorflow" in reloads else ()
+    report = record(reloads, *options)
     found = report.one("retention")
     assert found["facts"]["cycles"] == 8
     assert not [leak for leak in report.all("leak") if leak["bytes"] > 8 * MIB]
@@ -85,14 +117,16 @@ def test_incident_4_load_and_unload_cycles_are_retention_and_the_advice_cures_it
     ]
     for settings, idle in cures:
         assert all(f"{name}={value}" in found["advice"] for name, value in settings.items())
-        advised = record([*reloads, idle], env=settings)
+        advised = record([*reloads, idle], *options, env=settings)
         advised.assert_none("retention")
         advised.assert_explained()
         # How much glibc keeps varies from run to run. The known answer is what the cure gives back.
         given_back = resident_at_end(report) - resident_at_end(advised)
         assert given_back > found["bytes"] / 2
-        still_kept = advised.json["accounting"]["parts"]["allocator"]
-        assert given_back + still_kept == pytest.approx(found["bytes"], rel=0.35)
+        # jemalloc goes on purging after the ledger's last entry, so both of these come from that entry.
+        parts = advised.json["accounting"]["parts"]
+        in_use = sum(parts[name] for name in ("heap", "python", "mmap", "stacks", "static"))
+        assert resident_at_end(report) - in_use == pytest.approx(found["bytes"], rel=0.35)
 
 
 def test_cycles_that_do_leak_are_a_leak(record, reloads):

@@ -22,12 +22,16 @@ class Job:
         self._credit = max(self._credit, credit)
         self.due = time.monotonic()
 
-    def catch_up(self) -> None:
-        """Runs out of turn, from a reserve as large as the credit, which refills at a quarter of the share."""
+    def catch_up(self, calm: float) -> None:
+        """Runs out of turn, from a reserve as large as the credit, which refills at a quarter of the share.
+
+        The more of it is spent, the more seconds of `calm` it takes, so that a burst leaves some for its end.
+        """
         now = time.monotonic()
         self._reserve = min(self._reserve + (now - self._reserved_at) * self._share / 4, self._most_reserve)
         self._reserved_at = now
-        if self._reserve > 0 and self._credit < 0 and self.due > now:
+        settled = calm >= 4 * (self._most_reserve - self._reserve)
+        if settled and self._reserve > 0 and self._credit < 0 and self.due > now:
             self._reserve -= self._cost
             self.due = now
 

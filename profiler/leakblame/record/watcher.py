@@ -21,6 +21,7 @@ from .tree import Tree
 
 _STATUS_FIELDS = ("RssAnon", "RssFile", "RssShmem", "VmSwap", "VmPTE")
 _MOST_FILES = 200
+_LIVE_NOISE = 16 << 20
 
 
 class Watcher:
@@ -36,7 +37,9 @@ class Watcher:
         self._jvms: dict[int, str] = {}
         self._started, self._written_at = time.monotonic(), 0.0
         self._written: tuple[int, object] = 0, None
-        self._stopping = self._in_snapshot = 0
+        self._stopping, self._changed_at = 0, self._started
+        self._sampled = self._in_snapshot = 0, 0
+        """Resident and live bytes."""
         self._gpu = GpuWatch()
         self._cuda_users: set[int] = set()
         self._is_serving = False
@@ -125,15 +128,25 @@ class Watcher:
         cgroup = self._cgroup.figures() if self._cgroup else None
         now, total = time.monotonic(), sum(row[1] + row[3] for row in rows)
         shape = len(rows), cgroup and cgroup["oom_kills"]
-        # Once a large change has settled, the last snapshot no longer describes the server.
-        if abs(total - self._in_snapshot) > total / 8 > abs(total - self._written[0]):
-            self._snapshots.catch_up()
+        self._notice_change(now, total, sum(row[-3] + row[-2] for row in rows))
         quiet = abs(total - self._written[0]) < total / 50 and shape == self._written[1]
         if quiet and not always and now - self._written_at < min((now - self._started) / 200, 10):
             return
         self._written, self._written_at = (total, shape), now
         heaps = {pid: heap for pid, path in self._jvms.items() if (heap := jvm.heap(path))}
         self._journal.write("sample", processes=rows, cgroup=cgroup, shm=self._shm_fill(), jvm=heaps)
+
+    def _notice_change(self, now: float, resident: int, live: int) -> None:
+        """Once a large change has settled, the last snapshot no longer describes the server."""
+
+        def differs(then: tuple[int, int]) -> bool:
+            return abs(resident - then[0]) > resident / 8 or abs(live - then[1]) > max(resident / 8, _LIVE_NOISE)
+
+        if differs(self._sampled):
+            self._changed_at = now
+        elif differs(self._in_snapshot):
+            self._snapshots.catch_up(now - self._changed_at)
+        self._sampled = resident, live
 
     def _shm_fill(self) -> list[int] | None:
         with contextlib.suppress(OSError):
@@ -145,7 +158,7 @@ class Watcher:
         """One entry a process, so that our own memory stays small, then one that closes the round."""
         files: dict[str, list[int]] = {}
         self._follow_tree()
-        self._in_snapshot = self._written[0]
+        self._in_snapshot = self._sampled
         for pid in self.living():
             if measured := residency.measure(pid, str(self.images.folder)):
                 *_, page_tables, _, _, heap, _, _ = self._figures(pid) or [0] * 6

@@ -68,6 +68,7 @@ def _accounting(analyses: Sequence[Analysis]) -> Json:
             sources.add(ledger.last.source)
     cgroups = [analysis.capture.watched.cgroup for analysis in analyses]
     limits = [float(cgroup["limit"][-1]) if len(cgroup) else 0 for cgroup in cgroups]
+    ages = [one.serving.tree_stop - one.ledger.last.time for one in analyses if one.ledger.last]
     devices = [use for analysis in analyses if (use := device_use(analysis.capture, analysis.serving))]
     return {
         "charged_bytes": parts.total(),
@@ -75,6 +76,7 @@ def _accounting(analyses: Sequence[Analysis]) -> Json:
         "parts": dict(parts),
         "growth": dict(growth),
         "source": max(sources, default=None),
+        "age_seconds": round(max([0, *ages]), 1),
         "limit_bytes": round(sum(limits)) if all(limit > 0 for limit in limits) else None,
         "gpu": [use._asdict() for use in devices],
     }

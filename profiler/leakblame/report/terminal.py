@@ -52,7 +52,7 @@ def report(console: Console, document: Json) -> None:
     if accounting["source"]:
         say(console, f"{wording.ledger_title(accounting)}:", "bold")
         rows = wording.ledger_rows(accounting)
-        table(console, ["", ">at the end", ">growth"], ([f"  {name}", *figures] for name, *figures in rows))
+        table(console, ["", ">last seen", ">growth"], ([f"  {name}", *figures] for name, *figures in rows))
     for note in wording.notes(document):
         say(console, note)
     if any(found["request_bytes"] for found in document["findings"]) and not all(

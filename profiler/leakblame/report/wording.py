@@ -108,6 +108,8 @@ def notes(document: Json) -> list[str]:
         if process["signal"] in _CRASHES and process["pid"] not in explained:
             found.append(f"Process {process['pid']} ended by {signal_name(process['signal'])}.")
     del found[3:]
+    if (age := document["accounting"]["age_seconds"]) >= 1:
+        found.insert(0, f"Memory was last measured by part {format_duration(age)} before the end.")
     for use in document["accounting"]["gpu"]:
         scope = {"processes": "these processes", "devices": "the whole of each GPU"}.get(use["nvml_scope"])
         nvml = f"NVML reports {format_size(use['nvml_bytes'])} for {scope}" if scope else "NVML gave no figure"
