@@ -1,5 +1,7 @@
 """Leaks and their look-alikes in Python."""
 
+import sys
+
 import environments
 import pytest
 from harness import KIB, MIB, cli, functions, line_of, python
@@ -95,6 +97,15 @@ def test_undecided_growth_gets_no_all_clear(record):
     assert "what is undecided may be one" in text and "No leak was found" not in text
     full = record(python("workloads.py", "cache_that_stops", 3000), "--exact")
     assert "No leak was found. One of" in cli("report", full.folder).stdout
+
+
+def test_names_in_cpythons_attribute_cache_are_no_leak_and_more_than_it_holds_are(record):
+    cached = record(python("workloads.py", "fresh_attribute_names", 300), "--exact")
+    cached.assert_none("leak")
+    assert cached.one("undecided", reason="maybe-names")["bytes"] == pytest.approx(300 * sys.getsizeof("append"), 0.1)
+    lost = record(python("workloads.py", "lost_names", 5000), "--exact").one("leak")
+    assert lost["site"]["line"] == line_of("workloads.py", "lost names")
+    assert lost["bytes_per_request"] == pytest.approx(sys.getsizeof("append"), rel=0.05)
 
 
 def test_a_run_that_is_too_short_is_undecided(record):

@@ -76,6 +76,21 @@ def lazy_warm_up(number):
     once(number % 5 if number > 20 else 0, lambda: [bytearray(50_000) for _ in range(100)])
 
 
+def fresh_attribute_names(number):
+    """The cache's slot follows from the name's address. Each name gets a free one, so that it fills steadily."""
+    taken, names = once("slots", lambda: bytearray(4096)), []
+    while not names or taken[id(names[-1]) >> 3 & 4095]:
+        names.append("app" + "end"[: 3 + number])
+    taken[id(names[-1]) >> 3 & 4095] = True
+    getattr(KEPT, names[-1])
+
+
+def lost_names(number):
+    import ctypes
+
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object("app" + "end"[: 3 + number]))  # planted: lost names
+
+
 @functools.lru_cache(maxsize=300)
 def cached(number):
     return bytearray(20_000)

@@ -12,7 +12,7 @@ import numpy as np
 
 from ..capture.image import Array
 from ..capture.model import Flag
-from . import amortized, code
+from . import amortized, attribute_cache, code
 from .axes import groups
 from .cases import Case, Judge
 from .shape import LEAST_SAMPLES, Reason, Shape
@@ -208,4 +208,10 @@ class _Sorter:
 def find_cases(judge: Judge) -> list[Case]:
     kept = judge.kept
     rows = np.flatnonzero(~kept.start_up & (kept.serving.lasting[kept.process] | (kept.family == 3)))
-    return [case for family in groups(kept.family[rows], rows) for case in _Sorter(judge).family(family)]
+    cases = [case for family in groups(kept.family[rows], rows) for case in _Sorter(judge).family(family)]
+    for case in cases:
+        # Last of all, as a growing table or larger blocks with the same cause rule the cache out.
+        whole = _join([one.rows for one in case.with_others()])
+        if case.verdict == "leak" and attribute_cache.could_hold(kept, judge.survivors(whole)):
+            case.shape = replace(case.shape, reason=Reason.MAYBE_NAMES)
+    return cases

@@ -33,6 +33,7 @@ _ADVICE = {
     Reason.MAYBE_GARBAGE: "Call gc.collect() near the end of the run, or run until a full collection has come.",
     Reason.MAYBE_REPLACING: "Stay attached for longer, or restart under `leakblame run`.",
     Reason.MAYBE_WARMING: "Record for longer. A JVM's own tables take many minutes to settle.",
+    Reason.MAYBE_NAMES: "Record for longer. That cache stops growing at 4,096 names, and a leak does not.",
     Reason.GARBAGE: "If that is too much, break the cycle (often an exception in its own frame) or call gc.collect().",
 }
 
@@ -136,6 +137,7 @@ def _describe_other(judge: Judge, case: Case, finding: Finding) -> None:
         Reason.MAYBE_GARBAGE: f"{size} at {site} keeps growing, but may be cyclic garbage awaiting a collection",
         Reason.MAYBE_REPLACING: f"{size} of new blocks at {site}, but no growth in all: a cache may be turning over",
         Reason.MAYBE_WARMING: f"{size} at {site} is growing, but start-up may not be over",
+        Reason.MAYBE_NAMES: f"{size} of small objects at {site} is growing, but may be names in CPython's lookup cache",
     }[reason]
     finding.advice = _ADVICE.get(reason, "")
     if reason == Reason.THIN and not kept.variance[case.rows].any():
@@ -148,6 +150,8 @@ def _describe_other(judge: Judge, case: Case, finding: Finding) -> None:
 
 
 def _is_worth_showing(judge: Judge, case: Case) -> bool:
+    if case.shape.reason == Reason.MAYBE_NAMES:
+        return True  # it has the evidence of a leak, so no all-clear may hide it
     survivors = judge.survivors(case.rows)
     # One or two samples of small blocks are what any healthy process has somewhere.
     solid = len(survivors) >= 4 or judge.kept.size[survivors].sum() >= MIB or case.shape.height

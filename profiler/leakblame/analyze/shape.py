@@ -40,6 +40,7 @@ class Reason(enum.Enum):
     MAYBE_GARBAGE = "maybe-garbage"
     MAYBE_REPLACING = "maybe-replacing"
     MAYBE_WARMING = "maybe-warming"
+    MAYBE_NAMES = "maybe-names"
 
 
 _LEAKS = {Reason.STEADY, Reason.AMORTIZED}
@@ -51,6 +52,7 @@ _UNDECIDED = {
     Reason.MAYBE_GARBAGE,
     Reason.MAYBE_REPLACING,
     Reason.MAYBE_WARMING,
+    Reason.MAYBE_NAMES,
 }
 
 
