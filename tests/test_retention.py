@@ -6,7 +6,7 @@ import sys
 
 import environments
 import pytest
-from harness import ALLOCATORS, MIB, TARGETS, Report, build, cli, line_of, python
+from harness import ALLOCATORS, LEAKBLAME, MIB, TARGETS, Report, build, cli, line_of, python, run_command
 
 
 def resident_at_end(report):
@@ -42,8 +42,8 @@ main()
 
 
 def record_late(folder, reserve):
-    recorder = [sys.executable, "-c", LATE_RECORDER.format(reserve=reserve), "run", "--exact", "-o", folder, "--"]
-    subprocess.run([*recorder, build("fragments.c"), "pinned", "4"], check=True)
+    words = run_command(folder, [build("fragments.c"), "pinned", "4"], "--exact")[len(LEAKBLAME) :]
+    subprocess.run([sys.executable, "-c", LATE_RECORDER.format(reserve=reserve), *words], check=True)
     return Report(folder).json["accounting"]
 
 

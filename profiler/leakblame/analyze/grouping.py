@@ -209,9 +209,9 @@ def find_cases(judge: Judge) -> list[Case]:
     kept = judge.kept
     rows = np.flatnonzero(~kept.start_up & (kept.serving.lasting[kept.process] | (kept.family == 3)))
     cases = [case for family in groups(kept.family[rows], rows) for case in _Sorter(judge).family(family)]
-    for case in cases:
-        # Last of all, as a growing table or larger blocks with the same cause rule the cache out.
-        whole = _join([one.rows for one in case.with_others()])
-        if case.verdict == "leak" and attribute_cache.could_hold(kept, judge.survivors(whole)):
-            case.shape = replace(case.shape, reason=Reason.MAYBE_NAMES)
+    # Last of all, as a growing table or larger blocks with the same cause rule the cache out.
+    for leak in (case for case in cases if case.verdict == "leak"):
+        whole = _join([one.rows for one in leak.with_others()])
+        if attribute_cache.could_hold(kept, judge.survivors(whole)):
+            leak.shape = replace(leak.shape, reason=Reason.MAYBE_NAMES)
     return cases

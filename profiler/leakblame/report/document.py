@@ -61,14 +61,16 @@ def _accounting(analyses: Sequence[Analysis]) -> Json:
     parts: Counter[str] = Counter()
     growth: Counter[str] = Counter()
     sources = set()
-    for ledger in (analysis.ledger for analysis in analyses):
+    age = 0.0
+    for analysis in analyses:
+        ledger = analysis.ledger
         if ledger.first and ledger.last:
             parts.update(ledger.last.parts)
             growth.update({name: ledger.last.parts[name] - ledger.first.parts[name] for name in PARTS})
             sources.add(ledger.last.source)
+            age = max(age, analysis.serving.tree_stop - ledger.last.time)
     cgroups = [analysis.capture.watched.cgroup for analysis in analyses]
     limits = [float(cgroup["limit"][-1]) if len(cgroup) else 0 for cgroup in cgroups]
-    ages = [one.serving.tree_stop - one.ledger.last.time for one in analyses if one.ledger.last]
     devices = [use for analysis in analyses if (use := device_use(analysis.capture, analysis.serving))]
     return {
         "charged_bytes": parts.total(),
@@ -76,7 +78,7 @@ def _accounting(analyses: Sequence[Analysis]) -> Json:
         "parts": dict(parts),
         "growth": dict(growth),
         "source": max(sources, default=None),
-        "age_seconds": round(max([0, *ages]), 1),
+        "age_seconds": round(age, 1),
         "limit_bytes": round(sum(limits)) if all(limit > 0 for limit in limits) else None,
         "gpu": [use._asdict() for use in devices],
     }
