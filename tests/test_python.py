@@ -99,6 +99,16 @@ def test_undecided_growth_gets_no_all_clear(record):
     assert "No leak was found. One of" in cli("report", full.folder).stdout
 
 
+def test_a_small_leak_that_may_be_warm_up_gets_no_all_clear(record):
+    kept = record(python("uneven.py", "keep"), "--exact")
+    doubt = kept.one("undecided", reason="maybe-warming")
+    assert doubt["site"]["line"] == line_of("uneven.py", "uneven")
+    assert doubt["bytes"] == pytest.approx(36 * sys.getsizeof(bytes(700)), rel=0.1)
+    assert "No leak was found" not in cli("report", kept.folder).stdout
+    dropped = record(python("uneven.py", "drop"), "--exact")
+    assert "No leak was found. One of" in cli("report", dropped.folder).stdout
+
+
 def test_names_in_cpythons_attribute_cache_are_no_leak_and_more_than_it_holds_are(record):
     cached = record(python("workloads.py", "fresh_attribute_names", 300), "--exact")
     cached.assert_none("leak")

@@ -34,10 +34,16 @@ class Case:
     """A chain of callers, when the rows have many sites."""
     along: list["Case"] = field(default_factory=list)
     """Other cases with the same cause."""
+    grew_like_a_leak: bool = False
+    """It had the evidence of a leak, before something else was found that could explain it."""
 
     @property
     def verdict(self) -> str:
         return self.shape.verdict
+
+    def explain(self, reason: Reason) -> None:
+        self.grew_like_a_leak |= self.verdict == "leak"
+        self.shape = replace(self.shape, reason=reason)
 
     def with_others(self) -> list["Case"]:
         return [self, *(case for other in self.along for case in other.with_others())]
@@ -122,7 +128,7 @@ class Judge:
         axis = self._request_axis(rows)
         case = Case(rows, axis, self._shape(rows, axis)) if axis else self._outside_requests(rows)
         if reason := self._explanation(case):
-            case.shape = replace(case.shape, reason=reason)
+            case.explain(reason)
         return case
 
     def assess_chain(self, rows: Array) -> Case:

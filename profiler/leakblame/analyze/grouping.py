@@ -213,5 +213,5 @@ def find_cases(judge: Judge) -> list[Case]:
     for leak in (case for case in cases if case.verdict == "leak"):
         whole = _join([one.rows for one in leak.with_others()])
         if attribute_cache.could_hold(kept, judge.survivors(whole)):
-            leak.shape = replace(leak.shape, reason=Reason.MAYBE_NAMES)
+            leak.explain(Reason.MAYBE_NAMES)
     return cases

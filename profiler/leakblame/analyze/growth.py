@@ -32,7 +32,7 @@ _ADVICE = {
     Reason.YOUNG: "Record at least a few hundred requests, or ten seconds if none are marked.",
     Reason.MAYBE_GARBAGE: "Call gc.collect() near the end of the run, or run until a full collection has come.",
     Reason.MAYBE_REPLACING: "Stay attached for longer, or restart under `leakblame run`.",
-    Reason.MAYBE_WARMING: "Record for longer. A JVM's own tables take many minutes to settle.",
+    Reason.MAYBE_WARMING: "Record for longer: over ten seconds, or many minutes if it is a JVM.",
     Reason.MAYBE_NAMES: "Record for longer. That cache stops growing at 4,096 names, and a leak does not.",
     Reason.GARBAGE: "If that is too much, break the cycle (often an exception in its own frame) or call gc.collect().",
 }
@@ -150,8 +150,8 @@ def _describe_other(judge: Judge, case: Case, finding: Finding) -> None:
 
 
 def _is_worth_showing(judge: Judge, case: Case) -> bool:
-    if case.shape.reason == Reason.MAYBE_NAMES:
-        return True  # it has the evidence of a leak, so no all-clear may hide it
+    if case.verdict == "undecided" and case.grew_like_a_leak:
+        return True  # an all-clear promises that a leak of its size would have shown
     survivors = judge.survivors(case.rows)
     # One or two samples of small blocks are what any healthy process has somewhere.
     solid = len(survivors) >= 4 or judge.kept.size[survivors].sum() >= MIB or case.shape.height
