@@ -27,6 +27,13 @@ def test_glibc_keeps_what_small_blocks_pin_until_it_is_trimmed(record):
     assert resident_at_end(advised) < resident_at_end(report) / 5
 
 
+def test_what_goes_back_on_the_way_out_was_retained_and_what_was_free_only_briefly_was_not(record):
+    report = record([build("fragments.c"), "parting"], "--exact")
+    assert report.one("retention")["bytes"] == pytest.approx(200 * MIB, rel=0.05)
+    assert report.json["accounting"]["parts"]["allocator"] == pytest.approx(200 * MIB, rel=0.05)
+    record([build("fragments.c"), "brief"], "--exact").assert_none("retention")
+
+
 # The recorder as it is late in a long run: its credit is spent, and the next snapshot in turn is far off.
 LATE_RECORDER = """
 from leakblame.cli.main import main

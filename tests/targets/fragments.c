@@ -1,7 +1,8 @@
 /* fragments HOW: fills 200 MiB with 64 KiB blocks, and frees them.
  *
  * pinned: a small block is kept after each. trimmed: the same, then malloc_trim. kept: none is
- * freed. */
+ * freed. parting: as pinned, with a trim on the way out. brief: all is in use until just before
+ * that trim. */
 #include <malloc.h>
 #include <stdlib.h>
 #include <string.h>
@@ -15,11 +16,16 @@ int main(int count, char **words) {
         blocks[i] = memset(malloc(64 << 10), 1, 64 << 10);
         pins[i] = malloc(32); /* planted: pin */
     }
-    usleep(300000);
+    int brief = !strcmp(words[1], "brief");
+    usleep(brief ? 2000000 : 300000);
     for (int i = 0; i < BLOCKS && strcmp(words[1], "kept"); i++)
         free(blocks[i]);
     if (!strcmp(words[1], "trimmed"))
         malloc_trim(0);
-    sleep(count > 2 ? atoi(words[2]) : 2);
+    usleep(brief ? 250000 : 1000000 * (count > 2 ? atoi(words[2]) : 2));
+    if (brief || !strcmp(words[1], "parting")) {
+        malloc_trim(0);
+        usleep(250000);
+    }
     return !pins[0];
 }

@@ -50,7 +50,7 @@ class Ledger:
         self._before: dict[int, Counter[str]] = {}
         self._shared = capture.rows[capture.rows["kind"] == Kind.SHM]
         # One that began before the end of serving; shutdown frees what leaked.
-        end = serving.tree_stop if capture.watched.stopping == np.inf else np.inf
+        end = serving.intact.max(initial=0) if capture.watched.stopping == np.inf else np.inf
         snapshots = [one for one in capture.watched.snapshots if one.time <= end] or capture.watched.snapshots[:1]
         if late := [at for at, one in enumerate(snapshots) if one.time > capture.watched.stopping]:
             snapshots = snapshots[: late[0] + 1]

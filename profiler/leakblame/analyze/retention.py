@@ -51,7 +51,7 @@ def _allocator(process: Process) -> str:
 def _at_end(kept: Kept, index: int, time: float, parts: Counter[str]) -> tuple[float, float]:
     """Kept and anonymous bytes at the end of serving. Snapshots are seldom, so the cheap samples since are used."""
     process, samples = kept.capture.processes[index], kept.capture.watched.samples
-    samples = samples[(samples["pid"] == process.pid) & (samples["time"] <= max(kept.serving.stop[index], time))]
+    samples = samples[(samples["pid"] == process.pid) & (samples["time"] <= max(kept.serving.intact[index], time))]
     idle, total = parts["kept_heap"] + parts["kept_python"], parts.total()
     if len(samples) < 2 or samples["time"][-2] < time:
         return idle, total
@@ -109,7 +109,8 @@ def _fills_thread_arenas(pieces: Array) -> bool:
 
 def _of_process(kept: Kept, ledger: Ledger, index: int) -> Finding | None:
     process, stop, ready = kept.capture.processes[index], kept.serving.stop[index], kept.serving.ready[index]
-    history = [(time, parts) for time, parts in ledger.of_process(index) if time <= stop + 0.5]
+    until = intact if (intact := kept.serving.intact[index]) < stop else stop + 0.5
+    history = [(time, parts) for time, parts in ledger.of_process(index) if time <= until]
     if not history or not process.recorded or process.complete_until < np.inf:
         return None
     time, parts = history[-1]

@@ -4,7 +4,23 @@ from math import inf
 
 import numpy as np
 
+from ..capture.image import Array
 from ..capture.model import Capture
+from ..sizes import MIB
+
+_WINDING_DOWN, _HELD = 0.5, 1.0
+"""Seconds."""
+_LEAST_HELD = 16 * MIB
+
+
+def _before_winding_down(samples: Array, stop: float) -> float:
+    """A program joins its threads before it exits, and their allocator may give back what it had kept until then."""
+    samples = samples[samples["time"] <= stop]
+    unused = samples["anonymous"] - samples["heap"] - samples["python"]
+    first, last = np.searchsorted(samples["time"], [stop - _WINDING_DOWN - _HELD, stop - _WINDING_DOWN], "right") - 1
+    if first < 0 or (held := unused[first : last + 1].min()) < _LEAST_HELD:
+        return stop
+    return max(float(samples["time"][unused >= 0.9 * held][-1]), stop - _WINDING_DOWN)
 
 
 class Serving:
@@ -35,3 +51,10 @@ class Serving:
         killed = np.array([bool(process.signal) for process in capture.processes], bool)
         end = self.tree_last if self.tree_last > 0 else self.tree_stop
         self.lasting = has_requests | killed | (self.stop >= end - 0.1 * (end - self.started))
+        self.intact = self.stop.copy()
+        """The end of what is judged by resident memory."""
+        samples = capture.watched.samples
+        for index in np.flatnonzero(self.lasting & ~told & ~killed & (self.stop - self.started > _HELD)):
+            if (process := capture.processes[index]).recorded and not process.detached:
+                own = samples[(samples["pid"] == process.pid) & (samples["time"] >= process.started)]
+                self.intact[index] = _before_winding_down(own, self.stop[index])
