@@ -8,6 +8,7 @@ import numpy as np
 from ..capture.header import Kind
 from ..capture.image import Array
 from ..capture.model import Process
+from ..capture.watched import unused_bytes
 from ..sizes import MIB, format_size
 from . import blamed, code, cycles
 from .finding import Finding
@@ -71,7 +72,7 @@ def _idle_when_ready(kept: Kept, index: int, history: list[tuple[float, Counter[
     ready, samples = kept.serving.ready[index], kept.capture.watched.samples
     time, parts = next(((at, parts) for at, parts in history if at >= ready), history[-1])
     samples = samples[samples["pid"] == kept.capture.processes[index].pid]
-    unused = samples["anonymous"] - samples["heap"] - samples["python"]
+    unused = unused_bytes(samples)
     before, near = np.flatnonzero(samples["time"] <= ready), np.flatnonzero(samples["time"] <= time + 0.05)
     added = max(unused[near[-1]] - unused[before[-1]], 0) if len(before) and len(near) else 0
     return float(parts["kept_heap"] + parts["kept_python"] - (added if time - ready > 0.5 else 0))

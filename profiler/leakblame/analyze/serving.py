@@ -6,6 +6,7 @@ import numpy as np
 
 from ..capture.image import Array
 from ..capture.model import Capture
+from ..capture.watched import unused_bytes
 from ..sizes import MIB
 
 _WINDING_DOWN, _HELD = 0.5, 1.0
@@ -16,7 +17,7 @@ _LEAST_HELD = 16 * MIB
 def _before_winding_down(samples: Array, stop: float) -> float:
     """A program joins its threads before it exits, and their allocator may give back what it had kept until then."""
     samples = samples[samples["time"] <= stop]
-    unused = samples["anonymous"] - samples["heap"] - samples["python"]
+    unused = unused_bytes(samples)
     first, last = np.searchsorted(samples["time"], [stop - _WINDING_DOWN - _HELD, stop - _WINDING_DOWN], "right") - 1
     if first < 0 or (held := unused[first : last + 1].min()) < _LEAST_HELD:
         return stop
@@ -36,7 +37,7 @@ class Serving:
         self.last = np.minimum(last, self.stop)
         """The end of what is judged by requests."""
         told = np.array([process.told_to_stop or process.running for process in capture.processes], bool)
-        self.idle_until = np.where(told, self.stop - 0.5, -inf)
+        self.idle_until = np.where(told, self.stop - _WINDING_DOWN, -inf)
         """A free before this was no part of shutdown."""
         self.tree_first = float(self.first.min(initial=inf))
         self.tree_last = float(self.last[has_requests].max(initial=-inf))

@@ -29,6 +29,11 @@ GPU = _floats("time", "device", "pid", "used", "total")
 PIECE = np.dtype([("role", "U6"), ("start", "f8"), ("length", "f8"), ("bytes", "f8"), ("share", "f8")])
 
 
+def unused_bytes(samples: Array) -> Array:
+    """Anonymous memory that is neither live heap nor Python objects."""
+    return np.asarray(samples["anonymous"] - samples["heap"] - samples["python"])
+
+
 class Residency(NamedTuple):
     """One process's proportional share of the memory that it has mapped."""
 
