@@ -18,12 +18,16 @@ list(TRANSFORM scripts PREPEND ${inside}/)
 set_source_files_properties(${CMAKE_CURRENT_BINARY_DIR}/embedded.c
   PROPERTIES OBJECT_DEPENDS "${scripts}")
 
-file(GLOB sources CONFIGURE_DEPENDS *.c python/*.c cuda/*.c)
-list(FILTER sources EXCLUDE REGEX "print_layout|children")
-file(GLOB attach_sources CONFIGURE_DEPENDS attach/*.c)
+# Lowest first. A layer calls only those before it, which tests/test_builds.py checks.
+set(layers core lookup hooks interpreter stack requests rows start sampler wrap python cuda triton link attach)
+list(TRANSFORM layers APPEND /*.c OUTPUT_VARIABLE patterns)
+file(GLOB all_sources RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} CONFIGURE_DEPENDS ${patterns})
 
-function(add_shim name attached)
-  add_library(${name} SHARED ${sources} ${ARGN} ${CMAKE_CURRENT_BINARY_DIR}/embedded.c)
+function(add_shim name attached left_out)
+  set(sources ${all_sources})
+  list(FILTER sources EXCLUDE REGEX "print_layout|${left_out}")
+  add_library(${name} SHARED ${sources} ${CMAKE_CURRENT_BINARY_DIR}/embedded.c)
+  target_include_directories(${name} PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
   set_target_properties(${name} PROPERTIES C_STANDARD 11 C_VISIBILITY_PRESET hidden)
   target_compile_definitions(${name} PRIVATE _GNU_SOURCE LB_ATTACHED=${attached})
   # Without -fno-builtin the compiler may turn a wrapper into a call to itself. With unwind tables,
@@ -33,11 +37,11 @@ function(add_shim name attached)
     -fasynchronous-unwind-tables -fno-strict-aliasing -fno-delete-null-pointer-checks
     -fno-builtin-malloc -fno-builtin-calloc -fno-builtin-realloc -fno-builtin-free)
   target_link_options(${name} PRIVATE
-    LINKER:-z,now,-z,nodelete,-z,defs,-Bsymbolic,--hash-style=both,-T,${CMAKE_CURRENT_SOURCE_DIR}/per_process.ld)
+    LINKER:-z,now,-z,nodelete,-z,defs,-Bsymbolic,--hash-style=both,-T,${CMAKE_CURRENT_SOURCE_DIR}/core/per_process.ld)
   # Before glibc 2.34, shm_open is in librt, which must be there to be passed on to.
   target_link_libraries(${name} PRIVATE m dl pthread -Wl,--no-as-needed rt)
   install(TARGETS ${name} LIBRARY DESTINATION leakblame)
 endfunction()
 
-add_shim(leakblame 0 children.c)
-add_shim(leakblame-attach 1 ${attach_sources})
+add_shim(leakblame 0 "^attach/|^link/imports")
+add_shim(leakblame-attach 1 "^wrap/children")

@@ -3,8 +3,9 @@
  * CUPTI takes one subscriber, so this is only done on request. */
 #include <dlfcn.h>
 
-#include "../cuda/cuda.h"
 #include "attach.h"
+#include "cuda/cuda.h"
+#include "lookup/lookup.h"
 
 enum { DRIVER_DOMAIN = 1, ON_ENTRY = 0 };
 

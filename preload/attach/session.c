@@ -7,8 +7,12 @@
 #include <pthread.h>
 #include <sys/prctl.h>
 
-#include "../python/python.h"
 #include "attach.h"
+#include "interpreter/interpreter.h"
+#include "link/link.h"
+#include "lookup/lookup.h"
+#include "python/python.h"
+#include "start/start.h"
 
 #define POLL_MICROSECONDS 20000
 

@@ -1,7 +1,7 @@
 /* CUDA's memory calls, by what they do. tests/test_cuda_headers.py holds these against the toolkit.
  */
 #pragma once
-#include "../hooks.h"
+#include "hooks/hooks.h"
 
 enum lb_cuda_action {
     LB_CUDA_HOST,     /* (void **out, size, ...) */

@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 #include "cuda.h"
+#include "hooks/hooks.h"
 
 enum { NOT_INITIALIZED = 3, FIRST_WITH_64_BIT_SIZES = 3020 };
 

@@ -2,6 +2,8 @@
 #include <dlfcn.h>
 
 #include "cuda.h"
+#include "lookup/lookup.h"
+#include "rows/rows.h"
 
 /* In foreign_mmap: the runtime's call of the driver, and the driver's mmap, are not counted again.
  */

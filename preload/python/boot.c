@@ -1,75 +1,8 @@
-/* Finds the interpreter, and has it run leakblame/inside/bootstrap.py once it is ready.
- *
- * Nothing is hooked to learn when that is: allocations look, and the first that finds it
- * initialized queues a pending call. This reaches static, embedded and isolated (-I, -S)
- * interpreters alike, and comes after the pre-initialization that would erase an allocator hook. */
-#include <dlfcn.h>
-#include <stdlib.h>
-
+/* Runs leakblame/inside/bootstrap.py. */
+#include "interpreter/interpreter.h"
 #include "python.h"
 
-/* A program may link libpython and never start it. After this many looks, only samples look. */
-#define EAGER_LOOKS 2000000
 #define FILE_INPUT 257
-
-struct lb_python lb_python;
-
-static const struct lb_layout layouts[] = {
-#include "layouts.h"
-};
-
-static bool find_api(void *handle) {
-    bool complete = true;
-#define X(result, name, parameters) complete &= !!(lb_python.name = lb_real_dlsym(handle, #name));
-    LB_PYTHON_API(X)
-#undef X
-#define X(name) complete &= !!(lb_python.name = lb_real_dlsym(handle, #name));
-    LB_PYTHON_OBJECTS(X)
-#undef X
-    lb_python.is_finalizing =
-        lb_real_dlsym(handle, "Py_IsFinalizing") ?: lb_real_dlsym(handle, "_Py_IsFinalizing");
-    return complete && lb_python.is_finalizing;
-}
-
-static void note_unknown(bool unknown) {
-    lb_python.unknown = unknown;
-    struct lb_header *header = LB_ACQUIRE(lb_header);
-    if (header) {
-        header->python = lb_python.version;
-        header->notices |= unknown ? LB_NOTICE_UNKNOWN_PYTHON : 0;
-    }
-}
-
-void lb_python_find(void *handle) {
-    static bool found;
-    void *symbol = LB_LOAD(found) ? NULL : lb_real_dlsym(handle, "Py_IsInitialized");
-    if (!symbol || __atomic_exchange_n(&found, true, __ATOMIC_RELAXED))
-        return;
-    /* We keep pointers into it, so a library that was loaded by hand must never be unloaded. */
-    struct lb_module module;
-    if (handle && lb_find_module(symbol, &module))
-        handle = *module.path ? LB_NEXT(dlopen)(module.path, RTLD_LAZY | RTLD_NOLOAD) : NULL;
-    /* The program's own scope comes first: if it has a copy of None, that copy is the one in use.
-     */
-    if (handle && lb_real_dlsym(_r_debug.r_map, "Py_IsInitialized") == symbol)
-        handle = _r_debug.r_map;
-    lb_python.handle = handle;
-    bool complete = find_api(handle);
-    if (complete) {
-        char *minor;
-        lb_python.version = strtoul(lb_python.Py_GetVersion(), &minor, 10) << 8;
-        lb_python.version |= strtoul(minor + 1, NULL, 10);
-    }
-    bool free_threaded = lb_real_dlsym(handle, "_Py_DecRefShared");
-    for (size_t i = 0; i < LB_COUNT(layouts) && !free_threaded; i++)
-        if (layouts[i].version == lb_python.version)
-            lb_python.layout = &layouts[i];
-    note_unknown(!lb_python.layout);
-    if (complete && lb_python.version >= layouts[0].version)
-        LB_PUBLISH(lb_python.phase, LB_PYTHON_STARTING);
-    lb_thread.deferred += lb_thread.countdown;
-    lb_thread.countdown = 0;
-}
 
 /* Runs under the GIL. A second attach starts the package that the first one left. */
 int lb_python_boot(void *unused) {
@@ -90,24 +23,13 @@ int lb_python_boot(void *unused) {
     bool readable = lb_python_enter();
     if (readable)
         lb_python_leave();
-    note_unknown(!result || !readable);
+    lb_python_note_unknown(!result || !readable);
     py->PyErr_Clear();
     py->Py_DecRef(code);
     py->Py_DecRef(result);
     return 0;
 }
 
-/* True while every allocation should call this again. */
-bool lb_python_poll(void) {
-    static unsigned looks;
-    int starting = LB_PYTHON_STARTING;
-    if (LB_ATTACHED || LB_LIKELY(LB_ACQUIRE(lb_python.phase) != starting))
-        return false;
-    if (!lb_python.Py_IsInitialized())
-        return LB_LOAD(looks) < EAGER_LOOKS && __atomic_add_fetch(&looks, 1, __ATOMIC_RELAXED);
-    if (__atomic_compare_exchange_n(&lb_python.phase, &starting, LB_PYTHON_BOOTED, false,
-                                    __ATOMIC_RELAXED, __ATOMIC_RELAXED) &&
-        lb_python.Py_AddPendingCall(lb_python_boot, NULL))
-        LB_STORE(lb_python.phase, LB_PYTHON_STARTING);
-    return false;
+__attribute__((constructor)) static void ask_to_boot(void) {
+    lb_python.boot = lb_python_boot;
 }

@@ -2,6 +2,7 @@
  *
  * Triton sends the whole Python stack of a failed call to the client. A wrapper written in Python
  * would change that text. */
+#include "interpreter/interpreter.h"
 #include "python.h"
 
 enum { WITH_KEYWORDS = 3 };

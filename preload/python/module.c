@@ -1,6 +1,10 @@
 /* The module `_leakblame.native`, typed in leakblame/inside/native.pyi. Only our own code calls it,
  * and its functions raise no errors of their own. */
+#include "interpreter/interpreter.h"
 #include "python.h"
+#include "requests/requests.h"
+#include "rows/rows.h"
+#include "stack/stack.h"
 
 #define FUNCTION(name)                                                                             \
     static lb_object *name(__attribute__((unused)) lb_object *module,                              \

@@ -1,4 +1,4 @@
-"""The first page of a process image's file: struct lb_header in preload/format.h."""
+"""The first page of a process image's file: struct lb_header in preload/core/format.h."""
 
 import enum
 import struct

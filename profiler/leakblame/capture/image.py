@@ -1,4 +1,4 @@
-"""Reads the file of one process image into arrays. The structures are those of preload/format.h."""
+"""Reads the file of one process image into arrays. The structures are those of preload/core/format.h."""
 
 import enum
 import mmap

@@ -1,4 +1,4 @@
-"""The two words that all of a capture's shims share: struct lb_control in preload/format.h."""
+"""The two words that all of a capture's shims share: struct lb_control in preload/core/format.h."""
 
 import os
 import struct

@@ -1,0 +1,30 @@
+/* What the recorder asked for. */
+#include <stdlib.h>
+
+#include "core.h"
+
+struct lb_config lb_config;
+
+#define VARIABLE "LEAKBLAME_CAPTURE="
+
+/* INTERVAL:SEED:CONTROLLED:SOCKET:DIRECTORY, where an interval of 0 adapts and 1 is exact. */
+bool lb_read_setting(const char *entry) {
+    char *at;
+    if (strncmp(entry, VARIABLE, strlen(VARIABLE)) || strlen(entry) >= sizeof lb_config.setting)
+        return false;
+    unsigned long interval = strtoul(entry + strlen(VARIABLE), &at, 10);
+    if (*at != ':')
+        return false;
+    lb_config.seed = strtoull(at + 1, &at, 10);
+    lb_config.controlled = *at == ':' && strtoul(at + 1, &at, 10);
+    const char *directory = *at == ':' ? strchr(at + 1, ':') : NULL;
+    if (!directory)
+        return false;
+    lb_copy_text(lb_config.socket, LB_MIN(sizeof lb_config.socket, (size_t)(directory - at)),
+                 at + 1);
+    lb_copy_text(lb_config.directory, sizeof lb_config.directory, directory + 1);
+    lb_copy_text(lb_config.setting, sizeof lb_config.setting, entry);
+    lb_config.exact = interval == 1;
+    lb_config.fixed_interval = LB_MIN(interval, 1ul << 30);
+    return true;
+}

@@ -1,0 +1,146 @@
+/* The lowest layer: system calls, the lock, the settings and this process's file.
+ *
+ * One lock guards the tables. It is taken only for a sample, the free of a sampled block or a
+ * request's start and end, and nothing foreign (loader, allocator, interpreter) runs under it, so
+ * it cannot take part in a deadlock. The kernel zeroes LB_PER_PROCESS and LB_PER_FILE variables in
+ * a forked child, however the fork was made. A detach zeroes the second kind too.
+ *
+ * The shim is built twice: to be preloaded, and with LB_ATTACHED to be loaded into a running
+ * process. */
+#pragma once
+#include <errno.h>
+#include <link.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "format.h"
+
+#define LB_EXPORT __attribute__((visibility("default")))
+#define LB_INLINE static inline __attribute__((always_inline))
+#define LB_COLD __attribute__((noinline))
+#define LB_PER_PROCESS __attribute__((section(".bss_lb_per_process")))
+#define LB_PER_FILE __attribute__((section(".bss_lb_per_file")))
+#define LB_LIKELY(x) __builtin_expect(!!(x), 1)
+#define LB_UNLIKELY(x) __builtin_expect(!!(x), 0)
+#define LB_LOAD(x) __atomic_load_n(&(x), __ATOMIC_RELAXED)
+#define LB_STORE(x, value) __atomic_store_n(&(x), value, __ATOMIC_RELAXED)
+#define LB_ACQUIRE(x) __atomic_load_n(&(x), __ATOMIC_ACQUIRE)
+#define LB_PUBLISH(x, value) __atomic_store_n(&(x), value, __ATOMIC_RELEASE)
+#define LB_COUNT(array) (sizeof(array) / sizeof *(array))
+#define LB_MIN(a, b) ((a) < (b) ? (a) : (b))
+#define LB_CALLER __builtin_return_address(0)
+#define LB_MS 1000000ull
+#define LB_SECOND 1000000000ull
+
+/* Under 64 bytes: more initial-exec TLS than that makes dlopen of the shim fail. */
+struct lb_thread {
+    int64_t countdown; /* bytes until the slow path */
+    uint64_t deferred; /* the rest of the distance to the next sample */
+    uint64_t random;
+    uint64_t request;
+    uintptr_t readable_low, readable_high; /* stack known to be mapped */
+    uint32_t interval;                     /* the mean that the countdown was drawn with */
+    uint8_t busy;                          /* inside the shim: calls pass straight through */
+    uint8_t foreign_mmap;                  /* 1 + the kind that an mmap made now belongs to */
+    uint8_t request_failed;
+};
+extern __thread struct lb_thread lb_thread __attribute__((tls_model("initial-exec")));
+
+struct lb_range {
+    uintptr_t low, high;
+};
+LB_INLINE bool lb_within(struct lb_range range, const void *address) {
+    return (uintptr_t)address - range.low < range.high - range.low;
+}
+
+LB_INLINE uint64_t lb_mix(uint64_t a, uint64_t b) {
+    unsigned __int128 wide = (unsigned __int128)(a ^ 0x9e3779b97f4a7c15) * 0xd1b54a32d192ed03;
+    wide = (unsigned __int128)((uint64_t)wide ^ (uint64_t)(wide >> 64) ^ b) * 0xa0761d6478bd642f;
+    return (uint64_t)wide ^ (uint64_t)(wide >> 64);
+}
+
+/* config.c */
+struct lb_config {
+    bool recording, exact;
+    bool controlled;                /* the capture has a struct lb_control */
+    uint32_t outer_pid, outer_ppid; /* as an attaching recorder knows them */
+    uint32_t fixed_interval;        /* 0 adapts */
+    uint64_t seed;                  /* 0 seeds from the clock */
+    size_t page;
+    char setting[1200]; /* the whole LEAKBLAME_CAPTURE=... entry, to hand to children */
+    char directory[1024], socket[64];
+    const char *shim_path, *allocator_path;
+    struct lb_range shim, allocator;
+    bool own_malloc;
+    bool inherited; /* a file that is opened from now on is a forked child's */
+    uint32_t python;
+    bool unknown_python;
+};
+extern struct lb_config lb_config;
+bool lb_read_setting(const char *entry);
+
+/* system.c: raw system calls, so that none is a cancellation point or someone's wrapper */
+uint64_t lb_now(void);
+void *lb_private_memory(size_t bytes);
+void *lb_own_memory(void *memory, size_t bytes);
+void lb_release_memory(void *memory, size_t bytes);
+void lb_release_all_memory(void);
+size_t lb_read_file(const char *path, char *buffer, size_t capacity);
+bool lb_readable(uintptr_t address);
+void lb_copy_text(char *to, size_t capacity, const char *from);
+uint64_t lb_hash_text(const char *text);
+
+/* lock.c */
+void lb_lock(void);
+void lb_unlock(void);
+
+/* visit.c: brackets all slow-path work: marks the thread busy, opens the file and preserves errno.
+ */
+struct lb_visit {
+    int error;
+    bool inside;
+};
+struct lb_visit lb_enter(void);
+struct lb_visit lb_enter_open_file(void);
+void lb_leave(struct lb_visit *visit);
+#define LB_ENTER_OR_RETURN(...)                                                                    \
+    __attribute__((cleanup(lb_leave))) struct lb_visit visit_ = lb_enter();                        \
+    if (!visit_.inside)                                                                            \
+    return __VA_ARGS__
+
+/* A detach unmaps the tables, so it waits for this count: of visits, and of rows that a thread
+ * holds across a real call. */
+extern int lb_users;
+LB_INLINE void lb_count_users(int change) {
+    if (LB_ATTACHED)
+        __atomic_add_fetch(&lb_users, change, __ATOMIC_SEQ_CST);
+}
+
+/* map.c: keys and values are never 0 */
+struct lb_map {
+    struct lb_entry {
+        uint64_t key, value;
+    } *entries;
+    size_t capacity, count;
+};
+uint64_t lb_map_get(const struct lb_map *map, uint64_t key);
+bool lb_map_put(struct lb_map *map, uint64_t key, uint64_t value);
+uint64_t lb_map_take(struct lb_map *map, uint64_t key);
+void lb_map_clear(struct lb_map *map);
+
+/* file.c, log.c: all but lb_open_file need the lock */
+extern struct lb_header *lb_header;
+extern struct lb_control *lb_control;
+bool lb_open_file(void);
+bool lb_is_own_file(void);
+struct lb_chunk *lb_add_chunk(enum lb_table table, size_t bytes);
+bool lb_append(enum lb_table table, const void *record, size_t bytes);
+bool lb_append_text(int type, uint64_t key, int number, const char *first, const char *second);
+void lb_append_event(int type, uint64_t a, uint64_t b, uint64_t c, uint32_t stack,
+                     uint64_t request);
+void lb_mask_secrets(char *command, size_t length);

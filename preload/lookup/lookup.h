@@ -1,0 +1,60 @@
+/* What is loaded where, and which definition a name would have had without the shim. */
+#pragma once
+#include "core/core.h"
+
+/* modules.c */
+struct lb_module {
+    struct lb_range range;
+    uintptr_t bias;
+    const char *path;
+    const uint8_t *unwind_table;
+};
+bool lb_find_module(const void *address, struct lb_module *module);
+const void *lb_elf_header(const struct lb_module *module);
+void lb_modules_start(void);
+int lb_each_module(int (*visit)(struct dl_phdr_info *, size_t, void *), void *argument);
+
+/* symbols.c */
+/* The definition that `name` would have had without the shim, looked up on first use. */
+#define LB_NEXT(name)                                                                              \
+    ({                                                                                             \
+        static void *next_;                                                                        \
+        void *found_ = LB_LOAD(next_);                                                             \
+        if (LB_UNLIKELY(!found_)) {                                                                \
+            found_ = lb_next(#name);                                                               \
+            LB_STORE(next_, found_);                                                               \
+        }                                                                                          \
+        (__typeof__(&name))found_;                                                                 \
+    })
+
+extern uint64_t lb_unloads; /* after one, other code may come to lie at a cached address */
+typedef void *lb_dlsym_function(void *, const char *);
+lb_dlsym_function *lb_next_dlsym(void);
+void lb_clear_loader_error(void);
+void *lb_next(const char *name);
+void *lb_next_from(const char *name, const void *caller);
+void *lb_real_dlsym(void *handle, const char *name);
+void *lb_needed_by(const char *name, const void *caller);
+void *lb_find_anywhere(const char *name);
+bool lb_open_library(int number, void **handle);
+void *lb_first_definition(const char *name);
+
+/* allocator.c. The first four can always be called; the rest are NULL until they are found. */
+struct lb_real {
+    void *(*malloc)(size_t);
+    void *(*calloc)(size_t, size_t);
+    void (*free)(void *);
+    void *(*realloc)(void *, size_t);
+    __typeof__(&mmap) mmap;
+    __typeof__(&munmap) munmap;
+    __typeof__(&mremap) mremap;
+};
+extern struct lb_real lb_real __attribute__((visibility("hidden")));
+void lb_find_real_heap(void);
+void lb_find_real_mappings(void);
+
+/* Looking up the real functions can itself allocate. Those few blocks come from here, for good. */
+extern char lb_early_pool[16 << 10] __attribute__((visibility("hidden")));
+LB_INLINE bool lb_is_early(const void *block) {
+    return (uintptr_t)block - (uintptr_t)lb_early_pool < sizeof lb_early_pool;
+}

@@ -1,0 +1,82 @@
+/* Counts of requests by label and outcome: running totals in a table, and ticks in the log that say
+ * what the totals were when. */
+#include "requests.h"
+
+#define PER_CHUNK 31
+#define MOST_LABELS (PER_CHUNK * 32)
+#define OVERFLOW_LABEL "(too many labels)"
+/* A tick follows at the latest when the total has grown by this share, or after a second. */
+#define TICK_SHARE 128
+
+static LB_PER_FILE struct {
+    struct lb_map numbers;
+    struct lb_label *labels[MOST_LABELS + 1]; /* from 1 */
+    uint16_t changed[MOST_LABELS];
+    bool is_changed[MOST_LABELS + 1];
+    uint32_t count, changes;
+    uint64_t ticked_at, ticked_requests;
+} table;
+
+uint32_t lb_label_number(const char *name) {
+    name = name ?: "";
+    uint64_t key = lb_hash_text(name);
+    uint32_t number = lb_map_get(&table.numbers, key);
+    if (number)
+        return number;
+    if (table.count >= MOST_LABELS - 1 && strcmp(name, OVERFLOW_LABEL))
+        return lb_label_number(OVERFLOW_LABEL);
+    struct lb_label *label;
+    if (table.count % PER_CHUNK) {
+        label = table.labels[table.count] + 1;
+    } else {
+        struct lb_chunk *chunk = lb_add_chunk(LB_LABELS, sizeof *chunk + PER_CHUNK * sizeof *label);
+        if (!chunk)
+            return 0;
+        label = (struct lb_label *)(chunk + 1);
+    }
+    struct lb_chunk *chunk = (struct lb_chunk *)(label - table.count % PER_CHUNK) - 1;
+    lb_copy_text(label->name, sizeof label->name, name);
+    LB_PUBLISH(chunk->used, chunk->used + sizeof *label);
+    table.labels[++table.count] = label;
+    lb_map_put(&table.numbers, key, table.count);
+    return table.count;
+}
+
+static void tick(uint64_t time) {
+    while (table.changes) {
+        uint32_t number = table.changed[--table.changes];
+        struct lb_tick tick = {time, table.labels[number]->ok, table.labels[number]->error, number,
+                               0};
+        table.is_changed[number] = false;
+        lb_append(LB_TICKS, &tick, sizeof tick);
+    }
+    table.ticked_at = time;
+    table.ticked_requests = lb_header->requests;
+}
+
+/* Marks both ends of an idle spell, so that a reader does not spread the next burst over it. A
+ * tick for label 0 says only that nothing has changed. */
+void lb_tick_after_pause(uint64_t now) {
+    uint64_t last = lb_header->last_request;
+    if (!last || now < last + 100 * LB_MS || table.ticked_at > last)
+        return;
+    tick(last);
+    struct lb_tick unchanged = {.time = now};
+    lb_append(LB_TICKS, &unchanged, sizeof unchanged);
+    table.ticked_at = now;
+}
+
+void lb_count_request(uint32_t number, bool failed, uint64_t now) {
+    lb_header->requests++;
+    lb_header->last_request = now;
+    if (!number)
+        return;
+    ++*(failed ? &table.labels[number]->error : &table.labels[number]->ok);
+    if (!table.is_changed[number]) {
+        table.is_changed[number] = true;
+        table.changed[table.changes++] = number;
+    }
+    if (lb_header->requests - table.ticked_requests > lb_header->requests / TICK_SHARE ||
+        now > table.ticked_at + LB_SECOND)
+        tick(now);
+}

@@ -1,0 +1,190 @@
+/* The table of lifetimes: a row for each sampled allocation that is still live. */
+#include "rows.h"
+#include "interpreter/interpreter.h"
+#include "requests/requests.h"
+#include "stack/stack.h"
+
+/* A counter for the low bits of each address, so that most frees end after one load. */
+LB_PER_FILE uint8_t lb_filter[1 << LB_FILTER_BITS];
+
+static LB_PER_FILE struct {
+    struct lb_map by_address, garbage_stacks;
+    struct lb_row *unused, *unused_end, *recycled;
+    size_t chunk_bytes;
+    uint32_t last_id;
+} table;
+
+/* Rows that die young leave only their bytes in the header's totals. Young is short on both of the
+ * report's axes, time and requests, so the report need only ignore the last sliver of each. */
+#define YOUNG_SHARE 128
+#define YOUNG_AT_MOST (2 * LB_SECOND)
+/* The ledger wants to see these even when they are brief. */
+#define NEVER_FOLDED_BYTES (32 << 20)
+
+static bool died_young(const struct lb_row *row) {
+    uint64_t age = row->died - row->born, stopping = LB_LOAD(lb_header->stopping);
+    uint32_t requests = (uint32_t)lb_header->requests - row->requests_seen;
+    return age < LB_MIN(YOUNG_AT_MOST, (row->died - lb_header->started) / YOUNG_SHARE) &&
+           requests <= lb_header->requests / YOUNG_SHARE && row->born > stopping &&
+           row->size < NEVER_FOLDED_BYTES;
+}
+
+static int64_t weight(const struct lb_row *row) {
+    return (int64_t)((double)row->size * row->scale);
+}
+
+static struct lb_row *empty_slot(void) {
+    struct lb_row *row = table.recycled;
+    if (row) {
+        table.recycled = (struct lb_row *)row->address;
+        return row;
+    }
+    if (table.unused == table.unused_end) {
+        table.chunk_bytes = table.chunk_bytes ? LB_MIN(table.chunk_bytes * 2, 1 << 20) : 4096;
+        struct lb_chunk *chunk = lb_add_chunk(LB_LIVE_ROWS, table.chunk_bytes);
+        if (!chunk)
+            return NULL;
+        table.unused = (struct lb_row *)(chunk + 1);
+        table.unused_end = (struct lb_row *)((char *)chunk + chunk->bytes);
+    }
+    return table.unused++;
+}
+
+struct lb_row *lb_copy_row(const struct lb_row *model, uint64_t address, uint64_t size) {
+    struct lb_row *row = lb_header->full_since ? NULL : empty_slot();
+    if (!row) {
+        lb_header->dropped++;
+        return NULL;
+    }
+    struct lb_row copy = *model;
+    copy.id = 0;
+    copy.address = address;
+    copy.size = size;
+    copy.request = lb_request_hold(model->request, &copy.flags);
+    *row = copy;
+    table.last_id += table.last_id == UINT32_MAX ? 2 : 1;
+    LB_PUBLISH(row->id, table.last_id);
+    lb_header->live[row->kind] += weight(row);
+    return row;
+}
+
+void lb_resize_row(struct lb_row *row, uint64_t size) {
+    lb_header->live[row->kind] -= weight(row);
+    row->size = size;
+    lb_header->live[row->kind] += weight(row);
+}
+
+void lb_end_row(struct lb_row *row) {
+    row->died = lb_now();
+    lb_header->live[row->kind] -= weight(row);
+    if (lb_python_collecting()) {
+        row->flags |= LB_ROW_COLLECTED;
+        if (row->stack && !lb_map_get(&table.garbage_stacks, row->stack) &&
+            lb_map_put(&table.garbage_stacks, row->stack, 1))
+            lb_append_event(LB_EVENT_GARBAGE, 0, 0, 0, row->stack, 0);
+    }
+    bool kept = row->flags & LB_ROW_FAILED || !died_young(row);
+    lb_request_release(row->request, kept);
+    /* With no room in the log the row stays here, marked dead: a lost free is a false leak. */
+    if (kept && !lb_append(LB_DEAD_ROWS, row, sizeof *row))
+        return;
+    LB_PUBLISH(row->id, 0);
+    row->address = (uintptr_t)table.recycled;
+    table.recycled = row;
+}
+
+struct lb_row *lb_begin_row(enum lb_kind kind, size_t size, float scale) {
+    struct lb_row model = {.born = lb_now(), .scale = scale, .kind = kind, .flags = LB_ROW_PENDING};
+    model.thread = (uintptr_t)&lb_thread >> 8;
+    struct lb_origin origin = lb_lock_at_origin();
+    model.stack = origin.stack;
+    model.request = origin.request;
+    if (!origin.request && !origin.in_python)
+        model.request = lb_request_guess(model.born, &model.flags);
+    model.requests_seen = lb_header->requests;
+    struct lb_row *row = lb_copy_row(&model, 0, LB_MIN(size, 1ull << 56));
+    if (row)
+        lb_header->allocated[kind] += weight(row);
+    lb_unlock();
+    lb_count_users(!!row);
+    if (!lb_config.fixed_interval)
+        lb_charge_time(model.born);
+    return row;
+}
+
+/* A counter that has reached its top stays there: it no longer knows how many it stands for. */
+static void count_in_filter(const void *address, int change) {
+    uint8_t *cell = lb_filter_cell(address);
+    if (*cell != UINT8_MAX)
+        LB_STORE(*cell, *cell + change);
+}
+
+static struct lb_row *take(const void *address) {
+    struct lb_row *row = (struct lb_row *)lb_map_take(&table.by_address, (uintptr_t)address);
+    if (row)
+        count_in_filter(address, -1);
+    return row;
+}
+
+static void index_row(struct lb_row *row, const void *address) {
+    /* If the address is still listed, its free went past us. */
+    struct lb_row *stale = lb_maybe_recorded(address) ? take(address) : NULL;
+    if (stale)
+        lb_end_row(stale);
+    if (!lb_map_put(&table.by_address, (uintptr_t)address, (uintptr_t)row)) {
+        lb_header->dropped++;
+        lb_end_row(row);
+        return;
+    }
+    count_in_filter(address, 1);
+    row->address = (uintptr_t)address;
+    if (row->kind == LB_PYTHON && row->flags & LB_ROW_PENDING)
+        lb_python_grade_later(row);
+    row->flags &= ~LB_ROW_PENDING;
+}
+
+/* A free never opens the file. */
+LB_INLINE struct lb_visit lock_tables(void) {
+    struct lb_visit visit = lb_enter_open_file();
+    if (visit.inside)
+        lb_lock();
+    return visit;
+}
+
+LB_INLINE void unlock_tables(struct lb_visit *visit) {
+    if (visit->inside)
+        lb_unlock();
+    lb_leave(visit);
+}
+
+struct lb_row *lb_detach(const void *address) {
+    __attribute__((cleanup(unlock_tables))) struct lb_visit visit = lock_tables();
+    struct lb_row *row = visit.inside && address ? take(address) : NULL;
+    if (row && row->kind == LB_PYTHON)
+        lb_python_grade_now(); /* while its block can still be read */
+    lb_count_users(!!row);
+    return row;
+}
+
+void lb_settle(struct lb_row *row, const void *address) {
+    __attribute__((cleanup(unlock_tables))) struct lb_visit visit = lock_tables();
+    lb_count_users(-1);
+    if (!visit.inside)
+        return;
+    if (address) {
+        index_row(row, address);
+        return;
+    }
+    if (row->flags & LB_ROW_PENDING)
+        row->flags = (row->flags & ~LB_ROW_PENDING) | LB_ROW_FAILED;
+    lb_end_row(row);
+}
+
+void lb_forget(const void *address) {
+    if (!address)
+        return;
+    __attribute__((cleanup(unlock_tables))) struct lb_visit visit = lock_tables();
+    struct lb_row *row = visit.inside ? take(address) : NULL;
+    if (row)
+        lb_end_row(row);
+}

@@ -1,0 +1,39 @@
+/* The rows: one for each recorded block, mapping or rise of a pool. */
+#pragma once
+#include "core/core.h"
+
+/* rows.c */
+#define LB_FILTER_BITS 18
+extern uint8_t lb_filter[1 << LB_FILTER_BITS];
+/* Not scrambled: neighbouring blocks then share a line of the processor's cache. */
+LB_INLINE uint8_t *lb_filter_cell(const void *address) {
+    return &lb_filter[(uintptr_t)address >> 4 & ((1 << LB_FILTER_BITS) - 1)];
+}
+LB_INLINE bool lb_maybe_recorded(const void *address) {
+    return LB_UNLIKELY(LB_LOAD(*lb_filter_cell(address)));
+}
+/* A row from lb_detach or lb_begin_row is held, until lb_settle or else lb_count_users(-1). */
+/* A row taken out of the index, so that its address may be reused, but not yet declared dead. */
+struct lb_row *lb_detach(const void *address);
+/* Gives a detached or pending row its address, or with NULL ends it. */
+void lb_settle(struct lb_row *row, const void *address);
+void lb_forget(const void *address);
+struct lb_row *lb_begin_row(enum lb_kind kind, size_t size, float scale);
+/* These need the lock. */
+struct lb_row *lb_copy_row(const struct lb_row *model, uint64_t address, uint64_t size);
+void lb_resize_row(struct lb_row *row, uint64_t size);
+void lb_end_row(struct lb_row *row);
+
+/* interval.c */
+uint32_t lb_current_interval(void);
+void lb_charge_time(uint64_t began);
+
+/* gauges.c; it needs the lock */
+void lb_gauge(const struct lb_row *model, uint64_t level);
+
+/* mappings.c */
+struct lb_row *lb_begin_mapping(size_t length, const void *caller);
+void lb_finish_mapping(struct lb_row *row, void *address, size_t length);
+bool lb_lift_mapping(void *address, size_t length);
+void lb_note_early_mapping(void *address, size_t length, const void *caller);
+void lb_replay_early_mappings(void);

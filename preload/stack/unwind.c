@@ -1,0 +1,104 @@
+/* Walks this thread's native stack, with each return address's rule cached.
+ *
+ * libgcc's unwinder is 25 times slower and has a mutex that has deadlocked profilers. Hand-written
+ * assembly can have wrong tables, so every stack word is known to be mapped before it is read. */
+#include "cfi.h"
+#include "interpreter/interpreter.h"
+#include "lookup/lookup.h"
+#include "stack.h"
+
+#define CACHE_BITS 13
+#define PROBE_STEP 4096
+#define LARGEST_FRAME (8 << 20)
+
+/* Read and written without a lock: `check` ties the other two words to their address. */
+static LB_PER_FILE struct cached {
+    uint64_t check, rule, frame;
+} cache[1 << CACHE_BITS];
+
+static LB_COLD struct cached describe(uintptr_t pc) {
+    struct lb_module module;
+    struct cached entry = {0};
+    if (lb_find_module((void *)pc, &module)) {
+        struct lb_rule rule = lb_find_rule(module.unwind_table, pc);
+        memcpy(&entry.rule, &rule, sizeof rule);
+        if (!lb_within(lb_config.shim, (void *)pc))
+            entry.frame = lb_module_number(&module) << LB_OFFSET_BITS | (pc - module.bias);
+    }
+    return entry;
+}
+
+LB_INLINE struct cached look_up(uintptr_t pc, uint64_t salt) {
+    struct cached *slot = &cache[pc * 0x9e3779b97f4a7c15 >> (64 - CACHE_BITS)];
+    struct cached entry = {LB_LOAD(slot->check), LB_LOAD(slot->rule), LB_LOAD(slot->frame)};
+    if (LB_LIKELY(entry.check == ((pc ^ salt) + entry.rule * 3 + entry.frame * 5)))
+        return entry;
+    entry = describe(pc);
+    LB_STORE(slot->check, (pc ^ salt) + entry.rule * 3 + entry.frame * 5);
+    LB_STORE(slot->rule, entry.rule);
+    LB_STORE(slot->frame, entry.frame);
+    return entry;
+}
+
+/* What was learnt about the stack holds while the thread stays on it. Fibers switch stacks. */
+static void note_stack_pointer(uintptr_t sp) {
+    struct lb_thread *thread = &lb_thread;
+    uintptr_t page = sp & -PROBE_STEP;
+    if (sp >= thread->readable_high || sp + (256 << 10) < thread->readable_low)
+        thread->readable_low = thread->readable_high = page + PROBE_STEP;
+    for (; thread->readable_low > page; thread->readable_low -= PROBE_STEP)
+        if (!lb_readable(thread->readable_low - PROBE_STEP))
+            thread->readable_low = thread->readable_high = page + PROBE_STEP;
+}
+
+static LB_COLD bool extend_readable(uintptr_t address) {
+    struct lb_thread *thread = &lb_thread;
+    if (address - thread->readable_high > LARGEST_FRAME)
+        return false;
+    for (; thread->readable_high <= address; thread->readable_high += PROBE_STEP)
+        if (!lb_readable(thread->readable_high))
+            return false;
+    return true;
+}
+
+__attribute__((no_sanitize("thread"))) LB_INLINE bool read_stack(uintptr_t address, uintptr_t sp,
+                                                                 uintptr_t *word) {
+    if (address < sp || address & 7 ||
+        (address >= lb_thread.readable_high && !extend_readable(address)))
+        return false;
+    *word = *(uintptr_t *)address;
+    return true;
+}
+
+/* Fills `frames` from the innermost outwards. The shim's own are left out. */
+__attribute__((noinline)) int lb_unwind(struct lb_native_frame *frames) {
+    uintptr_t pc, sp, fp;
+#ifdef __x86_64__
+    __asm__ volatile("lea 0(%%rip), %0; mov %%rsp, %1; mov %%rbp, %2"
+                     : "=a"(pc), "=d"(sp), "=c"(fp));
+#else
+    __asm__ volatile("mov %2, x29; mov %1, sp; adr %0, ." : "=r"(pc), "=r"(sp), "=r"(fp));
+#endif
+    note_stack_pointer(sp);
+    uint64_t salt = (LB_LOAD(lb_unloads) + 1) * 0xd1b54a32d192ed03;
+    int count = 0;
+    while (count < LB_MAX_NATIVE) {
+        struct cached entry = look_up(pc, salt);
+        struct lb_rule rule;
+        memcpy(&rule, &entry.rule, sizeof rule);
+        uintptr_t top = (rule.base == LB_BASE_SP ? sp : fp) + rule.offset;
+        bool more = rule.base != LB_BASE_NONE;
+        if (rule.base == LB_BASE_FP_POINTER)
+            more = read_stack(top, sp, &top) && read_stack(fp, sp, &fp);
+        more = more && top > sp && read_stack(top + rule.saved_return, sp, &pc) &&
+               (!rule.saved_fp || read_stack(top + rule.saved_fp, sp, &fp));
+        if (entry.frame)
+            frames[count++] = (struct lb_native_frame){entry.frame, more ? top : sp};
+        if (!more || !pc)
+            break;
+        /* Into the call instruction, and without AArch64's pointer signature. */
+        pc = (pc & ((1ull << 48) - 1)) - 1;
+        sp = top;
+    }
+    return count;
+}

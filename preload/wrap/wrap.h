@@ -1,0 +1,21 @@
+/* The functions of libc and of allocators that the shim stands in front of. */
+#pragma once
+#include "lookup/lookup.h"
+#include "sampler/sampler.h"
+
+/* The two shapes that every wrapper of an allocator's entry point has. */
+#define LB_HEAP_CALL(size, call) (lb_due(size) ? LB_ALLOCATE(LB_HEAP, size, call) : (call))
+
+/* The old row leaves the index before the call, and returns to it if the call fails. A resize to
+ * nothing gives NULL and has freed the block. */
+#define LB_RESIZE_CALL(block, size, call)                                                          \
+    ({                                                                                             \
+        struct lb_row *old_ = lb_maybe_recorded(block) ? lb_detach(block) : NULL;                  \
+        void *resized_ = LB_HEAP_CALL(size, call);                                                 \
+        if (LB_UNLIKELY(old_))                                                                     \
+            lb_settle(old_, resized_ || !(size) ? NULL : block);                                   \
+        resized_;                                                                                  \
+    })
+
+/* segments.c */
+void lb_note_shared_mapping(int fd);
