@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.18)
 project(leakblame C)
 
 option(LEAKBLAME_STRICT "Make warnings errors" OFF)
+option(LEAKBLAME_CHECKED "Abort where a function's assumption about the lock fails" OFF)
 
 # The Python that runs inside the target travels in the shim, so the target needs nothing installed.
 set(inside ${CMAKE_CURRENT_SOURCE_DIR}/../profiler/leakblame/inside)
@@ -29,7 +30,8 @@ function(add_shim name attached left_out)
   add_library(${name} SHARED ${sources} ${CMAKE_CURRENT_BINARY_DIR}/embedded.c)
   target_include_directories(${name} PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
   set_target_properties(${name} PROPERTIES C_STANDARD 11 C_VISIBILITY_PRESET hidden)
-  target_compile_definitions(${name} PRIVATE _GNU_SOURCE LB_ATTACHED=${attached})
+  target_compile_definitions(${name} PRIVATE
+    _GNU_SOURCE LB_ATTACHED=${attached} LB_CHECKED=$<BOOL:${LEAKBLAME_CHECKED}>)
   # Without -fno-builtin the compiler may turn a wrapper into a call to itself. With unwind tables,
   # bad_alloc and thread cancellation can pass through.
   target_compile_options(${name} PRIVATE

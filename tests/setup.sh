@@ -22,4 +22,4 @@ if ! command -v nvcc >/dev/null; then
   [ -d .venv/cuda ] || micromamba create -q -y -c conda-forge -p "$PWD/.venv/cuda" cuda-nvcc cuda-cupti-dev cuda-version=13
   export PATH="$PATH:$PWD/.venv/cuda/bin"
 fi
-pip install -q --config-settings cmake.define.LEAKBLAME_STRICT=ON '.[test,lint]'
+pip install -q -C cmake.define.LEAKBLAME_STRICT=ON -C cmake.define.LEAKBLAME_CHECKED="${LEAKBLAME_CHECKED:-ON}" '.[test,lint]'

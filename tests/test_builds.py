@@ -1,5 +1,8 @@
-"""The shim under sanitizers, and on AArch64."""
+"""The shim's layers and lock, and the shim under sanitizers and on AArch64."""
 
+import re
+import shutil
+import signal
 import subprocess
 from pathlib import Path
 
@@ -10,10 +13,10 @@ from leakblame.record.environment import SHIM
 SOURCE = Path(__file__).parents[1] / "preload"
 
 
-def shim(folder, *options):
+def shim(folder, *options, source=SOURCE, target="leakblame"):
     for command in (
-        ["-S", SOURCE, "-B", folder, "-DLEAKBLAME_STRICT=ON", *options],
-        ["--build", folder, "-t", "leakblame"],
+        ["-S", source, "-B", folder, "-DLEAKBLAME_STRICT=ON", "-DLEAKBLAME_CHECKED=ON", *options],
+        ["--build", folder, "-t", target],
     ):
         subprocess.run(["cmake", *command], check=True, stdout=subprocess.DEVNULL)
     return folder / SHIM.name
@@ -21,6 +24,33 @@ def shim(folder, *options):
 
 def setting(folder):
     return shim_alone(folder, 1)["LEAKBLAME_CAPTURE"]
+
+
+def test_each_layer_calls_only_those_below_it(tmp_path):
+    layers = re.search(r"set\(layers (.*)\)", (SOURCE / "CMakeLists.txt").read_text())[1].split()
+    shim(tmp_path, target="all")
+    defined_in, uses = {}, set()
+    for level, layer in enumerate(layers):
+        objects = list(tmp_path.glob(f"CMakeFiles/*.dir/{layer}/*.o"))
+        assert objects, layer
+        for kind, name in re.findall(r" ([A-Z]) (lb_\w+)", subprocess.check_output(["nm", *objects], text=True)):
+            if kind == "U":
+                uses.add((level, name))
+            else:
+                defined_in[name] = level
+    assert len(uses) > 100
+    assert [(layers[level], name) for level, name in uses if defined_in.get(name, 0) > level] == []
+
+
+def test_a_checked_build_catches_a_table_that_is_used_without_the_lock(tmp_path):
+    source = shutil.copytree(SOURCE, tmp_path / "preload")
+    (tmp_path / "profiler").symlink_to(SOURCE.parent / "profiler")
+    requests = source / "requests/requests.c"
+    requests.write_text(requests.read_text().replace("lb_lock();", ""))
+    env = shim_alone(tmp_path / "capture", 1, shim(tmp_path / "build", source=source))
+    command = [build("native.c"), "malloc", "1", "1"]
+    done = subprocess.run(command, capture_output=True, text=True, env=environment(env), cwd=tmp_path)
+    assert done.returncode == -signal.SIGABRT and "was called without the lock" in done.stderr
 
 
 @pytest.mark.parametrize("sanitizer", ["thread", "undefined"])

@@ -48,6 +48,7 @@ struct lb_thread {
     uint8_t busy;                          /* inside the shim: calls pass straight through */
     uint8_t foreign_mmap;                  /* 1 + the kind that an mmap made now belongs to */
     uint8_t request_failed;
+    bool has_lock; /* kept only by a checked build */
 };
 extern __thread struct lb_thread lb_thread __attribute__((tls_model("initial-exec")));
 
@@ -98,6 +99,12 @@ uint64_t lb_hash_text(const char *text);
 /* lock.c */
 void lb_lock(void);
 void lb_unlock(void);
+
+/* A function's first statement says what it assumes of the lock. The tests' build, with LB_CHECKED,
+ * aborts where that is not so. */
+_Noreturn void lb_lock_misused(const char *function);
+#define LB_NEEDS_LOCK() (LB_CHECKED && !lb_thread.has_lock ? lb_lock_misused(__func__) : (void)0)
+#define LB_WITHOUT_LOCK() (LB_CHECKED && lb_thread.has_lock ? lb_lock_misused(__func__) : (void)0)
 
 /* visit.c: brackets all slow-path work: marks the thread busy, opens the file and preserves errno.
  */

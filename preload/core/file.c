@@ -102,6 +102,7 @@ static void *extend(size_t bytes, int flags) {
 
 /* After one failure the file stays as it is, so that the report has one moment to judge up to. */
 struct lb_chunk *lb_add_chunk(enum lb_table table, size_t bytes) {
+    LB_NEEDS_LOCK();
     if (lb_header->full_since)
         return NULL;
     bytes = (bytes + lb_config.page - 1) & ~(lb_config.page - 1);

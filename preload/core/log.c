@@ -6,6 +6,7 @@
 static LB_PER_FILE struct lb_chunk *newest[LB_TABLES];
 
 static void *room_for(enum lb_table table, size_t bytes) {
+    LB_NEEDS_LOCK();
     struct lb_chunk *chunk = newest[table];
     if (!chunk || sizeof *chunk + chunk->used + bytes > chunk->bytes) {
         size_t size = chunk ? LB_MIN(chunk->bytes * 2, LARGEST_CHUNK) : 4096;

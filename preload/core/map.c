@@ -26,10 +26,12 @@ static bool grow(struct lb_map *map) {
 }
 
 uint64_t lb_map_get(const struct lb_map *map, uint64_t key) {
+    LB_NEEDS_LOCK();
     return map->count ? find(map, key)->value : 0;
 }
 
 bool lb_map_put(struct lb_map *map, uint64_t key, uint64_t value) {
+    LB_NEEDS_LOCK();
     if (map->count * 8 >= map->capacity * 5 && !grow(map))
         return false;
     struct lb_entry *entry = find(map, key);
@@ -39,6 +41,7 @@ bool lb_map_put(struct lb_map *map, uint64_t key, uint64_t value) {
 }
 
 uint64_t lb_map_take(struct lb_map *map, uint64_t key) {
+    LB_NEEDS_LOCK();
     if (!map->count)
         return 0;
     struct lb_entry *entry = find(map, key);
@@ -59,6 +62,7 @@ uint64_t lb_map_take(struct lb_map *map, uint64_t key) {
 }
 
 void lb_map_clear(struct lb_map *map) {
+    LB_NEEDS_LOCK();
     lb_release_memory(map->entries, map->capacity * sizeof *map->entries);
     *map = (struct lb_map){0};
 }

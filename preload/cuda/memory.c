@@ -55,8 +55,8 @@ static uint64_t primary_context(int device) {
     return context;
 }
 
-/* Needs the lock. */
 static void end_row(uint64_t key) {
+    LB_NEEDS_LOCK();
     struct lb_row *row = (void *)lb_map_take(&table.rows, key);
     lb_map_take(&table.contexts, key);
     if (row)

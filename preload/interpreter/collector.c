@@ -52,6 +52,7 @@ void lb_python_last_collection(bool will_run) {
 }
 
 __attribute__((no_sanitize("thread"))) bool lb_python_collecting(void) {
+    LB_NEEDS_LOCK();
     if (!LB_ACQUIRE(state))
         return false;
     if (!finalizing)
@@ -64,6 +65,7 @@ __attribute__((no_sanitize("thread"))) bool lb_python_collecting(void) {
 }
 
 __attribute__((no_sanitize("thread"))) void lb_python_observe(void) {
+    LB_NEEDS_LOCK();
     if (LB_ACQUIRE(state) && !finalizing && state->full_collections != full_collections) {
         full_collections = state->full_collections;
         lb_append_event(LB_EVENT_FULL_COLLECTION, 0, 0, 0, 0, 0);

@@ -138,6 +138,7 @@ static int line_of(const void *frame) {
 
 /* The interpreter's functions called here only read: they take no lock and allocate nothing. */
 void lb_python_describe(const struct lb_python_frame *frame) {
+    LB_NEEDS_LOCK();
     static LB_PER_PROCESS char name[256], file[1024];
     const void *code = code_of(frame->object);
     encode_utf8(POINTER(code, lb_python.layout->code_name), name, sizeof name);

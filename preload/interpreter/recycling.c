@@ -53,6 +53,7 @@ static void grade(struct waiting *waiting) {
 }
 
 void lb_python_grade_later(struct lb_row *row) {
+    LB_NEEDS_LOCK();
     struct waiting *oldest = &ungraded.rows[ungraded.next++ % LB_COUNT(ungraded.rows)];
     grade(oldest);
     row->flags |= LB_ROW_RECYCLABLE;
@@ -61,6 +62,7 @@ void lb_python_grade_later(struct lb_row *row) {
 }
 
 void lb_python_grade_now(void) {
+    LB_NEEDS_LOCK();
     for (size_t i = 0; ungraded.count && i < LB_COUNT(ungraded.rows); i++)
         grade(&ungraded.rows[i]);
     ungraded.count = 0;

@@ -37,6 +37,7 @@ void lb_modules_start(void) {
 }
 
 int lb_each_module(int (*visit)(struct dl_phdr_info *, size_t, void *), void *argument) {
+    LB_WITHOUT_LOCK();
     __atomic_add_fetch(&walkers, 1, __ATOMIC_SEQ_CST);
     int result = __atomic_load_n(&forks, __ATOMIC_SEQ_CST) ? 0 : dl_iterate_phdr(visit, argument);
     __atomic_sub_fetch(&walkers, 1, __ATOMIC_SEQ_CST);
@@ -62,6 +63,7 @@ static int match_module(struct dl_phdr_info *info, size_t size, void *argument) 
 }
 
 bool lb_find_module(const void *address, struct lb_module *module) {
+    LB_WITHOUT_LOCK();
     if (find_object) {
         struct found_object found;
         if (find_object(address, &found))

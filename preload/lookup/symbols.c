@@ -26,6 +26,7 @@ void lb_clear_loader_error(void) {
 
 /* Never a tail call: dlsym takes its return address to say where RTLD_NEXT starts. */
 LB_COLD void *lb_real_dlsym(void *handle, const char *name) {
+    LB_WITHOUT_LOCK();
     uint8_t busy = lb_thread.busy;
     int error = errno;
     lb_thread.busy = 1;

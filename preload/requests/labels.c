@@ -18,6 +18,7 @@ static LB_PER_FILE struct {
 } table;
 
 uint32_t lb_label_number(const char *name) {
+    LB_NEEDS_LOCK();
     name = name ?: "";
     uint64_t key = lb_hash_text(name);
     uint32_t number = lb_map_get(&table.numbers, key);
@@ -57,6 +58,7 @@ static void tick(uint64_t time) {
 /* Marks both ends of an idle spell, so that a reader does not spread the next burst over it. A
  * tick for label 0 says only that nothing has changed. */
 void lb_tick_after_pause(uint64_t now) {
+    LB_NEEDS_LOCK();
     uint64_t last = lb_header->last_request;
     if (!last || now < last + 100 * LB_MS || table.ticked_at > last)
         return;
@@ -67,6 +69,7 @@ void lb_tick_after_pause(uint64_t now) {
 }
 
 void lb_count_request(uint32_t number, bool failed, uint64_t now) {
+    LB_NEEDS_LOCK();
     lb_header->requests++;
     lb_header->last_request = now;
     if (!number)

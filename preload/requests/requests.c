@@ -27,6 +27,7 @@ static LB_PER_FILE struct {
 } table;
 
 static struct slot *slot_of(uint64_t handle) {
+    LB_NEEDS_LOCK();
     uint32_t number = handle & ((1 << SLOT_BITS) - 1);
     return handle && number < table.count && table.slots[number].request->handle == handle
                ? &table.slots[number]
@@ -63,6 +64,7 @@ struct lb_request *lb_request_record(uint64_t handle) {
 }
 
 uint32_t lb_requests_in_flight(void) {
+    LB_NEEDS_LOCK();
     return table.flying;
 }
 
@@ -143,6 +145,7 @@ bool lb_request_in_flight(uint64_t handle) {
 
 /* A pool's thread works for one of the requests in flight. This picks one, at random. */
 uint64_t lb_request_guess(uint64_t random, uint8_t *flags) {
+    LB_NEEDS_LOCK();
     if (!table.flying)
         return 0;
     *flags |= LB_ROW_GUESSED | (table.flying == 1 ? LB_ROW_ALONE : 0);

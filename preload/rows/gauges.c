@@ -32,6 +32,7 @@ static void lower(struct gauge *gauge, uint64_t fall) {
 
 /* `model` gives the kind, address, stack and request. The first reading is only the baseline. */
 void lb_gauge(const struct lb_row *model, uint64_t level) {
+    LB_NEEDS_LOCK();
     uint64_t key = lb_mix(model->kind, model->address) | 1;
     struct gauge *gauge = gauges;
     while (gauge->key && gauge->key != key)

@@ -13,6 +13,7 @@ static LB_PER_FILE struct {
 
 /* The index of the first row that starts below `address`. */
 static size_t first_below(uint64_t address) {
+    LB_NEEDS_LOCK();
     size_t low = 0, high = mapped.count;
     while (low < high) {
         size_t middle = (low + high) / 2;

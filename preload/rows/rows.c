@@ -51,6 +51,7 @@ static struct lb_row *empty_slot(void) {
 }
 
 struct lb_row *lb_copy_row(const struct lb_row *model, uint64_t address, uint64_t size) {
+    LB_NEEDS_LOCK();
     struct lb_row *row = lb_header->full_since ? NULL : empty_slot();
     if (!row) {
         lb_header->dropped++;
@@ -69,12 +70,14 @@ struct lb_row *lb_copy_row(const struct lb_row *model, uint64_t address, uint64_
 }
 
 void lb_resize_row(struct lb_row *row, uint64_t size) {
+    LB_NEEDS_LOCK();
     lb_header->live[row->kind] -= weight(row);
     row->size = size;
     lb_header->live[row->kind] += weight(row);
 }
 
 void lb_end_row(struct lb_row *row) {
+    LB_NEEDS_LOCK();
     row->died = lb_now();
     lb_header->live[row->kind] -= weight(row);
     if (lb_python_collecting()) {

@@ -101,6 +101,7 @@ struct lb_origin lb_lock_at_origin(void) {
 
 /* A stack of one Python frame, for memory that is measured rather than seen being allocated. */
 uint32_t lb_named_stack(const char *function, const char *file, int line) {
+    LB_NEEDS_LOCK();
     uint64_t frame = lb_mix(lb_hash_text(function), lb_hash_text(file) + line) | LB_PYTHON_FRAME;
     struct lb_node node = {lb_map_get(&known.nodes, extend(0, frame) | 1), 0, frame};
     if (node.id)
