@@ -49,8 +49,15 @@ def test_with_32_in_flight_only_those_that_leaked_are_named(tmp_path, route, opt
 
 @pytest.mark.parametrize(
     ("route", "options"),
-    [("plain", ("-w", "2")), ("stream", ("--threads", "8", "--preload")), ("plain", ("-k", "gevent")), ("plain", None)],
-    ids=["sync", "threads", "gevent", "flask"],
+    [
+        ("plain", ("-w", "2")),
+        ("stream", ("--threads", "8", "--preload")),
+        ("plain", ("-k", "gevent")),
+        ("stream", ("-k", "gevent_pywsgi")),
+        ("plain", None),
+        ("stream", None),
+    ],
+    ids=["sync", "threads", "gevent", "pywsgi", "flask", "flask-stream"],
 )
 def test_wsgi(tmp_path, route, options):
     port, (requests, guilty) = free_port(), numbered(1500, f"/{route}", "/health")

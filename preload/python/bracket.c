@@ -15,21 +15,26 @@ bool lb_python_swallow_error(void) {
     return ours;
 }
 
+/* Calls `after`, unless `before` failed, and leaves the call's own error as it was. */
+static void finish(lb_object *after, lb_object *state, lb_object *result) {
+    const struct lb_python *py = &lb_python;
+    lb_object *type, *value, *traceback;
+    if (!state)
+        return;
+    py->PyErr_Fetch(&type, &value, &traceback);
+    /* The NULL of a failed call ends the list, so `after` gets no result. */
+    py->Py_DecRef(py->PyObject_CallFunctionObjArgs(after, state, result, NULL));
+    py->Py_DecRef(state);
+    py->PyErr_Restore(type, value, traceback);
+}
+
 static lb_object *call(lb_object *parts, lb_object *arguments, lb_object *keywords) {
     const struct lb_python *py = &lb_python;
     lb_object *state = py->PyObject_Call(py->PyTuple_GetItem(parts, 0), arguments, keywords);
     if (!state && !lb_python_swallow_error())
         return NULL;
     lb_object *result = py->PyObject_Call(py->PyTuple_GetItem(parts, 1), arguments, keywords);
-    if (state) {
-        lb_object *type, *value, *traceback;
-        py->PyErr_Fetch(&type, &value, &traceback);
-        /* The NULL of a failed call ends the list, so `after` gets no result. */
-        py->Py_DecRef(
-            py->PyObject_CallFunctionObjArgs(py->PyTuple_GetItem(parts, 2), state, result, NULL));
-        py->Py_DecRef(state);
-        py->PyErr_Restore(type, value, traceback);
-    }
+    finish(py->PyTuple_GetItem(parts, 2), state, result);
     return result;
 }
 
@@ -47,4 +52,69 @@ lb_object *lb_python_bracket(lb_object *before, lb_object *function, lb_object *
     py->Py_DecRef(parts);
     py->Py_DecRef(plain);
     return method;
+}
+
+/* Native code calls a Python function through a pointer in the function itself (PEP 590). Changing
+ * that pointer leaves the user's function, and the class that holds it, the objects that they were.
+ */
+typedef lb_object *entry_point(lb_object *, lb_object *const *, size_t, lb_object *);
+
+static struct interception {
+    lb_object *function, *before, *after;
+    entry_point *original;
+} interceptions[8];
+
+static entry_point **entry_of(lb_object *function) {
+    enum { VECTORCALL_OFFSET = 56 }; /* in every PyTypeObject */
+    intptr_t offset = *(intptr_t *)((char *)function->type + VECTORCALL_OFFSET);
+    return (entry_point **)((char *)function + offset);
+}
+
+static struct interception *interception_of(const lb_object *function) {
+    for (size_t i = 0; i < LB_COUNT(interceptions); i++)
+        if (interceptions[i].function == function)
+            return &interceptions[i];
+    return NULL;
+}
+
+static lb_object *call_intercepted(lb_object *function, lb_object *const *arguments, size_t count,
+                                   lb_object *names) {
+    /* A copy, with its own references: a detach may come while the function runs. */
+    struct interception held = *interception_of(function);
+    lb_python.Py_IncRef(held.before);
+    lb_python.Py_IncRef(held.after);
+    lb_object *result = NULL,
+              *state = (*entry_of(held.before))(held.before, arguments, count, names);
+    if (state || lb_python_swallow_error())
+        result = held.original(function, arguments, count, names);
+    finish(held.after, state, result);
+    lb_python.Py_DecRef(held.before);
+    lb_python.Py_DecRef(held.after);
+    return result;
+}
+
+bool lb_python_intercept(lb_object *before, lb_object *function, lb_object *after) {
+    struct interception *unused = interception_of(function) ? NULL : interception_of(NULL);
+    if (!unused)
+        return false;
+    *unused = (struct interception){function, before, after, *entry_of(function)};
+    lb_python.Py_IncRef(function);
+    lb_python.Py_IncRef(before);
+    lb_python.Py_IncRef(after);
+    *entry_of(function) = call_intercepted;
+    return true;
+}
+
+/* One that someone else has intercepted since stays. */
+void lb_python_end_interceptions(void) {
+    for (size_t i = 0; i < LB_COUNT(interceptions); i++) {
+        struct interception ended = interceptions[i];
+        if (!ended.function || *entry_of(ended.function) != call_intercepted)
+            continue;
+        *entry_of(ended.function) = ended.original;
+        interceptions[i].function = NULL;
+        lb_python.Py_DecRef(ended.function);
+        lb_python.Py_DecRef(ended.before);
+        lb_python.Py_DecRef(ended.after);
+    }
 }

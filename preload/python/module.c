@@ -115,6 +115,16 @@ FUNCTION(bracket) {
     return lb_python_bracket(arguments[0], arguments[1], arguments[2]);
 }
 
+FUNCTION(intercept) {
+    return lb_python.PyLong_FromUnsignedLongLong(
+        lb_python_intercept(arguments[0], arguments[1], arguments[2]));
+}
+
+FUNCTION(end_interceptions) {
+    lb_python_end_interceptions();
+    return none();
+}
+
 FUNCTION(directory) {
     return lb_python.PyBytes_FromString(lb_config.directory);
 }
@@ -192,6 +202,8 @@ lb_object *lb_python_make_module(void) {
                      ENTRY(gauge),
                      ENTRY(event),
                      ENTRY(bracket),
+                     ENTRY(intercept),
+                     ENTRY(end_interceptions),
                      ENTRY(directory),
                      ENTRY(attached),
                      {0}};

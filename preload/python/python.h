@@ -11,6 +11,9 @@ const char *lb_embedded_source(const char *name);
 
 /* bracket.c */
 lb_object *lb_python_bracket(lb_object *before, lb_object *function, lb_object *after);
+/* All three must be Python functions. */
+bool lb_python_intercept(lb_object *before, lb_object *function, lb_object *after);
+void lb_python_end_interceptions(void);
 bool lb_python_swallow_error(void);
 
 /* objects.c */

@@ -1,5 +1,6 @@
 import bentoml
 from frameworks import keep
+from hooks import SEEN, note
 
 
 # A timer holds each request's context until the timeout, which must be short beside the test.
@@ -15,3 +16,12 @@ class Model:
         for one in leak:
             keep(one)
         return leak
+
+    @bentoml.on_startup
+    def started(self):
+        note("on_startup", service=self)
+
+    @bentoml.api
+    def seen(self, context: bentoml.Context) -> dict:
+        note("api", service=self, method=self.single, context=context, request=context.request)
+        return SEEN

@@ -24,9 +24,25 @@ class Batched:
         return [keep(request.query_params.get("leak")) for request in requests]
 
 
+@serve.deployment(user_config={}, logging_config={"enable_access_log": False})
+class Seen:
+    def reconfigure(self, config):
+        from hooks import note
+
+        note("reconfigure", deployment=self)
+
+    async def __call__(self, request):
+        from hooks import SEEN, note
+
+        context = serve.get_replica_context()
+        note("call", request=request, call=self.__call__, is_servable=context.servable_object is self)
+        return SEEN
+
+
 options = {"include_dashboard": False, "object_store_memory": 100 << 20, "_node_ip_address": "127.0.0.1"}
 ray.init(num_cpus=4, _temp_dir=sys.argv[2], **options)
 serve.start(http_options={"host": "127.0.0.1", "port": int(sys.argv[1])})
+serve.run(Seen.bind(), name="seen", route_prefix="/seen")
 serve.run(Batched.bind(), name="batched", route_prefix="/batched")
 serve.run(Single.bind(), name="single", route_prefix="/single")
 time.sleep(600)

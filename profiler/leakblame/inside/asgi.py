@@ -10,6 +10,8 @@ if TYPE_CHECKING:
 
 # Handles in flight. A server and its framework may both be adapted, and only the outer one marks.
 serving: set[int] = set()
+_statuses: dict[int, int] = {}
+"""By the address of the scope."""
 
 
 def _request_id(headers: Any) -> bytes | str | None:
@@ -35,27 +37,27 @@ def _template(scope: Any, path: str) -> str | None:
     return f"{mount}{template}"
 
 
-async def serve(app: Any, scope: Any, receive: Any, send: Any, inner: bool = False) -> Any:
-    """A server passes no `inner`: its new request may inherit the context of one still in flight."""
-    outer = native.current.get(0)
-    if scope["type"] not in ("http", "websocket") or (inner and outer in serving):
+def note_sent(scope: Any, message: Any) -> None:
+    """The adapter calls this for each message that the application sends."""
+    if "status" in message and id(scope) in _statuses:
+        _statuses[id(scope)] = message["status"]
+
+
+async def serve(app: Any, scope: Any, receive: Any, send: Any) -> Any:
+    if scope["type"] not in ("http", "websocket"):
         return await app(scope, receive, send)
-    method, path, status = scope.get("method", "WEBSOCKET"), scope.get("path", ""), 0
-
-    async def watching_send(message: Any) -> Any:
-        nonlocal status
-        status = message.get("status", status)
-        return await send(message)
-
+    method, path, outer = scope.get("method", "WEBSOCKET"), scope.get("path", ""), native.current.get(0)
     handle = native.begin(_request_id(scope.get("headers", ())), routes.expected_label(method, path))
     native.current.set(handle)
     serving.add(handle)
-    failed = True
+    _statuses[id(scope)], raised = 0, True
     try:
-        result = await app(scope, receive, watching_send)
-        failed = status >= 400
+        result = await app(scope, receive, send)
+        raised = False
         return result
     finally:
+        status = _statuses.pop(id(scope), 0)
         serving.discard(handle)
         native.current.set(outer)
-        native.end(handle, routes.settle_label(method, path, _template(scope, path), status), failed)
+        label = routes.settle_label(method, path, _template(scope, path), status)
+        native.end(handle, label, raised or status >= 400)

@@ -24,7 +24,11 @@ ADAPTERS = {
     "flask.app": "flask",
     "grpc._server": "grpc",
     "grpc.aio._server": "grpc",
-    "gunicorn.workers.base": "gunicorn",
+    "gunicorn.http.wsgi": "gunicorn",
+    "gunicorn.workers.base_async": "gunicorn",
+    "gunicorn.workers.ggevent": "gunicorn",
+    "gunicorn.workers.gthread": "gunicorn",
+    "gunicorn.workers.sync": "gunicorn",
     "litserve.loops": "litserve",
     "ray._private.services": "ray_allocator",
     "ray.serve._private.replica": "ray_serve",
@@ -93,6 +97,7 @@ class _Adapting:
 class _Finder:
     def __init__(self) -> None:
         self.asking: set[str] = set()  # other finders may ask the rest of the list too
+        self.is_adapting = False
 
     def find_spec(self, name: str, path: "Any" = None, target: "Any" = None) -> "Any":
         if name.startswith("_leakblame."):
@@ -100,7 +105,7 @@ class _Finder:
             for file in (f"{stem}.py", f"{stem}/__init__.py"):
                 if native.source(file) is not None:
                     return _importlib.ModuleSpec(name, _Embedded(file), is_package=file != f"{stem}.py")
-        if (name != "leakblame" and not _adapter_for(name)) or name in self.asking:
+        if not self.is_adapting or (name != "leakblame" and not _adapter_for(name)) or name in self.asking:
             return None
         self.asking.add(name)
         try:
@@ -161,8 +166,10 @@ def start() -> None:
     if _frames_are_readable():
         _hook_beneath_tracemalloc()
         native.find_collector(_gc.garbage, _gc.get_stats()[2]["collections"])
-    # A new list: another thread may be going through the old one.
-    sys.meta_path = [_finder, *(finder for finder in sys.meta_path if finder is not _finder)]
+    # It is never taken out: a thread that is going through the list would then miss the next finder.
+    if _finder not in sys.meta_path:
+        sys.meta_path.insert(0, _finder)
+    _finder.is_adapting = True
     _undo_patches()  # a forked child has its parent's
     for name, module in sys.modules.copy().items():
         if isinstance(name, str) and _adapter_for(name):
@@ -183,7 +190,7 @@ def stop() -> None:
     is_started = False
     _note_total()
     _undo_patches()
-    sys.meta_path = [finder for finder in sys.meta_path if finder is not _finder]
+    _finder.is_adapting = False
 
 
 _gc, _thread, _finder, is_started = _builtin("gc"), _builtin("_thread"), _Finder(), False

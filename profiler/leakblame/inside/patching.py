@@ -1,8 +1,13 @@
-"""Changes to a server's classes, which a detach takes back."""
+"""Changes to a server's classes, which a detach takes back.
+
+A library's method gives way to another of the same type, name and signature. What the user made (an application, a
+handler, a model or its methods) is never replaced.
+"""
 
 from __future__ import annotations
 
 import functools
+import types
 
 from . import native
 
@@ -23,30 +28,53 @@ def replace(owner: Any, name: str, value: Any) -> None:
 
 def undo() -> None:
     """One that someone else has wrapped since stays, and marks nothing."""
+    native.end_interceptions()
     while _made:
         owner, name, before, value = _made.pop()
         if vars(owner).get(name) is value:
             delattr(owner, name) if before is _MISSING else setattr(owner, name, before)
 
 
-def bracket(owner: Any, name: str, before: Callable[..., Any], after: Callable[..., None]) -> None:
-    """Adds no frame to the stack, and an error in `before` or `after` cannot reach the server."""
+def _warning_once(owner: Any, name: str, callback: Callable[..., Any]) -> Callable[..., Any]:
     warned = False
 
-    def guarded(callback: Callable[..., Any]) -> Callable[..., Any]:
-        def call(*args: Any, **kwargs: Any) -> Any:
-            nonlocal warned
-            try:
-                return callback(*args, **kwargs)
-            except Exception as error:
-                if not warned:
-                    warned = True
-                    native.warn(f"The adapter for {owner.__name__}.{name} failed, and stepped aside ({error!r}).")
-                raise
+    def call(*args: Any, **kwargs: Any) -> Any:
+        nonlocal warned
+        try:
+            return callback(*args, **kwargs)
+        except Exception as error:
+            if not warned:
+                warned = True
+                native.warn(f"The adapter for {owner.__name__}.{name} failed, and stepped aside ({error!r}).")
+            raise
 
-        return call
+    return call
 
-    replace(owner, name, native.bracket(guarded(before), getattr(owner, name), guarded(after)))
+
+def bracket(owner: Any, name: str, before: Callable[..., Any], after: Callable[..., None]) -> None:
+    """Runs a library's method between two callbacks, whose errors cannot reach the server.
+
+    `before` gets the call's arguments. `after` gets what it returned, and the result unless the call raised.
+    """
+    original = getattr(owner, name)
+    bracketed = native.bracket(_warning_once(owner, name, before), original, _warning_once(owner, name, after))
+    if not isinstance(original, types.FunctionType):
+        replace(owner, name, bracketed)  # pybind11's methods are of this type too
+        return
+
+    @functools.wraps(original)
+    def function(*args: Any, **kwargs: Any) -> Any:
+        return bracketed(*args, **kwargs)
+
+    replace(owner, name, function)
+
+
+def intercept(owner: Any, name: str, before: Callable[..., Any], after: Callable[..., None]) -> None:
+    """As `bracket`, for a method of the user's that native code calls. It stays in place, and no frame is added."""
+    function = getattr(owner, name)
+    if not isinstance(function, types.FunctionType):
+        raise TypeError(f"{name} is no plain function")
+    native.intercept(_warning_once(owner, name, before), function, _warning_once(owner, name, after))
 
 
 def _coroutine_like(original: Any, call: Callable[..., Any]) -> Any:

@@ -43,23 +43,27 @@ def settle_label(method: str, path: str, template: str | None, status: int) -> s
     return label
 
 
-class Exchange:
-    """Marks one HTTP request for the length of a `with` block, which sets `status` and `template`."""
+def id_in(headers: Any) -> str | None:
+    """From a mapping that ignores letter case, or whose names are in capitals."""
+    return headers.get("X-REQUEST-ID") or trace_id(headers.get("TRACEPARENT"))
 
-    def __init__(self, method: str, path: str, headers: Any) -> None:
+
+class Exchange:
+    """Marks one HTTP request, from now until `end` or the end of a `with` block. Set `status` and `template` first."""
+
+    def __init__(self, method: str, path: str, id: str | None) -> None:
         self._method, self._path = method, path
-        self._id = headers.get("X-Request-ID") or trace_id(headers.get("traceparent"))
         self.status = 500
         self.template: str | None = None
+        self._outer, self.handle = native.current.get(0), native.begin(id, expected_label(method, path))
+        native.current.set(self.handle)
+
+    def end(self) -> None:
+        native.current.set(self._outer)
+        native.end(self.handle, settle_label(self._method, self._path, self.template, self.status), self.status >= 400)
 
     def __enter__(self) -> Exchange:
-        self._outer, self._handle = (
-            native.current.get(0),
-            native.begin(self._id, expected_label(self._method, self._path)),
-        )
-        native.current.set(self._handle)
         return self
 
     def __exit__(self, *error: object) -> None:
-        native.current.set(self._outer)
-        native.end(self._handle, settle_label(self._method, self._path, self.template, self.status), self.status >= 400)
+        self.end()

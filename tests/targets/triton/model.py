@@ -1,5 +1,6 @@
 """Every Triton model of the tests. Its name decides its job, and a request's ORDER what goes wrong."""
 
+import inspect
 import os
 import threading
 import time
@@ -38,6 +39,19 @@ class TritonPythonModel:
             time.sleep(600)
         return reply()
 
+    def seen(self, request, order):
+        """Answers, as an error, with what the model can see of itself and of a thread that it starts."""
+        thread = threading.Thread(target=lambda: facts.append(sorted(vars(threading.current_thread()))))
+        facts = [vars(TritonPythonModel)[name] is function for name, function in METHODS.items()]
+        facts += [
+            str(inspect.signature(self.execute)),
+            type(request.get_response_sender).__name__,
+            len(inspect.stack()),
+        ]
+        thread.start()
+        thread.join()
+        return triton.InferenceResponse(error=triton.TritonError(repr(facts)))
+
     def dense(self, request, order):
         """About as much arithmetic as a small real model."""
         values = np.resize(given(request, "DATA").as_numpy(), (32, 512)) / np.float32(256)
@@ -72,3 +86,6 @@ class TritonPythonModel:
             sender.send(flags=triton.TRITONSERVER_RESPONSE_COMPLETE_FINAL)
 
         threading.Thread(target=answer, args=(request.get_response_sender(),)).start()
+
+
+METHODS = {name: vars(TritonPythonModel)[name] for name in ("initialize", "execute")}

@@ -5,13 +5,13 @@ from __future__ import annotations
 from typing import Any
 
 from ..patching import around
-from ..routes import Exchange
+from ..routes import Exchange, id_in
 
 
 def install(module: Any) -> None:
     @around(module.RequestHandler, "_handle_request")
     async def handle(original: Any, protocol: Any, request: Any, /, *args: Any, **kwargs: Any) -> Any:
-        with Exchange(request.method, request.path, request.headers) as exchange:
+        with Exchange(request.method, request.path, id_in(request.headers)) as exchange:
             try:
                 result = await original(protocol, request, *args, **kwargs)
                 exchange.status = getattr(result[0] if isinstance(result, tuple) else result, "status", 200)

@@ -8,7 +8,7 @@ from .. import batches, native
 from ..patching import around, bracket
 
 _handles: dict[str, int] = {}
-_label = "model"
+_label, _streams = "model", False
 
 
 def _responding(loop: Any, *args: Any, **kwargs: Any) -> None:
@@ -18,7 +18,7 @@ def _responding(loop: Any, *args: Any, **kwargs: Any) -> None:
     if status == "START":
         _handles[uid] = native.begin(str(uid), _label)
         native.current.set(_handles[uid])
-    elif status != "OK" or not getattr(loop, "_leakblame_streams", False):
+    elif status != "OK" or not _streams:
         native.end(_handles.pop(uid, 0), None, status == "ERROR")
 
 
@@ -34,8 +34,8 @@ def install(module: Any) -> None:
         return taken
 
     def starting(loop: Any, lit_api: Any, *args: Any, **kwargs: Any) -> None:
-        global _label
-        _label, loop._leakblame_streams = type(lit_api).__name__, bool(getattr(lit_api, "stream", False))
+        global _label, _streams
+        _label, _streams = type(lit_api).__name__, bool(getattr(lit_api, "stream", False))
 
     for name in ("SingleLoop", "BatchedLoop", "StreamingLoop", "BatchedStreamingLoop"):
         bracket(getattr(module, name), "__call__", starting, lambda *ignored: None)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from ..patching import around
-from ..routes import Exchange
+from ..routes import Exchange, id_in
 
 
 def _template(path: str, unnamed: Any, named: Any) -> str:
@@ -20,7 +20,7 @@ def install(module: Any) -> None:
     @around(module.RequestHandler, "_execute")
     async def execute(original: Any, handler: Any, /, *args: Any, **kwargs: Any) -> Any:
         request = handler.request
-        with Exchange(request.method, request.path, request.headers) as exchange:
+        with Exchange(request.method, request.path, id_in(request.headers)) as exchange:
             result = await original(handler, *args, **kwargs)
             exchange.status = handler.get_status()
             unnamed, named = handler.path_args or (), handler.path_kwargs or {}

@@ -8,7 +8,7 @@ import types
 from typing import Any
 
 from .. import batches, native
-from ..patching import around, bracket
+from ..patching import around, bracket, intercept
 from ..triton_calls import Calls
 from ..triton_region import Region
 
@@ -79,25 +79,29 @@ def install(module: Any) -> None:
     if not hasattr(module, "TritonPythonModel"):
         return
     model, owner, api = _Model(module), module.TritonPythonModel, __import__("c_python_backend_utils")
-    bracket(owner, "execute", model.executing, model.executed)
+    intercept(owner, "execute", model.executing, model.executed)
     if hasattr(owner, "initialize"):
-        bracket(owner, "initialize", model.initializing, lambda *ignored: None)
+        intercept(owner, "initialize", model.initializing, lambda *ignored: None)
     bracket(api.InferenceRequest, "get_response_sender", lambda request: request, model.got_sender)
     bracket(api.InferenceResponseSender, "send", model.sending, model.sent)
     bracket(api.InferenceRequest, "exec", model.calling, lambda *ignored: model.calls.withdraw())
 
-    # A decoupled model answers from threads of its own, which inherit no context.
+    _follow_threads()
+
+
+def _follow_threads() -> None:
+    """A decoupled model answers from threads of its own, which inherit no context."""
+    starting: dict[int, int] = {}
+
     @around(threading.Thread, "start")
     def start(original: Any, thread: Any, /) -> Any:
-        if handle := native.current.get(0):
-            vars(thread)["run"] = _run_as(handle, thread)
+        starting[id(thread)] = native.current.get(0)
+        try:
+            return original(thread)  # it returns once the thread has come to the method below
+        finally:
+            starting.pop(id(thread), None)
+
+    @around(threading.Thread, "_bootstrap_inner")
+    def run(original: Any, thread: Any, /) -> Any:
+        native.current.set(starting.get(id(thread), 0))
         return original(thread)
-
-
-def _run_as(handle: int, thread: Any) -> Any:
-    def run() -> None:
-        del vars(thread)["run"]  # or the thread would be cyclic garbage
-        native.current.set(handle)
-        thread.run()
-
-    return vars(thread).get("run") or run

@@ -11,8 +11,19 @@ from ..patching import around, replace
 
 
 def _mark_requests(cycle: Any) -> None:
-    original = cycle.run_asgi
-    replace(cycle, "run_asgi", lambda self, app: original(self, functools.partial(asgi.serve, app)))
+    original_run, original_send = cycle.run_asgi, cycle.send
+
+    @functools.wraps(original_run)
+    def run_asgi(self: Any, app: Any) -> Any:
+        return original_run(self, functools.partial(asgi.serve, app))
+
+    @functools.wraps(original_send)
+    async def send(self: Any, message: Any) -> Any:
+        asgi.note_sent(self.scope, message)
+        return await original_send(self, message)
+
+    replace(cycle, "run_asgi", run_asgi)
+    replace(cycle, "send", send)
 
 
 def install(module: Any) -> None:
