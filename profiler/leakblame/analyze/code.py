@@ -30,6 +30,7 @@ _SYSTEM_MODULE = re.compile(
 _SYSTEM_SOURCE = re.compile(r"^/usr/(lib/gcc|include)/|/include/c\+\+/|^/rustc/|^library/(alloc|core|std)/")
 _SYSTEM_FUNCTION = re.compile(
     r"^(\S+ )?<?(std|__gnu_cxx|alloc|core|hashbrown)::|^operator new|^__rust_|^__rdl_"
+    r"|^runtime\.|^_cgo_|^\S+\.(_Cfunc_|_cgo_cmalloc)"
     r"|^(default_(m|c|re)alloc|_?npy_alloc_cache\w*|PyDataMem_\w+)$"
 )
 _PROCESS_START = re.compile(r"^(_start|__libc_start_\w+|start_thread|_*(GI___)?clone3?|thread_start)$")

@@ -1,5 +1,6 @@
 """The subprocess behind `symbols`: jobs come on stdin, and each gets a line of JSON on stdout."""
 
+import contextlib
 import ctypes
 import functools
 import json
@@ -11,6 +12,8 @@ from typing import Any
 
 from symbolic.debuginfo import Archive
 from symbolic.exceptions import SymbolicError
+
+from . import go_table
 
 _RUST_HASH = re.compile(r"::h[0-9a-f]{16}(?= |$).*")
 _RUST_ESCAPES = {"LT": "<", "GT": ">", "RF": "&", "BP": "*", "LP": "(", "RP": ")", "C": ",", "SP": "@"}
@@ -25,6 +28,11 @@ def _cxx() -> ctypes.CDLL:
 
 @functools.cache
 def demangle(name: str) -> str:
+    if sys.version_info >= (3, 11) and name.startswith("_R"):  # Rust's v0 mangling; the library needs 3.11
+        import pycxxfilt
+
+        with contextlib.suppress(ValueError):
+            return (pycxxfilt.demangle(name) or name)[:1000]
     raw = _cxx().__cxa_demangle(name.encode(), None, None, None) if name.startswith("_Z") else None
     name = raw.decode(errors="replace") if raw else name
     if _RUST_HASH.search(name):  # Rust's legacy mangling is C++'s, with escapes and a hash
@@ -34,12 +42,12 @@ def demangle(name: str) -> str:
     return name[:1000]
 
 
-def _load_address(path: str) -> int:
-    """symbolic counts from the first loaded segment, which in an executable that is not PIE is not 0."""
+def _loaded_segments(path: str) -> list[tuple[int, int]]:
+    """The offset in the file and the address of each."""
     with open(path, "rb") as file:
         offset, size, count = struct.unpack_from("<Q14xHH", file.read(64), 32)
-        segments = (struct.unpack("<I12xQ", os.pread(file.fileno(), 24, offset + size * at)) for at in range(count))
-        return int(next((address for kind, address in segments if kind == 1), 0))
+        segments = (struct.unpack("<I4xQQ", os.pread(file.fileno(), 24, offset + size * at)) for at in range(count))
+        return [(start, address) for kind, start, address in segments if kind == 1]
 
 
 def _resolve(path: str, build_id: str, offsets: list[int]) -> dict[int, Any] | None:
@@ -51,14 +59,20 @@ def _resolve(path: str, build_id: str, offsets: list[int]) -> dict[int, Any] | N
     binary = next(archive.iter_objects())
     if (binary.code_id or "") != build_id:
         return None
-    cache, base = binary.make_symcache(), _load_address(path)
-    return {
+    cache, segments = binary.make_symcache(), _loaded_segments(path)
+    # symbolic counts from the first loaded segment, which in an executable that is not PIE is not 0.
+    base = segments[0][1] if segments else 0
+    names = {
         offset: [
             (demangle(found.symbol), found.full_path or "", found.line if found.full_path else 0)
             for found in reversed(cache.lookup(max(offset - base, 0)))
         ]
         for offset in offsets
     }
+    without_lines = [offset for offset, frames in names.items() if not (frames and frames[-1][2])]
+    if without_lines and (table := go_table.find(path, segments)):
+        names |= {offset: [frame] for offset in without_lines if (frame := table.frame_at(offset))}
+    return names
 
 
 def main() -> None:
