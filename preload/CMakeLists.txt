@@ -24,6 +24,9 @@ set(layers core lookup hooks interpreter stack requests rows start sampler wrap 
 list(TRANSFORM layers APPEND /*.c OUTPUT_VARIABLE patterns)
 file(GLOB all_sources RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} CONFIGURE_DEPENDS ${patterns})
 
+set_source_files_properties(start/sanitizers.c PROPERTIES
+  COMPILE_OPTIONS "-ffreestanding;-fno-plt;-fno-stack-protector")
+
 function(add_shim name attached left_out)
   set(sources ${all_sources})
   list(FILTER sources EXCLUDE REGEX "print_layout|${left_out}")
@@ -46,4 +49,11 @@ function(add_shim name attached left_out)
 endfunction()
 
 add_shim(leakblame 0 "^attach/|^link/imports")
-add_shim(leakblame-attach 1 "^wrap/children")
+add_shim(leakblame-attach 1 "^wrap/(children|programs)|^start/sanitizers")
+
+add_executable(launcher ../launcher/leakblame.c)
+set_target_properties(launcher PROPERTIES OUTPUT_NAME leakblame)
+target_compile_options(launcher PRIVATE -O2 -Wall -Wextra $<$<BOOL:${LEAKBLAME_STRICT}>:-Werror>)
+if(SKBUILD)
+  install(TARGETS launcher RUNTIME DESTINATION ${SKBUILD_SCRIPTS_DIR})
+endif()

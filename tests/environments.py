@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "leakblame-tests"
-PYTHONS = ["3.9", "3.10", "3.11", "3.12", "3.13", "3.14"]
+PYTHONS = ["3.9", "3.10", "3.11", "3.12", "3.13", "3.14", "3.15"]
 SERVERS = {
     # With numpy 2, Triton's stub dies on the first request.
     "triton": ["--no-deps", "nvidia-pytriton==0.7.0", "numpy<2"],
@@ -78,6 +78,29 @@ def npm(requirement):
             folder.mkdir()
             subprocess.run(f"npm pack --silent {requirement} | xargs tar xf", shell=True, cwd=folder, check=True)
     return CACHE / name / "package"
+
+
+def newest_libraries():
+    """The folder with glibc, its loader and mimalloc from Debian's next release, by the mirror that apt uses."""
+    with building("debian-testing") as folder:
+        if folder:
+            (folder / "lists/partial").mkdir(parents=True)
+            listed = ["apt-get", "indextargets", "--format", "$(REPO_URI)", "Label: Debian"]
+            (folder / "sources.list").write_text(
+                f"deb {subprocess.check_output(listed, text=True).split()[0]} testing main"
+            )
+            places = {
+                "Etc::sourcelist": "sources.list",
+                "Etc::sourceparts": "none",
+                "State::lists": "lists",
+                "Cache": ".",
+            }
+            apt = ["apt-get", "-qq", *(f"-oDir::{name}={folder / place}" for name, place in places.items())]
+            for words in (["update"], ["download", "libc6", "libmimalloc3"]):
+                subprocess.run([*apt, *words], cwd=folder, check=True, stderr=subprocess.DEVNULL)
+            for package in folder.glob("*.deb"):
+                subprocess.run(["dpkg", "-x", package, folder], check=True)
+    return CACHE / "debian-testing/usr/lib/x86_64-linux-gnu"
 
 
 def minilm():

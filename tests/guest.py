@@ -72,7 +72,7 @@ def limited(name, limit, command, whole=False):
     return shlex.join(["limited", name, limit, str(int(whole)), *map(str, command)])
 
 
-def run(folder, lines, env=None):
+def run(folder, lines, env=None, mebibytes=1536):
     """The captures are left in `folder`. Returns what the guest printed."""
     exports = [
         f"export {name}={shlex.quote(str(value))}"
@@ -88,7 +88,7 @@ def run(folder, lines, env=None):
             "-cpu",
             "max",
             "-m",
-            "1536",
+            str(mebibytes),
             "-nographic",
             "-nic",
             "none",
@@ -99,5 +99,5 @@ def run(folder, lines, env=None):
         *("-virtfs", f"local,path={folder},mount_tag=out,{share}"),
     ]
     return subprocess.run(
-        command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace", timeout=500
+        command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace", timeout=850
     ).stdout

@@ -21,6 +21,7 @@ from leakblame.report import document
 
 TARGETS = Path(__file__).parent / "targets"
 LEAKBLAME = [sys.executable, "-m", "leakblame"]
+LAUNCHER = Path(sys.executable).with_name("leakblame")
 KIB, MIB = 1 << 10, 1 << 20
 ALLOCATORS = {"jemalloc": "libjemalloc.so.2", "tcmalloc": "libtcmalloc_minimal.so.4", "mimalloc": "libmimalloc.so.2"}
 QUIET = {
@@ -65,6 +66,12 @@ def build(source, *flags, compiler=None, name=None):
             options = ["-g", "-O0", *warnings, f"-I{leakblame.get_include()}"]
             subprocess.run([compiler, *options, path, "-o", output, *flags], check=True)
     return output
+
+
+def on_newest_glibc():
+    """Flags for `build`."""
+    libraries = environments.newest_libraries()
+    return [f"-Wl,--dynamic-linker={libraries}/ld-linux-x86-64.so.2,--disable-new-dtags,-rpath,{libraries}"]
 
 
 def line_of(source, mark):
@@ -156,6 +163,13 @@ class Report:
         assert accounting["charged_bytes"] > 0
         assert abs(accounting["unexplained_bytes"]) <= 0.05 * accounting["charged_bytes"], accounting
 
+    @property
+    def coverage(self):
+        return self.json["runs"][0]["coverage"]
+
+    def blind_spots(self):
+        return [spot["reason"] for spot in self.coverage["blind_spots"]]
+
     def warns(self, phrase):
         return any(phrase in warning for warning in self.json["warnings"])
 
@@ -183,7 +197,7 @@ def attached(pid, folder, *options):
         [*LEAKBLAME, "attach", pid, "--no-report", "-o", folder, *options], stderr=subprocess.PIPE
     ) as attacher:
         said = attacher.stderr.readline()
-        assert f" {pid} into " in said, said + attacher.stderr.read()
+        assert f" {pid} into " in said, said
         yield attacher
         attacher.send_signal(signal.SIGINT)
         assert attacher.wait(60) in (0, -signal.SIGKILL), attacher.stderr.read()

@@ -4,8 +4,8 @@ if ! command -v micromamba >/dev/null; then
   exit 1
 fi
 packages="build-essential busybox-static chromium cmake cpio g++-aarch64-linux-gnu gdb heaptrack libjemalloc2
-  libmimalloc2.0 libpython3.11-testsuite libtcmalloc-minimal4 python3 qemu-system-x86 qemu-user strace"
-for pair in go:golang-go javac:default-jdk-headless npm:npm; do
+  libmimalloc2.0 libpython3.11-testsuite libtcmalloc-minimal4 musl-tools python3 qemu-system-x86 qemu-user runsc strace"
+for pair in go:golang-go javac:default-jdk-headless npm:npm rustc:rustc; do
   command -v "${pair%:*}" >/dev/null || packages+=" ${pair#*:}"
 done
 # The guest's kernel is downloaded by name, which takes the package lists.

@@ -44,7 +44,8 @@ def test_each_layer_calls_only_those_below_it(tmp_path):
 
 def test_a_checked_build_catches_a_table_that_is_used_without_the_lock(tmp_path):
     source = shutil.copytree(SOURCE, tmp_path / "preload")
-    (tmp_path / "profiler").symlink_to(SOURCE.parent / "profiler")
+    for name in ("profiler", "launcher"):
+        (tmp_path / name).symlink_to(SOURCE.parent / name)
     requests = source / "requests/requests.c"
     requests.write_text(requests.read_text().replace("lb_lock();", ""))
     env = shim_alone(tmp_path / "capture", 1, shim(tmp_path / "build", source=source))
@@ -63,6 +64,13 @@ def test_the_tables_under_a_sanitizer(tmp_path, sanitizer):
     assert (done.returncode, done.stdout, done.stderr[:3000]) == (0, "survived\n", "")
     leak = Report(tmp_path / "capture").one("leak")
     assert (leak["bytes"], leak["site"]["line"]) == (8_000_000, line_of("stress.cpp", "tables"))
+
+
+def test_a_stack_that_was_cut_by_a_fork_is_whole_the_next_time(tmp_path):
+    library = shim(tmp_path / "build", "-DCMAKE_C_FLAGS=-DLB_AS_BEFORE_GLIBC_2_35")
+    subprocess.run([build("fork_lookup.c")], env=environment(shim_alone(tmp_path / "capture", 1, library)), check=True)
+    leak = Report(tmp_path / "capture").one("leak")
+    assert functions(leak)[-2:] == ["serve", "take"] and leak["bytes"] >= 299_000
 
 
 def test_aarch64_under_qemu(tmp_path, folders):

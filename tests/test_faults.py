@@ -3,16 +3,19 @@
 import os
 import shlex
 import subprocess
+import sys
 
 import guest
 import pytest
-from harness import Report, build, environment, line_of, python, run_command
+from harness import MIB, Report, build, environment, line_of, python, run_command
+from leakblame.record import doorman
 
 MISSING = "could write no more"
 
 
-def serve(folder, fault, *flags):
-    command = [*map(str, run_command(folder, python("faults.py", fault, folder, *flags), "--exact"))]
+def serve(folder, fault, *flags, target="faults.py"):
+    """The capture's folder, and what was printed."""
+    command = [*map(str, run_command(folder, python(target, fault, folder, *flags), "--exact"))]
     if fault == "read_only" and not os.geteuid():
         command = ["setpriv", "--bounding-set=-dac_override", *command]
     if fault == "disk_full":
@@ -20,8 +23,9 @@ def serve(folder, fault, *flags):
         script = f"mount -t tmpfs -o size=30M none {disk} && {shlex.join(command)} && cp -r {folder} {disk}/../kept"
         command, folder = ["unshare", "--mount", "sh", "-c", script], disk.parent / "kept"
     done = subprocess.run(command, capture_output=True, text=True, env=environment())
-    assert (done.stdout, done.stderr, done.returncode) == ("survived\n", "", -9 if fault == "recorder_killed" else 0)
-    return folder
+    assert done.returncode == (-9 if fault == "recorder_killed" else 0), done.stderr
+    assert all(line.startswith("leakblame: recording ") for line in done.stderr.splitlines()), done.stderr
+    return folder, done
 
 
 @pytest.mark.parametrize("leaks", [False, True])
@@ -41,7 +45,10 @@ def serve(folder, fault, *flags):
 )
 def test_a_fault_half_way(tmp_path, fault, said, leaks):
     (tmp_path / "disk").mkdir()
-    report = Report(serve(tmp_path / "disk/capture", fault, *["leak"] * leaks))
+    folder, done = serve(tmp_path / "disk/capture", fault, *["leak"] * leaks)
+    report = Report(folder)
+    assert done.stdout == "survived\n"
+    assert ("has stopped" in done.stderr) == (report.blind_spots() == ["stopped"]) == (said == MISSING)
     assert report.warns(said) if said else not report.json["warnings"]
     assert [leak["site"]["line"] for leak in report.all("leak")] == [line_of("faults.py", "faults")] * leaks, repr(
         report
@@ -50,8 +57,57 @@ def test_a_fault_half_way(tmp_path, fault, said, leaks):
         assert report.one("leak")["bytes_per_request"] == pytest.approx(1040, rel=0.05)
 
 
+@pytest.mark.parametrize("leaks", [False, True])
+@pytest.mark.parametrize(
+    ("fault", "cause"),
+    [
+        pytest.param("disk_full", "the disk was full", marks=pytest.mark.root),
+        pytest.param("recorder_paused", "the recorder did not answer", marks=pytest.mark.root),
+        ("descriptors_exhausted", "no free descriptor"),
+    ],
+)
+def test_recording_resumes_after_a_fault_and_the_gap_makes_no_false_leak(tmp_path, fault, cause, leaks):
+    (tmp_path / "disk").mkdir()
+    folder, done = serve(tmp_path / "disk/capture", fault, *["leak"] * leaks, target="passing_faults.py")
+    report = Report(folder)
+    assert report.warns(cause) and "gap" in report.blind_spots() and "stopped" not in report.blind_spots()
+    found = [(leak["site"]["line"], leak["bytes_per_request"]) for leak in report.all("leak")]
+    assert found == [(line_of("passing_faults.py", "passing"), pytest.approx(10_040, rel=0.05))] * leaks, repr(report)
+    if fault == "recorder_paused":
+        assert float(done.stdout) < 0.5, "a request waited for the recorder"
+    else:
+        assert cause in done.stderr and "has resumed" in done.stderr
+
+
+def test_a_thread_that_waits_for_the_disk_holds_no_other_up(record):
+    report = record(["timeout", "-s", "KILL", "60", build("slow_disk.c")], "--exact")
+    assert report.done.stdout == "served while the other thread was held\n"
+    assert report.one("leak")["bytes_per_request"] == pytest.approx(1000, rel=0.01) and not report.json["warnings"]
+
+
+@pytest.mark.root
+def test_a_worker_with_no_privileges_can_harm_neither_the_recorder_nor_another_process(record):
+    report = record(python("hostile.py"), "--exact", "--max-size", "100M")
+    assert (
+        doorman.MOST_FILES_A_PROCESS - 2
+        <= int(report.done.stdout.removesuffix(" files\n"))
+        <= doorman.MOST_FILES_A_PROCESS
+    )
+    assert report.one("leak", label="root")["bytes_per_request"] == pytest.approx(3040, rel=0.02)
+    assert not report.warns("watcher") and report.json["accounting"]["age_seconds"] < 3
+
+
+@pytest.mark.root
+def test_max_size_binds_a_worker_with_no_privileges(record):
+    script = "import os; os.setuid(65534); kept = [bytes(999 + n % 2) for n in range(50000)]"
+    report = record([sys.executable, "-c", script], "--exact", "--max-size", "4M")
+    assert 2 * MIB < sum(path.stat().st_size for path in report.folder.glob("processes/*")) <= 3 * MIB + 100
+    assert report.warns("--max-size was reached")
+
+
 def test_a_deleted_capture_harms_nothing(tmp_path):
-    assert not serve(tmp_path / "capture", "deleted").exists()
+    folder, done = serve(tmp_path / "capture", "deleted")
+    assert not folder.exists() and done.stdout == "survived\n" and "the capture was removed" in done.stderr
 
 
 def test_a_clock_step_and_a_reused_pid(tmp_path):

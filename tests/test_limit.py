@@ -46,12 +46,19 @@ def test_the_limit_is_named_whatever_the_recorder_saw_last(reports, folders):
     whole = reports["whole-start-up"]
     entries = list(journal.read(whole.folder))
     samples = [at for at, entry in enumerate(entries) if entry["type"] == "sample"]
+    readings = [at for at, entry in enumerate(entries) if entry["type"] in ("sample", "cgroup")]
     pid, first, last = whole.one("limit")["pid"], entries[samples[0]], entries[samples[-1]]
     late = whole.capture.manifest.started + round(whole.capture.end * 1e9) + 1000
     read_early = first | {"time": late, "processes": [[pid, 100_000, 0, 0, 0, 0, 1, 3, 0, 0, 0]]}
     kill_counted = first | {"time": late, "cgroup": first["cgroup"] | {"oom_kills": 1}}
     death_seen = {"type": "ended", "time": max(late, last["time"]) + 1000, "pid": pid, "status": 9}
-    cases = [entries[: at + 1] for at in samples] + [[first, read_early], [first, kill_counted], [*entries, death_seen]]
+    still_dying = [first, kill_counted, kill_counted | {"time": late + 4_000_000_000}]
+    cases = [entries[: at + 1] for at in readings] + [
+        still_dying,
+        [first, read_early],
+        [first, kill_counted],
+        [*entries, death_seen],
+    ]
     for case in cases:
         shutil.copytree(whole.folder, folder := next(folders))
         (folder / journal.NAME).write_text("\n".join(map(json.dumps, case)))

@@ -69,7 +69,14 @@ def test_the_json_report_has_its_documented_fields(leaky):
         "stack[]": report["findings"][0]["site"],
         "accounting": report["accounting"],
     }
-    for name, found in (objects | {"processes[]": report["processes"][0], "runs[]": report["runs"][0]}).items():
+    for name, found in (
+        objects
+        | {
+            "processes[]": report["processes"][0],
+            "runs[]": report["runs"][0],
+            "coverage": report["runs"][0]["coverage"],
+        }
+    ).items():
         assert set(found) == documented("json.md", name)
 
 

@@ -6,11 +6,26 @@ import sys
 
 import environments
 import pytest
-from harness import ALLOCATORS, LEAKBLAME, MIB, TARGETS, Report, build, cli, line_of, python, run_command
+from harness import (
+    ALLOCATORS,
+    LEAKBLAME,
+    MIB,
+    TARGETS,
+    Report,
+    build,
+    cli,
+    line_of,
+    on_newest_glibc,
+    python,
+    run_command,
+)
 
 
 def resident_at_end(report):
     samples = report.capture.watched.samples
+    samples = (
+        samples[samples["pid"] == report.capture.processes[-1].pid] if report.capture.processes[-1].forked else samples
+    )
     return samples["anonymous"][samples["time"] < report.analysis.serving.tree_stop - 0.1][-1]
 
 
@@ -88,16 +103,57 @@ def test_another_allocator_is_named_and_its_setting_works(record, allocator, sec
     assert resident_at_end(advised) < resident_at_end(report) / 4
 
 
+HOARDING_MIMALLOC = {"LD_PRELOAD": ALLOCATORS["mimalloc"], "MIMALLOC_DECOMMIT_DELAY": 100_000}
+FORKED_ADVICE = [
+    # The allocator, then what the advice names: a function to call, or variables to set.
+    ({}, "malloc_trim", {}),
+    ({}, None, {"MALLOC_MMAP_THRESHOLD_": "131072", "MALLOC_ARENA_MAX": "1"}),
+    ({}, None, {"LD_PRELOAD": "libjemalloc.so.2", "MALLOC_CONF": "dirty_decay_ms:0,muzzy_decay_ms:0"}),
+    ({"LD_PRELOAD": ALLOCATORS["jemalloc"]}, None, {"MALLOC_CONF": "dirty_decay_ms:0,muzzy_decay_ms:0"}),
+    ({"LD_PRELOAD": ALLOCATORS["tcmalloc"]}, None, {"TCMALLOC_AGGRESSIVE_DECOMMIT": "true"}),
+    ({"LD_PRELOAD": ALLOCATORS["tcmalloc"]}, "MallocExtension_ReleaseFreeMemory", {}),
+    (HOARDING_MIMALLOC, None, {"MIMALLOC_DECOMMIT_DELAY": "0"}),
+    (HOARDING_MIMALLOC, "mi_collect", {}),
+]
+
+
+@pytest.mark.parametrize(("allocator", "function", "settings"), FORKED_ADVICE)
+def test_each_piece_of_advice_works_in_a_forked_worker(record, allocator, function, settings):
+    # A threshold helps only where blocks are large, and arenas are many only where threads are.
+    is_threshold = "MALLOC_ARENA_MAX" in settings
+    program = build("threaded_fragments.c" if is_threshold else "fragments.c")
+    report = record([program, "pinned"], env=allocator | {"FORKED": 1})
+    found = report.one("retention")
+    assert found["pid"] != report.capture.watched.command_pid and "background_thread" not in found["advice"]
+    assert all(name in found["advice"] for name in [function or "", *map("=".join, settings.items())])
+    advised = record([program, function or "pinned"], env=allocator | {"FORKED": 1} | settings)
+    advised.assert_healthy()
+    assert resident_at_end(advised) < resident_at_end(report) / 4
+
+
+def test_the_advice_for_todays_mimalloc_works_in_a_forked_worker(record):
+    library = environments.newest_libraries() / "libmimalloc.so.3"
+    command = [build("fragments.c", *on_newest_glibc(), "-Wl,--no-as-needed", library), "pinned"]
+    report = record(command, env={"FORKED": 1})
+    assert "MIMALLOC_PURGE_DELAY=0" in report.one("retention")["advice"]
+    advised = record(command, env={"FORKED": 1, "MIMALLOC_PURGE_DELAY": 0})
+    advised.assert_healthy()
+    assert resident_at_end(advised) < resident_at_end(report) / 4
+
+
 def test_mimalloc_is_named(record):
-    settings = {"LD_PRELOAD": ALLOCATORS["mimalloc"], "MIMALLOC_DECOMMIT_DELAY": 100_000}
-    assert record([build("fragments.c"), "pinned"], env=settings).one("retention")["facts"]["allocator"] == "mimalloc"
+    assert (
+        record([build("fragments.c"), "pinned"], env=HOARDING_MIMALLOC).one("retention")["facts"]["allocator"]
+        == "mimalloc"
+    )
 
 
-def test_cpythons_arenas(record):
-    found = record(python("arenas.py", "pinned")).one("retention")
+@pytest.mark.parametrize("worker", [[], ["forked"]])
+def test_cpythons_arenas(record, worker):
+    found = record(python("arenas.py", "pinned", *worker)).one("retention")
     assert (found["kind"], found["facts"]["allocator"]) == ("python", "CPython")
     assert found["bytes"] == pytest.approx(200 * MIB, rel=0.15)
-    record(python("arenas.py")).assert_healthy()
+    record(python("arenas.py", *worker)).assert_healthy()
 
 
 @pytest.fixture(params=["onnx", pytest.param("tensorflow", marks=pytest.mark.heavy)])

@@ -78,7 +78,7 @@ def test_ctrl_c_on_a_terminal_reaches_the_server_once(tmp_path):
 def test_streams_and_status_pass_through_and_findings_go_to_stderr(tmp_path):
     done = cli("run", "-o", tmp_path, "--", "sh", "-c", "cat; echo oops >&2; exit 3", input="hello")
     assert (done.returncode, done.stdout) == (3, "hello")
-    assert done.stderr.startswith("oops\n") and "No leak was found" in done.stderr
+    assert done.stderr.startswith("oops\n") and "CANNOT TELL" in done.stderr
 
 
 def test_a_signal_is_128_more(record):

@@ -16,7 +16,6 @@
 
 #define POLL_MICROSECONDS 20000
 
-extern char lb_per_file_start[], lb_per_process_end[]; /* per_process.ld */
 static LB_PER_PROCESS bool in_session, python_busy;
 static int options;
 
@@ -121,6 +120,7 @@ static void give_everything_back(void) {
     while (__atomic_load_n(&lb_users, __ATOMIC_SEQ_CST))
         usleep(1000);
     struct lb_header *header = lb_header;
+    lb_release_spare();
     lb_release_all_memory();
     syscall(SYS_madvise, lb_per_file_start, lb_per_process_end - lb_per_file_start, MADV_DONTNEED);
     if (!header)
@@ -128,7 +128,8 @@ static void give_everything_back(void) {
     header->detached = lb_now();
     syscall(SYS_mmap, header, lb_config.page, PROT_READ | PROT_WRITE,
             MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0);
-    lb_release_memory(last_header, lb_config.page);
+    if (last_header)
+        syscall(SYS_munmap, last_header, lb_config.page);
     last_header = header;
 }
 

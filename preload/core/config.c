@@ -5,14 +5,12 @@
 
 struct lb_config lb_config;
 
-#define VARIABLE "LEAKBLAME_CAPTURE="
-
 /* INTERVAL:SEED:CONTROLLED:SOCKET:DIRECTORY, where an interval of 0 adapts and 1 is exact. */
 bool lb_read_setting(const char *entry) {
     char *at;
-    if (strncmp(entry, VARIABLE, strlen(VARIABLE)) || strlen(entry) >= sizeof lb_config.setting)
+    if (strncmp(entry, LB_CAPTURE, strlen(LB_CAPTURE)) || strlen(entry) >= sizeof lb_config.setting)
         return false;
-    unsigned long interval = strtoul(entry + strlen(VARIABLE), &at, 10);
+    unsigned long interval = strtoul(entry + strlen(LB_CAPTURE), &at, 10);
     if (*at != ':')
         return false;
     lb_config.seed = strtoull(at + 1, &at, 10);

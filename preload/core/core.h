@@ -2,8 +2,9 @@
  *
  * One lock guards the tables. It is taken only for a sample, the free of a sampled block or a
  * request's start and end, and nothing foreign (loader, allocator, interpreter) runs under it, so
- * it cannot take part in a deadlock. The kernel zeroes LB_PER_PROCESS and LB_PER_FILE variables in
- * a forked child, however the fork was made. A detach zeroes the second kind too.
+ * it cannot take part in a deadlock. Nor is the file grown or the recorder asked under it. The
+ * kernel zeroes LB_PER_PROCESS and LB_PER_FILE variables in a forked child, however the fork was
+ * made. A detach zeroes the second kind too.
  *
  * The shim is built twice: to be preloaded, and with LB_ATTACHED to be loaded into a running
  * process. */
@@ -33,9 +34,12 @@
 #define LB_PUBLISH(x, value) __atomic_store_n(&(x), value, __ATOMIC_RELEASE)
 #define LB_COUNT(array) (sizeof(array) / sizeof *(array))
 #define LB_MIN(a, b) ((a) < (b) ? (a) : (b))
+#define LB_MAX(a, b) ((a) > (b) ? (a) : (b))
 #define LB_CALLER __builtin_return_address(0)
 #define LB_MS 1000000ull
 #define LB_SECOND 1000000000ull
+
+extern char lb_per_process_start[], lb_per_file_start[], lb_per_process_end[]; /* per_process.ld */
 
 /* Under 64 bytes: more initial-exec TLS than that makes dlopen of the shim fail. */
 struct lb_thread {
@@ -66,6 +70,7 @@ LB_INLINE uint64_t lb_mix(uint64_t a, uint64_t b) {
 }
 
 /* config.c */
+#define LB_CAPTURE "LEAKBLAME_CAPTURE="
 struct lb_config {
     bool recording, exact;
     bool controlled;                /* the capture has a struct lb_control */
@@ -87,14 +92,18 @@ bool lb_read_setting(const char *entry);
 
 /* system.c: raw system calls, so that none is a cancellation point or someone's wrapper */
 uint64_t lb_now(void);
-void *lb_private_memory(size_t bytes);
-void *lb_own_memory(void *memory, size_t bytes);
-void lb_release_memory(void *memory, size_t bytes);
-void lb_release_all_memory(void);
 size_t lb_read_file(const char *path, char *buffer, size_t capacity);
 bool lb_readable(uintptr_t address);
 void lb_copy_text(char *to, size_t capacity, const char *from);
 uint64_t lb_hash_text(const char *text);
+
+/* memory.c. All but the first and the last need the lock. */
+void *lb_map_shared(int fd, uint64_t offset, size_t bytes, int protection);
+void *lb_private_memory(size_t bytes);
+void lb_release_private_memory(void *memory, size_t bytes);
+void lb_own_memory(void *memory, size_t bytes);
+void lb_release_memory(void *memory, size_t bytes);
+void lb_release_all_memory(void);
 
 /* lock.c */
 void lb_lock(void);
@@ -140,14 +149,29 @@ bool lb_map_put(struct lb_map *map, uint64_t key, uint64_t value);
 uint64_t lb_map_take(struct lb_map *map, uint64_t key);
 void lb_map_clear(struct lb_map *map);
 
-/* file.c, log.c: all but lb_open_file need the lock */
-extern struct lb_header *lb_header;
+/* storage.c. It gives a descriptor of a file that has this length on disk, or minus an errno. */
 extern struct lb_control *lb_control;
+int lb_open_storage(const char *name, uint64_t length);
+
+/* header.c */
+extern struct lb_header *lb_header;
+void lb_describe_process(struct lb_header *header, uint64_t started);
+
+/* file.c */
 bool lb_open_file(void);
 bool lb_is_own_file(void);
-struct lb_chunk *lb_add_chunk(enum lb_table table, size_t bytes);
+/* Before taking the lock. Every visit has room for a few small chunks, and this asks for more. */
+void lb_make_room(size_t extra_bytes);
+void lb_release_spare(void);
+/* These need the lock. A chunk has from `least` to `wanted` bytes, as room allows. */
+struct lb_chunk *lb_add_chunk(enum lb_table table, size_t least, size_t wanted);
+void lb_note_missed(uint64_t bytes);
+
+/* log.c: all need the lock */
 bool lb_append(enum lb_table table, const void *record, size_t bytes);
 bool lb_append_text(int type, uint64_t key, int number, const char *first, const char *second);
 void lb_append_event(int type, uint64_t a, uint64_t b, uint64_t c, uint32_t stack,
                      uint64_t request);
+
+/* secrets.c */
 void lb_mask_secrets(char *command, size_t length);

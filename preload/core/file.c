@@ -1,180 +1,175 @@
-/* This process image's file: its creation and growth.
+/* This process image's file, handed out in chunks.
  *
- * No descriptor stays open, since servers close or count theirs. Growth opens the file again. */
-#include <fcntl.h>
+ * Its end is spare: reserved and mapped ahead of need, so that a chunk is taken under the lock with
+ * no system call. A thread that finds the spare low grows it before it takes the lock, and the
+ * others go on meanwhile. If growth fails it is tried again, less and less often. Should the spare
+ * run out first, there is a gap: frees are still noted, but nothing new gets a row until growth
+ * succeeds. */
 #include <stdio.h>
-#include <stdlib.h>
-#include <sys/resource.h>
-#include <sys/socket.h>
-#include <sys/un.h>
 
 #include "core.h"
 
-LB_PER_FILE struct lb_header *lb_header;
-LB_PER_FILE struct lb_control *lb_control;
+/* What any one visit may use. */
+#define VISIT_PAGES 4
+/* Above that, a share of the file so far: a process that writes fast then has time to grow it. */
+#define MARGIN_SHARE 8
+#define LARGEST_MARGIN (4 << 20)
+#define FIRST_RETRY (10 * LB_MS)
+#define LAST_RETRY LB_SECOND
+/* One may have been descheduled. More would only hold more requests up behind a slow disk. */
+#define MOST_GROWERS 2
+#define UNKNOWN_BYTES (1ull << 62)
+
 static LB_PER_FILE struct {
     char name[48];
-    uint64_t length;
     pid_t owner;
-    bool tried;
+    char *spare;
+    uint64_t used, spare_bytes; /* together they are the file's length */
+    uint64_t first_try, retry_at, retry_after;
+    uint64_t missed_bytes;
+    int growers;
 } file;
 
-/* A worker that dropped its privileges may not enter the capture. The recorder opens for it. */
-static int ask_recorder(const char *name) {
-    struct sockaddr_un address = {.sun_family = AF_UNIX};
-    size_t length = strlen(lb_config.socket);
-    memcpy(address.sun_path + 1, lb_config.socket, length);
-    int fd = -1, peer = syscall(SYS_socket, AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0);
-    if (peer < 0)
-        return -1;
-    struct timeval patience = {.tv_sec = 1};
-    syscall(SYS_setsockopt, peer, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof patience);
-    syscall(SYS_setsockopt, peer, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof patience);
-    union {
-        struct cmsghdr header;
-        char space[CMSG_SPACE(sizeof fd)];
-    } control;
-    char byte;
-    struct iovec data = {&byte, 1};
-    struct msghdr reply = {.msg_iov = &data,
-                           .msg_iovlen = 1,
-                           .msg_control = &control,
-                           .msg_controllen = sizeof control};
-    if (!syscall(SYS_connect, peer, &address,
-                 offsetof(struct sockaddr_un, sun_path) + 1 + length) &&
-        syscall(SYS_sendto, peer, name, strlen(name), MSG_NOSIGNAL, NULL, 0) > 0) {
-        long received;
-        do
-            received = syscall(SYS_recvmsg, peer, &reply, MSG_CMSG_CLOEXEC);
-        while (received < 0 && errno == EINTR);
-        if (received > 0 && CMSG_FIRSTHDR(&reply))
-            memcpy(&fd, CMSG_DATA(&control.header), sizeof fd);
-    }
-    syscall(SYS_close, peer);
-    return fd;
+static uint64_t whole_pages(uint64_t bytes) {
+    return (bytes + lb_config.page - 1) & -lb_config.page;
 }
 
-static int open_file(const char *name, int flags) {
-    char path[sizeof lb_config.directory + sizeof file.name + 16];
-    stpcpy(stpcpy(stpcpy(path, lb_config.directory), "/processes/"), name);
-    int fd = syscall(SYS_openat, AT_FDCWD, path, O_RDWR | O_CLOEXEC | O_NOFOLLOW | flags, 0600);
-    return fd < 0 && errno != EMFILE ? ask_recorder(name) : fd;
+static void unmap(void *memory, size_t bytes) {
+    if (bytes)
+        syscall(SYS_munmap, memory, bytes);
 }
 
-/* Blocks are reserved before they are mapped: a full disk would otherwise be a SIGBUS. */
-static bool reserve(int fd, size_t bytes) {
-    struct rlimit limit;
-    if (!getrlimit(RLIMIT_FSIZE, &limit) && file.length + bytes > limit.rlim_cur)
-        return false; /* writing past it raises SIGXFSZ */
-    if (lb_config.controlled &&
-        (!lb_control || __atomic_sub_fetch(&lb_control->room, bytes, __ATOMIC_RELAXED) < 0))
-        return false;
-    long result;
-    do
-        result = syscall(SYS_fallocate, fd, 0, file.length, bytes);
-    while (result && errno == EINTR);
-    if (!result || errno != EOPNOTSUPP)
-        return !result;
-    static char zeros[4096];
-    for (size_t done = 0; done < bytes; done += sizeof zeros)
-        if (syscall(SYS_pwrite64, fd, zeros, sizeof zeros, file.length + done) != sizeof zeros)
-            return false;
-    return true;
+static bool may_try(void) {
+    uint64_t retry_at = LB_LOAD(file.retry_at);
+    return !retry_at || lb_now() >= retry_at;
 }
 
-static void *map_and_close(int fd, size_t bytes, uint64_t offset) {
-    long memory = syscall(SYS_mmap, NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, fd, offset);
-    syscall(SYS_close, fd);
-    return lb_own_memory((void *)memory, bytes);
-}
-
-static void *extend(size_t bytes, int flags) {
-    int fd = open_file(file.name, flags);
-    if (fd < 0)
-        return NULL;
-    if (!reserve(fd, bytes)) {
+/* Maps the file from `from` to its new end. A failure puts the next try off. */
+static char *map_new_end(uint64_t from, uint64_t length) {
+    int fd = lb_open_storage(file.name, length);
+    char *memory = fd < 0 ? NULL : lb_map_shared(fd, from, length - from, PROT_READ | PROT_WRITE);
+    if (fd >= 0)
         syscall(SYS_close, fd);
-        return NULL;
-    }
-    file.length += bytes;
-    return map_and_close(fd, bytes, file.length - bytes);
+    uint64_t pause =
+        memory ? 0 : LB_MIN(LB_MAX(2 * LB_LOAD(file.retry_after), FIRST_RETRY), LAST_RETRY);
+    LB_STORE(file.retry_after, pause);
+    LB_STORE(file.retry_at, memory ? 0 : lb_now() + pause);
+    if (!memory && LB_ACQUIRE(lb_header))
+        LB_STORE(lb_header->growth_error, fd < 0 ? -fd : ENOMEM);
+    return memory;
 }
 
-/* After one failure the file stays as it is, so that the report has one moment to judge up to. */
-struct lb_chunk *lb_add_chunk(enum lb_table table, size_t bytes) {
+/* A row, a request or an event found no room. */
+void lb_note_missed(uint64_t bytes) {
     LB_NEEDS_LOCK();
-    if (lb_header->full_since)
-        return NULL;
-    bytes = (bytes + lb_config.page - 1) & ~(lb_config.page - 1);
-    struct lb_chunk *chunk = extend(bytes, 0);
-    if (!chunk) {
-        lb_header->full_since = lb_now();
+    if (!lb_header->gap_since)
+        lb_header->gap_since = lb_now();
+    file.missed_bytes = LB_MIN(file.missed_bytes + bytes, UNKNOWN_BYTES);
+}
+
+static void end_gap(void) {
+    struct lb_event gap = {.time = lb_now(),
+                           .a = lb_header->gap_since,
+                           .b = file.missed_bytes,
+                           .c = LB_LOAD(lb_header->growth_error),
+                           .type = LB_EVENT_GAP};
+    if (gap.a && lb_append(LB_EVENTS, &gap, sizeof gap))
+        lb_header->gap_since = file.missed_bytes = 0;
+}
+
+/* The new mapping overlaps the spare, which others go on taking from, and then takes its place. */
+static void grow(size_t spare_wanted) {
+    uint64_t from = LB_LOAD(file.used), length = from + whole_pages(spare_wanted);
+    char *fresh = map_new_end(from, length);
+    if (!fresh)
+        return;
+    char *old = NULL;
+    size_t old_bytes = 0, taken = length - from;
+    lb_lock();
+    if (length > file.used + file.spare_bytes) { /* or another thread has grown it further */
+        old = file.spare;
+        old_bytes = file.spare_bytes;
+        taken = file.used - from;
+        file.spare = fresh + taken;
+        LB_STORE(file.spare_bytes, length - file.used);
+    }
+    end_gap();
+    lb_unlock();
+    unmap(old, old_bytes);
+    unmap(fresh, taken);
+}
+
+void lb_make_room(size_t extra_bytes) {
+    LB_WITHOUT_LOCK();
+    size_t needed = VISIT_PAGES * lb_config.page + extra_bytes, spare = LB_LOAD(file.spare_bytes);
+    size_t margin = LB_MIN(LB_LOAD(file.used) / MARGIN_SHARE, LARGEST_MARGIN);
+    if (LB_LIKELY(spare >= needed + margin) || !may_try())
+        return;
+    int others = __atomic_fetch_add(&file.growers, 1, __ATOMIC_RELAXED);
+    bool is_urgent = spare < needed + margin / 2;
+    if (!others || (is_urgent && (others < MOST_GROWERS || lb_config.exact)))
+        grow(needed + VISIT_PAGES * lb_config.page + 2 * margin);
+    __atomic_sub_fetch(&file.growers, 1, __ATOMIC_RELAXED);
+}
+
+struct lb_chunk *lb_add_chunk(enum lb_table table, size_t least, size_t wanted) {
+    LB_NEEDS_LOCK();
+    /* The other tables must find room too. */
+    size_t bytes = whole_pages(LB_MAX(least, LB_MIN(wanted, file.spare_bytes / 4)));
+    if (bytes > file.spare_bytes) {
+        /* These can wait in their slots, and a tick is only a finer view of the labels' totals. */
+        if (table != LB_DEAD_ROWS && table != LB_ENDED_REQUESTS && table != LB_TICKS)
+            lb_note_missed(0);
         return NULL;
     }
+    struct lb_chunk *chunk = (struct lb_chunk *)file.spare;
+    file.spare += bytes;
+    LB_STORE(file.spare_bytes, file.spare_bytes - bytes);
+    LB_STORE(file.used, file.used + bytes);
+    lb_own_memory(chunk, bytes);
     chunk->bytes = bytes;
     LB_PUBLISH(chunk->table, table);
     return chunk;
 }
 
-static uint64_t start_ticks(void) {
-    char stat[1024];
-    lb_read_file("/proc/self/stat", stat, sizeof stat);
-    const char *field = strrchr(stat, ')');
-    for (int number = 2; field && number < 22; number++)
-        field = strchr(field + 1, ' ');
-    return field ? strtoull(field, NULL, 10) : 0;
-}
-
-static void describe_process(struct lb_header *header, uint64_t now) {
-    header->format = LB_FORMAT;
-    header->pid = lb_config.outer_pid ?: (uint32_t)getpid();
-    header->ppid = lb_config.outer_pid ? lb_config.outer_ppid : (uint32_t)getppid();
-    header->started = now;
-    header->start_ticks = start_ticks();
-    header->exit_code = -1;
-    header->forked = lb_config.inherited;
-    header->python = lb_config.python;
-    header->notices = (LB_ATTACHED ? LB_NOTICE_ATTACHED : 0) |
-                      (lb_config.own_malloc ? LB_NOTICE_OWN_MALLOC : 0) |
-                      (lb_config.unknown_python ? LB_NOTICE_UNKNOWN_PYTHON : 0);
-    const char *slash = lb_config.allocator_path ? strrchr(lb_config.allocator_path, '/') : NULL;
-    lb_copy_text(header->allocator, sizeof header->allocator, slash ? slash + 1 : NULL);
-    syscall(SYS_readlinkat, AT_FDCWD, "/proc/self/exe", header->executable,
-            sizeof header->executable - 1);
-    char command[sizeof header->command];
-    size_t length = lb_read_file("/proc/self/cmdline", command, sizeof command);
-    lb_mask_secrets(command, length);
-    memcpy(header->command, command, length);
-    __atomic_thread_fence(__ATOMIC_RELEASE);
-    memcpy(header->magic, LB_MAGIC, sizeof header->magic);
+/* A process that never takes a sample needs the header alone. */
+static void create(void) {
+    bool is_late = file.first_try;
+    if (!is_late) {
+        file.first_try = lb_now();
+        file.owner = getpid();
+        snprintf(file.name, sizeof file.name, "%d-%llu.lb", (int)lb_config.outer_pid ?: file.owner,
+                 (unsigned long long)file.first_try);
+    }
+    struct lb_header *header = (struct lb_header *)map_new_end(0, lb_config.page);
+    if (!header)
+        return;
+    file.used = lb_config.page;
+    if (is_late) {
+        header->gap_since = file.first_try;
+        file.missed_bytes = UNKNOWN_BYTES;
+    }
+    lb_describe_process(header, file.first_try);
+    LB_PUBLISH(lb_header, header);
 }
 
 bool lb_open_file(void) {
-    if (LB_ACQUIRE(file.tried))
-        return LB_ACQUIRE(lb_header);
-    lb_lock();
-    if (!file.tried) {
-        uint64_t now = lb_now();
-        snprintf(file.name, sizeof file.name, "%d-%llu.lb", (int)lb_config.outer_pid ?: getpid(),
-                 (unsigned long long)now);
-        file.owner = getpid();
-        int control = lb_config.controlled ? open_file("control", 0) : -1;
-        if (control >= 0)
-            lb_control = map_and_close(control, sizeof *lb_control, 0);
-        bool has_room = !lb_config.controlled || (lb_control && LB_LOAD(lb_control->room) > 0);
-        struct lb_header *header = has_room ? extend(lb_config.page, O_CREAT | O_EXCL) : NULL;
-        if (header) {
-            header->first_chunk = lb_config.page;
-            describe_process(header, now);
-        }
-        LB_PUBLISH(lb_header, header);
-        LB_PUBLISH(file.tried, true);
+    static LB_PER_FILE bool creating;
+    if (!LB_ACQUIRE(lb_header) && may_try() &&
+        !__atomic_exchange_n(&creating, true, __ATOMIC_ACQUIRE)) {
+        if (!lb_header)
+            create();
+        LB_PUBLISH(creating, false);
     }
-    lb_unlock();
-    return lb_header;
+    return LB_ACQUIRE(lb_header);
 }
 
 /* A vfork child shares its parent's. */
 bool lb_is_own_file(void) {
     return file.owner == getpid();
+}
+
+/* At a detach, when no thread is inside any more. */
+void lb_release_spare(void) {
+    unmap(file.spare, file.spare_bytes);
 }

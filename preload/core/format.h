@@ -4,7 +4,7 @@
 #include <stdint.h>
 
 #define LB_MAGIC "LEAKBLAM"
-#define LB_FORMAT 1
+#define LB_FORMAT 2
 
 enum lb_kind {
     LB_HEAP,
@@ -18,7 +18,8 @@ enum lb_kind {
     LB_JVM,
     LB_SHM_POOL, /* in use inside a segment; the address is its inode */
     LB_TENSORS,  /* in use inside PyTorch's device cache */
-    LB_KINDS = 12
+    LB_OWN,      /* no row has it: the shim's own anonymous memory, in the header's `live` */
+    LB_KINDS
 };
 
 enum lb_row_flag {
@@ -38,28 +39,35 @@ enum lb_notice {
     LB_NOTICE_ATTACHED = 1 << 2,
 };
 
-/* The file processes/control, which every process maps under --max-size or an attach. */
+/* The file processes/control, which every process maps under --max-size or an attach. One that gets
+ * it from the recorder may only read it. */
 struct lb_control {
-    int64_t room;   /* bytes that all files together may still grow by */
-    uint64_t lease; /* an attached shim stops by itself at this time */
+    int64_t room;    /* bytes that all files together may still grow by, but for `granted` */
+    uint64_t lease;  /* an attached shim stops by itself at this time */
+    int64_t granted; /* bytes by which the recorder has grown files for others */
 };
+
+/* In place of an errno: --max-size has been reached. */
+#define LB_NO_ROOM_LEFT 1000
 
 struct lb_header {
     char magic[8]; /* written last */
-    uint32_t format, pid, ppid, notices;
-    uint64_t started;     /* all times are CLOCK_MONOTONIC nanoseconds */
-    uint64_t start_ticks; /* field 22 of /proc/PID/stat: with pid, it names one process */
-    uint64_t stopping;    /* when shutdown began; the recorder writes it too */
-    uint64_t ended;       /* when exit or exec was called */
-    uint64_t dropped;     /* rows and requests that found no room */
-    uint64_t interval;    /* the sampling interval now; 0 is exact */
+    uint32_t format, pid, ppid;
+    uint16_t notices;
+    uint16_t growth_error; /* errno of the last failure to grow the file */
+    uint64_t started;      /* all times are CLOCK_MONOTONIC nanoseconds */
+    uint64_t start_ticks;  /* field 22 of /proc/PID/stat: with pid, it names one process */
+    uint64_t stopping;     /* when it began to exit */
+    uint64_t ended;        /* when exit or exec was called */
+    uint64_t dropped;      /* rows and requests that were over a table's limit */
+    uint64_t interval;     /* the sampling interval now; 0 is exact */
     uint64_t first_request, last_request, requests;
     int32_t exit_code; /* -1 until exit is called */
     uint32_t python;   /* 0x030b for CPython 3.11 */
     uint32_t forked;   /* 1 if the image was inherited by fork */
     uint32_t first_chunk;
-    uint64_t full_since; /* when the file could grow no further */
-    uint64_t detached;   /* when an attached shim stopped */
+    uint64_t gap_since; /* nothing new has been recorded since; 0 while all is well */
+    uint64_t detached;  /* when an attached shim stopped */
     int64_t live[LB_KINDS];
     uint64_t allocated[LB_KINDS];
     char allocator[192];
@@ -139,6 +147,7 @@ enum lb_event_type {
     LB_EVENT_SHM_UNLINKED,
     LB_EVENT_GAUGE,  /* PyTorch's cache. a: device, or 255 for pinned; b: used, c: reserved */
     LB_EVENT_TOTALS, /* a: 0, b: bytes in use by glibc's own count; or a: 1, b: CPython's blocks */
+    LB_EVENT_GAP,    /* it ends now. a: when it began, b: bytes that got no row, c: growth_error */
 };
 
 struct lb_event {

@@ -10,7 +10,7 @@ static void *room_for(enum lb_table table, size_t bytes) {
     struct lb_chunk *chunk = newest[table];
     if (!chunk || sizeof *chunk + chunk->used + bytes > chunk->bytes) {
         size_t size = chunk ? LB_MIN(chunk->bytes * 2, LARGEST_CHUNK) : 4096;
-        struct lb_chunk *fresh = lb_add_chunk(table, size);
+        struct lb_chunk *fresh = lb_add_chunk(table, sizeof *chunk + bytes, size);
         if (!fresh)
             return NULL;
         if (chunk)

@@ -63,6 +63,6 @@ uint64_t lb_map_take(struct lb_map *map, uint64_t key) {
 
 void lb_map_clear(struct lb_map *map) {
     LB_NEEDS_LOCK();
-    lb_release_memory(map->entries, map->capacity * sizeof *map->entries);
+    lb_release_private_memory(map->entries, map->capacity * sizeof *map->entries);
     *map = (struct lb_map){0};
 }

@@ -13,46 +13,6 @@ uint64_t lb_now(void) {
     return now.tv_sec * LB_SECOND + now.tv_nsec;
 }
 
-/* What a detach must give back. */
-static LB_PER_FILE struct {
-    struct lb_range ranges[LB_ATTACHED ? 8192 : 1];
-    size_t count;
-} owned;
-
-/* Takes what mmap returned. Gives it back, kept from forked children, or NULL. */
-void *lb_own_memory(void *memory, size_t bytes) {
-    if (memory == MAP_FAILED)
-        return NULL;
-    syscall(SYS_madvise, memory, bytes, MADV_DONTFORK);
-    if (LB_ATTACHED && owned.count < LB_COUNT(owned.ranges))
-        owned.ranges[owned.count++] =
-            (struct lb_range){(uintptr_t)memory, (uintptr_t)memory + bytes};
-    return memory;
-}
-
-/* Zeroed memory that a forked child does not inherit. */
-void *lb_private_memory(size_t bytes) {
-    return lb_own_memory((void *)syscall(SYS_mmap, NULL, bytes, PROT_READ | PROT_WRITE,
-                                         MAP_PRIVATE | MAP_ANONYMOUS, -1, 0),
-                         bytes);
-}
-
-void lb_release_memory(void *memory, size_t bytes) {
-    for (size_t i = owned.count; i--;)
-        if (owned.ranges[i].low == (uintptr_t)memory)
-            owned.ranges[i] = owned.ranges[--owned.count];
-    if (memory)
-        syscall(SYS_munmap, memory, bytes);
-}
-
-/* All but the header, which is read outside any visit. */
-void lb_release_all_memory(void) {
-    for (size_t i = 0; i < owned.count; i++)
-        if (!lb_within(owned.ranges[i], lb_header))
-            syscall(SYS_munmap, owned.ranges[i].low, owned.ranges[i].high - owned.ranges[i].low);
-    owned.count = 0;
-}
-
 size_t lb_read_file(const char *path, char *buffer, size_t capacity) {
     long length = 0, fd = syscall(SYS_openat, AT_FDCWD, path, O_RDONLY | O_CLOEXEC);
     if (fd >= 0) {

@@ -12,6 +12,8 @@ struct lb_visit lb_enter_open_file(void) {
         lb_count_users(visit.inside ? 0 : -1);
     }
     lb_thread.busy |= visit.inside;
+    if (visit.inside)
+        lb_make_room(0);
     return visit;
 }
 

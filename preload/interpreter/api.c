@@ -59,7 +59,8 @@ void lb_python_find(void *handle) {
     if (complete) {
         char *minor;
         lb_python.version = strtoul(lb_python.Py_GetVersion(), &minor, 10) << 8;
-        lb_python.version |= strtoul(minor + 1, NULL, 10);
+        lb_python.version |= strtoul(minor + 1, &minor, 10);
+        lb_python.patch_release = strtoul(minor + 1, NULL, 10);
     }
     bool free_threaded = lb_real_dlsym(handle, "_Py_DecRefShared");
     for (size_t i = 0; i < LB_COUNT(layouts) && !free_threaded; i++)

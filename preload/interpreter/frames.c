@@ -137,13 +137,13 @@ static int line_of(const void *frame) {
 }
 
 /* The interpreter's functions called here only read: they take no lock and allocate nothing. */
-void lb_python_describe(const struct lb_python_frame *frame) {
+bool lb_python_describe(const struct lb_python_frame *frame) {
     LB_NEEDS_LOCK();
     static LB_PER_PROCESS char name[256], file[1024];
     const void *code = code_of(frame->object);
     encode_utf8(POINTER(code, lb_python.layout->code_name), name, sizeof name);
     encode_utf8(POINTER(code, lb_python.layout->code_file), file, sizeof file);
-    lb_append_text(LB_TEXT_FRAME, frame->frame, line_of(frame->object), name, file);
+    return lb_append_text(LB_TEXT_FRAME, frame->frame, line_of(frame->object), name, file);
 }
 
 /* Looks our variable up in the context, an immutable trie with 32 branches a level. */

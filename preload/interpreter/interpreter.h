@@ -78,6 +78,10 @@ struct lb_layout {
     uint16_t frame_previous, frame_code, frame_position, frame_is_entry, frame_owner;
     uint16_t code_file, code_name, code_first_line, code_lines, code_instructions;
     uint16_t context_variables, hamt_root, ascii_data, small_keys_bytes;
+    /* The collector's state, in bytes before its pointer to gc.garbage. */
+    uint16_t gc_collecting, gc_full_count, gc_statistics;
+    /* From 3.15 the count of full collections is the highest in a ring, within those statistics. */
+    uint16_t ring_start, ring_step, ring_length;
 };
 
 enum lb_python_phase { LB_PYTHON_ABSENT, LB_PYTHON_STARTING, LB_PYTHON_BOOTED };
@@ -92,7 +96,7 @@ struct lb_python {
     int (*is_finalizing)(void);
     void *handle; /* where its symbols are found */
     int phase;
-    uint32_t version;
+    uint32_t version, patch_release;
     int (*boot)(void *); /* to be run in it, once it is ready */
     const struct lb_layout *layout;
     lb_object *request_variable;
@@ -122,7 +126,7 @@ void lb_python_close(void);
 bool lb_python_open(int line, uint64_t handle);
 int lb_python_walk(const void *thread, struct lb_python_frame *frames,
                    const struct lb_native_frame *native, int natives);
-void lb_python_describe(const struct lb_python_frame *frame);
+bool lb_python_describe(const struct lb_python_frame *frame);
 uint64_t lb_python_request(const void *thread);
 
 /* recycling.c; the last two need the lock */

@@ -4,6 +4,7 @@
 #include <frameobject.h>
 #include <internal/pycore_context.h>
 #include <internal/pycore_hamt.h>
+#include <internal/pycore_interp.h>
 #include <stddef.h>
 #if PY_MINOR_VERSION >= 11
 #include <internal/pycore_frame.h>
@@ -14,6 +15,9 @@
 
 #define VALUE(name, value) printf(" ." #name " = %zu,", (size_t)(value))
 #define OFFSET(name, type, field) VALUE(name, offsetof(type, field))
+#define BEFORE_GARBAGE(name, field)                                                                \
+    VALUE(name,                                                                                    \
+          offsetof(struct _gc_runtime_state, garbage) - offsetof(struct _gc_runtime_state, field))
 
 int main(void) {
     printf("{.version = 0x%04x,\n", PY_VERSION_HEX >> 16);
@@ -61,5 +65,15 @@ int main(void) {
     VALUE(ascii_data, sizeof(PyASCIIObject));
     /* The smallest dict's table: its header, 8 index bytes and 5 entries. */
     VALUE(small_keys_bytes, PY_MINOR_VERSION <= 10 ? 40 + 8 + 5 * 24 : 32 + 8 + 5 * 16);
+    printf("\n");
+    BEFORE_GARBAGE(gc_collecting, collecting);
+#if PY_MINOR_VERSION >= 15
+    BEFORE_GARBAGE(gc_statistics, generation_stats);
+    OFFSET(ring_start, struct gc_stats, old[1].items[0].collections);
+    VALUE(ring_step, sizeof(struct gc_generation_stats));
+    VALUE(ring_length, GC_OLD_STATS_SIZE);
+#else
+    BEFORE_GARBAGE(gc_full_count, generation_stats[2].collections);
+#endif
     printf("},\n");
 }

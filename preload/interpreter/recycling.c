@@ -10,13 +10,14 @@ void lb_python_find_recycled_types(void) {
     static const struct {
         const char *name;
         uint32_t from, to;
-    } types[] = {{"PyDict_Type", 0, 0xffff},          {"PyList_Type", 0, 0xffff},
-                 {"PyTuple_Type", 0, 0xffff},         {"PySlice_Type", 0, 0xffff},
-                 {"PyContext_Type", 0, 0xffff},       {"PyFrame_Type", 0, 0x030a},
-                 {"PyLong_Type", 0x030e, 0xffff},     {"PyRange_Type", 0x030e, 0xffff},
-                 {"PyMethod_Type", 0x030e, 0xffff},   {"PyCFunction_Type", 0x030e, 0xffff},
-                 {"PyCMethod_Type", 0x030e, 0xffff},  {"PyListIter_Type", 0x030e, 0xffff},
-                 {"PyTupleIter_Type", 0x030e, 0xffff}};
+    } types[] = {{"PyDict_Type", 0, 0xffff},           {"PyList_Type", 0, 0xffff},
+                 {"PyTuple_Type", 0, 0xffff},          {"PySlice_Type", 0, 0xffff},
+                 {"PyContext_Type", 0, 0xffff},        {"PyFrame_Type", 0, 0x030a},
+                 {"PyLong_Type", 0x030e, 0xffff},      {"PyRange_Type", 0x030e, 0xffff},
+                 {"PyMethod_Type", 0x030e, 0xffff},    {"PyCFunction_Type", 0x030e, 0xffff},
+                 {"PyCMethod_Type", 0x030e, 0xffff},   {"PyListIter_Type", 0x030e, 0xffff},
+                 {"PyTupleIter_Type", 0x030e, 0xffff}, {"PyRangeIter_Type", 0x030e, 0xffff},
+                 {"PyComplex_Type", 0x030f, 0xffff}};
     size_t count = 0;
     for (size_t i = 0; i < LB_COUNT(types); i++)
         if (types[i].from <= lb_python.version && lb_python.version <= types[i].to)

@@ -80,7 +80,7 @@ static bool apply(lb_import_rule *rule) {
             LB_NEXT(dlclose)(handle);
         }
     }
-    bool whole = lb_each_module(count_loads, &loads);
+    bool whole = lb_each_module(count_loads, &loads) == LB_FOUND;
     lb_thread.busy--;
     return whole;
 }
@@ -93,7 +93,7 @@ void lb_patch_libraries(void) {
 
 void lb_patch_new_libraries(void) {
     uint64_t loads;
-    if (LB_LOAD(patched) && lb_each_module(count_loads, &loads) &&
+    if (LB_LOAD(patched) && lb_each_module(count_loads, &loads) == LB_FOUND &&
         __atomic_exchange_n(&loads_seen, loads, __ATOMIC_RELAXED) != loads && !apply(divert))
         LB_STORE(loads_seen, 0);
 }

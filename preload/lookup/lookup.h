@@ -9,10 +9,16 @@ struct lb_module {
     const char *path;
     const uint8_t *unwind_table;
 };
-bool lb_find_module(const void *address, struct lb_module *module);
+enum lb_search { LB_NOT_FOUND, LB_FOUND, LB_PUT_OFF /* as another thread is forking */ };
+enum lb_search lb_search_modules(const void *address, struct lb_module *module);
+LB_INLINE bool lb_find_module(const void *address, struct lb_module *module) {
+    return lb_search_modules(address, module) == LB_FOUND;
+}
 const void *lb_elf_header(const struct lb_module *module);
+const uint8_t *lb_find_note(const struct lb_module *module, const char *owner, uint32_t type,
+                            size_t *length);
 void lb_modules_start(void);
-int lb_each_module(int (*visit)(struct dl_phdr_info *, size_t, void *), void *argument);
+enum lb_search lb_each_module(int (*visit)(struct dl_phdr_info *, size_t, void *), void *argument);
 
 /* symbols.c */
 /* The definition that `name` would have had without the shim, looked up on first use. */

@@ -30,16 +30,13 @@ static void after_fork(void) {
     __atomic_sub_fetch(&forks, 1, __ATOMIC_SEQ_CST);
 }
 
-void lb_modules_start(void) {
-    find_object = lb_next("_dl_find_object");
-    if (!find_object || LB_ATTACHED)
-        pthread_atfork(before_fork, after_fork, NULL);
-}
-
-int lb_each_module(int (*visit)(struct dl_phdr_info *, size_t, void *), void *argument) {
+/* `visit` returns 1 to end the walk, as found. */
+enum lb_search lb_each_module(int (*visit)(struct dl_phdr_info *, size_t, void *), void *argument) {
     LB_WITHOUT_LOCK();
     __atomic_add_fetch(&walkers, 1, __ATOMIC_SEQ_CST);
-    int result = __atomic_load_n(&forks, __ATOMIC_SEQ_CST) ? 0 : dl_iterate_phdr(visit, argument);
+    enum lb_search result = LB_PUT_OFF;
+    if (!__atomic_load_n(&forks, __ATOMIC_SEQ_CST))
+        result = dl_iterate_phdr(visit, argument) ? LB_FOUND : LB_NOT_FOUND;
     __atomic_sub_fetch(&walkers, 1, __ATOMIC_SEQ_CST);
     return result;
 }
@@ -62,24 +59,69 @@ static int match_module(struct dl_phdr_info *info, size_t size, void *argument) 
     return 1;
 }
 
-bool lb_find_module(const void *address, struct lb_module *module) {
+/* Where the program's segments lie apart, as Node's do, _dl_find_object gives the range of one
+ * alone. */
+static struct lb_range whole_program;
+
+void lb_modules_start(void) {
+#ifndef LB_AS_BEFORE_GLIBC_2_35 /* for a test */
+    find_object = lb_next("_dl_find_object");
+#endif
+    if (!find_object || LB_ATTACHED)
+        pthread_atfork(before_fork, after_fork, NULL);
+    struct lb_module program = {.range.low = (uintptr_t)_r_debug.r_map->l_ld};
+    if (lb_each_module(match_module, &program) == LB_FOUND)
+        whole_program = program.range;
+}
+
+enum lb_search lb_search_modules(const void *address, struct lb_module *module) {
     LB_WITHOUT_LOCK();
-    if (find_object) {
-        struct found_object found;
-        if (find_object(address, &found))
-            return false;
-        *module = (struct lb_module){{(uintptr_t)found.low, (uintptr_t)found.high},
-                                     found.map->l_addr,
-                                     found.map->l_name,
-                                     found.unwind_table};
-        return true;
+    struct found_object found;
+    if (!find_object) {
+        module->range.low = (uintptr_t)address;
+        return lb_each_module(match_module, module);
     }
-    module->range.low = (uintptr_t)address;
-    return lb_each_module(match_module, module);
+    if (find_object(address, &found))
+        return LB_NOT_FOUND;
+    *module = (struct lb_module){{(uintptr_t)found.low, (uintptr_t)found.high},
+                                 found.map->l_addr,
+                                 found.map->l_name,
+                                 found.unwind_table};
+    if (!*module->path && whole_program.high)
+        module->range = whole_program;
+    return LB_FOUND;
 }
 
 /* The ELF header of a module, if it is mapped where one is expected. */
 const void *lb_elf_header(const struct lb_module *module) {
     uintptr_t start = module->bias ?: module->range.low;
     return lb_readable(start) && !memcmp((void *)start, ELFMAG, SELFMAG) ? (void *)start : NULL;
+}
+
+/* The contents of one of its ELF notes, or NULL. */
+const uint8_t *lb_find_note(const struct lb_module *module, const char *owner, uint32_t type,
+                            size_t *length) {
+    const ElfW(Ehdr) *elf = lb_elf_header(module);
+    const ElfW(Phdr) *segments = elf ? (void *)((char *)elf + elf->e_phoff) : NULL;
+    if (!elf || !lb_readable((uintptr_t)segments) ||
+        !lb_readable((uintptr_t)(segments + elf->e_phnum) - 1))
+        return NULL;
+    for (int i = 0; i < elf->e_phnum; i++) {
+        const char *at = (char *)(module->bias + segments[i].p_vaddr);
+        const char *end = at + segments[i].p_memsz;
+        if (segments[i].p_type != PT_NOTE || !lb_readable((uintptr_t)at) ||
+            !lb_readable((uintptr_t)end - 1))
+            continue;
+        while (at + sizeof(ElfW(Nhdr)) <= end) {
+            const ElfW(Nhdr) *note = (void *)at;
+            const uint8_t *contents = (uint8_t *)(note + 1) + ((note->n_namesz + 3ul) & ~3ul);
+            at = (char *)contents + ((note->n_descsz + 3ul) & ~3ul);
+            if (at <= end && note->n_type == type && note->n_namesz > strlen(owner) &&
+                !memcmp(note + 1, owner, strlen(owner) + 1)) {
+                *length = note->n_descsz;
+                return contents;
+            }
+        }
+    }
+    return NULL;
 }

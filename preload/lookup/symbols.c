@@ -95,7 +95,7 @@ static int copy_path(struct dl_phdr_info *info, size_t size, void *argument) {
  * Opening it waits until it has been relocated, and keeps it from being unloaded. */
 bool lb_open_library(int number, void **handle) {
     struct search search = {.skip = number};
-    if (!lb_each_module(copy_path, &search))
+    if (lb_each_module(copy_path, &search) != LB_FOUND)
         return false;
     *handle = LB_NEXT(dlopen)(*search.path ? search.path : NULL, RTLD_LAZY | RTLD_NOLOAD);
     if (!*handle)

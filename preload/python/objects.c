@@ -1,4 +1,4 @@
-/* CPython's small objects, which it carves from its own arenas without calling malloc. */
+/* CPython's objects that it carves from its own arenas without calling malloc. */
 #include "interpreter/interpreter.h"
 #include "python.h"
 #include "rows/rows.h"
@@ -6,8 +6,19 @@
 
 enum { MEM_DOMAIN = 1, OBJECT_DOMAIN = 2 };
 
-/* Larger requests are passed on to malloc, and are counted there. */
+/* Larger requests are passed on to malloc, and are counted there. PYTHONMALLOC=mimalloc passes none
+ * on. */
 static size_t largest_small;
+#define SERVES_ALL SIZE_MAX
+
+/* mimalloc maps its own memory, so its arenas are known by the blocks that come from them. */
+#define SAMPLED(size, call)                                                                        \
+    ({                                                                                             \
+        void *object_ = LB_ALLOCATE(LB_PYTHON, size, call);                                        \
+        if (largest_small == SERVES_ALL)                                                           \
+            lb_mark_arena(object_);                                                                \
+        object_;                                                                                   \
+    })
 
 LB_INLINE bool due(size_t size) {
     return LB_LIKELY(size <= largest_small) && lb_due(size);
@@ -17,15 +28,14 @@ LB_INLINE bool due(size_t size) {
 #define HOOKS(domain)                                                                              \
     static struct lb_allocator domain;                                                             \
     static LB_COLD void *domain##_sampled(void *context, size_t size) {                            \
-        return LB_ALLOCATE(LB_PYTHON, size, domain.malloc(context, size));                         \
+        return SAMPLED(size, domain.malloc(context, size));                                        \
     }                                                                                              \
     static void *domain##_malloc(void *context, size_t size) {                                     \
         return due(size) ? domain##_sampled(context, size) : domain.malloc(context, size);         \
     }                                                                                              \
     static void *domain##_calloc(void *context, size_t count, size_t size) {                       \
-        return due(count * size)                                                                   \
-                   ? LB_ALLOCATE(LB_PYTHON, count * size, domain.calloc(context, count, size))     \
-                   : domain.calloc(context, count, size);                                          \
+        return due(count * size) ? SAMPLED(count * size, domain.calloc(context, count, size))      \
+                                 : domain.calloc(context, count, size);                            \
     }                                                                                              \
     static void *domain##_realloc(void *context, void *block, size_t size) {                       \
         return resize(&domain, context, block, size);                                              \
@@ -56,7 +66,7 @@ LB_INLINE void *resize(struct lb_allocator *next, void *context, void *block, si
     if (old)
         lb_settle(old, resized ? NULL : block);
     if (resized && !counted && due(size))
-        LB_ALLOCATE(LB_PYTHON, size, resized);
+        SAMPLED(size, resized);
     return resized;
 }
 
@@ -98,7 +108,7 @@ void lb_python_hook_allocators(void) {
         size -= 8;
     if (!lb_python.layout || !size)
         return;
-    largest_small = size;
+    largest_small = goes_to_malloc(&objects, 4096) ? size : SERVES_ALL;
     lb_python_find_recycled_types();
     memory_install(MEM_DOMAIN);
     objects_install(OBJECT_DOMAIN);

@@ -30,7 +30,8 @@ uint32_t lb_label_number(const char *name) {
     if (table.count % PER_CHUNK) {
         label = table.labels[table.count] + 1;
     } else {
-        struct lb_chunk *chunk = lb_add_chunk(LB_LABELS, sizeof *chunk + PER_CHUNK * sizeof *label);
+        size_t bytes = sizeof(struct lb_chunk) + PER_CHUNK * sizeof *label;
+        struct lb_chunk *chunk = lb_add_chunk(LB_LABELS, bytes, bytes);
         if (!chunk)
             return 0;
         label = (struct lb_label *)(chunk + 1);

@@ -9,6 +9,7 @@
 #define SLOT_BITS 16
 #define PER_CHUNK 127
 #define CHUNKS ((1 << SLOT_BITS) / PER_CHUNK)
+#define CHUNK_BYTES (sizeof(struct lb_chunk) + PER_CHUNK * sizeof(struct lb_request))
 #define LINGERING 500
 
 struct slot {
@@ -37,10 +38,11 @@ static struct slot *slot_of(uint64_t handle) {
 static bool add_slots(void) {
     if (!table.slots)
         table.slots = lb_private_memory(sizeof(struct slot) << SLOT_BITS);
-    if (!table.slots || table.count == CHUNKS * PER_CHUNK)
+    if (!table.slots || table.count == CHUNKS * PER_CHUNK) {
+        lb_header->dropped++;
         return false;
-    struct lb_chunk *chunk =
-        lb_add_chunk(LB_LIVE_REQUESTS, sizeof *chunk + PER_CHUNK * sizeof(struct lb_request));
+    }
+    struct lb_chunk *chunk = lb_add_chunk(LB_LIVE_REQUESTS, CHUNK_BYTES, CHUNK_BYTES);
     for (int i = 0; chunk && i < PER_CHUNK; i++) {
         table.slots[table.count] = (struct slot){.request = (struct lb_request *)(chunk + 1) + i,
                                                  .next_free = table.first_free};
@@ -81,6 +83,7 @@ void lb_request_join(uint64_t handle, uint64_t batch) {
 /* `batch` is the handle of the request that this one is served together with, or 0. */
 uint64_t lb_request_begin(const char *id, const char *label, uint64_t batch) {
     LB_ENTER_OR_RETURN(0);
+    lb_make_room(CHUNK_BYTES);
     uint64_t handle = 0, now = lb_now();
     lb_lock();
     if (table.first_free || add_slots()) {
@@ -98,8 +101,6 @@ uint64_t lb_request_begin(const char *id, const char *label, uint64_t batch) {
         table.in_flight[slot->place = table.flying++] = number;
         lb_header->first_request = lb_header->first_request ?: now;
         lb_tick_after_pause(now);
-    } else {
-        lb_header->dropped++;
     }
     lb_unlock();
     return handle;

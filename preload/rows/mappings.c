@@ -36,7 +36,7 @@ static void insert(struct lb_row *row) {
         }
         if (mapped.count)
             memcpy(rows, mapped.rows, mapped.count * sizeof *rows);
-        lb_release_memory(mapped.rows, mapped.capacity * sizeof *rows);
+        lb_release_private_memory(mapped.rows, mapped.capacity * sizeof *rows);
         mapped.rows = rows;
         mapped.capacity = capacity;
     }
@@ -168,13 +168,29 @@ void lb_replay_early_mappings(void) {
     }
 }
 
+static struct lb_row *row_holding(const void *address) {
+    size_t at = first_below((uintptr_t)address + 1);
+    struct lb_row *row = at < mapped.count ? mapped.rows[at] : NULL;
+    return row && row->address + row->size > (uintptr_t)address ? row : NULL;
+}
+
+/* The mapping that this Python object lies in is the interpreter's own. */
+void lb_mark_arena(const void *object) {
+    LB_ENTER_OR_RETURN();
+    lb_lock();
+    struct lb_row *row = row_holding(object);
+    if (row && row->kind == LB_MMAP) {
+        lb_header->live[LB_MMAP] -= row->size;
+        lb_header->live[row->kind = LB_ARENA] += row->size;
+    }
+    lb_unlock();
+}
+
 /* Takes the rows of a recorded mapping away before it moves. */
 bool lb_lift_mapping(void *address, size_t length) {
     LB_ENTER_OR_RETURN(false);
     lb_lock();
-    size_t at = first_below((uintptr_t)address + 1);
-    bool recorded =
-        at < mapped.count && mapped.rows[at]->address + mapped.rows[at]->size > (uintptr_t)address;
+    bool recorded = row_holding(address);
     if (recorded)
         unmap_rows((uintptr_t)address, (uintptr_t)address + whole_pages(length));
     lb_unlock();

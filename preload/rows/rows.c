@@ -41,7 +41,7 @@ static struct lb_row *empty_slot(void) {
     }
     if (table.unused == table.unused_end) {
         table.chunk_bytes = table.chunk_bytes ? LB_MIN(table.chunk_bytes * 2, 1 << 20) : 4096;
-        struct lb_chunk *chunk = lb_add_chunk(LB_LIVE_ROWS, table.chunk_bytes);
+        struct lb_chunk *chunk = lb_add_chunk(LB_LIVE_ROWS, 4096, table.chunk_bytes);
         if (!chunk)
             return NULL;
         table.unused = (struct lb_row *)(chunk + 1);
@@ -52,9 +52,9 @@ static struct lb_row *empty_slot(void) {
 
 struct lb_row *lb_copy_row(const struct lb_row *model, uint64_t address, uint64_t size) {
     LB_NEEDS_LOCK();
-    struct lb_row *row = lb_header->full_since ? NULL : empty_slot();
+    struct lb_row *row = lb_header->gap_since ? NULL : empty_slot();
     if (!row) {
-        lb_header->dropped++;
+        lb_note_missed((double)size * model->scale);
         return NULL;
     }
     struct lb_row copy = *model;

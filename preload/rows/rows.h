@@ -34,6 +34,7 @@ void lb_gauge(const struct lb_row *model, uint64_t level);
 /* mappings.c */
 struct lb_row *lb_begin_mapping(size_t length, const void *caller);
 void lb_finish_mapping(struct lb_row *row, void *address, size_t length);
+void lb_mark_arena(const void *object);
 bool lb_lift_mapping(void *address, size_t length);
 void lb_note_early_mapping(void *address, size_t length, const void *caller);
 void lb_replay_early_mappings(void);

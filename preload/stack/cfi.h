@@ -8,6 +8,7 @@ enum lb_base {
     LB_BASE_SP,         /* top = sp + offset */
     LB_BASE_FP,         /* top = fp + offset */
     LB_BASE_FP_POINTER, /* top = *(fp + offset), in frames that realign the stack */
+    LB_BASE_GO,         /* Go has no tables, and its frames are chained by their frame pointers */
 };
 
 /* `top` is DWARF's canonical frame address. The saved frame pointer and return address lie at these

@@ -4,6 +4,7 @@
 
 /* Past this the memo starts again. Stacks are then logged a second time, which is harmless. */
 #define MOST_REMEMBERED (lb_config.exact ? 1 << 22 : 80000)
+#define USUAL_FRAME_TEXT 256
 #define MOST_FRAMES (LB_MAX_NATIVE + LB_MAX_PYTHON)
 
 static LB_PER_FILE struct {
@@ -65,7 +66,8 @@ static LB_COLD uint32_t add_nodes(const struct stack *stack, int count, uint64_t
     while (position--) {
         struct lb_node node = {known.last + 1, parent, frame_at(stack, position)};
         if (node.frame & LB_PYTHON_FRAME && !lb_map_get(&known.described, node.frame)) {
-            lb_python_describe(&stack->python[stack->order[position] - LB_MAX_NATIVE]);
+            if (!lb_python_describe(&stack->python[stack->order[position] - LB_MAX_NATIVE]))
+                return 0;
             lb_map_put(&known.described, node.frame, 1);
         }
         if (!lb_append(LB_NODES, &node, sizeof node))
@@ -90,6 +92,7 @@ struct lb_origin lb_lock_at_origin(void) {
     uint64_t hash = 0;
     for (int position = count; position--;)
         hash = extend(hash, frame_at(&stack, position));
+    lb_make_room(count * sizeof(struct lb_node) + pythons * USUAL_FRAME_TEXT);
     lb_lock();
     origin.stack = lb_map_get(&known.nodes, hash | 1) ?: add_nodes(&stack, count, hash);
     if (thread) {

@@ -7,6 +7,7 @@
 #include "lookup/lookup.h"
 #include "stack.h"
 
+#define GO_BUILD_ID_NOTE 4
 #define CACHE_BITS 13
 #define PROBE_STEP 4096
 #define LARGEST_FRAME (8 << 20)
@@ -16,16 +17,22 @@ static LB_PER_FILE struct cached {
     uint64_t check, rule, frame;
 } cache[1 << CACHE_BITS];
 
-static LB_COLD struct cached describe(uintptr_t pc) {
+/* False if another try may give a better answer, so that this one must not be cached. */
+static LB_COLD bool describe(uintptr_t pc, struct cached *entry) {
     struct lb_module module;
-    struct cached entry = {0};
-    if (lb_find_module((void *)pc, &module)) {
-        struct lb_rule rule = lb_find_rule(module.unwind_table, pc);
-        memcpy(&entry.rule, &rule, sizeof rule);
-        if (!lb_within(lb_config.shim, (void *)pc))
-            entry.frame = lb_module_number(&module) << LB_OFFSET_BITS | (pc - module.bias);
-    }
-    return entry;
+    *entry = (struct cached){0};
+    enum lb_search found = lb_search_modules((void *)pc, &module);
+    if (found != LB_FOUND)
+        return found == LB_NOT_FOUND;
+    struct lb_rule rule = lb_find_rule(module.unwind_table, pc);
+    if (rule.base == LB_BASE_NONE && lb_find_note(&module, "Go", GO_BUILD_ID_NOTE, &(size_t){0}))
+        rule.base = LB_BASE_GO;
+    memcpy(&entry->rule, &rule, sizeof rule);
+    if (lb_within(lb_config.shim, (void *)pc))
+        return true;
+    uint64_t number = lb_module_number(&module);
+    entry->frame = number << LB_OFFSET_BITS | (pc - module.bias);
+    return number;
 }
 
 LB_INLINE struct cached look_up(uintptr_t pc, uint64_t salt) {
@@ -33,7 +40,10 @@ LB_INLINE struct cached look_up(uintptr_t pc, uint64_t salt) {
     struct cached entry = {LB_LOAD(slot->check), LB_LOAD(slot->rule), LB_LOAD(slot->frame)};
     if (LB_LIKELY(entry.check == ((pc ^ salt) + entry.rule * 3 + entry.frame * 5)))
         return entry;
-    entry = describe(pc);
+    struct cached fresh;
+    if (!describe(pc, &fresh))
+        return fresh;
+    entry = fresh;
     LB_STORE(slot->check, (pc ^ salt) + entry.rule * 3 + entry.frame * 5);
     LB_STORE(slot->rule, entry.rule);
     LB_STORE(slot->frame, entry.frame);
@@ -70,6 +80,27 @@ __attribute__((no_sanitize("thread"))) LB_INLINE bool read_stack(uintptr_t addre
     return true;
 }
 
+/* A cgo call runs on the thread's stack, and the frame pointer leads from there to the goroutine's.
+ * That lies anywhere in Go's heap, so each page is probed. */
+__attribute__((no_sanitize("thread"))) static LB_COLD int
+follow_go_frames(struct lb_native_frame *frames, int count, uintptr_t fp, uintptr_t sp,
+                 uint64_t salt) {
+    uintptr_t probed = 0;
+    while (count < LB_MAX_NATIVE && fp && !(fp & 7)) {
+        for (uintptr_t word = fp; word <= fp + 8; probed = word / PROBE_STEP, word += 8)
+            if ((!probed || word / PROBE_STEP != probed) && !lb_readable(word))
+                return count;
+        const uintptr_t *saved =
+            (uintptr_t *)fp; /* the caller's frame pointer, and the return address */
+        struct cached entry = look_up(saved[1] - 1, salt);
+        if (entry.frame >> LB_OFFSET_BITS != frames[count - 1].frame >> LB_OFFSET_BITS)
+            break;
+        frames[count++] = (struct lb_native_frame){entry.frame, sp};
+        fp = saved[0] > fp ? saved[0] : 0;
+    }
+    return count;
+}
+
 /* Fills `frames` from the innermost outwards. The shim's own are left out. */
 __attribute__((noinline)) int lb_unwind(struct lb_native_frame *frames) {
     uintptr_t pc, sp, fp;
@@ -86,6 +117,10 @@ __attribute__((noinline)) int lb_unwind(struct lb_native_frame *frames) {
         struct cached entry = look_up(pc, salt);
         struct lb_rule rule;
         memcpy(&rule, &entry.rule, sizeof rule);
+        if (LB_UNLIKELY(rule.base == LB_BASE_GO) && entry.frame) {
+            frames[count++] = (struct lb_native_frame){entry.frame, sp};
+            return follow_go_frames(frames, count, fp, sp, salt);
+        }
         uintptr_t top = (rule.base == LB_BASE_SP ? sp : fp) + rule.offset;
         bool more = rule.base != LB_BASE_NONE;
         if (rule.base == LB_BASE_FP_POINTER)

@@ -7,8 +7,6 @@
 #include "rows/rows.h"
 #include "start.h"
 
-extern char lb_per_process_start[], lb_per_process_end[]; /* per_process.ld */
-
 static void wipe_per_process_state(void) {
     syscall(SYS_mmap, lb_per_process_start, lb_per_process_end - lb_per_process_start,
             PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0);

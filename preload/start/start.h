@@ -4,3 +4,12 @@
 
 void lb_start(void);
 void lb_survey_process(void);
+
+/* The environment's entries that put the shim into a program. LB_INJECTED tells a child's shim to
+ * take the others out again, so that the program sees what its parent gave it. */
+#define LB_PRELOAD "LD_PRELOAD="
+#define LB_INJECTED "LEAKBLAME_INJECTED=1"
+#define LB_SHIM_SUFFIX "/libleakblame.so"
+
+/* sanitizers.c: edits a value of LD_PRELOAD in place. False if the shim was not in it. */
+bool lb_remove_shim_from(char *preloads);

@@ -1,4 +1,5 @@
-/* Keeps the shim in every child, even one started with a scrubbed environment.
+/* Keeps the shim in every child that can take it, even one started with a scrubbed environment, and
+ * out of every child that cannot.
  *
  * These run in vfork children, so they use the stack and nothing else. */
 #include <spawn.h>
@@ -9,11 +10,6 @@
 #include "start/start.h"
 #include "wrap.h"
 
-#define PRELOAD "LD_PRELOAD="
-#define CAPTURE "LEAKBLAME_CAPTURE="
-/* Tells the child's shim to take our additions out again, so that the program sees what its parent
- * gave it. */
-#define INJECTED "LEAKBLAME_INJECTED=1"
 #define MOST_VARIABLES 8192
 
 static bool starts_with(const char *text, const char *prefix) {
@@ -34,48 +30,53 @@ static size_t count_entries(char *const *list) {
     return count;
 }
 
-static bool needs_injection(char *const *environment) {
-    if (!LB_LOAD(lb_config.recording) || !lb_config.shim_path)
-        return false;
-    const char *preload = find_variable(environment, PRELOAD);
-    const char *file = strrchr(lb_config.shim_path, '/') ?: lb_config.shim_path;
-    return !(preload && strstr(preload, file) && find_variable(environment, CAPTURE)) &&
-           count_entries(environment) < MOST_VARIABLES;
+static size_t room_for_preload(char *const *given) {
+    return sizeof LB_PRELOAD + strlen(lb_config.shim_path) + 1 +
+           strlen(find_variable(given, LB_PRELOAD) ?: "");
 }
 
-static char *const *inject(char *const *given, char **entries, char *preload) {
-    const char *others = find_variable(given, PRELOAD);
-    char *end = stpcpy(stpcpy(preload, PRELOAD), lb_config.shim_path);
-    if (others)
-        stpcpy(stpcpy(end, ":"), others);
+/* Returns `given` if that will do. Otherwise it fills `entries`, and `preload` with one of them. */
+static char *const *adjust(char *const *given, bool wanted, char **entries, char *preload) {
+    char *others = stpcpy(preload, LB_PRELOAD);
+    strcpy(others, find_variable(given, LB_PRELOAD) ?: "");
+    bool preloaded = lb_remove_shim_from(others);
+    if (wanted ? preloaded && find_variable(given, LB_CAPTURE) : !preloaded)
+        return given;
     char **next = entries;
     for (; given && *given; given++)
-        if (!starts_with(*given, PRELOAD) && !starts_with(*given, CAPTURE))
+        if (!starts_with(*given, LB_PRELOAD) && !starts_with(*given, LB_CAPTURE))
             *next++ = *given;
-    *next++ = preload;
-    *next++ = lb_config.setting;
-    *next++ = INJECTED;
+    if (wanted) {
+        size_t length = strlen(lb_config.shim_path);
+        char separator = *others ? ':' : 0;
+        memmove(others + length + 1, others, strlen(others) + 1);
+        *(char *)mempcpy(others, lb_config.shim_path, length) = separator;
+        *next++ = lb_config.setting;
+        *next++ = LB_INJECTED;
+    }
+    if (*others)
+        *next++ = preload;
     *next = NULL;
     return entries;
 }
 
-#define WITH_SHIM(given)                                                                           \
-    (needs_injection(given) ? inject(given, alloca((count_entries(given) + 4) * sizeof(char *)),   \
-                                     alloca(sizeof PRELOAD + strlen(lb_config.shim_path) + 1 +     \
-                                            strlen(find_variable(given, PRELOAD) ?: "")))          \
-                            : given)
+#define FOR_CHILD(given, takes_shim)                                                               \
+    (LB_LOAD(lb_config.recording) && lb_config.shim_path && count_entries(given) < MOST_VARIABLES  \
+         ? adjust(given, takes_shim, alloca((count_entries(given) + 4) * sizeof(char *)),          \
+                  alloca(room_for_preload(given)))                                                 \
+         : given)
 
 __attribute__((constructor)) static void hide_injected_environment(void) {
     lb_start();
-    if (!find_variable(environ, INJECTED))
+    if (!find_variable(environ, LB_INJECTED))
         return;
     char **kept = environ;
     for (char **entry = environ; *entry; entry++) {
-        char *others = starts_with(*entry, PRELOAD) ? strchr(*entry, ':') : NULL;
+        char *others = starts_with(*entry, LB_PRELOAD) ? strchr(*entry, ':') : NULL;
         if (others)
-            memmove(*entry + strlen(PRELOAD), others + 1, strlen(others));
-        if (others || !(starts_with(*entry, PRELOAD) || starts_with(*entry, CAPTURE) ||
-                        starts_with(*entry, INJECTED)))
+            memmove(*entry + strlen(LB_PRELOAD), others + 1, strlen(others));
+        if (others || !(starts_with(*entry, LB_PRELOAD) || starts_with(*entry, LB_CAPTURE) ||
+                        starts_with(*entry, LB_INJECTED)))
             *kept++ = *entry;
     }
     while (*kept)
@@ -91,15 +92,17 @@ __attribute__((constructor)) static void find_exec(void) {
 }
 
 LB_EXPORT int execve(const char *path, char *const argv[], char *const environment[]) {
-    return (next_execve ?: LB_NEXT(execve))(path, argv, WITH_SHIM(environment));
+    return (next_execve ?: LB_NEXT(execve))(path, argv,
+                                            FOR_CHILD(environment, lb_takes_shim(path)));
 }
 
 LB_EXPORT int execvpe(const char *file, char *const argv[], char *const environment[]) {
-    return (next_execvpe ?: LB_NEXT(execvpe))(file, argv, WITH_SHIM(environment));
+    return (next_execvpe ?: LB_NEXT(execvpe))(file, argv,
+                                              FOR_CHILD(environment, lb_command_takes_shim(file)));
 }
 
 LB_EXPORT int fexecve(int fd, char *const argv[], char *const environment[]) {
-    return LB_NEXT(fexecve)(fd, argv, WITH_SHIM(environment));
+    return LB_NEXT(fexecve)(fd, argv, FOR_CHILD(environment, lb_descriptor_takes_shim(fd)));
 }
 
 LB_EXPORT int execv(const char *path, char *const argv[]) {
@@ -132,12 +135,13 @@ EXEC_LIST(execl, execve, environ)
 EXEC_LIST(execlp, execvpe, environ)
 EXEC_LIST(execle, execve, va_arg(list, char *const *))
 
-#define SPAWN(name)                                                                                \
+#define SPAWN(name, takes_shim)                                                                    \
     LB_EXPORT int name(pid_t *pid, const char *path, const posix_spawn_file_actions_t *actions,    \
                        const posix_spawnattr_t *attributes, char *const argv[],                    \
                        char *const environment[]) {                                                \
-        return LB_NEXT(name)(pid, path, actions, attributes, argv, WITH_SHIM(environment));        \
+        return LB_NEXT(name)(pid, path, actions, attributes, argv,                                 \
+                             FOR_CHILD(environment, takes_shim(path)));                            \
     }
 
-SPAWN(posix_spawn)
-SPAWN(posix_spawnp)
+SPAWN(posix_spawn, lb_takes_shim)
+SPAWN(posix_spawnp, lb_command_takes_shim)

@@ -54,6 +54,8 @@ static void note_descriptor(int type, int fd, int opened_with) {
         name[length - strlen(" (deleted)")] = 0;
     if (!is_in_folder(name) && strncmp(name, "/memfd:", strlen("/memfd:")))
         return;
+    if (!strcmp(name, "/memfd:java_heap")) /* ZGC's, which is no shared memory but the JVM's heap */
+        return;
     bool created = opened_with & O_CREAT && (opened_with & O_EXCL || !info.st_size);
     log_event(type, info.st_dev, info.st_ino, type == LB_EVENT_SHM_OPENED ? created : info.st_size,
               name);

@@ -19,3 +19,8 @@
 
 /* segments.c */
 void lb_note_shared_mapping(int fd);
+
+/* programs.c: by a path, by a name in PATH, or by an open file */
+bool lb_takes_shim(const char *path);
+bool lb_command_takes_shim(const char *name);
+bool lb_descriptor_takes_shim(int fd);

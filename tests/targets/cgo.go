@@ -16,7 +16,7 @@ func main() {
 			for round := 0; round < 200; round++ {
 				C.free(C.malloc(3000))
 			}
-			C.malloc(20000)
+			C.calloc(1, 20000) // planted: cgo
 			group.Done()
 		}()
 	}

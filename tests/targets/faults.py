@@ -53,7 +53,7 @@ def address_space():
         del entry[::2]
     with open("/proc/self/statm") as file:
         size = int(file.read().split()[0]) * 4096
-    resource.setrlimit(resource.RLIMIT_AS, (size, size))
+    resource.setrlimit(resource.RLIMIT_AS, (size // 2, size // 2))
 
 
 def file_size():
@@ -77,11 +77,11 @@ def nothing():
     pass
 
 
-for number in range(6000):
+for number in range(15_000):
     if number == 3000:
         globals()[sys.argv[1]]()
     with leakblame.request(f"req-{number}", "serve"):
-        CACHE.append(bytes(2000 + number % 2))
+        CACHE.append([bytes(600 + number % 2) for _ in range(3)])
         if "leak" in sys.argv:
             KEPT.append(bytes(1000 + number % 2))  # planted: faults
     if number % 20 == 0:

@@ -2,16 +2,21 @@
  *
  * pinned: a small block is kept after each. trimmed: the same, then malloc_trim. kept: none is
  * freed. parting: as pinned, with a trim on the way out. brief: all is in use until just before
- * that trim. */
+ * that trim. Any other HOW names the allocator's function that gives memory back.
+ * With FORKED set, all this is done by a forked worker. */
+#include <dlfcn.h>
 #include <malloc.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #define BLOCKS 3200
 
 int main(int count, char **words) {
     static void *blocks[BLOCKS], *pins[BLOCKS];
+    if (getenv("FORKED") && fork())
+        return wait(NULL) < 0;
     for (int i = 0; i < BLOCKS; i++) {
         blocks[i] = memset(malloc(64 << 10), 1, 64 << 10);
         pins[i] = malloc(32); /* planted: pin */
@@ -22,6 +27,9 @@ int main(int count, char **words) {
         free(blocks[i]);
     if (!strcmp(words[1], "trimmed"))
         malloc_trim(0);
+    void (*give_back)(int) = dlsym(RTLD_DEFAULT, words[1]);
+    if (give_back)
+        give_back(1);
     usleep(brief ? 250000 : 1000000 * (count > 2 ? atoi(words[2]) : 2));
     if (brief || !strcmp(words[1], "parting")) {
         malloc_trim(0);

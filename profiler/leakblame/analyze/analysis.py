@@ -4,21 +4,18 @@ import functools
 
 import numpy as np
 
-from ..capture.header import Kind
 from ..capture.model import Capture
 from ..sizes import MIB, format_size
-from . import cycles, deaths, growth, limit, orphans, outside, pools, retention
+from . import cycles, deaths, growth, jvm, limit, orphans, outside, pools, retention, unseen
 from .axes import Axes
-from .cases import LEAST_REQUESTS, LEAST_SECONDS, SMALLEST_LEAK, Judge
+from .cases import Judge
 from .code import Blame
+from .coverage import Coverage, survey
 from .finding import Finding, worst_first
 from .grouping import find_cases
 from .kept import Kept
 from .ledger import Ledger
 from .serving import Serving
-
-_SAMPLES_TO_SEE = 16
-"""A steady leak with this many expected samples passes the test nine times in ten."""
 
 
 class Analysis:
@@ -42,14 +39,16 @@ class Analysis:
             if finding.verdict == "leak" and finding.bytes_per_request is None and finding.pid:
                 cycles.add_rate(capture, self.serving, finding, capture.process_at(finding.pid, capture.end))
         found += outside.find_logs(kept, self.axes)
-        found += outside.find_jvm_growth(kept, self.axes)
+        found += jvm.find_jvm_growth(kept, self.axes)
         leaks = [finding for finding in found if finding.verdict == "leak"]
         if killed := list(limit.find_limit(capture, leaks)):
             found += killed
         else:
             limit.add_time_left(capture, leaks)
-        found += outside.find_unseen_growth(kept, self.axes, self.ledger)
-        found += retention.find_retention(kept, self.ledger)
+        found += limit.find_throttling(capture, leaks) if not killed else []
+        retained = list(retention.find_retention(kept, self.ledger))
+        found += retained
+        found += unseen.find_unseen_growth(kept, self.axes, self.ledger, {pid for one in retained for pid in one.pids})
         found += pools.find_cached_blocks(capture)
         left = list(orphans.find_orphans(capture))
         gone = {orphan.pid for orphan in left}
@@ -67,19 +66,8 @@ class Analysis:
         return dict(sorted(totals.items(), key=lambda item: -item[1]))
 
     @functools.cached_property
-    def smallest_leak(self) -> float | None:
-        """The least total that a steady leak needed to be seen; None if the run is too short to judge at all."""
-        processes = [one for one in self.capture.processes if one.recorded]
-        served = sum(self.requests_by_label.values())
-        if not processes or (served < LEAST_REQUESTS and self.serving.tree_stop < LEAST_SECONDS):
-            return None
-        rows = self.capture.rows[:: len(self.capture.rows) // 100_000 + 1]
-        busy = [at for at, one in enumerate(self.capture.processes) if one.requests or not served]
-        rows = rows[(rows["kind"] <= Kind.PYTHON) & (rows["scale"] > 4) & np.isin(rows["process"], busy)]
-        rows = rows[rows["born"] >= self.serving.ready[rows["process"]]]
-        interval: float = max((self.capture.processes[at].interval for at in busy), default=0)
-        interval = max(interval, float(np.median(rows["size"] * rows["scale"]))) if len(rows) >= 10 else interval
-        return max(SMALLEST_LEAK, _SAMPLES_TO_SEE * interval)
+    def coverage(self) -> Coverage:
+        return survey(self.capture, self.serving, self.findings, sum(self.requests_by_label.values()))
 
     @functools.cached_property
     def warnings(self) -> list[str]:

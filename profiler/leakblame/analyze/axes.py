@@ -12,7 +12,7 @@ from math import inf
 import numpy as np
 
 from ..capture.image import Array
-from ..capture.model import Capture, Counts, Outcome
+from ..capture.model import Capture, Counts, Gap, Outcome
 from . import cycles
 from .serving import Serving
 
@@ -69,16 +69,30 @@ def _sum(curves: list[Curve], start: float, end: float) -> Curve:
     return times, totals - totals[0]
 
 
+def _without_gaps(curve: Curve, gaps: list[Gap]) -> Curve:
+    """It stands still through each gap, as no block could be recorded for those requests or seconds."""
+    times, totals = curve
+    edges = [edge for gap in gaps if gap.end < inf for edge in (gap.start, gap.end)]
+    if not edges:
+        return curve
+    finer = np.unique(np.concatenate([times, np.clip(edges, times[0], times[-1])]))
+    is_recorded = np.searchsorted(np.sort(edges), finer[:-1], "right") % 2 == 0
+    return finer, np.append(0, np.cumsum(np.diff(np.interp(finer, times, totals)) * is_recorded))
+
+
 class Axes:
     def __init__(self, capture: Capture, serving: Serving) -> None:
         self._capture, self._serving = capture, serving
         self.of_requests = functools.cache(self._of_requests)
         self.traffic_counts = self._traffic_counts()
         """For each label, the whole service's counts."""
-        self.clock = Axis(functools.cache(self._clock), serving.stop, by_requests=False)
-        self.cycles = Axis(functools.cache(self._cycles), serving.stop, by_requests=False)
+        self.clock = Axis(self._recorded(self._clock), serving.stop, by_requests=False)
+        self.cycles = Axis(self._recorded(self._cycles), serving.stop, by_requests=False)
         end = np.where(np.isfinite(serving.first), serving.last, np.minimum(serving.stop, serving.tree_last))
-        self.traffic = Axis(functools.cache(self._traffic), end, by_requests=True, statistical=True)
+        self.traffic = Axis(self._recorded(self._traffic), end, by_requests=True, statistical=True)
+
+    def _recorded(self, curve: Callable[[int], Curve]) -> Callable[[int], Curve]:
+        return functools.cache(lambda process: _without_gaps(curve(process), self._capture.processes[process].gaps))
 
     def _of_requests(self, labels: tuple[int, ...], errors_only: bool = False) -> Axis:
         def curve(process: int) -> Curve:
@@ -87,7 +101,7 @@ class Axes:
             curves = [(one.time, one.error if errors_only else one.ok + one.error) for one in counts]
             return _sum(curves, start, self._serving.last[process])
 
-        return Axis(functools.cache(curve), self._serving.last, True, labels, errors_only)
+        return Axis(self._recorded(curve), self._serving.last, True, labels, errors_only)
 
     def _clock(self, process: int) -> Curve:
         started, ready, stop = (

@@ -68,8 +68,10 @@ class Judge:
         kept = self.kept
         survivors = self.survivors(rows)
         basis = survivors if len(survivors) >= shape.LEAST_SAMPLES or len(survivors) == len(rows) else rows
-        # No one block may outvote the rest.
-        votes = np.minimum(kept.weight[basis], 10 * np.median(kept.weight[basis])) + 1e-9
+        # No few blocks may outvote the rest. Many large ones do, beside however many crumbs.
+        weight = kept.weight[basis]
+        usual_large = np.sort(weight)[-2 * shape.LEAST_SAMPLES :][0]
+        votes = np.minimum(weight, max(10 * np.median(weight), usual_large)) + 1e-9
         by_label = np.bincount(kept.label[basis] + 1, votes)
         if by_label[0] > 0.5 * votes.sum():
             return None
@@ -172,11 +174,10 @@ class Judge:
         level = weight[alive].sum()
         if case.verdict == "bounded" or not level:
             return None
-        if case.verdict == "leak" and kept.family[rows[0]] == 0:
-            if is_turnover(kept, rows[alive]):
-                return Reason.MAYBE_REPLACING
-            if self._may_be_warming(case):
-                return Reason.MAYBE_WARMING
+        if case.verdict == "leak" and is_turnover(kept, rows[alive]):
+            return Reason.MAYBE_REPLACING
+        if case.verdict == "leak" and kept.family[rows[0]] == 0 and self._may_be_warming(case):
+            return Reason.MAYBE_WARMING
         old = kept.born[rows] < self.last_collection[kept.process[rows]]
         if weight[alive & collected].sum() > level / 2:
             # Collected at exit: garbage all along, unless it outlived a full collection while serving.

@@ -45,11 +45,12 @@ def _why_blind(leak: Finding, other: Analysis) -> str:
         return "too few such requests were served"
     rate = leak.bytes_per_request
     expected = rate * count if rate is not None else (leak.bytes_per_second or 0) * other.serving.tree_stop
-    if other.smallest_leak is None or (leak.kind in ("heap", "python") and expected < other.smallest_leak):
+    smallest = other.coverage.smallest_leak
+    if smallest is None or (leak.kind in ("heap", "python") and expected < smallest):
         return "the run was too short or too thinly sampled to show it"
     if any(one.verdict == "undecided" and cause(one) == cause(leak) for one in other.findings):
         return "the same place is undecided"
-    return ""
+    return next((spot.text for spot in other.coverage.blind_spots), "")
 
 
 def differences(before: Analysis, after: Analysis) -> Iterator[Difference]:
@@ -87,7 +88,8 @@ def check(analysis: Analysis, budget: int | None) -> Judgement:
     findings, served = analysis.findings, sum(analysis.requests_by_label.values())
     leaks = [one for one in findings if one.verdict == "leak"]
     if killed := [one for one in findings if one.verdict == "limit"]:
-        return Judgement(1, "a process was killed for want of memory", killed + leaks)
+        fate = "held back" if killed[0].reason == "throttled" else "killed"
+        return Judgement(1, f"a process was {fate} for want of memory", killed + leaks)
     if leaks and budget is None:
         return Judgement(1, "there is a leak", leaks)
 
@@ -102,10 +104,9 @@ def check(analysis: Analysis, budget: int | None) -> Judgement:
         return Judgement(1, f"a leak is over {allowed}", over)
     if near := [leak for leak in leaks if total(leak, 1) > (budget or 0)]:
         return Judgement(3, f"a leak's error bars span {allowed}; send more requests or use --exact", near)
-    if (smallest := analysis.smallest_leak) is None:
-        return Judgement(3, "the run is too short, or its heap was not recorded", [])
-    if any(process.complete_until < float("inf") or process.damaged for process in analysis.capture.processes):
-        return Judgement(3, "part of the recording is missing", [])
+    smallest, blind_spots = analysis.coverage.smallest_leak, analysis.coverage.blind_spots
+    if blind_spots or smallest is None:
+        return Judgement(3, blind_spots[0].text, [one for one in findings if one.reason == "unseen"])
     if budget is not None and not served:
         return Judgement(3, "no requests were marked, so nothing can be said per request", [])
     if budget and smallest / served > budget:

@@ -15,6 +15,7 @@ _MOST_SHOWN = 20
 _POLITE = (signal.SIGTERM, signal.SIGINT, signal.SIGQUIT, signal.SIGHUP)
 _GOES_ON_SECONDS = 0.25
 _SHUTDOWN_SECONDS = 10
+_PROBE_SECONDS = 10
 
 
 class _Coroner:
@@ -31,6 +32,27 @@ class _Coroner:
         sent = sent[(sent["time"] >= process.started) & (sent["time"] <= process.ended + 0.1)]
         return self.capture.processes[sent["process"][-1]] if len(sent) else None
 
+    def is_probe(self, process: Process) -> bool:
+        """A program that the server started for a moment and killed when it had its answer, as ollama does.
+
+        Go signals and waits by raw system calls, so neither the sender nor the signal need be known.
+        """
+        killer, everyone = self.killer(process), self.capture.processes
+        is_brief = process.ended - process.started < _PROBE_SECONDS and process.first_request == inf
+        if not is_brief or process.signal not in (None, signal.SIGKILL) or (killer and killer.pid != process.ppid):
+            return False
+        # A worker is a copy of its parent, has others like it, shares memory with the server or saw its traffic.
+        is_worker = process.forked or any(
+            (one.first_request < process.ended)
+            or (
+                one is not process
+                and (one.ppid, one.command) == (process.ppid, process.command)
+                and one.started < process.ended < one.ended
+            )
+            for one in everyone
+        )
+        return not is_worker and not any(process.pid in segment.users for segment in self.capture.segments)
+
     def is_death(self, index: int, process: Process) -> bool:
         if not endings.is_over(process) or process.ended > self.tree_end - _GOES_ON_SECONDS:
             return False
@@ -42,6 +64,8 @@ class _Coroner:
             worker = process.first_request < inf or (process.python and process.ended - process.started > 1)
             return bool(worker and process.exit_code and process.pid != self.capture.watched.command_pid)
         if process.signal == signal.SIGPIPE or not (process.signal or process.recorded):
+            return False
+        if self.is_probe(process):
             return False
         # The server may have been told to stop from outside the tree, where no signal is seen.
         quiet_end = self.last_request < process.ended and self.tree_end < process.ended + _SHUTDOWN_SECONDS

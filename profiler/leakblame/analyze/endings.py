@@ -8,6 +8,9 @@ import numpy as np
 from ..capture.image import Array
 from ..capture.model import Capture, Process
 
+LONGEST_START = 600
+"""Seconds. A server that has marked no request by then is taken to be one that marks none."""
+
 
 def is_over(process: Process) -> bool:
     return not (process.running or process.replaced_by_exec or process.detached)

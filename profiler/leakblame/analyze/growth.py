@@ -31,7 +31,7 @@ _ADVICE = {
     Reason.THIN: "Send more requests, or sample more finely with --sample 4K or --exact.",
     Reason.YOUNG: "Record at least a few hundred requests, or ten seconds if none are marked.",
     Reason.MAYBE_GARBAGE: "Call gc.collect() near the end of the run, or run until a full collection has come.",
-    Reason.MAYBE_REPLACING: "Stay attached for longer, or restart under `leakblame run`.",
+    Reason.MAYBE_REPLACING: "Record for longer, or from the start and with no gap under `leakblame run`.",
     Reason.MAYBE_WARMING: "Record for longer: over ten seconds, or many minutes if it is a JVM.",
     Reason.MAYBE_NAMES: "Record for longer. That cache stops growing at 4,096 names, and a leak does not.",
     Reason.GARBAGE: "If that is too much, break the cycle (often an exception in its own frame) or call gc.collect().",

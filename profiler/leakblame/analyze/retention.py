@@ -21,8 +21,13 @@ LEAST_SHARE = 0.2
 """Of the process's anonymous memory, unless it is `_PLENTY`."""
 _PLENTY = 512 * MIB
 _WINDOW = MIB
+_LAST_MOMENT = 0.8
+"""Seconds."""
 
-_JEMALLOC = "preload jemalloc (LD_PRELOAD=libjemalloc.so.2) with MALLOC_CONF=background_thread:true"
+_JEMALLOC = "preload jemalloc (LD_PRELOAD=libjemalloc.so.2) with {jemalloc_setting}"
+_JEMALLOC_SETTING = "MALLOC_CONF=background_thread:true"
+_FORKED_JEMALLOC_SETTING = "MALLOC_CONF=dirty_decay_ms:0,muzzy_decay_ms:0"
+"""jemalloc turns its background thread off in a forked child."""
 _ADVICE = {
     "glibc": (
         "Call malloc_trim(0) after large frees, or set MALLOC_MMAP_THRESHOLD_=131072 so that large blocks go straight "
@@ -33,11 +38,11 @@ _ADVICE = {
         f"call malloc_trim(0) after large frees, or {_JEMALLOC}."
     ),
     "jemalloc": (
-        "Set MALLOC_CONF=background_thread:true. Without that thread, an idle arena is never purged. If it is set "
-        "already, this is space between live blocks, which later allocations reuse."
+        "Set {jemalloc_setting}. Without that, an idle arena is never purged. If it is set already, this is space "
+        "between live blocks, which later allocations reuse."
     ),
     "tcmalloc": "Set TCMALLOC_AGGRESSIVE_DECOMMIT=true, or call MallocExtension_ReleaseFreeMemory() after large frees.",
-    "mimalloc": "Set MIMALLOC_PURGE_DELAY=0 (before 2.1, MIMALLOC_PAGE_RESET=1), or call mi_collect(true).",
+    "mimalloc": ("Set MIMALLOC_PURGE_DELAY=0 (before 2.1, MIMALLOC_DECOMMIT_DELAY=0), or call mi_collect(true)."),
     "CPython": (
         "An arena goes back only when all of its objects have died. Build large temporary structures in a subprocess "
         "or in arrays, or make long-lived objects before or after them, not among them."
@@ -65,6 +70,16 @@ def _at_end(kept: Kept, index: int, time: float, parts: Counter[str]) -> tuple[f
         rounding = max(parts["heap"] + parts["python"] - live_then, 0)
         at_least = np.maximum(at_least, now["anonymous"] - live - rounding - other)
     return float(at_least.min()), float(now["anonymous"][-1])
+
+
+def _freed_at_the_last_moment(kept: Kept, index: int) -> float:
+    """What an allocator has had no time to give back, and what a program frees as it returns, is not retained."""
+    samples, end = kept.capture.watched.samples, kept.serving.intact[index]
+    samples = samples[(samples["pid"] == kept.capture.processes[index].pid) & (samples["time"] <= end)]
+    unused = unused_bytes(samples)
+    first = max(np.searchsorted(samples["time"], end - _LAST_MOMENT, "right") - 1, 0)
+    is_recent = len(samples) and samples["time"][first] > end - 2 * _LAST_MOMENT
+    return float(unused[first:].max() - unused[first]) if is_recent else 0.0
 
 
 def _idle_when_ready(kept: Kept, index: int, history: list[tuple[float, Counter[str]]]) -> float:
@@ -108,11 +123,19 @@ def _fills_thread_arenas(pieces: Array) -> bool:
     return bool((heaps["start"] % (64 * MIB) == 0).sum() >= 2 and (by_heap > 4 * MIB).sum() >= 3)
 
 
+def _lasting(kept: Kept) -> list[Process]:
+    return [
+        one
+        for one, lasts in zip(kept.capture.processes, kept.serving.lasting, strict=True)
+        if lasts and not one.replaced_by_exec
+    ]
+
+
 def _of_process(kept: Kept, ledger: Ledger, index: int) -> Finding | None:
-    process, stop, ready = kept.capture.processes[index], kept.serving.stop[index], kept.serving.ready[index]
+    process, stop, ready = kept.capture.processes[index], kept.serving.end[index], kept.serving.ready[index]
     until = intact if (intact := kept.serving.intact[index]) < stop else stop + 0.5
     history = [(time, parts) for time, parts in ledger.of_process(index) if time <= until]
-    if not history or not process.recorded or process.complete_until < np.inf:
+    if not history or not process.recorded or sum(gap.missed_bytes for gap in process.gaps) > LEAST_BYTES / 2:
         return None
     time, parts = history[-1]
     idle, total = _at_end(kept, index, time, parts)
@@ -122,17 +145,22 @@ def _of_process(kept: Kept, ledger: Ledger, index: int) -> Finding | None:
     noise = float(np.sqrt((weights(rows) ** 2 * (1 - 1 / rows["scale"])).sum()))
     if grown < max(LEAST_BYTES, 4 * noise, min(LEAST_SHARE * total, _PLENTY)):
         return None
+    if _freed_at_the_last_moment(kept, index) > 0.9 * grown:
+        return None
     in_python = parts["kept_python"] > idle / 2
     allocator = "CPython" if in_python else _allocator(process)
     seen = (one for entry in ledger.entries for one in entry.snapshot.processes if one.pid == process.pid)
     threaded = allocator == "glibc" and any(_fills_thread_arenas(one.pieces) for one in seen)
+    # One finding speaks for all of the program's processes.
+    forks = any(one.forked and one.executable == process.executable for one in _lasting(kept))
+    setting = _FORKED_JEMALLOC_SETTING if forks else _JEMALLOC_SETTING
     finding = Finding(
         *("retention", "python" if in_python else "heap", process.pid, round(idle)),
         summary=f"{format_size(idle)} has been freed, and {allocator} keeps it. That is no leak",
         details=[
             f"{process.name} ({process.pid}) has {format_size(total)} resident, and uses {format_size(total - idle)}."
         ],
-        advice=_ADVICE["glibc's arenas" if threaded else allocator],
+        advice=_ADVICE["glibc's arenas" if threaded else allocator].format(jemalloc_setting=setting),
         reason="free",
         bytes_low=round(max(idle - 2 * noise, 0)),
         bytes_high=round(idle + 2 * noise),

@@ -31,8 +31,10 @@ class Serving:
 
         self.started, self.first, last = column("started"), column("first_request"), column("last_request")
         has_requests = np.isfinite(last)
-        known = np.minimum(np.minimum(column("ended"), column("complete_until")), capture.end)
-        self.stop = np.minimum(np.maximum(column("stopping"), np.where(has_requests, last, -inf)), known)
+        known = np.minimum(column("ended"), capture.end)
+        self.end = np.minimum(np.maximum(column("stopping"), np.where(has_requests, last, -inf)), known)
+        """When it stopped serving, whether or not it was still being recorded."""
+        self.stop = np.minimum(self.end, column("complete_until"))
         """The end of what is judged by time."""
         self.last = np.minimum(last, self.stop)
         """The end of what is judged by requests."""
@@ -45,17 +47,18 @@ class Serving:
             self.tree_first = max(float(capture.outside_requests["ended"].min()), 0)
             self.tree_last = min(float(capture.outside_requests["ended"].max()), capture.end)
         self.tree_stop = float(self.stop.max(initial=0))
+        self.tree_end = float(self.end.max(initial=0))
         ready = np.where(np.isfinite(self.first), self.first, self.tree_first)
-        self.ready = np.where((ready > self.started) & (ready < self.stop), ready, self.started)
+        self.ready = np.where((ready > self.started) & (ready < self.end), ready, self.started)
         """When start-up was over, as far as requests show it."""
         # A helper that grew and then finished while the server went on has leaked nothing.
         killed = np.array([bool(process.signal) for process in capture.processes], bool)
-        end = self.tree_last if self.tree_last > 0 else self.tree_stop
-        self.lasting = has_requests | killed | (self.stop >= end - 0.1 * (end - self.started))
-        self.intact = self.stop.copy()
+        end = self.tree_last if self.tree_last > 0 else self.tree_end
+        self.lasting = has_requests | killed | (self.end >= end - 0.1 * (end - self.started))
+        self.intact = self.end.copy()
         """The end of what is judged by resident memory."""
         samples = capture.watched.samples
-        for index in np.flatnonzero(self.lasting & ~told & ~killed & (self.stop - self.started > _HELD)):
+        for index in np.flatnonzero(self.lasting & ~told & ~killed & (self.end - self.started > _HELD)):
             if (process := capture.processes[index]).recorded and not process.detached:
                 own = samples[(samples["pid"] == process.pid) & (samples["time"] >= process.started)]
-                self.intact[index] = _before_winding_down(own, self.stop[index])
+                self.intact[index] = _before_winding_down(own, self.end[index])

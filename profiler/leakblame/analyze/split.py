@@ -15,7 +15,14 @@ _OWN_MAPPING = 128 << 10
 """glibc gives no smaller block a mapping of its own."""
 _MOST_SMALL_ROWS = 100_000
 _REGIONS = {Kind.ARENA: "arenas", Kind.ALLOCATOR: "pool", Kind.JVM: "jvm", Kind.MMAP: "mmap", Kind.PINNED: "pinned"}
-_LEFT_OVER = {"malloc": "pool", "stack": "stacks", "bss": "static", "other": "unexplained", "shared": "unexplained"}
+_LEFT_OVER = {
+    "malloc": "pool",
+    "stack": "stacks",
+    "bss": "static",
+    "own": "unforked",
+    "other": "unexplained",
+    "shared": "unexplained",
+}
 
 
 def inside(address: Array, start: Array, length: Array) -> Array:
@@ -102,7 +109,15 @@ class Splitter:
         add("kept_heap", pool - in_pool)
         add("kept_python", arenas - objects)
         add("static", seen.data)
-        add("leakblame", seen.own + pieces["bytes"][pieces["role"] == "own"].sum())
-        if not self._capture.processes[index].recorded:
-            parts["unrecorded_heap"] = parts.pop("kept_heap")
+        add("jvm", seen.jvm)
+        # The shim keeps its memory from forked children, and so may the server.
+        unforked = parts.pop("unforked", 0)
+        add("leakblame", seen.own + min(unforked, seen.most_own))
+        add("unexplained", max(unforked - seen.most_own, 0))
+        process = self._capture.processes[index]
+        missed = sum(gap.missed_bytes for gap in process.gaps if gap.start < seen.time) if process.recorded else np.inf
+        for free in ("kept_heap", "kept_python"):
+            unknown = min(parts[free], missed)
+            add("unrecorded_heap", unknown)
+            add(free, -unknown)
         return parts

@@ -10,7 +10,7 @@ from pathlib import Path
 from ..errors import LeakblameError
 from . import journal
 
-FORMAT = 1
+FORMAT = 2
 MANIFEST, PROCESSES = "manifest.json", "processes"
 _LONGEST_PATH = 900  # the shim's buffer
 
@@ -31,7 +31,9 @@ class Manifest:
 
 
 def boot_id() -> str:
-    return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+    """Empty where there is none, as in older releases of gVisor."""
+    path = Path("/proc/sys/kernel/random/boot_id")
+    return path.read_text().strip() if path.exists() else ""
 
 
 def default_name() -> Path:

@@ -1,14 +1,31 @@
 """The first page of a process image's file: struct lb_header in preload/core/format.h."""
 
 import enum
+import errno
+import os
 import struct
 from typing import NamedTuple
 
 BYTES = 4096
-STOPPING_AT = 40
+OWN = 11
+"""The place in `live` of the shim's own anonymous memory."""
+NO_ROOM_LEFT = 1000
+"""In place of an errno: --max-size has been reached."""
 
 _MAGIC = b"LEAKBLAM"
-_LAYOUT = struct.Struct("<8s4I9QiIIIQQ12q12Q192s512s3072s")
+_LAYOUT = struct.Struct("<8s3I2H9QiIIIQQ12q12Q192s512s3072s")
+_CAUSES = {
+    0: "its file could not grow",
+    NO_ROOM_LEFT: "--max-size was reached",
+    errno.ENOSPC: "the disk was full",
+    errno.EMFILE: "it had no free descriptor",
+    errno.EFBIG: "it reached its limit on the size of files",
+    errno.ENOMEM: "it had no address space left",
+    errno.ETIMEDOUT: "the recorder did not answer",
+    errno.ECONNREFUSED: "the recorder could not be reached",
+    errno.ENOENT: "its file was removed",
+    errno.ESTALE: "its file was replaced",
+}
 
 
 class Kind(enum.IntEnum):
@@ -36,6 +53,7 @@ class Header(NamedTuple):
     pid: int
     ppid: int
     notices: int
+    growth_error: int
     started: int
     start_ticks: int
     stopping: int
@@ -49,7 +67,7 @@ class Header(NamedTuple):
     python: int
     forked: int
     first_chunk: int
-    full_since: int
+    gap_since: int
     detached: int
     live: tuple[int, ...]
     allocated: tuple[int, ...]
@@ -67,5 +85,9 @@ def parse(page: bytes) -> Header | None:
     if len(page) < BYTES or not page.startswith(_MAGIC):
         return None
     fields = _LAYOUT.unpack_from(page)
-    command = fields[46].rstrip(b"\0").decode(errors="replace").split("\0")
-    return Header._make((*fields[1:20], fields[20:32], fields[32:44], text(fields[44]), text(fields[45]), command))
+    command = fields[47].rstrip(b"\0").decode(errors="replace").split("\0")
+    return Header._make((*fields[1:21], fields[21:33], fields[33:45], text(fields[45]), text(fields[46]), command))
+
+
+def cause_of_gap(growth_error: int) -> str:
+    return _CAUSES.get(growth_error) or f"its file could not grow ({os.strerror(growth_error)})"

@@ -1,7 +1,6 @@
 """Reads the file of one process image into arrays. The structures are those of preload/core/format.h."""
 
 import enum
-import mmap
 import struct
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -12,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from . import header
+from . import chunks, header
 from .header import Header
 
 Array = NDArray[Any]
@@ -37,10 +36,6 @@ LABEL = np.dtype([("ok", "<u8"), ("error", "<u8"), ("name", "S112")])
 TICK = np.dtype([("time", "<u8"), ("ok", "<u8"), ("error", "<u8"), ("label", "<u4"), ("spare", "<u4")])
 NODE = np.dtype([("id", "<u4"), ("parent", "<u4"), ("frame", "<u8")])
 EVENT = np.dtype([*[(name, "<u8") for name in ("time", "a", "b", "c", "request")], ("type", "<u4"), ("stack", "<u4")])
-
-_CHUNK_HEADER = 64
-_LARGEST_COPIED = 16 << 20
-"""A larger file is mapped. Each mapping holds a descriptor, until the copies below let go of it."""
 
 
 class _Table(enum.IntEnum):
@@ -104,20 +99,16 @@ def columns(table: Array, index: Array, *names: str) -> list[Array]:
 
 
 class _Chunks:
-    def __init__(self, data: bytes | mmap.mmap, first: int) -> None:
+    def __init__(self, data: bytes, first: int) -> None:
         self.by_table: dict[int, list[memoryview]] = defaultdict(list)
-        self.damaged = first < header.BYTES
         at, view = first, memoryview(data)
-        while not self.damaged and at + _CHUNK_HEADER <= len(data):
-            table, size, used = struct.unpack_from("<III", data, at)
-            if not table:  # the newest chunk, not yet begun, unless something follows it
-                self.damaged = bool(np.frombuffer(view[at + 8 :], np.uint8).any())
-                break
-            self.damaged = table > max(_Table) or size < 4096 or at + size > len(data) or used > size
-            if not self.damaged:
-                whole = table in (_Table.LIVE_ROWS, _Table.LIVE_REQUESTS)
-                self.by_table[table].append(view[at + _CHUNK_HEADER : at + (size if whole else _CHUNK_HEADER + used)])
-            at += size
+        while first >= header.BYTES and (chunk := chunks.parse(view[at:], at)) and chunk.end <= len(data):
+            whole = chunk.table in (_Table.LIVE_ROWS, _Table.LIVE_REQUESTS)
+            start = at + chunks.HEAD_BYTES
+            self.by_table[chunk.table].append(view[start : chunk.end if whole else start + chunk.used])
+            at = chunk.end
+        # What follows is spare, and all zeros but for the size of a chunk that was about to be begun.
+        self.damaged = first < header.BYTES or any(view[at : at + 4]) or bool(np.frombuffer(view[at + 8 :], "u1").any())
 
     def parts(self, dtype: np.dtype[Any], *tables: _Table) -> list[Array]:
         return [np.frombuffer(part, dtype, len(part) // dtype.itemsize) for t in tables for part in self.by_table[t]]
@@ -155,15 +146,20 @@ def _rows_in_motion(earlier: _Chunks, later: _Chunks) -> Array:
     return joined([steady[~np.isin(steady["id"], logged["id"])], logged], ROW)
 
 
+def _contents(path: Path, first_chunk: int) -> bytes:
+    """Up to a little past the last chunk. It is copied: if its process cut it short, a mapping would be a SIGBUS."""
+    with open(path, "rb") as file:
+        end = max((chunk.end for chunk in chunks.walk(file.fileno(), first_chunk)), default=header.BYTES)
+        return file.read(min(end + chunks.LARGEST, path.stat().st_size))
+
+
 def read(path: Path, running: bool) -> Image | None:
     with open(path, "rb") as file:
-        large = not running and path.stat().st_size > _LARGEST_COPIED
-        data = mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) if large else file.read()
-    found = header.parse(data[: header.BYTES])
+        found = header.parse(file.read(header.BYTES))
     if not found:
         return None
-    earlier = _Chunks(data, found.first_chunk)
-    later = _Chunks(path.read_bytes(), found.first_chunk) if running else earlier
+    earlier = _Chunks(_contents(path, found.first_chunk), found.first_chunk)
+    later = _Chunks(_contents(path, found.first_chunk), found.first_chunk) if running else earlier
     requests = later.parts(REQUEST, _Table.ENDED_REQUESTS, _Table.LIVE_REQUESTS)
     all_requests = joined(requests + earlier.parts(REQUEST, _Table.LIVE_REQUESTS) * running, REQUEST)
     handles, first = np.unique(all_requests["handle"], return_index=True)

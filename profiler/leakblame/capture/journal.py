@@ -10,7 +10,9 @@ from pathlib import Path
 from typing import Any
 
 NAME = "journal.jsonl"
-_ALWAYS = ("full", "stopping", "finished")
+LONGEST_SHUTDOWN = 90
+"""Seconds, as systemd allows. A process that is still there so long after a stop signal has survived it."""
+_ALWAYS = ("full", "no-room", "held-up", "stopping", "finished")
 
 Entry = dict[str, Any]
 
@@ -18,19 +20,27 @@ Entry = dict[str, Any]
 class Journal:
     def __init__(self, folder: Path, room: float = float("inf")) -> None:
         self._fd = os.open(folder / NAME, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
-        self._room, self._is_full = room, False
+        self._room = room
+        self.is_full = False
+        """Its share of --max-size is spent."""
+        self.error = 0
+        """The errno of the last write, if it failed."""
 
     def write(self, type: str, **fields: object) -> None:
+        """It is stamped with the present, unless `fields` has a `time`."""
         line = json.dumps({"type": type, "time": time.monotonic_ns(), **fields}, separators=(",", ":"))
         if type not in _ALWAYS:
             self._room -= len(line) + 1
             if self._room < 0:
-                was_full, self._is_full = self._is_full, True
+                was_full, self.is_full = self.is_full, True
                 return None if was_full else self.write("full")
         # A full disk must not end the recorder, which is the server's parent. The newline leads, so
         # that a line cut short does not spoil the next.
-        with contextlib.suppress(OSError):
+        try:
             os.write(self._fd, f"\n{line}".encode())
+            self.error = 0
+        except OSError as error:
+            self.error = error.errno or 0
 
 
 def _finite(text: str) -> float:

@@ -39,7 +39,7 @@ class Libraries:
         if folder not in self._installed:
             names = self._installed[folder] = set()
             with contextlib.suppress(OSError, ValueError):
-                for record in Path(self._root + folder).glob("*.dist-info/RECORD"):
+                for record in filter(Path.is_file, Path(self._root + folder).glob("*.dist-info/RECORD")):
                     names |= {line.partition("/")[0].partition(",")[0] for line in record.read_text().splitlines()}
         return self._installed[folder]
 

@@ -1,6 +1,5 @@
 """When and how each process ended, from whoever was in a place to know."""
 
-import signal
 from math import inf
 
 from .model import Capture, Event, Process
@@ -15,14 +14,18 @@ def unrecorded(watched: Watched, recorded: list[Process]) -> list[Process]:
         if (seen.pid, seen.start_ticks) not in known:
             process = Process(seen.pid, seen.ppid, seen.start_ticks, [], seen.name, seen.time)
             found.setdefault((seen.pid, seen.start_ticks), process).command = [seen.name]
-    return list(found.values())
-
-
-def _tell_to_stop(process: Process, time: float) -> None:
-    if time < process.stopping:
-        process.stopping, process.told_to_stop = time, True
-    elif time == process.stopping < inf:
-        process.told_to_stop = True
+    unseen = list(found.values())
+    for time, pid in watched.shimless:
+        images = [one for one in (*recorded, *unseen) if one.pid == pid and one.started <= time]
+        last = max(images, key=lambda one: one.started, default=None)
+        if last and last.recorded and not last.attached:  # it has called exec since
+            name = next(
+                (seen.name for seen in reversed(watched.sightings) if seen.pid == pid and seen.time <= time), ""
+            )
+            unseen.append(last := Process(pid, last.ppid, last.start_ticks, [name], name, time))
+        if last and not last.recorded:
+            last.is_shimless = True
+    return unseen
 
 
 def settle(capture: Capture) -> None:
@@ -32,12 +35,6 @@ def settle(capture: Capture) -> None:
         if before := newest.get((process.pid, process.start_ticks)):
             before.ended, before.replaced_by_exec, before.running = process.started, True, False
         newest[process.pid, process.start_ticks] = process
-        if process.started < capture.watched.stopping:
-            _tell_to_stop(process, capture.watched.stopping)
-    signals = capture.events[capture.events["type"] == Event.SIGNALLED]
-    for time, pid, number in signals[["time", "a", "b"]].tolist():
-        if number in (signal.SIGTERM, signal.SIGINT, signal.SIGQUIT) and (index := capture.process_at(pid, time)) >= 0:
-            _tell_to_stop(capture.processes[index], time)
     reaped = capture.events[capture.events["type"] == Event.REAPED]
     endings = [Ending(*fields) for fields in reaped[["time", "a", "b"]].tolist()] + capture.watched.endings
     for ending in endings:

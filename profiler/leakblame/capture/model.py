@@ -69,6 +69,7 @@ class Event(enum.IntEnum):
     SHM_UNLINKED = 8
     GAUGE = 9
     TOTALS = 10
+    GAP = 11
 
 
 class Counts(NamedTuple):
@@ -77,6 +78,16 @@ class Counts(NamedTuple):
     time: Array
     ok: Array
     error: Array
+
+
+class Gap(NamedTuple):
+    """A time in which a process's frees were recorded, and nothing new."""
+
+    start: float
+    end: float
+    missed_bytes: float
+    """Allocated without getting a row, and perhaps freed at once."""
+    cause: str
 
 
 @dataclass
@@ -98,8 +109,12 @@ class Process:
     running: bool = False
     stopping: float = inf
     told_to_stop: bool = False
-    complete_until: float = inf
-    """Rows are missing after this."""
+    gaps: list[Gap] = field(default_factory=list)
+    """In order. One that never ended is the last."""
+    is_shimless: bool = False
+    """Otherwise one that is not recorded may be a forked child that has had nothing to record."""
+    has_own_malloc: bool = False
+    has_unknown_python: bool = False
     first_request: float = inf
     last_request: float = inf
     requests: int = 0
@@ -117,6 +132,11 @@ class Process:
     block_growth: float = 0.0
     """Blocks since the attach, by CPython's."""
     counts: dict[int, Counts] = field(default_factory=dict, repr=False)
+
+    @property
+    def complete_until(self) -> float:
+        """When its recording stopped for good."""
+        return self.gaps[-1].start if self.gaps and self.gaps[-1].end == inf else inf
 
     @property
     def name(self) -> str:
@@ -159,6 +179,7 @@ class Capture:
     watched: Watched
     segments: list[Segment] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    unreadable_files: list[str] = field(default_factory=list)
     end: float = 0.0
     """The last moment that anything is known of."""
     outside_requests: Array | None = None

@@ -8,12 +8,13 @@ from pathlib import Path
 import numpy as np
 
 from ..errors import LeakblameError
-from . import folder, image, journal, lifetimes, segments, watched
+from ..sizes import format_duration
+from . import folder, image, journal, lifetimes, segments, stop_signals, watched
 from .frames import ImageFrames
-from .header import Header, Kind, Notice
+from .header import Kind, Notice, cause_of_gap
 from .image import Array, Image, TextType
 from .libraries import Libraries
-from .model import EVENT, REQUEST, ROW, Capture, Counts, Outcome, Process
+from .model import EVENT, REQUEST, ROW, Capture, Counts, Event, Gap, Outcome, Process
 from .stacks import Stacks
 from .symbols import Symbols
 
@@ -35,6 +36,7 @@ class _Reader:
         self.may_be_running = self.watched.finished == inf and self.manifest.boot == folder.boot_id()
         self.labels: dict[str, int] = {}
         self.warnings: list[str] = []
+        self.unreadable_files: list[str] = []
 
     def seconds(self, nanoseconds: Array) -> Array:
         """0 stands for never."""
@@ -51,13 +53,27 @@ class _Reader:
                 if read.damaged:
                     self.warnings.append(f"{path.name} is cut short or damaged, so its memory is not judged.")
                     read.rows = read.rows[:0]
-                found.append((self.process(read.header, running=ticks == read.header.start_ticks), read))
+                found.append((self.process(read, running=ticks == read.header.start_ticks), read))
                 found[-1][0].damaged = read.damaged
             elif path.stat().st_size > 1 << 16:
                 self.warnings.append(f"{path.name} is damaged, and was left out.")
+                self.unreadable_files.append(path.name)
         return found
 
-    def process(self, header: Header, running: bool) -> Process:
+    def gaps(self, read: Image) -> list[Gap]:
+        events = read.events[(read.events["type"] == Event.GAP) & (read.events["a"] > 0)]
+        gaps = [
+            Gap(self.moment(start), self.moment(end), missed, cause_of_gap(error & 0xFFFF))
+            for start, end, missed, error in events[["a", "time", "b", "c"]].tolist()
+            if start <= end
+        ]
+        # A running process may have ended the gap since its header was read.
+        if (since := self.moment(read.header.gap_since)) < inf and all(gap.start < since for gap in gaps):
+            gaps.append(Gap(since, inf, inf, cause_of_gap(read.header.growth_error)))
+        return sorted(gaps)
+
+    def process(self, read: Image, running: bool) -> Process:
+        header = read.header
         process = Process(
             *(header.pid, header.ppid, header.start_ticks, header.command, header.executable),
             started=min(self.moment(header.started), 1e9),
@@ -66,7 +82,9 @@ class _Reader:
             exit_code=header.exit_code if header.exit_code >= 0 else None,
             running=running,
             stopping=self.moment(header.stopping),
-            complete_until=self.moment(header.full_since),
+            gaps=self.gaps(read),
+            has_own_malloc=bool(header.notices & Notice.OWN_MALLOC),
+            has_unknown_python=bool(header.notices & Notice.UNKNOWN_PYTHON),
             first_request=self.moment(header.first_request),
             last_request=self.moment(header.last_request),
             requests=min(header.requests, 1 << 48),
@@ -76,21 +94,26 @@ class _Reader:
             allocator=header.allocator,
             attached=bool(header.notices & Notice.ATTACHED),
         )
-        if header.full_since:
+        if process.complete_until < inf:
             self.warnings.append(
-                f"{process.name} could write no more after {process.complete_until:.1f} s (a full disk, a size limit, "
-                "no free descriptor or a removed capture). It is judged up to then."
+                f"{process.name} could write no more after {process.complete_until:.1f} s, "
+                f"as {process.gaps[-1].cause}. It is judged up to then."
             )
-        elif header.dropped:
-            self.warnings.append(f"{process.name} had no room for {header.dropped:,} rows or requests.")
-        if header.notices & Notice.UNKNOWN_PYTHON:
+        if ended := [gap for gap in process.gaps if gap.end < inf and gap.missed_bytes]:
             self.warnings.append(
-                f"{process.name} runs a Python whose frames cannot be read (CPython 3.9–3.14 with the GIL can be). "
+                f"{process.name} was not recorded for {format_duration(sum(gap.end - gap.start for gap in ended))} "
+                f"in all, first at {ended[0].start:.1f} s, as {ended[0].cause}. That time is left out."
+            )
+        if header.dropped and not header.gap_since:
+            self.warnings.append(f"{process.name} had no room for {header.dropped:,} rows or requests.")
+        if process.has_unknown_python:
+            self.warnings.append(
+                f"{process.name} runs a Python whose frames cannot be read (CPython 3.9–3.15 with the GIL can be). "
                 "Its stacks are native only, and its small objects are seen only as whole arenas."
             )
         if header.detached:
             process.running, process.detached = False, True
-        if header.notices & Notice.OWN_MALLOC:
+        if process.has_own_malloc:
             self.warnings.append(
                 f"{process.name} has its own malloc linked in, so its heap is seen only as the mappings that it takes. "
                 "Link the allocator dynamically."
@@ -181,8 +204,10 @@ class _Reader:
                 process.running = not process.detached and _start_ticks(str(process.pid)) == process.start_ticks
         lifetimes.settle(capture)
         capture.end = self.now if any(process.running for process in processes) else _last_moment(capture)
+        stop_signals.settle(capture)
         capture.segments, shared = segments.build(capture, names)
         capture.rows = image.joined([rows, shared], ROW)
+        capture.unreadable_files = self.unreadable_files
         capture.warnings = list(dict.fromkeys([*self.watched.warnings, *self.warnings, *symbols.warnings]))
         return capture
 

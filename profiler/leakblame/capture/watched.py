@@ -22,8 +22,9 @@ SAMPLE = _floats(
     *("time", "pid", "anonymous", "file", "shared", "swap", "page_tables", "threads", "descriptors"),
     *("heap", "python", "mmap"),
 )
-CGROUP = _floats("time", "limit", "use", "page_cache", "shared", "kernel", "oom_kills")
-JVM = _floats("time", "pid", "used", "committed", "old", "young_collections", "old_collections")
+CGROUP = _floats("time", "limit", "use", "page_cache", "shared", "kernel", "oom_kills", "ooms", "high", "throttles")
+"""`ooms` counts the times that its own limit was the cause. What is not set or not known is NaN."""
+JVM = _floats("time", "pid", "used", "committed", "old", "young_collections", "old_collections", "zgc_maximum")
 SHM_FILL = _floats("time", "used", "size")
 GPU = _floats("time", "device", "pid", "used", "total")
 PIECE = np.dtype([("role", "U6"), ("start", "f8"), ("length", "f8"), ("bytes", "f8"), ("share", "f8")])
@@ -46,6 +47,9 @@ class Residency(NamedTuple):
     page_tables: float
     heap: float
     """Live by the shim's count, with the brief blocks that have no row."""
+    jvm: float
+    most_own: float
+    """Of the pieces whose role is `own`, no more than this is the shim's."""
     pieces: Array
 
 
@@ -79,6 +83,12 @@ class Ending(NamedTuple):
     time: float
     pid: int
     status: int | None
+
+
+class StopSignal(NamedTuple):
+    time: float
+    number: int
+    """0 for a detach."""
 
 
 class SegmentState(NamedTuple):
@@ -124,15 +134,24 @@ class Watched:
     command_pid: int = 0
     root: str = ""
     segments_before: tuple[int, int] = (0, 0)
+    stop_signals: list[StopSignal] = field(default_factory=list)
     stopping: float = inf
+    """The first of those that the whole server heeded. `stop_signals.settle` decides."""
+    shimless: list[tuple[float, int]] = field(default_factory=list)
+    """When a PID was found to be running a program without the shim."""
+    left_out: list[int] = field(default_factory=list)
+    """The children of a process that was attached to without --tree."""
+    no_room: float = inf
+    """No new process could be recorded after this."""
     finished: float = inf
+    held_up: bool = False
     full: float = inf
     """Nothing was journalled after this but the end."""
     last: float = 0.0
 
 
 def _cgroup(time: float, figures: Entry) -> tuple[float, ...]:
-    return time, *(nan if figures[name] is None else float(figures[name]) for name in (CGROUP.names or ())[1:])
+    return time, *(nan if figures.get(name) is None else float(figures[name]) for name in (CGROUP.names or ())[1:])
 
 
 class _Parser:
@@ -152,7 +171,7 @@ class _Parser:
             self._record("cgroup", *_cgroup(time, entry["cgroup"]))
         self._record("shm_fill", time, *entry["shm"] or ())
         for pid, heap in entry["jvm"].items():
-            self._record("jvm", time, pid, *(heap[name] for name in (JVM.names or ())[2:]))
+            self._record("jvm", time, pid, *(heap.get(name, 0) for name in (JVM.names or ())[2:]))
 
     def snapshot(self, time: float, entry: Entry) -> None:
         cgroup = np.array([_cgroup(time, entry["cgroup"])], CGROUP)[0] if entry["cgroup"] else None
@@ -167,11 +186,17 @@ class _Parser:
         match entry["type"]:
             case "sample":
                 self.sample(time, entry)
+            case "cgroup":
+                self._record("cgroup", *_cgroup(time, entry["figures"]))
+            case "held-up":
+                watched.held_up = True
+                watched.warnings.append("The watcher was held up, and missed the end of the run.")
             case "gpu":
                 for figures in entry["figures"]:
                     self._record("gpu", time, *figures)
             case "residency":
                 totals = [float(entry[name]) for name in ("pss", "files", "data", "own", "page_tables", "heap")]
+                totals += [float(entry.get("jvm", 0)), float(entry.get("most_own", inf))]
                 pieces = np.array([tuple(piece) for piece in entry["pieces"]], PIECE)
                 self.round.append(Residency._make((time, int(entry["pid"]), *totals, pieces)))
             case "snapshot":
@@ -214,7 +239,13 @@ class _Parser:
                     f"The watcher's share of --max-size ran out after {time:.0f} s. The ledger ends there."
                 )
             case "stopping":
-                watched.stopping = (entry["arrived"] - self.origin) / 1e9
+                watched.stop_signals.append(StopSignal((entry["arrived"] - self.origin) / 1e9, int(entry["signal"])))
+            case "shimless":
+                watched.shimless.append((time, int(entry["pid"])))
+            case "left-out":
+                watched.left_out = [*map(int, entry["pids"])]
+            case "no-room":
+                watched.no_room = time
             case "finished":
                 watched.finished = time
         watched.last = max(watched.last, time)

@@ -14,15 +14,20 @@ def command(folder: Path, budget: int | None) -> None:
     from rich.console import Console
 
     from ..analyze.comparison import check
-    from ..report import document, terminal
+    from ..report import document, terminal, wording
     from ..report.terminal_text import say
     from .reading import analysed
 
     with analysed([folder]) as analyses:
         judgement = check(analyses[0], budget)
     console, describer = Console(), document.Describer(analyses)
-    for finding in judgement.findings:
-        terminal.finding(console, describer.finding(finding))
     title = {0: "PASS", 1: "FAIL", 3: "CANNOT TELL"}[judgement.status]
-    say(console, f"{title}: {judgement.reason}.", "bold")
+    try:
+        say(console, f"{title}: {judgement.reason}.", "bold")
+        if judgement.status == 0:
+            say(console, wording.covered([document.run(analyses[0])]))
+        for finding in judgement.findings:
+            terminal.finding(console, describer.finding(finding))
+    except SystemExit:
+        pass  # rich exits 1 when its reader has gone, which here would mean a leak
     sys.exit(judgement.status)

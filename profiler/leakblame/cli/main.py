@@ -1,7 +1,12 @@
 """The `leakblame` command."""
 
+import contextlib
 import importlib
+import io
+import os
+import signal
 import sys
+from typing import Any
 
 import click
 
@@ -24,6 +29,18 @@ _COMMANDS = (
 )
 
 
+def _describe_crash(error: Exception) -> str:
+    import traceback
+
+    if os.environ.get("LEAKBLAME_TRACEBACK"):
+        traceback.print_exc()
+    *_, place = traceback.extract_tb(error.__traceback__)
+    return (
+        f"leakblame itself failed, with {error!r} at {os.path.basename(place.filename)}:{place.lineno}. "
+        "This is no verdict. Set LEAKBLAME_TRACEBACK=1 for the details, and report it."
+    )
+
+
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(_COMMANDS)
@@ -31,12 +48,30 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         return importlib.import_module(f"{__package__}.{cmd_name}").command if cmd_name in _COMMANDS else None
 
+    def main(self, *args: Any, **kwargs: Any) -> Any:
+        for stream in (sys.stdout, sys.stderr):
+            if isinstance(stream, io.TextIOWrapper):
+                stream.reconfigure(errors="backslashreplace")
+        kwargs.setdefault("prog_name", "leakblame")
+        return super().main(*args, **kwargs)
+
     def invoke(self, ctx: click.Context) -> object:
+        """Nothing but a verdict may exit 1, which is how Python and click would end all of these."""
         try:
             return super().invoke(ctx)
+        except (click.ClickException, click.exceptions.Exit):
+            raise
+        except KeyboardInterrupt:
+            sys.exit(128 + signal.SIGINT)
+        except BrokenPipeError:
+            os._exit(128 + signal.SIGPIPE)
         except LeakblameError as error:
-            click.echo(f"Error: {printable(str(error))}", err=True)
-            sys.exit(2)
+            message = str(error)
+        except Exception as error:
+            message = _describe_crash(error)
+        with contextlib.suppress(OSError):
+            click.echo(f"Error: {printable(message)}", err=True)
+        sys.exit(2)
 
 
 @click.group("leakblame", cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})

@@ -1,35 +1,50 @@
-"""Why the loader would not put the shim into a program."""
+"""Why a program cannot have the shim in it."""
 
 import os
 import stat
-import struct
+from typing import NamedTuple
 
-_INTERPRETER = 3
+from .elf import Elf
+
+_SANITIZERS = tuple(b"__%ssan_init" % name for name in (b"a", b"hwa", b"l", b"m", b"t"))
+
+
+class Obstacle(NamedTuple):
+    reason: str
+    """It completes "the heap of this program was not seen: ..."."""
+    is_hurt_by_preload: bool = False
+    """Otherwise the preload is left in place, for its children."""
 
 
 def is_static(path: str) -> bool:
     with open(path, "rb") as file:
-        elf = file.read(64)
-        if len(elf) < 64 or not elf.startswith(b"\x7fELF\x02"):
-            return False
-        offset, size, count = struct.unpack_from("<Q14xHH", elf, 32)
-        segments = os.pread(file.fileno(), min(size * count, 1 << 16), min(offset, 1 << 40))
-    kinds = {int.from_bytes(segments[at : at + 4], "little") for at in range(0, len(segments), size or 1)}
-    return _INTERPRETER not in kinds
+        return Elf(file).is_static
 
 
-def why_unseen(path: str) -> str | None:
-    """A clause for "its heap was not seen, as ...", or None if nothing about the file explains it."""
+def _in_contents(elf: Elf) -> Obstacle | None:
+    if elf.is_32_bit:
+        return Obstacle("it is a 32-bit program. Run a 64-bit build", True)
+    if elf.is_static:
+        return Obstacle("it is statically linked, so there is no loader to put the shim in. Link it dynamically")
+    if b"/ld-musl-" in elf.loader:
+        return Obstacle("it uses musl, and the shim needs glibc. Run a build for glibc", True)
+    if elf.links_to(_SANITIZERS):
+        return Obstacle("it was built with a sanitizer, which cannot share malloc. Run a build without", True)
+    return None
+
+
+def find_obstacle(path: str) -> Obstacle | None:
     try:
         info = os.stat(path)
         if (info.st_mode & stat.S_ISUID and info.st_uid != os.getuid()) or (
             info.st_mode & stat.S_ISGID and info.st_gid != os.getgid()
         ):
-            return "it is setuid or setgid, and the loader ignores LD_PRELOAD for those. Run a copy without that bit"
-        if is_static(path):
-            return "it is statically linked, so there is no loader to put the shim in. Link it dynamically"
+            return Obstacle("it is setuid or setgid, so the loader ignores LD_PRELOAD. Run a copy without that bit")
+        with open(path, "rb") as file:
+            if found := _in_contents(Elf(file)):
+                return found
         if os.getuid() and "security.capability" in os.listxattr(path):
-            return "it has file capabilities, and the loader ignores LD_PRELOAD for those. Run a copy without them"
+            return Obstacle("it has file capabilities, so the loader ignores LD_PRELOAD. Run a copy without them")
     except OSError:
         pass
     return None

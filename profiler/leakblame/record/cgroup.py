@@ -1,5 +1,7 @@
 """What the kernel charges to a process's memory cgroup, under v1 or v2."""
 
+import contextlib
+import os
 import re
 from pathlib import Path
 
@@ -22,6 +24,25 @@ def _number(path: Path) -> int | None:
     return int(text) if text.isdigit() and int(text) < _UNLIMITED else None
 
 
+def _mounts(mountinfo: str, version: int) -> list[tuple[str, str]]:
+    """For each mount of the memory controller, the cgroup at its top and the place where it is mounted."""
+    found = []
+    for line in procfs.read(mountinfo).decode(errors="replace").splitlines():
+        fields, _, filesystem = line.partition(" - ")
+        kind, *_, options = filesystem.split()
+        if kind == "cgroup2" if version == 2 else kind == "cgroup" and "memory" in options.split(","):
+            inner, point = map(_unescape, fields.split()[3:5])
+            found.append((inner, point))
+    return found
+
+
+def _held_open(folder: Path) -> Path:
+    """A path that still leads there when the process whose root it went through has been killed."""
+    with contextlib.suppress(OSError):
+        return Path(f"/proc/self/fd/{os.open(folder, os.O_PATH | os.O_DIRECTORY)}")
+    return folder
+
+
 class Cgroup:
     def __init__(self, version: int, folder: Path, mount: Path) -> None:
         self.version, self.folder = version, folder
@@ -29,21 +50,19 @@ class Cgroup:
 
     @classmethod
     def of(cls, pid: int | str = "self", root: Path = Path("/")) -> "Cgroup | None":
-        """`root` is where /proc and /sys are found."""
+        """`root` is where /proc and /sys are found. A sidecar's own mount lacks the target's cgroup, and its has it."""
         lines = procfs.read(f"{root}/proc/{pid}/cgroup").decode(errors="replace").splitlines()
-        paths = {name: line.split(":", 2)[2] for line in lines for name in line.split(":")[1].split(",")}
+        entries = (fields for line in lines if len(fields := line.split(":", 2)) == 3)
+        paths = {name: path for _, names, path in entries for name in names.split(",")}
         version = 1 if "memory" in paths else 2
         path = Path(paths.get("memory") or paths.get("", "/"))
-        for line in procfs.read(f"{root}/proc/self/mountinfo").decode(errors="replace").splitlines():
-            fields, _, filesystem = line.partition(" - ")
-            kind, *_, options = filesystem.split()
-            inner, point = map(_unescape, fields.split()[3:5])
-            wanted = kind == "cgroup2" if version == 2 else kind == "cgroup" and "memory" in options.split(",")
-            if wanted and path.is_relative_to(inner) and ".." not in path.parts:
-                mount = root / point.lstrip("/")
-                found = cls(version, mount / path.relative_to(inner), mount)
-                if found.use() is not None:
-                    return found
+        for viewer, files in (("self", root), (pid, root / f"proc/{pid}/root")):
+            for inner, point in _mounts(f"{root}/proc/{viewer}/mountinfo", version):
+                if path.is_relative_to(inner) and ".." not in (below := path.relative_to(inner)).parts:
+                    mount = files / point.lstrip("/")
+                    if cls(version, mount / below, mount).use() is not None:
+                        mount = mount if files == root else _held_open(mount)
+                        return cls(version, mount / below, mount)
         return None
 
     def use(self) -> int | None:
@@ -56,7 +75,19 @@ class Cgroup:
         limit = _table(self.folder / "memory.stat").get("hierarchical_memory_limit", _UNLIMITED)
         return limit if limit < _UNLIMITED else _number(self.folder / "memory.limit_in_bytes")
 
+    def high(self) -> int | None:
+        """Above this the kernel reclaims and holds the processes back, but kills none."""
+        return min(filter(None, (_number(path / "memory.high") for path in self._ancestry)), default=None)
+
+    def _events(self, name: str) -> int | None:
+        """At a limit that binds this cgroup: an ancestor's own, but not one of a sibling's. v1 counts none."""
+        if self.version == 1:
+            return None
+        above = sum(_table(path / "memory.events.local").get(name, 0) for path in self._ancestry[1:])
+        return _table(self.folder / "memory.events").get(name, 0) + above
+
     def oom_kills(self) -> int:
+        """By any OOM killer, the host's too."""
         return _table(self.folder / ("memory.events" if self.version == 2 else "memory.oom_control")).get("oom_kill", 0)
 
     def pids(self) -> set[int]:
@@ -80,4 +111,7 @@ class Cgroup:
             "shared": shared,
             "kernel": kernel,
             "oom_kills": self.oom_kills(),
+            "ooms": self._events("oom"),
+            "high": self.high(),
+            "throttles": self._events("high"),
         }

@@ -12,7 +12,7 @@ from ..capture import header
 from ..capture.folder import PROCESSES
 from ..errors import LeakblameError
 from ..sizes import MIB, format_size
-from . import gpu, holders, residency, stuck
+from . import gpu, holders, procfs, residency, stuck
 from .attaching import obstacles
 from .cgroup import Cgroup
 
@@ -50,7 +50,7 @@ def _recording() -> list[Check]:
         Check(
             "Python frames",
             sees_python,
-            version if sees_python else f"not in {version}. Use CPython 3.9–3.14 with the GIL.",
+            version if sees_python else f"not in {version}. Use CPython 3.9–3.15 with the GIL.",
         ),
     ]
 
@@ -60,15 +60,19 @@ def _cgroup() -> Check:
         return Check(
             "memory limits", False, "no memory cgroup is readable, so OOM kills are unseen. Mount /sys/fs/cgroup."
         )
-    limit = cgroup.limit()
-    return Check(
-        "memory limits", True, f"cgroup v{cgroup.version}, {f'limit {format_size(limit)}' if limit else 'no limit'}"
-    )
+    bounds = {"limit": cgroup.limit(), "throttled (memory.high) at": cgroup.high()}
+    described = ", ".join(f"{name} {format_size(size)}" for name, size in bounds.items() if size)
+    return Check("memory limits", True, f"cgroup v{cgroup.version}, {described or 'no limit'}")
 
 
 def _ledger() -> Check:
-    works = residency.measure(os.getpid(), "/nowhere") is not None
-    return Check("ledger", works, "smaps is readable" if works else "/proc/PID/smaps is unreadable. Mount /proc.")
+    if not procfs.size(procfs.status("self"), "RssAnon"):
+        return Check("ledger", False, "/proc/PID/status gives no resident size here, so no process is measured.")
+    if residency.measure(os.getpid(), "/nowhere") is None:
+        return Check("ledger", False, "/proc/PID/smaps is unreadable. Mount /proc.")
+    if not os.path.exists("/proc/self/pagemap"):
+        return Check("ledger", True, "smaps is readable. With no pagemap, as under gVisor, the parts are rougher.")
+    return Check("ledger", True, "smaps is readable")
 
 
 def _shared_memory() -> Check:

@@ -1,22 +1,56 @@
-"""Opens a file in the capture for a worker that has dropped the privileges to do so itself."""
+"""Opens and lengthens a file in the capture for a worker that has dropped the privileges to do so itself.
+
+Anyone can connect to an abstract socket, and a worker may have been taken over. So only our target is answered, it can
+write to its own files alone, what it may ask for is limited, and no peer is ever waited for.
+"""
 
 import contextlib
+import errno
 import os
 import re
+import select
 import socket
 import struct
 import threading
+import time
 from collections.abc import Callable
 from pathlib import Path
 
 from ..capture.folder import PROCESSES
+from ..capture.header import NO_ROOM_LEFT
+from . import control, procfs
+
+MOST_FILES_A_PROCESS = 32
+"""Each exec takes one."""
+_MOST_FILES_AT_ONCE, _FILES_A_SECOND = 8192, 50
+_LARGEST_STEP = 16 << 20
+_MOST_WAITING = 64
+
+
+class _Quota:
+    def __init__(self) -> None:
+        self._made: dict[tuple[int, int], int] = {}
+        self._left, self._counted_at = float(_MOST_FILES_AT_ONCE), time.monotonic()
+
+    def allows_file(self, pid: int) -> bool:
+        now, found = time.monotonic(), procfs.stat(pid)
+        self._left = min(self._left + (now - self._counted_at) * _FILES_A_SECOND, _MOST_FILES_AT_ONCE)
+        self._counted_at, process = now, (pid, found.start_ticks if found else 0)
+        if self._left < 1 or self._made.get(process, 0) >= MOST_FILES_A_PROCESS:
+            return False
+        self._left -= 1
+        self._made[process] = self._made.get(process, 0) + 1
+        if len(self._made) > _MOST_FILES_AT_ONCE:
+            del self._made[next(iter(self._made))]
+        return True
 
 
 class Doorman:
-    def __init__(self, folder: Path, admits: Callable[[int], bool]) -> None:
+    def __init__(self, folder: Path, budget: control.Control | None, admits: Callable[[int], bool]) -> None:
         self.name = f"leakblame-{os.urandom(8).hex()}"
-        self._folder, self._admits = folder.absolute() / PROCESSES, admits
-        self._listener = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+        self._folder = os.open(folder / PROCESSES, os.O_PATH | os.O_DIRECTORY)
+        self._budget, self._admits, self._quota = budget, admits, _Quota()
+        self._listener = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET | socket.SOCK_NONBLOCK)
         self._listener.bind(f"\0{self.name}")
         self._listener.listen(128)
 
@@ -24,20 +58,66 @@ class Doorman:
         threading.Thread(target=self._serve, daemon=True).start()
 
     def _serve(self) -> None:
+        waiting: list[socket.socket] = []
         while True:
-            with contextlib.suppress(OSError), self._listener.accept()[0] as peer:
-                self._answer(peer)
+            for ready in select.select([*waiting, self._listener], [], [])[0]:
+                with contextlib.suppress(OSError):
+                    if ready is self._listener:
+                        waiting.append(ready.accept()[0])
+                    else:
+                        waiting.remove(ready)
+                        with ready:
+                            self._answer(ready)
+            if len(waiting) > _MOST_WAITING:
+                waiting.pop(0).close()
 
     def _answer(self, peer: socket.socket) -> None:
-        """Anyone can connect to an abstract socket. Only our target gets a file, and only its own."""
+        """The question is a name and a length. The answer is an errno, with a descriptor if that is 0."""
+        peer.setblocking(False)
         pid = struct.unpack("3i", peer.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))[0]
-        if not self._admits(pid):
+        question = re.fullmatch(rb"(control|%d-\d{1,20}\.lb) (\d{1,15})" % pid, peer.recv(96))
+        if not question or not self._admits(pid):
             return
-        peer.settimeout(1)
-        name = peer.recv(64)
-        if re.fullmatch(rb"control|%d-\d+\.lb" % pid, name):
-            fd = os.open(self._folder / name.decode(), os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
-            try:
-                socket.send_fds(peer, [b"."], [fd])
-            finally:
-                os.close(fd)
+        try:
+            fd = self._open(pid, question[1].decode(), int(question[2]))
+        except OSError as error:
+            peer.send(struct.pack("H", error.errno or errno.EIO))
+            return
+        try:
+            socket.send_fds(peer, [struct.pack("H", 0)], [fd])
+        finally:
+            os.close(fd)
+
+    def _open(self, pid: int, name: str, length: int) -> int:
+        carefully = os.O_NOFOLLOW | os.O_NONBLOCK
+        if name == control.NAME:  # to read only: cut short, it would be a SIGBUS in every other process
+            return os.open(name, os.O_RDONLY | carefully, dir_fd=self._folder)
+        try:
+            fd = os.open(name, os.O_RDWR | carefully, dir_fd=self._folder)
+        except FileNotFoundError:
+            if length > os.sysconf("SC_PAGESIZE"):  # a new file is its header alone
+                raise
+            if not self._quota.allows_file(pid):
+                raise OSError(errno.EDQUOT, "too many files") from None
+            fd = os.open(name, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=self._folder)
+        try:
+            self._lengthen(fd, length)
+        except OSError:
+            os.close(fd)
+            raise
+        return fd
+
+    def _lengthen(self, fd: int, length: int) -> None:
+        size = os.fstat(fd).st_size
+        if length <= size:
+            return
+        if length - size > _LARGEST_STEP:
+            raise OSError(errno.EFBIG, "too large a step")
+        if self._budget and not self._budget.grant(length - size):
+            raise OSError(NO_ROOM_LEFT, "no room")
+        try:
+            os.posix_fallocate(fd, size, length - size)
+        except OSError:
+            if self._budget:
+                self._budget.grant(size - length)
+            raise

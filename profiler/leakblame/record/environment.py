@@ -2,10 +2,8 @@
 
 import contextlib
 import os
-import shutil
 import stat
-import tempfile
-from collections.abc import Iterator
+import zlib
 from pathlib import Path
 
 from ..errors import LeakblameError
@@ -14,24 +12,54 @@ from . import procfs
 SHIM = Path(__file__).resolve().parents[1] / "libleakblame.so"
 
 
+def _fits_the_variable(path: Path) -> bool:
+    """LD_PRELOAD cannot quote."""
+    return not {" ", ":"} & set(str(path))
+
+
 def _loads_for_everyone(path: Path) -> bool:
-    """LD_PRELOAD cannot quote, and root's workers often become a user who cannot enter root's folders."""
+    """Root's workers often become a user who cannot enter root's folders."""
     hidden = os.geteuid() == 0 and any(not folder.stat().st_mode & stat.S_IXOTH for folder in path.parents)
-    return not hidden and not {" ", ":"} & set(str(path))
+    return not hidden and _fits_the_variable(path)
 
 
-@contextlib.contextmanager
-def loadable_shim() -> Iterator[Path]:
+def _only_we_can_change(folder: Path) -> bool:
+    infos = [one.stat() for one in (folder, *folder.parents)]
+    return all(info.st_uid in (0, os.geteuid()) and not info.st_mode & (stat.S_IWGRP | stat.S_IWOTH) for info in infos)
+
+
+def _copy_under(base: Path) -> Path | None:
+    """One for each build. It stays, since a server may start children long after we have gone."""
+    content = SHIM.read_bytes()
+    copy = base / f"leakblame-{zlib.crc32(content):08x}" / SHIM.name
+    if not _only_we_can_change(base) or os.statvfs(base).f_flag & os.ST_NOEXEC:
+        return None
+    copy.parent.mkdir(exist_ok=True)
+    copy.parent.chmod(0o755)
+    if not copy.exists() or copy.read_bytes() != content:
+        partial = copy.with_name(f".{os.getpid()}")
+        partial.write_bytes(content)
+        partial.chmod(0o755)
+        partial.replace(copy)
+    return copy if _loads_for_everyone(copy) else None
+
+
+def loadable_shim() -> Path:
+    """Never in the temporary folder: once that is cleaned, anyone could put their own library at the path."""
     if not SHIM.exists():
         raise LeakblameError(f"{SHIM} is missing. Install leakblame with pip, which compiles it.")
-    with contextlib.ExitStack() as cleanup:
-        shim = SHIM
+    if _loads_for_everyone(SHIM):
+        return SHIM
+    for base in ("/var/cache", "/run", f"/run/user/{os.geteuid()}", os.path.expanduser("~/.cache")):
         with contextlib.suppress(OSError):
-            if not _loads_for_everyone(SHIM) and not os.statvfs(tempfile.gettempdir()).f_flag & os.ST_NOEXEC:
-                folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="leakblame-")))
-                folder.chmod(0o755)
-                shim = Path(shutil.copy(SHIM, folder))
-        yield shim
+            if copy := _copy_under(Path(base).resolve()):
+                return copy
+    if not _fits_the_variable(SHIM):
+        raise LeakblameError(
+            f"LD_PRELOAD cannot hold {SHIM}, and there is no safe folder for a copy. "
+            "Install leakblame at a path with no space or colon."
+        )
+    return SHIM  # the shim leaves itself out of a child that could not read it
 
 
 def capture_setting(folder: Path, interval: int, socket_name: str, controlled: bool) -> str:
@@ -39,10 +67,14 @@ def capture_setting(folder: Path, interval: int, socket_name: str, controlled: b
     return f"{interval}:{seed if seed.isdigit() else 0}:{int(controlled)}:{socket_name}:{folder.absolute()}"
 
 
-def with_shim(shim: Path, setting: str) -> dict[bytes, bytes]:
-    # As we were given it: Python adds LC_CTYPE to its own in the C locale.
+def as_given() -> dict[bytes, bytes]:
+    """Ours, without what Python adds to it in the C locale."""
     entries = (entry.partition(b"=") for entry in procfs.read("/proc/self/environ").split(b"\0"))
-    environment = {name: value for name, equals, value in entries if name and equals}
+    return {name: value for name, equals, value in entries if name and equals}
+
+
+def with_shim(shim: Path, setting: str) -> dict[bytes, bytes]:
+    environment = as_given()
     preloads = environment.get(b"LD_PRELOAD", b"").replace(b":", b" ").split()
     others = [path for path in preloads if not path.endswith(os.fsencode(SHIM.name))]
     environment[b"LD_PRELOAD"] = b":".join([os.fsencode(shim), *others])

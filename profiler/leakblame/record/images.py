@@ -1,8 +1,6 @@
 """The recorder's view of the files that the shims are writing."""
 
 import contextlib
-import os
-import struct
 import time
 from pathlib import Path
 
@@ -36,9 +34,3 @@ class Images:
                 with open(path, "rb", buffering=0) as file:
                     return header.parse(file.read(header.BYTES))
         return None
-
-    def mark_stopping(self, pid: int, when: int) -> None:
-        """From then on the shim logs every free, since shutdown frees the very globals that leaked."""
-        if (found := self.header(pid)) and not found.stopping and (path := self.path(pid)):
-            with contextlib.suppress(OSError), open(path, "r+b", buffering=0) as file:
-                os.pwrite(file.fileno(), struct.pack("<Q", when), header.STOPPING_AT)

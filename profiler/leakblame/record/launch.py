@@ -4,23 +4,25 @@ import ctypes
 import os
 import shutil
 import signal
-import subprocess
 import time
 from collections.abc import Sequence
 from pathlib import Path
 
 from ..capture import folder as capture_folder
-from ..capture.journal import Journal
+from ..capture.journal import LONGEST_SHUTDOWN, Journal
 from ..errors import LeakblameError
 from . import binaries, control, environment, procfs, signals
+from .background import Background
 from .doorman import Doorman
+from .inheritance import Inheritance
 from .tree import Tree
 from .watcher import Watcher
 
-_SET_CHILD_SUBREAPER = 36
+_SET_NAME, _SET_CHILD_SUBREAPER = 15, 36
 _AWAITED = signals.FORWARDED | {signal.SIGCHLD}
 # How long processes orphaned by a termination signal get to follow by themselves.
 _ORPHANS_GRACE = 1.0
+_ORPHANS_POLL = 0.02
 
 
 def _find_program(name: str) -> str:
@@ -32,64 +34,68 @@ def _find_program(name: str) -> str:
 
 
 class _Supervisor:
-    def __init__(self, command_pid: int, journal: Journal, watcher: Watcher) -> None:
-        self._command, self._journal, self._watcher = command_pid, journal, watcher
-        self._relay = signals.Relay()
+    """Reaps, and passes signals on. It reads no file but /proc's stat and status, and writes none."""
+
+    def __init__(self, command_pid: int, tree: Tree, relay: signals.Relay, background: Background) -> None:
+        self._command, self._tree, self._relay, self._background = command_pid, tree, relay, background
         self._status: int | None = None
         self._termination: tuple[int, bool] | None = None
+        self._terminated_at = 0.0
         self._told: set[int] = set()
         self._orphans_due = float("inf")
 
     def run(self) -> int:
-        self._ignore_witness()
-        while self._reap():
-            pause = self._watcher.step()
-            info = signal.sigtimedwait(_AWAITED, min(pause, _ORPHANS_GRACE))
+        while True:
+            info = self._next_signal()
             if info and info.si_signo != signal.SIGCHLD:
                 self._pass_on(info)
+            elif info:
+                self._reap()
+                if self._status is not None and not self._tree.children():
+                    break
             if self._termination and time.monotonic() > self._orphans_due:
                 self._tell(*self._termination, skipping=self._told)
-        self._relay.close()
-        code = os.waitstatus_to_exitcode(self._status or 0)
+                self._orphans_due = time.monotonic() + _ORPHANS_GRACE
+        code = os.waitstatus_to_exitcode(self._status)
         return code if code >= 0 else 128 - code
 
-    def _ignore_witness(self) -> None:
-        if self._relay.witness:
-            self._watcher.tree.ignore(self._relay.witness.pid)
+    def _next_signal(self) -> signal.struct_siginfo | None:
+        """Never a timed wait: if we are stopped past its end, Python's returns a signal that nobody sent."""
+        if not self._termination or self._status is None:
+            return signal.sigwaitinfo(_AWAITED)
+        if not (info := signal.sigtimedwait(_AWAITED, 0)):
+            time.sleep(_ORPHANS_POLL)
+        return info
 
-    def _reap(self) -> bool:
-        """False once no descendant is left."""
-        reaped = False
+    def _reap(self) -> None:
         while True:
             try:
                 pid, status = os.waitpid(-1, os.WNOHANG)
             except ChildProcessError:
-                return False
+                return
             if not pid:
-                break
-            reaped = True
-            self._journal.write("ended", pid=pid, status=status)
+                return
+            self._background.note("ended", pid=pid, status=status)
             if pid == self._command and self._status is None:
                 self._status, self._orphans_due = status, time.monotonic() + _ORPHANS_GRACE
-        if not reaped or self._status is None:
-            return True
-        return bool(self._watcher.tree.children())
+                if time.monotonic() > self._terminated_at + LONGEST_SHUTDOWN:
+                    self._termination = None
 
     def _pass_on(self, info: signal.struct_siginfo) -> None:
-        arrived = time.monotonic_ns()
         if info.si_signo in signals.TERMINATING:
-            self._watcher.stopping(arrived, info.si_signo)
+            self._background.note_stop_signal(info.si_signo)
         reached_group = self._relay.reached_group(info)
-        self._ignore_witness()
         if info.si_signo in signals.TERMINATING:
-            self._termination = info.si_signo, reached_group
+            self._termination, self._terminated_at = (info.si_signo, reached_group), time.monotonic()
         elif not reached_group and procfs.descends_from(info.si_pid, os.getpid()):
             return  # a server that signals its parent, to say that it is ready, must not get that back
         self._tell(info.si_signo, reached_group, skipping=set())
+        if signals.suspends_the_job(info):
+            os.kill(os.getpid(), signal.SIGSTOP)
 
     def _tell(self, number: int, reached_group: bool, skipping: set[int]) -> None:
         """The command speaks for its tree. Once it has gone, each daemon that it left is told."""
-        pids = {self._command} if self._status is None else set(self._watcher.tree.children()) - skipping
+        pids = {self._command} if self._status is None else set(self._tree.children()) - skipping
         self._relay.forward(number, pids, reached_group)
         if number in signals.TERMINATING:
             self._told |= pids
@@ -97,38 +103,36 @@ class _Supervisor:
 
 def launch(command: Sequence[str], folder: Path, interval: int, max_size: int | None = None) -> int:
     """Returns the command's exit status, or 128 + N for signal N."""
-    program = _find_program(command[0])
-    with environment.loadable_shim() as shim:
-        existed = folder.exists()
-        capture_folder.create(folder, interval)
-        journal = Journal(folder, control.journal_room(max_size))
-        if max_size:
-            control.Control(folder, max_size)
-        if reason := binaries.why_unseen(program):
-            journal.write("unseen", program=program, reason=reason)
-        doorman = Doorman(folder, lambda pid: procfs.descends_from(pid, os.getpid()))
-        watcher = Watcher(folder, journal, Tree(os.getpid()))
-        ctypes.CDLL(None).prctl(_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
-        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-        mask = signal.pthread_sigmask(signal.SIG_BLOCK, _AWAITED)
-        try:
-            child = subprocess.Popen(
-                command,
-                env=environment.with_shim(
-                    shim, environment.capture_setting(folder, interval, doorman.name, bool(max_size))
-                ),
-                close_fds=False,
-                preexec_fn=lambda: signal.pthread_sigmask(signal.SIG_SETMASK, mask),
-            )
-        except OSError as error:
-            capture_folder.discard(folder, keep_folder=existed)
-            raise LeakblameError(f"cannot run {command[0]!r}: {error.strerror}. Check its #! line.") from None
-        child.returncode = 0  # reaped below, not by subprocess
-        journal.write("launched", pid=child.pid, program=program)
-        doorman.start()
-        status = _Supervisor(child.pid, journal, watcher).run()
-        watcher.finish()
+    inheritance = Inheritance()
+    program, shim, existed = _find_program(command[0]), environment.loadable_shim(), folder.exists()
+    capture_folder.create(folder, interval)
+    journal = Journal(folder, control.journal_room(max_size))
+    budget = control.Control(folder, max_size) if max_size else None
+    doorman = Doorman(folder, budget, lambda pid: procfs.descends_from(pid, os.getpid()))
+    tree = Tree(os.getpid())
+    watcher = Watcher(folder, journal, tree, budget)
+    variables = environment.with_shim(shim, environment.capture_setting(folder, interval, doorman.name, bool(budget)))
+    if obstacle := binaries.find_obstacle(program):
+        watcher.note_unseen(os.path.realpath(program), obstacle)
+        if obstacle.is_hurt_by_preload:
+            variables = environment.as_given()
+    libc = ctypes.CDLL(None)
+    libc.prctl(_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    libc.prctl(_SET_NAME, b"leakblame", 0, 0, 0)
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_BLOCK, _AWAITED)
+    try:
+        pid = inheritance.start(program, command, variables)
+    except OSError as error:
+        capture_folder.discard(folder, keep_folder=existed)
+        raise LeakblameError(f"cannot run {command[0]!r}: {error.strerror}. Check its #! line.") from None
+    journal.write("launched", pid=pid, program=program)
+    doorman.start()
+    relay, background = signals.Relay(tree), Background(watcher, journal)
+    status = _Supervisor(pid, tree, relay, background).run()
+    relay.close()
+    background.finish()
     while signal.sigtimedwait(_AWAITED, 0):
         pass
-    signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+    signal.pthread_sigmask(signal.SIG_SETMASK, inheritance.mask)
     return status

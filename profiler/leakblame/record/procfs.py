@@ -46,7 +46,10 @@ def stat(pid: int) -> Stat | None:
 
 def status(pid: int | str) -> dict[str, str]:
     lines = read(f"/proc/{pid}/status").decode(errors="replace").splitlines()
-    return {name: value.strip() for name, _, value in (line.partition(":") for line in lines)}
+    fields = {name: value.strip() for name, _, value in (line.partition(":") for line in lines)}
+    if "VmRSS" in fields:
+        fields.setdefault("RssAnon", fields["VmRSS"])  # gVisor gives only the total
+    return fields
 
 
 def size(fields: dict[str, str], name: str) -> int:

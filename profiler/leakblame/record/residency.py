@@ -5,11 +5,15 @@ the untouched reservation beside it. The result is by address; the ledger lays t
 """
 
 import contextlib
+import functools
 import mmap
 import os
 import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
+
+from . import jvm, untrusted
+from .elf import Elf
 
 _MAPPING = re.compile(
     rb"^([0-9a-f]+)-([0-9a-f]+) (\S+) \S+ \S+ \d+ *(.*)\n"
@@ -21,6 +25,9 @@ _GLIBC_ARENA = 64 << 20
 _LARGEST_GUARD = 64 << 10
 _PRESENT = bytes(value >> 7 for value in range(256))
 _PAGES_AT_ONCE = 1 << 16
+_GUARD_REGION, _NOT_PRESENT_BUT_MARKED = 1 << 58, 1 << 62
+"""Bits of an entry in pagemap."""
+_SMALL_BSS = 256 << 10
 
 
 class _Mapping(NamedTuple):
@@ -46,20 +53,48 @@ def _mappings(pid: int) -> Iterator[_Mapping]:
             rest = rest[whole:]
 
 
-def _role(mapping: _Mapping, below: _Mapping | None) -> str:
+def _starts_with_a_guard(pagemap: int | None, mapping: _Mapping) -> bool:
+    """From glibc 2.42 a stack's guard is a marked page inside it. Before Linux 6.15 that looks like a swapped one."""
+    if pagemap is None:
+        return False
+    entry = int.from_bytes(os.pread(pagemap, 8, mapping.start // mmap.PAGESIZE * 8), "little")
+    return bool(entry & _GUARD_REGION or (entry & _NOT_PRESENT_BUT_MARKED and b" nh" in mapping.flags))
+
+
+def _role(pagemap: int | None, mapping: _Mapping, below: _Mapping | None) -> str:
     """What an anonymous mapping is, as far as its place shows."""
     adjoins = below is not None and below.end == mapping.start
-    if b" dc" in mapping.flags or b" wf" in mapping.flags:
-        return "own"
-    if mapping.path == b"[heap]" or (mapping.start % _GLIBC_ARENA == 0 and b" nr" in mapping.flags):
+    # gVisor has no pagemap, and no flag for MAP_NORESERVE either.
+    like_an_arena = b" nr" in mapping.flags or (pagemap is None and mapping.end - mapping.start <= _GLIBC_ARENA)
+    if mapping.path == b"[heap]" or (mapping.start % _GLIBC_ARENA == 0 and like_an_arena):
         return "malloc"
-    if mapping.path == b"[stack]":
+    if b" dc" in mapping.flags or b" wf" in mapping.flags:
+        return "own"  # or the server's, which the ledger tells by its rows and by the shim's own count
+    if mapping.path == b"[stack]" or _starts_with_a_guard(pagemap, mapping):
         return "stack"
     if below and adjoins and below.access == b"---p" and not below.path and below.end - below.start <= _LARGEST_GUARD:
         return "stack"
     if below and adjoins and below.path.startswith(b"/") and below.access == b"rw-p":
         return "bss"
     return "other"
+
+
+@functools.lru_cache(maxsize=256)
+def _bss_bytes(pid: int, path: bytes) -> float:
+    """Without limit if the file cannot be read."""
+    with contextlib.suppress(OSError), untrusted.open_regular(f"/proc/{pid}/root{os.fsdecode(path)}") as file:
+        return Elf(file).bss_bytes
+    return float("inf")
+
+
+def _cut_at_end_of_bss(pieces: list[list[Any]], end: float) -> list[list[Any]]:
+    """The kernel joins a library's bss to whatever anonymous mapping lies above it."""
+    cut = []
+    for _, start, length, size, share in pieces:
+        inside = int(min(max(end - start, 0), length))
+        static = size * inside // length
+        cut += [["bss", start, inside, static, share], ["other", start + inside, length - inside, size - static, share]]
+    return [piece for piece in cut if piece[3]]
 
 
 def _resident_runs(pagemap: int, mapping: _Mapping) -> Iterator[tuple[int, int, int]]:
@@ -80,7 +115,7 @@ def _pieces(pagemap: int | None, mapping: _Mapping, role: str) -> list[list[Any]
     size = mapping.end - mapping.start
     runs = []
     sparse = size - mapping.rss > max(256 << 10, size // 50) and size < mapping.rss * 64 + (4 << 30)
-    if pagemap is not None and sparse and role != "own":
+    if pagemap is not None and sparse:
         runs = list(_resident_runs(pagemap, mapping))
     runs = runs or [(mapping.start, mapping.end, 1)]
     total = sum(count for _, _, count in runs)
@@ -90,7 +125,7 @@ def _pieces(pagemap: int | None, mapping: _Mapping, role: str) -> list[list[Any]
 
 def measure(pid: int, capture: str) -> dict[str, Any] | None:
     """Proportional (PSS) bytes, so that processes add up. A piece is [role, start, length, bytes, share]."""
-    totals = {"files": 0, "data": 0, "own": 0, "pss": 0, "cuda": 0}
+    totals = {"files": 0, "data": 0, "own": 0, "pss": 0, "cuda": 0, "jvm": 0, "has_shim": 0}
     pieces: list[list[Any]] = []
     below = None
     with contextlib.ExitStack() as cleanup:
@@ -101,8 +136,11 @@ def measure(pid: int, capture: str) -> dict[str, Any] | None:
             for mapping in _mappings(pid):
                 totals["pss"] += mapping.pss
                 totals["cuda"] |= b"/libcuda.so" in mapping.path
+                totals["has_shim"] |= b"libleakblame" in mapping.path
                 if not mapping.pss:
                     pass
+                elif mapping.path.startswith(jvm.ZGC_HEAP.encode()):
+                    totals["jvm"] += mapping.pss
                 elif mapping.path.startswith(os.fsencode(capture)) or b"libleakblame" in mapping.path:
                     totals["own"] += mapping.pss
                 elif mapping.path == b"/dev/zero (deleted)":
@@ -112,7 +150,11 @@ def measure(pid: int, capture: str) -> dict[str, Any] | None:
                     totals["data"] += private
                     totals["files"] += 0 if mapping.path.startswith(_SEGMENT_PREFIXES) else mapping.pss - private
                 else:
-                    pieces += _pieces(pagemap, mapping, _role(mapping, below))
+                    role = _role(pagemap, mapping, below)
+                    found = _pieces(pagemap, mapping, role)
+                    if role == "bss" and below and mapping.pss > _SMALL_BSS:
+                        found = _cut_at_end_of_bss(found, mapping.start + _bss_bytes(pid, below.path))
+                    pieces += found
                 below = mapping
         except OSError:
             return None

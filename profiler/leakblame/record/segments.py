@@ -5,7 +5,7 @@ import itertools
 from collections.abc import Iterable
 
 from ..capture.journal import Journal
-from . import holders
+from . import holders, jvm
 
 MOST_SEGMENTS = 20_000
 _PREFIXES = (f"{holders.SHM}/", "/memfd:", "/SYSV")
@@ -30,7 +30,7 @@ class SegmentWatch:
         for pid in pids:
             with contextlib.suppress(OSError):
                 for key, held in holders.held_by(pid, _PREFIXES).items():
-                    if "libleakblame" in held.name:
+                    if "libleakblame" in held.name or held.name == jvm.ZGC_HEAP:
                         continue
                     if key in segments or (not final and len(segments) < MOST_SEGMENTS):
                         segments.setdefault(key, held).holders.append(pid)

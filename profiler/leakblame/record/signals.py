@@ -14,6 +14,7 @@ import time
 from collections.abc import Iterable
 
 from . import procfs
+from .tree import Tree
 
 TERMINATING = {signal.SIGINT, signal.SIGTERM, signal.SIGQUIT}
 FORWARDED = TERMINATING | {
@@ -23,32 +24,42 @@ FORWARDED = TERMINATING | {
     signal.SIGWINCH,
     signal.SIGALRM,
     signal.SIGABRT,
+    signal.SIGPWR,
+    signal.SIGTTIN,  # gunicorn and uvicorn add and remove workers by these two
+    signal.SIGTTOU,
     *range(signal.SIGRTMIN, signal.SIGRTMAX + 1),
 }
 _FROM_KERNEL = 0x80
 _DELIVERY_SECONDS = 0.02
 
 
+def suspends_the_job(info: signal.struct_siginfo) -> bool:
+    """The terminal has stopped a server in the background, and the shell learns that only if we stop too."""
+    return info.si_code == _FROM_KERNEL and info.si_signo in (signal.SIGTTIN, signal.SIGTTOU)
+
+
 class Relay:
     """Make it with FORWARDED blocked, which the witness inherits."""
 
-    def __init__(self) -> None:
+    def __init__(self, tree: Tree) -> None:
+        self._tree = tree
         self.witness: subprocess.Popen[bytes] | None = None
         self._new_witness()
 
     def _new_witness(self) -> None:
         old, cat = self.witness, shutil.which("cat", path=os.defpath)
         self.witness = None
-        with contextlib.suppress(OSError):
+        with contextlib.suppress(OSError), self._tree.starting_helper() as helpers:
             if cat:
                 self.witness = subprocess.Popen([cat], stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, env={})
+                helpers.add(self.witness.pid)
         self._dismiss(old)
 
-    @staticmethod
-    def _dismiss(witness: "subprocess.Popen[bytes] | None") -> None:
+    def _dismiss(self, witness: "subprocess.Popen[bytes] | None") -> None:
         if witness:
             witness.kill()
             witness.communicate()
+            self._tree.helpers.discard(witness.pid)
 
     def close(self) -> None:
         self._dismiss(self.witness)

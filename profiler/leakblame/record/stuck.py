@@ -11,7 +11,7 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from ..capture import header
+from ..capture import chunks, header
 from ..capture.journal import Journal
 
 AT_LEAST_NS = 5_000_000_000
@@ -20,36 +20,43 @@ _LEAST_ENDED = 5
 _MOST_DUMPS = 20
 _LIVE_REQUESTS = 2
 _REQUEST = struct.Struct("<4QII88x")
+_CHUNK_BYTES, _MOST_CHUNKS = 127 * _REQUEST.size, 516
+"""As in preload/requests/requests.c."""
 
 
 class StuckWatch:
     def __init__(self, journal: Journal) -> None:
         self._journal = journal
-        self._chunks: dict[Path, tuple[int, list[tuple[int, int]]]] = {}
+        self._chunks: dict[Path, tuple[int, list[int]]] = {}
         self._dumped: set[tuple[int, int]] = set()
 
     def _requests(self, path: Path) -> Iterator[tuple[int, ...]]:
-        at, chunks = self._chunks.get(path, (max(header.BYTES, os.sysconf("SC_PAGESIZE")), []))
+        at, tables = self._chunks.get(path, (max(header.BYTES, os.sysconf("SC_PAGESIZE")), []))
         with contextlib.suppress(OSError), open(path, "rb", buffering=0) as file:
-            while len(raw := os.pread(file.fileno(), 8, at)) == 8 and all(found := struct.unpack("<II", raw)):
-                if found[0] == _LIVE_REQUESTS:
-                    chunks.append((at + 64, (found[1] - 64) // _REQUEST.size * _REQUEST.size))
-                at += found[1]
-            self._chunks[path] = at, chunks
-            for start, length in chunks:
-                if len(raw := os.pread(file.fileno(), length, start)) == length:
+            for chunk in chunks.walk(file.fileno(), at):
+                if chunk.table == _LIVE_REQUESTS and len(tables) < _MOST_CHUNKS:
+                    tables.append(chunk.start + chunks.HEAD_BYTES)
+                at = chunk.end
+            self._chunks[path] = at, tables
+            for start in tables:
+                if len(raw := os.pread(file.fileno(), _CHUNK_BYTES, start)) == _CHUNK_BYTES:
                     yield from (request for request in _REQUEST.iter_unpack(raw) if request[0])
 
     def look(self, paths: dict[int, Path]) -> None:
         self._chunks = {path: self._chunks[path] for path in paths.values() if path in self._chunks}
         for pid, path in paths.items():
             now, requests = time.monotonic_ns(), list(self._requests(path))
+            durations: dict[int, list[int]] = {}
+            for _, began, ended, _, label, _ in requests:
+                if ended:
+                    durations.setdefault(label, []).append(ended - began)
+            durations = {label: sorted(several) for label, several in durations.items()}
+            of_any_label = sorted(one for several in durations.values() for one in several)
             for handle, began, ended, _, label, _ in requests:
                 if ended or now - began < AT_LEAST_NS or (pid, label) in self._dumped:
                     continue
-                done = [request for request in requests if request[2]]
                 # An HTTP request may have no route yet, and so no label to be compared with.
-                alike = sorted(r[2] - r[1] for r in [r for r in done if r[4] == label] or done)
+                alike = durations.get(label, of_any_label)
                 if len(alike) >= _LEAST_ENDED and now - began > TIMES_THE_SLOWEST * alike[len(alike) * 9 // 10]:
                     self._dumped.add((pid, label))
                     threads = _dump(pid) if len(self._dumped) <= _MOST_DUMPS else []

@@ -1,5 +1,8 @@
 """The processes that descend from one, kept up to date at the cost of one listing of /proc."""
 
+import contextlib
+from collections.abc import Iterator
+
 from . import procfs
 
 
@@ -7,25 +10,31 @@ class Tree:
     def __init__(self, root: int, with_root: bool = False, descendants: bool = True) -> None:
         self._root, self._descendants = root, descendants
         self._seen: set[int] = set()
-        self._ignored: set[int] = set()
+        self.helpers: set[int] = set()
+        """The recorder's own children, which are no members."""
+        self._is_starting_helper = False
         self.members: dict[int, procfs.Stat] = {}
         if with_root and (found := procfs.stat(root)):
             self.members[root] = found
 
-    def ignore(self, pid: int) -> None:
-        """Leaves out the recorder's one helper."""
-        self._ignored = {pid}
-        self.members.pop(pid, None)
+    @contextlib.contextmanager
+    def starting_helper(self) -> Iterator[set[int]]:
+        """Add its PID to the set. Until then a refresh, on another thread, takes in nobody."""
+        self._is_starting_helper = True
+        try:
+            yield self.helpers
+        finally:
+            self._is_starting_helper = False
 
     def refresh(self) -> dict[int, procfs.Stat]:
         """Returns the members that have gone."""
         present = procfs.pids() if self._descendants else set()
-        fresh = {
-            pid: found
-            for pid in present - self._seen - self._ignored - self.members.keys()
-            if (found := procfs.stat(pid))
-        }
-        self._seen = present
+        fresh = {pid: found for pid in present - self._seen - self.members.keys() if (found := procfs.stat(pid))}
+        if self._is_starting_helper:
+            fresh = {}
+        else:
+            fresh = {pid: found for pid, found in fresh.items() if pid not in self.helpers}
+            self._seen = present
         gone = {}
         for pid, before in list(self.members.items()):
             found = procfs.stat(pid)
@@ -44,5 +53,5 @@ class Tree:
 
     def children(self) -> list[int]:
         """Looked up afresh: the recorder leaves when there are none."""
-        candidates = procfs.pids() - self._ignored
+        candidates = procfs.pids() - self.helpers
         return [pid for pid in candidates if (found := procfs.stat(pid)) and found.ppid == self._root]

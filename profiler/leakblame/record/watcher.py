@@ -8,10 +8,12 @@ import time
 from pathlib import Path
 from typing import Any
 
-from ..capture.header import Kind
-from ..capture.journal import Journal
+from ..capture.header import NO_ROOM_LEFT, OWN, Kind, cause_of_gap
+from ..capture.journal import LONGEST_SHUTDOWN, Journal
 from . import binaries, holders, jvm, procfs, residency
+from .announcer import Announcer
 from .cgroup import Cgroup
+from .control import Control
 from .gpu import GpuWatch
 from .images import Images
 from .pacing import Job
@@ -21,33 +23,42 @@ from .tree import Tree
 
 _STATUS_FIELDS = ("RssAnon", "RssFile", "RssShmem", "VmSwap", "VmPTE")
 _MOST_FILES = 200
+_MOST_UNSEEN = 20
+_LONGEST_SILENCE = 2
 _LIVE_NOISE = 16 << 20
 
 
 class Watcher:
-    def __init__(self, folder: Path, journal: Journal, tree: Tree, target: int | None = None) -> None:
+    def __init__(
+        self, folder: Path, journal: Journal, tree: Tree, budget: Control | None, target: int | None = None
+    ) -> None:
         """`target` is a process that we attach to. Otherwise the tree shares our cgroup and mounts."""
         self.tree, self.images = tree, Images(folder)
-        self._journal = journal
+        self._journal, self._budget, self._announcer = journal, budget, Announcer()
+        self._is_parent = target is None
+        self._shimless: set[int] = set()
+        self._unseen_programs: set[str] = set()
         self._cgroup = Cgroup.of(target or "self")
         self._root = procfs.root_of(target) if target else ""
         self._segments, self._stuck = SegmentWatch(journal, self._root), StuckWatch(journal)
         self._programs: dict[int, str] = {}
         self._dead: set[int] = set()
-        self._jvms: dict[int, str] = {}
+        self._jvms, self._jvm_job = jvm.JvmWatch(), Job(lambda: self._jvms.poll(), 0.002, 0.1, 1000, (0.04, 0.2))
         self._started, self._written_at = time.monotonic(), 0.0
         self._written: tuple[int, object] = 0, None
-        self._stopping, self._changed_at = 0, self._started
+        self._signalled_at, self._changed_at = float("-inf"), self._started
         self._sampled = self._in_snapshot = 0, 0
         """Resident and live bytes."""
         self._gpu = GpuWatch()
         self._cuda_users: set[int] = set()
         self._is_serving = False
+        self._cgroup_read_at = 0.0
         self._snapshots = Job(self._snapshot, 0.002, 0.5, 30, (0.4, 600))
         self._jobs = [
             Job(self._sample, 0.003, 0.1, 100, (0.1, 1)),
             Job(lambda: self._segments.scan(self.living()), 0.002, 0.1, 100, (0.2, 10)),
             self._snapshots,
+            Job(self._keep_up_with_cgroup, 1, float("inf"), 100, (0.25, 1)),
             Job(self._read_gpus, 0.001, 0.1, 50, (0.5, 10)),
             Job(self._find_stuck, 0.0005, 0.02, 10, (2, 5)),
         ]
@@ -55,7 +66,8 @@ class Watcher:
 
     def step(self) -> float:
         """Does what is due, and returns the seconds until more is."""
-        for job in self._jobs:
+        jobs = [*self._jobs, self._jvm_job] if self._jvms else self._jobs
+        for job in jobs:
             if job.due <= time.monotonic():
                 # Whatever goes wrong here, the recorder must stay: it is the server's parent.
                 try:
@@ -63,22 +75,23 @@ class Watcher:
                 except Exception as error:
                     self._journal.write("warning", text=f"The watcher missed a sample: {error!r}.")
                     job.due = time.monotonic() + 60
-        return max(0.0, min(job.due for job in self._jobs) - time.monotonic())
+        return max(0.0, min(job.due for job in jobs) - time.monotonic())
 
-    def stopping(self, when: int, signal: int) -> None:
-        if self._stopping:
-            return
-        self._stopping = when
+    def look_before_shutdown(self) -> None:
+        """A stop signal has come, or a detach is about to. This may be the last look at a whole server."""
+        last, self._signalled_at = self._signalled_at, time.monotonic()
         with contextlib.suppress(Exception):
-            self._follow_tree()
-            for pid in self.tree.members:
-                self.images.mark_stopping(pid, when)
             self._sample(always=True)
-            self._segments.scan(self.living())
-            # The last look at a whole server is worth a short delay to its shutdown, but not a long one.
-            if self._written[0] < 8 << 30:
+            if self._signalled_at > last + 1:
                 self._snapshot()
-        self._journal.write("stopping", signal=signal, arrived=when)
+                self._segments.scan(self.living())
+
+    def note_unseen(self, program: str, obstacle: binaries.Obstacle) -> None:
+        if program not in self._unseen_programs and len(self._unseen_programs) < _MOST_UNSEEN:
+            self._unseen_programs.add(program)
+            self._journal.write("unseen", program=program, reason=obstacle.reason)
+            if self._is_parent:
+                self._announcer.say(f"{program} runs unrecorded: {obstacle.reason}.")
 
     def finish(self) -> None:
         with contextlib.suppress(Exception):
@@ -90,12 +103,16 @@ class Watcher:
         return [pid for pid in self.tree.members if pid not in self._dead]
 
     def _follow_tree(self) -> None:
-        for pid in self.tree.refresh():
+        for pid, found in self.tree.refresh().items():
+            if last := self.images.header(pid):
+                self._announcer.follow(pid, found.name, last)
+            self._announcer.forget(pid)
+            self._shimless.discard(pid)
             if pid not in self._dead:
                 self._journal.write("ended", pid=pid, status=None)
             self._dead.discard(pid)
             self._programs.pop(pid, None)
-            self._jvms.pop(pid, None)
+            self._jvms.forget(pid)
         self.images.refresh()
         for pid, found in self.tree.members.items():
             if found.state == "Z" and found.threads == 1 and pid not in self._dead:
@@ -103,18 +120,21 @@ class Watcher:
                 self._journal.write("ended", pid=pid, status=found.wait_status)
             elif self._programs.get(pid) != found.name and pid not in self._dead:
                 self._programs[pid] = found.name
+                self._shimless.discard(pid)
                 self._journal.write("process", pid=pid, ppid=found.ppid, name=found.name, ticks=found.start_ticks)
                 with contextlib.suppress(OSError):
-                    if reason := binaries.why_unseen(f"/proc/{pid}/exe"):
-                        self._journal.write("unseen", program=os.readlink(f"/proc/{pid}/exe"), reason=reason)
+                    if obstacle := binaries.find_obstacle(f"/proc/{pid}/exe"):
+                        self.note_unseen(os.readlink(f"/proc/{pid}/exe"), obstacle)
 
     def _figures(self, pid: int) -> list[int] | None:
         """In the order of capture.watched.SAMPLE."""
         status = procfs.status(pid)
-        if "RssAnon" not in status:
+        if not procfs.size(status, "VmRSS"):
             return None
         sizes = [procfs.size(status, name) for name in _STATUS_FIELDS]
         found = self.images.header(pid)
+        if found:
+            self._announcer.follow(pid, status["Name"], found)
         if found and found.requests and not self._is_serving:
             # Start-up is over, and growth is counted from here.
             self._is_serving = True
@@ -125,7 +145,8 @@ class Watcher:
     def _sample(self, always: bool = False) -> None:
         self._follow_tree()
         rows = [row for pid in self.living() if (row := self._figures(pid))]
-        cgroup = self._cgroup.figures() if self._cgroup else None
+        self._check_capture()
+        cgroup, self._cgroup_read_at = self._cgroup_figures(), time.monotonic()
         now, total = time.monotonic(), sum(row[1] + row[3] for row in rows)
         shape = len(rows), cgroup and cgroup["oom_kills"]
         self._notice_change(now, total, sum(row[-3] + row[-2] for row in rows))
@@ -133,8 +154,35 @@ class Watcher:
         if quiet and not always and now - self._written_at < min((now - self._started) / 200, 10):
             return
         self._written, self._written_at = (total, shape), now
-        heaps = {pid: heap for pid, path in self._jvms.items() if (heap := jvm.heap(path))}
+        heaps = self._jvms.take_figures()
         self._journal.write("sample", processes=rows, cgroup=cgroup, shm=self._shm_fill(), jvm=heaps)
+
+    def _cgroup_figures(self) -> dict[str, int | None] | None:
+        """None too once it has been removed, as a container's is when it ends."""
+        figures = self._cgroup.figures() if self._cgroup else None
+        return figures if figures and figures["use"] is not None else None
+
+    def _keep_up_with_cgroup(self) -> None:
+        """Samples of a large tree, or on a slow machine, are far apart. An OOM kill is inferred from these figures."""
+        now = time.monotonic()
+        if now - self._cgroup_read_at > min((now - self._started) / 20, _LONGEST_SILENCE) + 0.25 and (
+            figures := self._cgroup_figures()
+        ):
+            self._cgroup_read_at = now
+            self._journal.write("cgroup", figures=figures)
+
+    def _check_capture(self) -> None:
+        """For the stops that no process's header shows."""
+        if self._budget and self._budget.is_spent():
+            self._budget = None
+            self._journal.write("no-room")
+            self._announcer.stopped("new memory", cause_of_gap(NO_ROOM_LEFT))
+        if self._journal.is_full:
+            self._announcer.say("the watcher's share of --max-size is spent, so it sees no more. The server runs on.")
+        if self._journal.error:
+            self._announcer.stopped("the ledger", cause_of_gap(self._journal.error), topic="journal")
+        if not self.images.folder.is_dir():
+            self._announcer.say("recording has stopped, as the capture was removed. The server runs on.")
 
     def _notice_change(self, now: float, resident: int, live: int) -> None:
         """Once a large change has settled, the last snapshot no longer describes the server."""
@@ -160,22 +208,35 @@ class Watcher:
         self._follow_tree()
         self._in_snapshot = self._sampled
         for pid in self.living():
-            if measured := residency.measure(pid, str(self.images.folder)):
-                *_, page_tables, _, _, heap, _, _ = self._figures(pid) or [0] * 6
-                self._journal.write("residency", **measured, page_tables=page_tables, heap=heap)
+            measured = residency.measure(pid, str(self.images.folder))
+            # A process that has no figures afterwards ended while it was being measured.
+            if measured and (figures := self._figures(pid)):
+                *_, page_tables, _, _, heap, _, _ = figures
+                if not measured.pop("has_shim"):
+                    self._note_shimless(pid)
+                header = self.images.header(pid)
+                most_own = header.live[OWN] if header else 0
+                self._journal.write("residency", **measured, page_tables=page_tables, heap=heap, most_own=most_own)
                 self._add_written_files(pid, files)
                 self._cuda_users |= {pid} if measured["cuda"] else set()
-            if pid not in self._jvms and self.tree.members[pid].threads > 5 and (path := jvm.find(pid)):
-                self._jvms[pid] = path
+            if self.tree.members[pid].threads > 5:
+                self._jvms.look_for(pid)
         if self.living():
             self._journal.write(
                 "snapshot",
-                cgroup=self._cgroup and self._cgroup.figures(),
+                cgroup=self._cgroup_figures(),
                 others=self._others_in_cgroup(),
                 recorder=procfs.size(procfs.status("self"), "RssAnon"),
                 recorder_peak=resource.getrusage(resource.RUSAGE_SELF).ru_maxrss << 10,
                 files=files,
             )
+
+    def _note_shimless(self, pid: int) -> None:
+        """It looks again after taking the time, so that a shim which was about to start has a later one."""
+        now = time.monotonic_ns()
+        if pid not in self._shimless and (maps := procfs.read(f"/proc/{pid}/maps")) and b"libleakblame" not in maps:
+            self._shimless.add(pid)
+            self._journal.write("shimless", time=now, pid=pid)
 
     def _others_in_cgroup(self) -> int:
         strangers = (self._cgroup.pids() if self._cgroup else set()) - self.tree.members.keys() - {os.getpid()}
@@ -204,5 +265,5 @@ class Watcher:
 
     def _find_stuck(self) -> None:
         serving = (pid for pid in self.living() if (found := self.images.header(pid)) and found.requests)
-        if not self._stopping:
+        if time.monotonic() > self._signalled_at + LONGEST_SHUTDOWN:
             self._stuck.look({pid: path for pid in serving if (path := self.images.path(pid))})

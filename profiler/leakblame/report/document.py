@@ -68,9 +68,11 @@ def _accounting(analyses: Sequence[Analysis]) -> Json:
             parts.update(ledger.last.parts)
             growth.update({name: ledger.last.parts[name] - ledger.first.parts[name] for name in PARTS})
             sources.add(ledger.last.source)
-            age = max(age, analysis.serving.tree_stop - ledger.last.time)
+            age = max(age, analysis.serving.tree_end - ledger.last.time)
     cgroups = [analysis.capture.watched.cgroup for analysis in analyses]
-    limits = [float(cgroup["limit"][-1]) if len(cgroup) else 0 for cgroup in cgroups]
+    limits, highs = (
+        [float(cgroup[name][-1]) if len(cgroup) else 0 for cgroup in cgroups] for name in ("limit", "high")
+    )
     devices = [use for analysis in analyses if (use := device_use(analysis.capture, analysis.serving))]
     return {
         "charged_bytes": parts.total(),
@@ -80,12 +82,13 @@ def _accounting(analyses: Sequence[Analysis]) -> Json:
         "source": max(sources, default=None),
         "age_seconds": round(age, 1),
         "limit_bytes": round(sum(limits)) if all(limit > 0 for limit in limits) else None,
+        "high_bytes": round(sum(highs)) if all(high > 0 for high in highs) else None,
         "gpu": [use._asdict() for use in devices],
     }
 
 
-def _run(analysis: Analysis) -> Json:
-    capture = analysis.capture
+def run(analysis: Analysis) -> Json:
+    capture, coverage = analysis.capture, analysis.coverage
     launched = [process for process in capture.processes if process.pid == capture.watched.command_pid]
     return {
         "capture": str(capture.path),
@@ -96,7 +99,15 @@ def _run(analysis: Analysis) -> Json:
         "running": any(process.running for process in capture.processes),
         "exact": capture.manifest.interval == 1,
         "requests": analysis.requests_by_label,
-        "smallest_leak_bytes": analysis.smallest_leak and round(analysis.smallest_leak),
+        "smallest_leak_bytes": coverage.smallest_leak and round(coverage.smallest_leak),
+        "coverage": {
+            "pids": coverage.pids,
+            "unrecorded_pids": coverage.unrecorded_pids,
+            "start": round(coverage.start, 3),
+            "end": round(coverage.end, 3),
+            "kinds": coverage.kinds,
+            "blind_spots": [dataclasses.asdict(spot) for spot in coverage.blind_spots],
+        },
     }
 
 
@@ -113,7 +124,7 @@ def build(analyses: Sequence[Analysis]) -> Json:
             for analysis in analyses
             for refusal in find_refusals(analysis.capture)
         ],
-        "runs": [_run(analysis) for analysis in analyses],
+        "runs": [run(analysis) for analysis in analyses],
         "warnings": [f"{a.capture.path}: {text}" if several else text for a in analyses for text in a.warnings],
     }
     describer.save()

@@ -125,7 +125,8 @@ def report(analyses: Sequence[Analysis], document: Json) -> str:
     data = {
         "heading": wording.heading(document),
         "findings": [_finding(found) for found in document["findings"]],
-        "assurance": wording.assurance(document),
+        "blindness": wording.blindness(document),
+        "assurance": (assurance := wording.assurance(document)) and f"{assurance} {wording.covered(document['runs'])}",
         "notes": wording.notes(document) + document["warnings"],
         "ledger": accounting["source"] and {
             "title": wording.ledger_title(accounting),

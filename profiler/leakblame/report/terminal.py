@@ -13,12 +13,15 @@ _MOST_BOUNDED = 6
 _INDENT = "      "
 
 
-def finding(console: Console, found: Json, title: str = "") -> None:
-    verdict = found["verdict"]
-    head = Text.assemble((title or verdict.upper(), f"bold {_COLOURS.get(verdict, 'cyan')}"), "  ")
+def _head(console: Console, title: str, colour: str, found: Json) -> None:
+    head = Text.assemble((title, f"bold {colour}"), "  ")
     console.print(head.append(printable(found["summary"]), "bold"), soft_wrap=True)
     for detail in found["details"]:
         say(console, _INDENT + detail)
+
+
+def finding(console: Console, found: Json, title: str = "") -> None:
+    _head(console, title or found["verdict"].upper(), _COLOURS.get(found["verdict"], "cyan"), found)
     frames = wording.telling_frames(found["stack"], found["site"])
     width = min(max((len(wording.place(frame)) for frame in frames), default=0), 44)
     for frame in frames:
@@ -35,12 +38,16 @@ def finding(console: Console, found: Json, title: str = "") -> None:
 def report(console: Console, document: Json) -> None:
     say(console, wording.heading(document), "dim")
     console.print()
+    if blind := wording.blindness(document):
+        _head(console, blind["title"], "yellow", blind)
+        console.print()
     bounded = [found for found in document["findings"] if found["verdict"] == "bounded"]
     for found in document["findings"]:
         if found["verdict"] != "bounded":
             finding(console, found)
     if assurance := wording.assurance(document):
         say(console, assurance, "bold")
+        say(console, wording.covered(document["runs"]))
         console.print()
     if bounded:
         say(console, "Not leaks:", "bold")

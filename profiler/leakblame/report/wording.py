@@ -9,6 +9,16 @@ from ..text import file_name
 from .document import Json
 
 _OWNERS = ("hidden", "system", "native", "standard", "library", "user")
+_KINDS = {
+    "heap": "the heap",
+    "python": "Python objects",
+    "mmap": "mappings",
+    "shm": "shared memory",
+    "pinned": "pinned memory",
+    "device": "GPU memory",
+    "jvm": "the JVM's heap",
+}
+_MOST_BLIND_SPOTS = 4
 _DEATHS = ("limit", "worker-died")
 _CRASHES = (signal.SIGABRT, signal.SIGSEGV, signal.SIGBUS, signal.SIGILL, signal.SIGFPE)
 
@@ -26,17 +36,43 @@ def heading(document: Json) -> str:
     return f"{what}: {count(served, 'request')}, {count(len(document['processes']), 'process')}, {seconds}{state}"
 
 
-def assurance(document: Json) -> str:
-    """What a report with no leak can promise."""
-    if "filtered" in document or any(finding["verdict"] == "leak" for finding in document["findings"]):
-        return ""
+def blindness(document: Json) -> Json | None:
+    """Why there can be no all-clear. It comes before everything else, in the shape of a finding."""
     runs = document["runs"]
-    if not any(process["recorded"] for process in document["processes"]):
-        return "No heap was recorded, so leaks in it were not looked for."
-    if any(run["smallest_leak_bytes"] is None for run in runs):
-        return (
-            "No leak was found, but the run is too short to show one. Send a few hundred requests, or wait ten seconds."
-        )
+    texts = [
+        f"{run['capture']}: {spot['text']}" if len(runs) > 1 else spot["text"]
+        for run in runs
+        for spot in run["coverage"]["blind_spots"]
+    ]
+    if not texts:
+        return None
+    details = [f"Also, {text}." for text in texts[1:_MOST_BLIND_SPOTS]]
+    if len(texts) > _MOST_BLIND_SPOTS:
+        details.append(f"--json lists {len(texts) - _MOST_BLIND_SPOTS:,} more.")
+    has_answer = any(finding["verdict"] in ("leak", "limit") for finding in document["findings"])
+    return {"title": "INCOMPLETE" if has_answer else "CANNOT TELL", "summary": texts[0], "details": details}
+
+
+def covered(runs: list[Json]) -> str:
+    coverages = [run["coverage"] for run in runs]
+    *kinds, last = [words for kind, words in _KINDS.items() if any(kind in one["kinds"] for one in coverages)] or [
+        "nothing"
+    ]
+    what = f"{', '.join(kinds)} and {last}" if kinds else last
+    who = count(sum(len(one["pids"]) for one in coverages), "process")
+    start, end = min(one["start"] for one in coverages), max(one["end"] for one in coverages)
+    when = f"from {format_duration(start) if start else 'the start'} to {format_duration(end)} into the run"
+    missing = [str(pid) for one in coverages for pid in one["unrecorded_pids"]]
+    more = ", …" if missing[5:] else ""
+    but = f" It does not cover the heap of process {', '.join(missing[:5])}{more}." if missing else ""
+    return f"This covers {what} in {who}, {when}.{but}"
+
+
+def assurance(document: Json) -> str:
+    """What a report with no leak and no blind spot can promise."""
+    runs = document["runs"]
+    if "filtered" in document or blindness(document) or any(one["verdict"] == "leak" for one in document["findings"]):
+        return ""
     sizes = [(run["smallest_leak_bytes"], sum(run["requests"].values()), run["seconds"]) for run in runs]
     if all(served for _, served, _ in sizes):
         least = f"{format_size(max(size / served for size, served, _ in sizes))} per request"
@@ -96,6 +132,8 @@ def ledger_rows(accounting: Json) -> list[tuple[str, str, str]]:
 
 def ledger_title(accounting: Json) -> str:
     limit = f" of a {format_size(accounting['limit_bytes'])} limit" if accounting["limit_bytes"] else ""
+    if accounting["high_bytes"]:
+        limit += f", with memory.high at {format_size(accounting['high_bytes'])}"
     if accounting["source"] == "cgroup":
         return f"The cgroup is charged {format_size(accounting['charged_bytes'])}{limit}"
     size = format_size(accounting["charged_bytes"])

@@ -51,7 +51,12 @@ class _Session:
         self.journal = Journal(folder, control.journal_room(request.max_size))
         self.control = control.Control(folder, request.max_size)
         self.journal.write("launched", pid=pid, root=procfs.root_of(pid))
-        self.watcher = Watcher(folder, self.journal, Tree(pid, with_root=True, descendants=request.tree), pid)
+        self.watcher = Watcher(
+            folder, self.journal, Tree(pid, with_root=True, descendants=request.tree), self.control, pid
+        )
+        children = [] if request.tree else self.watcher.tree.children()
+        if left_out := [child for child in children if child != os.getpid()]:
+            self.journal.write("left-out", pids=left_out[:100])
         self.doormen: dict[str, Doorman] = {}
         self.programs: dict[int, tuple[bytes, float]] = {}
         """For each PID, what marks its present program and when that was first seen."""
@@ -75,7 +80,7 @@ class _Session:
                             f"cannot attach to {pid}: it is in another network namespace, and entering that takes "
                             "CAP_SYS_ADMIN. Run as root on the host, or in Docker add --network container:NAME."
                         )
-            return Doorman(self.request.folder, lambda peer: peer in self.attached)
+            return Doorman(self.request.folder, self.control, lambda peer: peer in self.attached)
 
         network = os.readlink(f"/proc/{pid}/ns/net")
         if network not in self.doormen:
@@ -146,10 +151,12 @@ class _Session:
         while self.watcher.living() and (left := end - time.monotonic()) > 0:
             if not self.request.watch_only:
                 self.attach_newcomers()
-            if signal.sigtimedwait(_STOPPING, min(self.watcher.step(), left, 0.25)):
+            info = signal.sigtimedwait(_STOPPING, min(self.watcher.step(), left, 0.25))
+            if info and info.si_signo in _STOPPING:  # after a SIGSTOP, Python may give one that nobody sent
                 break
         if self.watcher.living():
-            self.watcher.stopping(time.monotonic_ns(), 0)
+            self.journal.write("stopping", signal=0, arrived=time.monotonic_ns())
+            self.watcher.look_before_shutdown()
 
     def has_detached(self, pid: int) -> bool:
         """Its file is the last thing that the shim lets go of."""

@@ -1,10 +1,11 @@
 // Fills the page. Data only ever goes in through .text(), never as markup.
-function drawFindings({ findings, assurance, notes }) {
+function drawFindings({ findings, blindness, assurance, notes }) {
   const section = d3.select("#findings").attr("hidden", null);
-  for (const finding of findings.filter((one) => one.verdict !== "bounded")) {
+  const first = blindness ? [{ ...blindness, verdict: "undecided", frames: [] }] : [];
+  for (const finding of [...first, ...findings.filter((one) => one.verdict !== "bounded")]) {
     const article = section.append("article").attr("class", finding.verdict);
     const title = article.append("h3");
-    title.append("span").attr("class", "verdict").text(finding.verdict);
+    title.append("span").attr("class", "verdict").text(finding.title ?? finding.verdict);
     title.append("span").text(finding.summary);
     for (const detail of finding.details) article.append("p").text(detail);
     const frames = article.append("div").attr("class", "frames");

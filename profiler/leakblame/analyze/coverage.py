@@ -1,0 +1,204 @@
+"""What a capture covers: which processes, which span of time and which kinds of memory.
+
+It is worked out once. The headline, the JSON and `check` all follow from it, and none gives an all-clear beside a
+blind spot.
+"""
+
+import signal
+from collections.abc import Iterator
+from dataclasses import dataclass
+from math import inf
+from typing import Literal
+
+import numpy as np
+
+from ..capture.header import Kind
+from ..capture.model import Capture, Process
+from ..sizes import format_duration, format_size
+from . import endings
+from .cases import LEAST_REQUESTS, LEAST_SECONDS, SMALLEST_LEAK
+from .finding import Finding
+from .serving import Serving
+
+Reason = Literal["crashed", "stopped", "gap", "damaged", "unrecorded", "unexplained", "short"]
+
+_SAMPLES_TO_SEE = 16
+"""A steady leak with this many expected samples passes the test about four times in five."""
+_SLIVER = 0.01
+"""A share of the run that is too little to change a verdict."""
+_MAJOR_SHARE = 0.25
+"""Of the tree's anonymous memory. A smaller process that is not recorded is named, and blinds only if it grows."""
+_WATCHERS_PAUSE = 12
+"""Seconds: it writes a sample at least every ten."""
+_ASKED_TO_END = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGKILL, signal.SIGTERM)
+
+
+@dataclass(frozen=True)
+class BlindSpot:
+    reason: Reason
+    pid: int | None
+    text: str
+    """A clause, with no capital and no full stop."""
+
+
+@dataclass(frozen=True)
+class Coverage:
+    pids: list[int]
+    unrecorded_pids: list[int]
+    start: float
+    end: float
+    kinds: list[str]
+    smallest_leak: float | None
+    """The least total that a steady leak needed to be seen; None if none could have been."""
+    blind_spots: list[BlindSpot]
+
+
+def _named(process: Process) -> str:
+    return f"{process.name} ({process.pid})"
+
+
+def _crashed(process: Process) -> bool:
+    if process.told_to_stop or not endings.is_over(process):
+        return False
+    if process.signal:
+        return process.signal not in _ASKED_TO_END
+    return bool(process.exit_code) and (process.exit_code or 0) - 128 not in _ASKED_TO_END
+
+
+class _Survey:
+    def __init__(self, capture: Capture, serving: Serving, findings: list[Finding], served: int) -> None:
+        self._capture, self._serving, self._findings, self._served = capture, serving, findings, served
+        everyone = list(enumerate(capture.processes))
+        self._lasting = [(at, one) for at, one in everyone if serving.lasting[at] and not one.replaced_by_exec]
+        self._span = max(serving.tree_end, 1e-3)
+        samples = capture.watched.samples
+        self._resident = dict(samples[samples["time"] <= serving.tree_end][["pid", "anonymous"]].tolist())
+        self._all_resident = sum(self._resident.get(one.pid, 0) for _, one in self._lasting)
+
+    def _is_major(self, process: Process) -> bool:
+        return bool(process.requests) or self._resident.get(process.pid, 0) >= _MAJOR_SHARE * self._all_resident
+
+    def _smallest_leak(self) -> float | None:
+        processes, served = self._capture.processes, self._served
+        if not any(one.recorded for one in processes) or (
+            served < LEAST_REQUESTS and self._serving.tree_stop < LEAST_SECONDS
+        ):
+            return None
+        rows = self._capture.rows[:: len(self._capture.rows) // 100_000 + 1]
+        busy = [at for at, one in enumerate(processes) if one.requests or not served]
+        rows = rows[(rows["kind"] <= Kind.PYTHON) & (rows["scale"] > 4) & np.isin(rows["process"], busy)]
+        rows = rows[rows["born"] >= self._serving.ready[rows["process"]]]
+        interval: float = max((processes[at].interval for at in busy), default=0)
+        interval = max(interval, float(np.median(rows["size"] * rows["scale"]))) if len(rows) >= 10 else interval
+        return max(SMALLEST_LEAK, _SAMPLES_TO_SEE * interval)
+
+    def _crash_at_start_up(self) -> Iterator[BlindSpot]:
+        capture = self._capture
+        if self._served >= LEAST_REQUESTS:
+            return
+        # The command may be a launcher, or a supervisor that outlives its workers.
+        suspects = {capture.watched.command_pid, *(one.pid for one in self._findings if one.verdict == "worker-died")}
+        for process in capture.processes:
+            is_suspect = process.pid in suspects or (process.ended >= self._span - 1 and process.python)
+            if is_suspect and process.ended < endings.LONGEST_START and _crashed(process):
+                when = f"{format_duration(process.ended)} into the run"
+                served = f"after only {self._served} requests" if self._served else "before any request was seen"
+                yield BlindSpot(
+                    "crashed", process.pid, f"{_named(process)} {endings.describe(process)} {when}, {served}"
+                )
+                return
+
+    def _missing_time(self, smallest_leak: float) -> Iterator[BlindSpot]:
+        whole = format_duration(self._span)
+        for at, process in self._lasting:
+            end = self._serving.end[at]
+            gaps = [gap for gap in process.gaps if gap.end < inf and gap.start < end]
+            seconds = sum(gap.end - gap.start for gap in gaps)
+            if process.complete_until < end:
+                when = f"after {format_duration(process.complete_until)} of {whole}"
+                text = f"recording of {_named(process)} stopped {when}, as {process.gaps[-1].cause}"
+                yield BlindSpot("stopped", process.pid, text)
+            elif seconds > _SLIVER * self._span and sum(gap.missed_bytes for gap in gaps) >= smallest_leak:
+                text = (
+                    f"{_named(process)} was not recorded for {format_duration(seconds)} of {whole}, as {gaps[0].cause}"
+                )
+                yield BlindSpot("gap", process.pid, text)
+        for process in self._capture.processes:
+            if process.damaged:
+                yield BlindSpot("damaged", process.pid, f"the file of {_named(process)} is cut short or damaged")
+        if self._capture.unreadable_files:
+            yield BlindSpot("damaged", None, f"{self._capture.unreadable_files[0]} is damaged")
+
+    def _missing_watch(self) -> Iterator[BlindSpot]:
+        watched, whole = self._capture.watched, format_duration(self._span)
+        if watched.no_room < self._span and not any(one.complete_until < inf for _, one in self._lasting):
+            text = f"--max-size was reached after {format_duration(watched.no_room)} of {whole}"
+            yield BlindSpot("stopped", None, text)
+        last_look = watched.full
+        if watched.held_up or (watched.command_pid and watched.finished == inf):
+            last_look = min(
+                last_look, max(watched.samples["time"].max(initial=0), watched.cgroup["time"].max(initial=0))
+            )
+        if self._span - last_look > max(_WATCHERS_PAUSE, self._span / 10):
+            text = f"the recorder saw nothing of resident memory after {format_duration(last_look)} of {whole}"
+            yield BlindSpot("stopped", None, text)
+
+    def _missing_processes(self) -> Iterator[BlindSpot]:
+        if not any(one.recorded for one in self._capture.processes):
+            yield BlindSpot("unrecorded", None, "no heap was recorded, so leaks in it were not looked for")
+            return
+        for _, process in self._lasting:
+            if not self._is_major(process):
+                continue
+            if process.is_shimless or process.has_own_malloc:
+                yield BlindSpot("unrecorded", process.pid, f"the heap of {_named(process)} was not recorded")
+            elif process.has_unknown_python:
+                yield BlindSpot("unrecorded", process.pid, f"the Python objects of {_named(process)} were not recorded")
+        if self._capture.watched.left_out and not self._served:
+            yield BlindSpot(
+                "unrecorded", None, "it served no request itself, and its children take --tree to be recorded"
+            )
+
+    def _unexplained(self) -> Iterator[BlindSpot]:
+        for finding in self._findings:
+            if finding.reason == "unseen":
+                text = f"process {finding.pid} grew by {format_size(finding.bytes or 0)} that nothing recorded explains"
+                yield BlindSpot("unexplained", finding.pid, text)
+
+    def _kinds(self, recorded: list[Process]) -> list[str]:
+        capture = self._capture
+        has_python = any(one.python and not one.has_unknown_python for one in recorded)
+        is_seen = {
+            "heap": bool(recorded),
+            "python": has_python,
+            "mmap": bool(recorded),
+            "shm": capture.manifest.mode != "memray",
+            "pinned": (capture.rows["kind"] == Kind.PINNED).any(),
+            "device": np.isin(capture.rows["kind"], (Kind.DEVICE, Kind.TENSORS)).any(),
+            "jvm": len(capture.watched.jvm) > 0,
+        }
+        return [kind for kind, seen in is_seen.items() if seen]
+
+    def coverage(self) -> Coverage:
+        smallest, serving = self._smallest_leak(), self._serving
+        spots = [
+            *self._crash_at_start_up(),
+            *self._missing_time(smallest or SMALLEST_LEAK),
+            *self._missing_watch(),
+            *self._missing_processes(),
+            *self._unexplained(),
+        ]
+        if smallest is None and not spots:
+            text = "the run is too short to show a leak. Send a few hundred requests, or wait ten seconds"
+            spots.append(BlindSpot("short", None, text))
+        processes = [one for _, one in self._lasting]
+        unrecorded = [one.pid for one in processes if one.is_shimless or one.has_own_malloc or one.damaged]
+        recorded = [one for one in processes if one.recorded and one.pid not in unrecorded]
+        start = serving.tree_first if serving.tree_first < serving.tree_stop else 0.0
+        pids = [one.pid for one in processes if one.pid not in unrecorded]
+        unrecorded += self._capture.watched.left_out
+        return Coverage(pids, unrecorded, start, serving.tree_stop, self._kinds(recorded), smallest, spots)
+
+
+def survey(capture: Capture, serving: Serving, findings: list[Finding], served: int) -> Coverage:
+    return _Survey(capture, serving, findings, served).coverage()

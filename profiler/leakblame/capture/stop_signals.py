@@ -1,0 +1,86 @@
+"""Which stop signals ended a process's serving.
+
+Shutdown frees the very globals that leaked, so nothing after such a signal is judged. But a JVM survives SIGQUIT, and
+any server may ignore one. A signal therefore counts only if an exit follows, and the process did not go on growing.
+"""
+
+import signal
+from collections import defaultdict
+from math import inf
+
+import numpy as np
+
+from ..sizes import KIB, MIB
+from .header import Kind
+from .image import Array
+from .journal import LONGEST_SHUTDOWN
+from .model import Capture, Event, Process
+
+_STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGQUIT)
+# A shutdown may allocate this much in its first seconds, for its own imports and threads, and little afterwards.
+_FIRST_SECONDS = 2
+_FIRST_ALLOWANCE, _LATER_ALLOWANCE = 8 * MIB, 256 * KIB
+
+
+def _change(rows: Array, start: float, end: float) -> float:
+    born, died = ((rows[name] > start) & (rows[name] <= end) for name in ("born", "died"))
+    return float((rows["size"] * rows["scale"] * (born.astype(int) - died)).sum())
+
+
+def _went_on_growing(rows: Array, samples: Array, start: float, end: float) -> bool:
+    if _change(rows, start, end) > _FIRST_ALLOWANCE or _change(rows, start + _FIRST_SECONDS, end) > _LATER_ALLOWANCE:
+        return True
+    first, last = np.searchsorted(samples["time"], [start, end], "right") - 1
+    resident = samples["anonymous"] + samples["shared"]
+    return bool(0 <= first < last and resident[last] - resident[first] > _FIRST_ALLOWANCE)
+
+
+def _first_heeded(capture: Capture, index: int, times: list[float], rows: Array) -> float:
+    """Goes back from the exit, for as long as the process did nothing but wind down."""
+    process, samples = capture.processes[index], capture.watched.samples
+    if process.running or process.detached or process.replaced_by_exec:
+        return inf
+    ended = min(process.ended, capture.end)
+    rows, samples = rows[rows["process"] == index], samples[samples["pid"] == process.pid]
+    heeded = inf
+    for time in sorted((time for time in times if time <= ended), reverse=True):
+        until = min(heeded, process.stopping, ended)
+        if ended - time > LONGEST_SHUTDOWN or _went_on_growing(rows, samples, time, until):
+            break
+        heeded = time
+    return heeded
+
+
+def _alive_at(process: Process, time: float) -> bool:
+    return process.started < time <= process.ended
+
+
+def settle(capture: Capture) -> None:
+    """Sets `stopping` and `told_to_stop`. The processes' ends and the capture's must be known."""
+    watched, times_of = capture.watched, defaultdict(list)
+    for sent in watched.stop_signals:
+        for index, process in enumerate(capture.processes):
+            if process.stopping == sent.time and sent.number:
+                process.stopping = process.ended  # in format 1 the recorder wrote the signal's time there
+            if _alive_at(process, sent.time):
+                times_of[index].append(sent.time)
+    for time, pid, number in capture.events[capture.events["type"] == Event.SIGNALLED][["time", "a", "b"]].tolist():
+        if number in _STOP_SIGNALS and (index := capture.process_at(pid, time)) >= 0:
+            times_of[index].append(time)
+    if not times_of:
+        return
+    first, rows = min(map(min, times_of.values())), capture.rows
+    rows = rows[
+        ((rows["born"] > first) | ((rows["died"] > first) & (rows["died"] < inf))) & (rows["kind"] <= Kind.PYTHON)
+    ]
+    detach = next((sent.time for sent in watched.stop_signals if not sent.number), inf)
+    heeded = {}
+    for index, times in times_of.items():
+        process = capture.processes[index]
+        heeded[index] = detach if detach in times else _first_heeded(capture, index, times, rows)
+        if heeded[index] <= process.stopping and heeded[index] < inf:
+            process.stopping, process.told_to_stop = heeded[index], True
+    for sent in watched.stop_signals:
+        told = (index for index, times in times_of.items() if sent.time in times)
+        if all(heeded[index] <= sent.time or capture.processes[index].replaced_by_exec for index in told):
+            watched.stopping = min(watched.stopping, sent.time)

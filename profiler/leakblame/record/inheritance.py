@@ -1,0 +1,83 @@
+"""Starts the command with what it would have inherited, had it been started in our place."""
+
+import contextlib
+import os
+import signal
+from collections.abc import Iterable, Sequence
+
+from . import procfs
+
+_FROM_LAUNCHER = "LEAKBLAME_IGNORED_SIGNALS"
+_HELD_ALLOCATOR = b"LEAKBLAME_PYTHONMALLOC"
+"""Both are set by launcher/leakblame.c."""
+_IGNORED_BY_PYTHON = (signal.SIGPIPE, signal.SIGXFSZ)
+_OWN_PID_VARIABLES = (b"LISTEN_PID", b"WATCHDOG_PID")
+"""systemd's: a program takes its sockets or its watchdog only if the PID in these is its own."""
+
+
+def _ignored_before_python() -> int:
+    """A mask as in /proc. `python -m leakblame` has no launcher to tell it, and goes by its parent's.
+
+    A parent that is Python ignores them for itself alone.
+    """
+    if _FROM_LAUNCHER in os.environ:
+        return int(os.environ[_FROM_LAUNCHER], 16)
+    with contextlib.suppress(OSError):
+        if "python" in os.path.basename(os.readlink(f"/proc/{os.getppid()}/exe")):
+            return 0
+    return int(procfs.status(os.getppid()).get("SigIgn", "0"), 16)
+
+
+class Inheritance:
+    def __init__(self) -> None:
+        """Make it before opening a file or changing a signal."""
+        before = _ignored_before_python()
+        self._is_ignored = {number: bool(before >> (number - 1) & 1) for number in _IGNORED_BY_PYTHON}
+        for number in (signal.SIGINT, signal.SIGCHLD):
+            self._is_ignored[number] = signal.getsignal(number) == signal.SIG_IGN
+        self.mask = signal.pthread_sigmask(signal.SIG_BLOCK, [])
+        # A closed standard stream is closed for the command too. Until then none of our files may get its number.
+        while (fd := os.open(os.devnull, os.O_RDWR)) <= 2:
+            pass
+        os.close(fd)
+
+    def _become(self, program: str, command: Sequence[str], environment: dict[bytes, bytes]) -> None:
+        environment.pop(os.fsencode(_FROM_LAUNCHER), None)
+        if _HELD_ALLOCATOR in environment:
+            environment[b"PYTHONMALLOC"] = environment.pop(_HELD_ALLOCATOR)
+        for name in _OWN_PID_VARIABLES:
+            if environment.get(name) == b"%d" % os.getppid():
+                environment[name] = b"%d" % os.getpid()
+        for number, is_ignored in self._is_ignored.items():
+            signal.signal(number, signal.SIG_IGN if is_ignored else signal.SIG_DFL)
+        signal.pthread_sigmask(signal.SIG_SETMASK, self.mask)
+        os.execve(program, list(command), environment)
+
+    def start(self, program: str, command: Sequence[str], environment: dict[bytes, bytes]) -> int:
+        """Returns its PID, or raises OSError. There must be no other thread yet."""
+        reader, writer = os.pipe()
+        if not (pid := os.fork()):
+            try:
+                self._become(program, command, environment)
+            except OSError as error:
+                os.write(writer, b"%d" % (error.errno or 0))
+            finally:
+                os._exit(127)
+        os.close(writer)
+        with open(reader, "rb") as pipe:
+            if failure := pipe.read():
+                os.waitpid(pid, 0)
+                raise OSError(int(failure), os.strerror(int(failure)))
+        _let_go_of(map(int, procfs.list_folder("/proc/self/fd")))
+        return pid
+
+
+def _let_go_of(descriptors: Iterable[int]) -> None:
+    """Whoever waits for the command to close a pipe or a socket must not be kept waiting by our copy."""
+    with open(os.devnull, "r+b") as nothing:
+        for fd in descriptors:
+            with contextlib.suppress(OSError):
+                if fd < 2:
+                    os.dup2(nothing.fileno(), fd)
+                elif fd > 2 and os.get_inheritable(fd):
+                    os.close(fd)
