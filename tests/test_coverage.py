@@ -36,7 +36,14 @@ def test_an_all_clear_names_its_processes_its_time_and_its_kinds(healthy):
 
 
 @pytest.mark.parametrize(
-    "name", ["survives_then_leaks", "survives_then_leaks_until_stopped", "frees_its_leak_in_shutdown"]
+    "name",
+    [
+        "survives_then_leaks",
+        "survives_then_leaks_until_stopped",
+        "frees_its_leak_in_shutdown",
+        "dumps_its_state_in_shutdown",
+        "keeps_its_dump_in_shutdown",
+    ],
 )
 def test_a_stop_signal_ends_serving_only_if_an_exit_follows(record, name):
     report = record(python("blind.py", name))
@@ -58,8 +65,19 @@ def test_a_server_that_crashed_at_start_up_gets_no_all_clear(record, page, tmp_p
 
 
 def test_a_crash_behind_a_shell_that_exits_0_is_a_crash_too(record):
-    report = record(["sh", "-c", '"$@"; true', "sh", *python("blind.py", "crashes")])
+    report = record(["sh", "-c", "sh -c 'sleep 3; exit 1' | cat"])
     assert_cannot_tell(report, "crashed", "exited with status 1")
+
+
+def test_a_helper_that_fails_is_no_crash_of_the_server(record):
+    assert record(python("blind.py", "has_a_helper_that_fails")).blind_spots() == []
+
+
+def test_a_worker_that_could_never_make_its_file(record):
+    report = record(python("blind.py", "forks_a_worker_with_no_descriptors"))
+    assert_cannot_tell(report, "unrecorded", "the heap of python")
+    assert report.coverage["unrecorded_pids"] == [report.capture.processes[-1].pid]
+    assert "could not make its file" in report.done.stderr
 
 
 def test_a_full_capture_is_announced_at_once_and_gets_no_all_clear(tmp_path):
@@ -76,7 +94,7 @@ def test_a_full_capture_is_announced_at_once_and_gets_no_all_clear(tmp_path):
     report.assert_none("retention", "leak")
 
 
-@pytest.mark.parametrize("name", ["maps_by_raw_calls", "fills_its_own_arena"])
+@pytest.mark.parametrize("name", ["maps_by_raw_calls", "fills_its_own_arena", "fills_one_large_block"])
 def test_resident_memory_that_grew_with_nothing_to_explain_it(record, name):
     report = record(python("blind.py", name))
     assert_cannot_tell(report, "unexplained", "that nothing recorded explains")

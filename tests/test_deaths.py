@@ -36,3 +36,9 @@ def test_a_crash_of_the_command_itself_is_mentioned(record):
 def test_a_probe_that_the_server_kills_at_start_up_is_no_worker(record):
     record(python("prober.py", "probe")).assert_healthy()
     assert record(python("prober.py", "workers")).one("worker-died")["facts"]["signal"] == 9
+
+
+def test_a_probe_whose_signal_nobody_saw_is_named_in_a_warning(record):
+    report = record(python("prober.py", "unseen"))
+    report.assert_healthy()
+    assert report.warns("may have crashed")

@@ -86,6 +86,19 @@ def test_a_program_that_cannot_take_the_shim_runs_without_it_and_says_so(tmp_pat
     assert report.blind_spots() == ["unrecorded"]
 
 
+@pytest.mark.parametrize("before", [[], ["env"]])
+def test_a_script_whose_interpreter_uses_musl(record, tmp_path, before):
+    (script := tmp_path / "script").write_text(f"#! {UNFIT['musl'][0]()} 0\n")
+    script.chmod(0o755)
+    assert record([*before, script]).done.stdout == "ready\n"
+
+
+def test_a_sanitizer_build_that_is_started_through_the_loader(record):
+    program = build("state.c", "-fsanitize=address")
+    done = record(["/lib64/ld-linux-x86-64.so.2", program, "", "word"], env={"ASAN_OPTIONS": "detect_leaks=0"}).done
+    assert f"argument {program}\nargument \nargument word\n" in done.stdout
+
+
 def test_the_users_own_preload_of_a_sanitizer_stays(record):
     runtime = subprocess.check_output(["gcc", "-print-file-name=libasan.so"], text=True).strip()
     report = record(["sh", "-c", f"LD_PRELOAD=$LD_PRELOAD:{runtime} ASAN_OPTIONS=detect_leaks=0 printenv LD_PRELOAD"])

@@ -57,14 +57,30 @@ UNINSTRUMENTED static bool remove_our_variables(char **environment) {
     return true;
 }
 
-/* The path that it was started by, which gives it its name, unless that is a script's. */
-UNINSTRUMENTED static const char *program_path(char **environment, char *buffer, long capacity) {
+UNINSTRUMENTED static uintptr_t auxiliary(char **environment, uintptr_t type) {
     while (*environment)
         environment++;
     const ElfW(auxv_t) *entry = (void *)(environment + 1);
-    while (entry->a_type && entry->a_type != AT_EXECFN)
+    while (entry->a_type && entry->a_type != type)
         entry++;
-    const char *given = (char *)entry->a_un.a_val;
+    return entry->a_un.a_val;
+}
+
+/* A loader that is run as the program takes its own words off the list. The kernel has them all. */
+UNINSTRUMENTED static char **words_as_given(void) {
+    static char text[128 << 10], *words[4096];
+    long fd = syscall(SYS_openat, AT_FDCWD, "/proc/self/cmdline", O_RDONLY | O_CLOEXEC);
+    long length = syscall(SYS_read, fd, text, sizeof text);
+    size_t count = 0;
+    for (long at = 0; at < length && count < LB_COUNT(words); at++)
+        if (!at || !text[at - 1])
+            words[count++] = text + at;
+    return count && count < LB_COUNT(words) && length < (long)sizeof text ? words : NULL;
+}
+
+/* The path that it was started by, which gives it its name, unless that is a script's. */
+UNINSTRUMENTED static const char *program_path(char **environment, char *buffer, long capacity) {
+    const char *given = (char *)auxiliary(environment, AT_EXECFN);
     struct stat named, running;
     if (!syscall(SYS_newfstatat, AT_FDCWD, given, &named, 0) &&
         (syscall(SYS_newfstatat, AT_FDCWD, "/proc/self/exe", &running, 0) ||
@@ -84,7 +100,9 @@ UNINSTRUMENTED static void (*step_aside(void))(void) {
     char **arguments = __libc_stack_end + 1, buffer[4096];
     char **environment = arguments + (long)__libc_stack_end[0] + 1;
     const char *path = program_path(environment, buffer, sizeof buffer);
-    if (remove_our_variables(environment))
+    if (!auxiliary(environment, AT_BASE))
+        arguments = words_as_given();
+    if (arguments && remove_our_variables(environment))
         syscall(SYS_execve, path, arguments, environment);
     return nothing;
 }

@@ -1,19 +1,30 @@
 /* Whether a program that is about to be started can take the shim.
  *
  * musl's loader ends a program whose preload it cannot link. glibc's complains on stderr of one
- * that is of another word size, or that it cannot read. A script or a static program passes the
+ * that is of another word size, or that it cannot read. A static program passes the
  * variables on to its children, so it counts as able. This runs in vfork children too. */
 #include <fcntl.h>
 #include <stdlib.h>
 
 #include "wrap.h"
 
-static bool has_foreign_loader(int fd) {
+/* The kernel follows this many scripts' interpreters. */
+#define MOST_SCRIPTS 4
+
+static bool path_is_foreign(const char *path, int scripts);
+
+static bool is_foreign(int fd, int scripts) {
     union {
         ElfW(Ehdr) elf;
-        char bytes[2048];
+        char bytes[1536];
     } head;
-    long length = syscall(SYS_pread64, fd, &head, sizeof head, 0);
+    long length = syscall(SYS_pread64, fd, &head, sizeof head - 1, 0);
+    if (length > 2 && !memcmp(head.bytes, "#!", 2) && scripts < MOST_SCRIPTS) {
+        head.bytes[length] = 0;
+        char *interpreter = head.bytes + 2 + strspn(head.bytes + 2, " \t");
+        interpreter[strcspn(interpreter, " \t\n")] = 0;
+        return path_is_foreign(interpreter, scripts + 1);
+    }
     if (length < (long)sizeof head.elf || memcmp(head.bytes, ELFMAG, SELFMAG))
         return false;
     /* Linkers put the loader's path right after the program headers. */
@@ -21,20 +32,29 @@ static bool has_foreign_loader(int fd) {
            memmem(head.bytes, length, "/ld-musl-", strlen("/ld-musl-"));
 }
 
+static bool path_is_foreign(const char *path, int scripts) {
+    int fd = syscall(SYS_openat, AT_FDCWD, path, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY);
+    if (fd < 0)
+        return false;
+    bool foreign = is_foreign(fd, scripts);
+    syscall(SYS_close, fd);
+    return foreign;
+}
+
+static bool shim_is_readable(void) {
+    return !syscall(SYS_faccessat, AT_FDCWD, lb_config.shim_path, R_OK);
+}
+
 bool lb_descriptor_takes_shim(int fd) {
     int error = errno;
-    bool takes =
-        !syscall(SYS_faccessat, AT_FDCWD, lb_config.shim_path, R_OK) && !has_foreign_loader(fd);
+    bool takes = shim_is_readable() && !is_foreign(fd, 0);
     errno = error;
     return takes;
 }
 
 bool lb_takes_shim(const char *path) {
-    int error = errno,
-        fd = syscall(SYS_openat, AT_FDCWD, path, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY);
-    bool takes = lb_descriptor_takes_shim(fd);
-    if (fd >= 0)
-        syscall(SYS_close, fd);
+    int error = errno;
+    bool takes = shim_is_readable() && !path_is_foreign(path, 0);
     errno = error;
     return takes;
 }

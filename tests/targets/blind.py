@@ -3,7 +3,9 @@
 import ctypes
 import mmap
 import os
+import resource
 import signal
+import subprocess
 import sys
 import time
 
@@ -49,6 +51,41 @@ def frees_its_leak_in_shutdown():
     await_signal(signal.SIGTERM)
     KEPT.clear()
     time.sleep(1)
+
+
+def dumps_its_state_in_shutdown(keep=False):
+    work(leak)
+    await_signal(signal.SIGTERM)
+    dump = [b"d" * 100_000 for _ in range(800 if keep else 200)]
+    time.sleep(1)
+    KEPT.clear()
+    KEPT.append(dump if keep else b"pin" * 10_000)
+
+
+def keeps_its_dump_in_shutdown():
+    dumps_its_state_in_shutdown(keep=True)
+
+
+def has_a_helper_that_fails():
+    subprocess.run([sys.executable, "-c", "import time; time.sleep(1.1); exit(1)"])
+    work(idle)
+    subprocess.run([sys.executable, "-c", "exit(1)"])
+
+
+def fills_one_large_block():
+    malloc = ctypes.CDLL(None).malloc
+    malloc.restype = ctypes.c_void_p
+    arena = malloc(1 << 30)
+    work(lambda number: ctypes.memset(arena + number * 200_000, 1, 200_000))
+
+
+def forks_a_worker_with_no_descriptors():
+    resource.setrlimit(resource.RLIMIT_NOFILE, (3, 3))
+    if os.fork():
+        os.wait()
+    else:
+        work(lambda number: KEPT.append(b"x" * 45_000))
+        time.sleep(0.5)
 
 
 def crashes():

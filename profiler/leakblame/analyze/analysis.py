@@ -71,7 +71,7 @@ class Analysis:
 
     @functools.cached_property
     def warnings(self) -> list[str]:
-        capture, found = self.capture, list(self.capture.warnings)
+        capture, found = self.capture, [*self.capture.warnings, *deaths.doubtful_probes(self.capture)]
         count, size = capture.watched.segments_before
         if size >= 64 * MIB:
             found.append(

@@ -14,7 +14,7 @@ import numpy as np
 
 from ..capture.header import Kind
 from ..capture.model import Capture, Process
-from ..sizes import format_duration, format_size
+from ..sizes import MIB, format_duration, format_size
 from . import endings
 from .cases import LEAST_REQUESTS, LEAST_SECONDS, SMALLEST_LEAK
 from .finding import Finding
@@ -28,9 +28,11 @@ _SLIVER = 0.01
 """A share of the run that is too little to change a verdict."""
 _MAJOR_SHARE = 0.25
 """Of the tree's anonymous memory. A smaller process that is not recorded is named, and blinds only if it grows."""
+_CRASH_LOOP = 3
+_LEAST_UNRECORDED_GROWTH = MIB
 _WATCHERS_PAUSE = 12
 """Seconds: it writes a sample at least every ten."""
-_ASKED_TO_END = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGKILL, signal.SIGTERM)
+_ASKED_TO_END = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGKILL, signal.SIGPIPE, signal.SIGTERM)
 
 
 @dataclass(frozen=True)
@@ -78,6 +80,18 @@ class _Survey:
     def _is_major(self, process: Process) -> bool:
         return bool(process.requests) or self._resident.get(process.pid, 0) >= _MAJOR_SHARE * self._all_resident
 
+    def _grows_unrecorded(self, process: Process) -> bool:
+        """In the second half of its life. A forked child with no file is either idle or was unable to make one."""
+        if process.recorded:
+            return False
+        samples = self._capture.watched.samples
+        samples = samples[(samples["pid"] == process.pid) & (samples["time"] <= self._serving.tree_end)]
+        later = samples["anonymous"][len(samples) // 2 :]
+        return len(later) > 1 and bool(later.max() - later[0] > _LEAST_UNRECORDED_GROWTH)
+
+    def _lacks_its_heap(self, process: Process) -> bool:
+        return process.is_shimless or process.has_own_malloc or self._grows_unrecorded(process)
+
     def _smallest_leak(self) -> float | None:
         processes, served = self._capture.processes, self._served
         if not any(one.recorded for one in processes) or (
@@ -96,10 +110,14 @@ class _Survey:
         capture = self._capture
         if self._served >= LEAST_REQUESTS:
             return
-        # The command may be a launcher, or a supervisor that outlives its workers.
-        suspects = {capture.watched.command_pid, *(one.pid for one in self._findings if one.verdict == "worker-died")}
+        # The command may be a wrapper, or a supervisor whose workers keep dying. A helper that fails is neither.
+        dead_workers = {one.pid for one in self._findings if one.verdict == "worker-died"}
         for process in capture.processes:
-            is_suspect = process.pid in suspects or (process.ended >= self._span - 1 and process.python)
+            is_the_server = process.ended - process.started >= self._span / 2 and (
+                process.ended >= self._span - 1 or process.pid in dead_workers
+            )
+            keeps_dying = process.pid in dead_workers and len(dead_workers) >= _CRASH_LOOP
+            is_suspect = process.pid == capture.watched.command_pid or is_the_server or keeps_dying
             if is_suspect and process.ended < endings.LONGEST_START and _crashed(process):
                 when = f"{format_duration(process.ended)} into the run"
                 served = f"after only {self._served} requests" if self._served else "before any request was seen"
@@ -148,9 +166,9 @@ class _Survey:
             yield BlindSpot("unrecorded", None, "no heap was recorded, so leaks in it were not looked for")
             return
         for _, process in self._lasting:
-            if not self._is_major(process):
+            if not self._is_major(process) and not self._grows_unrecorded(process):
                 continue
-            if process.is_shimless or process.has_own_malloc:
+            if self._lacks_its_heap(process):
                 yield BlindSpot("unrecorded", process.pid, f"the heap of {_named(process)} was not recorded")
             elif process.has_unknown_python:
                 yield BlindSpot("unrecorded", process.pid, f"the Python objects of {_named(process)} were not recorded")
@@ -160,6 +178,10 @@ class _Survey:
             )
 
     def _unexplained(self) -> Iterator[BlindSpot]:
+        for _, process in self._lasting:
+            if process.growth_after_stop:
+                text = f"{_named(process)} grew by {format_size(process.growth_after_stop)} after a stop signal"
+                yield BlindSpot("unexplained", process.pid, f"{text}, which is not judged")
         for finding in self._findings:
             if finding.reason == "unseen":
                 text = f"process {finding.pid} grew by {format_size(finding.bytes or 0)} that nothing recorded explains"
@@ -192,7 +214,7 @@ class _Survey:
             text = "the run is too short to show a leak. Send a few hundred requests, or wait ten seconds"
             spots.append(BlindSpot("short", None, text))
         processes = [one for _, one in self._lasting]
-        unrecorded = [one.pid for one in processes if one.is_shimless or one.has_own_malloc or one.damaged]
+        unrecorded = [one.pid for one in processes if self._lacks_its_heap(one) or one.damaged]
         recorded = [one for one in processes if one.recorded and one.pid not in unrecorded]
         start = serving.tree_first if serving.tree_first < serving.tree_stop else 0.0
         pids = [one.pid for one in processes if one.pid not in unrecorded]

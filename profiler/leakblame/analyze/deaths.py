@@ -144,6 +144,21 @@ def find_deaths(capture: Capture) -> Iterator[Finding]:
         yield finding
 
 
+def doubtful_probes(capture: Capture) -> Iterator[str]:
+    """A warning for each that may have crashed instead, as nobody saw its signal."""
+    coroner = _Coroner(capture)
+    unknown = [
+        one for one in capture.processes if one.recorded and endings.may_have_been_killed(one) and not one.signal
+    ]
+    for process in [one for one in unknown if one.ended < coroner.tree_end - _GOES_ON_SECONDS][:_MOST_SHOWN]:
+        if coroner.is_probe(process):
+            yield (
+                f"{process.name} ({process.pid}) {endings.describe(process)} after "
+                f"{format_duration(process.ended - process.started)}. It is taken for a probe that its parent ended, "
+                "and may have crashed."
+            )
+
+
 def find_stuck(capture: Capture) -> Iterator[Finding]:
     """Requests that ran far beyond their label's usual time and never ended."""
     for stuck in capture.watched.stuck:

@@ -33,15 +33,25 @@ def describe(process: Process) -> str:
     return "was killed by an unknown signal" if process.recorded else "ended"
 
 
+def _earliest_end(capture: Capture, process: Process) -> float:
+    samples = capture.watched.samples
+    times = samples["time"][(samples["pid"] == process.pid) & (samples["time"] <= process.ended)]
+    return process.ended if process.signal else max(process.started, float(times.max(initial=0)))
+
+
 def oom_victims(capture: Capture) -> set[int]:
     """For each rise in the cgroup's count of OOM kills, the killed process that ended nearest to it."""
     cgroup = capture.watched.cgroup
     killed = [at for at, one in enumerate(capture.processes) if may_have_been_killed(one) and one.ended < inf]
     killed = [at for at in killed if capture.processes[at].recorded or capture.processes[at].signal]
     victims: set[int] = set()
+    earliest = {at: _earliest_end(capture, capture.processes[at]) for at in killed}
     for at in np.flatnonzero(np.diff(cgroup["oom_kills"]) > 0).tolist():
         before, after = cgroup["time"][at : at + 2]
-        near = [index for index in killed if before - 1 <= capture.processes[index].ended <= after + 3]
+        # An end that only the watcher saw came at some time after its last sample.
+        near = [
+            index for index in killed if before - 1 <= capture.processes[index].ended and earliest[index] <= after + 3
+        ]
         near.sort(key=lambda index: abs(capture.processes[index].ended - after))
         count = int(cgroup["oom_kills"][at + 1] - cgroup["oom_kills"][at])
         victims.update([index for index in near if index not in victims][:count])

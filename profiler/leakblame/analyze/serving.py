@@ -24,6 +24,15 @@ def _before_winding_down(samples: Array, stop: float) -> float:
     return max(float(samples["time"][unused >= 0.9 * held][-1]), stop - _WINDING_DOWN)
 
 
+def _largest(capture: Capture) -> int:
+    """The index of the process that had the most anonymous memory, or -1."""
+    samples = capture.watched.samples
+    if not len(samples):
+        return -1
+    peak = samples[samples["anonymous"].argmax()]
+    return capture.process_at(int(peak["pid"]), peak["time"])
+
+
 class Serving:
     def __init__(self, capture: Capture) -> None:
         def column(name: str) -> "np.ndarray[tuple[int], np.dtype[np.float64]]":
@@ -55,6 +64,9 @@ class Serving:
         killed = np.array([bool(process.signal) for process in capture.processes], bool)
         end = self.tree_last if self.tree_last > 0 else self.tree_end
         self.lasting = has_requests | killed | (self.end >= end - 0.1 * (end - self.started))
+        if self.tree_last < 0 and (largest := _largest(capture)) >= 0:
+            # With no requests to show which is the server, a small helper that outlives it must not make it the helper.
+            self.lasting[largest] |= self.end[largest] - self.started[largest] >= self.tree_end / 2
         self.intact = self.end.copy()
         """The end of what is judged by resident memory."""
         samples = capture.watched.samples

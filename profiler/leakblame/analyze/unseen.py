@@ -22,7 +22,7 @@ _LEAST_SHARE_BY_SAMPLES = 1 / 5
 """Of resident memory. Samples are only as good as the shim's estimate of the live heap."""
 _TIME_TO_TOUCH = 0.2
 _ADVICE = {
-    "mappings": "An allocator or a runtime of its own is filling a mapping that it made earlier. Use its own profiler.",
+    "mappings": "An allocator or a runtime of its own is filling a block that it took earlier. Use its own profiler.",
     "stacks": "Threads are piling up, or were never joined. `leakblame top` shows their count.",
     "static": "A static buffer is filling. It can grow no larger than it was declared.",
     "jvm": "The JVM publishes no counters. Remove -XX:+PerfDisableSharedMem or -XX:-UsePerfData.",
@@ -89,9 +89,9 @@ class _Growth:
         return finding
 
     def _filled_since_first_seen(self) -> Array:
-        """A mapping's row tells when it was made, and not when its pages were touched."""
+        """A large block's row tells when it was made, and not when its pages were touched."""
         rows = self._ledger.splitter.live_rows(self._index, self._times[-1])
-        rows = rows[(rows["kind"] == Kind.MMAP) & (rows["size"] >= MIB)]
+        rows = rows[np.isin(rows["kind"], (Kind.HEAP, Kind.MMAP)) & (rows["size"] >= MIB)]
         at_first, totals = np.full(len(rows), np.nan), []
         for seen in self._seen:
             resident = Pages(seen.pieces).resident(rows["address"], rows["size"])

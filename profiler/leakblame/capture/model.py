@@ -109,6 +109,8 @@ class Process:
     running: bool = False
     stopping: float = inf
     told_to_stop: bool = False
+    growth_after_stop: float = 0.0
+    """Bytes, where it is not plain whether it was shutting down or serving on."""
     gaps: list[Gap] = field(default_factory=list)
     """In order. One that never ended is the last."""
     is_shimless: bool = False

@@ -2,6 +2,7 @@
 
 Shutdown frees the very globals that leaked, so nothing after such a signal is judged. But a JVM survives SIGQUIT, and
 any server may ignore one. A signal therefore counts only if an exit follows, and the process did not go on growing.
+One that grew and also let go of older memory may have been shutting down, so the signal counts and the growth is noted.
 """
 
 import signal
@@ -20,6 +21,9 @@ _STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGQUIT)
 # A shutdown may allocate this much in its first seconds, for its own imports and threads, and little afterwards.
 _FIRST_SECONDS = 2
 _FIRST_ALLOWANCE, _LATER_ALLOWANCE = 8 * MIB, 256 * KIB
+_RELEASED_SHARE = 1 / 16
+"""Of the growth. A process that frees less of its older memory than this is not taking itself apart."""
+_STEPS = 256
 
 
 def _change(rows: Array, start: float, end: float) -> float:
@@ -27,12 +31,25 @@ def _change(rows: Array, start: float, end: float) -> float:
     return float((rows["size"] * rows["scale"] * (born.astype(int) - died)).sum())
 
 
-def _went_on_growing(rows: Array, samples: Array, start: float, end: float) -> bool:
-    if _change(rows, start, end) > _FIRST_ALLOWANCE or _change(rows, start + _FIRST_SECONDS, end) > _LATER_ALLOWANCE:
-        return True
+def _highest_rise(rows: Array, start: float, end: float) -> float:
+    weight = rows["size"] * rows["scale"]
+    born, died = (np.histogram(rows[name], _STEPS, (start, end), weights=weight)[0] for name in ("born", "died"))
+    return float((np.cumsum(born - died) + died).max())
+
+
+def _growth_past_allowance(rows: Array, samples: Array, start: float, end: float) -> float:
+    """0 if it is no more than a shutdown's."""
+    if (net := _change(rows, start, end)) > _FIRST_ALLOWANCE:
+        return net
+    if (net := _change(rows, start + _FIRST_SECONDS, end)) > _LATER_ALLOWANCE:
+        return net
     first, last = np.searchsorted(samples["time"], [start, end], "right") - 1
+    if not 0 <= first < last:
+        return 0.0
+    # Memory without rows, such as a JVM's heap. A buffer that came and went may still be resident.
     resident = samples["anonymous"] + samples["shared"]
-    return bool(0 <= first < last and resident[last] - resident[first] > _FIRST_ALLOWANCE)
+    unseen = float(resident[last] - resident[first]) - _highest_rise(rows, start, end)
+    return unseen if unseen > _FIRST_ALLOWANCE else 0.0
 
 
 def _first_heeded(capture: Capture, index: int, times: list[float], rows: Array) -> float:
@@ -45,8 +62,13 @@ def _first_heeded(capture: Capture, index: int, times: list[float], rows: Array)
     heeded = inf
     for time in sorted((time for time in times if time <= ended), reverse=True):
         until = min(heeded, process.stopping, ended)
-        if ended - time > LONGEST_SHUTDOWN or _went_on_growing(rows, samples, time, until):
+        if ended - time > LONGEST_SHUTDOWN:
             break
+        if growth := _growth_past_allowance(rows, samples, time, until):
+            released = -_change(rows[rows["born"] <= time], time, until)
+            if released < max(_LATER_ALLOWANCE, growth * _RELEASED_SHARE):
+                break
+            process.growth_after_stop += growth
         heeded = time
     return heeded
 

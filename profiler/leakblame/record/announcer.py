@@ -8,11 +8,13 @@ from ..capture.header import Header, cause_of_gap
 from ..text import printable
 
 _QUIET_SECONDS = 60
+_SURELY_SAMPLED = 8 << 20
 
 
 class Announcer:
     def __init__(self) -> None:
         self._said_at: dict[str, float] = {}
+        self._first_resident: dict[int, float] = {}
         self._gaps: dict[int, bool] = {}
         """The PIDs that are in a gap, and whether that was said."""
 
@@ -37,5 +39,16 @@ class Announcer:
         elif not header.gap_since and self._gaps.pop(pid, False):
             self.say(f"recording of {name} ({pid}) has resumed.", "resumed", again_after=0)
 
+    def follow_without_file(self, pid: int, name: str, resident: int) -> None:
+        """A forked child makes its file at its first sample. One that grows without has been unable to."""
+        if resident > self._first_resident.setdefault(pid, resident) + _SURELY_SAMPLED:
+            self.say(
+                f"{name} ({pid}) is growing, and could not make its file. The server runs on.",
+                "no file",
+                _QUIET_SECONDS,
+            )
+            self._first_resident[pid] = float("inf")
+
     def forget(self, pid: int) -> None:
+        self._first_resident.pop(pid, None)
         self._gaps.pop(pid, None)

@@ -1,11 +1,14 @@
 """Why a program cannot have the shim in it."""
 
+import contextlib
 import os
+import re
 import stat
 from typing import NamedTuple
 
 from .elf import Elf
 
+_MOST_SCRIPTS = 4
 _SANITIZERS = tuple(b"__%ssan_init" % name for name in (b"a", b"hwa", b"l", b"m", b"t"))
 
 
@@ -33,8 +36,20 @@ def _in_contents(elf: Elf) -> Obstacle | None:
     return None
 
 
+def _behind_scripts(path: str) -> str:
+    """The program that the kernel starts, by their #! lines."""
+    for _ in range(_MOST_SCRIPTS):
+        with open(path, "rb") as file:
+            if not (line := re.match(rb"#![ \t]*([^\s\0]+)", file.read(256))):
+                break
+        path = os.fsdecode(line[1])
+    return path
+
+
 def find_obstacle(path: str) -> Obstacle | None:
     try:
+        with contextlib.suppress(PermissionError):  # a program need not be readable
+            path = _behind_scripts(path)
         info = os.stat(path)
         if (info.st_mode & stat.S_ISUID and info.st_uid != os.getuid()) or (
             info.st_mode & stat.S_ISGID and info.st_gid != os.getgid()

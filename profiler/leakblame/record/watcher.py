@@ -37,6 +37,7 @@ class Watcher:
         self._journal, self._budget, self._announcer = journal, budget, Announcer()
         self._is_parent = target is None
         self._shimless: set[int] = set()
+        self._with_shim: set[int] = set()
         self._unseen_programs: set[str] = set()
         self._cgroup = Cgroup.of(target or "self")
         self._root = procfs.root_of(target) if target else ""
@@ -53,6 +54,7 @@ class Watcher:
         self._cuda_users: set[int] = set()
         self._is_serving = False
         self._cgroup_read_at = 0.0
+        self._oom_kills: int | None = None
         self._snapshots = Job(self._snapshot, 0.002, 0.5, 30, (0.4, 600))
         self._jobs = [
             Job(self._sample, 0.003, 0.1, 100, (0.1, 1)),
@@ -108,6 +110,7 @@ class Watcher:
                 self._announcer.follow(pid, found.name, last)
             self._announcer.forget(pid)
             self._shimless.discard(pid)
+            self._with_shim.discard(pid)
             if pid not in self._dead:
                 self._journal.write("ended", pid=pid, status=None)
             self._dead.discard(pid)
@@ -135,6 +138,8 @@ class Watcher:
         found = self.images.header(pid)
         if found:
             self._announcer.follow(pid, status["Name"], found)
+        elif pid in self._with_shim:
+            self._announcer.follow_without_file(pid, status["Name"], sizes[0])
         if found and found.requests and not self._is_serving:
             # Start-up is over, and growth is counted from here.
             self._is_serving = True
@@ -148,7 +153,8 @@ class Watcher:
         self._check_capture()
         cgroup, self._cgroup_read_at = self._cgroup_figures(), time.monotonic()
         now, total = time.monotonic(), sum(row[1] + row[3] for row in rows)
-        shape = len(rows), cgroup and cgroup["oom_kills"]
+        self._oom_kills = cgroup["oom_kills"] if cgroup else None
+        shape = len(rows), self._oom_kills
         self._notice_change(now, total, sum(row[-3] + row[-2] for row in rows))
         quiet = abs(total - self._written[0]) < total / 50 and shape == self._written[1]
         if quiet and not always and now - self._written_at < min((now - self._started) / 200, 10):
@@ -170,6 +176,8 @@ class Watcher:
         ):
             self._cgroup_read_at = now
             self._journal.write("cgroup", figures=figures)
+            if self._oom_kills is not None and figures["oom_kills"] != self._oom_kills:
+                self._sample(always=True)
 
     def _check_capture(self) -> None:
         """For the stops that no process's header shows."""
@@ -213,7 +221,10 @@ class Watcher:
             if measured and (figures := self._figures(pid)):
                 *_, page_tables, _, _, heap, _, _ = figures
                 if not measured.pop("has_shim"):
+                    self._with_shim.discard(pid)
                     self._note_shimless(pid)
+                elif self._is_parent:
+                    self._with_shim.add(pid)
                 header = self.images.header(pid)
                 most_own = header.live[OWN] if header else 0
                 self._journal.write("residency", **measured, page_tables=page_tables, heap=heap, most_own=most_own)
