@@ -90,7 +90,9 @@ def test_a_full_capture_is_announced_at_once_and_gets_no_all_clear(tmp_path):
     report = Report(tmp_path)
     assert_cannot_tell(report, "stopped", "--max-size")
     parts = report.json["accounting"]["parts"]
-    assert parts["unrecorded_heap"] + parts["unexplained"] > 50 * MIB > 10 * parts["allocator"]
+    assert (
+        parts["unrecorded_heap"] + report.json["accounting"]["unexplained_bytes"] > 50 * MIB > 10 * parts["allocator"]
+    )
     report.assert_none("retention", "leak")
 
 

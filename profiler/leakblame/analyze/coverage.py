@@ -28,6 +28,8 @@ _SLIVER = 0.01
 """A share of the run that is too little to change a verdict."""
 _MAJOR_SHARE = 0.25
 """Of the tree's anonymous memory. A smaller process that is not recorded is named, and blinds only if it grows."""
+_SMALLEST_SERVER = MIB
+"""A tree that holds less has no process beside which another is small: the largest may be the shell around it."""
 _CRASH_LOOP = 3
 _LEAST_UNRECORDED_GROWTH = MIB
 _WATCHERS_PAUSE = 12
@@ -78,7 +80,9 @@ class _Survey:
         self._all_resident = sum(self._resident.get(one.pid, 0) for _, one in self._lasting)
 
     def _is_major(self, process: Process) -> bool:
-        return bool(process.requests) or self._resident.get(process.pid, 0) >= _MAJOR_SHARE * self._all_resident
+        if process.requests or self._all_resident < _SMALLEST_SERVER:
+            return True
+        return bool(self._resident.get(process.pid, 0) >= _MAJOR_SHARE * self._all_resident)
 
     def _grows_unrecorded(self, process: Process) -> bool:
         """In the second half of its life. A forked child with no file is either idle or was unable to make one."""

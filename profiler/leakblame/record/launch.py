@@ -113,7 +113,7 @@ def launch(command: Sequence[str], folder: Path, interval: int, max_size: int | 
     watcher = Watcher(folder, journal, tree, budget)
     variables = environment.with_shim(shim, environment.capture_setting(folder, interval, doorman.name, bool(budget)))
     if obstacle := binaries.find_obstacle(program):
-        watcher.note_unseen(os.path.realpath(program), obstacle)
+        watcher.blindness.note_obstacle(os.path.realpath(program), obstacle)
         if obstacle.is_hurt_by_preload:
             variables = environment.as_given()
     libc = ctypes.CDLL(None)

@@ -8,10 +8,10 @@ import time
 from pathlib import Path
 from typing import Any
 
-from ..capture.header import NO_ROOM_LEFT, OWN, Kind, cause_of_gap
+from ..capture.header import OWN, Kind
 from ..capture.journal import LONGEST_SHUTDOWN, Journal
-from . import binaries, holders, jvm, procfs, residency
-from .announcer import Announcer
+from . import holders, jvm, procfs, residency
+from .blindness import BlindnessWatch
 from .cgroup import Cgroup
 from .control import Control
 from .gpu import GpuWatch
@@ -23,7 +23,6 @@ from .tree import Tree
 
 _STATUS_FIELDS = ("RssAnon", "RssFile", "RssShmem", "VmSwap", "VmPTE")
 _MOST_FILES = 200
-_MOST_UNSEEN = 20
 _LONGEST_SILENCE = 2
 _LIVE_NOISE = 16 << 20
 
@@ -34,11 +33,8 @@ class Watcher:
     ) -> None:
         """`target` is a process that we attach to. Otherwise the tree shares our cgroup and mounts."""
         self.tree, self.images = tree, Images(folder)
-        self._journal, self._budget, self._announcer = journal, budget, Announcer()
-        self._is_parent = target is None
-        self._shimless: set[int] = set()
-        self._with_shim: set[int] = set()
-        self._unseen_programs: set[str] = set()
+        self._journal = journal
+        self.blindness = BlindnessWatch(self.images.folder, journal, budget, is_parent=target is None)
         self._cgroup = Cgroup.of(target or "self")
         self._root = procfs.root_of(target) if target else ""
         self._segments, self._stuck = SegmentWatch(journal, self._root), StuckWatch(journal)
@@ -88,13 +84,6 @@ class Watcher:
                 self._snapshot()
                 self._segments.scan(self.living())
 
-    def note_unseen(self, program: str, obstacle: binaries.Obstacle) -> None:
-        if program not in self._unseen_programs and len(self._unseen_programs) < _MOST_UNSEEN:
-            self._unseen_programs.add(program)
-            self._journal.write("unseen", program=program, reason=obstacle.reason)
-            if self._is_parent:
-                self._announcer.say(f"{program} runs unrecorded: {obstacle.reason}.")
-
     def finish(self) -> None:
         with contextlib.suppress(Exception):
             self._sample(always=True)
@@ -106,11 +95,8 @@ class Watcher:
 
     def _follow_tree(self) -> None:
         for pid, found in self.tree.refresh().items():
-            if last := self.images.header(pid):
-                self._announcer.follow(pid, found.name, last)
-            self._announcer.forget(pid)
-            self._shimless.discard(pid)
-            self._with_shim.discard(pid)
+            self.blindness.follow(pid, found.name, self.images.header(pid))
+            self.blindness.forget(pid)
             if pid not in self._dead:
                 self._journal.write("ended", pid=pid, status=None)
             self._dead.discard(pid)
@@ -123,11 +109,8 @@ class Watcher:
                 self._journal.write("ended", pid=pid, status=found.wait_status)
             elif self._programs.get(pid) != found.name and pid not in self._dead:
                 self._programs[pid] = found.name
-                self._shimless.discard(pid)
                 self._journal.write("process", pid=pid, ppid=found.ppid, name=found.name, ticks=found.start_ticks)
-                with contextlib.suppress(OSError):
-                    if obstacle := binaries.find_obstacle(f"/proc/{pid}/exe"):
-                        self.note_unseen(os.readlink(f"/proc/{pid}/exe"), obstacle)
+                self.blindness.note_new_program(pid)
 
     def _figures(self, pid: int) -> list[int] | None:
         """In the order of capture.watched.SAMPLE."""
@@ -136,10 +119,7 @@ class Watcher:
             return None
         sizes = [procfs.size(status, name) for name in _STATUS_FIELDS]
         found = self.images.header(pid)
-        if found:
-            self._announcer.follow(pid, status["Name"], found)
-        elif pid in self._with_shim:
-            self._announcer.follow_without_file(pid, status["Name"], sizes[0])
+        self.blindness.follow(pid, status["Name"], found, resident=sizes[0])
         if found and found.requests and not self._is_serving:
             # Start-up is over, and growth is counted from here.
             self._is_serving = True
@@ -150,7 +130,7 @@ class Watcher:
     def _sample(self, always: bool = False) -> None:
         self._follow_tree()
         rows = [row for pid in self.living() if (row := self._figures(pid))]
-        self._check_capture()
+        self.blindness.check_capture()
         cgroup, self._cgroup_read_at = self._cgroup_figures(), time.monotonic()
         now, total = time.monotonic(), sum(row[1] + row[3] for row in rows)
         self._oom_kills = cgroup["oom_kills"] if cgroup else None
@@ -178,19 +158,6 @@ class Watcher:
             self._journal.write("cgroup", figures=figures)
             if self._oom_kills is not None and figures["oom_kills"] != self._oom_kills:
                 self._sample(always=True)
-
-    def _check_capture(self) -> None:
-        """For the stops that no process's header shows."""
-        if self._budget and self._budget.is_spent():
-            self._budget = None
-            self._journal.write("no-room")
-            self._announcer.stopped("new memory", cause_of_gap(NO_ROOM_LEFT))
-        if self._journal.is_full:
-            self._announcer.say("the watcher's share of --max-size is spent, so it sees no more. The server runs on.")
-        if self._journal.error:
-            self._announcer.stopped("the ledger", cause_of_gap(self._journal.error), topic="journal")
-        if not self.images.folder.is_dir():
-            self._announcer.say("recording has stopped, as the capture was removed. The server runs on.")
 
     def _notice_change(self, now: float, resident: int, live: int) -> None:
         """Once a large change has settled, the last snapshot no longer describes the server."""
@@ -220,11 +187,7 @@ class Watcher:
             # A process that has no figures afterwards ended while it was being measured.
             if measured and (figures := self._figures(pid)):
                 *_, page_tables, _, _, heap, _, _ = figures
-                if not measured.pop("has_shim"):
-                    self._with_shim.discard(pid)
-                    self._note_shimless(pid)
-                elif self._is_parent:
-                    self._with_shim.add(pid)
+                self.blindness.note_mappings(pid, bool(measured.pop("has_shim")))
                 header = self.images.header(pid)
                 most_own = header.live[OWN] if header else 0
                 self._journal.write("residency", **measured, page_tables=page_tables, heap=heap, most_own=most_own)
@@ -241,13 +204,6 @@ class Watcher:
                 recorder_peak=resource.getrusage(resource.RUSAGE_SELF).ru_maxrss << 10,
                 files=files,
             )
-
-    def _note_shimless(self, pid: int) -> None:
-        """It looks again after taking the time, so that a shim which was about to start has a later one."""
-        now = time.monotonic_ns()
-        if pid not in self._shimless and (maps := procfs.read(f"/proc/{pid}/maps")) and b"libleakblame" not in maps:
-            self._shimless.add(pid)
-            self._journal.write("shimless", time=now, pid=pid)
 
     def _others_in_cgroup(self) -> int:
         strangers = (self._cgroup.pids() if self._cgroup else set()) - self.tree.members.keys() - {os.getpid()}
