@@ -127,7 +127,7 @@ def test_a_pool_threads_leak_is_inferred(record):
 def test_real_intra_op_threads_get_the_request_in_flight(record, runtime):
     interpreter = environments.server("torchserve") if runtime == "torch" else sys.executable
     report = record(python("intra_op.py", runtime, interpreter=interpreter))
-    kept, rows = report.analysis.kept, report.capture.rows
+    kept, rows = report.analysis.lifetimes, report.capture.rows
     on_pool = rows[rows["flags"] & Flag.GUESSED != 0]
     assert len(on_pool) and (on_pool["request"] >= 0).all()
     assert all(kept._in_pool_thread(stack) for stack in on_pool["stack"].tolist())

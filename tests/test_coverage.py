@@ -140,7 +140,7 @@ def test_a_fix_is_not_proved_by_a_run_with_a_blind_spot(record):
     assert change["change"] == "undecided" and "exited with status 1" in change["note"]
 
 
-BROKEN = "from leakblame.analyze import shape; del shape.judge; from leakblame.cli.main import main; main()"
+BROKEN = "from leakblame.analyze.stats import model; del model.read; from leakblame.cli.main import main; main()"
 
 
 def test_a_crash_of_our_own_exits_2(leaky):

@@ -5,7 +5,7 @@ import subprocess
 import numpy as np
 import pytest
 from harness import build, environment
-from leakblame.analyze import intervals
+from leakblame.analyze.stats import intervals
 from leakblame.capture import folder, reader
 from leakblame.record.environment import SHIM
 

@@ -4,6 +4,7 @@ import sys
 
 import pytest
 from harness import Report, cli, line_of
+from leakblame.analyze.analysis import Analysis
 from traffic import free_port, numbered, send, serving
 
 
@@ -100,4 +101,8 @@ def test_the_demo_prints_the_route_the_line_and_the_requests(tmp_path):
     assert leak["bytes"] == pytest.approx(leak["facts"]["failed_requests"] * 128 * 1024, rel=0.35)
     assert len(leak["pids"]) == 2
     report.assert_none("retention", "worker-died", "orphan")
+    # Loading the model leaves much free. That is start-up's, even if a busy recorder did not sample its end.
+    watched, ready = report.capture.watched, report.analysis.serving.tree_first
+    watched.samples = watched.samples[(watched.samples["time"] < ready / 2) | (watched.samples["time"] > ready)]
+    assert "retention" not in [one.verdict for one in Analysis(report.capture).findings]
     report.assert_explained()

@@ -148,6 +148,8 @@ enum lb_event_type {
     LB_EVENT_GAUGE,  /* PyTorch's cache. a: device, or 255 for pinned; b: used, c: reserved */
     LB_EVENT_TOTALS, /* a: 0, b: bytes in use by glibc's own count; or a: 1, b: CPython's blocks */
     LB_EVENT_GAP,    /* it ends now. a: when it began, b: bytes that got no row, c: growth_error */
+    LB_EVENT_THREAD, /* `stack` made a thread that has lasted */
+    LB_EVENT_DESCRIPTOR, /* `stack` made a descriptor that has lasted. a: its number */
 };
 
 struct lb_event {

@@ -94,28 +94,32 @@ __attribute__((constructor)) static void find_next(void) {
 LB_EXPORT int open(const char *path, int flags, ...) {
     int fd = next_open ? next_open(path, flags, MODE(flags))
                        : syscall(SYS_openat, AT_FDCWD, path, flags, MODE(flags));
+    lb_note_descriptor(fd);
     return fd >= 0 && flags & O_CREAT && is_in_folder(path) ? opened(fd, flags) : fd;
 }
 
 LB_EXPORT int openat(int folder, const char *path, int flags, ...) {
     int fd = next_openat ? next_openat(folder, path, flags, MODE(flags))
                          : syscall(SYS_openat, folder, path, flags, MODE(flags));
+    lb_note_descriptor(fd);
     return fd >= 0 && flags & O_CREAT && is_in_folder(path) ? opened(fd, flags) : fd;
 }
 
 LB_EXPORT FILE *fopen(const char *path, const char *mode) {
     FILE *file = LB_NEXT(fopen)(path, mode);
+    if (file)
+        lb_note_descriptor(fileno_unlocked(file));
     if (file && *mode != 'r' && is_in_folder(path))
         opened(fileno(file), O_CREAT);
     return file;
 }
 
 LB_EXPORT int shm_open(const char *name, int flags, mode_t mode) {
-    return opened(LB_NEXT(shm_open)(name, flags, mode), flags);
+    return opened(lb_note_descriptor(LB_NEXT(shm_open)(name, flags, mode)), flags);
 }
 
 LB_EXPORT int memfd_create(const char *name, unsigned flags) {
-    return opened(LB_NEXT(memfd_create)(name, flags), O_CREAT | O_EXCL);
+    return opened(lb_note_descriptor(LB_NEXT(memfd_create)(name, flags)), O_CREAT | O_EXCL);
 }
 
 static int sized(int result, int fd) {

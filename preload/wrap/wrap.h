@@ -17,6 +17,9 @@
         resized_;                                                                                  \
     })
 
+/* handles.c: returns `fd`, which may be -1 */
+int lb_note_descriptor(int fd);
+
 /* segments.c */
 void lb_note_shared_mapping(int fd);
 

@@ -1,27 +1,39 @@
-"""accuracy [FIRST_SEED [COUNT]]: seeded servers with no flags. Tune on seeds under 100,000, and judge on others."""
+"""accuracy [FIRST_SEED [COUNT]]: drawn servers, run for real with no flags. Tune on seeds under 100,000."""
 
-import json
 import shutil
+from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 
+import simulator
 from harness import line_of, python, record
+from targets import generator
 
 
 def trial(scratch, seed):
-    report = record(scratch / str(seed), python("bench/seeded.py", seed), env={"LEAKBLAME_SEED": seed + 1})
-    planted, leaks = json.loads(report.done.stdout), report.all("leak")
-    wanted = [(planted["label"], line_of("bench/seeded.py", "seeded"))] * bool(planted["bytes"])
-    right = [(leak["label"], leak["site"] and leak["site"]["line"]) for leak in leaks[:1]] == wanted
-    if not right:
-        print(seed, planted, *repr(report).splitlines()[:3], sep="\n    ", flush=True)
+    report, leak = (
+        record(scratch / str(seed), python("replay.py", seed), env={"LEAKBLAME_SEED": seed + 1}),
+        generator.draw(seed).leak,
+    )
+    leaks, undecided = report.all("leak"), report.all("undecided")
+    if not leak:
+        outcome = "healthy, called a leak" if leaks else "healthy, undecided" if undecided else "healthy, all-clear"
+    elif leaks and leaks[0]["site"]["line"] == line_of("replay.py", leak.line):
+        has_labels = set(leaks[0]["labels"]) == set(map(simulator.label_name, leak.labels))
+        outcome = f"leak, ranked first with the right line and {'labels' if has_labels else 'other labels'}"
+    elif leaks or undecided:
+        outcome = "leak, another line ranked first" if leaks else "leak, undecided"
+    else:
+        is_over = leak.blocks.size.sum() > report.json["runs"][0]["smallest_leak_bytes"]
+        outcome = f"leak, all-clear that quotes a {'smaller' if is_over else 'larger'} size"
+    if not outcome.endswith(("line and labels", "healthy, all-clear")):
+        print(f"{seed}: {outcome}", *repr(report).splitlines()[:2], sep="\n    ", flush=True)
     shutil.rmtree(report.folder)
-    return bool(wanted), right
+    return outcome
 
 
-def main(scratch, first=100_000, count=600):
+def main(scratch, first=1_000_000, count=600):
     seeds = range(int(first), int(first) + int(count))
     with ProcessPoolExecutor() as pool:
-        results = list(pool.map(trial, [scratch] * len(seeds), seeds))
-    leaky, healthy = ([right for leaks, right in results if leaks == wanted] for wanted in (True, False))
-    print(f"Leaks ranked first with the right line and label: {sum(leaky)} of {len(leaky)}")
-    print(f"Healthy runs called a leak: {healthy.count(False)} of {len(healthy)}")
+        outcomes = Counter(pool.map(trial, [scratch] * len(seeds), seeds))
+    for outcome, number in sorted(outcomes.items()):
+        print(f"{number:5} {outcome}")

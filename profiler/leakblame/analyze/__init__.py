@@ -1,1 +1,4 @@
-"""Tables in, findings out, with no I/O. docs/verdicts.md gives each rule in words."""
+"""From a capture to findings. Each layer imports only those before it, and none holds a sentence:
+
+stats, evidence, finding, tables, leaks, ledger, verdicts, analysis, views, compare.
+"""

@@ -2,60 +2,66 @@
 
 import functools
 
-import numpy as np
-
 from ..capture.model import Capture
-from ..sizes import MIB, format_size
-from . import cycles, deaths, growth, jvm, limit, orphans, outside, pools, retention, unseen
-from .axes import Axes
-from .cases import Judge
-from .code import Blame
-from .coverage import Coverage, survey
 from .finding import Finding, worst_first
-from .grouping import find_cases
-from .kept import Kept
-from .ledger import Ledger
-from .serving import Serving
+from .leaks.causes import find_cases
+from .leaks.judge import Judge
+from .ledger.entries import Ledger
+from .tables.lifetimes import Lifetimes
+from .tables.owners import Blame
+from .tables.progress import Axes
+from .tables.serving import Serving
+from .verdicts import deaths, growth, handles, jvm, logs, oom, orphans, retention, stuck, torch_cache, unseen
+from .verdicts.coverage import Coverage, survey
 
 
 class Analysis:
     def __init__(self, capture: Capture) -> None:
         self.capture = capture
         self.serving = Serving(capture)
-        self.kept = Kept(capture, self.serving, Blame(capture.stacks))
+        self.lifetimes = Lifetimes(capture, self.serving, Blame(capture.stacks))
         self.axes = Axes(capture, self.serving)
-        self.judge = Judge(self.kept, self.axes)
+        self.judge = Judge(self.lifetimes, self.axes)
         self.cases = find_cases(self.judge)
 
     @functools.cached_property
     def ledger(self) -> Ledger:
         return Ledger(self.capture, self.serving)
 
+    def _growth_and_limits(self) -> list[Finding]:
+        capture, serving, axes = self.capture, self.serving, self.axes
+        found = [
+            *growth.find_growth(self.judge, self.cases),
+            *logs.find_logs(capture, serving, axes),
+            *jvm.find_jvm_growth(capture, serving, axes),
+        ]
+        leaks = [finding for finding in found if finding.verdict == "leak"]
+        if killed := list(oom.find_kill(capture, leaks)):
+            return found + killed
+        found = [oom.with_time_left(capture, one) if one.verdict == "leak" else one for one in found]
+        return [*found, *oom.find_throttling(capture, leaks)]
+
     @functools.cached_property
     def findings(self) -> list[Finding]:
-        capture, kept = self.capture, self.kept
-        found = list(growth.find_growth(self.judge, self.cases))
-        for finding in found:
-            if finding.verdict == "leak" and finding.bytes_per_request is None and finding.pid:
-                cycles.add_rate(capture, self.serving, finding, capture.process_at(finding.pid, capture.end))
-        found += outside.find_logs(kept, self.axes)
-        found += jvm.find_jvm_growth(kept, self.axes)
-        leaks = [finding for finding in found if finding.verdict == "leak"]
-        if killed := list(limit.find_limit(capture, leaks)):
-            found += killed
-        else:
-            limit.add_time_left(capture, leaks)
-        found += limit.find_throttling(capture, leaks) if not killed else []
-        retained = list(retention.find_retention(kept, self.ledger))
-        found += retained
-        found += unseen.find_unseen_growth(kept, self.axes, self.ledger, {pid for one in retained for pid in one.pids})
-        found += pools.find_cached_blocks(capture)
+        capture, lifetimes = self.capture, self.lifetimes
         left = list(orphans.find_orphans(capture))
         gone = {orphan.pid for orphan in left}
-        found = [one for one in found if (one.verdict, one.kind) != ("undecided", "shm") or one.pid not in gone] + left
-        found += deaths.find_deaths(capture)
-        found += deaths.find_stuck(capture)
-        return worst_first(found)
+        growing = self._growth_and_limits()
+        growing = [one for one in growing if (one.verdict, one.kind) != ("undecided", "shm") or one.pid not in gone]
+        retained = list(retention.find_retention(lifetimes, self.ledger))
+        retaining = {pid for one in retained for pid in one.pids}
+        return worst_first(
+            [
+                *growing,
+                *retained,
+                *unseen.find_unseen_growth(lifetimes, self.axes, self.ledger, retaining),
+                *torch_cache.find_cached_blocks(capture),
+                *left,
+                *deaths.find_deaths(capture),
+                *stuck.find_stuck(capture),
+                *handles.find_handles(lifetimes, self.axes),
+            ]
+        )
 
     @functools.cached_property
     def requests_by_label(self) -> dict[str, int]:
@@ -67,16 +73,5 @@ class Analysis:
 
     @functools.cached_property
     def coverage(self) -> Coverage:
-        return survey(self.capture, self.serving, self.findings, sum(self.requests_by_label.values()))
-
-    @functools.cached_property
-    def warnings(self) -> list[str]:
-        capture, found = self.capture, [*self.capture.warnings, *deaths.doubtful_probes(self.capture)]
-        count, size = capture.watched.segments_before
-        if size >= 64 * MIB:
-            found.append(
-                f"{count:,} shared memory segments ({format_size(size)}) were there before. See `leakblame shm`."
-            )
-        if capture.watched.finished == np.inf and not any(process.running for process in capture.processes):
-            found.append("The recorder did not finish. What was written until it was killed is whole, and is judged.")
-        return found
+        served, unseen_bytes = sum(self.requests_by_label.values()), growth.most_unseen(self.judge, self.cases)
+        return survey(self.capture, self.serving, self.findings, served, unseen_bytes)

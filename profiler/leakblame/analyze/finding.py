@@ -1,12 +1,11 @@
-"""What the analysis concludes."""
+"""What the analysis concludes: frozen evidence, which `report.sentences` puts into words last, after any merging."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
-import numpy as np
-
-from ..capture.image import Array
 from ..capture.stacks import Frame
+from .evidence import Cycles, Evidence, TimeLeft
 
 Verdict = Literal["limit", "leak", "worker-died", "retention", "orphan", "undecided", "bounded"]
 Attribution = Literal["direct", "batch", "inferred", "statistical"]
@@ -15,48 +14,79 @@ MOST_REQUESTS = 100
 _RANK = {"limit": 0, "leak": 1, "worker-died": 2, "retention": 3, "orphan": 3, "undecided": 4, "bounded": 5}
 
 
-@dataclass
+@dataclass(frozen=True)
+class Amount:
+    """Bytes, with 95% bounds."""
+
+    value: float
+    low: float
+    high: float
+
+    @staticmethod
+    def exactly(value: float) -> "Amount":
+        return Amount(value, value, value)
+
+    def __add__(self, other: "Amount") -> "Amount":
+        return Amount(self.value + other.value, self.low + other.low, self.high + other.high)
+
+    def times(self, factor: float) -> "Amount":
+        return Amount(self.value * factor, self.low * factor, self.high * factor)
+
+
+@dataclass(frozen=True)
+class Rate:
+    """The current one."""
+
+    per_second: float | None = None
+    per_request: Amount | None = None
+    requests_seen: int | None = None
+    attribution: Attribution | None = None
+    has_bounds: bool = True
+
+
+@dataclass(frozen=True)
+class Replicas:
+    names: tuple[str, ...]
+    """Those that have the finding, largest first."""
+    total: int
+    largest: "Finding"
+
+
+@dataclass(frozen=True, kw_only=True)
 class Finding:
     verdict: Verdict
-    kind: str | None
-    pid: int | None
-    bytes: int | None
-    summary: str
-    advice: str = ""
-    reason: str = ""
-    """The rule that gave the verdict, as one word."""
-    details: list[str] = field(default_factory=list)
-    bytes_low: int | None = None
-    bytes_high: int | None = None
+    reason: str
+    """Why, as one word."""
+    evidence: Evidence
+    """What only this kind of finding has."""
+    kind: str | None = None
+    pids: tuple[int, ...] = ()
+    """The largest contributor first."""
+    amount: Amount | None = None
+    rate: Rate = Rate()
     label: str | None = None
-    labels: dict[str, int] = field(default_factory=dict)
+    labels: Mapping[str, int] = field(default_factory=dict)
     outcome: str | None = None
     """Set when only requests with this outcome leave the memory."""
-    attribution: Attribution | None = None
-    bytes_per_request: float | None = None
-    bytes_per_request_low: float | None = None
-    bytes_per_request_high: float | None = None
-    bytes_per_second: float | None = None
-    requests_seen: int | None = None
-    requests: list[str] = field(default_factory=list)
-    request_bytes: list[int] = field(default_factory=list)
+    requests: tuple[str, ...] = ()
+    request_bytes: tuple[int, ...] = ()
     """What each of `requests` is known to hold. Under sampling it may hold more."""
-    stack: list[Frame] = field(default_factory=list)
+    stack: tuple[Frame, ...] = ()
     site: Frame | None = None
     """The frame to look at first."""
-    other_sites: list[Frame] = field(default_factory=list)
-    pids: list[int] = field(default_factory=list)
-    facts: dict[str, object] = field(default_factory=dict)
-    """Figures that only this verdict has."""
-    rows: Array = field(default_factory=lambda: np.zeros(0, int), repr=False)
-    """The capture's rows that it is made of."""
+    other_sites: tuple[Frame, ...] = ()
+    cycles: Cycles | None = None
+    time_left: TimeLeft | None = None
+    replicas: Replicas | None = None
 
-    def __post_init__(self) -> None:
-        if self.bytes_low is None:
-            self.bytes_low = self.bytes_high = self.bytes
-        if not self.pids and self.pid:
-            self.pids = [self.pid]
+    @property
+    def pid(self) -> int | None:
+        return self.pids[0] if self.pids else None
+
+    @property
+    def bytes(self) -> int:
+        return round(self.amount.value) if self.amount else 0
 
 
 def worst_first(findings: list[Finding]) -> list[Finding]:
-    return sorted(findings, key=lambda finding: (_RANK[finding.verdict], -(finding.bytes or 0)))
+    return sorted(findings, key=lambda finding: (_RANK[finding.verdict], -finding.bytes))

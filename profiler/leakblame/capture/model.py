@@ -70,6 +70,8 @@ class Event(enum.IntEnum):
     GAUGE = 9
     TOTALS = 10
     GAP = 11
+    THREAD = 12
+    DESCRIPTOR = 13
 
 
 class Counts(NamedTuple):

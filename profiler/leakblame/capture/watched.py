@@ -20,8 +20,10 @@ def _floats(*names: str) -> np.dtype[Any]:
 
 SAMPLE = _floats(
     *("time", "pid", "anonymous", "file", "shared", "swap", "page_tables", "threads", "descriptors"),
-    *("heap", "python", "mmap"),
+    *("heap", "python", "mmap", "cpu"),
 )
+"""`cpu` is clock ticks so far. Format 1 lacks it, and there it is NaN."""
+_FIGURES_IN_FORMAT_1 = 11
 CGROUP = _floats("time", "limit", "use", "page_cache", "shared", "kernel", "oom_kills", "ooms", "high", "throttles")
 """`ooms` counts the times that its own limit was the cause. What is not set or not known is NaN."""
 JVM = _floats("time", "pid", "used", "committed", "old", "young_collections", "old_collections", "zgc_maximum")
@@ -166,7 +168,8 @@ class _Parser:
 
     def sample(self, time: float, entry: Entry) -> None:
         for figures in entry["processes"]:
-            self._record("samples", time, *figures)
+            whole = [*figures, nan] if len(figures) == _FIGURES_IN_FORMAT_1 else figures
+            self._record("samples", time, *whole)
         if entry["cgroup"]:
             self._record("cgroup", *_cgroup(time, entry["cgroup"]))
         self._record("shm_fill", time, *entry["shm"] or ())

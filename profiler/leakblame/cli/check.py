@@ -13,8 +13,9 @@ def command(folder: Path, budget: int | None) -> None:
     """For CI: exit 0 passes, 1 fails, 3 the capture cannot tell."""
     from rich.console import Console
 
-    from ..analyze.comparison import check
-    from ..report import document, terminal, wording
+    from ..analyze.compare.gate import check
+    from ..report import document, terminal
+    from ..report.sentences import limits, overview
     from ..report.terminal_text import say
     from .reading import analysed
 
@@ -23,9 +24,9 @@ def command(folder: Path, budget: int | None) -> None:
     console, describer = Console(), document.Describer(analyses)
     title = {0: "PASS", 1: "FAIL", 3: "CANNOT TELL"}[judgement.status]
     try:
-        say(console, f"{title}: {judgement.reason}.", "bold")
+        say(console, f"{title}: {limits.ground(judgement, analyses[0], budget)}.", "bold")
         if judgement.status == 0:
-            say(console, wording.covered([document.run(analyses[0])]))
+            say(console, overview.covered([document.run(analyses[0])]))
         for finding in judgement.findings:
             terminal.finding(console, describer.finding(finding))
     except SystemExit:

@@ -15,22 +15,21 @@ def command(before: Path, after: Path, as_json: bool) -> None:
 
     from rich.console import Console
 
-    from ..analyze import comparison
+    from ..analyze.compare import diff
     from ..report import document, terminal
+    from ..report.sentences import limits
     from ..report.terminal_text import say
     from .reading import analysed
 
     with analysed([before, after]) as analyses:
-        found = sorted(
-            comparison.differences(analyses[0], analyses[-1]), key=lambda d: comparison.ORDER.index(d.change)
-        )
+        found = sorted(diff.differences(analyses[0], analyses[-1]), key=lambda d: diff.ORDER.index(d.change))
         old, new = document.Describer(analyses[:1]), document.Describer(analyses[-1:])
         changes: list[document.Json] = [
             {
                 "change": one.change,
                 "before": one.before and old.finding(one.before),
                 "after": one.after and new.finding(one.after),
-                "note": one.note or None,
+                "note": limits.note_on(one, analyses[0], analyses[-1]),
             }
             for one in found
         ]

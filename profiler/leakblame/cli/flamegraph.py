@@ -17,8 +17,9 @@ def command(
     folder: Path, file: Path, request: str | None, label: str | None, kind: str | None, everything: bool
 ) -> None:
     """Draw the leak flame graph."""
-    from ..analyze import profile
+    from ..analyze.views import profile
     from ..report import page, svg
+    from ..report.sentences import overview
     from .reading import analysed, writing
 
     if file.suffix.lower() not in (".html", ".htm", ".svg"):
@@ -27,7 +28,10 @@ def command(
         samples = profile.samples(analysis, request, label, kind)
         about = ", ".join(filter(None, (str(folder), request, label, kind)))
         if file.suffix.lower() == ".svg":
-            samples, title = (samples, "Survived") if everything or request else profile.most_telling(samples)
+            title = "Survived"
+            if not everything and not request:
+                samples = profile.most_telling(samples)
+                title = overview.flame_title(samples)
             file.write_text(svg.draw(analysis.capture.stacks, samples, f"{title} in {about}"), "utf-8")
         else:
             file.write_text(page.flame_graph(analysis, samples, about), "utf-8")

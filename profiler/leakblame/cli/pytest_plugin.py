@@ -21,10 +21,11 @@ def _assert_no_leak(
     from rich.console import Console
 
     from ..analyze.analysis import Analysis
-    from ..analyze.comparison import check
+    from ..analyze.compare.gate import check
     from ..capture.reader import read
     from ..record.attaching.own_process import recording
     from ..report import document, terminal
+    from ..report.sentences import limits
 
     if inspect.iscoroutinefunction(function):
         pytest.fail(
@@ -48,7 +49,9 @@ def _assert_no_leak(
             terminal.finding(Console(file=text), describer.finding(finding))
     if judgement.status:
         verdict = "leaks" if judgement.status == 1 else "cannot be judged; raise `calls`"
-        pytest.fail(f"{label} {verdict}: {judgement.reason}.\n\n{text.getvalue()}", pytrace=False)
+        pytest.fail(
+            f"{label} {verdict}: {limits.ground(judgement, analysis, budget)}.\n\n{text.getvalue()}", pytrace=False
+        )
 
 
 @pytest.fixture

@@ -18,7 +18,7 @@ def command(folder: Path, as_json: bool, label: str | None, limit: int | None) -
 
     from rich.console import Console
 
-    from ..analyze import profile, ranking
+    from ..analyze.views import profile, ranking
     from ..report.terminal_text import say, table
     from ..sizes import format_duration, format_size
     from .reading import analysed

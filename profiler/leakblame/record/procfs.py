@@ -14,6 +14,7 @@ class Stat(NamedTuple):
     start_ticks: int
     wait_status: int
     """Of a zombie."""
+    cpu_ticks: int
 
 
 def read(path: str) -> bytes:
@@ -40,7 +41,8 @@ def stat(pid: int) -> Stat | None:
     fields = rest.split()
     if len(fields) < 50:
         return None
-    numbers = (int(fields[at]) for at in (1, 2, 17, 19, 49))
+    numbers = [int(fields[at]) for at in (1, 2, 17, 19, 49)]
+    numbers.append(int(fields[11]) + int(fields[12]))
     return Stat(name.partition(b"(")[2].decode(errors="replace"), fields[0].decode(), *numbers)
 
 

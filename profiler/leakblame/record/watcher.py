@@ -125,7 +125,8 @@ class Watcher:
             self._is_serving = True
             self._snapshots.hasten(0.5)
         live = [found.live[kind] if found else 0 for kind in (Kind.HEAP, Kind.PYTHON, Kind.MMAP)]
-        return [pid, *sizes, int(status["Threads"]), len(procfs.list_folder(f"/proc/{pid}/fd")), *live]
+        cpu = self.tree.members[pid].cpu_ticks
+        return [pid, *sizes, int(status["Threads"]), len(procfs.list_folder(f"/proc/{pid}/fd")), *live, cpu]
 
     def _sample(self, always: bool = False) -> None:
         self._follow_tree()
@@ -135,7 +136,7 @@ class Watcher:
         now, total = time.monotonic(), sum(row[1] + row[3] for row in rows)
         self._oom_kills = cgroup["oom_kills"] if cgroup else None
         shape = len(rows), self._oom_kills
-        self._notice_change(now, total, sum(row[-3] + row[-2] for row in rows))
+        self._notice_change(now, total, sum(row[-4] + row[-3] for row in rows))
         quiet = abs(total - self._written[0]) < total / 50 and shape == self._written[1]
         if quiet and not always and now - self._written_at < min((now - self._started) / 200, 10):
             return
@@ -186,7 +187,7 @@ class Watcher:
             measured = residency.measure(pid, str(self.images.folder))
             # A process that has no figures afterwards ended while it was being measured.
             if measured and (figures := self._figures(pid)):
-                *_, page_tables, _, _, heap, _, _ = figures
+                *_, page_tables, _, _, heap, _, _, _ = figures
                 self.blindness.note_mappings(pid, bool(measured.pop("has_shim")))
                 header = self.images.header(pid)
                 most_own = header.live[OWN] if header else 0

@@ -13,11 +13,12 @@ import numpy as np
 import pandas as pd
 from rich.console import Console
 
-from ..analyze import profile
 from ..analyze.analysis import Analysis
+from ..analyze.views import profile
 from ..capture.opening import open_capture
 from ..errors import LeakblameError
 from . import document, svg, tables, terminal
+from .sentences import overview
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -140,10 +141,13 @@ class Capture:
 
     def flamegraph(self) -> FlameGraph:
         """Of the leaks, or if there are none, of what else survived."""
-        among = np.isin(np.arange(len(self._analysis.kept.index)), self.allocations.index) if self._filters else None
+        among = (
+            np.isin(np.arange(len(self._analysis.lifetimes.index)), self.allocations.index) if self._filters else None
+        )
         request = dict(self._filters).get("request")
         found = profile.samples(self._analysis, None if request is None else str(request), among=among)
-        return FlameGraph(svg.draw(self._analysis.capture.stacks, *profile.most_telling(found)))
+        found = profile.most_telling(found)
+        return FlameGraph(svg.draw(self._analysis.capture.stacks, found, overview.flame_title(found)))
 
     def __repr__(self) -> str:
         text, built = io.StringIO(), document.build([self._analysis])

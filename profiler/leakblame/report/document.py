@@ -1,20 +1,22 @@
 """The report as plain data. It is what `--json` prints, and what the terminal and the page are drawn from."""
 
-import dataclasses
 from collections import Counter
 from collections.abc import Sequence
 from math import inf
 from typing import Any
 
-from ..analyze import code, fleet
 from ..analyze.analysis import Analysis
-from ..analyze.devices import device_use
+from ..analyze.compare import replicas
 from ..analyze.finding import Finding
-from ..analyze.ledger import PARTS
-from ..analyze.refusals import find_refusals
+from ..analyze.ledger.devices import device_use
+from ..analyze.ledger.entries import PARTS
+from ..analyze.ledger.refusals import find_refusals
+from ..analyze.tables import owners
 from ..capture.model import Process
 from ..capture.sources import Sources
 from ..capture.stacks import Frame
+from .fields import fields
+from .sentences import limits
 
 SCHEMA = 1
 
@@ -30,16 +32,19 @@ class Describer:
         return {
             **frame._asdict(),
             "module": frame.module or None,
-            "owner": code.owner(frame).name.lower(),
+            "owner": owners.owner(frame).name.lower(),
             "source": source,
         }
 
     def finding(self, finding: Finding) -> Json:
-        fields = {field.name: getattr(finding, field.name) for field in dataclasses.fields(finding)}
-        del fields["rows"]
-        fields |= {name: round(value, 2) for name, value in fields.items() if isinstance(value, float)}
-        fields["stack"], fields["other_sites"] = ([*map(self.frame, fields[name])] for name in ("stack", "other_sites"))
-        return fields | {"site": finding.site and self.frame(finding.site)}
+        found = {
+            name: round(value, 2) if isinstance(value, float) else value for name, value in fields(finding).items()
+        }
+        return found | {
+            "stack": [*map(self.frame, finding.stack)],
+            "site": finding.site and self.frame(finding.site),
+            "other_sites": [*map(self.frame, finding.other_sites)],
+        }
 
     def save(self) -> None:
         for sources in self._sources:
@@ -106,7 +111,10 @@ def run(analysis: Analysis) -> Json:
             "start": round(coverage.start, 3),
             "end": round(coverage.end, 3),
             "kinds": coverage.kinds,
-            "blind_spots": [dataclasses.asdict(spot) for spot in coverage.blind_spots],
+            "blind_spots": [
+                {"reason": spot.reason, "pid": spot.pid, "text": limits.blind_spot(spot, analysis)}
+                for spot in coverage.blind_spots
+            ],
         },
     }
 
@@ -116,7 +124,7 @@ def build(analyses: Sequence[Analysis]) -> Json:
     several = len(analyses) > 1
     document = {
         "schema": SCHEMA,
-        "findings": [describer.finding(finding) for finding in fleet.merge(analyses)],
+        "findings": [describer.finding(finding) for finding in replicas.merge(analyses)],
         "processes": [process for analysis in analyses for process in _processes(analysis)],
         "accounting": _accounting(analyses),
         "failed_allocations": [
@@ -125,7 +133,7 @@ def build(analyses: Sequence[Analysis]) -> Json:
             for refusal in find_refusals(analysis.capture)
         ],
         "runs": [run(analysis) for analysis in analyses],
-        "warnings": [f"{a.capture.path}: {text}" if several else text for a in analyses for text in a.warnings],
+        "warnings": [f"{a.capture.path}: {text}" if several else text for a in analyses for text in limits.warnings(a)],
     }
     describer.save()
     return document

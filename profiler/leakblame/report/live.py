@@ -3,9 +3,9 @@
 import numpy as np
 from rich.console import Console
 
-from ..analyze.code import Blame
-from ..analyze.kept import KIND_NAMES, Kept
-from ..analyze.serving import Serving
+from ..analyze.tables.lifetimes import KIND_NAMES, Lifetimes
+from ..analyze.tables.owners import Blame
+from ..analyze.tables.serving import Serving
 from ..capture.header import Kind
 from ..capture.model import Capture
 from ..sizes import format_duration, format_size
@@ -15,9 +15,9 @@ _MOST_ROWS = 15
 
 
 def show(console: Console, capture: Capture) -> None:
-    kept = Kept(capture, Serving(capture), Blame(capture.stacks))
-    alive = np.flatnonzero(kept.survives)
-    process, kind, weight = kept.process[alive], kept.kind[alive], kept.weight[alive]
+    lifetimes = Lifetimes(capture, Serving(capture), Blame(capture.stacks))
+    alive = np.flatnonzero(lifetimes.survives)
+    process, kind, weight = lifetimes.process[alive], lifetimes.kind[alive], lifetimes.weight[alive]
     kinds = list(dict.fromkeys(KIND_NAMES[Kind(number)] for number in np.unique(kind).tolist()))
     running = [at for at, one in enumerate(capture.processes) if one.running]
     shown = running or [at for at, one in enumerate(capture.processes) if not one.replaced_by_exec]
@@ -33,7 +33,7 @@ def show(console: Console, capture: Capture) -> None:
     rows = []
     for at in sorted(shown, key=lambda at: -held[at])[:_MOST_ROWS]:
         one = capture.processes[at]
-        mine = samples[(samples["pid"] == one.pid) & (samples["time"] <= kept.serving.stop[at] + 0.2)][-1:]
+        mine = samples[(samples["pid"] == one.pid) & (samples["time"] <= lifetimes.serving.stop[at] + 0.2)][-1:]
         resident = (mine["anonymous"] + mine["file"] + mine["shared"]).sum()
         by_kind = np.bincount(kind[process == at], weight[process == at], len(Kind))
         sizes = (sum(by_kind[number] for number in Kind if KIND_NAMES[number] == name) for name in kinds)
@@ -44,7 +44,7 @@ def show(console: Console, capture: Capture) -> None:
     table(
         console, [">PID", "program", ">RSS", *(f">{name}" for name in kinds), ">threads", ">files", ">requests"], rows
     )
-    by_label = np.bincount(kept.label[alive] + 1, weight * ~kept.start_up[alive], len(capture.labels) + 1)[1:]
+    by_label = np.bincount(lifetimes.label[alive] + 1, weight * ~lifetimes.start_up[alive], len(capture.labels) + 1)[1:]
     rows = []
     for label in np.argsort(-by_label, kind="stable").tolist():
         counts_of = [one.counts[label] for one in capture.processes if label in one.counts]

@@ -8,15 +8,17 @@ from importlib import resources
 
 import numpy as np
 
-from ..analyze import code, profile, ranking
 from ..analyze.analysis import Analysis
-from ..analyze.kept import KIND_NAMES
-from ..analyze.ledger import PARTS
+from ..analyze.evidence import Death
+from ..analyze.tables import owners
+from ..analyze.tables.lifetimes import KIND_NAMES
+from ..analyze.views import profile, ranking
 from ..capture.header import Kind
 from ..capture.image import Array
 from ..capture.stacks import Frame, Stacks
-from . import svg, wording
+from . import svg
 from .document import Describer, Json
+from .sentences import overview
 
 MOST_REQUESTS = 1000
 _MOST_SAMPLES = 20_000
@@ -37,7 +39,7 @@ class _Flame:
         if len(self._stacks.parents) > _MOST_NODES or len(self._frames) > _MOST_FRAMES:
             return 0
         node = 0
-        for frame in code.shown(frames):
+        for frame in owners.shown(frames):
             self._frames.setdefault(frame, len(self._frames))
             node = self._stacks.child(node, frame)
         return node
@@ -71,7 +73,7 @@ class _Flame:
 
 def _timeline(analysis: Analysis) -> Json:
     cgroup = analysis.capture.watched.cgroup
-    deaths = [[f.facts["time"], f.pid] for f in analysis.findings if f.verdict == "worker-died"]
+    deaths = [[one.evidence.process.ended, one.pid] for one in analysis.findings if isinstance(one.evidence, Death)]
     return {
         "name": str(analysis.capture.path),
         "entries": [{"time": entry.time, **entry.parts} for entry in analysis.ledger.entries],
@@ -81,10 +83,10 @@ def _timeline(analysis: Analysis) -> Json:
 
 
 def _finding(found: Json) -> Json:
-    frames = wording.telling_frames(found["stack"], found["site"])
+    frames = overview.telling_frames(found["stack"], found["site"])
     return {name: found[name] for name in ("verdict", "summary", "details", "advice")} | {
-        "frames": [[wording.place(frame), frame["source"], frame == found["site"]] for frame in frames],
-        "requests": wording.named_requests(found, 5),
+        "frames": [[overview.place(frame), frame["source"], frame == found["site"]] for frame in frames],
+        "requests": overview.named_requests(found, 5),
     }
 
 
@@ -121,17 +123,17 @@ def report(analyses: Sequence[Analysis], document: Json) -> str:
         ranked, named = _requests(analysis, MOST_REQUESTS // len(analyses) + 1)
         flame.add(analysis, profile.samples(analysis), named, _MOST_SAMPLES // len(analyses))
         requests += [[one.id, one.label, one.outcome, one.pid, one.seconds, one.retained_bytes] for one in ranked]
-    accounting = document["accounting"]
+    accounting, assurance = document["accounting"], overview.assurance(document)
     data = {
-        "heading": wording.heading(document),
+        "heading": overview.heading(document),
         "findings": [_finding(found) for found in document["findings"]],
-        "blindness": wording.blindness(document),
-        "assurance": (assurance := wording.assurance(document)) and f"{assurance} {wording.covered(document['runs'])}",
-        "notes": wording.notes(document) + document["warnings"],
+        "blindness": overview.blindness(document),
+        "assurance": assurance and f"{assurance} {overview.covered(document['runs'])}",
+        "notes": overview.notes(document) + document["warnings"],
         "ledger": accounting["source"] and {
-            "title": wording.ledger_title(accounting),
-            "rows": wording.ledger_rows(accounting),
-            "parts": PARTS,
+            "title": overview.ledger_title(accounting),
+            "rows": overview.ledger_rows(accounting),
+            "parts": overview.PART_NAMES,
             "timelines": [_timeline(analysis) for analysis in analyses],
         },
         "flame": flame.data(),

@@ -5,9 +5,11 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from ..analyze.analysis import Analysis
-from ..analyze.ledger import PARTS
+from ..analyze.evidence import Death
+from ..analyze.ledger.entries import PARTS
 from ..sizes import KIB, MIB
 from ..text import printable
+from .sentences.overview import PART_NAMES
 
 _MOST_LABELS = 8
 
@@ -38,15 +40,15 @@ def ledger(analysis: Analysis, table: pd.DataFrame, given: Axes | None) -> Axes:
 
     axes = _axes(given, "seconds", "MiB")
     if shown := [name for name in PARTS if table[name].max() > table["charged"].max() / 200]:
-        colours = [colormaps["tab20"](list(PARTS).index(name) * 2 % 19) for name in shown]
+        colours = [colormaps["tab20"](PARTS.index(name) * 2 % 19) for name in shown]
         layers = [table[name].clip(lower=0) / MIB for name in shown]
-        axes.stackplot(table["time"], layers, labels=[PARTS[name] for name in shown], colors=colours)
+        axes.stackplot(table["time"], layers, labels=[PART_NAMES[name] for name in shown], colors=colours)
     limits = analysis.capture.watched.cgroup["limit"][-1:]
     for limit in limits[limits < 3 * table["charged"].max()]:
         axes.axhline(limit / MIB, color="red", linestyle="--", label="limit")
     for finding in analysis.findings:
-        if finding.verdict == "worker-died":
-            axes.axvline(float(str(finding.facts["time"])), color="black", linestyle=":", label=f"{finding.pid} died")
+        if isinstance(finding.evidence, Death):
+            axes.axvline(finding.evidence.process.ended, color="black", linestyle=":", label=f"{finding.pid} died")
     return _finish(axes)
 
 

@@ -6,13 +6,14 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import pandas as pd
 
-from ..analyze import profile, ranking
 from ..analyze.analysis import Analysis
-from ..analyze.kept import KIND_NAMES, Grade
-from ..analyze.ledger import PARTS
+from ..analyze.ledger.entries import PARTS
+from ..analyze.tables.lifetimes import KIND_NAMES, Grade
+from ..analyze.views import profile, ranking
 from ..capture.header import Kind
 from ..capture.image import Array
 from ..capture.model import Outcome
+from .fields import fields
 
 NESTED = ["requests", "stack"]
 
@@ -50,8 +51,8 @@ def findings(analysis: Analysis) -> pd.DataFrame:
         **dict.fromkeys(NESTED, "object"),
     }
     rows = [
-        (*(getattr(one, name) for name in types), *(one.site[:3] if one.site else (None, None, None)))
-        for one in analysis.findings
+        (*(one[name] for name in types), *(one["site"][:3] if one["site"] else (None, None, None)))
+        for one in map(fields, analysis.findings)
     ]
     return _table(types | {"function": "string", "file": "string", "line": "Int64"}, rows)
 
@@ -71,29 +72,29 @@ def requests(analysis: Analysis) -> pd.DataFrame:
 
 
 def allocations(analysis: Analysis) -> pd.DataFrame:
-    kept, sites = analysis.kept, analysis.kept.blame.sites
+    lifetimes, sites = analysis.lifetimes, analysis.lifetimes.blame.sites
     columns = {
-        "born": kept.born,
-        "died": _finite(kept.died),
-        "size": kept.size.astype(np.int64),
-        "bytes": kept.weight,
-        "survives": kept.survives,
-        "kind": _names(kept.kind, [KIND_NAMES[kind] for kind in Kind]),
-        "pid": _pids(analysis, kept.process),
-        "request": _names(kept.request, _ids(analysis)),
-        "label": _names(kept.label, analysis.capture.labels),
-        "attribution": _names(kept.grade, [grade.name.lower() if grade else None for grade in Grade]),
+        "born": lifetimes.born,
+        "died": _finite(lifetimes.died),
+        "size": lifetimes.size.astype(np.int64),
+        "bytes": lifetimes.weight,
+        "survives": lifetimes.survives,
+        "kind": _names(lifetimes.kind, [KIND_NAMES[kind] for kind in Kind]),
+        "pid": _pids(analysis, lifetimes.process),
+        "request": _names(lifetimes.request, _ids(analysis)),
+        "label": _names(lifetimes.label, analysis.capture.labels),
+        "attribution": _names(lifetimes.grade, [grade.name.lower() if grade else None for grade in Grade]),
         "verdict": _names(profile.groups_of_rows(analysis), profile.GROUPS),
-        "function": _names(kept.site, [site.function or None for site in sites]),
-        "file": _names(kept.site, [site.file or None for site in sites]),
-        "line": pd.array([site.line for site in sites], "Int64")[kept.site],
+        "function": _names(lifetimes.site, [site.function or None for site in sites]),
+        "file": _names(lifetimes.site, [site.file or None for site in sites]),
+        "line": pd.array([site.line for site in sites], "Int64")[lifetimes.site],
     }
     return pd.DataFrame(columns)
 
 
 def timeline(analysis: Analysis) -> pd.DataFrame:
     samples = analysis.capture.watched.samples
-    columns = {name: samples[name].astype(np.int64) for name in (samples.dtype.names or ())[1:]}
+    columns = {name: samples[name].astype(np.int64) for name in (samples.dtype.names or ())[1:] if name != "cpu"}
     resident = columns["anonymous"] + columns["file"] + columns["shared"]
     return pd.DataFrame(
         {"time": samples["time"], **columns, "rss": resident, "live": columns["heap"] + columns["python"]}

@@ -4,8 +4,8 @@ from rich.console import Console
 from rich.text import Text
 
 from ..text import printable
-from . import wording
 from .document import Json
+from .sentences import overview
 from .terminal_text import say, table
 
 _COLOURS = {"leak": "red", "limit": "red", "worker-died": "red", "retention": "yellow", "orphan": "yellow"}
@@ -22,32 +22,32 @@ def _head(console: Console, title: str, colour: str, found: Json) -> None:
 
 def finding(console: Console, found: Json, title: str = "") -> None:
     _head(console, title or found["verdict"].upper(), _COLOURS.get(found["verdict"], "cyan"), found)
-    frames = wording.telling_frames(found["stack"], found["site"])
-    width = min(max((len(wording.place(frame)) for frame in frames), default=0), 44)
+    frames = overview.telling_frames(found["stack"], found["site"])
+    width = min(max((len(overview.place(frame)) for frame in frames), default=0), 44)
     for frame in frames:
         is_site = frame == found["site"]
-        line = f"{wording.place(frame):{width}}   {frame['source'] or ''}".rstrip()
+        line = f"{overview.place(frame):{width}}   {frame['source'] or ''}".rstrip()
         say(console, f"{_INDENT[:-2]}{'>' if is_site else ' '} {line}", "" if is_site else "dim")
     if found["other_sites"]:
-        say(console, f"{_INDENT}also from: {', '.join(map(wording.place, found['other_sites'][:3]))}", "dim")
-    for line in filter(None, (wording.named_requests(found), found["advice"])):
+        say(console, f"{_INDENT}also from: {', '.join(map(overview.place, found['other_sites'][:3]))}", "dim")
+    for line in filter(None, (overview.named_requests(found), found["advice"])):
         say(console, _INDENT + line)
     console.print()
 
 
 def report(console: Console, document: Json) -> None:
-    say(console, wording.heading(document), "dim")
+    say(console, overview.heading(document), "dim")
     console.print()
-    if blind := wording.blindness(document):
+    if blind := overview.blindness(document):
         _head(console, blind["title"], "yellow", blind)
         console.print()
     bounded = [found for found in document["findings"] if found["verdict"] == "bounded"]
     for found in document["findings"]:
         if found["verdict"] != "bounded":
             finding(console, found)
-    if assurance := wording.assurance(document):
+    if assurance := overview.assurance(document):
         say(console, assurance, "bold")
-        say(console, wording.covered(document["runs"]))
+        say(console, overview.covered(document["runs"]))
         console.print()
     if bounded:
         say(console, "Not leaks:", "bold")
@@ -57,10 +57,10 @@ def report(console: Console, document: Json) -> None:
         console.print()
     accounting = document["accounting"]
     if accounting["source"]:
-        say(console, f"{wording.ledger_title(accounting)}:", "bold")
-        rows = wording.ledger_rows(accounting)
+        say(console, f"{overview.ledger_title(accounting)}:", "bold")
+        rows = overview.ledger_rows(accounting)
         table(console, ["", ">last seen", ">growth"], ([f"  {name}", *figures] for name, *figures in rows))
-    for note in wording.notes(document):
+    for note in overview.notes(document):
         say(console, note)
     if any(found["request_bytes"] for found in document["findings"]) and not all(
         run["exact"] for run in document["runs"]

@@ -4,9 +4,11 @@ import json
 from collections.abc import Iterator
 from pathlib import Path
 
-from ...analyze import ranking
 from ...analyze.analysis import Analysis
-from ...analyze.ledger import PARTS
+from ...analyze.evidence import Death
+from ...analyze.ledger.entries import PARTS
+from ...analyze.views import ranking
+from ..sentences import words
 
 _MOST_REQUESTS = 100_000
 
@@ -35,8 +37,10 @@ def _events(analysis: Analysis) -> Iterator[dict[str, object]]:
         yield event("e", request.label or "request", request.pid, ended) | slice_of
     for finding in analysis.findings:
         if finding.verdict != "bounded":
-            time = float(str(finding.facts.get("time", analysis.serving.tree_stop)))
-            yield event("i", f"{finding.verdict}: {finding.summary}", finding.pid or 0, time, bytes=finding.bytes or 0)
+            time = finding.evidence.process.ended if isinstance(finding.evidence, Death) else analysis.serving.tree_stop
+            yield event(
+                "i", f"{finding.verdict}: {words(finding).summary}", finding.pid or 0, time, bytes=finding.bytes
+            )
 
 
 def write(analysis: Analysis, path: Path) -> None:

@@ -3,9 +3,10 @@
 import gzip
 from pathlib import Path
 
-from ...analyze import code, profile
 from ...analyze.analysis import Analysis
-from ...analyze.kept import KIND_NAMES
+from ...analyze.tables import owners
+from ...analyze.tables.lifetimes import KIND_NAMES
+from ...analyze.views import profile
 from ...capture.header import Kind
 from ...capture.stacks import Frame
 
@@ -39,7 +40,7 @@ def write(analysis: Analysis, path: Path) -> None:
     samples = profile.merged(profile.samples(analysis), "stack", "label", "request", "kind", "group")
     for stack, label, request, kind, group, size in samples.tolist():
         if stack not in locations:
-            shown = reversed(code.shown(capture.stacks.path(stack)))
+            shown = reversed(owners.shown(capture.stacks.path(stack)))
             locations[stack] = b"".join(_varint(frames.setdefault(frame, len(frames) + 1)) for frame in shown)
         tags = {"kind": KIND_NAMES[Kind(kind)], "verdict": profile.GROUPS[group]}
         tags |= {"label": capture.labels[label]} if label >= 0 else {}

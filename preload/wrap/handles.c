@@ -1,0 +1,162 @@
+/* Which stacks make the threads and descriptors that last. The recorder counts them.
+ *
+ * Neither close nor a thread's end is wrapped. The kernel hands out the lowest free descriptor, and
+ * a thread is numbered here by how many were running before it. So a number that has not come up
+ * again while RECENT others did is taken to have lasted, and its last maker is logged. */
+#include <fcntl.h>
+#include <pthread.h>
+#include <signal.h>
+#include <sys/epoll.h>
+#include <sys/eventfd.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+
+#include "stack/stack.h"
+#include "wrap.h"
+
+#define RECENT 8
+#define MOST_LOGGED 4096
+/* Only numbers near the highest so far can be piling up. One descriptor in four is enough. */
+#define FIRST_THREAD 16
+#define FIRST_DESCRIPTOR 64
+#define NEAR_THE_HIGHEST 32
+#define ONE_IN 4
+
+struct handle {
+    uint64_t number, inode;
+    uint32_t stack;
+};
+
+struct watch {
+    struct handle recent[RECENT]; /* newest first */
+    int highest, logged;
+};
+
+static LB_PER_FILE struct watch threads, descriptors;
+
+static bool is_watched(struct watch *watch, int number, int first) {
+    return number >= first && number >= LB_LOAD(watch->highest) - NEAR_THE_HIGHEST &&
+           LB_LOAD(watch->logged) < MOST_LOGGED;
+}
+
+/* Returns the one that this pushes out, whose number is 0 if there is none. */
+static struct handle remember(struct watch *watch, struct handle made) {
+    made.stack = lb_lock_at_origin().stack;
+    int at = 0;
+    while (at < RECENT - 1 && watch->recent[at].number != made.number)
+        at++;
+    struct handle oldest = watch->recent[at];
+    memmove(watch->recent + 1, watch->recent, at * sizeof made);
+    watch->recent[0] = made;
+    LB_STORE(watch->highest, LB_MAX(watch->highest, (int)made.number));
+    lb_unlock();
+    return oldest.number == made.number ? (struct handle){0} : oldest;
+}
+
+static void log_maker(struct watch *watch, enum lb_event_type type, struct handle lasting) {
+    lb_lock();
+    LB_STORE(watch->logged, watch->logged + 1);
+    lb_append_event(type, lasting.number, 0, 0, lasting.stack, 0);
+    lb_unlock();
+}
+
+static uint64_t inode_of(int fd) {
+    struct stat info;
+    return syscall(SYS_fstat, fd, &info) ? 0 : info.st_ino;
+}
+
+/* A handler runs with its signal blocked, perhaps on a small stack and amid a half-built frame. */
+static bool may_be_in_a_handler(void) {
+    uint64_t blocked;
+    return syscall(SYS_rt_sigprocmask, SIG_BLOCK, NULL, &blocked, sizeof blocked) ||
+           blocked & ~(1ull << (SIGPIPE - 1));
+}
+
+int lb_note_descriptor(int fd) {
+    if (lb_mix(fd, 0) % ONE_IN || !is_watched(&descriptors, fd, FIRST_DESCRIPTOR))
+        return fd;
+    __attribute__((cleanup(lb_leave))) struct lb_visit visit = lb_enter_open_file();
+    if (!visit.inside || may_be_in_a_handler())
+        return fd;
+    struct handle lasting = remember(&descriptors, (struct handle){fd, inode_of(fd), 0});
+    /* Its number may since have gone to a call that is not wrapped. */
+    if (lasting.number && inode_of(lasting.number) == lasting.inode)
+        log_maker(&descriptors, LB_EVENT_DESCRIPTOR, lasting);
+    return fd;
+}
+
+/* The folder has a link for each thread, beside the two that any folder has. */
+static void note_thread(void) {
+    __attribute__((cleanup(lb_leave))) struct lb_visit visit = lb_enter_open_file();
+    struct stat tasks;
+    if (!visit.inside || syscall(SYS_newfstatat, AT_FDCWD, "/proc/self/task", &tasks, 0) ||
+        !is_watched(&threads, (int)tasks.st_nlink - 2, FIRST_THREAD))
+        return;
+    struct handle lasting = remember(&threads, (struct handle){tasks.st_nlink - 2, 0, 0});
+    if (lasting.number)
+        log_maker(&threads, LB_EVENT_THREAD, lasting);
+}
+
+/* Looked up ahead of time: signal handlers call these, as do threads that a constructor waits for.
+ */
+#define WRAPPED(X)                                                                                 \
+    X(socket)                                                                                      \
+    X(socketpair) X(accept) X(accept4) X(dup) X(pipe) X(pipe2) X(eventfd) X(epoll_create1)         \
+        X(pthread_create)
+#define DECLARE(name) static __typeof__(&name) next_##name;
+#define FIND(name) next_##name = LB_NEXT(name);
+#define NEXT(name) (next_##name ?: LB_NEXT(name))
+WRAPPED(DECLARE)
+
+__attribute__((constructor)) static void find_next(void) {
+    WRAPPED(FIND)
+}
+
+static int note_pair(int result, const int pair[2]) {
+    for (int end = 0; !result && end < 2; end++)
+        lb_note_descriptor(pair[end]);
+    return result;
+}
+
+LB_EXPORT int socket(int domain, int type, int protocol) {
+    return lb_note_descriptor(NEXT(socket)(domain, type, protocol));
+}
+
+LB_EXPORT int socketpair(int domain, int type, int protocol, int pair[2]) {
+    return note_pair(NEXT(socketpair)(domain, type, protocol, pair), pair);
+}
+
+LB_EXPORT int accept(int fd, __SOCKADDR_ARG address, socklen_t *length) {
+    return lb_note_descriptor(NEXT(accept)(fd, address, length));
+}
+
+LB_EXPORT int accept4(int fd, __SOCKADDR_ARG address, socklen_t *length, int flags) {
+    return lb_note_descriptor(NEXT(accept4)(fd, address, length, flags));
+}
+
+LB_EXPORT int dup(int fd) {
+    return lb_note_descriptor(NEXT(dup)(fd));
+}
+
+LB_EXPORT int pipe(int pair[2]) {
+    return note_pair(NEXT(pipe)(pair), pair);
+}
+
+LB_EXPORT int pipe2(int pair[2], int flags) {
+    return note_pair(NEXT(pipe2)(pair, flags), pair);
+}
+
+LB_EXPORT int eventfd(unsigned count, int flags) {
+    return lb_note_descriptor(NEXT(eventfd)(count, flags));
+}
+
+LB_EXPORT int epoll_create1(int flags) {
+    return lb_note_descriptor(NEXT(epoll_create1)(flags));
+}
+
+/* Before the call: afterwards the new thread may already have freed `*thread`, or ended. */
+LB_EXPORT int pthread_create(pthread_t *thread, const pthread_attr_t *attributes,
+                             void *(*body)(void *), void *argument) {
+    note_thread();
+    return NEXT(pthread_create)(thread, attributes, body, argument);
+}

@@ -1,0 +1,76 @@
+"""What a change did to each leak."""
+
+from collections.abc import Iterator
+from typing import Literal, NamedTuple
+
+from ...capture.sources import Sources
+from ..analysis import Analysis
+from ..finding import Finding
+from ..verdicts.coverage import BlindSpot
+from .replicas import cause
+
+Change = Literal["new", "worse", "undecided", "same", "better", "fixed"]
+Blindness = Literal["few-requests", "coarse", "undecided"] | BlindSpot
+ORDER: tuple[Change, ...] = ("new", "worse", "undecided", "same", "better", "fixed")
+_SLACK = 1.05
+"""An exact capture has no error bars, and two runs are never quite alike."""
+_LEAST_OF_A_LABEL = 12
+
+
+class Difference(NamedTuple):
+    change: Change
+    before: Finding | None
+    after: Finding | None
+    blindness: Blindness | None = None
+    """Why the capture that lacks the leak could not have shown it."""
+
+
+def _bounds(finding: Finding, by_request: bool) -> tuple[float, float]:
+    if by_request and finding.rate.per_request:
+        return finding.rate.per_request.low, finding.rate.per_request.high
+    rate, amount = finding.rate.per_second or 0, finding.amount
+    return (rate * amount.low / amount.value, rate * amount.high / amount.value) if amount and amount.value else (0, 0)
+
+
+def _compare(before: Finding, after: Finding) -> Change:
+    by_request = before.rate.per_request is not None and after.rate.per_request is not None
+    (low, high), (new_low, new_high) = _bounds(before, by_request), _bounds(after, by_request)
+    return "worse" if new_low > high * _SLACK else "better" if new_high * _SLACK < low else "same"
+
+
+def _why_blind(leak: Finding, other: Analysis) -> Blindness | None:
+    served = other.requests_by_label
+    count = sum(served.get(label, 0) for label in leak.labels) if leak.labels else sum(served.values())
+    rate = leak.rate.per_request
+    if rate and count < _LEAST_OF_A_LABEL:
+        return "few-requests"
+    expected = rate.value * count if rate else (leak.rate.per_second or 0) * other.serving.tree_stop
+    smallest = other.coverage.smallest_leak
+    if smallest is None or (leak.kind in ("heap", "python") and expected < smallest):
+        return "coarse"
+    if any(one.verdict == "undecided" and cause(one) == cause(leak) for one in other.findings):
+        return "undecided"
+    return next(iter(other.coverage.blind_spots), None)
+
+
+def differences(before: Analysis, after: Analysis) -> Iterator[Difference]:
+    """Leaks are paired by file, function and label, and within one function by their source text."""
+    old, new = ([one for one in analysis.findings if one.verdict == "leak"] for analysis in (before, after))
+    lines = {
+        id(leak): sources.line(leak.site) if leak.site else ""
+        for sources, leaks in ((Sources(before.capture), old), (Sources(after.capture), new))
+        for leak in leaks
+    }
+    for by_text in (True, False):
+        for leak in list(old):
+            alike = [
+                one for one in new if cause(one) == cause(leak) and (not by_text or lines[id(one)] == lines[id(leak)])
+            ]
+            if alike:
+                yield Difference(_compare(leak, alike[0]), leak, alike[0])
+                old, new = [one for one in old if one is not leak], [one for one in new if one is not alike[0]]
+    for leak in old:
+        blind = _why_blind(leak, after)
+        yield Difference("undecided" if blind else "fixed", leak, None, blind)
+    for leak in new:
+        yield Difference("new", None, leak, _why_blind(leak, before))

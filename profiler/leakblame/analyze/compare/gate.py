@@ -1,0 +1,54 @@
+"""Whether one capture passes a budget."""
+
+from typing import Literal, NamedTuple
+
+from ..analysis import Analysis
+from ..finding import Finding
+
+Ground = Literal["killed", "throttled", "leak", "over", "near", "blind", "unmarked", "coarse", "undecided", "clear"]
+_STATUS: dict[Ground, Literal[0, 1]] = {"killed": 1, "throttled": 1, "leak": 1, "over": 1, "clear": 0}
+
+
+class Judgement(NamedTuple):
+    ground: Ground
+    findings: list[Finding]
+
+    @property
+    def status(self) -> Literal[0, 1, 3]:
+        """0 passes, 1 fails and 3 cannot tell."""
+        return _STATUS.get(self.ground, 3)
+
+
+def _total(leak: Finding, leaks: list[Finding], served: int) -> tuple[float, float]:
+    """The bounds of the bytes per request of all the leaks that its requests pay for."""
+    if leak.rate.per_request is None:
+        if not served or not leak.amount:
+            return float("inf"), float("inf")
+        return leak.amount.low / served, leak.amount.high / served
+    alike = [one.rate.per_request for one in leaks if one.rate.per_request and one.label in (None, leak.label)]
+    return sum(rate.low for rate in alike), sum(rate.high for rate in alike)
+
+
+def check(analysis: Analysis, budget: int | None) -> Judgement:
+    """`budget` is bytes per request, for each label's leaks together."""
+    findings, served = analysis.findings, sum(analysis.requests_by_label.values())
+    leaks = [one for one in findings if one.verdict == "leak"]
+    if killed := [one for one in findings if one.verdict == "limit"]:
+        return Judgement("throttled" if killed[0].reason == "throttled" else "killed", killed + leaks)
+    if leaks and budget is None:
+        return Judgement("leak", leaks)
+    if over := [leak for leak in leaks if _total(leak, leaks, served)[0] > (budget or 0)]:
+        return Judgement("over", over)
+    if near := [leak for leak in leaks if _total(leak, leaks, served)[1] > (budget or 0)]:
+        return Judgement("near", near)
+    smallest = analysis.coverage.smallest_leak
+    if analysis.coverage.blind_spots or smallest is None:
+        return Judgement("blind", [one for one in findings if one.reason == "unseen"])
+    if budget is not None and not served:
+        return Judgement("unmarked", [])
+    if budget and smallest / served > budget:
+        return Judgement("coarse", [])
+    least = max(smallest, (budget or 0) * served)
+    if undecided := [one for one in findings if one.verdict == "undecided" and one.bytes > least]:
+        return Judgement("undecided", undecided)
+    return Judgement("clear", [])

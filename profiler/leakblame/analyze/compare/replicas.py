@@ -1,0 +1,60 @@
+"""Matches findings across captures, to merge replicas or to compare two runs."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
+from dataclasses import replace
+
+from ...capture.sources import Sources
+from ..analysis import Analysis
+from ..evidence import Retention
+from ..finding import MOST_REQUESTS, Amount, Finding, Rate, Replicas, worst_first
+
+
+def cause(finding: Finding) -> Hashable:
+    """The same across releases: no line number, and no folder."""
+    site = finding.site
+    where = (site.file.rpartition("/")[2], site.function.partition("+0x")[0]) if site else finding.reason
+    family = "heap" if finding.kind in ("heap", "python", "mmap") else finding.kind
+    allocator = finding.evidence.allocator if isinstance(finding.evidence, Retention) else None
+    return family, where, finding.label, allocator
+
+
+def _merged_rate(rates: list[Rate]) -> Rate:
+    """Per request it is the mean over all their requests, and per second their sum."""
+    seen, rate = sum(one.requests_seen or 0 for one in rates), rates[0]
+    if rate.per_second is not None:
+        rate = replace(rate, per_second=sum(one.per_second or 0 for one in rates))
+    totals = [one.per_request.times(one.requests_seen or 0) for one in rates if one.per_request]
+    if seen and len(totals) == len(rates):
+        rate = replace(rate, per_request=sum(totals, Amount.exactly(0)).times(1 / seen), requests_seen=seen)
+    return rate
+
+
+def _merge(found: list[tuple[str, Finding]], total: int) -> Finding:
+    found = sorted(found, key=lambda pair: -pair[1].bytes)
+    findings = [finding for _, finding in found]
+    largest = findings[0]
+    merged = replace(
+        largest,
+        amount=largest.amount and sum((one.amount for one in findings if one.amount), Amount.exactly(0)),
+        rate=_merged_rate([one.rate for one in findings]),
+        replicas=Replicas(tuple(dict.fromkeys(name for name, _ in found)), total, largest),
+    )
+    held = [pair for one in findings for pair in zip(one.requests, one.request_bytes, strict=False)]
+    if worst := sorted(held, key=lambda pair: -pair[1])[:MOST_REQUESTS]:
+        return replace(merged, requests=tuple(id for id, _ in worst), request_bytes=tuple(size for _, size in worst))
+    return merged
+
+
+def merge(analyses: Sequence[Analysis]) -> list[Finding]:
+    """One finding for each cause, which says which replicas have it."""
+    if len(analyses) == 1:
+        return analyses[0].findings
+    by_cause: dict[Hashable, list[tuple[str, Finding]]] = defaultdict(list)
+    for analysis in analyses:
+        sources = Sources(analysis.capture)
+        for at, finding in enumerate(analysis.findings):
+            single = finding.verdict in ("worker-died", "limit", "orphan") and (id(analysis), at)
+            line = finding.site and (sources.line(finding.site) or finding.site.line)
+            by_cause[finding.verdict, cause(finding), line, single].append((str(analysis.capture.path), finding))
+    return worst_first([_merge(found, len(analyses)) for found in by_cause.values()])

@@ -1,0 +1,1 @@
+"""The model of growth applied to each line, and the grouping of lines by cause."""

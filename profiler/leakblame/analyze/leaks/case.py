@@ -1,0 +1,65 @@
+"""A set of rows that are judged together, with what the model made of them."""
+
+from dataclasses import dataclass, replace
+
+from ...capture.image import Array
+from ..stats.intervals import Estimate
+from ..stats.model import Reading, Reason
+from ..stats.rates import NO_LABEL, Share
+from ..tables.progress import Axis
+
+_MOST_OF_IT = 0.95
+
+
+@dataclass(frozen=True, eq=False)
+class Case:
+    rows: Array
+    """Indices into Lifetimes."""
+    axis: Axis
+    reading: Reading
+    shares: tuple[Share, ...] = ()
+    """Of its growth, by label."""
+    is_container: bool = False
+    """The rows are the ever larger tables of one list, dict or vector."""
+    stack_ends_at: int | None = None
+    """A chain of callers, when the rows have many sites."""
+    along: tuple["Case", ...] = ()
+    """Other cases with the same cause."""
+    grew_like_a_leak: bool = False
+    """It had the evidence of a leak, before something else was found that could explain it."""
+
+    @property
+    def reason(self) -> Reason:
+        return self.reading.reason
+
+    @property
+    def verdict(self) -> str:
+        return self.reason.verdict
+
+    @property
+    def growth(self) -> Estimate:
+        """Bytes in a whole run, at the current rate."""
+        return self.reading.growth or sum((share.growth for share in self.shares), Estimate())
+
+    @property
+    def labels(self) -> tuple[int, ...]:
+        """Those that nearly all of the growth comes from."""
+        labelled = [share for share in self.shares if share.label != NO_LABEL]
+        if not self.shares:
+            return self.axis.labels
+        wanted, found = _MOST_OF_IT * sum(share.growth.value for share in labelled), []
+        for share in labelled:
+            if wanted > 0:
+                found.append(share.label)
+                wanted -= share.growth.value
+        return tuple(sorted(found))
+
+    def explained_as(self, reason: Reason) -> "Case":
+        was_a_leak = self.grew_like_a_leak or self.verdict == "leak"
+        return replace(self, reading=replace(self.reading, reason=reason), grew_like_a_leak=was_a_leak)
+
+    def joined_by(self, *others: "Case") -> "Case":
+        return replace(self, along=(*self.along, *others))
+
+    def with_others(self) -> list["Case"]:
+        return [self, *(case for other in self.along for case in other.with_others())]

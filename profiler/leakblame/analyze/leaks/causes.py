@@ -1,0 +1,188 @@
+"""Joins leaks that have one cause, so that it is one finding however many lines it has. No verdict is made here."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from ...capture.header import Kind
+from ...capture.image import Array
+from ...capture.model import Flag, Outcome
+from ..stats.grouping import distinct, groups, joined
+from ..stats.model import Reason
+from ..stats.trend import LEAST_STEPS
+from ..tables import owners
+from ..tables.lifetimes import FAMILIES
+from .case import Case
+from .containers import assess_container, find_containers
+from .doubts import attribute_cache, with_doubts
+from .judge import Judge
+from .lines import DEEPEST_CALLER, by_caller, by_line, callers_of
+
+_SITES_THAT_MAKE_A_CALLER = 4
+_RECYCLED_FOR_EACH_BLOCK = 8
+"""A leak's own blocks come with at most about this many dicts, lists, tuples and floats each."""
+_BESIDE_A_HUNG_REQUEST = 0.25
+"""Growth outside requests that is over this share of theirs is shown as a leak of its own."""
+_TURNS_OVER = {Reason.FILLED, Reason.EVICTS, Reason.SAWTOOTH, Reason.GARBAGE}
+
+LeadOf = Callable[[Judge, Case, list[Case]], int | None]
+
+
+def _sites(judge: Judge, case: Case) -> set[int]:
+    return set(distinct(judge.lifetimes.site[case.rows]))
+
+
+def _programs(judge: Judge, case: Case) -> set[str]:
+    return {judge.lifetimes.capture.processes[at].executable for at in distinct(judge.lifetimes.process[case.rows])}
+
+
+def _blocks(judge: Judge, case: Case) -> float:
+    return float(judge.lifetimes.scale[judge.leaked(case)].sum())
+
+
+def _leaks_among(cases: list[Case]) -> list[Case]:
+    """Largest first."""
+    return sorted((case for case in cases if case.verdict == "leak"), key=lambda case: -case.growth.value)
+
+
+def _join_siblings(judge: Judge, leaks: list[Case]) -> list[Case]:
+    """Many leaking sites under one caller are one structure being kept."""
+    chains = [callers_of(judge, case) for case in leaks]
+    tree, leads = judge.lifetimes.blame.chains, dict(enumerate(leaks))
+    for depth in range(min(max(map(len, chains), default=0), DEEPEST_CALLER), 0, -1):
+        under = defaultdict(list)
+        for at, case in leads.items():
+            if len(chains[at]) >= depth:
+                link = chains[at][depth - 1]
+                under[tree.parents[link], tree.frames[link].function, tree.frames[link].file, case.labels].append(at)
+        for first, *others in under.values():
+            if len(others) + 1 >= _SITES_THAT_MAKE_A_CALLER:
+                lead = leads[first].joined_by(*(leads.pop(at) for at in others))
+                links = {chains[at][depth - 1] for at in (first, *others)}
+                leads[first] = replace(lead, stack_ends_at=links.pop()) if len(links) == 1 else lead
+    return list(leads.values())
+
+
+def _is_follower(judge: Judge, case: Case) -> bool:
+    """Scattered sites and the server's own, which follow from the user's keeping something."""
+    chain = callers_of(judge, case)
+    is_plumbing = not chain or owners.is_plumbing(judge.lifetimes.blame.chains.frames[chain[-1]])
+    return case.stack_ends_at is not None or is_plumbing
+
+
+def _is_of_hung_requests(case: Case) -> bool:
+    return bool(case.shares) and case.shares[0].only == Outcome.IN_FLIGHT
+
+
+def _is_server_code(judge: Judge, case: Case) -> bool:
+    chain = callers_of(judge, case)
+    return not chain or owners.owner(judge.lifetimes.blame.chains.frames[chain[-1]]) != owners.Owner.STANDARD
+
+
+def _lead_of(judge: Judge, case: Case, leads: list[Case]) -> int | None:
+    """A container's table, and a kept request's objects, belong to the leak that fills or keeps them."""
+    near = [at for at, lead in enumerate(leads) if _programs(judge, case) & _programs(judge, lead)]
+    for at in near:
+        is_other_label = case.labels and leads[at].labels and not set(case.labels) & set(leads[at].labels)
+        if _sites(judge, case) & _sites(judge, leads[at]) and not is_other_label:
+            return at
+    is_unmarked = not case.labels and not case.is_container and _is_server_code(judge, case)
+    for at in near:
+        lead = leads[at]
+        if case.is_container:
+            # The table of a container is smaller than its items.
+            is_its_table = set(case.labels) >= set(lead.labels) and bool(case.labels) == bool(lead.labels)
+            if is_its_table and sum(one.growth.value for one in lead.with_others()) > case.growth.value:
+                return at
+        elif lead.labels and (is_unmarked or lead.labels == case.labels):
+            return at
+    return None
+
+
+def _hung_lead_of(judge: Judge, case: Case, leads: list[Case]) -> int | None:
+    """A request that hangs keeps all that it has made, and the task and connection that were made for it."""
+    for at, lead in enumerate(leads):
+        if _is_of_hung_requests(lead) and _programs(judge, case) & _programs(judge, lead):
+            is_its_own = _is_of_hung_requests(case) and case.labels == lead.labels
+            if is_its_own or (not case.labels and case.growth.value < _BESIDE_A_HUNG_REQUEST * lead.growth.value):
+                return at
+    return None
+
+
+def _join(judge: Judge, leads: list[Case], followers: list[Case], lead_of: LeadOf) -> list[Case]:
+    """Each follower joins its lead, or else becomes one."""
+    leads = list(leads)
+    for case in followers:
+        at = lead_of(judge, case, leads)
+        if at is None:
+            leads.append(case)
+        else:
+            leads[at] = leads[at].joined_by(case)
+    return leads
+
+
+def _owner_of_recycled(judge: Judge, case: Case, leads: list[Case]) -> int | None:
+    """A free list hands a dead dict, list, tuple or float to the leaking request, and the next request to find the
+    list empty allocates. So these rows tell how much leaks, and other rows tell where."""
+    processes = judge.lifetimes.capture.processes
+    python = [at for at, lead in enumerate(leads) if processes[judge.lifetimes.process[lead.rows[0]]].python]
+    same_line = [at for at in python if _sites(judge, case) <= _sites(judge, leads[at])]
+    same_label = [at for at in python if set(leads[at].labels) & set(case.labels)]
+    plausible = [at for at in python if _blocks(judge, case) <= _RECYCLED_FOR_EACH_BLOCK * _blocks(judge, leads[at])]
+    spread = python if len(case.labels) > 1 else []
+    return next(iter([at for at in same_line if at in same_label] + same_line + same_label + plausible + spread), None)
+
+
+def _of_recycled(judge: Judge, rows: Array) -> list[Case]:
+    """Their lines may be innocent, so the thin ones are pooled whoever called them."""
+    cases = by_line(judge, rows)
+    thin = [case for case in cases if case.verdict != "leak" and case.reason not in _TURNS_OVER]
+    pooled = with_doubts(judge, judge.assess(joined([case.rows for case in thin]))) if len(thin) > 1 else None
+    return [pooled, *(case for case in cases if case not in thin)] if pooled and pooled.verdict == "leak" else cases
+
+
+def _as_its_items(judge: Judge, container: Case, lines: list[Case]) -> Case:
+    """A table steps so seldom that its items, where they share its line, know better."""
+    site = judge.lifetimes.site[container.rows[0]]
+    items = [
+        case for case in lines if len(case.rows) >= LEAST_STEPS and (judge.lifetimes.site[case.rows] == site).any()
+    ]
+    if any(case.verdict == "leak" for case in items):
+        return container.explained_as(Reason.AMORTIZED) if container.verdict == "undecided" else container
+    if items and items[0].reason in {*_TURNS_OVER, Reason.PAUSED, Reason.CONCAVE}:
+        return replace(container, reading=replace(container.reading, reason=items[0].reason))
+    return container
+
+
+def _of_family(judge: Judge, rows: Array) -> list[Case]:
+    tables = list(find_containers(judge.lifetimes, rows))
+    rows = np.setdiff1d(rows, joined(tables), assume_unique=True)
+    is_recyclable = judge.lifetimes.flags[rows] & Flag.RECYCLABLE != 0
+    lines = by_caller(judge, by_line(judge, rows[~is_recyclable]))
+    recycled = _of_recycled(judge, rows[is_recyclable])
+    containers = [_as_its_items(judge, assess_container(judge, table), lines) for table in tables]
+    leaks = _join_siblings(judge, _leaks_among(lines))
+    followers = [case for case in leaks if _is_follower(judge, case)]
+    leads = _join(judge, [case for case in leaks if case not in followers], followers, _lead_of)
+    leads = _join(judge, leads, _leaks_among(recycled), _owner_of_recycled)
+    leads = _join(judge, leads, _leaks_among(containers), _lead_of)
+    leads = _join(judge, [], _leaks_among(leads), _hung_lead_of)
+    return leads + [case for case in lines + recycled + containers if case.verdict != "leak"]
+
+
+def _unless_names(judge: Judge, case: Case) -> Case:
+    """Asked of a whole cause, as a growing table or larger blocks in it rule the attribute cache out."""
+    if case.verdict != "leak":
+        return case
+    whole = judge.survivors(joined([one.rows for one in case.with_others()]))
+    return case.explained_as(Reason.MAYBE_NAMES) if attribute_cache.could_hold(judge.lifetimes, whole) else case
+
+
+def find_cases(judge: Judge) -> list[Case]:
+    lifetimes = judge.lifetimes
+    outlasts_its_process = lifetimes.family == FAMILIES[Kind.SHM]
+    rows = np.flatnonzero(~lifetimes.start_up & (lifetimes.serving.lasting[lifetimes.process] | outlasts_its_process))
+    cases = [case for family in groups(lifetimes.family[rows], rows) for case in _of_family(judge, family)]
+    return [_unless_names(judge, case) for case in cases]

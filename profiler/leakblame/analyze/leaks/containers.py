@@ -1,0 +1,89 @@
+"""A list, dict or vector that only grows: one block, replaced by a larger one each time that it fills.
+
+The request that triggers a step is charged the whole new block, so none is named.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from ...capture.header import Kind
+from ...capture.image import Array
+from ..stats.grouping import groups
+from ..stats.intervals import Estimate
+from ..stats.model import Reading, Reason
+from ..stats.tally import EPOCHS
+from ..tables.lifetimes import Lifetimes
+from .case import Case
+from .judge import Judge
+
+_SMALLEST = 4096
+_LEAST_STEPS = 3
+_AFTER_WARM_UP = 0.18
+"""Of the run. A table that doubles has three steps after this."""
+_LEAST_STEP = 1.06
+"""A list's own factor is 1.125."""
+_OVERDUE = 1.5
+"""Steps. With none for so long, it has stopped."""
+_FULL_BY, _STILL_STEPPING_AT, _BEGUN_BY = 0.8, 0.75, 0.6
+"""Shares of the run."""
+_STEADY = 0.7
+"""Its later rate over its earlier."""
+
+
+def find_containers(lifetimes: Lifetimes, members: Array) -> Iterator[Array]:
+    """Each is the rows of one container, oldest first. Only the last is alive."""
+    members = members[(lifetimes.kind[members] <= Kind.MMAP) & (lifetimes.size[members] > 512)]
+    key = lifetimes.process[members].astype(np.int64) << 32 | lifetimes.site[members]
+    wanted = np.isin(key, key[lifetimes.survives[members] & (lifetimes.size[members] >= _SMALLEST)])
+    wanted &= np.isin(key, key[~lifetimes.survives[members]])
+    members = members[wanted]
+    # By the innermost frame too, which tells a list's table from its items on the same line.
+    for site in groups(key[wanted], members):
+        stacks, inverse = np.unique(lifetimes.stack[site], return_inverse=True)
+        numbers: dict[object, int] = {}
+        innermost = np.array([numbers.setdefault(_tail(lifetimes, stack), len(numbers)) for stack in stacks.tolist()])
+        for rows in groups(innermost[inverse], site):
+            rows = rows[np.argsort(lifetimes.born[rows])]
+            if len(rows) >= _LEAST_STEPS and lifetimes.survives[rows].sum() == 1 and lifetimes.survives[rows[-1]]:
+                one_at_a_time = (lifetimes.died[rows[:-2]] <= lifetimes.born[rows[2:]]).all()
+                if one_at_a_time and (np.diff(lifetimes.size[rows]) > 0).all():
+                    yield rows
+
+
+def _tail(lifetimes: Lifetimes, stack: int) -> object:
+    stacks = lifetimes.capture.stacks
+    return stacks.frames[stack], stacks.frames[stacks.parents[stack]]
+
+
+def _read(places: Array, sizes: Array) -> Reading:
+    """Leaking, its size is in proportion to how far the run has come, and the next step is not overdue."""
+    first = min(int(np.searchsorted(places, _AFTER_WARM_UP)), len(places) - 2)
+    places, sizes = np.maximum(places[first:], 1e-9), sizes[first:]
+    step = float((sizes[1:] / sizes[:-1]).min())
+    if places[-1] * max(step, _LEAST_STEP) ** _OVERDUE < 0.97:
+        return Reading(Reason.FILLED if places[-1] < _FULL_BY else Reason.PAUSED, since=int(places[-1] * EPOCHS))
+    # A new table is a whole step too large, and on average half a step.
+    growth = Estimate(float((sizes[-1] - sizes[0]) / max(places[-1] - places[0], 0.05) / step**0.5))
+    if len(places) < _LEAST_STEPS or places[-1] < _STILL_STEPPING_AT or places[0] > _BEGUN_BY:
+        return Reading(Reason.THIN, growth=growth)
+    middle = len(places) // 2
+    early = (sizes[middle] - sizes[0]) / max(places[middle] - places[0], 1e-9)
+    late = (sizes[-1] - sizes[middle]) / max(places[-1] - places[middle], 1e-9)
+    is_steady = late >= _STEADY * early and sizes[-1] >= 1.5 * sizes[0]
+    return Reading(Reason.AMORTIZED if is_steady else Reason.CONCAVE, growth=growth)
+
+
+def assess_container(judge: Judge, rows: Array) -> Case:
+    lifetimes, labels = judge.lifetimes, judge.lifetimes.label[rows]
+    if (labels >= 0).mean() > 0.5:
+        axes = [judge.axes.of_requests(tuple(np.unique(labels[labels >= 0]).tolist()))]
+    else:
+        axes = [judge.axes.clock, judge.axes.traffic]
+    cases = []
+    for axis in axes:
+        reading = Reading(Reason.YOUNG)
+        if not judge.is_too_short(axis, lifetimes.process[rows]):
+            reading = _read(np.minimum(judge.births(rows, axis), 1), lifetimes.size[rows])
+        cases.append(Case(rows, axis, reading, is_container=True))
+    return next((case for case in cases if case.verdict == "leak"), cases[0])

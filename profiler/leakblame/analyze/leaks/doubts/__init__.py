@@ -1,0 +1,31 @@
+"""What is known of runtimes. Each function may take a verdict of `leak` away, and none may give one."""
+
+from ...stats.model import Reason
+from ..case import Case
+from ..judge import Judge
+from . import garbage
+from .turnover import is_turnover
+from .warm_up import may_be_warming
+
+
+def _explanation(judge: Judge, case: Case) -> Reason | None:
+    lifetimes = judge.lifetimes
+    if case.reason in (Reason.SAWTOOTH, Reason.EVICTS):
+        return Reason.GARBAGE if garbage.is_freed_by_the_collector(lifetimes, case.rows) else None
+    if case.verdict == "bounded" or not judge.level(case.rows):
+        return None
+    suspects = judge.leaked(case)
+    if case.verdict == "leak" and is_turnover(lifetimes, suspects):
+        return Reason.MAYBE_REPLACING
+    if case.verdict == "leak" and may_be_warming(judge, case, suspects):
+        return Reason.MAYBE_WARMING
+    if reason := garbage.doubt(lifetimes, case.rows, suspects):
+        return reason
+    weight = lifetimes.weight[suspects]
+    freed_when_idle = lifetimes.died[suspects] < lifetimes.serving.idle_until[lifetimes.process[suspects]]
+    return Reason.RELEASED if weight[freed_when_idle].sum() > weight.sum() / 2 else None
+
+
+def with_doubts(judge: Judge, case: Case) -> Case:
+    reason = _explanation(judge, case)
+    return case.explained_as(reason) if reason else case

@@ -1,0 +1,23 @@
+"""CPython's cache of type attributes keeps the names it is asked for, and from 3.10 tells them apart by address.
+
+Code that makes a name afresh for each lookup, as PyObject_GetAttrString() does, fills it with copies.
+"""
+
+import numpy as np
+
+from ....capture.header import Kind
+from ....capture.image import Array
+from ....capture.model import Flag
+from ...tables.lifetimes import Lifetimes
+
+_ENTRIES = 4096
+_SMALLEST_NAME, _LARGEST_NAME = 42, 149
+"""An ASCII str of one character from 3.12 on, and one of 100, the most that is cached, before it."""
+
+
+def could_hold(lifetimes: Lifetimes, survivors: Array) -> bool:
+    size = lifetimes.size[survivors]
+    like_names = (size >= _SMALLEST_NAME) & (size <= _LARGEST_NAME) & (lifetimes.kind[survivors] == Kind.PYTHON)
+    if not len(survivors) or not like_names.all() or (lifetimes.flags[survivors] & Flag.RECYCLABLE).any():
+        return False
+    return bool(np.bincount(lifetimes.process[survivors], lifetimes.weight[survivors] / size).max() <= _ENTRIES)

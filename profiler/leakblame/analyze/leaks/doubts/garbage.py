@@ -1,0 +1,52 @@
+"""Cycles that wait for Python's collector pile up just as a leak does."""
+
+from math import inf
+
+import numpy as np
+
+from ....capture.image import Array
+from ....capture.model import Capture, Event, Flag
+from ...stats.model import Reason
+from ...tables.lifetimes import Lifetimes
+
+_FEW = 1 / 8
+"""If less than this share of the bytes has come through a full collection, none is taken to have."""
+_IN_USE = 0.05
+"""Seconds. A block that is younger at a collection may still be in use."""
+
+
+def last_collections(capture: Capture, before: Array | None = None) -> Array:
+    """For each process, when its last full collection came."""
+    full = capture.events[capture.events["type"] == Event.FULL_COLLECTION]
+    if before is not None:
+        full = full[full["time"] < before[full["process"]]]
+    last = np.full(len(capture.processes), -inf)
+    np.maximum.at(last, full["process"], full["time"])
+    return last
+
+
+def is_freed_by_the_collector(lifetimes: Lifetimes, rows: Array) -> bool:
+    dead = rows[~lifetimes.survives[rows]]
+    return bool(
+        lifetimes.weight[dead[lifetimes.flags[dead] & Flag.COLLECTED != 0]].sum() > lifetimes.weight[dead].sum() / 2
+    )
+
+
+def doubt(lifetimes: Lifetimes, rows: Array, suspects: Array) -> Reason | None:
+    """`suspects` are those of the line's `rows` that seem to have leaked."""
+    capture, weight = lifetimes.capture, lifetimes.weight[suspects]
+    born, process = lifetimes.born[suspects], lifetimes.process[suspects]
+    if weight[lifetimes.flags[suspects] & Flag.COLLECTED != 0].sum() > weight.sum() / 2:
+        # Collected at exit: garbage all along, unless it outlived a full collection while serving.
+        outlived = born < last_collections(capture, lifetimes.serving.last)[process] - _IN_USE
+        return Reason.GARBAGE if weight[outlived].sum() < _FEW * weight.sum() else None
+    last = last_collections(capture)
+    makers = capture.events["stack"][capture.events["type"] == Event.GARBAGE]
+    if (
+        weight[born < last[process]].sum() >= _FEW * weight.sum()
+        or np.isin(lifetimes.stack[rows], makers).mean() <= 0.5
+    ):
+        return None
+    was_collected = (lifetimes.flags[rows] & Flag.COLLECTED != 0) & ~lifetimes.survives[rows]
+    is_proved = was_collected.any() and (lifetimes.born[rows] < last[lifetimes.process[rows]]).any()
+    return Reason.GARBAGE if is_proved else Reason.MAYBE_GARBAGE

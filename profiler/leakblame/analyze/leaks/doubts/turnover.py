@@ -1,0 +1,88 @@
+"""Blocks from before an attach, or from a gap, have no rows. A full cache that replaces them looks like growth."""
+
+from math import inf
+
+import numpy as np
+
+from ....capture.header import Kind
+from ....capture.image import Array
+from ...tables.lifetimes import Lifetimes, weights
+
+_LEAST_SAMPLES = 8
+_JUDGED_SHARE = 1 / 8
+"""A leak must grow in its last quarter, which less than this of its bytes cannot fake."""
+
+
+def is_turnover(lifetimes: Lifetimes, survivors: Array) -> bool:
+    shortfall, noise = _shortfall_since_attach(lifetimes, survivors)
+    return shortfall > noise or _since_gap(lifetimes, survivors)
+
+
+def is_unconfirmed(lifetimes: Lifetimes, survivors: Array) -> bool:
+    """The totals did not follow, but they vary too much to tell against it."""
+    return _shortfall_since_attach(lifetimes, survivors)[0] > 0
+
+
+def _replacements(lifetimes: Lifetimes, index: int) -> float:
+    """Growth after its gaps that resident memory did not follow. It may have taken unrecorded blocks' place."""
+    process, samples = lifetimes.capture.processes[index], lifetimes.capture.watched.samples
+    samples, rows = samples[samples["pid"] == process.pid], lifetimes.capture.rows
+    rows = rows[(rows["process"] == index) & (rows["kind"] <= Kind.MMAP)]
+    gaps = [gap for gap in process.gaps if gap.end < inf]
+    replaced = 0.0
+    for gap, until in zip(gaps, [*(gap.start for gap in gaps[1:]), lifetimes.serving.stop[index]], strict=True):
+        born, died = ((rows[name] >= gap.end) & (rows[name] <= until) for name in ("born", "died"))
+        resident = (samples["anonymous"] + samples["swap"])[(samples["time"] >= gap.end) & (samples["time"] <= until)]
+        rise = max(resident[-1] - resident[0], 0) if len(resident) else 0
+        replaced += max(weights(rows[born]).sum() - weights(rows[died]).sum() - rise, 0)
+    return min(replaced, sum(gap.missed_bytes for gap in gaps))
+
+
+def _since_gap(lifetimes: Lifetimes, survivors: Array) -> bool:
+    """True when half of what these rows gained after a gap may be replacements."""
+    after_gap = replaced = 0.0
+    for index in np.unique(lifetimes.process[survivors]).tolist():
+        gaps = lifetimes.capture.processes[index].gaps
+        if gaps and gaps[0].end < inf:
+            later = survivors[(lifetimes.process[survivors] == index) & (lifetimes.born[survivors] >= gaps[0].end)]
+            after_gap += lifetimes.weight[later].sum()
+            # Only the heap can be held against resident memory.
+            replaced += (
+                _replacements(lifetimes, index)
+                if lifetimes.family[survivors[0]] == 0
+                else sum(gap.missed_bytes for gap in gaps)
+            )
+    return bool(after_gap > _JUDGED_SHARE * lifetimes.weight[survivors].sum() and replaced > after_gap / 2)
+
+
+def _swing(samples: Array, level: Array) -> float:
+    """How far buffers in passing move it about its trend."""
+    if len(samples) < _LEAST_SAMPLES:
+        return 0.0
+    time = samples["time"] - samples["time"][0]
+    low, high = np.percentile(level - np.polyval(np.polyfit(time, level, 1), time), [10, 90])
+    return float(high - low)
+
+
+def _shortfall_since_attach(lifetimes: Lifetimes, survivors: Array) -> tuple[float, float]:
+    """By how much both resident memory and the allocator's own count missed rising by half of what these rows hold,
+    and by how much they may be off. Each is the difference of two readings, with whatever was in passing then."""
+    capture = lifetimes.capture
+    if capture.manifest.mode != "attach" or lifetimes.family[survivors[0]] != 0:
+        return 0, 0
+    small = survivors[lifetimes.kind[survivors] == Kind.PYTHON]
+    block = lifetimes.weight[small].sum() / (lifetimes.weight[small] / lifetimes.size[small]).sum() if len(small) else 0
+    rise = noise = 0.0
+    for index in np.unique(lifetimes.process[survivors]).tolist():
+        process = capture.processes[index]
+        if not process.attached:
+            return 0, 0  # it started under the shim, which has seen all of its frees
+        samples = capture.watched.samples[capture.watched.samples["pid"] == process.pid]
+        samples = samples[(samples["time"] >= process.started) & (samples["time"] <= lifetimes.serving.stop[index])]
+        resident = samples["anonymous"] + samples["swap"]
+        noise += max(_swing(samples, resident), _swing(samples, samples["heap"] + samples["python"]))
+        rise += max(
+            float(resident[-1] - resident[0]) if len(resident) else 0.0,
+            max(process.heap_growth, 0) + process.block_growth * block,
+        )
+    return float(lifetimes.weight[survivors].sum() / 2 - rise), noise

@@ -1,0 +1,186 @@
+"""Lays a set of rows along the right axis, tallies them, and has the model read the tally."""
+
+import numpy as np
+
+from ...capture.header import Kind
+from ...capture.image import Array
+from ...capture.model import Outcome
+from ..stats import model, rates, regression
+from ..stats.grouping import distinct
+from ..stats.intervals import z_for
+from ..stats.model import Reading, Reason, Sensitivity
+from ..stats.tally import ALIVE, Tally, epochs_of
+from ..stats.trend import LEAST_STEPS
+from ..tables.lifetimes import Lifetimes
+from ..tables.progress import Axes, Axis
+from .case import Case
+
+LEAST_REQUESTS = 12
+LEAST_SECONDS = 2
+"""Halved once requests show that start-up is over. A shorter run is all warm-up."""
+_LEAST_BY_CYCLES = 4 << 20
+_MOST_BLOCKS = 0.98
+"""A line's axis counts the labels that made this share of its blocks, and of its survivors."""
+_ONE_LABEL = 0.8
+"""Of growth that no request owns. A label that explains so much is named."""
+_KOLMOGOROV = 1.6
+"""His statistic passes this over the root of the count about once in a hundred."""
+
+
+def distance_from_even(places: Array, weight: Array) -> float:
+    """Kolmogorov's statistic: the largest gap between the blocks' running share and a straight line."""
+    order = np.argsort(places)
+    return float(np.abs(np.cumsum(weight[order]) / weight.sum() - np.minimum(places[order], 1)).max(initial=0))
+
+
+def _commonest(labels: Array, votes: Array | None = None) -> set[int]:
+    totals = np.bincount(labels + 1, votes)[1:]
+    order = np.argsort(-totals, kind="stable")
+    return set(order[: np.searchsorted(np.cumsum(totals[order]), _MOST_BLOCKS * totals.sum()) + 1].tolist())
+
+
+class Judge:
+    def __init__(self, lifetimes: Lifetimes, axes: Axes) -> None:
+        self.lifetimes, self.axes = lifetimes, axes
+        tested = lifetimes.site[lifetimes.survives & ~lifetimes.start_up]
+        self._z = z_for(int((np.bincount(tested) >= LEAST_STEPS).sum()))
+
+    def survivors(self, rows: Array) -> Array:
+        return np.asarray(rows[self.lifetimes.survives[rows]])
+
+    def level(self, rows: Array) -> float:
+        return float(self.lifetimes.weight[self.survivors(rows)].sum())
+
+    def births(self, rows: Array, axis: Axis) -> Array:
+        lifetimes = self.lifetimes
+        return axis.place(lifetimes.process[rows], (lifetimes.when if axis.labels else lifetimes.born)[rows])
+
+    def leaked(self, case: Case) -> Array:
+        """Its survivors, without those that came before the leak and those that may yet be freed."""
+        rows, reading = self.survivors(case.rows), case.reading
+        if not (case.verdict == "leak" or case.grew_like_a_leak) or (not reading.first and reading.young == ALIVE):
+            return rows
+        born = epochs_of(np.minimum(self.births(rows, case.axis), 1))
+        chosen = rows[(born >= reading.first) & (born < reading.young)]
+        return chosen if len(chosen) else rows
+
+    def _tally(self, rows: Array, axis: Axis) -> Tally:
+        lifetimes = self.lifetimes
+        processes = lifetimes.process[rows]
+        born = epochs_of(np.minimum(self.births(rows, axis), 1))
+        died = np.maximum(epochs_of(axis.place(processes, lifetimes.died[rows])), born)
+        exposure = np.sum([self.axes.exposure(axis, process) for process in distinct(processes)], 0)
+        first_class = np.full(len(lifetimes.capture.labels) + 1, -1)
+        first_class[list(axis.labels)] = np.arange(len(axis.labels)) * len(Outcome)
+        classes = first_class[lifetimes.label[rows]]
+        classes = np.where(classes < 0, len(exposure) - 1, classes + lifetimes.outcome[rows])
+        return Tally.of(born, died, classes, lifetimes.weight[rows], lifetimes.scale[rows], exposure)
+
+    def _interval(self, rows: Array) -> float:
+        """What one sample of this line stands for, or would if its blocks were small."""
+        lifetimes = self.lifetimes
+        if (lifetimes.kind[rows] > Kind.PYTHON).all() or not (total := lifetimes.weight[rows].sum()):
+            return 0.0
+        return float(lifetimes.variance[rows].sum() / total)
+
+    def is_too_short(self, axis: Axis, processes: Array) -> bool:
+        serving = self.lifetimes.serving
+        is_settled = (serving.ready[processes] > serving.started[processes]).any()
+        least = LEAST_REQUESTS if axis.by_requests else LEAST_SECONDS / 2 if is_settled else LEAST_SECONDS
+        return axis.length(processes) < least
+
+    def along(self, rows: Array, axis: Axis, least_horizon: int = 0) -> Case:
+        if self.is_too_short(axis, self.lifetimes.process[rows]):
+            return Case(rows, axis, Reading(Reason.YOUNG))
+        if not axis.labels:
+            # What came after the end of such an axis has no place on it.
+            inside = rows[np.isfinite(self.births(rows, axis))]
+            if not len(inside):
+                return Case(rows, axis, Reading(Reason.THIN))
+        tally = self._tally(rows if axis.labels else inside, axis)
+        reading = model.read(tally, Sensitivity(self._interval(rows), self._z), least_horizon)
+        has_rate = reading.reason.verdict != "bounded" and not reading.growth
+        return Case(rows, axis, reading, tuple(rates.shares(tally, reading, axis.labels)) if has_rate else ())
+
+    def _votes(self, rows: Array) -> Array:
+        """No few blocks may outvote the rest. Many large ones do, beside however many crumbs."""
+        weight = self.lifetimes.weight[rows]
+        usual_large = np.sort(weight)[-2 * LEAST_STEPS :][0]
+        return np.asarray(np.minimum(weight, max(10 * np.median(weight), usual_large)) + 1e-9)
+
+    def _are_of_requests(self, rows: Array) -> bool:
+        votes = self._votes(rows)
+        return bool(votes[self.lifetimes.label[rows] >= 0].sum() >= votes.sum() / 2)
+
+    def _by_requests(self, rows: Array, least_horizon: int) -> Case:
+        label, survivors = self.lifetimes.label, self.survivors(rows)
+        labels = _commonest(label[rows])
+        if len(survivors):
+            labels |= _commonest(label[survivors], self._votes(survivors))
+            labels |= _commonest(
+                label[survivors[self.lifetimes.born[survivors] >= np.median(self.lifetimes.born[survivors])]]
+            )
+        return self.along(rows, self.axes.of_requests(tuple(sorted(labels))), least_horizon)
+
+    def _by_time(self, rows: Array) -> Case:
+        """With no traffic to go by, work may be better told by CPU time, or by loads and unloads."""
+        by_clock = self.along(rows, self.axes.clock)
+        if self.axes.traffic_counts or len(self.survivors(rows)) < LEAST_STEPS / 2:
+            return by_clock
+        if by_clock.verdict == "leak" and not by_clock.reading.since:
+            return by_clock
+        cases = [by_clock]
+        if by_clock.verdict != "bounded":
+            cases.append(self.along(rows, self.axes.cpu))
+        if self.level(rows) >= _LEAST_BY_CYCLES:
+            cases.append(self.along(rows, self.axes.cycles))
+        leaks = [case for case in cases if case.verdict == "leak"]
+        return min(leaks, key=lambda case: case.reading.since, default=by_clock)
+
+    def explaining_labels(self, rows: Array) -> list[regression.Share]:
+        lifetimes, serving = self.lifetimes, self.lifetimes.serving
+        born, weight = lifetimes.born[rows], lifetimes.weight[rows]
+        return regression.explain(born, weight, self.axes.traffic_counts, serving.tree_first, serving.tree_last)
+
+    def _by_traffic(self, rows: Array) -> Case:
+        """Along one label's requests, if their count explains the growth, and else along all."""
+        survivors = self.survivors(rows)
+        shares = self.explaining_labels(survivors) if len(survivors) >= LEAST_STEPS else []
+        if shares and shares[0].bytes_per_request * shares[0].requests >= _ONE_LABEL * self.level(rows):
+            by_label = self.along(rows, self.axes.traffic_with(shares[0].label))
+            if by_label.verdict == "leak":
+                return by_label
+        return self.along(rows, self.axes.traffic)
+
+    def _outside_requests(self, rows: Array) -> Case:
+        """Growth may follow the clock, or the traffic through a thread or process that is not marked."""
+        lifetimes, by_clock, survivors = self.lifetimes, self._by_time(rows), self.survivors(rows)
+        if not self.axes.traffic_counts or len(survivors) < LEAST_STEPS / 2:
+            return by_clock
+        by_traffic = self._by_traffic(rows)
+        if by_traffic.verdict != "leak" or (
+            by_clock.verdict == "leak" and (lifetimes.stream[survivors] >= 0).mean() > 0.5
+        ):
+            return by_clock
+        clock, traffic = (
+            distance_from_even(self.births(survivors, axis), lifetimes.weight[survivors])
+            for axis in (self.axes.clock, by_traffic.axis)
+        )
+        noise = _KOLMOGOROV / np.sqrt(min(len(survivors), 1000))
+        if lifetimes.capture.outside_requests is not None:
+            return by_clock if by_clock.verdict == "leak" and traffic > max(2 * clock, noise) else by_traffic
+        # Steady through the traffic and plainly still rising after it: the clock is the cause.
+        late = lifetimes.born[survivors] > self.axes.traffic.end[lifetimes.process[survivors]] + 0.1
+        if late.sum() >= LEAST_STEPS:
+            return by_clock
+        return by_traffic if by_clock.verdict != "leak" or clock > max(2 * traffic, noise) else by_clock
+
+    def assess(self, rows: Array, least_horizon: int = 0) -> Case:
+        survivors = self.survivors(rows)
+        if self._are_of_requests(survivors if len(survivors) >= LEAST_STEPS else rows):
+            return self._by_requests(rows, least_horizon)
+        case = self._outside_requests(rows)
+        if case.verdict == "leak" and self._are_of_requests(self.leaked(case)):
+            by_requests = self._by_requests(rows, least_horizon)  # it shares its line with a background cache
+            return by_requests if by_requests.verdict == "leak" else case
+        return case

@@ -1,0 +1,86 @@
+"""Splits a leaking line by label. Bytes never move from one label to another."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from ...capture.image import Array
+from ...capture.model import Flag
+from ..stats import rates
+from ..stats.model import SMALLEST_LEAK, Reason
+from ..stats.rates import NO_LABEL, Share
+from ..stats.tally import EPOCHS
+from ..stats.trend import LEAST_STEPS
+from ..tables.lifetimes import Grade
+from .case import Case
+from .judge import Judge
+
+_MOSTLY_SURE = 0.8
+"""Of the bytes. Guessed, batched and recycled blocks land on innocent labels, which would become findings."""
+_MOST_JUDGED_ALONE = 32
+_LIKELIEST = 3
+"""Recycled objects land on every label. One that gets this many times the next one's rate is the guilty one."""
+
+
+def _stands_alone(group: list[Share]) -> bool:
+    return sum(one.samples for one in group) >= LEAST_STEPS and sum(one.growth.value for one in group) >= SMALLEST_LEAK
+
+
+def _rows_of(judge: Judge, line: Case, group: list[Share]) -> Array:
+    labels = judge.lifetimes.label[line.rows]
+    known = np.where(np.isin(labels, line.axis.labels), labels, NO_LABEL)
+    return np.asarray(line.rows[np.isin(known, [share.label for share in group])])
+
+
+def _still_growing(judge: Judge, line: Case, horizon: int) -> list[Share]:
+    """Each label's share as its rows alone show it. One that only filled a cache beside the leak has none."""
+    found = []
+    for share in line.shares[:_MOST_JUDGED_ALONE]:
+        alone = judge.assess(_rows_of(judge, line, [share]), horizon) if share.samples >= LEAST_STEPS / 2 else None
+        if alone and alone.verdict == "leak" and alone.shares:
+            found.append(replace(alone.shares[0], label=share.label))
+        elif not alone or (alone.verdict != "bounded" and alone.reason != Reason.CONCAVE):
+            found.append(share)
+    return sorted([*found, *line.shares[_MOST_JUDGED_ALONE:]], key=lambda share: -share.growth.value)
+
+
+def _part(judge: Judge, line: Case, group: list[Share], horizon: int) -> Case | None:
+    """With its own onset, if its rows alone show one."""
+    rows = _rows_of(judge, line, group)
+    alone = judge.assess(rows, horizon)
+    if alone.verdict == "leak":
+        return alone
+    return None if alone.verdict == "bounded" else replace(line, rows=rows, shares=tuple(group))
+
+
+def by_label(judge: Judge, line: Case) -> Iterator[Case]:
+    """One leak for each group of labels with like rates, and what the other labels hold on that line."""
+    lifetimes = judge.lifetimes
+    if line.verdict != "leak" or len(line.axis.labels) < 2 or not line.shares:
+        yield line
+        return
+    leaked = judge.leaked(line)
+    weight = lifetimes.weight[leaked]
+    is_sure = weight[lifetimes.grade[leaked] == Grade.DIRECT].sum() >= _MOSTLY_SURE * weight.sum()
+    horizon = EPOCHS - line.reading.young
+    groups = rates.alike(_still_growing(judge, line, horizon)) if is_sure else []
+    parts = [part for group in groups if _stands_alone(group) and (part := _part(judge, line, group, horizon))]
+    if not parts:
+        yield line
+        return
+    yield from parts
+    rest = np.setdiff1d(line.rows, np.concatenate([part.rows for part in parts]), assume_unique=True)
+    if len(rest):
+        others = judge.assess(rest, horizon)
+        yield others.explained_as(Reason.PAUSED) if others.verdict == "leak" else others
+
+
+def likeliest_labels(judge: Judge, case: Case) -> tuple[int, ...]:
+    ranked = sorted((one for one in case.shares if one.label in case.labels), key=lambda one: -one.rate.value)
+    is_recycled = (judge.lifetimes.flags[judge.survivors(case.rows)] & Flag.RECYCLABLE).all()
+    if is_recycled and len(ranked) > 1:
+        first, second = ranked[:2]
+        if first.samples >= LEAST_STEPS and first.rate.value > _LIKELIEST * second.rate.value:
+            return (first.label,)
+    return case.labels

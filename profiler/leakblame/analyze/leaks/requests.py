@@ -1,0 +1,150 @@
+"""Ties a case to requests: its rate, its labels and outcome, and the worst of them by name."""
+
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from ...capture.image import Array
+from ...capture.model import Capture, Flag, Outcome
+from ..finding import MOST_REQUESTS, Amount, Attribution, Rate
+from ..stats.grouping import distinct, joined
+from ..stats.intervals import Estimate
+from ..stats.tally import EPOCHS
+from ..tables import blame
+from ..tables.lifetimes import Grade
+from .case import Case
+from .judge import Judge
+from .labels import likeliest_labels
+
+_ONE_OUTCOME = 0.8
+"""Of the growth must be in labels that leak with that outcome alone."""
+_CLOCKS_AGREE = 0.95
+"""Of blocks that were born while one logged request ran. With fewer under the right label, none is named."""
+
+
+@dataclass(frozen=True)
+class Blamed:
+    rate: Rate
+    label: str | None = None
+    labels: dict[str, int] = field(default_factory=dict)
+    outcome: Outcome | None = None
+    requests: dict[str, int] = field(default_factory=dict)
+    """IDs, worst first, with what each is known to hold."""
+
+
+def _named(capture: Capture, held: Array) -> dict[str, int]:
+    named: dict[str, int] = {}
+    for index in np.argsort(-held, kind="stable")[: min(MOST_REQUESTS, np.count_nonzero(held))].tolist():
+        named.setdefault(capture.request_id(index), round(held[index]))  # a client may use an ID twice
+    return named
+
+
+def _per_second(judge: Judge, case: Case, rows: Array, growth: float) -> float | None:
+    """At the pace that the run had while the rate was measured."""
+    processes = distinct(judge.lifetimes.process[rows])
+    edges = np.array([case.axis.edges(process) for process in processes])
+    epochs = case.reading.epochs if len(case.reading.epochs) else np.arange(EPOCHS)
+    lengths = np.diff(edges).sum(0)
+    seconds = (edges[:, -1].max() - edges[:, 0].min()) * lengths[epochs].mean() / max(lengths.mean(), 1e-12)
+    return float(growth / seconds) if growth and seconds > 0 else None
+
+
+def _per_request(growth: Estimate, served: float) -> Amount | None:
+    return Amount(growth.value, *growth.bounds()).times(1 / served) if growth.value and served else None
+
+
+def _only_outcome(case: Case, labels: tuple[int, ...]) -> Outcome | None:
+    """A label with few samples may fail to show it, and so has no veto."""
+    shares = [share for share in case.shares if share.label in labels]
+    if not shares or shares[0].only is None:
+        return None
+    agreeing = sum(share.growth.value for share in shares if share.only == shares[0].only)
+    return shares[0].only if agreeing >= _ONE_OUTCOME * sum(share.growth.value for share in shares) else None
+
+
+def _worst(judge: Judge, lead: Case, outcome: Outcome | None) -> tuple[Attribution, dict[str, int]]:
+    lifetimes = judge.lifetimes
+    own = [case for case in lead.with_others() if not case.is_container and case.labels == lead.labels]
+    # Scattered sites were never each shown to leak, so they name no request if a site was.
+    if own and own[0].stack_ends_at is None:
+        own = [case for case in own if case.stack_ends_at is None]
+    rows = joined([judge.leaked(case) for case in own])
+    rows = rows[np.isin(lifetimes.label[rows], lead.labels)]
+    if outcome is not None:
+        rows = rows[lifetimes.outcome[rows] == outcome]
+    sure = rows[np.isin(lifetimes.grade[rows], (Grade.DIRECT, Grade.BATCH))]
+    attribution: Attribution = "inferred"
+    if len(sure):
+        attribution = "batch" if (lifetimes.grade[sure] == Grade.BATCH).mean() > 0.5 else "direct"
+    else:
+        sure = rows[lifetimes.flags[rows] & Flag.ALONE != 0]
+    return attribution, _named(lifetimes.capture, blame.bytes_by_request(lifetimes, sure))
+
+
+def _by_own_requests(judge: Judge, case: Case, rows: Array, growth: Estimate, rate: Rate) -> Blamed:
+    lifetimes, names, labels = judge.lifetimes, judge.lifetimes.capture.labels, likeliest_labels(judge, case)
+    served = judge.axes.served(judge.axes.of_requests(labels), lifetimes.process[rows])
+    outcome = _only_outcome(case, labels)
+    attribution, worst = _worst(judge, case, outcome)
+    own = judge.leaked(case)
+    held = {names[at]: round(lifetimes.weight[own[lifetimes.label[own] == at]].sum()) for at in labels}
+    label = names[labels[0]] if len(labels) == 1 else None
+    if label is not None:
+        held = {label: round(lifetimes.weight[rows].sum())}
+    rate = replace(rate, per_request=_per_request(growth, served), requests_seen=round(served), attribution=attribution)
+    return Blamed(rate, label, held, outcome, worst)
+
+
+def _by_log(judge: Judge, rows: Array, label: int) -> tuple[Outcome | None, dict[str, int]]:
+    """By time: a request is named for a block that was born while it alone was in flight."""
+    logged, born = judge.lifetimes.capture.outside_requests, judge.lifetimes.born[rows]
+    if logged is None:
+        return None, {}
+    logged = logged[logged["began"] < logged["ended"]]
+    began, ended = np.argsort(logged["began"]), np.sort(logged["ended"])
+    started = np.searchsorted(logged["began"][began], born)
+    alone = (started - np.searchsorted(ended, born) == 1) & (started > 0)
+    latest = began[started[alone] - 1]
+    right = (logged["ended"][latest] >= born[alone]) & (logged["label"][latest] == label)
+    if right.sum() < _CLOCKS_AGREE * max(alone.sum(), len(rows) / 2):
+        return None, {}
+    held = np.bincount(latest[right], judge.lifetimes.size[rows][alone][right])
+    worst = [at for at in np.argsort(-held)[:MOST_REQUESTS].tolist() if held[at] and logged["id"][at]]
+    failed = logged["outcome"] == Outcome.ERROR
+    outcome = Outcome.ERROR if failed[latest[right]].all() and failed.mean() < 0.5 else None
+    return outcome, {logged["id"][at].decode(errors="replace"): round(held[at]) for at in worst}
+
+
+def _by_regression(judge: Judge, case: Case, rows: Array, growth: Estimate, rate: Rate) -> Blamed:
+    names, label, processes = judge.lifetimes.capture.labels, case.axis.explaining_label, judge.lifetimes.process[rows]
+    held = {names[one.label]: round(one.bytes_per_request * one.requests) for one in judge.explaining_labels(rows)}
+    served = judge.axes.served(judge.axes.traffic, processes) if label is None else case.axis.length(processes)
+    rate = replace(
+        rate, per_request=_per_request(growth, served), requests_seen=round(served), attribution="statistical"
+    )
+    if label is None:
+        return Blamed(rate, labels=held)
+    return Blamed(rate, names[label], held, *_by_log(judge, rows, label))
+
+
+def _by_streams(judge: Judge, rows: Array, rate: Rate) -> Blamed:
+    """Growth by the second, which long requests may have made."""
+    lifetimes, capture = judge.lifetimes, judge.lifetimes.capture
+    streamed = rows[lifetimes.stream[rows] >= 0]
+    if lifetimes.weight[streamed].sum() <= lifetimes.weight[rows].sum() / 2:
+        return Blamed(rate)
+    by_label = np.bincount(capture.requests["label"][lifetimes.stream[streamed]] + 1, lifetimes.weight[streamed])[1:]
+    held = {capture.labels[at]: round(by_label[at]) for at in np.flatnonzero(by_label).tolist()}
+    worst = _named(capture, np.bincount(lifetimes.stream[streamed], lifetimes.size[streamed]))
+    return Blamed(replace(rate, attribution="direct"), next(iter(held)) if len(held) == 1 else None, held, None, worst)
+
+
+def blame_requests(judge: Judge, case: Case, rows: Array) -> Blamed:
+    """`rows` are what the case, and those with the same cause, have left."""
+    growth = sum((one.growth for one in case.with_others()), Estimate())
+    rate = Rate(per_second=_per_second(judge, case, rows, growth.value))
+    if not case.axis.by_requests:
+        return _by_streams(judge, rows, rate)
+    if case.axis.statistical or not case.labels:
+        return _by_regression(judge, case, rows, growth, rate)
+    return _by_own_requests(judge, case, rows, growth, rate)

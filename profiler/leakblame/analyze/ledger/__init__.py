@@ -1,0 +1,1 @@
+"""Where all that the kernel charges has gone."""

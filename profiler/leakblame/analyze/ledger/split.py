@@ -1,0 +1,123 @@
+"""Splits one process's resident memory into the ledger's parts, by laying the shim's rows over its pages."""
+
+from collections import Counter
+
+import numpy as np
+
+from ...capture.header import Kind
+from ...capture.image import Array
+from ...capture.model import Capture, Flag
+from ...capture.watched import Residency
+from ..stats.grouping import groups
+from ..tables.pages import Pages
+
+_OWN_MAPPING = 128 << 10
+"""glibc gives no smaller block a mapping of its own."""
+_MOST_SMALL_ROWS = 100_000
+_REGIONS = {Kind.ARENA: "arenas", Kind.ALLOCATOR: "pool", Kind.JVM: "jvm", Kind.MMAP: "mmap", Kind.PINNED: "pinned"}
+_LEFT_OVER = {
+    "malloc": "pool",
+    "stack": "stacks",
+    "bss": "static",
+    "own": "unforked",
+    "other": "unexplained",
+    "shared": "unexplained",
+}
+
+
+def inside(address: Array, start: Array, length: Array) -> Array:
+    if not len(start):
+        return np.zeros(len(address), bool)
+    order = np.argsort(start)
+    at = order[np.maximum(np.searchsorted(start[order], address, "right") - 1, 0)]
+    return np.asarray((address >= start[at]) & (address < start[at] + length[at]))
+
+
+class Splitter:
+    def __init__(self, capture: Capture) -> None:
+        self._capture = capture
+        rows = capture.rows
+        self._rows: dict[int, Array] = {}
+        for members in groups(np.ascontiguousarray(rows["process"]), np.arange(len(rows))):
+            small = (rows["size"][members] < _OWN_MAPPING) & (rows["kind"][members] <= Kind.PYTHON)
+            every = -(-int(small.sum()) // _MOST_SMALL_ROWS) or 1
+            some = (
+                rows[np.random.default_rng(0).choice(members[small], small.sum() // every)]
+                if every > 1
+                else rows[members[small]]
+            )
+            some["scale"] *= every
+            mine = np.concatenate([some, rows[members[~small]]])
+            self._rows[int(mine["process"][0])] = mine[mine["flags"] & (Flag.FAILED | Flag.PENDING) == 0]
+
+    def live_rows(self, index: int, time: float) -> Array:
+        """With those that it inherited by fork."""
+        rows = self._rows.get(index, self._capture.rows[:0])
+        rows = rows[(rows["born"] <= time) & (rows["died"] > time)]
+        process = self._capture.processes[index]
+        parent = self._capture.process_at(process.ppid, process.started) if process.forked else -1
+        if not 0 <= parent < index:
+            return rows
+        inherited = self.live_rows(parent, process.started)
+        own = rows[np.isin(rows["kind"], list(_REGIONS)) | (rows["size"] >= _OWN_MAPPING)]
+        reused = inside(inherited["address"].astype(float), own["address"].astype(float), own["size"])
+        return np.concatenate([rows, inherited[~reused]])
+
+    def split(self, index: int, seen: Residency) -> Counter[str]:
+        rows = self.live_rows(index, seen.time)
+        address, pieces = rows["address"].astype(float), seen.pieces
+        parts: Counter[str] = Counter()
+
+        def add(part: str, amount: float) -> None:
+            parts[part] += round(amount)
+
+        regions = np.isin(rows["kind"], list(_REGIONS))
+        malloc = pieces[pieces["role"] == "malloc"]
+        pools = rows["kind"] == Kind.ALLOCATOR
+        heap = rows["kind"] == Kind.HEAP
+        pooled = inside(address, malloc["start"], malloc["length"]) | inside(
+            address, address[pools], rows["size"][pools]
+        )
+        large = heap & (rows["size"] >= _OWN_MAPPING)
+        alone = large & ~pooled
+        # The heap that is registered with CUDA is counted as heap, once.
+        regions &= (rows["kind"] != Kind.PINNED) | ~(pooled | inside(address, address[large], rows["size"][large]))
+        for role, rest in _LEFT_OVER.items():
+            pages = Pages(pieces[pieces["role"] == role])
+            left = pages.total
+            for kind, part in _REGIONS.items():
+                mine = regions & (rows["kind"] == kind)
+                taken = min(left, float(pages.resident(address[mine], rows["size"][mine]).sum()))
+                add(part, taken)
+                left -= taken
+            taken = min(left, float((pages.resident(address[alone], rows["size"][alone]) * rows["scale"][alone]).sum()))
+            add("heap", taken)
+            add(rest, left - taken)
+        pages = Pages(pieces)
+        held = np.where(large, pages.resident(address, rows["size"]), (rows["size"] + 8) * pages.share_at(address))
+        held *= rows["scale"]
+        counted = (rows["size"] * rows["scale"])[heap & (rows["process"] == index)].sum()
+        brief = max(0.0, seen.heap - float(counted))
+        in_passing = min(brief, parts["unexplained"])
+        add("heap", in_passing)
+        add("unexplained", -in_passing)
+        pool, arenas = parts.pop("pool", 0), parts.pop("arenas", 0)
+        in_pool = min(pool, held[heap & pooled].sum() + brief - in_passing)
+        objects = min(arenas, held[rows["kind"] == Kind.PYTHON].sum())
+        add("heap", in_pool)
+        add("python", objects)
+        add("kept_heap", pool - in_pool)
+        add("kept_python", arenas - objects)
+        add("static", seen.data)
+        add("jvm", seen.jvm)
+        # The shim keeps its memory from forked children, and so may the server.
+        unforked = parts.pop("unforked", 0)
+        add("leakblame", seen.own + min(unforked, seen.most_own))
+        add("unexplained", max(unforked - seen.most_own, 0))
+        process = self._capture.processes[index]
+        missed = sum(gap.missed_bytes for gap in process.gaps if gap.start < seen.time) if process.recorded else np.inf
+        for free in ("kept_heap", "kept_python"):
+            unknown = min(parts[free], missed)
+            add("unrecorded_heap", unknown)
+            add(free, -unknown)
+        return parts

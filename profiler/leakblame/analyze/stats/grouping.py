@@ -1,0 +1,25 @@
+"""Splitting an array by key."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from ...capture.image import Array
+
+
+def groups(keys: Array, members: Array) -> Iterator[Array]:
+    """Splits `members` by `keys`, which has one key for each."""
+    if len(members) and (keys == keys[0]).all():
+        yield members
+    elif len(members):
+        order = np.argsort(keys, kind="stable")
+        yield from np.split(members[order], np.flatnonzero(np.diff(keys[order])) + 1)
+
+
+def distinct(small_numbers: Array) -> list[int]:
+    """Counting is faster than np.unique over millions of them."""
+    return list(np.flatnonzero(np.bincount(small_numbers)).tolist())
+
+
+def joined(parts: list[Array]) -> Array:
+    return np.concatenate(parts) if parts else np.zeros(0, int)

@@ -1,0 +1,314 @@
+"""The one model of growth: from a line's tally to its verdict. docs/growth.md follows it step by step."""
+
+import enum
+from dataclasses import dataclass, field, replace
+from itertools import pairwise
+from typing import Literal
+
+import numpy as np
+
+from ...capture.image import Array
+from . import survival
+from .intervals import Estimate, bounds
+from .series import Series, scatter, segments
+from .tally import EPOCHS, Tally
+from .trend import LEAST_STEPS, LONGEST_WAIT, SETTLED, Trend, current_trend, split
+
+SMALLEST_LEAK = 8 << 10
+"""Bytes. Every healthy interpreter keeps about this much somewhere."""
+_FLOOR_SAMPLES = 2
+"""A leak's low end must be over this many samples' worth too."""
+_CEILING_SAMPLES = 7.5
+"""A bounded line's high end must be under this many. Two samples found give 7.2."""
+_LEAST_WINDOW = EPOCHS // 4
+"""Blocks must have been born over this many epochs and outlived the horizon, for the curve to have levelled off."""
+_SURE = 3
+"""Standard errors."""
+_UNUSUAL_LEVEL = 2
+"""Times the most that the line's mortal blocks were seen to hold."""
+_NOTABLE = 1.5
+"""A smaller change of rate is no onset."""
+_FULL = 0.9
+_POOL_STEPS, _POOL_SHARE = 3, 0.2
+"""A pool steps at each new peak of demand, which comes ever more seldom: so often and so much in the later half."""
+_LARGER_BLOCKS = 1.8
+"""From the second quarter of the run to the last. Growth in proportion to the run gives 2.3."""
+
+
+class Reason(enum.Enum):
+    STEADY = "steady"
+    BURSTS = "bursts"
+    AMORTIZED = "amortized"
+    START_UP = "start-up"
+    WARM_UP = "warm-up"
+    FILLED = "filled"
+    EVICTS = "evicts"
+    SAWTOOTH = "sawtooth"
+    GARBAGE = "garbage"
+    RELEASED = "released"
+    UNTOUCHED = "untouched"
+    CONCAVE = "concave"
+    PAUSED = "paused"
+    THIN = "thin"
+    YOUNG = "young"
+    RECENT = "recent"
+    LONG_LIVED = "long-lived"
+    MAYBE_GARBAGE = "maybe-garbage"
+    MAYBE_REPLACING = "maybe-replacing"
+    MAYBE_WARMING = "maybe-warming"
+    MAYBE_NAMES = "maybe-names"
+
+    @property
+    def verdict(self) -> Literal["leak", "bounded", "undecided"]:
+        return "leak" if self in _LEAKS else "bounded" if self in _BOUNDED else "undecided"
+
+
+_LEAKS = {Reason.STEADY, Reason.BURSTS, Reason.AMORTIZED}
+_BOUNDED = {
+    Reason.START_UP,
+    Reason.WARM_UP,
+    Reason.FILLED,
+    Reason.EVICTS,
+    Reason.SAWTOOTH,
+    Reason.GARBAGE,
+    Reason.RELEASED,
+    Reason.UNTOUCHED,
+}
+
+
+@dataclass(frozen=True)
+class Reading:
+    reason: Reason
+    epochs: Array = field(default_factory=lambda: np.zeros(0, int))
+    """Those that its current rate is measured over."""
+    since: int = 0
+    """The epoch in which the leak began, or the cache was full."""
+    first: int = 0
+    """Live blocks from before this epoch are no part of the leak."""
+    young: int = EPOCHS
+    """Live blocks from this epoch on may yet be freed."""
+    bursts: tuple[tuple[int, int], ...] = ()
+    height: float = 0.0
+    """The most that it held."""
+    unseen: float = 0.0
+    """The high end: the most that a leak could have left here, if none was found."""
+    lately: float = 0.0
+    """What a bounded line did gain of late. Many such lines may add up to a leak."""
+    growth: Estimate | None = None
+    """Bytes in a whole run, where blocks are replaced by larger ones and no class can be charged."""
+
+
+@dataclass(frozen=True)
+class Sensitivity:
+    interval: float
+    """Bytes between samples; 0 if every block is recorded."""
+    z: float
+    """Standard errors that a leak's low end lies below its estimate."""
+
+
+def _series(tally: Tally, window: int, classes: Array) -> Series:
+    """Births of the blocks that are still alive. Each class of request counts for as much as it leaves."""
+    alive, exposure = tally.alive[classes], tally.exposure[classes]
+    rates = alive.bytes[:, :window].sum(1) / np.maximum(exposure[:, :window].sum(1), 1e-9)
+    mixed = rates @ exposure if rates.any() else exposure.sum(0)
+    # Counts are known only at ticks, so a block may fall into an epoch that seems to have no such request.
+    shares = 0.999 * mixed / max(mixed.sum(), 1e-300) + 0.001 / EPOCHS
+    return Series(alive.over_classes(), shares, np.arange(EPOCHS))
+
+
+def _has_stopped(tally: Tally, everything: Series, trend: Trend, window: int) -> bool:
+    """The line no longer even allocates at that rate, as when a full cache's traffic ends."""
+    young = everything[window:]
+    born, expected = young.bytes + tally.freed.bytes[window:].sum(), trend.stretch.rate * young.share
+    is_telling: bool = EPOCHS - window > 2 * survival.SLIVER and not trend.bursts
+    return is_telling and bool(expected / 2 - born > np.sqrt(expected * trend.stretch.sums.usual_weight()))
+
+
+def _awaits_a_flush(tally: Tally, everything: Series, trend: Trend) -> bool:
+    """Like blocks were all freed before, none of these has been passed over, and they are not yet unusually many."""
+    start = int(trend.stretch.epochs[0])
+    before = everything[:start]
+    if not before.share or tally.freed.bytes[start + survival.SLIVER :].sum() > trend.stretch.bytes / 4:
+        return False
+    is_the_same_stream = tally.freed.bytes[:start].sum() / before.share > trend.stretch.rate / 2
+    return is_the_same_stream and everything[start:].bytes < _UNUSUAL_LEVEL * tally.mortal_level().max()
+
+
+def _leak(tally: Tally, everything: Series, window: int, starts: list[int], test: Sensitivity) -> Reading | None:
+    trend = current_trend(everything[:window], starts) if window >= _LEAST_WINDOW else None
+    if not trend:
+        return None
+    stretch = trend.stretch
+    low = bounds(stretch.bytes, float(stretch.sums.variance.sum()), 0, test.z)[0]
+    if low < max(SMALLEST_LEAK, _FLOOR_SAMPLES * float(stretch.sums.variance.sum()) / stretch.bytes):
+        return None
+    if _has_stopped(tally, everything, trend, window) or _awaits_a_flush(tally, everything, trend):
+        return Reading(Reason.PAUSED, stretch.epochs, young=window)
+    since = int(stretch.epochs[0])
+    # The change came at some time within its epoch.
+    epochs = stretch.epochs[1:] if since and not trend.bursts and len(stretch) > 2 * LEAST_STEPS else stretch.epochs
+    first = _first_epoch(everything[:window], starts, trend)
+    if not trend.bursts and not first and 1 / _NOTABLE < everything[:since].rate / stretch.rate < _NOTABLE:
+        since = 0
+    young = window if tally.freed.bytes.any() or window < EPOCHS - survival.SLIVER else EPOCHS
+    reason = Reason.BURSTS if trend.bursts else Reason.STEADY
+    return Reading(reason, epochs, since, first, young, trend.bursts)
+
+
+def _first_epoch(old: Series, starts: list[int], trend: Trend) -> int:
+    """Earlier growth at a like or lower rate is the same leak. A pause, or much faster growth, ends that."""
+    first = int(trend.stretch.epochs[0])
+    for part in reversed(split(old, starts)):
+        if part.epochs[0] < first:
+            if not 0 < part.rate <= _UNUSUAL_LEVEL * trend.stretch.rate:
+                break
+            first = int(part.epochs[0])
+    return first
+
+
+def _ever_larger_blocks(tally: Tally) -> Estimate | None:
+    """Blocks are replaced by larger ones, so none is old, and yet their sum rises through every eighth of the run."""
+    births, marks = tally.freed + tally.alive.over_classes(), tally.level()[EPOCHS // 4 - 1 :: EPOCHS // 8]
+    second, last = births[EPOCHS // 4 : EPOCHS // 2], births[-EPOCHS // 4 :]
+    if min(second.samples(), last.samples()) < LEAST_STEPS / 2:
+        return None
+    sizes = [part.bytes.sum() / part.blocks.sum() for part in (second, last)]
+    rise, variance = marks[-1] - marks[0], float(tally.alive.variance.sum())
+    is_steady = np.diff(marks).min() > rise / len(marks) / 3 and rise > max(marks[-1] / 2, SMALLEST_LEAK)
+    if sizes[1] >= _LARGER_BLOCKS * sizes[0] and is_steady and rise**2 > _SURE**2 * variance:
+        return Estimate(rise, variance).times(4 / 3)
+    return None
+
+
+def _high_end(stretch: Series, test: Sensitivity) -> float:
+    return bounds(stretch.bytes, float(stretch.sums.variance.sum()), test.interval)[1]
+
+
+def _is_negligible(stretch: Series, test: Sensitivity) -> bool:
+    return _high_end(stretch, test) < max(SMALLEST_LEAK, _CEILING_SAMPLES * test.interval)
+
+
+def _excess_of_the_young(tally: Tally, everything: Series, window: int, usual: float) -> Estimate:
+    """What blocks that are too young to judge hold, over `usual` times what those before them were seen to."""
+    young = everything[window:]
+    if not tally.freed.bytes.any():
+        return Estimate(young.bytes, float(young.sums.variance.sum()))
+    peak, weight = float(tally.mortal_level().max()), float(tally.freed.variance.sum() / tally.freed.bytes.sum())
+    return Estimate(young.bytes - usual * peak, float(young.sums.variance.sum()) + usual**2 * peak * weight)
+
+
+def _kind_of_bounded(tally: Tally, old: Series) -> Reading:
+    level, mortal = tally.level(), tally.mortal_level()
+    before, after = level[: -EPOCHS // 16], level[EPOCHS // 16 :]
+    fall = np.where(after < before / 2, before - after, 0).max()
+    if fall > level.max() / 2 and tally.freed.samples() >= LEAST_STEPS / 2:
+        return Reading(Reason.SAWTOOTH, height=float(level.max()))
+    full = int(np.argmax(level >= _FULL * np.median(level[-EPOCHS // 8 :])))
+    if mortal.max() > old.bytes or not old.bytes:
+        return Reading(Reason.EVICTS, since=full)
+    return Reading(Reason.FILLED if old.steps >= 3 else Reason.WARM_UP, since=full)
+
+
+def _why_undecided(old: Series, parts: list[Series], test: Sensitivity) -> Reason:
+    if len(parts) > 1 and parts[-1].bytes > old.bytes / 2 and parts[-1].sums.samples() >= LEAST_STEPS:
+        return Reason.RECENT
+    if old.steps < LEAST_STEPS:
+        return Reason.THIN
+    if _is_negligible(parts[-1], test):
+        return Reason.PAUSED
+    early, late = old.halves()
+    return Reason.CONCAVE if late.rate < early.rate else Reason.RECENT if len(parts) > 1 else Reason.THIN
+
+
+def _no_leak(tally: Tally, everything: Series, window: int, starts: list[int], test: Sensitivity) -> Reading:
+    old = everything[:window]
+    if old.share < SETTLED or len(old) < 2:
+        return Reading(Reason.LONG_LIVED, young=window)
+    parts = split(old, starts)
+    # Warm-up and filling are over by the middle, or else when the last segment starts.
+    late = old.halves()[1]
+    quiet = [late] if _is_negligible(late, test) or _is_a_high_water_mark(old, late) else []
+    if _has_filled(old, late, parts[-1]) and _is_negligible(parts[-1], test):
+        quiet.append(parts[-1])
+    if bursts := _bursts(parts):
+        return Reading(Reason.PAUSED, old.epochs[bursts[0][0] :], young=window, bursts=bursts)
+    if not quiet:
+        return Reading(_why_undecided(old, parts, test), late.epochs, young=window)
+    surplus = _excess_of_the_young(tally, everything, window, _UNUSUAL_LEVEL)
+    if surplus.value > max(_SURE * np.sqrt(surplus.variance), SMALLEST_LEAK, old.bytes / 4):
+        return Reading(Reason.RECENT, everything.epochs[window:], young=window)
+    stretch, excess = max(quiet, key=len), _excess_of_the_young(tally, everything, window, 1)
+    unseen = _high_end(stretch, test) / stretch.share + max(excess.value, 0)
+    return replace(_kind_of_bounded(tally, old), young=window, unseen=unseen, lately=stretch.bytes)
+
+
+def _bursts(parts: list[Series]) -> tuple[tuple[int, int], ...]:
+    """If growth started again after a pause, and the lull since is not much longer than that. No cache does so."""
+    lengthy = [at for at, part in enumerate(parts) if part.steps >= LEAST_STEPS / 2]
+    fastest = max((parts[at].rate for at in lengthy), default=0)
+    growing = [at for at in lengthy if parts[at].rate > fastest / 4]
+    pause = max((sum(part.share for part in parts[one + 1 : other]) for one, other in pairwise(growing)), default=0)
+    if pause < SETTLED or sum(part.share for part in parts[growing[-1] + 1 :]) > LONGEST_WAIT * pause:
+        return ()
+    return tuple((int(parts[at].epochs[0]), int(parts[at].epochs[-1])) for at in growing)
+
+
+def _is_a_high_water_mark(old: Series, late: Series) -> bool:
+    return late.steps <= _POOL_STEPS and late.bytes < _POOL_SHARE * old.bytes
+
+
+def _has_filled(old: Series, late: Series, last: Series) -> bool:
+    """It grew from early on, in many steps, and then came a long last segment."""
+    is_continuous = late.steps >= LEAST_STEPS / 2 or last.share >= late.share
+    return last.share >= SETTLED and is_continuous and late.bytes <= old.bytes / 2
+
+
+def _read_at(tally: Tally, horizon: int, classes: Array, test: Sensitivity) -> Reading:
+    window = EPOCHS - horizon
+    everything = _series(tally, window, classes)
+    starts = segments(everything[:window])
+    return _leak(tally, everything, window, starts, test) or _no_leak(tally, everything, window, starts, test)
+
+
+def _read(tally: Tally, horizon: int, classes: Array, test: Sensitivity) -> Reading:
+    """Beside a large cache that never lets go, the deaths of a small one hardly move the curve. So a leak is checked
+    against the curve of its own blocks."""
+    reading = _read_at(tally, horizon, classes, test)
+    if reading.reason.verdict != "leak" or not reading.since:
+        return reading
+    own_horizon, leaked = survival.horizon(tally, reading.since), tally.alive.bytes[:, reading.epochs].sum()
+    if own_horizon > horizon and survival.deaths_by_age(tally)[horizon:].sum() > leaked / 8:
+        return _read_at(tally, own_horizon, classes, test)
+    return reading
+
+
+def read(tally: Tally, test: Sensitivity, least_horizon: int = 0) -> Reading:
+    """`least_horizon` is the whole line's, where the tally has only part of it."""
+    horizon, everyone = max(survival.horizon(tally), least_horizon), np.ones(len(tally.exposure), bool)
+    reading = _read(tally, horizon, everyone, test)
+    if reading.reason.verdict == "leak":
+        return reading
+    if growth := _ever_larger_blocks(tally):
+        return Reading(Reason.AMORTIZED, np.arange(EPOCHS), growth=growth)
+    if reading.reason.verdict == "bounded":
+        return reading
+    # Classes that only filled a cache say nothing of how the rest are getting on.
+    lately = tally.alive.bytes[:, EPOCHS // 2 : EPOCHS - horizon].sum(1) > 0
+    if lately.any() and tally.alive.bytes[~lately].any():
+        without = _read(tally, horizon, lately, test)
+        if without.reason.verdict == "leak":
+            return without
+    # Few blocks may turn over, as with double buffers. Their few deaths are then all the evidence there is.
+    if (longest := survival.longest_lifetime(tally)) > horizon:
+        believing = _read(tally, longest, everyone, test)
+        if believing.reason.verdict == "bounded":
+            return believing
+    return reading
+
+
+def bytes_left_by(tally: Tally, reading: Reading, classes: Array) -> Estimate:
+    """Bytes that these classes leave over the reading's epochs. The variance allows for clumps as for sampling."""
+    sums = tally.alive[classes].over_classes()[reading.epochs]
+    total = float(sums.bytes.sum())
+    exposure = _series(tally, EPOCHS, classes).exposure[reading.epochs]
+    return Estimate(total, max(float(sums.variance.sum()), total * scatter(sums.bytes, exposure)))

@@ -1,0 +1,49 @@
+"""Which labels explain growth that no request owns, by regression on their counts over time."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ...capture.image import Array
+from ...capture.model import Counts
+
+_SLICES = 64
+_MOST_LABELS = 24
+
+
+class Share(NamedTuple):
+    label: int
+    bytes_per_request: float
+    error: float
+    requests: float
+
+
+def explain(times: Array, weight: Array, counts: dict[int, list[Counts]], start: float, end: float) -> list[Share]:
+    """The labels whose rate is four standard errors above zero, largest total first.
+
+    When the mix of labels never varies, the errors are huge and none is named.
+    """
+    edges = np.linspace(start, end, _SLICES + 1)
+    series = {
+        label: np.diff(sum(np.interp(edges, one.time, one.ok + one.error) for one in several))
+        for label, several in counts.items()
+    }
+    labels = sorted((label for label in series if series[label].any()), key=lambda label: -series[label].sum())
+    if not labels:
+        return []
+    named = labels[:_MOST_LABELS]
+    columns = [series[label] for label in named]
+    if labels[_MOST_LABELS:]:
+        columns.append(np.sum([series[label] for label in labels[_MOST_LABELS:]], 0))
+    design, growth = np.column_stack(columns), np.histogram(times, edges, weights=weight)[0]
+    gram = design.T @ design
+    inverse = np.linalg.inv(gram + np.diag(np.diag(gram)) * 1e-9)
+    rates = inverse @ design.T @ growth
+    scatter = max(((growth - design @ rates) ** 2).sum() / (_SLICES - len(columns)), (0.01 * growth.mean()) ** 2)
+    errors = np.sqrt(np.diag(inverse) * scatter)
+    shares = [
+        Share(label, float(rate), float(error), float(series[label].sum()))
+        for label, rate, error in zip(named, rates, errors, strict=False)
+        if rate > 4 * error
+    ]
+    return sorted(shares, key=lambda share: -share.bytes_per_request * share.requests)

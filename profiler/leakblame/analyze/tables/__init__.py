@@ -1,0 +1,1 @@
+"""A capture arranged for judging: the serving window, lifetimes, progress, and who owns a frame."""

@@ -1,0 +1,42 @@
+"""Counts load and unload cycles: times that a process's live bytes rose by much and fell again."""
+
+import numpy as np
+
+from ...capture.header import Kind
+from ...capture.model import Capture
+from ...sizes import MIB
+from ..evidence import Cycles
+from .serving import Serving
+
+_BINS = 2048
+_LEAST_CYCLES, _MOST_CYCLES = 3, 200
+_LEAST_SWING = 8 * MIB
+
+
+def unloads(capture: Capture, serving: Serving, index: int) -> list[float]:
+    """When each cycle ended."""
+    rows = capture.rows
+    mine = (rows["process"] == index) & (rows["kind"] <= Kind.MMAP)
+    weight = rows["size"][mine] * rows["scale"][mine]
+    span = serving.started[index], max(serving.stop[index], serving.started[index] + 1e-3)
+    born, died = (np.histogram(rows[name][mine], _BINS, span, weights=weight)[0] for name in ("born", "died"))
+    level = np.cumsum(born - died)
+    swing = 0.6 * float((np.maximum.accumulate(level) - level).max())
+    if swing < _LEAST_SWING:
+        return []
+    cycles, extreme, rising = [], 0.0, True
+    for time, value in zip(np.linspace(*span, _BINS + 1)[1:], level.tolist(), strict=True):
+        extreme = max(extreme, value) if rising else min(extreme, value)
+        if abs(value - extreme) > swing:
+            if rising:
+                cycles.append(float(time))
+            extreme, rising = value, not rising
+    return cycles if _LEAST_CYCLES <= len(cycles) <= _MOST_CYCLES else []
+
+
+def cycles_of(capture: Capture, serving: Serving, index: int, size: float) -> Cycles | None:
+    """Only where nothing marks requests: under traffic, such swings have other causes."""
+    if any(process.requests for process in capture.processes) or not size:
+        return None
+    count = len(unloads(capture, serving, index))
+    return Cycles(count, size / count) if count else None

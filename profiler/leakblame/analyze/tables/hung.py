@@ -1,0 +1,76 @@
+"""Requests that pile up: they have run for far longer than their label's do, and had not ended when serving did."""
+
+from math import inf
+
+import numpy as np
+
+from ...capture.image import Array
+from ...capture.model import Capture, Outcome
+from ..stats.grouping import groups
+
+_LEAST_PILE = 8
+"""Fewer are slow or stuck requests, and show no trend."""
+_TIMES_THE_SLOWEST = 2
+_LEAST_SHARE_OF_THE_RUN = 1 / 64
+_CANCELLING = 1.0
+"""Seconds before the exit in which a program cancels what is still running."""
+_GETTING_READY = 0.1
+_SPELLS = 32
+
+
+def patience(capture: Capture, span: Array) -> Array:
+    """For each request, the age from which it is overdue. `span` is how long each process served."""
+    requests = capture.requests
+    allowed = _LEAST_SHARE_OF_THE_RUN * span[requests["process"]]
+    for members in groups(np.ascontiguousarray(requests["label"]), np.arange(len(requests))):
+        done = members[(requests["outcome"][members] == Outcome.OK) & (requests["ended"][members] < inf)]
+        if len(done):
+            slowest = np.percentile(requests["ended"][done] - requests["began"][done], 99)
+            allowed[members] = np.maximum(allowed[members], _TIMES_THE_SLOWEST * slowest)
+    return np.asarray(allowed)
+
+
+def _piles(requests: Array, chosen: Array) -> Array:
+    """Those of `chosen` whose label has many."""
+    counts = np.bincount(requests["label"][chosen] + 1, minlength=requests["label"].max(initial=0) + 2)
+    return np.asarray(chosen & (counts[requests["label"] + 1] >= _LEAST_PILE))
+
+
+def cancelled_from(capture: Capture, allowed: Array, stop: Array) -> Array:
+    """For each process, when it began to cancel its overdue requests on the way out; infinite if it did not."""
+    requests, process = capture.requests, capture.requests["process"]
+    last_arrival, first = np.full(len(stop), -inf), np.full(len(stop), inf)
+    np.maximum.at(last_arrival, process, requests["began"])
+    at_the_end = requests["ended"] > np.maximum(last_arrival, stop - _CANCELLING)[process]
+    overdue = requests["ended"] - requests["began"] > allowed
+    cancelled = _piles(requests, at_the_end & overdue & (requests["outcome"] == Outcome.ERROR))
+    np.minimum.at(first, process[cancelled], requests["ended"][cancelled])
+    # Cancelling them all takes memory of its own, before the first has ended.
+    return np.asarray(np.maximum(last_arrival + 1e-6, first - _GETTING_READY))
+
+
+def piled_up(capture: Capture, allowed: Array, stop: Array) -> Array:
+    requests = capture.requests
+    end = stop[requests["process"]]
+    return _piles(requests, (requests["ended"] > end) & (end - requests["began"] > allowed))
+
+
+def stands_for(capture: Capture, is_hung: Array, stop: Array) -> Array:
+    """For each request, how many hung ones it stands for. A cancelled one is kept only if it left a sampled block."""
+    requests, each = capture.requests, is_hung.astype(float)
+    cancelled = np.flatnonzero(is_hung & (requests["outcome"] == Outcome.ERROR))
+    rows = capture.rows[np.isin(capture.rows["request"], cancelled)] if len(cancelled) else capture.rows[:0]
+    odds = np.full(len(requests), inf)
+    np.minimum.at(odds, rows["request"], rows["scale"])
+    odds[odds == inf] = 1
+    for members in groups(
+        requests["process"][cancelled].astype(np.int64) << 32 | requests["label"][cancelled], cancelled
+    ):
+        process, label = requests[members[0]][["process", "label"]].tolist()
+        if counts := capture.processes[process].counts.get(label):
+            failed_before = counts.error[counts.time <= stop[process]].max(initial=0)
+            # The interval adapts, so the odds vary with time. One request's own are too wild to go by.
+            for near in np.array_split(members[np.argsort(requests["began"][members])], min(_SPELLS, len(members))):
+                odds[near] = np.median(odds[near])
+            each[members] = odds[members] * max(counts.error[-1] - failed_before, len(members)) / odds[members].sum()
+    return np.asarray(each)

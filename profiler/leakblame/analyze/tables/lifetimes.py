@@ -1,0 +1,153 @@
+"""The rows that outlived their request, with the weight, label and certainty that each is judged by."""
+
+import enum
+import re
+from math import inf
+
+import numpy as np
+
+from ...capture.header import Kind
+from ...capture.image import Array, columns
+from ...capture.model import Capture, Flag, Outcome
+from .owners import Blame
+from .pages import Pages
+from .pools import pool_steps
+from .serving import Serving
+
+# Kinds that may be one cause, and so one finding, share a family.
+FAMILIES = {
+    Kind.HEAP: 0,
+    Kind.PYTHON: 0,
+    Kind.MMAP: 0,
+    Kind.PINNED: 1,
+    Kind.DEVICE: 2,
+    Kind.SHM: 3,
+    Kind.SHM_POOL: 4,
+    Kind.TENSORS: 5,
+}
+KIND_NAMES = {
+    **{kind: kind.name.lower() for kind in Kind},
+    Kind.SHM_POOL: "shm",
+    Kind.TENSORS: "device",
+}
+
+# A request that lasts this share of the run, such as a stream, is judged as if it were none.
+_LONG_REQUEST = 0.25
+# An ended request's context that is still in use after this many others belongs to a long-lived task.
+_STALE_AFTER_REQUESTS = 64
+_POOL_MODULES = re.compile(r"onnxruntime|/lib(gomp|iomp|omp|tbb|torch|c10|tensorflow|openblas|scipy_openblas)[^/]*$")
+
+
+class Grade(enum.IntEnum):
+    NONE = 0
+    DIRECT = 1
+    BATCH = 2
+    INFERRED = 3
+
+
+def weights(rows: Array) -> Array:
+    return np.asarray(rows["size"] * rows["scale"])
+
+
+class Lifetimes:
+    """Columns over the chosen rows. `index` leads back to the capture's."""
+
+    def __init__(self, capture: Capture, serving: Serving, blame: Blame) -> None:
+        self.capture, self.serving, self.blame = capture, serving, blame
+        rows = capture.rows
+        family_of = np.array([FAMILIES.get(kind, -1) for kind in Kind])
+        (request, stream), process = self._requests(rows), rows["process"]
+        # What a hung request holds has outlived it, in all but name, from the start.
+        ended = np.append(np.where(serving.is_hung, capture.requests["began"], capture.requests["ended"]), -inf)[
+            request
+        ]
+        chosen = (family_of[rows["kind"]] >= 0) & (rows["flags"] & (Flag.FAILED | Flag.PENDING) == 0)
+        # This also leaves out what requests in flight hold.
+        chosen &= (rows["died"] > ended) & (ended <= serving.stop[process]) & (rows["born"] <= serving.stop[process])
+        self.index = np.flatnonzero(chosen & ~pool_steps(capture))
+        self.request, ended = request[self.index], ended[self.index]
+        self.stream = stream[self.index]
+        """The long request that made it, where `request` is none."""
+        self.process, self.stack, self.kind, self.flags, self.born, self.died, self.size, scale = columns(
+            rows, self.index, "process", "stack", "kind", "flags", "born", "died", "size", "scale"
+        )
+        self.family, self.site = family_of[self.kind].astype(np.int8), blame.site_of[self.stack]
+        self.weight, self.scale = self.size * scale, scale
+        self.untouched = self._discount_untouched()
+        self.variance = self.weight**2 * (1 - 1 / scale) if scale.max(initial=1) > 1 else np.zeros(len(scale))
+        self.when = np.maximum(self.born, ended)
+        """Its place among the requests: the end of its own."""
+        self._grade()
+        until = np.where(self.request >= 0, serving.last[self.process], serving.holding[self.process])
+        self.survives = self.died > until
+        self.start_up = (self.request < 0) & (self.born <= serving.ready[self.process]) | blame.importing[self.stack]
+        self.start_up &= (self.family == 0) | (self.request < 0)
+
+    def _requests(self, rows: Array) -> tuple[Array, Array]:
+        """For each row, the request that it is counted against, and else the stream that it came in."""
+        requests, serving = self.capture.requests, self.serving
+        request = rows["request"].copy()
+        process = requests["process"]
+        lasted = np.minimum(requests["ended"], serving.stop[process]) - requests["began"]
+        counts = np.array([one.requests for one in self.capture.processes], int)
+        span = serving.stop[process] - serving.first[process]
+        # In a run of few requests each is a large share, and is still a request.
+        long = (lasted > np.maximum(_LONG_REQUEST * span, 2)) & ((counts[process] >= 16) | (requests["outcome"] == 0))
+        is_streamed = np.append(long & ~serving.is_hung, False)[request]
+        piled = np.flatnonzero(np.append(serving.is_hung, False)[request])
+        is_streamed[piled] = rows["born"][piled] - requests["began"][request[piled]] > serving.patience[request[piled]]
+        stream = np.where(is_streamed & (rows["flags"] & (Flag.GUESSED | Flag.INFERRED) == 0), request, -1)
+        request[is_streamed] = -1
+        guessed = np.flatnonzero((rows["flags"] & Flag.GUESSED != 0) & (request >= 0))
+        stacks, inverse = np.unique(rows["stack"][guessed], return_inverse=True)
+        in_pool = np.array([self._in_pool_thread(stack) for stack in stacks.tolist()], bool)
+        request[guessed[~in_pool[inverse]]] = -1
+        late = np.flatnonzero((rows["flags"] & Flag.INFERRED != 0) & (request >= 0))
+        order = np.sort(requests["ended"])
+        since = np.searchsorted(order, rows["born"][late]) - np.searchsorted(order, requests["ended"][request[late]])
+        stale = (since > _STALE_AFTER_REQUESTS) | (rows["born"][late] - requests["ended"][request[late]] > 1)
+        request[late[np.isin(request[late], request[late[stale]])]] = -1
+        return request, stream
+
+    def _in_pool_thread(self, stack: int) -> bool:
+        return any(_POOL_MODULES.search(frame.module) for frame in self.capture.stacks.path(stack)[:8])
+
+    def _grade(self) -> None:
+        requests = self.capture.requests
+        failed = np.append(requests["outcome"] == Outcome.ERROR, False)
+        failed[requests["batch"][failed[:-1] & (requests["batch"] >= 0)]] = True
+        self.outcome = np.where(failed, Outcome.ERROR, Outcome.OK).astype(np.int8)[self.request]
+        self.outcome[np.append(self.serving.is_hung, False)[self.request]] = Outcome.IN_FLIGHT
+        self.label = np.append(requests["label"], -1)[self.request].astype(np.int32)
+        self.grade = np.where(np.append(requests["batch"], -1)[self.request] >= 0, Grade.BATCH, Grade.DIRECT)
+        self.grade[self.flags & (Flag.INFERRED | Flag.GUESSED | Flag.RECYCLABLE) != 0] = Grade.INFERRED
+        self.grade[self.request < 0] = Grade.NONE
+        # A pool thread's guess is sure when one request was in flight. Such rows speak for the rest.
+        guessed = np.flatnonzero((self.flags & Flag.GUESSED != 0) & (self.request >= 0))
+        for site in np.unique(self.site[guessed]):
+            members = guessed[self.site[guessed] == site]
+            sure = self.label[members[self.flags[members] & Flag.ALONE != 0]]
+            labels, counts = np.unique(sure, return_counts=True)
+            if len(sure) >= 8 and counts.max() >= 0.9 * len(sure):
+                self.label[members] = labels[counts.argmax()]
+
+    def _discount_untouched(self) -> Array:
+        """Mapped is not resident. Returns the bytes taken off each row."""
+        untouched = np.zeros(len(self.index))
+        mapped = np.flatnonzero(self.kind == Kind.MMAP)
+        mine = self.capture.rows[self.index[mapped]]
+        touched = np.where(mine["flags"] & Flag.PROBED, mine["resident"] / 100, np.nan)
+        newest = {one.pid: one for snapshot in self.capture.watched.snapshots for one in snapshot.processes}
+        for one in newest.values():
+            seen = (mine["process"] == self.capture.process_at(one.pid, one.time)) & (mine["born"] < one.time - 0.2)
+            seen &= mine["died"] > one.time
+            measured = Pages(one.pieces).resident(mine["address"][seen], mine["size"][seen]) / mine["size"][seen]
+            touched[seen] = np.fmax(touched[seen], np.minimum(measured, 1))
+        # One that was never measured is taken to be like the others from its stack.
+        _, stack = np.unique(mine["stack"], return_inverse=True)
+        known = ~np.isnan(touched)
+        total, count = (np.bincount(stack, values, len(mapped)) for values in (np.where(known, touched, 0), known))
+        touched = np.where(known, touched, np.where(count, total / np.maximum(count, 1), 1)[stack])
+        untouched[mapped] = self.weight[mapped] * (1 - touched)
+        self.weight -= untouched
+        return untouched

@@ -1,0 +1,115 @@
+"""Whose code a frame is, and so which frame of a stack gets the blame."""
+
+import enum
+import functools
+import re
+
+import numpy as np
+
+from ...capture.stacks import Frame, Stacks
+
+
+class Owner(enum.IntEnum):
+    """A stack is blamed on its innermost frame of the highest owner."""
+
+    HIDDEN = 0
+    SYSTEM = 1
+    NATIVE = 2
+    STANDARD = 3
+    LIBRARY = 4
+    USER = 5
+
+
+_STANDARD = re.compile(r"/lib(64)?/python3[.\d]*t?(\.zip)?/(?!(site|dist)-packages/)|^<frozen ")
+_LIBRARY = re.compile(r"/backends/python/|^<attrs|^<cattrs")
+_OURS = re.compile(r"^<leakblame>|/leakblame/inside/")
+_INTERPRETER = re.compile(r"/(lib)?python[\d.]*[td]?(\.so[\d.]*)?$")
+_SYSTEM_MODULE = re.compile(
+    r"/(ld-|lib(c|m|dl|rt|pthread|stdc\+\+|c\+\+|gcc_s|ffi|(je|tc|mi)malloc\w*)[-.])[^/]*$|/_ctypes\."
+)
+_SYSTEM_SOURCE = re.compile(r"^/usr/(lib/gcc|include)/|/include/c\+\+/|^/rustc/|^library/(alloc|core|std)/")
+_SYSTEM_FUNCTION = re.compile(
+    r"^(\S+ )?<?(std|__gnu_cxx|alloc|core|hashbrown)::|^operator new|^__rust_|^__rdl_"
+    r"|^runtime\.|^_cgo_|^\S+\.(_Cfunc_|_cgo_cmalloc)"
+    r"|^(default_(m|c|re)alloc|_?npy_alloc_cache\w*|PyDataMem_\w+)$"
+)
+_PROCESS_START = re.compile(r"^(_start|__libc_start_\w+|start_thread|_*(GI___)?clone3?|thread_start)$")
+_EVENT_LOOP = re.compile(r"/asyncio/(events|runners|base_events)\.py$|/uvloop/__init__\.py$")
+_LOOP_FUNCTIONS = {"_run", "run", "run_forever", "run_until_complete"}
+_WORKER_FUNCTIONS = {"spawn_main", "_serve_one", "_bootstrap"}
+_PLUMBING = re.compile(
+    r"/(uvicorn|starlette|fastapi|anyio|h11|httptools|uvloop|gunicorn|flask|werkzeug|pydantic|pydantic_core|aiohttp"
+    r"|tornado|grpc|ts)/|/triton_python_backend_stub$"
+)
+
+
+@functools.lru_cache(maxsize=1 << 16)
+def owner(frame: Frame) -> Owner:
+    if frame.language == "python":
+        if _OURS.search(frame.file):
+            return Owner.HIDDEN
+        if frame.module or _LIBRARY.search(frame.file):
+            return Owner.LIBRARY
+        generated = frame.file == "<string>" and frame.function in ("__init__", "__new__", "<lambda>")
+        return Owner.STANDARD if generated or _STANDARD.search(frame.file) else Owner.USER
+    if _INTERPRETER.search(frame.module) or _PROCESS_START.match(frame.function):
+        return Owner.HIDDEN
+    system = _SYSTEM_MODULE.search(frame.module) or _SYSTEM_SOURCE.search(frame.file)
+    return Owner.SYSTEM if system or _SYSTEM_FUNCTION.match(frame.function) else Owner.NATIVE
+
+
+def _hands_over(frame: Frame) -> bool:
+    """Whoever started the server is not to blame for what its loop or its handlers do."""
+    if frame.file.startswith("<leakblame>"):
+        return frame.file != "<leakblame>/bootstrap.py" and frame.file != "<leakblame>/request.py"
+    if frame.function in _WORKER_FUNCTIONS and "/multiprocessing/" in frame.file:
+        return True  # above it is the parent's code, or a stub given to `python -c`
+    return frame.function in _LOOP_FUNCTIONS and bool(_EVENT_LOOP.search(frame.file))
+
+
+def is_plumbing(frame: Frame) -> bool:
+    """Code that builds a request's objects, which leak when the user's code keeps the request."""
+    whose = owner(frame)
+    return whose == Owner.STANDARD or (
+        whose != Owner.USER and bool(_PLUMBING.search(frame.file if frame.language == "python" else frame.module))
+    )
+
+
+def shown(frames: list[Frame]) -> list[Frame]:
+    return [frame for frame in frames if owner(frame) != Owner.HIDDEN] or frames
+
+
+def site_of(frames: list[Frame]) -> Frame | None:
+    handed_over = max((at for at, frame in enumerate(frames) if _hands_over(frame)), default=-1)
+    return max(reversed(frames[handed_over + 1 :] or frames), key=owner, default=None)
+
+
+class Blame:
+    """For each stack, its chain: the frames of its highest owner. A chain's last frame is the site."""
+
+    def __init__(self, stacks: Stacks) -> None:
+        self.chains = Stacks()
+        chain, rank, importing = [0], [Owner.HIDDEN], [False]
+        traits: dict[Frame, tuple[Owner, bool, bool]] = {}
+        for parent, frame in zip(stacks.parents[1:], stacks.frames[1:], strict=True):
+            if frame not in traits:
+                traits[frame] = owner(frame), _hands_over(frame), frame.file.startswith("<frozen importlib")
+            whose, hands_over, imports = traits[frame]
+            link, level = chain[parent], rank[parent]
+            if hands_over:
+                link, level = 0, Owner.HIDDEN
+            elif whose >= max(level, Owner.SYSTEM):
+                link, level = self.chains.child(link if whose == level else 0, frame), whose
+            chain.append(link)
+            rank.append(level)
+            importing.append(imports or (importing[parent] and not hands_over))
+        self.chain_of = np.array(chain, np.int32)
+        self.importing = np.array(importing)
+        # A comprehension or a lambda is a function of its own on the line that holds it. They are one site.
+        first: dict[object, tuple[int, Frame]] = {}
+        sites = [
+            first.setdefault((frame.file, frame.line) if frame.language == "python" else frame, (len(first), frame))[0]
+            for frame in self.chains.frames
+        ]
+        self.site_of = np.array(sites, np.int32)[self.chain_of]
+        self.sites = [frame for _, frame in first.values()]

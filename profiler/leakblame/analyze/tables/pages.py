@@ -1,0 +1,28 @@
+"""Resident bytes by address, from one of the watcher's measurements."""
+
+import numpy as np
+
+from ...capture.image import Array
+
+
+class Pages:
+    """Within a piece the bytes are taken to be spread evenly."""
+
+    def __init__(self, pieces: Array) -> None:
+        self.pieces = pieces = np.sort(pieces, order="start")
+        self.total = float(pieces["bytes"].sum())
+        after = np.cumsum(pieces["bytes"])
+        self._edges = np.append(0, np.column_stack([pieces["start"], pieces["start"] + pieces["length"]]).ravel())
+        self._below = np.append(0, np.column_stack([after - pieces["bytes"], after]).ravel())
+
+    def resident(self, start: Array, length: Array) -> Array:
+        low = start.astype(float)
+        high, edges, below = low + length, self._edges, self._below
+        return np.asarray(np.interp(high, edges, below) - np.interp(low, edges, below))
+
+    def share_at(self, address: Array) -> Array:
+        """The part of a resident byte there that is this process's; 0 outside every piece."""
+        if not len(self.pieces):
+            return np.zeros(len(address))
+        piece = self.pieces[np.maximum(np.searchsorted(self.pieces["start"], address, "right") - 1, 0)]
+        return np.where((address >= piece["start"]) & (address < piece["start"] + piece["length"]), piece["share"], 0)

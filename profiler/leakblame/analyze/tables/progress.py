@@ -1,0 +1,202 @@
+"""How far through its process's run a moment is, from 0 to 1, by requests, the clock or CPU time.
+
+Each process has its own axis, so workers that started, were recycled or died at different times can
+be judged together.
+"""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+from math import inf
+
+import numpy as np
+
+from ...capture.image import Array
+from ...capture.model import Capture, Counts, Gap, Outcome
+from ..stats.grouping import distinct, groups
+from ..stats.tally import EPOCHS
+from . import cycles
+from .serving import Serving
+
+Curve = tuple[Array, Array]
+_IDLE_CPU = 0.25
+"""Of its usual use. A process that is idle still ages, or whatever filled while it was busy would seem to go on."""
+
+
+@dataclass(frozen=True, eq=False)
+class Axis:
+    curve: Callable[[int], Curve]
+    """Times and running totals, for a process."""
+    end: Array
+    """For each process, the time after which a death no longer counts."""
+    by_requests: bool
+    labels: tuple[int, ...] = ()
+    statistical: bool = False
+    """The requests are not the rows' own."""
+    explaining_label: int | None = None
+    """Of such requests, it counts only those with this label."""
+
+    def length(self, processes: Array) -> float:
+        """Requests or seconds in the longest of these processes."""
+        return max((float(self.curve(process)[1][-1]) for process in distinct(processes)), default=0)
+
+    def place(self, processes: Array, times: Array) -> Array:
+        places = np.empty(len(times))
+        for group in groups(processes, np.arange(len(times))):
+            at, totals = self.curve(int(processes[group[0]]))
+            members = slice(None) if len(group) == len(times) else group
+            count = np.interp(times[members], at, totals) - 0.5 * self.by_requests
+            places[members] = np.maximum(count, 0) / totals[-1] if totals[-1] else 0
+        return np.where(times > self.end[processes], inf, places)
+
+    def edges(self, process: int) -> Array:
+        """The times at which its epochs begin, and the last one ends."""
+        at, totals = self.curve(process)
+        edges = np.interp(np.linspace(0, totals[-1], EPOCHS + 1), totals, at)
+        edges[-1] = at[np.argmax(totals == totals[-1])]
+        return np.asarray(edges)
+
+
+def _sum(curves: list[Curve], start: float, end: float) -> Curve:
+    times = np.unique(np.clip(np.concatenate([[start, end], *(at for at, _ in curves)]), start, max(start, end)))
+    totals = sum((np.interp(times, *curve) for curve in curves), np.zeros(len(times)))
+    return times, totals - totals[0]
+
+
+def _without_gaps(curve: Curve, gaps: list[Gap]) -> Curve:
+    """It stands still through each gap, as no block could be recorded for those requests or seconds."""
+    times, totals = curve
+    edges = [edge for gap in gaps if gap.end < inf for edge in (gap.start, gap.end)]
+    if not edges:
+        return curve
+    finer = np.unique(np.concatenate([times, np.clip(edges, times[0], times[-1])]))
+    is_recorded = np.searchsorted(np.sort(edges), finer[:-1], "right") % 2 == 0
+    return finer, np.append(0, np.cumsum(np.diff(np.interp(finer, times, totals)) * is_recorded))
+
+
+class Axes:
+    def __init__(self, capture: Capture, serving: Serving) -> None:
+        self._capture, self._serving = capture, serving
+        self.of_requests = functools.cache(self._of_requests)
+        self.exposure = functools.lru_cache(maxsize=1024)(self._exposure)
+        self._by_outcome = functools.cache(self._count_by_outcome)
+        hung = np.flatnonzero(serving.is_hung)
+        self._hung = hung[np.argsort(capture.requests["began"][hung])]
+        self.traffic_counts = self._traffic_counts()
+        """For each label, the whole service's counts."""
+        self.clock = Axis(self._recorded(self._clock), serving.holding, by_requests=False)
+        self.cpu = Axis(self._recorded(self._cpu), serving.holding, by_requests=False)
+        self.cycles = Axis(self._recorded(self._cycles), serving.holding, by_requests=False)
+        end = np.where(np.isfinite(serving.first), serving.last, np.minimum(serving.holding, serving.tree_last))
+        self.traffic = Axis(self._recorded(self._traffic), end, by_requests=True, statistical=True)
+
+    def _recorded(self, curve: Callable[[int], Curve]) -> Callable[[int], Curve]:
+        return functools.cache(lambda process: _without_gaps(curve(process), self._capture.processes[process].gaps))
+
+    def _count_by_outcome(self, process: int, label: int) -> dict[Outcome, Curve]:
+        """A hung request counts from its start, and others from their end."""
+        curves = {}
+        if counts := self._capture.processes[process].counts.get(label):
+            curves = {Outcome.OK: (counts.time, counts.ok), Outcome.ERROR: (counts.time, counts.error)}
+        requests = self._capture.requests
+        hung = self._hung[(requests["process"][self._hung] == process) & (requests["label"][self._hung] == label)]
+        if len(hung):
+            began, totals = requests["began"][hung], np.cumsum(self._serving.hung_count[hung])
+            curves[Outcome.IN_FLIGHT] = np.append(began[0] - 1e-6, began), np.append(0, totals)
+        return curves
+
+    def _requests(self, process: int, labels: tuple[int, ...], outcomes: tuple[Outcome, ...]) -> Curve:
+        curves = [
+            curve
+            for label in labels
+            for outcome, curve in self._by_outcome(process, label).items()
+            if outcome in outcomes
+        ]
+        return _sum(curves, self._serving.started[process], self._serving.last[process])
+
+    def _of_requests(self, labels: tuple[int, ...], outcomes: tuple[Outcome, ...] = tuple(Outcome)) -> Axis:
+        curve = self._recorded(lambda process: self._requests(process, labels, outcomes))
+        return Axis(curve, self._serving.last, True, labels)
+
+    def _exposure(self, axis: Axis, process: int) -> Array:
+        """Requests by class and epoch. Each label has a class for each outcome, and the last class is all of them."""
+        edges = axis.edges(process)
+        classes = [
+            np.diff(np.interp(edges, *self.of_requests((label,), (outcome,)).curve(process)))
+            for label in axis.labels
+            for outcome in Outcome
+        ]
+        return np.array([*classes, np.full(EPOCHS, axis.curve(process)[1][-1] / EPOCHS)])
+
+    def _clock(self, process: int) -> Curve:
+        started, ready, stop = (
+            one[process] for one in (self._serving.started, self._serving.ready, self._serving.holding)
+        )
+        return np.array([ready, max(stop, started)]), np.array([0, max(stop - ready, 0)])
+
+    def _cpu(self, process: int) -> Curve:
+        """The clock, bent so that time spent waiting for a busy machine counts for little."""
+        (start, stop), (_, seconds) = clock = self._clock(process)
+        samples = self._capture.watched.samples
+        samples = samples[(samples["pid"] == self._capture.processes[process].pid) & np.isfinite(samples["cpu"])]
+        samples = samples[(samples["time"] > start) & (samples["time"] < stop)]
+        if len(samples) < 2 or samples["cpu"][-1] <= samples["cpu"][0]:
+            return clock
+        times, use = samples["time"], np.diff(samples["cpu"]) / np.diff(samples["time"])
+        usual = (samples["cpu"][-1] - samples["cpu"][0]) / (times[-1] - times[0])
+        times, use = np.concatenate([[start], times, [stop]]), np.pad(use, 1, "edge")
+        totals = np.append(0, np.cumsum(np.maximum(use, _IDLE_CPU * usual) * np.diff(times)))
+        return times, totals * seconds / totals[-1]
+
+    def _cycles(self, process: int) -> Curve:
+        """The clock, bent so that each load and unload takes as long, and stopped after the last."""
+        times, totals = self._clock(process)
+        if ends := [end for end in cycles.unloads(self._capture, self._serving, process) if end > times[0]]:
+            return np.array([times[0], *ends]), np.linspace(0, ends[-1] - times[0], len(ends) + 1)
+        return times, totals
+
+    def _traffic_counts(self) -> dict[int, list[Counts]]:
+        logged = self._capture.outside_requests
+        found: dict[int, list[Counts]] = {}
+        if logged is not None:
+            for members in groups(logged["label"], np.arange(len(logged))):
+                mine = np.sort(logged[members], order="ended")
+                errors = np.append(0, np.cumsum(mine["outcome"] == Outcome.ERROR)).astype(float)
+                times = np.append(mine["ended"][0] - 1e-6, mine["ended"])
+                found[int(mine["label"][0])] = [Counts(times, np.arange(len(times)) - errors, errors)]
+            return found
+        # A frontend and its workers may each count the same request: believe the program that saw most.
+        totals: dict[str, int] = {}
+        for process in self._capture.processes:
+            totals[process.executable] = totals.get(process.executable, 0) + process.requests
+        for process in self._capture.processes:
+            for label, counts in (
+                process.counts.items() if process.executable == max(totals, key=totals.__getitem__) else ()
+            ):
+                found.setdefault(label, []).append(counts)
+        return found
+
+    def traffic_with(self, label: int) -> Axis:
+        curves = [(one.time, one.ok + one.error) for one in self.traffic_counts[label]]
+        curve = self._recorded(
+            lambda process: _sum(curves, self._serving.started[process], self._serving.stop[process])
+        )
+        return Axis(curve, self.traffic.end, by_requests=True, statistical=True, explaining_label=label)
+
+    def _traffic(self, process: int) -> Curve:
+        counts = list(self._capture.processes[process].counts.values())
+        counts = counts or [one for several in self.traffic_counts.values() for one in several]
+        curves = [(one.time, one.ok + one.error) for one in counts]
+        return _sum(curves, self._serving.started[process], self._serving.stop[process])
+
+    def served(self, axis: Axis, processes: Array, outcomes: tuple[Outcome, ...] = tuple(Outcome)) -> float:
+        """Requests with the axis's labels, in these processes and the others that run the same program."""
+        everyone = self._capture.processes
+        programs = {everyone[index].executable for index in distinct(processes)}
+        alike = [index for index, one in enumerate(everyone) if one.executable in programs and one.first_request < inf]
+        if axis.labels:
+            curve = self.of_requests(axis.labels, outcomes).curve
+            return sum(float(curve(index)[1][-1]) for index in alike)
+        if alike := [index for index in alike if everyone[index].counts]:
+            return sum(float(self.traffic.curve(index)[1][-1]) for index in alike)
+        return self.traffic.length(processes)

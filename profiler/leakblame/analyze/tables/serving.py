@@ -1,0 +1,102 @@
+"""When each process was serving. Shutdown frees the very globals that leaked, so it is never judged."""
+
+from math import inf
+
+import numpy as np
+
+from ...capture.image import Array
+from ...capture.model import Capture
+from ...capture.watched import unused_bytes
+from ...sizes import MIB
+from ..stats.grouping import groups
+from . import hung
+from .teardown import teardown_began
+
+_WINDING_DOWN, _HELD = 0.5, 1.0
+"""Seconds."""
+_LEAST_HELD = 16 * MIB
+
+
+def _before_winding_down(samples: Array, stop: float) -> float:
+    """A program joins its threads before it exits, and their allocator may give back what it had kept until then."""
+    samples = samples[samples["time"] <= stop]
+    unused = unused_bytes(samples)
+    first, last = np.searchsorted(samples["time"], [stop - _WINDING_DOWN - _HELD, stop - _WINDING_DOWN], "right") - 1
+    if first < 0 or (held := unused[first : last + 1].min()) < _LEAST_HELD:
+        return stop
+    return max(float(samples["time"][unused >= 0.9 * held][-1]), stop - _WINDING_DOWN)
+
+
+def _largest(capture: Capture) -> int:
+    """The index of the process that had the most anonymous memory, or -1."""
+    samples = capture.watched.samples
+    if not len(samples):
+        return -1
+    peak = samples[samples["anonymous"].argmax()]
+    return capture.process_at(int(peak["pid"]), peak["time"])
+
+
+class Serving:
+    def __init__(self, capture: Capture) -> None:
+        def column(name: str) -> "np.ndarray[tuple[int], np.dtype[np.float64]]":
+            return np.array([getattr(process, name) for process in capture.processes], float)
+
+        self.started, self.first, last = column("started"), column("first_request"), column("last_request")
+        has_requests = np.isfinite(last)
+        known = np.minimum(column("ended"), capture.end)
+        self.end = np.minimum(np.maximum(column("stopping"), np.where(has_requests, last, -inf)), known)
+        """When it stopped serving, whether or not it was still being recorded."""
+        self.stop = np.minimum(self.end, column("complete_until"))
+        """The end of what is judged by time."""
+        self.patience = hung.patience(capture, np.maximum(self.stop - np.minimum(self.first, self.stop), 0))
+        """For each request, the age from which it is overdue."""
+        self.stop = np.minimum(self.stop, hung.cancelled_from(capture, self.patience, self.stop))
+        self.is_hung = hung.piled_up(capture, self.patience, self.stop)
+        self.hung_count = hung.stands_for(capture, self.is_hung, self.stop)
+        """Both are for each request."""
+        for request in capture.requests[self.is_hung][["process", "began"]].tolist():
+            index, began = request
+            last[index] = max(last[index], began) if has_requests[index] else began
+            has_requests[index] = True
+        self.last = np.minimum(last, self.stop)
+        """The end of what is judged by requests."""
+        told = np.array([process.told_to_stop or process.running for process in capture.processes], bool)
+        self.idle_until = np.where(told, self.stop - _WINDING_DOWN, -inf)
+        """A free before this was no part of shutdown."""
+        self.tree_first = float(self.first.min(initial=inf))
+        self.tree_last = float(self.last[has_requests].max(initial=-inf))
+        if capture.outside_requests is not None and len(capture.outside_requests):
+            self.tree_first = max(float(capture.outside_requests["ended"].min()), 0)
+            self.tree_last = min(float(capture.outside_requests["ended"].max()), capture.end)
+        self.tree_stop = float(self.stop.max(initial=0))
+        self.tree_end = float(self.end.max(initial=0))
+        ready = np.where(np.isfinite(self.first), self.first, self.tree_first)
+        self.ready = np.where((ready > self.started) & (ready < self.end), ready, self.started)
+        """When start-up was over, as far as requests show it."""
+        # A helper that grew and then finished while the server went on has leaked nothing.
+        killed = np.array([bool(process.signal) for process in capture.processes], bool)
+        end = self.tree_last if self.tree_last > 0 else self.tree_end
+        self.lasting = has_requests | killed | (self.end >= end - 0.1 * (end - self.started))
+        if self.tree_last < 0 and (largest := _largest(capture)) >= 0:
+            # With no requests to show which is the server, a small helper that outlives it must not make it the helper.
+            self.lasting[largest] |= self.end[largest] - self.started[largest] >= self.tree_end / 2
+        self.holding = self._until_teardown(capture, self.lasting & ~told & ~killed, has_requests)
+        """The end of what is judged of blocks that no request made."""
+        self.intact = self.end.copy()
+        """The end of what is judged by resident memory."""
+        samples = capture.watched.samples
+        for index in np.flatnonzero(self.lasting & ~told & ~killed & (self.end - self.started > _HELD)):
+            if (process := capture.processes[index]).recorded and not process.detached:
+                own = samples[(samples["pid"] == process.pid) & (samples["time"] >= process.started)]
+                self.intact[index] = _before_winding_down(own, self.end[index])
+
+    def _until_teardown(self, capture: Capture, exits: Array, has_requests: Array) -> Array:
+        holding, rows = self.stop.copy(), capture.rows
+        dead = np.flatnonzero(rows["died"] < inf)
+        dead = dead[exits[rows["process"][dead]]]
+        for members in groups(rows["process"][dead], dead):
+            index = int(rows["process"][members[0]])
+            if not capture.processes[index].detached:
+                began = teardown_began(rows[members], self.ready[index], self.stop[index])
+                holding[index] = max(began, self.last[index]) if has_requests[index] else began
+        return np.asarray(holding)

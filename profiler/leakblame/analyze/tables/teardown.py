@@ -1,0 +1,26 @@
+"""When a program that exits by itself began to free what it had kept.
+
+`main` returns, and `atexit` callbacks and destructors run, before the shim is told of an exit.
+"""
+
+from ...capture.header import Kind
+from ...capture.image import Array
+
+_LEAST_SECONDS, _SHARE_OF_THE_RUN = 0.3, 0.1
+"""It takes at most the longer of these. What was freed earlier was freed while the program went on."""
+_OLD = 0.3
+"""Of the run. Healthy lifetimes are taken to be shorter, so it is teardown that frees a block this old."""
+_LEAST_BLOCKS = 8
+
+
+def teardown_began(rows: Array, started: float, stop: float) -> float:
+    """Just before old blocks began to be freed in the last moments; `stop` if they were not. For one process."""
+    span = stop - started
+    start = max(stop - max(_LEAST_SECONDS, _SHARE_OF_THE_RUN * span), started + span / 2)
+    freed = rows[(rows["kind"] <= Kind.MMAP) & (rows["died"] > start) & (rows["died"] <= stop)]
+    old = freed[freed["died"] - freed["born"] > _OLD * span]
+    if len(old) < _LEAST_BLOCKS:
+        return stop
+    # A list frees its newest items first, so the first old one may go some time after the start.
+    first, last = old["died"].min(), old["died"].max()
+    return float(max(first - (last - first) / 2 - span / 1000, start))

@@ -1,0 +1,1 @@
+"""One file for each verdict: a function from tables to findings."""

@@ -1,0 +1,233 @@
+"""The verdicts `leak`, `bounded` and `undecided`: a finding for each case that is worth showing."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from ...capture.header import Kind
+from ...capture.image import Array
+from ...capture.model import Flag
+from ...capture.stacks import Frame
+from ...sizes import KIB, MIB
+from ..evidence import Growth, LabelRate, OpenRequests
+from ..finding import Amount, Finding
+from ..leaks.case import Case
+from ..leaks.doubts import garbage, turnover
+from ..leaks.judge import Judge
+from ..leaks.requests import Blamed, blame_requests
+from ..stats import intervals
+from ..stats.grouping import joined
+from ..stats.model import Reason
+from ..stats.survival import SLIVER
+from ..stats.tally import EPOCHS
+from ..tables import blame
+from ..tables.cycles import cycles_of
+from ..tables.lifetimes import KIND_NAMES, Lifetimes
+
+_SMALLEST_SHOWN = 128 * KIB
+"""A quarter of that where every block was recorded."""
+_LEAST_SAMPLES_SHOWN = 4
+"""One or two samples of small blocks are what any healthy process has somewhere."""
+_MOST_SHOWN = 12
+_MOST_OTHER_SITES = 8
+_LEAST_OTHER_SITE = 1 / 50
+_LEAST_UNTOUCHED = 16 * MIB
+
+
+def _amount(lifetimes: Lifetimes, rows: Array) -> Amount:
+    total, variance = float(lifetimes.weight[rows].sum()), lifetimes.variance[rows]
+    return Amount(total, *intervals.bounds(total, float(variance.sum()), float(np.sqrt(variance.max(initial=0)))))
+
+
+def _processes(lifetimes: Lifetimes, rows: Array) -> list[int]:
+    """Largest first."""
+    held = np.bincount(lifetimes.process[rows], lifetimes.weight[rows] + 1e-9)
+    return list(np.argsort(-held)[: np.count_nonzero(held)].tolist())
+
+
+def _other_sites(lifetimes: Lifetimes, rows: Array, site: Frame | None) -> tuple[Frame, ...]:
+    plain = rows[lifetimes.flags[rows] & Flag.RECYCLABLE == 0]
+    held = np.bincount(lifetimes.site[plain], lifetimes.weight[plain])
+    large = [at for at in np.argsort(-held).tolist() if at and held[at] > _LEAST_OTHER_SITE * held.sum()]
+    return tuple(lifetimes.blame.sites[at] for at in large if lifetimes.blame.sites[at] != site)[:_MOST_OTHER_SITES]
+
+
+def _plain_finding(
+    lifetimes: Lifetimes, reason: Reason, rows: Array, own: Array, ends_at: int | None = None
+) -> Finding:
+    """`own` are the rows that give it its stack."""
+    stack, site = blame.typical_stack(lifetimes, own, ends_at)
+    pids = dict.fromkeys(lifetimes.capture.processes[at].pid for at in _processes(lifetimes, rows))
+    return Finding(
+        verdict=reason.verdict,
+        reason=reason.value,
+        evidence=Growth(),
+        kind=KIND_NAMES[Kind(int(np.bincount(lifetimes.kind[rows], lifetimes.weight[rows] + 1e-9).argmax()))],
+        pids=tuple(pids),
+        amount=_amount(lifetimes, rows),
+        stack=tuple(stack),
+        site=site,
+    )
+
+
+def _open_requests(lifetimes: Lifetimes, rows: Array, blamed: Blamed) -> OpenRequests | None:
+    """If most of the bytes are held by requests that had not ended, all such requests with their labels."""
+    capture, serving = lifetimes.capture, lifetimes.serving
+    requests, owner = capture.requests, np.maximum(lifetimes.request[rows], lifetimes.stream[rows])
+    is_open = np.append(requests["ended"] > serving.stop[requests["process"]], False)
+    if lifetimes.weight[rows][is_open[owner]].sum() <= lifetimes.weight[rows].sum() / 2:
+        return None
+    labels = [capture.labels.index(label) for label in blamed.labels]
+    chosen = is_open[:-1] & np.isin(requests["label"], labels)
+    ages = serving.stop[requests["process"][chosen]] - requests["began"][chosen]
+    count = round(serving.hung_count[chosen].sum()) + int(
+        (chosen & ~serving.is_hung & (requests["ended"] == np.inf)).sum()
+    )
+    return OpenRequests(count or len(ages), float(ages.max()), float(np.median(ages))) if len(ages) else None
+
+
+def _label_rates(judge: Judge, case: Case, rows: Array, blamed: Blamed) -> Iterator[LabelRate]:
+    """Of the line itself, without what else has the same cause."""
+    names, axes = judge.lifetimes.capture.labels, judge.axes
+    for share in case.shares:
+        if share.label >= 0 and names[share.label] in blamed.labels:
+            served = axes.served(axes.of_requests((share.label,)), judge.lifetimes.process[rows])
+            rate = share.growth.times(1 / max(served, 1))
+            outcome = None if share.only is None else share.only.name.lower()
+            by_outcome = tuple((outcome.name.lower(), each) for outcome, each in share.by_outcome)
+            yield LabelRate(names[share.label], rate.value, *rate.bounds(), outcome, by_outcome)
+
+
+def _segments(lifetimes: Lifetimes, rows: Array) -> tuple[str, ...]:
+    segments, rows = lifetimes.capture.segments, lifetimes.capture.rows[lifetimes.index[rows]]
+    if (rows["kind"] == Kind.SHM_POOL).all():
+        inodes = set(rows["address"].tolist())
+        return tuple(segment.name for segment in segments if segment.inode in inodes)
+    return tuple(segments[at].name for at in np.unique(rows["address"][rows["kind"] == Kind.SHM]).tolist())
+
+
+def _with_holder(lifetimes: Lifetimes, case: Case, own: Array, evidence: Growth) -> Growth:
+    kinds = lifetimes.kind[own]
+    if case.reason == Reason.AMORTIZED:
+        return replace(evidence, holder="container" if case.is_container else "larger-blocks")
+    if (lifetimes.flags[own] & Flag.RECYCLABLE).all():
+        return replace(evidence, holder="recycled")
+    if np.isin(kinds, (Kind.SHM, Kind.SHM_POOL)).all():
+        holder_is_a_region = (kinds == Kind.SHM_POOL).all()
+        return replace(
+            evidence, holder="region" if holder_is_a_region else "segments", segments=_segments(lifetimes, own)
+        )
+    return replace(evidence, holder="tensors") if (kinds == Kind.TENSORS).all() else evidence
+
+
+def _evidence(judge: Judge, case: Case, own: Array) -> Growth:
+    lifetimes, reading = judge.lifetimes, case.reading
+    edges = case.axis.edges(_processes(lifetimes, own)[0])
+    has_onset = case.verdict == "bounded" or reading.since > SLIVER
+    return Growth(
+        started_at=lifetimes.capture.manifest.started_at,
+        since=float(edges[min(reading.since, EPOCHS)]) if has_onset else None,
+        bursts=tuple((float(edges[first]), float(edges[last + 1])) for first, last in reading.bursts),
+        seconds_seen=float(edges[-1] - edges[min(reading.first, EPOCHS)]),
+        longest_life=float(edges[-1] - edges[reading.young]) if reading.young < EPOCHS - 2 * SLIVER else 0.0,
+        is_exact=not lifetimes.variance[case.rows].any(),
+    )
+
+
+def _leak_evidence(judge: Judge, case: Case, own: Array, finding: Finding, blamed: Blamed, evidence: Growth) -> Growth:
+    lifetimes, axes = judge.lifetimes, judge.axes
+    with_outcome = None
+    if blamed.outcome is not None and case.labels:
+        with_outcome = round(axes.served(axes.of_requests(case.labels), lifetimes.process[own], (blamed.outcome,)))
+    in_python = bool(finding.site and finding.site.language == "python" and lifetimes.family[own[0]] == 0)
+    last_collection = garbage.last_collections(lifetimes.capture)[lifetimes.process[own]].max()
+    evidence = replace(
+        evidence,
+        rates=tuple(_label_rates(judge, case, own, blamed)),
+        requests_with_outcome=with_outcome,
+        open_requests=_open_requests(lifetimes, own, blamed),
+        had_no_full_collection=in_python and bool(last_collection < lifetimes.born[own].min()),
+        may_be_turnover=turnover.is_unconfirmed(lifetimes, own),
+    )
+    return _with_holder(lifetimes, case, own, evidence)
+
+
+def _finding(judge: Judge, case: Case) -> Finding:
+    lifetimes = judge.lifetimes
+    own = judge.leaked(case) if case.verdict == "leak" else judge.survivors(case.rows)
+    left = joined([judge.leaked(one) for one in case.with_others()]) if case.along else own
+    own = own if len(own) else case.rows
+    rows = left if len(left) else own
+    finding = _plain_finding(lifetimes, case.reason, rows, own, case.stack_ends_at)
+    blamed, evidence = blame_requests(judge, case, rows), _evidence(judge, case, own)
+    finding = replace(
+        finding,
+        amount=_amount(lifetimes, left),
+        evidence=evidence,
+        other_sites=_other_sites(lifetimes, rows, finding.site),
+        rate=blamed.rate,
+        label=blamed.label,
+        labels=blamed.labels,
+        outcome=None if blamed.outcome is None else blamed.outcome.name.lower(),
+        requests=tuple(blamed.requests),
+        request_bytes=tuple(blamed.requests.values()),
+    )
+    if case.reason in (Reason.SAWTOOTH, Reason.GARBAGE):
+        finding = replace(finding, amount=Amount.exactly(max(case.reading.height, finding.bytes)))
+    if case.verdict == "bounded":
+        return replace(
+            finding, rate=replace(blamed.rate, per_request=None, per_second=None), requests=(), request_bytes=()
+        )
+    if case.verdict == "undecided":
+        return finding
+    cycles = None
+    if not blamed.rate.per_request:
+        cycles = cycles_of(lifetimes.capture, lifetimes.serving, _processes(lifetimes, rows)[0], finding.bytes)
+    return replace(finding, evidence=_leak_evidence(judge, case, own, finding, blamed, evidence), cycles=cycles)
+
+
+def _size(judge: Judge, case: Case) -> float:
+    return max(judge.level(case.rows), case.reading.height)
+
+
+def _is_worth_showing(judge: Judge, case: Case) -> bool:
+    if case.verdict == "leak" or (case.verdict == "undecided" and case.grew_like_a_leak):
+        return True  # an all-clear promises that a leak of its size would have shown
+    lifetimes, survivors = judge.lifetimes, judge.survivors(case.rows)
+    is_solid = len(survivors) >= _LEAST_SAMPLES_SHOWN or lifetimes.size[survivors].sum() >= MIB or case.reading.height
+    smallest = _SMALLEST_SHOWN if lifetimes.variance[case.rows].any() else _SMALLEST_SHOWN // 4
+    return bool(is_solid) and _size(judge, case) >= smallest
+
+
+def most_unseen(judge: Judge, cases: list[Case]) -> float:
+    """The highest high end among the lines that get no warning: the most that a leak could have left unseen."""
+    highs = [
+        case.reading.unseen if case.verdict == "bounded" else _amount(judge.lifetimes, judge.survivors(case.rows)).high
+        for case in cases
+        if case.verdict == "bounded" or not _is_worth_showing(judge, case)
+    ]
+    return max(highs, default=0.0)
+
+
+def _start_up(lifetimes: Lifetimes) -> Iterator[Finding]:
+    serving = lifetimes.serving
+    # Only processes that lasted to the end, or recycled workers would each count their own copy.
+    end = min(serving.tree_stop - 1, max(serving.tree_last, 0) or np.inf)
+    lasting = lifetimes.survives & (serving.stop[lifetimes.process] >= end)
+    for family in np.flatnonzero(np.bincount(lifetimes.family)).tolist():
+        rows = np.flatnonzero(lifetimes.start_up & lasting & (lifetimes.family == family))
+        if lifetimes.weight[rows].sum() >= _SMALLEST_SHOWN:
+            yield _plain_finding(lifetimes, Reason.START_UP, rows, rows)
+    rows = np.flatnonzero(lasting & ~lifetimes.start_up & (lifetimes.untouched > 0))
+    if (untouched := float(lifetimes.untouched[rows].sum())) >= _LEAST_UNTOUCHED:
+        yield replace(_plain_finding(lifetimes, Reason.UNTOUCHED, rows, rows), evidence=Growth(untouched=untouched))
+
+
+def find_growth(judge: Judge, cases: list[Case]) -> Iterator[Finding]:
+    for verdict in ("leak", "undecided", "bounded"):
+        chosen = [case for case in cases if case.verdict == verdict and _is_worth_showing(judge, case)]
+        chosen.sort(key=lambda case: -_size(judge, case))
+        for case in chosen if verdict == "leak" else chosen[:_MOST_SHOWN]:
+            yield _finding(judge, case)
+    yield from _start_up(judge.lifetimes)

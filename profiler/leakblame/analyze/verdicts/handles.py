@@ -1,0 +1,69 @@
+"""Threads and descriptors that pile up. The watcher has their counts, and the shim the stacks that made them."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from ...capture.image import Array
+from ...capture.model import Event
+from ..evidence import Handles
+from ..finding import Finding
+from ..tables import owners
+from ..tables.lifetimes import Lifetimes
+from ..tables.progress import Axes
+from .watched import keeps_rising, rate_between
+
+_EVENTS = {"threads": Event.THREAD, "descriptors": Event.DESCRIPTOR}
+_LEAST_GROWTH = {"threads": 48, "descriptors": 128}
+"""More than the thread pools and connection pools of common servers come to."""
+_MOST_SHOWN = 4
+
+
+def _maker(lifetimes: Lifetimes, events: Array) -> int:
+    """The commonest stack of the commonest line; 0 if none is known."""
+    sites = lifetimes.blame.site_of[events["stack"]]
+    return int(np.bincount(events["stack"][sites == np.bincount(sites).argmax()]).argmax()) if len(events) else 0
+
+
+def _of_process(lifetimes: Lifetimes, axes: Axes, index: int, samples: Array, what: str) -> Finding | None:
+    capture, time = lifetimes.capture, samples["time"]
+    # What the count never fell below again: those that come and go add nothing to it.
+    floor = np.minimum.accumulate(samples[what][::-1])[::-1]
+    growth = float(floor[-1] - floor[0])
+    since = max(int(np.searchsorted(floor, floor[0] + growth / 16)) - 1, 0)
+    if growth < _LEAST_GROWTH[what] or not keeps_rising(time[since:], floor[since:]):
+        return None
+    events = capture.events[(capture.events["type"] == _EVENTS[what]) & (capture.events["process"] == index)]
+    maker = _maker(lifetimes, events[events["time"] > time[since]])
+    rate = rate_between(axes, time[since], time[-1], float(floor[-1] - floor[since]))
+    evidence = Handles(
+        process=capture.processes[index],
+        first=round(floor[0]),
+        last=round(floor[-1]),
+        per_request=rate.per_request.value if rate.per_request else None,
+        per_second=rate.per_second or 0,
+    )
+    stack = capture.stacks.path(maker)
+    return Finding(
+        verdict="undecided",
+        reason=what,
+        evidence=evidence,
+        pids=(capture.processes[index].pid,),
+        stack=tuple(owners.shown(stack)),
+        site=owners.site_of(stack),
+    )
+
+
+def find_handles(lifetimes: Lifetimes, axes: Axes) -> Iterator[Finding]:
+    """`undecided`, as they are not memory, and clients that stay connected look the same."""
+    capture, serving, everything = lifetimes.capture, lifetimes.serving, lifetimes.capture.watched.samples
+    for what in _EVENTS:
+        found = []
+        for index in np.flatnonzero(serving.lasting).tolist():
+            end = serving.last[index] if np.isfinite(serving.first[index]) else serving.holding[index]
+            during = (everything["time"] >= serving.ready[index]) & (everything["time"] <= end)
+            samples = everything[during & (everything["pid"] == capture.processes[index].pid)]
+            # The last may have been read as the process was closing them all.
+            if len(samples) > 1 and (finding := _of_process(lifetimes, axes, index, samples[:-1], what)):
+                found.append(finding)
+        yield from found[:_MOST_SHOWN]

@@ -1,0 +1,68 @@
+"""A JVM's heap. Its RSS says little: it leaks if what collections leave of its old generation keeps rising."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from ...capture.image import Array
+from ...capture.model import Capture
+from ...sizes import MIB
+from ..evidence import JvmHeap
+from ..finding import Amount, Finding
+from ..tables.progress import Axes
+from ..tables.serving import Serving
+from .watched import keeps_rising, rate_between, serving_window
+
+_LEAST_GROWTH = 4 * MIB
+_LEAST_FLOORS, _MOST_FLOORS = 4, 8
+_ZGC_WARM_UP_PAUSES = 9
+"""Its first three cycles come at a tenth, a fifth and three tenths of the heap, whatever is live."""
+
+
+def _floors(heap: Array, starts: Array) -> Array:
+    """The lowest sample in each of a few stretches, which begin at some of `starts`."""
+    count = min(_MOST_FLOORS, max(_LEAST_FLOORS, len(starts) // 2))
+    stretches = np.split(heap, [part[0] for part in np.array_split(starts, count)])[1:]
+    return np.array([stretch[stretch["old"].argmin()] for stretch in stretches])
+
+
+def _judge(axes: Axes, pid: int, heap: Array) -> Finding:
+    last, collections = heap[-1], heap["old_collections"]
+    after = np.flatnonzero(np.diff(collections) > 0) + 1
+    after = after[collections[after] > (_ZGC_WARM_UP_PAUSES if last["zgc_maximum"] else 0)]
+    is_collected = len(after) >= _LEAST_FLOORS and heap["time"][after[-1]] > heap["time"][len(heap) * 2 // 3]
+    floors = _floors(heap, after if is_collected else np.arange(len(heap)))
+    old, growth = floors["old"], float(floors["old"][-1] - floors["old"][0])
+    evidence = JvmHeap(
+        state="level",
+        used=last["used"],
+        committed=last["committed"],
+        old=last["old"],
+        lowest_old=old[-1],
+        collections=len(after),
+    )
+    amount = Amount.exactly(last["committed"])
+    level = Finding(verdict="bounded", reason="jvm-heap", evidence=evidence, kind="jvm", pids=(pid,), amount=amount)
+    doubtful = replace(level, verdict="undecided", reason="maybe-garbage")
+    is_steady = growth >= _LEAST_GROWTH and keeps_rising(floors["time"], old)
+    if is_steady or old[-2:].min() - old[: len(old) // 2].max() >= max(_LEAST_GROWTH, old[-1] / 10):
+        rising = replace(
+            doubtful,
+            evidence=replace(evidence, state="rising"),
+            amount=Amount.exactly(growth),
+            rate=rate_between(axes, floors["time"][0], floors["time"][-1], growth),
+        )
+        return replace(rising, verdict="leak", reason="steady") if is_steady and is_collected else rising
+    if last["zgc_maximum"] and (old[-1] >= last["zgc_maximum"] / 2 or not is_collected):
+        # It publishes its use before it compacts, and left to itself collects only when the heap is nearly full.
+        return replace(doubtful, evidence=replace(evidence, state="unknown"))
+    return level
+
+
+def find_jvm_growth(capture: Capture, serving: Serving, axes: Axes) -> Iterator[Finding]:
+    everything = capture.watched.jvm
+    for pid in np.unique(everything["pid"]).astype(int).tolist():
+        heap = everything[(everything["pid"] == pid) & serving_window(serving, everything["time"])]
+        if len(heap) >= _LEAST_FLOORS:
+            yield _judge(axes, pid, heap)

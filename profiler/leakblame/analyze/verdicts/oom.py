@@ -1,0 +1,197 @@
+"""The verdict `limit`, and how long a leak has left."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from math import ceil, inf
+
+import numpy as np
+
+from ...capture.header import Kind
+from ...capture.image import Array
+from ...capture.model import Capture, Flag
+from ...sizes import MIB
+from ..evidence import Kill, Throttling, TimeLeft
+from ..finding import MOST_REQUESTS, Amount, Finding
+from ..tables import endings, owners
+from ..tables.lifetimes import KIND_NAMES, weights
+
+_CHARGED = (Kind.HEAP, Kind.PYTHON, Kind.MMAP, Kind.PINNED, Kind.SHM)
+_NEAR = 0.9
+_SETTLING = 3
+"""A block that is older than this many seconds, in which use stayed flat, is not being filled."""
+_DYING = 10
+_A_CAUSE = 0.25
+"""The share of the limit that makes a leak, or one request, the cause."""
+
+
+def _alive(capture: Capture) -> Array:
+    rows = capture.rows
+    return np.asarray(
+        rows[(rows["died"] == inf) & np.isin(rows["kind"], _CHARGED) & (rows["flags"] & Flag.FAILED == 0)]
+    )
+
+
+def _last_allocation(rows: Array) -> Array:
+    """The one in flight, or else the latest large one: a heap block kills at its first touch, after the call."""
+    large = rows[rows["size"] >= min(MIB, rows["size"].max(initial=0))]
+    large = np.sort(large, order="born")[-8:]
+    large = large[large["size"] >= large["size"].max(initial=0) / 8]
+    return np.asarray(large[np.argsort(large["flags"] & Flag.PENDING, kind="stable")][-1:])
+
+
+def _still_filling(capture: Capture, rows: Array) -> float:
+    """What the last large block had yet to add at the last sample, unless it was seen to lie untouched.
+
+    The sizes come from the rows: a sample is stamped after it is read, so its own figures may lack the block.
+    """
+    cgroup, samples = capture.watched.cgroup, capture.watched.samples
+    block, used = _last_allocation(rows), cgroup["use"] - cgroup["page_cache"]
+    lately = cgroup["time"][-1] - _SETTLING
+    earlier = used[cgroup["time"] <= lately]
+    is_flat = len(earlier) and abs(used[-1] - earlier[-1]) < cgroup["limit"][-1] * (1 - _NEAR) / 2
+    if not len(block) or (block["born"][0] < lately and is_flat):
+        return 0.0
+    owner = block["process"][0]
+    last = samples[samples["pid"] == capture.processes[owner].pid][-1:]
+    absent = weights(rows[rows["process"] == owner]).sum() - (last["anonymous"] + last["shared"]).sum()
+    return float(np.clip(absent, 0, weights(block).sum()))
+
+
+def _killed_with_the_recorder(capture: Capture) -> list[int]:
+    """The recorder saw the kill or the death at most. Failing the kill, the evidence is that use reached the limit."""
+    cgroup = capture.watched.cgroup
+    if capture.watched.finished < inf or not len(cgroup) or any(one.running for one in capture.processes):
+        return []
+    rows, last = _alive(capture), cgroup[-1]
+    killed = [
+        at for at, one in enumerate(capture.processes) if endings.may_have_been_killed(one) and one.ended > last["time"]
+    ]
+    rows = rows[np.isin(rows["process"], killed)]
+    sampled = rows["born"] <= last["time"]
+    use = last["use"] - last["page_cache"] + weights(rows[~sampled]).sum() + _still_filling(capture, rows[sampled])
+    # A victim's memory is gone from the cgroup before the recorder sees it end, which on a busy machine takes a while.
+    earlier = cgroup[max(np.searchsorted(cgroup["time"], last["time"] - _DYING) - 1, 0)]
+    was_counted = last["oom_kills"] > earlier["oom_kills"] or last["ooms"] > earlier["ooms"]
+    if not killed or not (use >= _NEAR * last["limit"] or was_counted):
+        return []
+    held = np.bincount(rows["process"], weights(rows), len(capture.processes))
+    return [max(killed, key=lambda at: held[at])]
+
+
+def _was_at_its_own_limit(cgroup: Array, ended: float, most_use: float) -> bool:
+    """`oom_kills` counts the host's OOM killer too. v1 has no count of its own OOMs, so there the use must tell."""
+    if not cgroup["limit"][-1] > 0:
+        return False
+    around = cgroup[max(np.searchsorted(cgroup["time"], ended - _SETTLING) - 1, 0) :]
+    if np.isfinite(around["ooms"]).all() and around["oom_kills"][-1] > around["oom_kills"][0]:
+        return bool(around["ooms"][-1] > around["ooms"][0])
+    return bool(most_use >= _NEAR * cgroup["limit"][-1])
+
+
+def _finding(capture: Capture, index: int, leaks: list[Finding], counted: bool) -> Finding:
+    process, cgroup = capture.processes[index], capture.watched.cgroup
+    before = cgroup[cgroup["time"] <= process.ended]
+    limit = float(cgroup["limit"][-1])
+    rows = _alive(capture)
+    rows = rows[rows["process"] == index]
+    last = _last_allocation(rows)
+    size = round(last["size"].sum())
+    earlier = before[before["time"] <= last["born"].max(initial=0)]
+    base = float((earlier["use"] - earlier["page_cache"])[-1]) if len(earlier) else 0.0
+    base += weights(
+        rows[(rows["born"] > earlier["time"].max(initial=0)) & (rows["born"] < last["born"].max(initial=0))]
+    ).sum()
+    measured = [
+        one.cgroup["use"] for one in capture.watched.snapshots if one.cgroup is not None and one.time <= process.ended
+    ]
+    seen = float(np.nanmax([0, *before["use"][-3:], *measured[-1:]]))
+    after_last_sample = weights(rows[rows["born"] > before["time"].max(initial=0)]).sum()
+    own_limit = _was_at_its_own_limit(cgroup, process.ended, max(seen + after_last_sample, base + size))
+    own_limit = own_limit or (not counted and cgroup["oom_kills"][-1] == cgroup["oom_kills"][0])
+    scale = limit if own_limit else max(seen, 1)
+    least = ceil(1.1 * (min(base, scale) + size if base + size > scale else scale * 1.25) / (16 * MIB)) * 16 * MIB
+    flying = endings.in_flight(capture, index)
+    held = np.array([weights(rows[rows["request"] == at]).sum() for at in flying.tolist()])
+    leaked = sum(leak.bytes for leak in leaks if leak.kind != "device")
+    if held.max(initial=0) >= max(_A_CAUSE * scale, leaked):
+        reason = "request"
+    elif leaked >= _A_CAUSE * scale:
+        reason = "leak"
+    elif not own_limit:
+        reason = "host"
+    else:
+        is_starting = not any(one.requests for one in capture.processes) and capture.end < endings.LONGEST_START
+        reason = "start-up" if is_starting else "working-set"
+    evidence = Kill(
+        process=process,
+        time=min(process.ended, capture.end),
+        limit=limit if limit > 0 else None,
+        at_own_limit=own_limit,
+        use=seen,
+        least_limit=least,
+        cause_bytes=held.max() if reason == "request" else leaked,
+        is_inferred=not counted,
+        last_allocation=None if not len(last) else "in-flight" if last["flags"][0] & Flag.PENDING else "done",
+    )
+    order = flying[np.argsort(-held, kind="stable")].tolist()
+    label = capture.requests["label"][order[0]] if order else -1
+    stack = owners.shown(capture.stacks.path(int(last["stack"][0]))) if len(last) else []
+    return Finding(
+        verdict="limit",
+        reason=reason,
+        evidence=evidence,
+        kind=KIND_NAMES[Kind(last["kind"][0])] if len(last) else None,
+        pids=(process.pid,),
+        amount=Amount.exactly(size) if size else None,
+        label=capture.labels[label] if label >= 0 else None,
+        requests=tuple(capture.request_id(at) for at in order[:MOST_REQUESTS]),
+        stack=tuple(stack),
+        site=owners.site_of(stack),
+    )
+
+
+def find_kill(capture: Capture, leaks: list[Finding]) -> Iterator[Finding]:
+    """The largest process that was killed for want of memory."""
+    victims = endings.oom_victims(capture)
+    rows = _alive(capture) if victims else capture.rows[:0]
+    held = np.bincount(rows["process"], weights(rows), len(capture.processes))
+    for index in sorted(victims, key=lambda at: -held[at])[:1] or _killed_with_the_recorder(capture):
+        yield _finding(capture, index, leaks, counted=bool(victims))
+
+
+def find_throttling(capture: Capture, leaks: list[Finding]) -> Iterator[Finding]:
+    """At memory.high with little page cache left to take back, the kernel stalls each allocation instead of killing."""
+    cgroup = capture.watched.cgroup
+    is_near, rises = cgroup["use"] - cgroup["page_cache"] >= _NEAR * cgroup["high"], np.diff(cgroup["throttles"]) > 0
+    # The recorder is held back too, so only one of the samples around a rise may be near.
+    held_back = cgroup[is_near & (np.append(rises, False) | np.append(False, rises))[: len(cgroup)]]
+    if not len(held_back):
+        return
+    high, use = float(held_back["high"][-1]), float(held_back["use"].max())
+    by_leak = sum(leak.bytes for leak in leaks if leak.kind != "device") >= _A_CAUSE * high
+    yield Finding(
+        verdict="limit",
+        reason="throttled",
+        evidence=Throttling(high=high, since=float(held_back["time"][0]), by_leak=by_leak),
+        pids=(capture.watched.command_pid,) if capture.watched.command_pid else (),
+        amount=Amount.exactly(use),
+    )
+
+
+def with_time_left(capture: Capture, leak: Finding) -> Finding:
+    cgroup, shm, rate = capture.watched.cgroup, capture.watched.shm_fill, leak.rate.per_second
+    if not rate:
+        return leak
+    end = min(capture.watched.stopping, max((p.last_request for p in capture.processes if p.requests), default=inf))
+    cgroup, shm = cgroup[cgroup["time"] <= end + 0.5], shm[shm["time"] <= end + 0.5]
+    ends = []
+    if len(cgroup) and leak.kind != "device":
+        last = cgroup[-1]
+        use = last["use"] - last["page_cache"]
+        if last["limit"] > 0:
+            ends.append(TimeLeft(float(max(last["limit"] - use, 0) / rate), "limit", last["limit"]))
+        if last["high"] > 0:
+            ends.append(TimeLeft(float(max(last["high"] - use, 0) / rate), "high", last["high"]))
+    if len(shm) and leak.kind == "shm" and leak.reason != "tmpfs":
+        ends.append(TimeLeft(float(max(shm["size"][-1] - shm["used"][-1], 0) / rate), "shm", shm["size"][-1]))
+    return replace(leak, time_left=min(ends, key=lambda one: one.seconds, default=None))

@@ -1,0 +1,165 @@
+"""The verdict `retention`: the program has freed memory, and its allocator has not given it back."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from ...capture.header import Kind
+from ...capture.image import Array
+from ...capture.model import Process
+from ...capture.watched import unused_bytes
+from ...sizes import MIB
+from ..evidence import Retention
+from ..finding import Amount, Finding
+from ..ledger.entries import Ledger
+from ..tables import owners
+from ..tables.cycles import cycles_of
+from ..tables.lifetimes import Lifetimes, weights
+from ..tables.pages import Pages
+
+LEAST_BYTES = 32 * MIB
+LEAST_SHARE = 0.2
+"""Of the process's anonymous memory, unless it is `_PLENTY`."""
+_PLENTY = 512 * MIB
+_WINDOW = MIB
+_LAST_MOMENT = 0.8
+"""Seconds."""
+
+
+def _allocator(process: Process) -> str:
+    return next((name for name in ("jemalloc", "tcmalloc", "mimalloc") if name in process.allocator), "glibc")
+
+
+def _at_end(lifetimes: Lifetimes, index: int, time: float, parts: Counter[str]) -> tuple[float, float]:
+    """Kept and anonymous bytes at the end of serving. Snapshots are seldom, so the cheap samples since are used."""
+    process, samples = lifetimes.capture.processes[index], lifetimes.capture.watched.samples
+    samples = samples[(samples["pid"] == process.pid) & (samples["time"] <= max(lifetimes.serving.intact[index], time))]
+    idle, total = parts["kept_heap"] + parts["kept_python"], parts.total()
+    if len(samples) < 2 or samples["time"][-2] < time:
+        return idle, total
+    then, now = samples[np.argmin(abs(samples["time"] - time))], samples[-2:]
+    live, live_then = now["heap"] + now["python"], then["heap"] + then["python"]
+    at_least = idle - np.maximum(then["anonymous"] - now["anonymous"], 0) - np.maximum(live - live_then, 0)
+    if not (process.forked or process.attached or parts["jvm"]):
+        other = total - idle - parts["heap"] - parts["python"] + np.maximum(now["mmap"] - then["mmap"], 0)
+        # The ledger counts blocks as the allocator rounds them, and the samples as they were asked for.
+        rounding = max(parts["heap"] + parts["python"] - live_then, 0)
+        at_least = np.maximum(at_least, now["anonymous"] - live - rounding - other)
+    return float(at_least.min()), float(now["anonymous"][-1])
+
+
+def _freed_at_the_last_moment(lifetimes: Lifetimes, index: int) -> float:
+    """What an allocator has had no time to give back, and what a program frees as it returns, is not retained."""
+    samples, end = lifetimes.capture.watched.samples, lifetimes.serving.intact[index]
+    samples = samples[(samples["pid"] == lifetimes.capture.processes[index].pid) & (samples["time"] <= end)]
+    unused = unused_bytes(samples)
+    first = max(np.searchsorted(samples["time"], end - _LAST_MOMENT, "right") - 1, 0)
+    is_recent = len(samples) and samples["time"][first] > end - 2 * _LAST_MOMENT
+    return float(unused[first:].max() - unused[first]) if is_recent else 0.0
+
+
+def _idle_when_ready(lifetimes: Lifetimes, index: int, history: list[tuple[float, Counter[str]]]) -> float:
+    """From the next snapshot, less what the cheap samples show was added to it in between."""
+    ready, samples = lifetimes.serving.ready[index], lifetimes.capture.watched.samples
+    time, parts = next(((at, parts) for at, parts in history if at >= ready), history[-1])
+    samples = samples[samples["pid"] == lifetimes.capture.processes[index].pid]
+    unused = unused_bytes(samples)
+    # Not from the last sample before `ready`: on a busy machine, much of start-up may have come after it.
+    between = unused[(samples["time"] >= ready) & (samples["time"] <= time + 0.05)]
+    added = max(between[-1] - between[0], 0) if len(between) else 0
+    return float(parts["kept_heap"] + parts["kept_python"] - (added if time - ready > 0.5 else 0))
+
+
+def _pins(lifetimes: Lifetimes, ledger: Ledger, index: int, kind: Kind) -> Array:
+    """The rows of a site whose few blocks lie scattered through space that is otherwise free, if there is one."""
+    entry = next(entry for entry in reversed(ledger.entries) if index in entry.processes)
+    seen = next(one for one in entry.snapshot.processes if one.pid == lifetimes.capture.processes[index].pid)
+    rows = ledger.splitter.live_rows(index, seen.time)
+    rows = rows[(rows["kind"] == kind) & (rows["size"] < _WINDOW / 8)]
+    windows, window = np.unique(rows["address"] // _WINDOW, return_inverse=True)
+    resident = Pages(seen.pieces).resident(windows * _WINDOW, np.full(len(windows), _WINDOW))
+    sparse = (np.bincount(window, weights(rows), len(windows)) < 0.25 * resident)[window]
+    site = lifetimes.blame.site_of[rows["stack"]]
+    spread = np.bincount(np.unique(site[sparse].astype(np.int64) << 32 | window[sparse]) >> 32, minlength=1)
+    is_pinning = spread.max() >= 4 and sparse[site == spread.argmax()].mean() >= 0.7
+    return np.asarray(rows[(site == spread.argmax()) & is_pinning])
+
+
+def _fills_thread_arenas(pieces: Array) -> bool:
+    heaps = pieces[pieces["role"] == "malloc"]
+    by_heap = np.bincount(np.unique(heaps["start"] // (64 * MIB), return_inverse=True)[1], heaps["bytes"])
+    return bool((heaps["start"] % (64 * MIB) == 0).sum() >= 2 and (by_heap > 4 * MIB).sum() >= 3)
+
+
+def _lasting(lifetimes: Lifetimes) -> list[Process]:
+    return [
+        one
+        for one, lasts in zip(lifetimes.capture.processes, lifetimes.serving.lasting, strict=True)
+        if lasts and not one.replaced_by_exec
+    ]
+
+
+def _of_process(lifetimes: Lifetimes, ledger: Ledger, index: int) -> Finding | None:
+    process, stop, ready = (
+        lifetimes.capture.processes[index],
+        lifetimes.serving.end[index],
+        lifetimes.serving.ready[index],
+    )
+    until = intact if (intact := lifetimes.serving.intact[index]) < stop else stop + 0.5
+    history = [(time, parts) for time, parts in ledger.of_process(index) if time <= until]
+    if not history or not process.recorded or sum(gap.missed_bytes for gap in process.gaps) > LEAST_BYTES / 2:
+        return None
+    time, parts = history[-1]
+    idle, total = _at_end(lifetimes, index, time, parts)
+    # What start-up left free is no growth.
+    grown = idle - (_idle_when_ready(lifetimes, index, history) if ready > process.started else 0)
+    rows = ledger.splitter.live_rows(index, time)
+    noise = float(np.sqrt((weights(rows) ** 2 * (1 - 1 / rows["scale"])).sum()))
+    if grown < max(LEAST_BYTES, 4 * noise, min(LEAST_SHARE * total, _PLENTY)):
+        return None
+    if _freed_at_the_last_moment(lifetimes, index) > 0.9 * grown:
+        return None
+    in_python = parts["kept_python"] > idle / 2
+    allocator = "CPython" if in_python else _allocator(process)
+    seen = (one for entry in ledger.entries for one in entry.snapshot.processes if one.pid == process.pid)
+    threaded = allocator == "glibc" and any(_fills_thread_arenas(one.pieces) for one in seen)
+    # One finding speaks for all of the program's processes.
+    forks = any(one.forked and one.executable == process.executable for one in _lasting(lifetimes))
+    pins = _pins(lifetimes, ledger, index, Kind.PYTHON if in_python else Kind.HEAP)
+    stack = int(np.bincount(pins["stack"]).argmax()) if len(pins) else 0
+    evidence = Retention(
+        process=process,
+        allocator=allocator,
+        resident=total,
+        in_use=total - idle,
+        fills_thread_arenas=threaded,
+        has_forked_workers=forks,
+        pins=(float(pins["scale"].sum()), float(weights(pins).sum())) if len(pins) else None,
+        is_exact=lifetimes.capture.manifest.interval == 1,
+    )
+    return Finding(
+        verdict="retention",
+        reason="free",
+        evidence=evidence,
+        kind="python" if in_python else "heap",
+        pids=(process.pid,),
+        amount=Amount(idle, max(idle - 2 * noise, 0), idle + 2 * noise),
+        stack=tuple(owners.shown(lifetimes.capture.stacks.path(stack))),
+        site=lifetimes.blame.sites[lifetimes.blame.site_of[stack]] if len(pins) else None,
+        cycles=cycles_of(lifetimes.capture, lifetimes.serving, index, idle),
+    )
+
+
+def find_retention(lifetimes: Lifetimes, ledger: Ledger) -> Iterator[Finding]:
+    """One finding for each allocator."""
+    measured = {index for entry in ledger.entries for index in entry.processes if lifetimes.serving.lasting[index]}
+    by_allocator = defaultdict(list)
+    for finding in filter(None, (_of_process(lifetimes, ledger, index) for index in measured)):
+        assert isinstance(finding.evidence, Retention)
+        by_allocator[finding.evidence.allocator].append(finding)
+    for found in by_allocator.values():
+        found.sort(key=lambda finding: -finding.bytes)
+        amount = sum((one.amount for one in found if one.amount), Amount.exactly(0))
+        yield replace(found[0], amount=amount, pids=tuple(pid for one in found for pid in one.pids))

@@ -1,0 +1,29 @@
+"""Requests that ran far beyond their label's usual time and never ended."""
+
+from collections.abc import Iterator
+
+from ...capture.model import Capture
+from ..evidence import Stuck
+from ..finding import Finding
+from ..tables import endings, owners
+
+
+def find_stuck(capture: Capture) -> Iterator[Finding]:
+    for stuck in capture.watched.stuck:
+        index = capture.process_at(stuck.pid, stuck.time)
+        flying = endings.in_flight(capture, index)
+        for at in flying[capture.requests["handle"][flying] == stuck.handle].tolist():
+            request = capture.requests[at]
+            lasted = min(capture.processes[index].ended, capture.end) - request["began"]
+            # The thread that is nearest to the user's own code is the likeliest to be the stuck one.
+            stack = max(stuck.threads, key=lambda frames: max(map(owners.owner, frames[-3:]), default=0), default=[])
+            yield Finding(
+                verdict="undecided",
+                reason="stuck",
+                evidence=Stuck(seconds=lasted, usual_seconds=stuck.usual, threads=tuple(map(tuple, stuck.threads))),
+                pids=(stuck.pid,),
+                label=capture.labels[request["label"]] if request["label"] >= 0 else None,
+                requests=(capture.request_id(at),),
+                stack=tuple(owners.shown(stack)),
+                site=owners.site_of(stack),
+            )

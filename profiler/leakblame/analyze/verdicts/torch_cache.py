@@ -1,0 +1,31 @@
+"""`retention` in PyTorch's CUDA caches."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from ...capture.model import Capture, Event
+from ...sizes import MIB
+from ..evidence import TorchCache
+from ..finding import Amount, Finding
+
+_LEAST_CACHED = 64 * MIB
+_PINNED = 255  # in place of a device
+
+
+def find_cached_blocks(capture: Capture) -> Iterator[Finding]:
+    """PyTorch holds much more than its tensors use, and has come to since its first requests."""
+    gauges = capture.events[capture.events["type"] == Event.GAUGE]
+    for index, device in sorted(set(gauges[["process", "a"]].tolist())):
+        mine = np.sort(gauges[(gauges["process"] == index) & (gauges["a"] == device)], order="time")
+        used, reserved = int(mine["b"][-1]), int(mine["c"][-1])
+        idle = reserved - used
+        if idle - int(mine["c"][0] - mine["b"][0]) >= max(_LEAST_CACHED, reserved / 4):
+            yield Finding(
+                verdict="retention",
+                reason="cached",
+                evidence=TorchCache(device=None if device == _PINNED else device, used=used, reserved=reserved),
+                kind="pinned" if device == _PINNED else "device",
+                pids=(capture.processes[index].pid,),
+                amount=Amount.exactly(idle),
+            )

@@ -1,0 +1,136 @@
+"""Resident memory that rose, and that no row accounts for. Beside it there can be no all-clear."""
+
+from collections.abc import Iterator
+from typing import Literal
+
+import numpy as np
+
+from ...capture.header import Kind
+from ...capture.image import Array
+from ...capture.model import Process
+from ...capture.watched import Residency
+from ...sizes import MIB
+from ..evidence import Unseen
+from ..finding import Amount, Finding
+from ..ledger.entries import Ledger
+from ..tables.lifetimes import Lifetimes
+from ..tables.pages import Pages
+from ..tables.progress import Axes
+from .watched import rate_between
+
+_LEAST = 16 * MIB
+_LEAST_SHARE = 1 / 20
+_LEAST_SHARE_BY_SAMPLES = 1 / 5
+"""Of resident memory. Samples are only as good as the shim's estimate of the live heap."""
+_TIME_TO_TOUCH = 0.2
+
+
+class _Growth:
+    def __init__(self, lifetimes: Lifetimes, axes: Axes, ledger: Ledger, index: int) -> None:
+        self._lifetimes, self._axes, self._ledger, self._index = lifetimes, axes, ledger, index
+        self._process: Process = lifetimes.capture.processes[index]
+        entries = [
+            one for one in ledger.entries if index in one.processes and one.time >= lifetimes.serving.ready[index]
+        ]
+        self._times = np.array([entry.time for entry in entries])
+        self._parts = [entry.processes[index] for entry in entries]
+        self._seen = [next(one for one in e.snapshot.processes if one.pid == self._process.pid) for e in entries]
+        self._least = max(_LEAST, self._parts[-1].total() * _LEAST_SHARE) if entries else _LEAST
+        self._has_jvm_counters = self._process.pid in lifetimes.capture.watched.jvm["pid"]
+
+    def _series(self, name: str) -> Array:
+        return np.array([parts[name] for parts in self._parts], float)
+
+    def _finding(self, growth: float, start: float, end: float, evidence: Unseen, kind: str = "mmap") -> Finding:
+        return Finding(
+            verdict="undecided",
+            reason="unseen",
+            evidence=evidence,
+            kind=kind,
+            pids=(self._process.pid,),
+            amount=Amount.exactly(growth),
+            rate=rate_between(self._axes, start, end, growth),
+        )
+
+    def _largest_without_rows(self, seen: Residency) -> Array:
+        rows = self._ledger.splitter.live_rows(self._index, seen.time)
+        roles = ("other", "shared", "own") if self._process.recorded else ("other", "shared", "own", "malloc")
+        pieces = np.sort(seen.pieces[np.isin(seen.pieces["role"], roles)], order="bytes")[::-1][:50]
+        covered = [
+            rows["size"][(rows["address"] >= p["start"] - 4096) & (rows["address"] < p["start"] + p["length"])].sum()
+            for p in pieces
+        ]
+        return np.asarray(pieces[np.array(covered) < pieces["bytes"] / 2][:3])
+
+    def where_no_row_lies(self) -> Finding | None:
+        """Raw system calls, a process without the shim, or a gap."""
+        heap = self._series("unrecorded_heap")
+        unseen = self._series("unexplained") + heap
+        if len(unseen) < 3 or (growth := unseen[-2:].min() - unseen[0]) < self._least:
+            return None
+        seen, kind = self._seen[-1], "heap" if heap[-1] - heap[0] > growth / 2 else "mmap"
+        pieces = () if self._process.gaps else self._largest_without_rows(seen)
+        arenas = int(((seen.pieces["role"] == "malloc") & (seen.pieces["start"] % (64 * MIB) == 0)).sum())
+        evidence = Unseen(
+            process=self._process,
+            where="no-row",
+            mappings=tuple((int(one["start"]), one["bytes"]) for one in pieces if one["bytes"] >= growth / 20),
+            heap_parts=arenas + 1 if kind == "heap" and not self._process.recorded else 0,
+        )
+        return self._finding(growth, self._times[0], self._times[-1], evidence, kind)
+
+    def _filled_since_first_seen(self) -> Array:
+        """A large block's row tells when it was made, and not when its pages were touched."""
+        rows = self._ledger.splitter.live_rows(self._index, self._times[-1])
+        rows = rows[np.isin(rows["kind"], (Kind.HEAP, Kind.MMAP)) & (rows["size"] >= MIB)]
+        at_first, totals = np.full(len(rows), np.nan), []
+        for seen in self._seen:
+            resident = Pages(seen.pieces).resident(rows["address"], rows["size"])
+            at_first = np.where(np.isnan(at_first) & (rows["born"] < seen.time - _TIME_TO_TOUCH), resident, at_first)
+            totals.append(np.nansum(resident - at_first))
+        return np.array(totals)
+
+    def inside_what_was_there(self) -> Finding | None:
+        """Such memory fills during any warm-up, so it must still be rising in the last third."""
+        if len(self._times) < 3:
+            return None
+        series: dict[Literal["stacks", "static", "mappings", "jvm"], Array] = {
+            "stacks": self._series("stacks"),
+            "static": self._series("static"),
+            "mappings": self._filled_since_first_seen(),
+        }
+        if not self._has_jvm_counters:
+            series["jvm"] = self._series("jvm")
+        name = max(series, key=lambda name: series[name][-1] - series[name][0])
+        level, start, end = series[name], self._times[0], self._times[-1]
+        growth, lately = level[-1] - level[0], level[-1] - np.interp(end - (end - start) / 3, self._times, level)
+        if growth < self._least or lately < growth / 8 or level[-1] - level[len(level) // 2] < growth / 8:
+            return None
+        return self._finding(growth, start, end, Unseen(process=self._process, where=name))
+
+    def since_last_snapshot(self) -> Finding | None:
+        """By the cheap samples, for a run that had few snapshots or that grew after the last."""
+        serving, samples = self._lifetimes.serving, self._lifetimes.capture.watched.samples
+        since = self._times[-1] if len(self._times) >= 3 else serving.ready[self._index]
+        during = (samples["time"] >= since) & (samples["time"] <= serving.intact[self._index])
+        samples = samples[during & (samples["pid"] == self._process.pid)]
+        if len(samples) < 3 or self._has_jvm_counters:
+            return None
+        resident = samples["anonymous"] - samples["anonymous"][0]
+        # At its highest so far, since what has been freed may still be resident.
+        recorded = sum(np.maximum.accumulate(samples[name] - samples[name][0]) for name in ("heap", "python", "mmap"))
+        growth = float((resident - recorded)[-2:].min())
+        if growth < max(_LEAST, samples["anonymous"][-1] * _LEAST_SHARE_BY_SAMPLES):
+            return None
+        return self._finding(growth, since, samples["time"][-1], Unseen(process=self._process, where="unmeasured"))
+
+
+def find_unseen_growth(lifetimes: Lifetimes, axes: Axes, ledger: Ledger, retaining: set[int]) -> Iterator[Finding]:
+    """At most one for each process. `retaining` has the PIDs whose allocator is known to keep what was freed."""
+    sampled = set(lifetimes.capture.watched.samples["pid"].tolist())
+    for index, process in enumerate(lifetimes.capture.processes):
+        if lifetimes.serving.lasting[index] and process.pid in sampled and not process.replaced_by_exec:
+            growth = _Growth(lifetimes, axes, ledger, index)
+            finding = growth.where_no_row_lies() or growth.inside_what_was_there()
+            if finding or (process.pid not in retaining and (finding := growth.since_last_snapshot())):
+                yield finding

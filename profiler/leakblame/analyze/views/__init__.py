@@ -1,0 +1,1 @@
+"""Surviving bytes by stack and by request, for flame graphs and lists."""

@@ -1,0 +1,102 @@
+"""Surviving bytes by stack: the one model behind every flame graph and exported profile."""
+
+import numpy as np
+
+from ...capture.header import Kind
+from ...capture.image import Array, blocks
+from ...errors import LeakblameError
+from ..analysis import Analysis
+from ..tables.lifetimes import KIND_NAMES
+
+GROUPS = ("leak", "undecided", "bounded", "start-up")
+KINDS = sorted({KIND_NAMES[kind] for kind in Kind if kind <= Kind.SHM})
+SAMPLE = np.dtype([*[(name, "i4") for name in ("stack", "label", "request", "kind", "group")], ("bytes", "f8")])
+
+
+def groups_of_rows(analysis: Analysis) -> Array:
+    """An index into GROUPS for each row of the lifetimes."""
+    group = np.where(analysis.lifetimes.start_up, GROUPS.index("start-up"), GROUPS.index("undecided"))
+    for lead in analysis.cases:
+        for case in lead.with_others():
+            group[case.rows] = GROUPS.index(lead.verdict)
+            if lead.verdict == "leak":
+                healthy = np.setdiff1d(analysis.judge.survivors(case.rows), analysis.judge.leaked(case))
+                group[healthy] = GROUPS.index("bounded")
+    return group
+
+
+def label_index(analysis: Analysis, label: str) -> int:
+    labels = analysis.capture.labels
+    if label not in labels:
+        known = ", ".join(map(repr, list(analysis.requests_by_label)[:10])) or "none"
+        raise LeakblameError(f"no request has the label {label!r}. The labels are: {known}.")
+    return labels.index(label)
+
+
+def request_indices(analysis: Analysis, id: str) -> Array:
+    capture = analysis.capture
+    found = np.flatnonzero(capture.requests["id"] == id.encode(errors="surrogateescape")[:87]).tolist() if id else []
+    pid, _, began = id.partition("@")
+    if not len(found) and pid.isdigit() and began.replace(".", "", 1).isdigit():
+        near = np.flatnonzero(abs(capture.requests["began"] - float(began)) < 1e-5)
+        found = [at for at in near.tolist() if capture.request_id(at) == id]
+    if not len(found):
+        raise LeakblameError(
+            f"the capture has no request {id!r}. IDs are kept for those that left a sampled block: "
+            "`leakblame requests` lists them."
+        )
+    return np.asarray(found)
+
+
+def samples(
+    analysis: Analysis,
+    request: str | None = None,
+    label: str | None = None,
+    kind: str | None = None,
+    among: Array | None = None,
+) -> Array:
+    """One for each surviving row. For one request its real sizes count, as a weight stands for other requests too."""
+    lifetimes = analysis.lifetimes
+    chosen = lifetimes.survives & (lifetimes.serving.lasting[lifetimes.process] | (lifetimes.kind == Kind.SHM))
+    if among is not None:
+        chosen &= among
+    if request is not None:
+        chosen &= np.isin(lifetimes.request, request_indices(analysis, request))
+    if label is not None:
+        chosen &= lifetimes.label == label_index(analysis, label)
+    if kind is not None:
+        chosen &= np.isin(lifetimes.kind, [number for number, name in KIND_NAMES.items() if name == kind])
+    fields = {name: getattr(lifetimes, name) for name in ("stack", "label", "request", "kind")}
+    fields["group"] = groups_of_rows(analysis)
+    fields["bytes"] = lifetimes.weight if request is None else lifetimes.size - lifetimes.untouched
+    index = np.flatnonzero(chosen & (fields["bytes"] > 0))
+    found = np.zeros(len(index), SAMPLE)
+    for block in blocks(len(index)):
+        for name, values in fields.items():
+            found[name][block] = values[index[block]]
+    return found
+
+
+def merged(found: Array, *keys: str) -> Array:
+    """Sums the samples that agree in `keys`. Their other fields are those of any one of them."""
+    code = np.zeros(len(found), np.int64)
+    for key in keys:
+        values = found[key].astype(np.int64) + 1
+        if int(code.max(initial=0)) * int(values.max(initial=0) + 1) > 1 << 62:
+            code = np.unique(code, return_inverse=True)[1]
+        code = code * (values.max(initial=0) + 1) + values
+    if code.max(initial=0) > len(code):  # otherwise the codes can index a table, with no sort
+        code = np.unique(code, return_inverse=True)[1]
+    member = np.full(code.max(initial=-1) + 1, -1)
+    member[code] = np.arange(len(code))
+    sums = found[member[member >= 0]]
+    sums["bytes"] = np.bincount(code, found["bytes"])[member >= 0]
+    return sums
+
+
+def most_telling(found: Array) -> Array:
+    """The leaks if there are any, else what came after start-up, else everything."""
+    for group in ("leak", "bounded"):
+        if (chosen := found["group"] <= GROUPS.index(group)).any():
+            return np.asarray(found[chosen])
+    return found

@@ -1,0 +1,65 @@
+"""Requests, ranked by the bytes that they left behind."""
+
+from math import inf
+from typing import NamedTuple
+
+import numpy as np
+
+from ...capture.image import Array
+from ...capture.model import Capture, Outcome
+from ..leaks.case import Case
+from ..leaks.judge import Judge
+from ..stats.grouping import groups
+from ..stats.model import Reason
+from ..tables import blame
+from ..tables.lifetimes import Grade
+
+
+class RankedRequest(NamedTuple):
+    id: str
+    label: str | None
+    outcome: str
+    retained_bytes: int
+    """The real size of its recorded blocks. Under sampling it may hold more."""
+    pid: int
+    began: float
+    seconds: float | None
+
+
+def retained_bytes(judge: Judge, cases: list[Case]) -> Array:
+    """For each request. Leaves out what is not its fault: imports, first use, caches, garbage, a container's table."""
+    lifetimes = judge.lifetimes
+    blameless = (
+        lifetimes.start_up
+        | ~lifetimes.survives
+        | ((lifetimes.grade != Grade.DIRECT) & (lifetimes.grade != Grade.BATCH))
+    )
+    for case in (one for lead in cases for one in lead.with_others()):
+        if case.reason == Reason.WARM_UP:
+            for rows in groups(lifetimes.process[case.rows], case.rows):
+                blameless[rows[lifetimes.born[rows] <= case.axis.edges(int(lifetimes.process[rows[0]]))[1] + 1e-3]] = (
+                    True
+                )
+        elif case.is_container or case.verdict == "bounded":
+            blameless[case.rows] = True
+        elif case.verdict == "leak":
+            blameless[np.setdiff1d(case.rows, judge.leaked(case), assume_unique=True)] = True
+    return blame.bytes_by_request(lifetimes, np.flatnonzero(~blameless))
+
+
+def worst(held: Array, limit: int | None = None) -> Array:
+    return np.argsort(-held, kind="stable")[: np.count_nonzero(held >= 0.5)][:limit]
+
+
+def describe(capture: Capture, held: Array, indices: Array) -> list[RankedRequest]:
+    labels, outcomes = [*capture.labels, None], [outcome.name.lower() for outcome in Outcome]
+    fields = capture.requests[indices][["id", "label", "outcome", "process", "began", "ended"]].tolist()
+    return [
+        RankedRequest(
+            *(id.decode(errors="replace") or capture.request_id(at), labels[label], outcomes[outcome], round(size)),
+            *(capture.processes[process].pid, round(began, 6), round(ended - began, 6) if ended < inf else None),
+        )
+        for at, size, (id, label, outcome, process, began, ended) in zip(
+            indices.tolist(), held[indices].tolist(), fields, strict=True
+        )
+    ]

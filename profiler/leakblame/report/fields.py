@@ -1,0 +1,127 @@
+"""A finding under the public names of its fields, which the JSON and the tables share."""
+
+from typing import Any
+
+from ..analyze import evidence as kinds
+from ..analyze.finding import Finding
+from .sentences import words
+
+_MOST_NAMES = 100
+_COUNT_OF = {"error": "failed_requests", "in_flight": "hung_requests"}
+
+
+def _growth_facts(finding: Finding, growth: kinds.Growth) -> dict[str, Any]:
+    facts: dict[str, Any] = {}
+    if finding.verdict == "leak" and growth.since is not None:
+        facts |= {"since": round(growth.since, 3), "since_at": round(growth.started_at + growth.since, 3)}
+    if growth.longest_life:
+        facts["longest_life"] = round(growth.longest_life, 3)
+    if growth.bursts:
+        facts["bursts"] = [[round(start, 3), round(end, 3)] for start, end in growth.bursts]
+    if growth.rates:
+        facts["rates"] = {
+            rate.label: {
+                "bytes_per_request": round(rate.per_request, 2),
+                "bytes_per_request_low": round(rate.low, 2),
+                "bytes_per_request_high": round(rate.high, 2),
+                "outcome": rate.outcome,
+                "by_outcome": {outcome: round(each, 2) for outcome, each in rate.by_outcome},
+            }
+            for rate in growth.rates
+        }
+    if growth.requests_with_outcome and finding.outcome:
+        facts[_COUNT_OF[finding.outcome]] = growth.requests_with_outcome
+    if waiting := growth.open_requests:
+        facts["open_requests"] = {
+            "count": waiting.count,
+            "oldest_seconds": round(waiting.oldest_seconds, 3),
+            "median_seconds": round(waiting.median_seconds, 3),
+        }
+    if growth.segments:
+        facts["segments"] = list(growth.segments[:_MOST_NAMES])
+    return facts
+
+
+def _own_facts(finding: Finding) -> dict[str, Any]:
+    match found := finding.evidence:
+        case kinds.Growth():
+            return _growth_facts(finding, found)
+        case kinds.Handles():
+            return {"first_count": found.first, "last_count": found.last}
+        case kinds.Death():
+            return {
+                "time": found.process.ended,
+                "signal": found.process.signal,
+                "exit_code": found.process.exit_code,
+                "oom_killed": found.oom_killed,
+                "replaced_by": found.heir and found.heir.pid,
+                "segments": list(found.segments[:_MOST_NAMES]),
+            }
+        case kinds.Stuck():
+            return {"threads": [[frame._asdict() for frame in frames] for frames in found.threads]}
+        case kinds.Kill():
+            return {
+                "limit_bytes": found.limit and round(found.limit),
+                "use_bytes": round(found.use),
+                "allocation_bytes": finding.bytes,
+                "least_limit_bytes": found.least_limit if found.at_own_limit else None,
+                "at_own_limit": bool(found.at_own_limit),
+            }
+        case kinds.Throttling():
+            return {"limit_bytes": round(found.high), "use_bytes": finding.bytes}
+        case kinds.JvmHeap():
+            return {f"{name}_bytes": round(getattr(found, name)) for name in ("used", "committed", "old")}
+        case kinds.Logs():
+            return {"files": list(found.paths)}
+        case kinds.Orphans():
+            return {"segments": list(found.names[:_MOST_NAMES]), "signal": found.creator.signal}
+        case kinds.Retention():
+            return {"allocator": found.allocator}
+        case kinds.TorchCache():
+            return {"allocator": "pytorch", "allocated_bytes": found.used, "reserved_bytes": found.reserved}
+        case kinds.Unseen():
+            return {}
+
+
+def facts(finding: Finding) -> dict[str, Any]:
+    found = _own_facts(finding)
+    if finding.cycles:
+        found |= {"cycles": finding.cycles.count, "bytes_per_cycle": round(finding.cycles.bytes_each)}
+    if finding.time_left:
+        found["seconds_left"] = finding.time_left.seconds
+    if finding.replicas:
+        found |= {"replicas": list(finding.replicas.names), "replicas_total": finding.replicas.total}
+    return found
+
+
+def fields(finding: Finding) -> dict[str, Any]:
+    said, amount, rate = words(finding), finding.amount, finding.rate
+    bounded_rate = rate.per_request if rate.has_bounds else None
+    return {
+        "verdict": finding.verdict,
+        "kind": finding.kind,
+        "pid": finding.pid,
+        "bytes": amount and round(amount.value),
+        "summary": said.summary,
+        "advice": said.advice,
+        "reason": finding.reason,
+        "details": said.details,
+        "bytes_low": amount and round(amount.low),
+        "bytes_high": amount and round(amount.high),
+        "label": finding.label,
+        "labels": dict(finding.labels),
+        "outcome": finding.outcome,
+        "attribution": rate.attribution,
+        "bytes_per_request": rate.per_request and rate.per_request.value,
+        "bytes_per_request_low": bounded_rate and bounded_rate.low,
+        "bytes_per_request_high": bounded_rate and bounded_rate.high,
+        "bytes_per_second": rate.per_second,
+        "requests_seen": rate.requests_seen,
+        "requests": list(finding.requests),
+        "request_bytes": list(finding.request_bytes),
+        "stack": list(finding.stack),
+        "site": finding.site,
+        "other_sites": list(finding.other_sites),
+        "pids": list(finding.pids),
+        "facts": facts(finding),
+    }

@@ -1,0 +1,60 @@
+"""All the English. A finding is put into words here, last of all."""
+
+from dataclasses import replace
+
+from ...analyze import evidence as kinds
+from ...analyze.finding import Finding
+from ...sizes import format_duration, format_size
+from . import growth, outside, processes, retention
+from .phrases import Words
+
+_BOUNDS = {
+    "limit": "the {} limit",
+    "high": "the {} memory.high, where the kernel holds it back,",
+    "shm": "/dev/shm's size of {}",
+}
+
+
+def _by_kind(finding: Finding) -> Words:
+    match evidence := finding.evidence:
+        case kinds.Growth():
+            return growth.describe(finding, evidence)
+        case kinds.Death():
+            return processes.death(finding, evidence)
+        case kinds.Stuck():
+            return processes.stuck(finding, evidence)
+        case kinds.Kill():
+            return processes.kill(finding, evidence)
+        case kinds.Throttling():
+            return processes.throttling(finding, evidence)
+        case kinds.Retention():
+            return retention.in_allocator(finding, evidence)
+        case kinds.TorchCache():
+            return retention.in_torch(finding, evidence)
+        case kinds.Handles():
+            return outside.handles(finding, evidence)
+        case kinds.JvmHeap():
+            return outside.jvm(finding, evidence)
+        case kinds.Logs():
+            return outside.logs(finding, evidence)
+        case kinds.Orphans():
+            return outside.orphans(finding, evidence)
+        case kinds.Unseen():
+            return outside.unseen(finding, evidence)
+
+
+def words(finding: Finding) -> Words:
+    found = _by_kind(finding)
+    if replicas := finding.replicas:
+        names, where = replicas.names, f"all {replicas.total} replicas"
+        if len(names) < replicas.total:
+            where = f"{len(names)} of {replicas.total} replicas ({', '.join(names[:5])})"
+        more = f", {format_size(finding.bytes)} in all. The largest is {names[0]}:" if len(names) > 1 else "."
+        return replace(found, details=[f"In {where}{more}", *words(replicas.largest).details])
+    details = list(found.details)
+    if left := finding.time_left:
+        bound = _BOUNDS[left.bound].format(format_size(left.bound_bytes))
+        details.insert(1, f"At this rate {bound} is reached in {format_duration(left.seconds)}.")
+    if cycles := finding.cycles:
+        details.append(f"That is {format_size(cycles.bytes_each)} for each of {cycles.count} load and unload cycles.")
+    return replace(found, details=details)

@@ -1,0 +1,177 @@
+"""`leak`, `bounded` and `undecided`, for a line's blocks."""
+
+from collections.abc import Iterator
+
+from ...analyze.evidence import Growth, LabelRate
+from ...analyze.finding import Finding
+from ...sizes import format_duration, format_size
+from .phrases import Words, count, short_place, time_of_day
+
+_SHORT_RUN_SECONDS = 180
+"""Servers commonly hold a request's context until a timeout of a minute or so."""
+_MOST_LISTED = 4
+_WHAT = {
+    "shm": " of shared memory",
+    "pinned": " of pinned memory",
+    "device": " of GPU memory",
+    "mmap": " of mapped memory",
+}
+_ONLY_WHEN = {"error": ", only when the request fails", "in_flight": ", held by requests that do not end"}
+_THOSE_THAT = {"ok": "succeeded", "error": "failed", "in_flight": "never ended"}
+_SUMMARIES = {
+    "start-up": "{size} loaded at start-up",
+    "untouched": "{untouched} of address space reserved while serving and never touched",
+    "warm-up": "{size} allocated once at {site}",
+    "filled": "{size} cache at {site}, full since {since} into the run",
+    "evicts": "{size} at {site}, where new blocks replace old ones",
+    "sawtooth": "up to {size} at {site}, which builds up and is freed again",
+    "garbage": "up to {size} of cyclic garbage from {site}, which waits for a full collection",
+    "released": "{size} at {site}, freed once the traffic stopped",
+    "concave": "{size} at {site} is still growing, but ever more slowly",
+    "paused": "{size} at {site} grew until too near the end to tell whether it has stopped",
+    "thin": "{size} at {site} came in too few steps or samples to show a trend",
+    "young": "{size} at {site}, in a run too short to judge",
+    "recent": "{size} at {site} grew too late in the run to judge",
+    "long-lived": "{size} at {site}, whose blocks live for so much of the run that a leak among them cannot be told",
+    "maybe-garbage": "{size} at {site} keeps growing, but may be cyclic garbage awaiting a collection",
+    "maybe-replacing": "{size} of new blocks at {site}, but no growth in all: a cache may be turning over",
+    "maybe-warming": "{size} at {site} is growing, but start-up may not be over",
+    "maybe-names": "{size} of small objects at {site} is growing, but may be names in CPython's lookup cache",
+}
+_RUN_LONGER = "Record a run about four times as long."
+_ADVICE = {
+    "concave": f"A cache that is filling looks like this. {_RUN_LONGER}",
+    "paused": f"It may be a cache that has just filled. {_RUN_LONGER}",
+    "thin": "Send more requests, or sample more finely with --sample 4K or --exact.",
+    "young": "Record at least a few hundred requests, or ten seconds if none are marked.",
+    "recent": _RUN_LONGER,
+    "long-lived": _RUN_LONGER,
+    "maybe-garbage": "Call gc.collect() near the end of the run, or run until a full collection has come.",
+    "maybe-replacing": "Record for longer, or from the start and with no gap under `leakblame run`.",
+    "maybe-warming": "Record for longer: over ten seconds, or many minutes if it is a JVM.",
+    "maybe-names": "Record for longer. That cache stops growing at 4,096 names, and a leak does not.",
+    "garbage": "If that is too much, break the cycle (often an exception in its own frame) or call gc.collect().",
+}
+_HOLDERS = {
+    "container": "A container keeps growing. The request that resizes it is innocent, so none is named.",
+    "larger-blocks": "Its blocks are freed, but each is replaced by a larger one.",
+    "recycled": "These are dicts, lists, tuples or floats, which Python recycles: the line and the label may be those "
+    "of an earlier user, and no request is named.",
+}
+_ATTRIBUTIONS = {
+    "statistical": "No request owns this memory. It is tied to them statistically, by their counts over time.",
+    "inferred": "The label is inferred: a pool thread or a late task allocated this.",
+    "batch": "Requests were served in batches, so each shares its batch's blame.",
+}
+_FIXES = {
+    None: "Find what keeps the memory allocated at {site}, and free it or bound it.",
+    "container": "Bound or empty the container that grows at {site}.",
+    "larger-blocks": "Bound what is appended to at {site}.",
+    "segments": "Close and unlink each segment made at {site} when its request is done, or reuse one.",
+    "region": "The model keeps a request, response, tensor or exception, each of which holds part of the region. "
+    "Drop those references before execute() returns.",
+    "tensors": "Tensors outlive their request. Look for lists, caches and saved exceptions that hold them.",
+}
+
+
+def _listed(items: list[str], separator: str = ", ") -> str:
+    more = len(items) - _MOST_LISTED
+    return separator.join(items[:_MOST_LISTED]) + (f" and {more} more" if more > 0 else "")
+
+
+def _rate(finding: Finding) -> str:
+    what, rate = _WHAT.get(finding.kind or "", ""), finding.rate.per_request
+    names = sorted(finding.labels, key=lambda name: -finding.labels[name])
+    where = f" in {_listed(names)}" if names else ""
+    if rate is None:
+        return f"{format_size(finding.rate.per_second or 0)}{what} per second{where or ', outside any request'}"
+    low, high = format_size(rate.low), format_size(rate.high)
+    bounds = f" ({low} to {high})" if low != high else ""
+    where = where if finding.label is None else f" in {finding.label}"
+    return f"{format_size(rate.value)}{what} per request{bounds}{where}{_ONLY_WHEN.get(finding.outcome or '', '')}"
+
+
+def _bursts(growth: Growth) -> str:
+    def clock(seconds: float) -> str:
+        return time_of_day(growth.started_at, seconds, "%H:%M:%S")
+
+    spans = [f"{clock(start)} to {clock(end)} ({format_duration(start)} into the run)" for start, end in growth.bursts]
+    day = time_of_day(growth.started_at, growth.bursts[0][0], "%Y-%m-%d (%Z)")
+    return f"It came in {len(spans)} bursts, from {day}: {_listed(spans)}."
+
+
+def _label_rate(rate: LabelRate) -> str:
+    return f"{format_size(rate.per_request)} in {rate.label}{_ONLY_WHEN.get(rate.outcome or '', '')}"
+
+
+def _when_and_whom(finding: Finding, growth: Growth) -> Iterator[str]:
+    if growth.bursts:
+        yield f"{_bursts(growth)} The rate is their mean."
+    elif growth.since is not None:
+        since = time_of_day(growth.started_at, growth.since)
+        yield f"It has grown at this rate since {since}, {format_duration(growth.since)} into the run."
+    if growth.requests_with_outcome and finding.rate.per_request and finding.outcome:
+        each = finding.rate.per_request.value * (finding.rate.requests_seen or 0) / growth.requests_with_outcome
+        those = f"{growth.requests_with_outcome:,} that {_THOSE_THAT[finding.outcome]}"
+        yield f"That is {format_size(each)} for each of the {those}."
+    if waiting := growth.open_requests:
+        ages = f"The oldest for {format_duration(waiting.oldest_seconds)}, and half for over"
+        if waiting.count == 1:
+            yield f"It is held by one request, which has been open for {format_duration(waiting.oldest_seconds)}."
+        else:
+            yield f"{waiting.count:,} requests are still open. {ages} {format_duration(waiting.median_seconds)}."
+    if len(growth.rates) > 1:
+        yield f"Per request: {_listed([_label_rate(rate) for rate in growth.rates], '; ')}."
+    for rate in [rate for rate in growth.rates if rate.by_outcome][:_MOST_LISTED]:
+        each_of = (f"{format_size(each)} if it {_THOSE_THAT[outcome]}" for outcome, each in rate.by_outcome)
+        yield f"A request in {rate.label} left {' and '.join(each_of)}."
+
+
+def _caveats(finding: Finding, growth: Growth) -> Iterator[str]:
+    if growth.longest_life:
+        life = format_duration(growth.longest_life)
+        yield f"Other blocks from this line are freed, within {life}. Only older ones are counted."
+    if growth.seconds_seen < _SHORT_RUN_SECONDS:
+        seen = format_duration(growth.seconds_seen)
+        yield f"It was seen for {seen}. A timeout or cache that lets go later would look the same."
+    if growth.may_be_turnover:
+        yield "The process's total varies too much to confirm this. An older cache turning over would look the same."
+    if note := _HOLDERS.get(growth.holder or "") or _ATTRIBUTIONS.get(finding.rate.attribution or ""):
+        yield note
+    names = growth.segments
+    if len(names) > _MOST_LISTED and growth.holder == "segments":
+        yield f"{len(names):,} segments have piled up, such as {names[0]}."
+    elif names:
+        some = " and ".join(names[:_MOST_LISTED])
+        yield f"The use inside {some} keeps rising." if growth.holder == "region" else f"{some} keeps growing."
+
+
+def _leak(finding: Finding, growth: Growth) -> Words:
+    where = f"{len(finding.pids)} processes" if len(finding.pids) > 1 else f"process {finding.pid}"
+    served = finding.rate.requests_seen
+    seen = format_duration(growth.seconds_seen) if served is None else count(served, "request")
+    so_far = f"{format_size(finding.bytes)} so far in {where}, with no plateau over {seen}."
+    if growth.since is not None:
+        so_far = f"{format_size(finding.bytes)} so far in {where}, and still growing."
+    advice = _FIXES.get(growth.holder, _FIXES[None]).format(site=short_place(finding.site))
+    if growth.open_requests:
+        advice = "Give these requests a timeout, or bound what each may hold while it is open."
+    elif growth.had_no_full_collection:
+        advice += " No full garbage collection came in this run, so see first whether gc.collect() frees it."
+    return Words(_rate(finding), [so_far, *_when_and_whom(finding, growth), *_caveats(finding, growth)], advice)
+
+
+def describe(finding: Finding, growth: Growth) -> Words:
+    if finding.verdict == "leak":
+        return _leak(finding, growth)
+    size, site = format_size(finding.bytes) + _WHAT.get(finding.kind or "", ""), short_place(finding.site)
+    if growth.bursts:
+        advice = f"A cache does not start again after a pause. See what ran at those times. {_RUN_LONGER}"
+        return Words(f"{size} at {site} grew in bursts, and may do so again", [_bursts(growth)], advice)
+    summary = _SUMMARIES[finding.reason].format(
+        size=size, site=site, since=format_duration(growth.since or 0), untouched=format_size(growth.untouched)
+    )
+    advice = _ADVICE.get(finding.reason, "")
+    if finding.reason == "thin" and growth.is_exact:
+        advice = f"A pool grows in steps like these, and the request behind a step may be innocent. {_RUN_LONGER}"
+    return Words(summary, advice=advice)

@@ -1,0 +1,96 @@
+"""What a capture could not see or settle: blind spots, warnings, and the grounds that `check` and `diff` give."""
+
+from math import inf
+
+from ...analyze.analysis import Analysis
+from ...analyze.compare.diff import Difference
+from ...analyze.compare.gate import Judgement
+from ...analyze.verdicts.coverage import BlindSpot
+from ...analyze.verdicts.deaths import doubtful_probes
+from ...sizes import MIB, format_duration, format_size
+from .phrases import ending, named
+
+_MANY_OLD_SEGMENTS = 64 * MIB
+_BLIND_SPOTS = {
+    ("crashed", "process"): "{who} {ending} {when} into the run, {served}",
+    ("stopped", "process"): "recording of {who} stopped after {when} of {whole}, as {last_cause}",
+    ("stopped", "room"): "--max-size was reached after {when} of {whole}",
+    ("stopped", "watch"): "the recorder saw nothing of resident memory after {when} of {whole}",
+    ("gap", "process"): "{who} was not recorded for {when} of {whole}, as {first_cause}",
+    ("damaged", "process"): "the file of {who} is cut short or damaged",
+    ("damaged", "file"): "{file} is damaged",
+    ("unrecorded", "any-heap"): "no heap was recorded, so leaks in it were not looked for",
+    ("unrecorded", "heap"): "the heap of {who} was not recorded",
+    ("unrecorded", "python"): "the Python objects of {who} were not recorded",
+    ("unrecorded", "children"): "it served no request itself, and its children take --tree to be recorded",
+    ("unexplained", "after-stop"): "{who} grew by {size} after a stop signal, which is not judged",
+    ("unexplained", "process"): "process {pid} grew by {size} that nothing recorded explains",
+    ("short", "run"): "the run is too short to show a leak. Send a few hundred requests, or wait ten seconds",
+}
+_GROUNDS = {
+    "killed": "a process was killed for want of memory",
+    "throttled": "a process was held back for want of memory",
+    "leak": "there is a leak",
+    "over": "a leak is over {allowed}",
+    "near": "a leak's error bars span {allowed}; send more requests or use --exact",
+    "unmarked": "no requests were marked, so nothing can be said per request",
+    "coarse": "a leak under {smallest} per request could not be seen; send more requests or use --exact",
+    "undecided": "some growth is undecided",
+    "clear": "no leak over {allowed}",
+}
+_UNSHOWN = {
+    "few-requests": "too few such requests were served",
+    "coarse": "the run was too short or too thinly sampled to show it",
+    "undecided": "the same place is undecided",
+}
+
+
+def blind_spot(spot: BlindSpot, analysis: Analysis) -> str:
+    """A clause, with no capital and no full stop."""
+    process = spot.process
+    causes = [gap.cause for gap in process.gaps] if process and process.gaps else [""]
+    return _BLIND_SPOTS[spot.reason, spot.what].format(
+        who=process and named(process),
+        ending=process and ending(process),
+        pid=spot.pid,
+        when=format_duration(spot.seconds),
+        whole=format_duration(analysis.coverage.seconds),
+        served=f"after only {spot.count} requests" if spot.count else "before any request was seen",
+        size=format_size(spot.count),
+        first_cause=causes[0],
+        last_cause=causes[-1],
+        file=spot.file,
+    )
+
+
+def ground(judgement: Judgement, analysis: Analysis, budget: int | None) -> str:
+    if judgement.ground == "blind":
+        return blind_spot(analysis.coverage.blind_spots[0], analysis)
+    if judgement.ground == "clear" and not budget:
+        return "no leak"
+    smallest = (analysis.coverage.smallest_leak or 0) / max(sum(analysis.requests_by_label.values()), 1)
+    allowed = f"{format_size(budget or 0)} per request"
+    return _GROUNDS[judgement.ground].format(allowed=allowed, smallest=format_size(smallest))
+
+
+def note_on(difference: Difference, before: Analysis, after: Analysis) -> str | None:
+    if not (why := difference.blindness):
+        return None
+    text = blind_spot(why, after if difference.before else before) if isinstance(why, BlindSpot) else _UNSHOWN[why]
+    return f"Afterwards {text}." if difference.before else f"It may have been there before, when {text}."
+
+
+def warnings(analysis: Analysis) -> list[str]:
+    capture = analysis.capture
+    found = list(capture.warnings)
+    for probe in doubtful_probes(capture):
+        found.append(
+            f"{named(probe)} {ending(probe)} after {format_duration(probe.ended - probe.started)}. "
+            "It is taken for a probe that its parent ended, and may have crashed."
+        )
+    count, size = capture.watched.segments_before
+    if size >= _MANY_OLD_SEGMENTS:
+        found.append(f"{count:,} shared memory segments ({format_size(size)}) were there before. See `leakblame shm`.")
+    if capture.watched.finished == inf and not any(process.running for process in capture.processes):
+        found.append("The recorder did not finish. What was written until it was killed is whole, and is judged.")
+    return found

@@ -1,0 +1,187 @@
+"""The sentences around the findings, which the terminal and the page share. They are made from the JSON document."""
+
+import signal
+from typing import Any
+
+from ...analyze.views.profile import GROUPS
+from ...capture.image import Array
+from ...sizes import format_duration, format_size
+from ...text import file_name
+from .phrases import count, signal_name
+
+Json = dict[str, Any]
+
+PART_NAMES = {
+    "before_attach": "from before the attach",
+    "heap": "live heap",
+    "python": "Python objects",
+    "allocator": "free, kept by the allocator",
+    "unrecorded_heap": "heap, live or free (not recorded)",
+    "mmap": "direct mmap",
+    "stacks": "thread stacks",
+    "static": "programs' static data",
+    "jvm": "JVM",
+    "shm": "shared memory",
+    "pinned": "pinned",
+    "page_cache": "page cache (reclaimable)",
+    "kernel": "kernel",
+    "leakblame": "leakblame's own",
+    "unexplained": "unexplained",
+}
+_OWNERS = ("hidden", "system", "native", "standard", "library", "user")
+_KINDS = {
+    "heap": "the heap",
+    "python": "Python objects",
+    "mmap": "mappings",
+    "shm": "shared memory",
+    "pinned": "pinned memory",
+    "device": "GPU memory",
+    "jvm": "the JVM's heap",
+}
+_MOST_BLIND_SPOTS = 4
+_DEATHS = ("limit", "worker-died")
+_CRASHES = (signal.SIGABRT, signal.SIGSEGV, signal.SIGBUS, signal.SIGILL, signal.SIGFPE)
+
+
+def heading(document: Json) -> str:
+    runs = document["runs"]
+    served = sum(sum(run["requests"].values()) for run in runs)
+    what = runs[0]["capture"] if len(runs) == 1 else count(len(runs), "replica")
+    seconds = format_duration(max(run["seconds"] for run in runs))
+    state = " so far" if any(run["running"] for run in runs) else ""
+    return f"{what}: {count(served, 'request')}, {count(len(document['processes']), 'process')}, {seconds}{state}"
+
+
+def blindness(document: Json) -> Json | None:
+    """Why there can be no all-clear. It comes before everything else, in the shape of a finding."""
+    runs = document["runs"]
+    texts = [
+        f"{run['capture']}: {spot['text']}" if len(runs) > 1 else spot["text"]
+        for run in runs
+        for spot in run["coverage"]["blind_spots"]
+    ]
+    if not texts:
+        return None
+    details = [f"Also, {text}." for text in texts[1:_MOST_BLIND_SPOTS]]
+    if len(texts) > _MOST_BLIND_SPOTS:
+        details.append(f"--json lists {len(texts) - _MOST_BLIND_SPOTS:,} more.")
+    has_answer = any(finding["verdict"] in ("leak", "limit") for finding in document["findings"])
+    return {"title": "INCOMPLETE" if has_answer else "CANNOT TELL", "summary": texts[0], "details": details}
+
+
+def covered(runs: list[Json]) -> str:
+    coverages = [run["coverage"] for run in runs]
+    *kinds, last = [words for kind, words in _KINDS.items() if any(kind in one["kinds"] for one in coverages)] or [
+        "nothing"
+    ]
+    what = f"{', '.join(kinds)} and {last}" if kinds else last
+    who = count(sum(len(one["pids"]) for one in coverages), "process")
+    start, end = min(one["start"] for one in coverages), max(one["end"] for one in coverages)
+    when = f"from {format_duration(start) if start else 'the start'} to {format_duration(end)} into the run"
+    missing = [str(pid) for one in coverages for pid in one["unrecorded_pids"]]
+    more = ", …" if missing[5:] else ""
+    but = f" It does not cover the heap of process {', '.join(missing[:5])}{more}." if missing else ""
+    return f"This covers {what} in {who}, {when}.{but}"
+
+
+def assurance(document: Json) -> str:
+    """What a report with no leak and no blind spot can promise."""
+    runs = document["runs"]
+    if "filtered" in document or blindness(document) or any(one["verdict"] == "leak" for one in document["findings"]):
+        return ""
+    sizes = [(run["smallest_leak_bytes"], sum(run["requests"].values()), run["seconds"]) for run in runs]
+    if all(served for _, served, _ in sizes):
+        least = f"{format_size(max(size / served for size, served, _ in sizes))} per request"
+    else:
+        least = f"{format_size(max(size / max(seconds, 1e-3) for size, _, seconds in sizes))} per second"
+    least += f" ({format_size(max(size for size, _, _ in sizes))} in all)"
+    if any(finding["verdict"] == "undecided" and finding["reason"] != "stuck" for finding in document["findings"]):
+        return f"No leak was proved, but what is undecided may be one. Elsewhere, {least} or more would have shown."
+    life = max((finding["facts"].get("longest_life", 0) for finding in document["findings"]), default=0)
+    but = f" Among blocks that turn over, one that began in the last {format_duration(life)} may not." if life else ""
+    return f"No leak was found. One of {least} or more would have shown.{but}"
+
+
+def place(frame: Json) -> str:
+    name = file_name(frame["file"])
+    function = frame["function"] if len(frame["function"]) <= 70 else f"{frame['function'][:69]}…"
+    if frame["line"]:
+        return f"{name}:{frame['line']} in {function}"
+    return function if "+0x" in function else f"{function} in {name}"
+
+
+def telling_frames(stack: list[Json], site: Json | None = None) -> list[Json]:
+    """Innermost first: where a library allocated, the site, and its nearest callers with the same owner."""
+    site = site or max(reversed(stack), key=lambda frame: _OWNERS.index(frame["owner"]), default=None)
+    if site is None or site not in stack:
+        return [site] if site else []
+    at = len(stack) - 1 - stack[::-1].index(site)
+    inner = [frame for frame in stack[at + 1 :] if frame["owner"] != "system"]
+    inner = [frame for frame in inner if "+0x" not in frame["function"]][-2:] or inner[-1:]
+    callers = [frame for frame in stack[:at] if frame["owner"] == site["owner"] and "+0x" not in frame["function"]]
+    return [*callers[-2:], site, *inner][::-1]
+
+
+def named_requests(finding: Json, most: int = 3) -> str:
+    ids, held = finding["requests"][:most], finding["request_bytes"]
+    if not ids:
+        return ""
+    names = [f"{id} ({format_size(held[at])})" if held else id for at, id in enumerate(ids)]
+    title = {"leak": "worst requests", "orphan": "made for"}.get(
+        finding["verdict"], "worst requests" if held else "in flight"
+    )
+    more = len(finding["requests"]) - len(ids)
+    return f"{title}: {', '.join(names)}" + (", …" if more else "")
+
+
+def ledger_rows(accounting: Json) -> list[tuple[str, str, str]]:
+    """Name, bytes and growth of each part that has any. The unexplained is always there."""
+    parts = {**accounting["parts"], "unexplained": accounting["unexplained_bytes"]}
+    growth = accounting["growth"]
+    return [
+        (
+            PART_NAMES[name],
+            format_size(size),
+            f"{'+' * (growth[name] > 0)}{format_size(growth[name])}" if abs(growth[name]) >= 1 << 16 else "",
+        )
+        for name, size in parts.items()
+        if size or name == "unexplained"
+    ]
+
+
+def ledger_title(accounting: Json) -> str:
+    limit = f" of a {format_size(accounting['limit_bytes'])} limit" if accounting["limit_bytes"] else ""
+    if accounting["high_bytes"]:
+        limit += f", with memory.high at {format_size(accounting['high_bytes'])}"
+    if accounting["source"] == "cgroup":
+        return f"The cgroup is charged {format_size(accounting['charged_bytes'])}{limit}"
+    size = format_size(accounting["charged_bytes"])
+    return f"These processes hold {size}{limit} (their own total: the cgroup is shared or unreadable)"
+
+
+def notes(document: Json) -> list[str]:
+    found, explained = [], {finding["pid"] for finding in document["findings"] if finding["verdict"] in _DEATHS}
+    for process in document["processes"]:
+        if process["signal"] in _CRASHES and process["pid"] not in explained:
+            found.append(f"Process {process['pid']} ended by {signal_name(process['signal'])}.")
+    del found[3:]
+    if (age := document["accounting"]["age_seconds"]) >= 1:
+        found.insert(0, f"Memory was last measured by part {format_duration(age)} before the end.")
+    for use in document["accounting"]["gpu"]:
+        scope = {"processes": "these processes", "devices": "the whole of each GPU"}.get(use["nvml_scope"])
+        nvml = f"NVML reports {format_size(use['nvml_bytes'])} for {scope}" if scope else "NVML gave no figure"
+        found.append(f"GPU memory: {format_size(use['recorded_bytes'])} was recorded. {nvml}.")
+    for refusal in document["failed_allocations"]:
+        where = " < ".join(map(place, telling_frames(refusal["stack"])[:2])) or "an unknown place"
+        error = f" with CUDA error {refusal['cuda_error']}" if refusal["cuda_error"] else ""
+        times = f" {refusal['times']:,} times" if refusal["times"] > 1 else ""
+        found.append(
+            f"An allocation of {format_size(refusal['bytes'])} ({refusal['kind']}) failed{times}{error} at {where}."
+        )
+    return found
+
+
+def flame_title(samples: Array) -> str:
+    """For what `profile.most_telling` chose."""
+    worst = GROUPS[samples["group"].min(initial=len(GROUPS) - 1)]
+    return {"leak": "Leaked", "start-up": "Loaded at start-up (no leak)"}.get(worst, "Kept since start-up (no leak)")
