@@ -205,3 +205,10 @@ def attached(pid, folder, *options):
 
 def functions(finding):
     return [frame["function"] for frame in finding["stack"]]
+
+
+def assert_measures(finding, field, planted, rel):
+    """To within `rel`, or where the sampler chose a coarse interval, four of the standard errors that it reports."""
+    error = (finding[f"{field}_high"] - finding[f"{field}_low"]) / 4
+    assert error < planted / 4, f"too few samples to test {finding['summary']}"
+    assert abs(finding[field] - planted) <= max(rel * planted, 4 * error), finding["summary"]

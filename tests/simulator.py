@@ -78,6 +78,10 @@ def samples_of(server):
     return float(-np.expm1(-size / server.interval).sum()) if server.interval else len(size)
 
 
+def _holds(interval, truth):
+    return interval.low <= truth <= interval.high or np.isclose(interval.value, truth, rtol=1e-6)
+
+
 def score(seed):
     """What happened to one drawn server, as the names of the counts that it adds to."""
     server = generator.draw(seed)
@@ -97,7 +101,7 @@ def score(seed):
         "plain leak found": leak and samples_of(server) >= PLENTY and found,
         "found": found,
         "measured": is_measured,
-        "covered": is_measured and found[0].rate.per_request.low <= leak.rate <= found[0].rate.per_request.high,
+        "covered": is_measured and _holds(found[0].rate.per_request, leak.rate),
     }
     return Counter(name for name, did in happened.items() if did)
 

@@ -12,8 +12,6 @@ from harness import Report, build, functions, line_of, python
 from leakblame.capture.model import Flag
 from traffic import free_port, numbered, send, serving
 
-FINE = ("--sample", "16K")
-
 
 def check(folder, label, guilty=None, attribution="direct"):
     report = Report(folder)
@@ -32,7 +30,7 @@ def check(folder, label, guilty=None, attribution="direct"):
 @pytest.mark.parametrize("name", ["aiohttp", "starlette", "tornado"])
 def test_http_frameworks(tmp_path, name):
     port, (requests, guilty) = free_port(), numbered(1500, "/work", "/health")
-    with serving(python("frameworks.py", name, port), port, folder=tmp_path, options=FINE):
+    with serving(python("frameworks.py", name, port), port, folder=tmp_path):
         assert {response.status for response in send(port, requests, clients=16)} == {200}
     check(tmp_path, "GET /work/{id}", guilty).one("leak")
 
@@ -48,7 +46,7 @@ def test_grpc(tmp_path, name, method):
             return list(channel.unary_stream("/Model/Stream")(**arguments))
         return channel.unary_unary("/Model/Unary").future(**arguments).code()
 
-    with serving(python("frameworks.py", name, port), port, folder=tmp_path, options=FINE):
+    with serving(python("frameworks.py", name, port), port, folder=tmp_path):
         channel = grpc.insecure_channel(f"127.0.0.1:{port}", [("grpc.enable_http_proxy", 0)])
         with channel, ThreadPoolExecutor(8) as pool:
             answers = list(pool.map(call, range(1500)))
@@ -66,7 +64,7 @@ def posts(path, wrap=int, count=1200):
 def test_litserve(tmp_path, batch_size):
     port = free_port()
     command = python("litserve_app.py", port, batch_size, interpreter=environments.server("litserve"))
-    with serving(command, port, folder=tmp_path, options=FINE, ready="/health", stderr=-3):
+    with serving(command, port, folder=tmp_path, ready="/health", stderr=-3):
         assert {response.status for response in send(port, posts("/predict"), clients=8)} == {200}
     check(tmp_path, "Model", attribution="direct" if batch_size == 1 else "batch").assert_none("worker-died")
 
@@ -76,7 +74,7 @@ def test_litserve(tmp_path, batch_size):
 def test_bentoml(tmp_path, api):
     port, tool = free_port(), environments.server("bentoml").with_name("bentoml")
     command = [tool, "serve", "bentoml_app:Model", "--host", "127.0.0.1", "--port", port]
-    with serving(command, port, folder=tmp_path / "c", options=FINE, ready="/readyz", env={"BENTOML_HOME": tmp_path}):
+    with serving(command, port, folder=tmp_path / "c", ready="/readyz", env={"BENTOML_HOME": tmp_path}):
         responses = send(port, posts(f"/{api}", int if api == "single" else lambda leak: [leak], 6000), clients=8)
     guilty = {response.getheader("X-BentoML-Request-ID") for response in responses[::9]}
     check(tmp_path / "c", f"POST /{api}", guilty, "direct" if api == "single" else "batch").one("leak")
@@ -88,7 +86,7 @@ def test_ray_serve(tmp_path, deployment):
     port, (requests, guilty) = free_port(), numbered(1500, f"/{deployment}", f"/{deployment}")
     with tempfile.TemporaryDirectory() as short:  # Ray's sockets need a short path
         command = python("ray_app.py", port, short, interpreter=environments.server("ray"))
-        with serving(command, port, folder=tmp_path, options=FINE, ready="/single", stderr=-3):
+        with serving(command, port, folder=tmp_path, ready="/single", stderr=-3):
             assert {response.status for response in send(port, requests, clients=8)} == {200}
     report = check(tmp_path, deployment.title(), guilty, "direct" if deployment == "single" else "batch")
     assert {"jemalloc" in one.allocator for one in report.capture.processes if one.name == "raylet"} == {True}
@@ -127,8 +125,8 @@ def test_a_pool_threads_leak_is_inferred(record):
 def test_real_intra_op_threads_get_the_request_in_flight(record, runtime):
     interpreter = environments.server("torchserve") if runtime == "torch" else sys.executable
     report = record(python("intra_op.py", runtime, interpreter=interpreter))
-    kept, rows = report.analysis.lifetimes, report.capture.rows
+    lifetimes, rows = report.analysis.lifetimes, report.capture.rows
     on_pool = rows[rows["flags"] & Flag.GUESSED != 0]
     assert len(on_pool) and (on_pool["request"] >= 0).all()
-    assert all(kept._in_pool_thread(stack) for stack in on_pool["stack"].tolist())
+    assert all(lifetimes._in_pool_thread(stack) for stack in on_pool["stack"].tolist())
     report.assert_none("leak")

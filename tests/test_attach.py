@@ -10,7 +10,7 @@ import time
 
 import environments
 import pytest
-from harness import MIB, TARGETS, Report, attached, descendants, line_of, python, started, wait_for
+from harness import MIB, TARGETS, Report, assert_measures, attached, descendants, line_of, python, started, wait_for
 from traffic import free_port, numbered, send, serving
 
 
@@ -30,12 +30,12 @@ def running(command=None, **options):
 
 
 def assert_finds_the_leak(server, pid, folder):
-    with attached(pid, folder, "--sample", "16K"):
+    with attached(pid, folder):
         server.order("leak 2000")
     report = Report(folder)
     leak = report.one("leak")
     assert (leak["kind"], leak["pid"], leak["site"]["line"]) == ("python", pid, line_of("running.py", "running"))
-    assert leak["bytes"] == pytest.approx(2000 * 40 * 450, rel=0.2)
+    assert_measures(leak, "bytes", 2000 * 40 * 450, 0.2)
     return report
 
 
@@ -59,7 +59,7 @@ def test_uvicorn_under_load(tmp_path):
     ) as server:
         load = threading.Thread(target=background)
         load.start()
-        with attached(server.pid, tmp_path, "--sample", "16K"):
+        with attached(server.pid, tmp_path):
             statuses.update(response.status for response in send(port, requests, 16))
         over.set()
         load.join()
@@ -85,7 +85,7 @@ def test_a_tree_takes_workers_old_and_new(tmp_path):
     requests, guilty = numbered(2000, "/plain", "/health")
     with serving(command, port, ready="/health/1?leak=0") as server:
         wait_for(lambda: len(descendants(server.pid)) == 2)
-        with attached(server.pid, tmp_path, "--tree", "--sample", "16K"):
+        with attached(server.pid, tmp_path, "--tree"):
             os.kill(server.pid, 21)  # SIGTTIN asks gunicorn for one more worker
             wait_for(lambda: len(list(tmp_path.glob("processes/*.lb"))) == 4)
             time.sleep(0.5)
@@ -103,6 +103,16 @@ def test_a_full_cache_that_turns_over_is_no_leak(tmp_path):
     report = Report(tmp_path)
     report.assert_healthy()
     assert report.one("undecided")["reason"] == "maybe-replacing"
+
+
+def test_a_leak_is_not_taken_for_turnover_when_buffers_hide_it_from_the_totals(tmp_path):
+    with running() as server:
+        server.order("swing 1")
+        with attached(server.pid, tmp_path):
+            server.order("leak_and_swing 1000")
+    report = Report(tmp_path)
+    assert report.one("leak")["site"]["line"] == line_of("running.py", "beside a swing")
+    assert report.analysis.findings[0].evidence.may_be_turnover
 
 
 def test_earlier_memory_is_in_the_ledger_and_may_be_freed(tmp_path):

@@ -2,34 +2,34 @@
 
 import environments
 import pytest
-from harness import line_of, python
+from harness import assert_measures, line_of, python
 
 
 @pytest.fixture
 def run(record):
-    def run(release, name, count, *options):
+    def run(release, name, count):
         command = python("library_leaks.py", name, count, interpreter=environments.python("3.11"))
-        return record(command, *options, env={"PYTHONPATH": environments.library(release)})
+        return record(command, env={"PYTHONPATH": environments.library(release)})
 
     return run
 
 
 def test_numpy_eye(run):
-    leak = run("numpy==2.4.0", "numpy_eye", 20_000, "--sample", "16K").one("leak")
+    leak = run("numpy==2.4.0", "numpy_eye", 20_000).one("leak")
     assert leak["site"]["line"] == line_of("library_leaks.py", "eye")
     assert any(
         "iter_" in frame["function"] for frame in leak["stack"] if "_multiarray_umath" in (frame["module"] or "")
     )
-    assert leak["bytes_per_request"] == pytest.approx(2768, rel=0.1)
-    run("numpy==2.4.1", "numpy_eye", 20_000, "--sample", "16K").assert_healthy()
+    assert_measures(leak, "bytes_per_request", 2768, 0.1)
+    run("numpy==2.4.1", "numpy_eye", 20_000).assert_healthy()
 
 
 def test_ujson_leaks_only_when_the_write_fails(run):
-    leak = run("ujson==5.12.0", "ujson_dump", 20_000, "--sample", "2K").one("leak")
+    leak = run("ujson==5.12.0", "ujson_dump", 20_000).one("leak")
     assert leak["outcome"] == "error"
     assert all(int(id.removeprefix("req-")) % 4 == 0 for id in leak["requests"])
-    assert leak["bytes_per_request"] * 4 == pytest.approx(1974, rel=0.1)  # the str that holds the JSON text
-    run("ujson==5.12.1", "ujson_dump", 20_000, "--sample", "2K").assert_healthy()
+    assert_measures(leak, "bytes_per_request", 20_053 / 4, 0.1)  # the str that holds the JSON text
+    run("ujson==5.12.1", "ujson_dump", 20_000).assert_healthy()
 
 
 def test_the_tokenizers_cache_is_bounded(run):

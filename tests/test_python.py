@@ -10,7 +10,7 @@ from harness import KIB, MIB, cli, functions, line_of, python
 @pytest.mark.parametrize("version", environments.PYTHONS)
 def test_small_objects_name_their_own_line_in_a_python_that_lacks_leakblame(record, version):
     command = python("workloads.py", "small_objects", 3000, interpreter=environments.python(version))
-    report = record(command, "--sample", "4K")
+    report = record(command)
     leak = report.one("leak")
     assert (leak["kind"], leak["label"]) == ("python", "small_objects")
     assert leak["site"]["line"] == line_of("workloads.py", "small objects")
@@ -22,7 +22,7 @@ def test_small_objects_name_their_own_line_in_a_python_that_lacks_leakblame(reco
 @pytest.mark.parametrize("version", environments.PYTHONS)
 def test_python_and_native_frames_are_merged_in_order(record, version):
     command = python("workloads.py", "through_native_code", 1000, interpreter=environments.python(version))
-    stack = record(command, "--sample", "2K").one("leak")["stack"]
+    stack = record(command).one("leak")["stack"]
     names = [frame["function"] for frame in stack]
     in_libc = [at for at, frame in enumerate(stack) if "bsearch" in frame["function"] and frame["language"] == "native"]
     assert names.index("through_native_code") < in_libc[0] < names.index("key")
@@ -59,7 +59,7 @@ def test_mappings_leak_only_if_they_are_touched(record):
 
 
 def test_a_background_thread_leaks_per_second(record):
-    leak = record(python("workloads.py", "nothing", 2000, "background"), "--sample", "4K").one("leak")
+    leak = record(python("workloads.py", "nothing", 2000, "background")).one("leak")
     assert leak["site"]["line"] == line_of("workloads.py", "background")
     assert (leak["label"], leak["bytes_per_request"], leak["requests"]) == (None, None, [])
     assert leak["bytes_per_second"] == pytest.approx(2e6, rel=0.2)

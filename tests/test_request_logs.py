@@ -6,7 +6,7 @@ from datetime import datetime, timedelta, timezone
 
 import numpy as np
 import pytest
-from harness import Report, assert_refused, cli, python, record
+from harness import Report, assert_measures, assert_refused, cli, python, record
 from leakblame import LeakblameError
 
 pytestmark = pytest.mark.xdist_group("logs")
@@ -16,7 +16,7 @@ LABEL = "POST /v1/models/resnet50:predict"
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
     folder = tmp_path_factory.mktemp("logs")
-    record(folder / "capture", python("unmarked.py", folder / "log.jsonl"), "--sample", "8K")
+    record(folder / "capture", python("unmarked.py", folder / "log.jsonl"))
     return folder / "capture", folder / "log.jsonl", [json.loads(line) for line in (folder / "log.jsonl").open()]
 
 
@@ -37,7 +37,7 @@ def test_growth_is_tied_to_a_label_and_marked_as_statistical(run):
     assert Report(capture).one("leak")["label"] is None
     leak = json.loads(cli("report", capture, "--requests", log, "--json").stdout)["findings"][0]
     assert (leak["verdict"], leak["label"], leak["attribution"]) == ("leak", LABEL, "statistical")
-    assert leak["bytes_per_request"] == pytest.approx(8056, rel=0.12)
+    assert_measures(leak, "bytes_per_request", 8056, 0.12)
     assert leak["requests"] and set(leak["requests"]) <= {
         one["request_id"] for one in requests if "predict" in one["path"]
     }

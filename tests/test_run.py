@@ -42,7 +42,7 @@ def test_a_descendant_is_recorded(record, way):
 
 
 def test_the_finding_is_the_same_while_running_and_after_everything_is_killed(tmp_path):
-    command = run_command(tmp_path, python("workloads.py", "two_kib", 4000, "stay"), "--sample", "2K")
+    command = run_command(tmp_path, python("workloads.py", "two_kib", 4000, "stay"))
     with started(command, stdout=subprocess.PIPE) as recorder:
         recorder.stdout.readline()
         running = Report(tmp_path).one("leak")

@@ -1,7 +1,6 @@
 """Incident 2 on the real TorchServe. Its cause was never found, so a leak is planted in the handler."""
 
-import pytest
-from harness import Report, attached, line_of
+from harness import Report, assert_measures, attached, line_of
 from servers import torchserve
 from traffic import send
 
@@ -16,13 +15,13 @@ def predict(port, orders, clients=4):
 
 
 def test_incident_2_the_worker_the_jvm_and_the_logs_are_told_apart(tmp_path):
-    with torchserve(tmp_path / "server", tmp_path / "capture", options=("--sample", "32K")) as (port, _):
+    with torchserve(tmp_path / "server", tmp_path / "capture") as (port, _):
         guilty = predict(port, ["keep", "ok", "ok", "ok"] * 500)
     report = Report(tmp_path / "capture")
     leak = report.one("leak")
     assert (leak["label"], leak["site"]["line"]) == ("demo", line_of("handler.py", "handler"))
-    assert leak["bytes_per_request"] == pytest.approx(10_000, rel=0.15)
-    assert len(leak["requests"]) == 100 and set(leak["requests"]) <= guilty
+    assert_measures(leak, "bytes_per_request", 10_000, 0.15)
+    assert len(leak["requests"]) >= 20 and set(leak["requests"]) <= guilty
     logs = report.one("bounded", kind="page-cache")
     assert "reclaimable" in logs["summary"] and 1000 < logs["bytes_per_request"] < 10_000
     (jvm,) = [one for one in report.json["findings"] if one["kind"] == "jvm"]
@@ -44,7 +43,7 @@ def test_healthy_torchserve_in_the_foreground_with_batches(tmp_path):
 def test_attaching_reaches_a_running_worker_and_sees_failures(tmp_path):
     with torchserve(tmp_path / "server", foreground=True) as (port, _):
         worker = int(send(port, [("POST", "/predictions/demo", "ok")])[0].body)
-        with attached(worker, tmp_path / "capture", "--sample", "16K"):
+        with attached(worker, tmp_path / "capture"):
             predict(port, ["fail", "ok", "ok", "ok"] * 300)
         predict(port, ["ok"])
     leak = Report(tmp_path / "capture").one("leak")

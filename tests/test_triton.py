@@ -12,7 +12,20 @@ import time
 
 import guest
 import pytest
-from harness import KIB, MIB, Report, attached, cli, command_of, descendants, kill_tree, line_of, run_command, wait_for
+from harness import (
+    KIB,
+    MIB,
+    Report,
+    assert_measures,
+    attached,
+    cli,
+    command_of,
+    descendants,
+    kill_tree,
+    line_of,
+    run_command,
+    wait_for,
+)
 from servers import inference, triton
 from traffic import free_port, send, serving
 
@@ -88,12 +101,12 @@ def test_healthy_triton_gets_no_verdict(server, tmp_path, order):
 @pytest.mark.parametrize("model", ["plain", "caller", "batched", "decoupled"])
 def test_a_leak_in_a_stub_has_tritons_ids(server, tmp_path, model):
     requests, guilty = traffic(model, "keep")
-    with server(*{model, "plain"}, options=("--sample", "16K")) as (port, _):
+    with server(*{model, "plain"}) as (port, _):
         assert {response.status for response in send(port, requests, clients=4)} == {200}
     report = Report(tmp_path / "capture")
     leak = report.one("leak")
     assert (leak["label"], leak["site"]["line"]) == (model.replace("caller", "plain"), line_of(MODEL, "triton heap"))
-    assert leak["bytes_per_request"] == pytest.approx(8000, rel=0.15)
+    assert_measures(leak, "bytes_per_request", 80_000, 0.15)
     assert len(guilty & set(leak["requests"])) >= 20
     assert leak["attribution"] == ("batch" if model == "batched" else "direct")
     assert model == "batched" or set(leak["requests"]) <= guilty
@@ -134,7 +147,7 @@ def test_incident_5_a_killed_stub_is_not_replaced(server, tmp_path):
 def test_attaching_reaches_a_running_stub(server, tmp_path):
     requests, guilty = traffic("plain", "keep", 1500)
     with server("plain", capture=None) as (port, process):
-        with attached(process.pid, tmp_path / "capture", "--tree", "--sample", "16K"):
+        with attached(process.pid, tmp_path / "capture", "--tree"):
             wait_for(lambda: len(list(tmp_path.glob("capture/processes/*.lb"))) == 2)
             time.sleep(0.3)
             send(port, requests)

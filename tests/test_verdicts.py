@@ -6,12 +6,12 @@ import time
 import numpy as np
 import pytest
 import simulator
-from harness import MIB, cli, line_of, python
+from harness import MIB, assert_measures, cli, line_of, python
 from leakblame.analyze.analysis import Analysis
 from targets import generator
 
 PAYLOAD = line_of("awkward.py", "payload")
-KILLED = -signal.SIGKILL
+KILLED = 128 + signal.SIGKILL
 
 
 def assert_clear(report):
@@ -23,7 +23,7 @@ def assert_clear(report):
 def test_one_block_in_twenty_that_is_kept_among_those_that_go(record, name):
     leak = record(python("awkward.py", name)).one("leak")
     assert (leak["site"]["line"], leak["label"]) == (PAYLOAD, "POST /a")
-    assert leak["bytes_per_request"] == pytest.approx(5000, rel=0.3)
+    assert_measures(leak, "bytes_per_request", 5000, 0.3)
     assert all(int(id.removeprefix("req-")) % 20 == 0 for id in leak["requests"])
     assert_clear(record(python("awkward.py", name, "healthy")))
 
@@ -37,7 +37,7 @@ def test_a_full_cache_whose_traffic_moves_is_bounded(record):
 def test_a_late_leak_has_its_current_rate_and_the_time_of_day(record):
     report = record(python("awkward.py", "after_a_deploy"))
     leak = report.one("leak")
-    assert leak["bytes_per_request"] == pytest.approx(100_000, rel=0.15)
+    assert_measures(leak, "bytes_per_request", 100_000, 0.15)
     assert leak["facts"]["since_at"] == pytest.approx(float(report.done.stdout), abs=0.05 * report.capture.end)
     in_tokyo = time.strftime(
         "%H:%M:%S JST", time.gmtime(report.capture.manifest.started_at + leak["facts"]["since"] + 9 * 3600)
@@ -61,7 +61,7 @@ def test_requests_that_hang_are_counted_and_aged(record, ending, status):
     report = record(python("awkward.py", "waiting_for_ever", ending), status=status)
     leak, served = report.one("leak"), report.analysis.serving.tree_last - report.analysis.serving.tree_first
     assert (leak["label"], leak["outcome"], leak["site"]["line"]) == ("POST /a", "in_flight", PAYLOAD)
-    assert leak["bytes_per_request"] == pytest.approx(20_000, rel=0.2)
+    assert_measures(leak, "bytes_per_request", 20_000, 0.2)
     assert leak["facts"]["open_requests"]["count"] == pytest.approx(1000, rel=0.01)
     assert leak["facts"]["open_requests"]["oldest_seconds"] == pytest.approx(served, rel=0.15)
     record(python("awkward.py", "waiting_for_ever", ending, "healthy"), status=status).assert_none("leak")
@@ -79,7 +79,7 @@ def test_a_script_that_is_slowed_down_and_frees_everything_at_exit(record):
     report = record(python("awkward.py", "script"))
     leak = report.one("leak")
     assert leak["site"]["line"] == PAYLOAD
-    assert leak["bytes"] == pytest.approx(600 * 100_000, rel=0.2)
+    assert_measures(leak, "bytes", 600 * 100_000, 0.2)
     assert np.isfinite(report.capture.watched.samples["cpu"]).all()
     assert_clear(record(python("awkward.py", "script", "healthy")))
 

@@ -3,7 +3,7 @@
 import sys
 
 import pytest
-from harness import Report, cli, line_of
+from harness import Report, assert_measures, cli, line_of
 from leakblame.analyze.analysis import Analysis
 from traffic import free_port, numbered, send, serving
 
@@ -38,14 +38,14 @@ def test_with_32_in_flight_only_those_that_leaked_are_named(tmp_path, route, opt
     port, (requests, guilty) = free_port(), numbered(3000, f"/{route}", "/health")
     # Each connection starts with a large upload, whose context asyncio keeps for the connection's parser.
     uploads = [("POST", "/upload", bytes(1_000_000), {"X-Request-ID": "upload"})] * 32
-    interval = "2K" if route == "floats" else "16K"
-    with serving(uvicorn(port, *options), port, folder=tmp_path, options=("--sample", interval), ready="/pid"):
+    sampling = ("--sample", "2K") if route == "floats" else ()  # floats name no request: the list's few blocks must
+    with serving(uvicorn(port, *options), port, folder=tmp_path, options=sampling, ready="/pid"):
         send(port, uploads + requests, clients=32)
     line = line_of("asgi_app.py", "floats" if route == "floats" else "asgi")
     leak = check(Report(tmp_path), f"GET /{route}/{{number}}", guilty, line)
     assert leak["outcome"] == ("error" if route == "failing" else None)
     if route != "floats":
-        assert leak["bytes_per_request"] == pytest.approx(5005, rel=0.15)
+        assert_measures(leak, "bytes_per_request", 50_005, 0.15)
 
 
 @pytest.mark.parametrize(
@@ -64,7 +64,7 @@ def test_wsgi(tmp_path, route, options):
     port, (requests, guilty) = free_port(), numbered(1500, f"/{route}", "/health")
     flask = [sys.executable, "-m", "flask", "--app", "wsgi_app", "run", "--port", port]
     command = gunicorn(port, "wsgi_app:app", *options) if options else flask
-    with serving(command, port, folder=tmp_path, options=("--sample", "16K"), ready="/pid", stderr=-3):
+    with serving(command, port, folder=tmp_path, ready="/pid", stderr=-3):
         assert {response.status for response in send(port, requests, clients=8)} == {200}
     check(Report(tmp_path), f"GET /{route}/{{number}}", guilty, line_of("wsgi_app.py", "wsgi"))
 

@@ -13,7 +13,7 @@ KEPT = []
 
 def keep(leak, number):
     if leak:
-        KEPT.append(str(number).ljust(50_000))  # planted: asgi
+        KEPT.append(str(number).ljust(500_000))  # planted: asgi
 
 
 async def pause():

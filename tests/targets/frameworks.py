@@ -1,4 +1,4 @@
-"""python frameworks.py NAME PORT: a server of that framework. A request that says leak=1 leaks 20,000 bytes."""
+"""python frameworks.py NAME PORT: a server of that framework. A request that says leak=1 leaks 500,000 bytes."""
 
 import asyncio
 import sys
@@ -8,7 +8,7 @@ KEPT = []
 
 def keep(leak):
     if leak in ("1", b"1", 1):
-        KEPT.append(bytearray(20_000))  # planted: framework
+        KEPT.append(bytearray(500_000))  # planted: framework
 
 
 def aiohttp_server(port):

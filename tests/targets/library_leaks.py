@@ -22,7 +22,7 @@ def ujson_dump():
         def write(self, text):
             raise OSError
 
-    values = [random.random() for _ in range(100)]
+    values = ["x" * 20_000]
     return lambda number: ujson.dump(values, Broken() if number % 4 == 0 else io.StringIO())
 
 

@@ -7,13 +7,26 @@ import os
 import sys
 import time
 
-KEPT = []
+KEPT, BATCH = [], []
 WEIGHTS = [bytearray(b"w") * (1 << 20) for _ in range(60)]
 CACHE = collections.deque((bytearray(b"c") * 20_000 for _ in range(3000)), maxlen=3000)
 
 
 def leak(number):
     KEPT.append([str(number).ljust(400) for _ in range(40)])  # planted: running
+
+
+def swing(number):
+    """A batch's buffer comes and goes. It is there after one call, and gone after 1,000."""
+    if number % 100 == 0:
+        BATCH[:] = [bytearray(b"b") * (96 << 20)]
+    if number % 100 == 50:
+        BATCH.clear()
+
+
+def leak_and_swing(number):
+    swing(number)
+    KEPT.append(bytearray(b"k") * 30_000)  # planted: beside a swing
 
 
 def turn_over(number):

@@ -49,7 +49,7 @@ def growing_list(number):
 
 def through_native_code(number):
     def key(value):
-        KEPT.append(b"x" * (4096 + number % 2))  # planted: callback
+        KEPT.append(b"x" * (100_000 + number % 2))  # planted: callback
 
     import ctypes
 

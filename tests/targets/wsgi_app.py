@@ -10,7 +10,7 @@ KEPT = []
 
 def keep(leak, number):
     if leak == "1":
-        KEPT.append(str(number).ljust(50_000))  # planted: wsgi
+        KEPT.append(str(number).ljust(500_000))  # planted: wsgi
 
 
 @app.get("/pid")

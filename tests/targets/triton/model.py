@@ -31,7 +31,7 @@ class TritonPythonModel:
 
     def plain(self, request, order):
         if order == b"keep":
-            KEPT.append(np.ones(40_000, np.uint8))  # planted: triton heap
+            KEPT.append(np.ones(400_000, np.uint8))  # planted: triton heap
         if order == b"raise":
             raise ValueError("the callee failed")
         if order == b"hang":

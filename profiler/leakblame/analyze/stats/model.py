@@ -120,7 +120,7 @@ def _has_stopped(tally: Tally, everything: Series, trend: Trend, window: int) ->
     """The line no longer even allocates at that rate, as when a full cache's traffic ends."""
     young = everything[window:]
     born, expected = young.bytes + tally.freed.bytes[window:].sum(), trend.stretch.rate * young.share
-    is_telling: bool = EPOCHS - window > 2 * survival.SLIVER and not trend.bursts
+    is_telling = EPOCHS - window > 2 * survival.SLIVER and not trend.bursts
     return is_telling and bool(expected / 2 - born > np.sqrt(expected * trend.stretch.sums.usual_weight()))
 
 
@@ -131,7 +131,7 @@ def _awaits_a_flush(tally: Tally, everything: Series, trend: Trend) -> bool:
     if not before.share or tally.freed.bytes[start + survival.SLIVER :].sum() > trend.stretch.bytes / 4:
         return False
     is_the_same_stream = tally.freed.bytes[:start].sum() / before.share > trend.stretch.rate / 2
-    return is_the_same_stream and everything[start:].bytes < _UNUSUAL_LEVEL * tally.mortal_level().max()
+    return bool(is_the_same_stream and everything[start:].bytes < _UNUSUAL_LEVEL * tally.mortal_level().max())
 
 
 def _leak(tally: Tally, everything: Series, window: int, starts: list[int], test: Sensitivity) -> Reading | None:
@@ -151,6 +151,8 @@ def _leak(tally: Tally, everything: Series, window: int, starts: list[int], test
     if not trend.bursts and not first and 1 / _NOTABLE < everything[:since].rate / stretch.rate < _NOTABLE:
         since = 0
     young = window if tally.freed.bytes.any() or window < EPOCHS - survival.SLIVER else EPOCHS
+    if young == EPOCHS and epochs[-1] == window - 1:
+        epochs = np.append(epochs, np.arange(window, EPOCHS))  # nothing here dies, so the newest blocks count too
     reason = Reason.BURSTS if trend.bursts else Reason.STEADY
     return Reading(reason, epochs, since, first, young, trend.bursts)
 
@@ -210,7 +212,7 @@ def _kind_of_bounded(tally: Tally, old: Series) -> Reading:
 
 
 def _why_undecided(old: Series, parts: list[Series], test: Sensitivity) -> Reason:
-    if len(parts) > 1 and parts[-1].bytes > old.bytes / 2 and parts[-1].sums.samples() >= LEAST_STEPS:
+    if parts[-1].rate > 2 * old.rate and parts[-1].sums.samples() >= LEAST_STEPS:
         return Reason.RECENT
     if old.steps < LEAST_STEPS:
         return Reason.THIN
@@ -307,8 +309,13 @@ def read(tally: Tally, test: Sensitivity, least_horizon: int = 0) -> Reading:
 
 
 def bytes_left_by(tally: Tally, reading: Reading, classes: Array) -> Estimate:
-    """Bytes that these classes leave over the reading's epochs. The variance allows for clumps as for sampling."""
+    """Bytes that these classes leave over the reading's epochs.
+
+    Where those are only part of the run, the variance allows for blocks that come in clumps, as for sampling.
+    """
     sums = tally.alive[classes].over_classes()[reading.epochs]
     total = float(sums.bytes.sum())
+    if len(reading.epochs) == EPOCHS:
+        return Estimate(total, float(sums.variance.sum()))
     exposure = _series(tally, EPOCHS, classes).exposure[reading.epochs]
     return Estimate(total, max(float(sums.variance.sum()), total * scatter(sums.bytes, exposure)))

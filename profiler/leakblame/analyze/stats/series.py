@@ -64,7 +64,7 @@ def scatter(amounts: Array, exposure: Array) -> float:
     return float(np.minimum(pairs, _WILDEST_PAIR * np.median(pairs)).mean())
 
 
-def _unit(series: Series) -> float:
+def unit(series: Series) -> float:
     """The bytes of one independent event: a sample, or more if they come in clumps."""
     sums = series.sums[series.sums.bytes > 0]
     # The sampling interval adapts, and its coarser spells must not pass for changes.
@@ -79,7 +79,7 @@ def segments(series: Series) -> list[int]:
         return [0]
     # The best place for a change is never in the midst of empty epochs.
     edges = np.unique(np.concatenate([[0, len(series)], filled, filled + 1]))
-    events = np.append(0, np.cumsum(series.sums.bytes))[edges] / _unit(series)
+    events = np.append(0, np.cumsum(series.sums.bytes))[edges] / unit(series)
     exposure = np.append(0, np.cumsum(series.exposure))[edges]
     count = np.maximum(events - events[:, None], 1e-300)
     fit = count * np.log(count / np.maximum(exposure - exposure[:, None], 1e-8)) - _PRICE_OF_A_CHANGE

@@ -6,8 +6,9 @@ from itertools import groupby
 
 import numpy as np
 
+from ...capture.image import Array
 from .intervals import surprise
-from .series import Series, scatter, segments
+from .series import Series, scatter, segments, unit
 
 LEAST_STEPS = 8
 """Fewer are what lazy loading and a pool's growth give."""
@@ -17,8 +18,16 @@ SETTLED = 1 / 8
 """The share of the run for which a rate must have held, once it has fallen, to be believed."""
 _LOW = 0.75
 """A rate under this share of another has fallen. Smaller changes are what the mix of requests does."""
-_FADING_SURPRISE, _FADING_AGAIN_SURPRISE = 4.0, 2.0
-"""It takes less to believe in a fall when there has been one before."""
+_FADING_SURPRISE = 4.0
+"""Minus the log of a chance. A steady leak passes it about once in a thousand."""
+_FEW_SAMPLES = 24
+"""With fewer, no test has the power to show a fall, so one by half is believed as it stands."""
+_DECAYS, _POWERS = np.geomspace(1, 60, 32)[:, None], np.geomspace(0.4, 6, 32)[:, None]
+"""Exponential rates in a run, and exponents: the shapes that a filling cache's misses take."""
+_FLOORS = np.geomspace(0.01, 3, 12)
+"""As shares of the height that a decay starts from."""
+_EVIDENCE_OF_A_LEVEL = 3.5
+"""In log likelihood. Choosing the best step or floor gains up to about this much by chance."""
 LONGEST_WAIT = 2
 """A lull is taken for a pause while it has lasted at most this many times the longest before it."""
 _LEAST_BURSTS, _UNLIKE_BURSTS = 3, 4
@@ -52,15 +61,38 @@ def _has_many_steps(stretch: Series) -> bool:
     return stretch.steps >= LEAST_STEPS and stretch.halves()[1].steps >= _LEAST_LATE_STEPS
 
 
-def _is_fading(stretch: Series, has_fallen: bool) -> bool:
+def _is_fading(stretch: Series) -> bool:
+    """Its later half is lower than its earlier, by more than chance would make it."""
     early, late = stretch.halves()
-    if not has_fallen and late.rate >= _LOW * early.rate:
+    if late.rate < early.rate / 2 and stretch.sums.samples() < _FEW_SAMPLES:
+        return True
+    if late.rate >= _LOW * early.rate:
         return False
     sums = stretch.sums
-    unit = max(scatter(sums.bytes, stretch.exposure), float(sums.variance.sum()) / stretch.bytes, 1.0)
-    chance = surprise(stretch.bytes / unit, late.bytes / stretch.bytes, late.share / stretch.share)
-    is_lower = late.rate < (1 + 2 * _LOW) / 3 * early.rate
-    return is_lower and chance >= (_FADING_AGAIN_SURPRISE if has_fallen else _FADING_SURPRISE)
+    noise = max(scatter(sums.bytes, stretch.exposure), float(sums.variance.sum()) / stretch.bytes, 1.0)
+    chance = surprise(stretch.bytes / noise, late.bytes / stretch.bytes, late.share / stretch.share)
+    return chance >= _FADING_SURPRISE
+
+
+def _levels_off(series: Series, before: Series, last: Series) -> bool:
+    """A fall to a level that holds fits the last two segments better than any decay towards nothing does.
+
+    A leak under a warm-up gives the first. A cache of keys that are seen ever more seldom gives the second.
+    """
+    both = series[-len(before) - len(last) :]
+    place = (np.cumsum(series.exposure) - series.exposure / 2)[-len(both) :]
+    exponentials = np.exp(-_DECAYS * (place - place[0]))
+
+    def best_fit(*rates: Array) -> float:
+        expected = np.vstack(rates) * both.exposure
+        shares = np.maximum(expected / expected.sum(1, keepdims=True), 1e-300)
+        return float((np.log(shares) @ both.sums.bytes).max()) / unit(both)
+
+    step = np.repeat([before.rate, last.rate], [len(before), len(last)])
+    # Only a floor that has been reached counts: it makes up most of the rate at the end.
+    with_floors = [exponentials[exponentials[:, -1] < floor / 4] + floor for floor in _FLOORS]
+    to_nothing = best_fit(exponentials, (place / place[0]) ** -_POWERS)
+    return best_fit(step, *with_floors) - to_nothing >= _EVIDENCE_OF_A_LEVEL
 
 
 def _in_bursts(series: Series, starts: list[int]) -> Iterator[Trend]:
@@ -83,7 +115,9 @@ def _steady(series: Series, starts: list[int]) -> Iterator[Trend]:
     """The last segment alone."""
     *earlier, last = split(series, starts)
     has_fallen = bool(earlier) and last.rate < earlier[-1].rate
-    if _has_many_steps(last) and (last.share >= SETTLED or not has_fallen) and not _is_fading(last, has_fallen):
+    if not _has_many_steps(last) or _is_fading(last):
+        return
+    if not has_fallen or (last.share >= SETTLED and _levels_off(series, earlier[-1], last)):
         yield Trend(last)
 
 
@@ -109,7 +143,8 @@ def _uneven(series: Series, starts: list[int]) -> Iterator[Trend]:
         lulls = [_share(run) for low, run in runs[1:-1] if low]
         longest_lull = max(_second_longest(_gaps(stretch)), _second_longest(lulls))
         is_a_lull = _share(runs[-1][1]) <= LONGEST_WAIT * longest_lull and not runs[0][0]
-        if last.rate >= _LOW * stretch.rate or is_a_lull:
+        is_level = not first and last.rate >= _LOW * stretch.rate and not _is_fading(stretch)
+        if last.rate >= stretch.rate or is_level or is_a_lull:
             yield Trend(stretch)
 
 

@@ -28,7 +28,7 @@ def may_be_warming(judge: Judge, case: Case, suspects: Array) -> bool:
     if not is_short or case.axis is axes.cycles or (lifetimes.stream[suspects] >= 0).any():
         return False
     born = judge.births(suspects, case.axis)
-    late = born > max(case.reading.since / EPOCHS, 0.25)
+    late = born > max(case.reading.first / EPOCHS, 0.25)
     start, end = born[late].min(initial=1), case.reading.young / EPOCHS
     if start > _LATEST_ONSET or start >= end:
         return True
