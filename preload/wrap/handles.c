@@ -97,12 +97,12 @@ static void note_thread(void) {
         log_maker(&threads, LB_EVENT_THREAD, lasting);
 }
 
-/* Looked up ahead of time: signal handlers call these, as do threads that a constructor waits for.
- */
-#define WRAPPED(X)                                                                                 \
-    X(socket)                                                                                      \
-    X(socketpair) X(accept) X(accept4) X(dup) X(pipe) X(pipe2) X(eventfd) X(epoll_create1)         \
-        X(pthread_create)
+/* Looked up early: signal handlers call these, as do threads that a constructor waits for. */
+// clang-format off
+#define WRAPPED(X) \
+    X(socket) X(socketpair) X(accept) X(accept4) X(dup) X(pipe) X(pipe2) X(eventfd) \
+    X(epoll_create1) X(pthread_create)
+// clang-format on
 #define DECLARE(name) static __typeof__(&name) next_##name;
 #define FIND(name) next_##name = LB_NEXT(name);
 #define NEXT(name) (next_##name ?: LB_NEXT(name))
