@@ -122,20 +122,21 @@ class Judge:
             )
         return self.along(rows, self.axes.of_requests(tuple(sorted(labels))), least_horizon)
 
+    def _unevenness(self, rows: Array, axis: Axis) -> float:
+        return distance_from_even(self.births(rows, axis), self.lifetimes.weight[rows])
+
     def _by_time(self, rows: Array) -> Case:
         """With no traffic to go by, work may be better told by CPU time, or by loads and unloads."""
-        by_clock = self.along(rows, self.axes.clock)
-        if self.axes.traffic_counts or len(self.survivors(rows)) < LEAST_STEPS / 2:
-            return by_clock
-        if by_clock.verdict == "leak" and not by_clock.reading.since:
+        by_clock, survivors = self.along(rows, self.axes.clock), self.survivors(rows)
+        if self.axes.traffic_counts or len(survivors) < LEAST_STEPS / 2:
             return by_clock
         cases = [by_clock]
-        if by_clock.verdict != "bounded":
+        if by_clock.verdict == "undecided" or (by_clock.verdict == "leak" and by_clock.reading.since):
             cases.append(self.along(rows, self.axes.cpu))
         if self.level(rows) >= _LEAST_BY_CYCLES:
             cases.append(self.along(rows, self.axes.cycles))
         leaks = [case for case in cases if case.verdict == "leak"]
-        return min(leaks, key=lambda case: case.reading.since, default=by_clock)
+        return min(leaks, key=lambda case: self._unevenness(survivors, case.axis), default=by_clock)
 
     def explaining_labels(self, rows: Array) -> list[regression.Share]:
         lifetimes, serving = self.lifetimes, self.lifetimes.serving
@@ -162,10 +163,7 @@ class Judge:
             by_clock.verdict == "leak" and (lifetimes.stream[survivors] >= 0).mean() > 0.5
         ):
             return by_clock
-        clock, traffic = (
-            distance_from_even(self.births(survivors, axis), lifetimes.weight[survivors])
-            for axis in (self.axes.clock, by_traffic.axis)
-        )
+        clock, traffic = (self._unevenness(survivors, axis) for axis in (self.axes.clock, by_traffic.axis))
         noise = _KOLMOGOROV / np.sqrt(min(len(survivors), 1000))
         if lifetimes.capture.outside_requests is not None:
             return by_clock if by_clock.verdict == "leak" and traffic > max(2 * clock, noise) else by_traffic

@@ -27,12 +27,24 @@ def _floors(heap: Array, starts: Array) -> Array:
     return np.array([stretch[stretch["old"].argmin()] for stretch in stretches])
 
 
+def _is_steady(floors: Array) -> bool:
+    return bool(floors["old"][-1] - floors["old"][0] >= _LEAST_GROWTH) and keeps_rising(floors["time"], floors["old"])
+
+
+def _floors_between_collections(heap: Array, after: Array) -> Array:
+    """A collector may leave the old generation alone until it is half full. The last few floors then say little."""
+    floors, first = _floors(heap, after), after[0]
+    if _is_steady(floors) or first <= max(len(heap) // 2, _LEAST_FLOORS):
+        return floors
+    return np.concatenate([_floors(heap[:first], np.arange(first)), floors])
+
+
 def _judge(axes: Axes, pid: int, heap: Array) -> Finding:
     last, collections = heap[-1], heap["old_collections"]
     after = np.flatnonzero(np.diff(collections) > 0) + 1
     after = after[collections[after] > (_ZGC_WARM_UP_PAUSES if last["zgc_maximum"] else 0)]
     is_collected = len(after) >= _LEAST_FLOORS and heap["time"][after[-1]] > heap["time"][len(heap) * 2 // 3]
-    floors = _floors(heap, after if is_collected else np.arange(len(heap)))
+    floors = _floors_between_collections(heap, after) if is_collected else _floors(heap, np.arange(len(heap)))
     old, growth = floors["old"], float(floors["old"][-1] - floors["old"][0])
     evidence = JvmHeap(
         state="level",
@@ -45,7 +57,7 @@ def _judge(axes: Axes, pid: int, heap: Array) -> Finding:
     amount = Amount.exactly(last["committed"])
     level = Finding(verdict="bounded", reason="jvm-heap", evidence=evidence, kind="jvm", pids=(pid,), amount=amount)
     doubtful = replace(level, verdict="undecided", reason="maybe-garbage")
-    is_steady = growth >= _LEAST_GROWTH and keeps_rising(floors["time"], old)
+    is_steady = _is_steady(floors)
     if is_steady or old[-2:].min() - old[: len(old) // 2].max() >= max(_LEAST_GROWTH, old[-1] / 10):
         rising = replace(
             doubtful,
