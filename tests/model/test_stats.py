@@ -64,6 +64,18 @@ def test_lifetimes_near_the_runs_own_length_settle_nothing():
     assert model.read(tally(EVEN, EVEN + 0.93), EXACT).reason == Reason.LONG_LIVED
 
 
+def test_blocks_from_the_first_moments_are_bounded_however_long_they_live():
+    born, died = np.zeros(12), np.repeat([0.999, np.inf], [10, 2])
+    assert model.read(tally(born, died, 1e5), EXACT).reason.verdict == "bounded"
+
+
+@pytest.mark.parametrize(("freed", "young"), [(2, EPOCHS), (2000, EPOCHS - survival.SLIVER)])
+def test_a_leaks_newest_blocks_count_unless_their_like_were_freed(freed, young):
+    passing = np.linspace(0.1, 0.9, freed)
+    born, died = np.append(EVEN, passing), np.append(EVEN + np.inf, passing)
+    assert model.read(tally(born, died), EXACT).young == young
+
+
 def test_a_full_cache_whose_traffic_ends_is_no_leak():
     born = EVEN * 0.8
     assert model.read(tally(born, np.where(born < 0.6, born + 0.2, np.inf)), EXACT).reason.verdict != "leak"

@@ -28,6 +28,8 @@ _UNUSUAL_LEVEL = 2
 """Times the most that the line's mortal blocks were seen to hold."""
 _NOTABLE = 1.5
 """A smaller change of rate is no onset."""
+_CRUMBS = 0.01
+"""Of a leak. So few freed bytes, such as a list's outgrown tables, cast no doubt on its newest blocks."""
 _FULL = 0.9
 _POOL_STEPS, _POOL_SHARE = 3, 0.2
 """A pool steps at each new peak of demand, which comes ever more seldom: so often and so much in the later half."""
@@ -150,7 +152,8 @@ def _leak(tally: Tally, everything: Series, window: int, starts: list[int], test
     first = _first_epoch(everything[:window], starts, trend)
     if not trend.bursts and not first and 1 / _NOTABLE < everything[:since].rate / stretch.rate < _NOTABLE:
         since = 0
-    young = window if tally.freed.bytes.any() or window < EPOCHS - survival.SLIVER else EPOCHS
+    has_deaths = tally.freed.bytes.sum() > _CRUMBS * stretch.bytes
+    young = window if has_deaths or window < EPOCHS - survival.SLIVER else EPOCHS
     if young == EPOCHS and epochs[-1] == window - 1:
         epochs = np.append(epochs, np.arange(window, EPOCHS))  # nothing here dies, so the newest blocks count too
     reason = Reason.BURSTS if trend.bursts else Reason.STEADY
@@ -294,6 +297,11 @@ def read(tally: Tally, test: Sensitivity, least_horizon: int = 0) -> Reading:
         return Reading(Reason.AMORTIZED, np.arange(EPOCHS), growth=growth)
     if reading.reason.verdict == "bounded":
         return reading
+    # Lifetimes do not matter if the line would be bounded even though none of its live blocks ever died.
+    if reading.reason == Reason.LONG_LIVED:
+        at_worst = _read_at(tally, survival.SLIVER, everyone, test)
+        if at_worst.reason.verdict == "bounded":
+            return at_worst
     # Classes that only filled a cache say nothing of how the rest are getting on.
     lately = tally.alive.bytes[:, EPOCHS // 2 : EPOCHS - horizon].sum(1) > 0
     if lately.any() and tally.alive.bytes[~lately].any():
