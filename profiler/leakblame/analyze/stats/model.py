@@ -150,8 +150,8 @@ def _leak(tally: Tally, everything: Series, window: int, starts: list[int], test
     # The change came at some time within its epoch.
     epochs = stretch.epochs[1:] if since and not trend.bursts and len(stretch) > 2 * LEAST_STEPS else stretch.epochs
     first = _first_epoch(everything[:window], starts, trend)
-    if not trend.bursts and not first and 1 / _NOTABLE < everything[:since].rate / stretch.rate < _NOTABLE:
-        since = 0
+    if not trend.bursts and 1 / _NOTABLE < everything[first:since].rate / stretch.rate < _NOTABLE:
+        since = first
     has_deaths = tally.freed.bytes.sum() > _CRUMBS * stretch.bytes
     young = window if has_deaths or window < EPOCHS - survival.SLIVER else EPOCHS
     if young == EPOCHS and epochs[-1] == window - 1:
@@ -161,13 +161,17 @@ def _leak(tally: Tally, everything: Series, window: int, starts: list[int], test
 
 
 def _first_epoch(old: Series, starts: list[int], trend: Trend) -> int:
-    """Earlier growth at a like or lower rate is the same leak. A pause, or much faster growth, ends that."""
+    """Earlier growth at a like or lower rate is the same leak. A long pause, or much faster growth, ends that.
+
+    A stall, and the catching up after it, do not.
+    """
     first = int(trend.stretch.epochs[0])
-    for part in reversed(split(old, starts)):
-        if part.epochs[0] < first:
-            if not 0 < part.rate <= _UNUSUAL_LEVEL * trend.stretch.rate:
-                break
+    for part in reversed([part for part in split(old, starts) if part.epochs[0] < first]):
+        between = old[part.epochs[0] : first]
+        if part.rate and between.rate <= _UNUSUAL_LEVEL * trend.stretch.rate:
             first = int(part.epochs[0])
+        elif between.share >= SETTLED:
+            break
     return first
 
 
