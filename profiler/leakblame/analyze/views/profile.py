@@ -20,8 +20,8 @@ def groups_of_rows(analysis: Analysis) -> Array:
         for case in lead.with_others():
             group[case.rows] = GROUPS.index(lead.verdict)
             if lead.verdict == "leak":
-                healthy = np.setdiff1d(analysis.judge.survivors(case.rows), analysis.judge.leaked(case))
-                group[healthy] = GROUPS.index("bounded")
+                group[analysis.judge.survivors(case.rows)] = GROUPS.index("bounded")
+                group[analysis.judge.leaked(case)] = GROUPS.index("leak")
     return group
 
 
