@@ -58,6 +58,20 @@ def test_healthy_memory_on_its_line_hides_no_leak(kind):
         assert found.rate.per_request.value == pytest.approx(leak.blocks.size[0], rel=0.5)
 
 
+def test_unmarked_blocks_that_turn_over_are_no_leak_of_the_label_that_came_last():
+    def blamed(blocks, seed):
+        server = Server((EVERY + 1) / COUNT, (EVERY >= 5600) * 1, EVERY < 0, [(0, "", blocks)], None, 16 << 10)
+        capture = simulator.capture_of(server, seed)
+        capture.rows["request"] = -1
+        return [one.label for one in Analysis(capture).findings if one.verdict == "leak"]
+
+    early = EVERY[:3000]  # few samples may show no death that falls within the later label's traffic
+    born = np.concatenate([early, EVERY[5600:]])
+    evicted = Blocks(born, born + 2600, np.full(len(born), 100))
+    assert not any(blamed(evicted, seed) for seed in range(10))
+    assert blamed(kept(EVERY[5600:], 2000), 0) == ["POST /1"]
+
+
 def test_one_block_in_fifty_that_is_never_evicted():
     died = np.where(EVERY % 50, np.where(EVERY + 800 < COUNT, EVERY + 800, NEVER), NEVER)
     (leak,) = leaks_of(Blocks(EVERY, died, np.full(COUNT, 50_000)))

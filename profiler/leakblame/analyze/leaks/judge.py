@@ -145,13 +145,16 @@ class Judge:
 
     def _by_traffic(self, rows: Array) -> Case:
         """Along one label's requests, if their count explains the growth, and else along all."""
-        survivors = self.survivors(rows)
+        by_all, survivors = self.along(rows, self.axes.traffic), self.survivors(rows)
         shares = self.explaining_labels(survivors) if len(survivors) >= LEAST_STEPS else []
-        if shares and shares[0].bytes_per_request * shares[0].requests >= _ONE_LABEL * self.level(rows):
+        explained = shares[0].bytes_per_request * shares[0].requests if shares else 0
+        # A label's axis stands still before its traffic begins, and so hides the lifetimes that were seen until then.
+        young = survivors[epochs_of(np.minimum(self.births(survivors, by_all.axis), 1)) >= by_all.reading.young]
+        if explained >= _ONE_LABEL * self.level(rows) > self.level(young):
             by_label = self.along(rows, self.axes.traffic_with(shares[0].label))
             if by_label.verdict == "leak":
                 return by_label
-        return self.along(rows, self.axes.traffic)
+        return by_all
 
     def _outside_requests(self, rows: Array) -> Case:
         """Growth may follow the clock, or the traffic through a thread or process that is not marked."""
