@@ -78,7 +78,7 @@ def test_a_leaks_newest_blocks_count_unless_their_like_were_freed(freed, young):
 
 @pytest.mark.parametrize(("pause", "began"), [(0.04, 0.125), (0.3, 0.75)])
 def test_a_stall_is_no_onset_and_a_long_pause_is(pause, began):
-    born = EVEN[(EVEN > 0.125) & ((EVEN < 0.75 - pause) | (EVEN > 0.75))]
+    born = EVEN[(EVEN > 0.125) & ((EVEN + pause < 0.75) | (EVEN > 0.75))]
     reading = model.read(tally(born, np.inf), EXACT)
     assert reading.reason == Reason.STEADY and reading.first == reading.since == began * EPOCHS
 
