@@ -1,8 +1,8 @@
 /* Which stacks make the threads and descriptors that last. The recorder counts them.
  *
  * Neither close nor a thread's end is wrapped. The kernel hands out the lowest free descriptor, and
- * a thread is numbered here by how many were running before it. So a number that has not come up
- * again while RECENT others did is taken to have lasted, and its last maker is logged. */
+ * glibc an ended thread's stack, and so its ID. So a number that has not come up again while RECENT
+ * others did is taken to have lasted, and its last maker is logged. */
 #include <fcntl.h>
 #include <pthread.h>
 #include <signal.h>
@@ -16,11 +16,12 @@
 
 #define RECENT 8
 #define MOST_LOGGED 4096
-/* Only numbers near the highest so far can be piling up. One descriptor in four is enough. */
+/* Only counts near the highest so far can be piling up. One descriptor in four is enough. */
 #define FIRST_THREAD 16
 #define FIRST_DESCRIPTOR 64
 #define NEAR_THE_HIGHEST 32
 #define ONE_IN 4
+#define CALLERS_FRAME 1024 /* bytes */
 
 struct handle {
     uint64_t number, inode;
@@ -34,13 +35,13 @@ struct watch {
 
 static LB_PER_FILE struct watch threads, descriptors;
 
-static bool is_watched(struct watch *watch, int number, int first) {
-    return number >= first && number >= LB_LOAD(watch->highest) - NEAR_THE_HIGHEST &&
+static bool is_watched(struct watch *watch, int count, int first) {
+    return count >= first && count >= LB_LOAD(watch->highest) - NEAR_THE_HIGHEST &&
            LB_LOAD(watch->logged) < MOST_LOGGED;
 }
 
 /* Returns the one that this pushes out, whose number is 0 if there is none. */
-static struct handle remember(struct watch *watch, struct handle made) {
+static struct handle remember(struct watch *watch, int count, struct handle made) {
     made.stack = lb_lock_at_origin().stack;
     int at = 0;
     while (at < RECENT - 1 && watch->recent[at].number != made.number)
@@ -48,7 +49,7 @@ static struct handle remember(struct watch *watch, struct handle made) {
     struct handle oldest = watch->recent[at];
     memmove(watch->recent + 1, watch->recent, at * sizeof made);
     watch->recent[0] = made;
-    LB_STORE(watch->highest, LB_MAX(watch->highest, (int)made.number));
+    LB_STORE(watch->highest, LB_MAX(watch->highest, count));
     lb_unlock();
     return oldest.number == made.number ? (struct handle){0} : oldest;
 }
@@ -78,21 +79,31 @@ int lb_note_descriptor(int fd) {
     __attribute__((cleanup(lb_leave))) struct lb_visit visit = lb_enter_open_file();
     if (!visit.inside || may_be_in_a_handler())
         return fd;
-    struct handle lasting = remember(&descriptors, (struct handle){fd, inode_of(fd), 0});
+    struct handle lasting = remember(&descriptors, fd, (struct handle){fd, inode_of(fd), 0});
     /* Its number may since have gone to a call that is not wrapped. */
     if (lasting.number && inode_of(lasting.number) == lasting.inode)
         log_maker(&descriptors, LB_EVENT_DESCRIPTOR, lasting);
     return fd;
 }
 
-/* The folder has a link for each thread, beside the two that any folder has. */
-static void note_thread(void) {
+/* 0 if unknown. The folder has a link for each thread, beside the two that any folder has. */
+static int count_threads(void) {
     __attribute__((cleanup(lb_leave))) struct lb_visit visit = lb_enter_open_file();
     struct stat tasks;
-    if (!visit.inside || syscall(SYS_newfstatat, AT_FDCWD, "/proc/self/task", &tasks, 0) ||
-        !is_watched(&threads, (int)tasks.st_nlink - 2, FIRST_THREAD))
+    if (!visit.inside || syscall(SYS_newfstatat, AT_FDCWD, "/proc/self/task", &tasks, 0))
+        return 0;
+    return (int)tasks.st_nlink - 2;
+}
+
+/* The new thread may already have freed `*thread`, unless that is its maker's local variable.
+ * Others are numbered by the count before them, which a thread that is slow to end can mislead. */
+static void note_thread(int count, const pthread_t *thread) {
+    __attribute__((cleanup(lb_leave))) struct lb_visit visit = lb_enter_open_file();
+    if (!visit.inside)
         return;
-    struct handle lasting = remember(&threads, (struct handle){tasks.st_nlink - 2, 0, 0});
+    bool is_local = (uintptr_t)thread - (uintptr_t)__builtin_frame_address(0) < CALLERS_FRAME;
+    struct handle made = {.number = is_local ? *thread : (uint64_t)count};
+    struct handle lasting = remember(&threads, count, made);
     if (lasting.number)
         log_maker(&threads, LB_EVENT_THREAD, lasting);
 }
@@ -154,9 +165,11 @@ LB_EXPORT int epoll_create1(int flags) {
     return lb_note_descriptor(NEXT(epoll_create1)(flags));
 }
 
-/* Before the call: afterwards the new thread may already have freed `*thread`, or ended. */
 LB_EXPORT int pthread_create(pthread_t *thread, const pthread_attr_t *attributes,
                              void *(*body)(void *), void *argument) {
-    note_thread();
-    return NEXT(pthread_create)(thread, attributes, body, argument);
+    int count = count_threads();
+    int error = NEXT(pthread_create)(thread, attributes, body, argument);
+    if (!error && is_watched(&threads, count, FIRST_THREAD))
+        note_thread(count, thread);
+    return error;
 }

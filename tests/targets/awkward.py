@@ -152,13 +152,15 @@ def descriptors():
 
 def threads():
     def handler(number):
-        brief = threading.Thread(target=int)
+        done = threading.Event()
+        brief = threading.Thread(target=done.wait)
         brief.start()
-        brief.join()
         if number % 4 == 0:
             threading.Thread(
                 target=time.sleep, args=[0.01 if IS_HEALTHY else 60], daemon=True
             ).start()  # planted: thread
+        done.set()
+        brief.join()
 
     serve(handler, count=800, pause=0.02)
 
