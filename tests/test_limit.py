@@ -49,7 +49,9 @@ def test_the_limit_is_named_whatever_the_recorder_saw_last(reports, folders):
     readings = [at for at, entry in enumerate(entries) if entry["type"] in ("sample", "cgroup")]
     pid, first, last = whole.one("limit")["pid"], entries[samples[0]], entries[samples[-1]]
     late = whole.capture.manifest.started + round(whole.capture.end * 1e9) + 1000
-    read_early = first | {"time": late, "processes": [[pid, 100_000, 0, 0, 0, 0, 1, 3, 0, 0, 0]]}
+    allocated = whole.capture.manifest.started + round(whole.capture.rows["born"].max() * 1e9) + 1000
+    stamp = max(allocated, first["time"] + 1000)  # a block that is absent for seconds is taken to lie untouched
+    read_early = first | {"time": stamp, "processes": [[pid, 100_000, 0, 0, 0, 0, 1, 3, 0, 0, 0]]}
     kill_counted = first | {"time": late, "cgroup": first["cgroup"] | {"oom_kills": 1}}
     death_seen = {"type": "ended", "time": max(late, last["time"]) + 1000, "pid": pid, "status": 9}
     still_dying = [first, kill_counted, kill_counted | {"time": late + 4_000_000_000}]

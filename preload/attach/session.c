@@ -94,6 +94,7 @@ static void record(void) {
     __atomic_store_n(&lb_config.recording, true, __ATOMIC_SEQ_CST);
     note_heap_total();
     note(options & LB_OPTION_CUPTI ? lb_cupti_subscribe() : NULL);
+    __atomic_fetch_or(&lb_header->notices, LB_NOTICE_HOOKED, __ATOMIC_RELEASE);
     bool in_python = false;
     for (unsigned round = 0; lb_now() < LB_LOAD(lb_control->lease); round++) {
         in_python = in_python || run_in_python(true);

@@ -46,6 +46,7 @@ class Notice(enum.IntFlag):
     UNKNOWN_PYTHON = 1
     OWN_MALLOC = 2
     ATTACHED = 4
+    HOOKED = 8
 
 
 class Header(NamedTuple):

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ...capture import folder as capture_folder
+from ...capture.header import Notice
 from ...capture.journal import Journal
 from ...errors import LeakblameError
 from ...sizes import MIB
@@ -135,6 +136,10 @@ class _Session:
             time.sleep(0.01)
         return False
 
+    def _is_hooked(self, pid: int) -> bool:
+        header = self.watcher.images.header(pid)
+        return header is not None and bool(header.notices & Notice.HOOKED)
+
     def start(self) -> None:
         pid = self.request.pid
         self.attach(pid)
@@ -142,6 +147,7 @@ class _Session:
             raise LeakblameError(
                 f"the shim is in {pid}, but could not open the capture. Check the free space and descriptors."
             )
+        self.await_files(self._is_hooked, 5)  # traffic that is sent once we say "recording" must be recorded
         self.programs |= {
             other: (procfs.read(f"/proc/{other}/auxv"), 0) for other in self.watcher.living() if other != pid
         }
