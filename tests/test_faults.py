@@ -48,7 +48,9 @@ def test_a_fault_half_way(tmp_path, fault, said, leaks):
     folder, done = serve(tmp_path / "disk/capture", fault, *["leak"] * leaks)
     report = Report(folder)
     assert done.stdout == "survived\n"
-    assert ("has stopped" in done.stderr) == (report.blind_spots() == ["stopped"]) == (said == MISSING)
+    # That fault itself takes 20 MB as recording stops, which is reported if the watcher's samples fall around it.
+    blind = [spot for spot in report.blind_spots() if (fault, spot) != ("address_space", "unexplained")]
+    assert ("has stopped" in done.stderr) == (blind == ["stopped"]) == (said == MISSING)
     assert report.warns(said) if said else not report.json["warnings"]
     assert [leak["site"]["line"] for leak in report.all("leak")] == [line_of("faults.py", "faults")] * leaks, repr(
         report
