@@ -55,19 +55,22 @@ class Judge:
         lifetimes = self.lifetimes
         return axis.place(lifetimes.process[rows], (lifetimes.when if axis.labels else lifetimes.born)[rows])
 
+    def _birth_epochs(self, rows: Array, axis: Axis) -> Array:
+        return epochs_of(np.minimum(self.births(rows, axis), 1))
+
     def leaked(self, case: Case) -> Array:
         """Its survivors, without those that came before the leak and those that may yet be freed."""
         rows, reading = self.survivors(case.rows), case.reading
         if not (case.verdict == "leak" or case.grew_like_a_leak) or (not reading.first and reading.young == ALIVE):
             return rows
-        born = epochs_of(np.minimum(self.births(rows, case.axis), 1))
+        born = self._birth_epochs(rows, case.axis)
         chosen = rows[(born >= reading.first) & (born < reading.young)]
         return chosen if len(chosen) else rows
 
     def _tally(self, rows: Array, axis: Axis) -> Tally:
         lifetimes = self.lifetimes
         processes = lifetimes.process[rows]
-        born = epochs_of(np.minimum(self.births(rows, axis), 1))
+        born = self._birth_epochs(rows, axis)
         died = np.maximum(epochs_of(axis.place(processes, lifetimes.died[rows])), born)
         exposure = np.sum([self.axes.exposure(axis, process) for process in distinct(processes)], 0)
         first_class = np.full(len(lifetimes.capture.labels) + 1, -1)
@@ -149,7 +152,7 @@ class Judge:
         shares = self.explaining_labels(survivors) if len(survivors) >= LEAST_STEPS else []
         explained = shares[0].bytes_per_request * shares[0].requests if shares else 0
         # A label's axis stands still before its traffic begins, and so hides the lifetimes that were seen until then.
-        young = survivors[epochs_of(np.minimum(self.births(survivors, by_all.axis), 1)) >= by_all.reading.young]
+        young = survivors[self._birth_epochs(survivors, by_all.axis) >= by_all.reading.young]
         if explained >= _ONE_LABEL * self.level(rows) > self.level(young):
             by_label = self.along(rows, self.axes.traffic_with(shares[0].label))
             if by_label.verdict == "leak":
