@@ -20,7 +20,7 @@ def tally(born, died, weight=1000.0, scale=1.0):
 
 
 def starts(counts):
-    sums = Sums(*[counts.astype(float)] * 4)
+    sums = Sums(*[counts.astype(float)] * 3)
     return segments(Series(sums, np.full(EPOCHS, 1 / EPOCHS), np.arange(EPOCHS)))
 
 
@@ -58,6 +58,23 @@ def test_blocks_that_are_replaced_by_ever_larger_ones_leak_and_a_longer_timeout_
     assert larger.reason == Reason.AMORTIZED
     assert larger.growth.value == pytest.approx(200 * 1e5, rel=0.1)
     assert model.read(tally(EVEN, EVEN * 1.1), EXACT).reason.verdict == "bounded"
+
+
+@pytest.mark.parametrize("period", np.linspace(0.105, 0.125, 9))
+def test_a_regular_flush_is_not_taken_for_ever_larger_blocks(period):
+    """Its period is near an eighth of the run, and one sample of a tiny block stands for thousands."""
+    born = np.append(EVEN, 0.3)
+    scale = np.append(np.ones(len(EVEN)), 5000)
+    flushed = tally(born, np.ceil(born / period) * period, 1e5, scale)
+    assert model.read(flushed, EXACT).reason.verdict == "bounded"
+
+
+def test_blocks_that_slip_between_epochs_do_not_shorten_the_stretch_that_is_measured():
+    counts = np.full(EPOCHS, 1000)
+    counts[77:79] += [500, -500]
+    born = np.repeat(np.arange(EPOCHS) + 0.5, counts) / EPOCHS
+    assert len(starts(counts)) > 1
+    assert model.read(tally(born, np.inf), EXACT).epochs.tolist() == list(range(EPOCHS))
 
 
 def test_lifetimes_near_the_runs_own_length_settle_nothing():

@@ -28,6 +28,8 @@ _UNUSUAL_LEVEL = 2
 """Times the most that the line's mortal blocks were seen to hold."""
 _NOTABLE = 1.5
 """A smaller change of rate is no onset."""
+_JITTER = 1.1
+"""A smaller one is no change at all. Requests are counted at ticks, so an uneven pace moves blocks between epochs."""
 _CRUMBS = 0.01
 """Of a leak. So few freed bytes, such as a list's outgrown tables, cast no doubt on its newest blocks."""
 _FULL = 0.9
@@ -146,12 +148,16 @@ def _leak(tally: Tally, everything: Series, window: int, starts: list[int], test
         return None
     if _has_stopped(tally, everything, trend, window) or _awaits_a_flush(tally, everything, trend):
         return Reading(Reason.PAUSED, stretch.epochs, young=window)
-    since = int(stretch.epochs[0])
-    # The change came at some time within its epoch.
-    epochs = stretch.epochs[1:] if since and not trend.bursts and len(stretch) > 2 * LEAST_STEPS else stretch.epochs
-    first = _first_epoch(everything[:window], starts, trend)
-    if not trend.bursts and 1 / _NOTABLE < everything[first:since].rate / stretch.rate < _NOTABLE:
-        since = first
+    since, first = int(stretch.epochs[0]), _first_epoch(everything[:window], starts, trend)
+    epochs = stretch.epochs
+    if not trend.bursts:
+        change = everything[first:since].rate / stretch.rate
+        if 1 / _JITTER < change < _JITTER:
+            epochs = np.append(np.arange(first, since), epochs)
+        if epochs[0] and len(epochs) > 2 * LEAST_STEPS:
+            epochs = epochs[1:]  # the change came at some time within its epoch
+        if 1 / _NOTABLE < change < _NOTABLE:
+            since = first
     has_deaths = tally.freed.bytes.sum() > _CRUMBS * stretch.bytes
     young = window if has_deaths or window < EPOCHS - survival.SLIVER else EPOCHS
     if young == EPOCHS and epochs[-1] == window - 1:
@@ -177,14 +183,15 @@ def _first_epoch(old: Series, starts: list[int], trend: Trend) -> int:
 
 def _ever_larger_blocks(tally: Tally) -> Estimate | None:
     """Blocks are replaced by larger ones, so none is old, and yet their sum rises through every eighth of the run."""
-    births, marks = tally.freed + tally.alive.over_classes(), tally.level()[EPOCHS // 4 - 1 :: EPOCHS // 8]
+    births = tally.freed + tally.alive.over_classes()
+    # Means, as single moments can fall ever higher on the teeth of a regular flush.
+    marks = tally.level().reshape(8, -1).mean(1)[1:]
     second, last = births[EPOCHS // 4 : EPOCHS // 2], births[-EPOCHS // 4 :]
     if min(second.samples(), last.samples()) < LEAST_STEPS / 2:
         return None
-    sizes = [part.bytes.sum() / part.blocks.sum() for part in (second, last)]
     rise, variance = marks[-1] - marks[0], float(tally.alive.variance.sum())
     is_steady = np.diff(marks).min() > rise / len(marks) / 3 and rise > max(marks[-1] / 2, SMALLEST_LEAK)
-    if sizes[1] >= _LARGER_BLOCKS * sizes[0] and is_steady and rise**2 > _SURE**2 * variance:
+    if last.usual_size() >= _LARGER_BLOCKS * second.usual_size() and is_steady and rise**2 > _SURE**2 * variance:
         return Estimate(rise, variance).times(4 / 3)
     return None
 

@@ -25,15 +25,14 @@ class Sums:
     squares: Array
     variance: Array
     """Of `bytes`, from sampling alone."""
-    blocks: Array
 
     @staticmethod
     def of(cells: Array, weight: Array, scale: Array, shape: tuple[int, ...]) -> "Sums":
-        terms = weight, weight**2, weight**2 * (1 - 1 / scale), scale
+        terms = weight, weight**2, weight**2 * (1 - 1 / scale)
         return Sums(*(np.bincount(cells, term, int(np.prod(shape))).astype(float).reshape(shape) for term in terms))
 
-    def _planes(self) -> tuple[Array, Array, Array, Array]:
-        return self.bytes, self.squares, self.variance, self.blocks
+    def _planes(self) -> tuple[Array, Array, Array]:
+        return self.bytes, self.squares, self.variance
 
     def __add__(self, other: "Sums") -> "Sums":
         return Sums(*(mine + theirs for mine, theirs in zip(self._planes(), other._planes(), strict=True)))
@@ -52,6 +51,11 @@ class Sums:
     def usual_weight(self) -> float:
         total = float(self.bytes.sum())
         return float(self.squares.sum()) / total if total else 0.0
+
+    def usual_size(self) -> float:
+        """Of the block that a byte is in. A mean over blocks would swing with each sample of a tiny one."""
+        total = float(self.bytes.sum())
+        return float((self.squares - self.variance).sum()) / total if total else 0.0
 
 
 @dataclass(frozen=True)
