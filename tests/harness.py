@@ -116,6 +116,22 @@ def kill_tree(pid):
 
 
 @contextlib.contextmanager
+def ending_strays(pid):
+    """Afterwards, kills what is left of its present descendants. LitServe's workers outlive it."""
+    handles = []
+    for one in descendants(pid):
+        with contextlib.suppress(ProcessLookupError):
+            handles.append(os.pidfd_open(one))
+    try:
+        yield
+    finally:
+        for handle in handles:
+            with contextlib.suppress(ProcessLookupError):
+                signal.pidfd_send_signal(handle, signal.SIGKILL)
+            os.close(handle)
+
+
+@contextlib.contextmanager
 def started(command, env=None, **options):
     with subprocess.Popen([*map(str, command)], env=environment(env), text=True, **options) as process:
         try:

@@ -7,7 +7,7 @@ import socket
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
-from harness import TARGETS, run_command, started, wait_for
+from harness import TARGETS, ending_strays, run_command, started, wait_for
 
 
 def free_port():
@@ -62,8 +62,9 @@ def serving(command, port, *, folder=None, options=(), ready=None, env=None, **m
         wait_for(lambda: server.poll() is not None or is_up(port, ready), 180)
         assert server.poll() is None
         yield server
-        server.terminate()
-        server.wait(120)
+        with ending_strays(server.pid):
+            server.terminate()
+            server.wait(120)
 
 
 def numbered(count, leaky_path, healthy_path, every=10):
