@@ -29,6 +29,7 @@ QUIET = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "BENTOML_DO_NOT_TRACK": "true",
     "PYTHONDONTWRITEBYTECODE": "1",
+    "UVICORN_TIMEOUT_WORKER_HEALTHCHECK": "120",  # or it kills a worker that is slow to start on a busy machine
 }
 
 

@@ -61,7 +61,8 @@ def record(folder: Path, count: int, tell: Callable[[str], None]) -> None:
         *server,
     ]
     tell(f"$ leakblame run -o {folder} -- python {' '.join(server)}")
-    environment = os.environ | {"ORT_DISABLE_TELEMETRY": "1"}
+    # On a busy machine a worker takes over 5 s to load, and uvicorn would kill it for that.
+    environment = os.environ | {"ORT_DISABLE_TELEMETRY": "1", "UVICORN_TIMEOUT_WORKER_HEALTHCHECK": "120"}
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, env=environment) as recorder:
         try:
             started, line = 0, ""

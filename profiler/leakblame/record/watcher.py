@@ -50,10 +50,12 @@ class Watcher:
         self._cuda_users: set[int] = set()
         self._is_serving = False
         self._cgroup_read_at = 0.0
+        self._use_at_sample = self._last_use = 0
         self._oom_kills: int | None = None
         self._snapshots = Job(self._snapshot, 0.002, 0.5, 30, (0.4, 600))
+        self._samples = Job(self._sample, 0.003, 0.1, 100, (0.1, 1))
         self._jobs = [
-            Job(self._sample, 0.003, 0.1, 100, (0.1, 1)),
+            self._samples,
             Job(lambda: self._segments.scan(self.living()), 0.002, 0.1, 100, (0.2, 10)),
             self._snapshots,
             Job(self._keep_up_with_cgroup, 1, float("inf"), 100, (0.25, 1)),
@@ -135,6 +137,7 @@ class Watcher:
         cgroup, self._cgroup_read_at = self._cgroup_figures(), time.monotonic()
         now, total = time.monotonic(), sum(row[1] + row[3] for row in rows)
         self._oom_kills = cgroup["oom_kills"] if cgroup else None
+        self._use_at_sample = self._last_use = (cgroup["use"] or 0) if cgroup else 0
         shape = len(rows), self._oom_kills
         self._notice_change(now, total, sum(row[-4] + row[-3] for row in rows))
         quiet = abs(total - self._written[0]) < total / 50 and shape == self._written[1]
@@ -159,6 +162,10 @@ class Watcher:
             self._journal.write("cgroup", figures=figures)
             if self._oom_kills is not None and figures["oom_kills"] != self._oom_kills:
                 self._sample(always=True)
+            # A large change that has settled since the last sample would otherwise wait for the next.
+            use, before, self._last_use = figures["use"] or 0, self._last_use, figures["use"] or 0
+            if abs(use - self._use_at_sample) > use / 8 and abs(use - before) < use / 50:
+                self._samples.catch_up(now - self._written_at)
 
     def _notice_change(self, now: float, resident: int, live: int) -> None:
         """Once a large change has settled, the last snapshot no longer describes the server."""
