@@ -16,7 +16,7 @@ output [{name: "PID" data_type: TYPE_INT32 dims: [1] %s}]
 instance_group [{count: %d kind: KIND_CPU}]
 """
 _SETTINGS = {
-    "batched": "max_batch_size: 4 dynamic_batching {max_queue_delay_microseconds: 5000}",
+    "batched": "max_batch_size: 4 dynamic_batching {max_queue_delay_microseconds: 50000}",
     "decoupled": "model_transaction_policy {decoupled: true}",
 }
 

@@ -15,6 +15,6 @@ class Model(litserve.LitAPI):
 
 
 if __name__ == "__main__":
-    model = Model(max_batch_size=int(sys.argv[2]), batch_timeout=0.005)
+    model = Model(max_batch_size=int(sys.argv[2]), batch_timeout=0.1)  # so that batches fill on a busy machine
     server = litserve.LitServer(model, accelerator="cpu")
     server.run(host="127.0.0.1", port=int(sys.argv[1]), generate_client_file=False, log_level="warning")

@@ -17,7 +17,7 @@ class Single:
 
 @serve.deployment(max_ongoing_requests=16, logging_config={"enable_access_log": False})
 class Batched:
-    @serve.batch(max_batch_size=4, batch_wait_timeout_s=0.01)
+    @serve.batch(max_batch_size=4, batch_wait_timeout_s=0.1)
     async def __call__(self, requests):
         from frameworks import keep
 
