@@ -4,10 +4,10 @@
  * recorder renews its lease, then takes the hooks out and gives all memory back. The code stays
  * loaded. */
 #include <dlfcn.h>
-#include <pthread.h>
 #include <sys/prctl.h>
 
 #include "attach.h"
+#include "holders/holders.h"
 #include "interpreter/interpreter.h"
 #include "link/link.h"
 #include "lookup/lookup.h"
@@ -21,34 +21,27 @@ static int options;
 
 enum { STARTED, BUSY, BAD_SETTING, NO_THREAD };
 
-static bool start_thread(void *(*body)(void *), void *argument) {
-    pthread_attr_t attributes;
-    pthread_t thread;
-    pthread_attr_init(&attributes);
-    pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
-    bool started = !pthread_create(&thread, &attributes, body, argument);
-    pthread_attr_destroy(&attributes);
-    return started;
-}
-
 static bool python_is_up(void) {
     return LB_ACQUIRE(lb_python.phase) && lb_python.Py_IsInitialized() &&
            !lb_python.is_finalizing();
 }
 
-static void *visit_python(void *starting) {
+static void start_python_hooks(void) {
+    lb_python_boot(NULL);
+}
+
+static void stop_python_hooks(void) {
+    lb_object *package = lb_python.PyImport_AddModule("_leakblame");
+    lb_python.Py_DecRef(package ? lb_python.PyObject_CallMethod(package, "stop", NULL) : NULL);
+    lb_python.PyErr_Clear();
+    lb_python_unhook_allocators();
+    lb_python_close();
+}
+
+static void *visit_python(void *errand) {
     if (python_is_up()) {
         int state = lb_python.PyGILState_Ensure();
-        if (starting) {
-            lb_python_boot(NULL);
-        } else {
-            lb_object *package = lb_python.PyImport_AddModule("_leakblame");
-            lb_python.Py_DecRef(package ? lb_python.PyObject_CallMethod(package, "stop", NULL)
-                                        : NULL);
-            lb_python.PyErr_Clear();
-            lb_python_unhook_allocators();
-            lb_python_close();
-        }
+        ((void (*)(void))errand)();
         lb_python.PyGILState_Release(state);
     }
     LB_PUBLISH(python_busy, false);
@@ -56,10 +49,10 @@ static void *visit_python(void *starting) {
 }
 
 /* On yet another thread, as the GIL may never come. Waits for up to a second. */
-static bool run_in_python(bool starting) {
+static bool run_in_python(void (*errand)(void)) {
     if (!python_is_up() || __atomic_exchange_n(&python_busy, true, __ATOMIC_ACQUIRE))
         return false;
-    if (!start_thread(visit_python, (void *)starting)) {
+    if (!lb_start_thread(visit_python, errand)) {
         LB_STORE(python_busy, false);
         return false;
     }
@@ -97,7 +90,9 @@ static void record(void) {
     __atomic_fetch_or(&lb_header->notices, LB_NOTICE_HOOKED, __ATOMIC_RELEASE);
     bool in_python = false;
     for (unsigned round = 0; lb_now() < LB_LOAD(lb_control->lease); round++) {
-        in_python = in_python || run_in_python(true);
+        in_python = in_python || run_in_python(start_python_hooks);
+        if (lb_reap_copy() && lb_look_is_asked_for() && !run_in_python(lb_look_when_safe))
+            lb_look_when_safe();
         usleep(POLL_MICROSECONDS);
         /* Once more: a lazy binding that was under way may have overwritten a patch. */
         if (round == 2)
@@ -109,7 +104,7 @@ static void record(void) {
                                 __ATOMIC_RELAXED);
     note_heap_total();
     lb_cupti_unsubscribe();
-    while (in_python && python_is_up() && !run_in_python(false))
+    while (in_python && python_is_up() && !run_in_python(stop_python_hooks))
         usleep(POLL_MICROSECONDS);
     __atomic_store_n(&lb_config.recording, false, __ATOMIC_SEQ_CST);
     lb_restore_libraries();
@@ -119,6 +114,8 @@ static void record(void) {
 static void give_everything_back(void) {
     static LB_PER_PROCESS void *last_header;
     while (__atomic_load_n(&lb_users, __ATOMIC_SEQ_CST))
+        usleep(1000);
+    while (!lb_reap_copy())
         usleep(1000);
     struct lb_header *header = lb_header;
     lb_release_spare();
@@ -164,7 +161,7 @@ LB_EXPORT int leakblame_attach(const char *setting, uint32_t pid, uint32_t ppid,
     lb_config.outer_ppid = ppid;
     options = chosen;
     int result = !lb_read_setting(setting)         ? BAD_SETTING
-                 : start_thread(run_session, NULL) ? STARTED
+                 : lb_start_thread(run_session, NULL) ? STARTED
                                                    : NO_THREAD;
     if (result != STARTED)
         LB_STORE(in_session, false);

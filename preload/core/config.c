@@ -5,7 +5,9 @@
 
 struct lb_config lb_config;
 
-/* INTERVAL:SEED:CONTROLLED:SOCKET:DIRECTORY, where an interval of 0 adapts and 1 is exact. */
+enum { CONTROLLED = 1, LOOKS = 2 };
+
+/* INTERVAL:SEED:FLAGS:SOCKET:DIRECTORY, where an interval of 0 adapts and 1 is exact. */
 bool lb_read_setting(const char *entry) {
     char *at;
     if (strncmp(entry, LB_CAPTURE, strlen(LB_CAPTURE)) || strlen(entry) >= sizeof lb_config.setting)
@@ -14,7 +16,9 @@ bool lb_read_setting(const char *entry) {
     if (*at != ':')
         return false;
     lb_config.seed = strtoull(at + 1, &at, 10);
-    lb_config.controlled = *at == ':' && strtoul(at + 1, &at, 10);
+    unsigned long flags = *at == ':' ? strtoul(at + 1, &at, 10) : 0;
+    lb_config.controlled = flags & CONTROLLED;
+    lb_config.looks = flags & LOOKS;
     const char *directory = *at == ':' ? strchr(at + 1, ':') : NULL;
     if (!directory)
         return false;

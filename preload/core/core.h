@@ -74,6 +74,7 @@ LB_INLINE uint64_t lb_mix(uint64_t a, uint64_t b) {
 struct lb_config {
     bool recording, exact;
     bool controlled;                /* the capture has a struct lb_control */
+    bool looks;                     /* for holders */
     uint32_t outer_pid, outer_ppid; /* as an attaching recorder knows them */
     uint32_t fixed_interval;        /* 0 adapts */
     uint64_t seed;                  /* 0 seeds from the clock */
@@ -96,6 +97,7 @@ size_t lb_read_file(const char *path, char *buffer, size_t capacity);
 bool lb_readable(uintptr_t address);
 void lb_copy_text(char *to, size_t capacity, const char *from);
 uint64_t lb_hash_text(const char *text);
+bool lb_start_thread(void *(*body)(void *), void *argument); /* detached */
 
 /* memory.c. All but the first and the last need the lock. */
 void *lb_map_shared(int fd, uint64_t offset, size_t bytes, int protection);
@@ -149,9 +151,10 @@ bool lb_map_put(struct lb_map *map, uint64_t key, uint64_t value);
 uint64_t lb_map_take(struct lb_map *map, uint64_t key);
 void lb_map_clear(struct lb_map *map);
 
-/* storage.c. It gives a descriptor of a file that has this length on disk, or minus an errno. */
+/* storage.c. It gives a descriptor of a file that has this length on disk, or minus an errno.
+ * `inode` is 0 for a new file, and is then set. */
 extern struct lb_control *lb_control;
-int lb_open_storage(const char *name, uint64_t length);
+int lb_open_storage(const char *name, uint64_t length, uint64_t *inode);
 
 /* header.c */
 extern struct lb_header *lb_header;
@@ -160,6 +163,7 @@ void lb_describe_process(struct lb_header *header, uint64_t started);
 /* file.c */
 bool lb_open_file(void);
 bool lb_is_own_file(void);
+const char *lb_file_name(void);
 /* Before taking the lock. Every visit has room for a few small chunks, and this asks for more. */
 void lb_make_room(size_t extra_bytes);
 void lb_release_spare(void);

@@ -22,6 +22,7 @@
 
 static LB_PER_FILE struct {
     char name[48];
+    uint64_t inode;
     pid_t owner;
     char *spare;
     uint64_t used, spare_bytes; /* together they are the file's length */
@@ -46,7 +47,7 @@ static bool may_try(void) {
 
 /* Maps the file from `from` to its new end. A failure puts the next try off. */
 static char *map_new_end(uint64_t from, uint64_t length) {
-    int fd = lb_open_storage(file.name, length);
+    int fd = lb_open_storage(file.name, length, &file.inode);
     char *memory = fd < 0 ? NULL : lb_map_shared(fd, from, length - from, PROT_READ | PROT_WRITE);
     if (fd >= 0)
         syscall(SYS_close, fd);
@@ -167,6 +168,10 @@ bool lb_open_file(void) {
 /* A vfork child shares its parent's. */
 bool lb_is_own_file(void) {
     return file.owner == getpid();
+}
+
+const char *lb_file_name(void) {
+    return file.name;
 }
 
 /* At a detach, when no thread is inside any more. */

@@ -38,6 +38,7 @@ enum lb_notice {
     LB_NOTICE_OWN_MALLOC = 1 << 1,
     LB_NOTICE_ATTACHED = 1 << 2,
     LB_NOTICE_HOOKED = 1 << 3, /* an attach's native hooks are in place */
+    LB_NOTICE_LOOKS = 1 << 4,  /* it may be asked to look for holders */
 };
 
 /* The file processes/control, which every process maps under --max-size or an attach. One that gets
@@ -50,6 +51,18 @@ struct lb_control {
 
 /* In place of an errno: --max-size has been reached. */
 #define LB_NO_ROOM_LEFT 1000
+
+enum lb_order { LB_ORDER_NONE, LB_ORDER_ALLOWED, LB_ORDER_FORBIDDEN };
+
+/* The recorder writes the first three. It asks for a look by raising `asked`. */
+struct lb_looks {
+    uint32_t asked;
+    uint32_t at_the_end; /* enum lb_order */
+    uint64_t allowance;  /* bytes that the copy may take for its tables */
+    uint32_t answered;
+    uint32_t error; /* the errno, if the last could not be started */
+    uint32_t taken, spare;
+};
 
 struct lb_header {
     char magic[8]; /* written last */
@@ -73,7 +86,8 @@ struct lb_header {
     uint64_t allocated[LB_KINDS];
     char allocator[192];
     char executable[512];
-    char command[3072]; /* NUL-separated, as in /proc/PID/cmdline, with secrets masked */
+    char command[3040]; /* NUL-separated, as in /proc/PID/cmdline, with secrets masked */
+    struct lb_looks looks;
 };
 
 enum lb_table {
@@ -172,5 +186,79 @@ struct lb_text {
     uint16_t type, bytes;
 };
 
+/* The files PID-TIME.lb.look0 to 2 each hold one look: this head, then its held blocks, its steps
+ * and its NUL-terminated texts. */
+#define LB_LOOK_MAGIC "LEAKLOOK"
+#define LB_COPY_NAME "leakblame-look"
+#define LB_LOOK_SECONDS 15 /* the copy lives no longer */
+enum lb_look_state { LB_LOOK_RUNNING, LB_LOOK_DONE, LB_LOOK_FAILED, LB_LOOK_CALLED_OFF };
+enum lb_look_flag {
+    LB_LOOK_AT_THE_END = 1 << 0,
+    LB_LOOK_COMPLETE = 1 << 1, /* all memory was searched, so what was not reached is lost */
+    LB_LOOK_COLLECTOR_IS_ON = 1 << 2,
+};
+
+struct lb_look {
+    char magic[8] __attribute__((nonstring));
+    uint32_t is_called_off; /* by the recorder */
+    uint32_t state;         /* written last */
+    uint64_t began, ended, pause, cpu, own_bytes;
+    uint32_t flags, reached, held_count, step_count, text_bytes, spare;
+};
+
+struct lb_held {
+    uint64_t address;
+    uint64_t key; /* when its row was born; for a segment, the inode */
+    uint32_t step, kind;
+};
+
+/* How a step's parent has it. */
+enum lb_link {
+    LB_LINK_INDIRECT, /* through native blocks, or far down a chain */
+    LB_LINK_UNNAMED,
+    LB_LINK_ITEM,
+    LB_LINK_ATTRIBUTES, /* as its __dict__ */
+    LB_LINK_ATTRIBUTE,
+    LB_LINK_KEPT_ATTRIBUTE, /* in a dict that stands in for its owner's __dict__ */
+    LB_LINK_VARIABLE,
+    LB_LINK_CLOSURE,
+    LB_LINK_DEFAULT,
+};
+
+enum lb_shape {
+    LB_SHAPE_OTHER,
+    LB_SHAPE_BLOCK,     /* no object */
+    LB_SHAPE_CONTAINER, /* list, tuple or dict */
+    LB_SHAPE_BUFFER,
+    LB_SHAPE_SET,
+    LB_SHAPE_DEQUE,
+    LB_SHAPE_LRU_CACHE,
+    LB_SHAPE_CACHETOOLS,
+    LB_SHAPE_MODULE, /* its globals */
+    LB_SHAPE_CLASS,
+    LB_SHAPE_FUNCTION,
+    LB_SHAPE_CELL,
+    LB_SHAPE_FRAME,
+    LB_SHAPE_COROUTINE,
+    LB_SHAPE_TASK,
+    LB_SHAPE_THREAD,
+    LB_SHAPE_THREAD_LOCAL,
+    LB_SHAPE_WEAK,
+    LB_SHAPE_GLOBAL, /* native. file: the module, scope: its build ID, items: the offset in it */
+    LB_SHAPE_UNNAMED,
+    LB_SHAPE_GARBAGE,
+    LB_SHAPE_LOST,
+};
+
+/* Step 0 is none, and a step comes after its parent. */
+struct lb_step {
+    uint32_t parent;
+    uint8_t link, shape;
+    uint32_t name, type;  /* these four are places in the texts */
+    uint32_t scope, file; /* of the module, class or function that assigns its children */
+    int64_t items, limit; /* -1 if it has none */
+};
+
+_Static_assert(sizeof(struct lb_look) == 80 && sizeof(struct lb_step) == 40, "look layout");
 _Static_assert(sizeof(struct lb_header) == 4096, "header layout");
 _Static_assert(sizeof(struct lb_row) == 64 && sizeof(struct lb_request) == 128, "table layout");

@@ -21,7 +21,6 @@
 
 LB_PER_FILE struct lb_control *lb_control;
 static LB_PER_FILE struct {
-    uint64_t inode;
     bool control_is_read_only, recorder_was_late;
 } storage;
 
@@ -100,7 +99,7 @@ static int close_and_fail(int fd, int error) {
 }
 
 static int open_directly(const char *name, int flags, struct stat *info) {
-    char path[sizeof lb_config.directory + 64];
+    char path[sizeof lb_config.directory + 96];
     stpcpy(stpcpy(stpcpy(path, lb_config.directory), "/processes/"), name);
     int fd = syscall(SYS_openat, AT_FDCWD, path,
                      O_RDWR | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK | flags, 0600);
@@ -178,16 +177,16 @@ static int lengthen(int fd, uint64_t from, uint64_t length) {
 }
 
 /* The name must still lead to the file that it led to at first. */
-static int check_identity(int fd) {
+static int check_identity(int fd, uint64_t *inode) {
     struct stat info;
-    if (syscall(SYS_fstat, fd, &info) || (storage.inode && info.st_ino != storage.inode))
+    if (syscall(SYS_fstat, fd, &info) || (*inode && info.st_ino != *inode))
         return close_and_fail(fd, ESTALE);
-    if (!storage.inode)
-        storage.inode = info.st_ino;
+    if (!*inode)
+        *inode = info.st_ino;
     return fd;
 }
 
-int lb_open_storage(const char *name, uint64_t length) {
+int lb_open_storage(const char *name, uint64_t length, uint64_t *inode) {
     LB_WITHOUT_LOCK();
     int fd = lb_config.controlled && !lb_control ? map_control() : 0;
     if (fd < 0)
@@ -198,14 +197,14 @@ int lb_open_storage(const char *name, uint64_t length) {
     struct stat info;
     fd = storage.control_is_read_only
              ? -EACCES
-             : open_directly(name, storage.inode ? 0 : O_CREAT | O_EXCL, &info);
+             : open_directly(name, *inode ? 0 : O_CREAT | O_EXCL, &info);
     if (fd == -EMFILE || fd == -ENOSPC)
         return fd;
     if (fd < 0) {
         fd = ask_recorder(name, length);
-        return fd < 0 ? fd : check_identity(fd);
+        return fd < 0 ? fd : check_identity(fd, inode);
     }
-    if ((fd = check_identity(fd)) < 0)
+    if ((fd = check_identity(fd, inode)) < 0)
         return fd;
     int error = lengthen(fd, info.st_size, length);
     return error ? close_and_fail(fd, error) : fd;

@@ -1,5 +1,6 @@
 /* The shim's way to the kernel. */
 #include <fcntl.h>
+#include <pthread.h>
 #include <time.h>
 
 #include "core.h"
@@ -42,4 +43,14 @@ uint64_t lb_hash_text(const char *text) {
     while (*text)
         hash = (hash ^ (uint8_t)*text++) * 0x100000001b3;
     return hash | 1ull << 63;
+}
+
+bool lb_start_thread(void *(*body)(void *), void *argument) {
+    pthread_attr_t attributes;
+    pthread_t thread;
+    pthread_attr_init(&attributes);
+    pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
+    bool started = !pthread_create(&thread, &attributes, body, argument);
+    pthread_attr_destroy(&attributes);
+    return started;
 }

@@ -26,6 +26,10 @@ const void *lb_python_enter(void) {
     return thread;
 }
 
+bool lb_python_is_open(void) {
+    return LB_LOAD(gate_open) && !lb_python.is_finalizing();
+}
+
 void lb_python_leave(void) {
     __atomic_sub_fetch(&walkers, 1, __ATOMIC_RELEASE);
 }
@@ -117,7 +121,7 @@ int lb_python_walk(const void *thread, struct lb_python_frame *frames,
     return count;
 }
 
-static void encode_utf8(const lb_object *string, char *out, size_t capacity) {
+void lb_python_encode(const lb_object *string, char *out, size_t capacity) {
     const char *end = out + capacity - 5;
     for (intptr_t i = 0, length = lb_python.PyUnicode_GetLength(string); i < length && out < end;) {
         uint32_t point = lb_python.PyUnicode_ReadChar(string, i++);
@@ -141,8 +145,8 @@ bool lb_python_describe(const struct lb_python_frame *frame) {
     LB_NEEDS_LOCK();
     static LB_PER_PROCESS char name[256], file[1024];
     const void *code = code_of(frame->object);
-    encode_utf8(POINTER(code, lb_python.layout->code_name), name, sizeof name);
-    encode_utf8(POINTER(code, lb_python.layout->code_file), file, sizeof file);
+    lb_python_encode(POINTER(code, lb_python.layout->code_name), name, sizeof name);
+    lb_python_encode(POINTER(code, lb_python.layout->code_file), file, sizeof file);
     return lb_append_text(LB_TEXT_FRAME, frame->frame, line_of(frame->object), name, file);
 }
 

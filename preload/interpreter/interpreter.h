@@ -26,6 +26,11 @@ struct lb_arena_allocator {
     X(const char *, Py_GetVersion, (void))                                                         \
     X(int, Py_AddPendingCall, (int (*)(void *), void *))                                           \
     X(void *, PyGILState_GetThisThreadState, (void))                                               \
+    X(int, PyGILState_Check, (void)) \
+    X(void *, PyInterpreterState_ThreadHead, (void *)) \
+    X(void *, PyThreadState_Next, (void *)) \
+    X(int, PyDict_Next, (lb_object *, intptr_t *, lb_object **, lb_object **)) \
+    X(lb_object **, _PyObject_GetDictPtr, (lb_object *)) \
     X(void *, PyInterpreterState_Main, (void))                                                     \
     X(int, PyCode_Addr2Line, (const void *, int))                                                  \
     X(void, PyMem_GetAllocator, (int, struct lb_allocator *))                                      \
@@ -68,7 +73,8 @@ struct lb_arena_allocator {
 
 #define LB_PYTHON_OBJECTS(X)                                                                       \
     X(_Py_NoneStruct)                                                                              \
-    X(PyCode_Type) X(PyUnicode_Type) X(PyBytes_Type) X(PyLong_Type) X(PyExc_Exception)
+    X(PyCode_Type) X(PyUnicode_Type) X(PyBytes_Type) X(PyLong_Type) X(PyExc_Exception) \
+    X(PyType_Type) X(PyModule_Type)
 
 /* Offsets into the interpreter's structures; see generate_layouts.py. 0 where a version has none.
  */
@@ -78,6 +84,10 @@ struct lb_layout {
     uint16_t frame_previous, frame_code, frame_position, frame_is_entry, frame_owner;
     uint16_t code_file, code_name, code_first_line, code_lines, code_instructions;
     uint16_t context_variables, hamt_root, ascii_data, small_keys_bytes;
+    /* For the names of variables. From 3.11 one tuple has them all. */
+    uint16_t frame_variables, frame_data, generator_frame;
+    uint16_t code_names, code_arguments, code_variables, code_cells, code_free;
+    uint16_t function_code, function_defaults, function_keyword_defaults, function_closure;
     /* The collector's state, in bytes before its pointer to gc.garbage. */
     uint16_t gc_collecting, gc_full_count, gc_statistics;
     /* From 3.15 the count of full collections is the highest in a ring, within those statistics. */
@@ -123,6 +133,8 @@ struct lb_python_frame {
 const void *lb_python_enter(void);
 void lb_python_leave(void);
 void lb_python_close(void);
+bool lb_python_is_open(void);
+void lb_python_encode(const lb_object *string, char *utf8, size_t capacity);
 bool lb_python_open(int line, uint64_t handle);
 int lb_python_walk(const void *thread, struct lb_python_frame *frames,
                    const struct lb_native_frame *native, int natives);

@@ -66,6 +66,25 @@ int main(void) {
     /* The smallest dict's table: its header, 8 index bytes and 5 entries. */
     VALUE(small_keys_bytes, PY_MINOR_VERSION <= 10 ? 40 + 8 + 5 * 24 : 32 + 8 + 5 * 16);
     printf("\n");
+#if PY_MINOR_VERSION <= 10
+    OFFSET(frame_variables, PyFrameObject, f_localsplus);
+    OFFSET(code_variables, PyCodeObject, co_varnames);
+    OFFSET(code_cells, PyCodeObject, co_cellvars);
+    OFFSET(code_free, PyCodeObject, co_freevars);
+#else
+    OFFSET(frame_variables, _PyInterpreterFrame, localsplus);
+    OFFSET(frame_data, PyFrameObject, f_frame);
+    OFFSET(generator_frame, PyGenObject, gi_iframe);
+    OFFSET(code_variables, PyCodeObject, co_localsplusnames);
+#endif
+    OFFSET(code_names, PyCodeObject, co_names);
+    OFFSET(code_arguments, PyCodeObject, co_argcount);
+    printf("\n");
+    OFFSET(function_code, PyFunctionObject, func_code);
+    OFFSET(function_defaults, PyFunctionObject, func_defaults);
+    OFFSET(function_keyword_defaults, PyFunctionObject, func_kwdefaults);
+    OFFSET(function_closure, PyFunctionObject, func_closure);
+    printf("\n");
     BEFORE_GARBAGE(gc_collecting, collecting);
 #if PY_MINOR_VERSION >= 15
     BEFORE_GARBAGE(gc_statistics, generation_stats);

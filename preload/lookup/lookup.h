@@ -54,6 +54,7 @@ struct lb_real {
     __typeof__(&mmap) mmap;
     __typeof__(&munmap) munmap;
     __typeof__(&mremap) mremap;
+    size_t (*usable_size)(const void *); /* only of an allocator that is not glibc's */
 };
 extern struct lb_real lb_real __attribute__((visibility("hidden")));
 void lb_find_real_heap(void);

@@ -1,5 +1,6 @@
 /* The module `_leakblame.native`, typed in leakblame/inside/native.pyi. Only our own code calls it,
  * and its functions raise no errors of their own. */
+#include "holders/holders.h"
 #include "interpreter/interpreter.h"
 #include "python.h"
 #include "requests/requests.h"
@@ -75,6 +76,7 @@ static uint32_t count_in_flight(void) {
 FUNCTION(end) {
     lb_request_end(number(arguments[0]), text(arguments[1]),
                    lb_python.PyObject_IsTrue(arguments[2]) > 0);
+    lb_look_if_asked();
     if (!request_observer || request_observer == lb_python._Py_NoneStruct)
         return none();
     lb_object *result =
@@ -170,10 +172,21 @@ FUNCTION(note_collections) {
     return none();
 }
 
+FUNCTION(remember_interpreter) {
+    lb_remember_interpreter(arguments[0], arguments[1], arguments[2]);
+    return none();
+}
+
+FUNCTION(look_at_the_end) {
+    lb_look_at_the_end();
+    return none();
+}
+
 FUNCTION(closing) {
     struct lb_header *header = LB_ACQUIRE(lb_header);
     if (header && !LB_LOAD(header->stopping))
         LB_STORE(header->stopping, lb_now());
+    lb_look_at_the_end();
     lb_python_last_collection(lb_python.PyObject_IsTrue(arguments[0]) > 0);
     lb_python_close();
     return none();
@@ -194,6 +207,8 @@ lb_object *lb_python_make_module(void) {
                      ENTRY(hook_allocators),
                      ENTRY(find_collector),
                      ENTRY(note_collections),
+                     ENTRY(remember_interpreter),
+                     ENTRY(look_at_the_end),
                      ENTRY(closing),
                      ENTRY(join),
                      ENTRY(set_id),

@@ -11,7 +11,8 @@ static LB_PER_FILE struct {
     struct lb_map by_address, garbage_stacks;
     struct lb_row *unused, *unused_end, *recycled;
     size_t chunk_bytes;
-    uint32_t last_id;
+    uint32_t last_id, chunk_count;
+    const struct lb_chunk *chunks[4096];
 } table;
 
 /* Rows that die young leave only their bytes in the header's totals. Young is short on both of the
@@ -44,10 +45,26 @@ static struct lb_row *empty_slot(void) {
         struct lb_chunk *chunk = lb_add_chunk(LB_LIVE_ROWS, 4096, table.chunk_bytes);
         if (!chunk)
             return NULL;
+        if (table.chunk_count < LB_COUNT(table.chunks)) {
+            table.chunks[table.chunk_count] = chunk;
+            LB_PUBLISH(table.chunk_count, table.chunk_count + 1);
+        }
         table.unused = (struct lb_row *)(chunk + 1);
         table.unused_end = (struct lb_row *)((char *)chunk + chunk->bytes);
     }
     return table.unused++;
+}
+
+__attribute__((no_sanitize("thread"))) void
+lb_each_live_row(void (*visit)(const struct lb_row *, void *), void *argument) {
+    for (uint32_t i = 0; i < LB_ACQUIRE(table.chunk_count); i++) {
+        const struct lb_row *row = (const void *)(table.chunks[i] + 1);
+        for (size_t left = table.chunks[i]->bytes / sizeof *row - 1; left--; row++) {
+            struct lb_row copy = *row;
+            if (copy.id)
+                visit(&copy, argument);
+        }
+    }
 }
 
 struct lb_row *lb_copy_row(const struct lb_row *model, uint64_t address, uint64_t size) {

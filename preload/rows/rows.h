@@ -19,6 +19,8 @@ struct lb_row *lb_detach(const void *address);
 void lb_settle(struct lb_row *row, const void *address);
 void lb_forget(const void *address);
 struct lb_row *lb_begin_row(enum lb_kind kind, size_t size, float scale);
+/* Without the lock, so a row may change while it is read. */
+void lb_each_live_row(void (*visit)(const struct lb_row *, void *), void *argument);
 /* These need the lock. */
 struct lb_row *lb_copy_row(const struct lb_row *model, uint64_t address, uint64_t size);
 void lb_resize_row(struct lb_row *row, uint64_t size);

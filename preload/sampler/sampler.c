@@ -6,6 +6,7 @@
  * Allocations of ALWAYS bytes or more are all recorded, with p = 1. */
 #include <math.h>
 
+#include "holders/holders.h"
 #include "interpreter/interpreter.h"
 #include "rows/rows.h"
 #include "sampler.h"
@@ -60,6 +61,7 @@ struct lb_row *lb_sample(enum lb_kind kind, size_t size) {
     }
     if (!LB_LOAD(lb_config.recording))
         lb_start();
+    lb_look_if_asked();
     __attribute__((cleanup(lb_leave))) struct lb_visit visit = lb_enter();
     if (!visit.inside) {
         lb_thread.countdown = ALWAYS;

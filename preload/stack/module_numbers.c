@@ -4,7 +4,7 @@
 
 static LB_PER_FILE struct lb_map numbers;
 
-static void read_build_id(const struct lb_module *module, char *hex, size_t capacity) {
+void lb_read_build_id(const struct lb_module *module, char *hex, size_t capacity) {
     size_t length = 0;
     const uint8_t *id = lb_find_note(module, "GNU", NT_GNU_BUILD_ID, &length);
     for (size_t digit = 0; length * 2 < capacity && digit < length * 2; digit++)
@@ -29,7 +29,7 @@ uint64_t lb_module_number(const struct lb_module *module) {
             path[length - 1] = '/';
         lb_copy_text(path + length, sizeof path - length,
                      *module->path ? module->path : lb_header->executable);
-        read_build_id(module, build_id, sizeof build_id);
+        lb_read_build_id(module, build_id, sizeof build_id);
         if (lb_append_text(LB_TEXT_MODULE, numbers.count + 1, 0, path, build_id) &&
             lb_map_put(&numbers, key, numbers.count + 1))
             number = numbers.count;

@@ -13,3 +13,4 @@ struct lb_origin lb_lock_at_origin(void);
 uint32_t lb_named_stack(const char *function, const char *file, int line); /* needs the lock */
 int lb_unwind(struct lb_native_frame *frames);
 uint64_t lb_module_number(const struct lb_module *module);
+void lb_read_build_id(const struct lb_module *module, char *hex, size_t capacity);

@@ -2,6 +2,7 @@
 #include <pthread.h>
 #include <stdlib.h>
 
+#include "holders/holders.h"
 #include "interpreter/interpreter.h"
 #include "lookup/lookup.h"
 #include "rows/rows.h"
@@ -37,10 +38,12 @@ static void on_main_thread_exit(void *unused) {
     struct lb_header *header = LB_ACQUIRE(lb_header);
     if (header && !LB_LOAD(header->stopping))
         LB_STORE(header->stopping, lb_now());
+    lb_look_at_the_end();
 }
 
 LB_EXPORT void _exit(int code) {
     note_exit(code);
+    lb_look_at_the_end();
     for (;;)
         syscall(SYS_exit_group, code);
 }
@@ -56,6 +59,9 @@ void lb_survey_process(void) {
     if (lb_find_module(lb_next("malloc"), &module)) {
         lb_config.allocator = module.range;
         lb_config.allocator_path = module.path;
+        void *usable_size = lb_next("malloc_usable_size");
+        if (lb_within(module.range, usable_size) && !lb_within(module.range, lb_next("getpid")))
+            lb_real.usable_size = usable_size;
     }
     /* An executable that defines malloc comes before us. */
     lb_config.own_malloc = lb_find_module(lb_first_definition("malloc"), &module) && !*module.path;

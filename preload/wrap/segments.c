@@ -8,6 +8,7 @@
 #include <sys/stat.h>
 #include <sys/vfs.h>
 
+#include "holders/holders.h"
 #include "lookup/lookup.h"
 #include "requests/requests.h"
 #include "stack/stack.h"
@@ -57,6 +58,8 @@ static void note_descriptor(int type, int fd, int opened_with) {
     if (!strcmp(name, "/memfd:java_heap")) /* ZGC's, which is no shared memory but the JVM's heap */
         return;
     bool created = opened_with & O_CREAT && (opened_with & O_EXCL || !info.st_size);
+    if (type == LB_EVENT_SHM_MAPPED)
+        lb_count_shared_mapping();
     log_event(type, info.st_dev, info.st_ino, type == LB_EVENT_SHM_OPENED ? created : info.st_size,
               name);
 }
@@ -190,6 +193,7 @@ LB_EXPORT int shmget(key_t key, size_t size, int flags) {
     struct shmid_ds info;
     if (id >= 0 && !LB_NEXT(shmctl)(id, IPC_STAT, &info)) {
         note_system_v(LB_EVENT_SHM_OPENED, id, info.shm_cpid == getpid() && !info.shm_atime);
+        lb_count_shared_mapping();
         note_system_v(LB_EVENT_SHM_MAPPED, id, info.shm_segsz);
     }
     errno = error;

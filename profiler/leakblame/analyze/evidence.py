@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from ..capture.definitions import Name
 from ..capture.model import Process
 from ..capture.stacks import Frame
 
@@ -20,6 +21,41 @@ class TimeLeft:
     seconds: float
     bound: Literal["limit", "high", "shm"]
     bound_bytes: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class HeldBy:
+    """What a look found to keep a finding's blocks."""
+
+    status: Literal["held", "garbage", "lost", "unknown"]
+    path: str | None = None
+    container: str | None = None
+    items: int | None = None
+    max_items: int | None = None
+    has_growing_items: bool = False
+    names: tuple[Name, ...] = ()
+    """Where it may be defined, the likeliest first."""
+    insides: tuple[str, ...] = ()
+    """The commonest ways from one of its items to a block."""
+    library: str | None = None
+    """The file of the native global that the path starts from."""
+    is_interpreters: bool = False
+    lost_type: str | None = None
+    """Of the Python objects that have a reference too many."""
+    is_behind_lost: bool = False
+    """The blocks are not those objects, but what they refer to."""
+    is_collector_off: bool = False
+    reason: str | None = None
+    """Why it is unknown."""
+
+
+@dataclass(frozen=True)
+class FullSize:
+    """What a cache with a declared limit will hold."""
+
+    bytes: float
+    limit: float | None = None
+    """The memory limit, if that would be passed."""
 
 
 @dataclass(frozen=True)
@@ -59,8 +95,11 @@ class Growth:
     requests_with_outcome: int | None = None
     open_requests: OpenRequests | None = None
     segments: tuple[str, ...] = ()
-    holder: Literal["container", "larger-blocks", "recycled", "segments", "region", "tensors"] | None = None
-    """What the kind of its rows shows of what keeps them."""
+    blocks: Literal["container", "larger-blocks", "recycled", "segments", "region", "tensors"] | None = None
+    """What its rows are, where that changes what can be said of them."""
+    full_size: FullSize | None = None
+    also_kept: tuple[tuple[str, float], ...] = ()
+    """Bytes of other kinds, or descriptors, that have the same holder."""
     untouched: float = 0.0
     """Address space that was reserved and never used."""
     is_exact: bool = False

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from ..capture.stacks import Frame
-from .evidence import Cycles, Evidence, TimeLeft
+from .evidence import Cycles, Evidence, HeldBy, TimeLeft
 
 Verdict = Literal["limit", "leak", "worker-died", "retention", "orphan", "undecided", "bounded"]
 Attribution = Literal["direct", "batch", "inferred", "statistical"]
@@ -75,6 +75,9 @@ class Finding:
     site: Frame | None = None
     """The frame to look at first."""
     other_sites: tuple[Frame, ...] = ()
+    held_by: HeldBy | None = None
+    known_cause: str | None = None
+    """Its name in `known_causes`."""
     cycles: Cycles | None = None
     time_left: TimeLeft | None = None
     replicas: Replicas | None = None

@@ -9,11 +9,14 @@ from typing import NamedTuple
 BYTES = 4096
 OWN = 11
 """The place in `live` of the shim's own anonymous memory."""
+LOOKS_AT = BYTES - 32
+"""Format 1 has more of the command there."""
 NO_ROOM_LEFT = 1000
 """In place of an errno: --max-size has been reached."""
 
 _MAGIC = b"LEAKBLAM"
 _LAYOUT = struct.Struct("<8s3I2H9QiIIIQQ12q12Q192s512s3072s")
+_LOOKS = struct.Struct("<I12xIII4x")
 _CAUSES = {
     0: "its file could not grow",
     NO_ROOM_LEFT: "--max-size was reached",
@@ -47,6 +50,14 @@ class Notice(enum.IntFlag):
     OWN_MALLOC = 2
     ATTACHED = 4
     HOOKED = 8
+    LOOKS = 16
+
+
+class Looks(NamedTuple):
+    asked: int = 0
+    answered: int = 0
+    error: int = 0
+    taken: int = 0
 
 
 class Header(NamedTuple):
@@ -75,6 +86,7 @@ class Header(NamedTuple):
     allocator: str
     executable: str
     command: list[str]
+    looks: Looks
 
 
 def text(raw: bytes) -> str:
@@ -86,8 +98,12 @@ def parse(page: bytes) -> Header | None:
     if len(page) < BYTES or not page.startswith(_MAGIC):
         return None
     fields = _LAYOUT.unpack_from(page)
-    command = fields[47].rstrip(b"\0").decode(errors="replace").split("\0")
-    return Header._make((*fields[1:21], fields[21:33], fields[33:45], text(fields[45]), text(fields[46]), command))
+    words, looks = fields[47], Looks()
+    if fields[1] > 1:
+        words, looks = words[: -_LOOKS.size], Looks._make(_LOOKS.unpack_from(page, LOOKS_AT))
+    command = words.rstrip(b"\0").decode(errors="replace").split("\0")
+    texts = text(fields[45]), text(fields[46]), command
+    return Header._make((*fields[1:21], fields[21:33], fields[33:45], *texts, looks))
 
 
 def cause_of_gap(growth_error: int) -> str:

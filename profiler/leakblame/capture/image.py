@@ -67,6 +67,7 @@ class Text(NamedTuple):
 
 @dataclass
 class Image:
+    path: Path
     header: Header
     rows: Array
     requests: Array
@@ -164,6 +165,7 @@ def read(path: Path, running: bool) -> Image | None:
     all_requests = joined(requests + earlier.parts(REQUEST, _Table.LIVE_REQUESTS) * running, REQUEST)
     handles, first = np.unique(all_requests["handle"], return_index=True)
     return Image(
+        path,
         found,
         _rows_in_motion(earlier, later) if running else _rows_at_rest(earlier),
         all_requests.take(first[handles != 0]),

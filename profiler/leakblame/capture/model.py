@@ -10,6 +10,7 @@ import numpy as np
 
 from .folder import Manifest
 from .image import Array
+from .looks import Look
 from .stacks import Stacks
 from .watched import Watched
 
@@ -119,6 +120,8 @@ class Process:
     """Otherwise one that is not recorded may be a forked child that has had nothing to record."""
     has_own_malloc: bool = False
     has_unknown_python: bool = False
+    may_look: bool = False
+    """For holders."""
     first_request: float = inf
     last_request: float = inf
     requests: int = 0
@@ -182,6 +185,7 @@ class Capture:
     stacks: Stacks
     watched: Watched
     segments: list[Segment] = field(default_factory=list)
+    looks: list[Look] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     unreadable_files: list[str] = field(default_factory=list)
     end: float = 0.0

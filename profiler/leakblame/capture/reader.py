@@ -9,7 +9,7 @@ import numpy as np
 
 from ..errors import LeakblameError
 from ..sizes import format_duration
-from . import folder, image, journal, lifetimes, segments, stop_signals, watched
+from . import folder, image, journal, keepers, lifetimes, looks, segments, stop_signals, watched
 from .frames import ImageFrames
 from .header import Kind, Notice, cause_of_gap
 from .image import Array, Image, TextType
@@ -85,6 +85,7 @@ class _Reader:
             gaps=self.gaps(read),
             has_own_malloc=bool(header.notices & Notice.OWN_MALLOC),
             has_unknown_python=bool(header.notices & Notice.UNKNOWN_PYTHON),
+            may_look=bool(header.notices & Notice.LOOKS),
             first_request=self.moment(header.first_request),
             last_request=self.moment(header.last_request),
             requests=min(header.requests, 1 << 48),
@@ -185,8 +186,15 @@ class _Reader:
         symbols, stacks = Symbols(self.path, self.watched.root), Stacks()
         libraries = Libraries(self.path, self.watched.root, (word for one in processes for word in one.command))
         frames = [ImageFrames(read, symbols, libraries) for _, read in images]
+        seen = [
+            look
+            for process, read in images
+            for look in looks.read(read.path, index_of[id(process)], self.manifest.started, symbols)
+        ]
         if self.name_frames:
             symbols.resolve()
+        for look in seen:
+            look.name_globals(symbols)
         parts: list[tuple[Array, ...]] = [(np.zeros(0, ROW), np.zeros(0, REQUEST), np.zeros(0, EVENT))]
         names, base = {}, 0
         while images:
@@ -207,6 +215,8 @@ class _Reader:
         stop_signals.settle(capture)
         capture.segments, shared = segments.build(capture, names)
         capture.rows = image.joined([rows, shared], ROW)
+        capture.looks = seen
+        keepers.settle(capture)
         capture.unreadable_files = self.unreadable_files
         capture.warnings = list(dict.fromkeys([*self.watched.warnings, *self.warnings, *symbols.warnings]))
         return capture

@@ -5,6 +5,7 @@ import json
 import linecache
 import os
 
+from . import definitions
 from .folder import write_private
 from .model import Capture
 from .stacks import Frame
@@ -34,12 +35,23 @@ class Sources:
             and not os.path.exists(frame.file)
         ):
             self._kept[key] = linecache.getline(frame.file, frame.line).strip()[:200]  # a cell of this notebook
-        if key not in self._kept and frame.line and frame.file.endswith(_SUFFIXES) and os.path.isabs(frame.file):
-            with contextlib.suppress(OSError, ValueError):
-                info = os.stat(path := self._root + frame.file)
-                if os.path.isfile(path) and info.st_mtime <= self._started and info.st_size < _LARGEST_FILE:
-                    self._kept[key] = linecache.getline(path, frame.line).strip()[:200]
+        if key not in self._kept and frame.line and self._is_as_it_ran(frame.file):
+            self._kept[key] = linecache.getline(self._root + frame.file, frame.line).strip()[:200]
         return self._kept.get(key, "")
+
+    def _is_as_it_ran(self, file: str) -> bool:
+        with contextlib.suppress(OSError, ValueError):
+            if file.endswith(_SUFFIXES) and os.path.isabs(file) and os.path.isfile(self._root + file):
+                info = os.stat(self._root + file)
+                return info.st_mtime <= self._started and info.st_size < _LARGEST_FILE
+        return False
+
+    def definition(self, name: definitions.Name) -> int | None:
+        key = " ".join(name)
+        if key not in self._kept and self._is_as_it_ran(name.file):
+            source = "".join(linecache.getlines(self._root + name.file))
+            self._kept[key] = str(definitions.line_of(name, source) or "")
+        return int(line) if (line := self._kept.get(key, "")[:9]).isdecimal() else None
 
     def save(self) -> None:
         if len(self._kept) > self._saved:

@@ -13,7 +13,8 @@ from typing import Any
 from symbolic.debuginfo import Archive
 from symbolic.exceptions import SymbolicError
 
-from . import go_table
+from . import go_table, variables
+from .symbols import VARIABLE
 
 _RUST_HASH = re.compile(r"::h[0-9a-f]{16}(?= |$).*")
 _RUST_ESCAPES = {"LT": "<", "GT": ">", "RF": "&", "BP": "*", "LP": "(", "RP": ")", "C": ",", "SP": "@"}
@@ -50,7 +51,13 @@ def _loaded_segments(path: str) -> list[tuple[int, int]]:
         return [(start, address) for kind, start, address in segments if kind == 1]
 
 
-def _resolve(path: str, build_id: str, offsets: list[int]) -> dict[int, Any] | None:
+def _variables(path: str, keys: list[str]) -> dict[str, Any]:
+    offsets = {key: int(key.removeprefix(VARIABLE)) for key in keys if key.startswith(VARIABLE)}
+    names = variables.names_at(path, [offset for offset in offsets.values() if offset >= 0]) if offsets else {}
+    return {key: [(demangle(names[at]), "", 0)] if at in names else [] for key, at in offsets.items()}
+
+
+def _resolve(path: str, build_id: str, keys: list[str]) -> dict[str, Any] | None:
     separate = f"/usr/lib/debug/.build-id/{build_id[:2]}/{build_id[2:]}.debug"
     path = separate if os.path.isfile(separate) else path
     if not os.path.isfile(path):
@@ -67,18 +74,18 @@ def _resolve(path: str, build_id: str, offsets: list[int]) -> dict[int, Any] | N
             (demangle(found.symbol), found.full_path or "", found.line if found.full_path else 0)
             for found in reversed(cache.lookup(max(offset - base, 0)))
         ]
-        for offset in offsets
+        for offset in (int(key) for key in keys if not key.startswith(VARIABLE))
     }
     without_lines = [offset for offset, frames in names.items() if not (frames and frames[-1][2])]
     if without_lines and (table := go_table.find(path, segments)):
         names |= {offset: [frame] for offset in without_lines if (frame := table.frame_at(offset))}
-    return names
+    return {str(offset): frames for offset, frames in names.items()} | _variables(path, keys)
 
 
 def main() -> None:
     for job in json.load(sys.stdin):
         try:
             answer = _resolve(*job)
-        except (OSError, SymbolicError, StopIteration, ValueError, struct.error):
+        except (OSError, SymbolicError, StopIteration, ValueError, IndexError, struct.error):
             answer = None
         print(json.dumps(answer), flush=True)

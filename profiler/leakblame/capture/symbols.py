@@ -11,6 +11,8 @@ from typing import Any, NamedTuple
 from .folder import write_private
 from .stacks import Frame
 
+VARIABLE = "variable "
+"""Before an offset in a file's data, where the others are in its code."""
 _PATIENCE = 300
 # Not `-m`, which would import from the working folder.
 _SYMBOLIZER = "import sys; del sys.path[0]; from leakblame.capture.symbolizer import main; main()"
@@ -26,19 +28,25 @@ class Symbols:
         """`root` leads to the target's files, if it has other mounts than we do."""
         self._folder, self._root = capture / "symbols", root
         self._known: dict[Module, dict[str, Any]] = {}
-        self._wanted: dict[Module, set[int]] = {}
+        self._wanted: dict[Module, set[str]] = {}
         self.warnings: list[str] = []
 
     def _file(self, module: Module) -> Path:
         return self._folder / f"{hashlib.sha256(repr(tuple(module)).encode()).hexdigest()[:24]}.json"
 
     def want(self, module: Module, offset: int) -> None:
+        self._want(module, str(offset))
+
+    def want_variable(self, module: Module, offset: int) -> None:
+        self._want(module, f"{VARIABLE}{offset}")
+
+    def _want(self, module: Module, key: str) -> None:
         if module not in self._known:
             self._known[module] = {}
             with contextlib.suppress(OSError, ValueError, TypeError, AttributeError, OverflowError, RecursionError):
                 self._known[module] = _checked(json.loads(self._file(module).read_bytes()))
-        if str(offset) not in self._known[module]:
-            self._wanted.setdefault(module, set()).add(offset)
+        if key not in self._known[module]:
+            self._wanted.setdefault(module, set()).add(key)
 
     def resolve(self) -> None:
         """In a subprocess, since reading debug information takes much memory and may crash."""
@@ -75,6 +83,10 @@ class Symbols:
         """Outermost first: inlining puts several functions at one address."""
         found = self._known[module].get(str(offset)) or [(f"{module.path.rpartition('/')[2]}+{offset:#x}", "", 0)]
         return [Frame(name, file or module.path, line or None, "native", module.path) for name, file, line in found]
+
+    def variable(self, module: Module, offset: int) -> str:
+        found = self._known[module].get(f"{VARIABLE}{offset}")
+        return str(found[0][0]) if found else f"{module.path.rpartition('/')[2]}+{offset:#x}"
 
 
 def _checked(stored: dict[str, Any]) -> dict[str, Any]:

@@ -11,6 +11,7 @@ import numpy as np
 from .image import Array
 from .journal import Entry
 from .libraries import installed_package
+from .look_head import State
 from .stacks import Frame
 
 
@@ -143,6 +144,8 @@ class Watched:
     """When a PID was found to be running a program without the shim."""
     left_out: list[int] = field(default_factory=list)
     """The children of a process that was attached to without --tree."""
+    no_looks: dict[int, str] = field(default_factory=dict)
+    """For each PID, the last reason why a look was skipped or gave no answer."""
     no_room: float = inf
     """No new process could be recorded after this."""
     finished: float = inf
@@ -247,6 +250,10 @@ class _Parser:
                 watched.shimless.append((time, int(entry["pid"])))
             case "left-out":
                 watched.left_out = [*map(int, entry["pids"])]
+            case "no-look":
+                watched.no_looks[int(entry["pid"])] = str(entry["reason"])
+            case "look" if entry["state"] != State.DONE:
+                watched.no_looks[int(entry["pid"])] = "near-limit" if entry["state"] == State.CALLED_OFF else "failed"
             case "no-room":
                 watched.no_room = time
             case "finished":

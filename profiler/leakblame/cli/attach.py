@@ -25,6 +25,7 @@ def command(
     exact: bool,
     max_size: int | None,
     no_report: bool,
+    no_holders: bool,
     duration: float | None,
     tree: bool,
     watch_only: bool,
@@ -38,7 +39,7 @@ def command(
         raise LeakblameError("--watch-only records no allocations, so --sample, --exact and --cupti do not apply.")
     folder, interval = folder or default_name(), options.interval(sample, exact, max_size)
     attach(
-        Request(pid, folder, interval, max_size, duration, tree, watch_only, cupti),
+        Request(pid, folder, interval, max_size, duration, tree, watch_only, cupti, looks=not no_holders),
         lambda text: click.echo(text, err=True),
     )
     if not no_report:

@@ -24,6 +24,7 @@ _COMMANDS = (
     "check",
     "shm",
     "top",
+    "holders",
     "doctor",
     "demo",
 )

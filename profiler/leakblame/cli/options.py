@@ -30,6 +30,7 @@ output = click.option(
 def recording(command: Command) -> Command:
     for option in (
         click.option("--no-report", is_flag=True, help="Do not print the findings at the end."),
+        click.option("--no-holders", is_flag=True, help="Never look for what holds the memory."),
         click.option("--max-size", type=Size(), help="Stop recording before the capture is larger than this."),
         click.option("--exact", is_flag=True, help="Record every allocation. Slow: for tests."),
         click.option("--sample", type=Size(), help="Mean bytes between samples [default: adapts, from 16K to 2M]."),

@@ -22,7 +22,7 @@ def print_findings(folder: Path) -> None:
 @options.recording
 @click.argument("words", metavar="-- CMD...", nargs=-1, required=True)
 def command(
-    folder: Path | None, sample: int | None, exact: bool, max_size: int | None, no_report: bool, words: tuple[str, ...]
+    folder: Path | None, sample: int | None, exact: bool, max_size: int | None, no_report: bool, no_holders: bool, words: tuple[str, ...]
 ) -> None:
     """Record CMD and every descendant, then print the findings.
 
@@ -32,7 +32,7 @@ def command(
     from ..record.launch import launch
 
     folder = folder or default_name()
-    status = launch(words, folder, options.interval(sample, exact, max_size), max_size)
+    status = launch(words, folder, options.interval(sample, exact, max_size), max_size, looks=not no_holders)
     if not no_report:
         print_findings(folder)
     os._exit(status)

@@ -75,7 +75,7 @@ class Doorman:
         """The question is a name and a length. The answer is an errno, with a descriptor if that is 0."""
         peer.setblocking(False)
         pid = struct.unpack("3i", peer.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))[0]
-        question = re.fullmatch(rb"(control|%d-\d{1,20}\.lb) (\d{1,15})" % pid, peer.recv(96))
+        question = re.fullmatch(rb"(control|%d-\d{1,20}\.lb(?:\.look[0-2])?) (\d{1,15})" % pid, peer.recv(96))
         if not question or not self._admits(pid):
             return
         try:

@@ -10,6 +10,7 @@ from ..errors import LeakblameError
 from . import procfs
 
 SHIM = Path(__file__).resolve().parents[1] / "libleakblame.so"
+_CONTROLLED, _LOOKS = 1, 2
 
 
 def _fits_the_variable(path: Path) -> bool:
@@ -62,9 +63,10 @@ def loadable_shim() -> Path:
     return SHIM  # the shim leaves itself out of a child that could not read it
 
 
-def capture_setting(folder: Path, interval: int, socket_name: str, controlled: bool) -> str:
+def capture_setting(folder: Path, interval: int, socket_name: str, controlled: bool, looks: bool = False) -> str:
     seed = os.environ.get("LEAKBLAME_SEED", "")
-    return f"{interval}:{seed if seed.isdigit() else 0}:{int(controlled)}:{socket_name}:{folder.absolute()}"
+    flags = _CONTROLLED * controlled | _LOOKS * looks
+    return f"{interval}:{seed if seed.isdigit() else 0}:{flags}:{socket_name}:{folder.absolute()}"
 
 
 def as_given() -> dict[bytes, bytes]:

@@ -25,6 +25,9 @@ class Images:
                 names.sort(key=lambda name: (len(name), name))
                 self._newest = {int(pid): name for name in names if (pid := name.partition("-")[0]).isdigit()}
 
+    def pids(self) -> list[int]:
+        return list(self._newest)
+
     def path(self, pid: int) -> Path | None:
         return self.folder / self._newest[pid] if pid in self._newest else None
 

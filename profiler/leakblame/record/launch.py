@@ -101,7 +101,7 @@ class _Supervisor:
             self._told |= pids
 
 
-def launch(command: Sequence[str], folder: Path, interval: int, max_size: int | None = None) -> int:
+def launch(command: Sequence[str], folder: Path, interval: int, max_size: int | None = None, looks: bool = True) -> int:
     """Returns the command's exit status, or 128 + N for signal N."""
     inheritance = Inheritance()
     program, shim, existed = _find_program(command[0]), environment.loadable_shim(), folder.exists()
@@ -111,7 +111,8 @@ def launch(command: Sequence[str], folder: Path, interval: int, max_size: int | 
     doorman = Doorman(folder, budget, lambda pid: procfs.descends_from(pid, os.getpid()))
     tree = Tree(os.getpid())
     watcher = Watcher(folder, journal, tree, budget)
-    variables = environment.with_shim(shim, environment.capture_setting(folder, interval, doorman.name, bool(budget)))
+    setting = environment.capture_setting(folder, interval, doorman.name, bool(budget), looks)
+    variables = environment.with_shim(shim, setting)
     if obstacle := binaries.find_obstacle(program):
         watcher.blindness.note_obstacle(os.path.realpath(program), obstacle)
         if obstacle.is_hurt_by_preload:

@@ -15,6 +15,7 @@ class Stat(NamedTuple):
     wait_status: int
     """Of a zombie."""
     cpu_ticks: int
+    exit_signal: int
 
 
 def read(path: str) -> bytes:
@@ -43,15 +44,20 @@ def stat(pid: int) -> Stat | None:
         return None
     numbers = [int(fields[at]) for at in (1, 2, 17, 19, 49)]
     numbers.append(int(fields[11]) + int(fields[12]))
+    numbers.append(int(fields[35]))
     return Stat(name.partition(b"(")[2].decode(errors="replace"), fields[0].decode(), *numbers)
 
 
+def fields(path: str) -> dict[str, str]:
+    lines = read(path).decode(errors="replace").splitlines()
+    return {name: value.strip() for name, _, value in (line.partition(":") for line in lines)}
+
+
 def status(pid: int | str) -> dict[str, str]:
-    lines = read(f"/proc/{pid}/status").decode(errors="replace").splitlines()
-    fields = {name: value.strip() for name, _, value in (line.partition(":") for line in lines)}
-    if "VmRSS" in fields:
-        fields.setdefault("RssAnon", fields["VmRSS"])  # gVisor gives only the total
-    return fields
+    found = fields(f"/proc/{pid}/status")
+    if "VmRSS" in found:
+        found.setdefault("RssAnon", found["VmRSS"])  # gVisor gives only the total
+    return found
 
 
 def size(fields: dict[str, str], name: str) -> int:

@@ -41,14 +41,15 @@ class _Mapping(NamedTuple):
     flags: bytes
 
 
-def _mappings(pid: int) -> Iterator[_Mapping]:
+def _mappings(pid: int, has_copy: bool) -> Iterator[_Mapping]:
     with open(f"/proc/{pid}/smaps", "rb") as file:
         rest = b""
         while block := file.read(1 << 18):
             rest += block
             whole = rest.rfind(b"\n", 0, rest.rfind(b"\nSize:")) + 1 if len(block) == 1 << 18 else len(rest)
             for start, end, access, path, rss, pss, anonymous, flags in _MAPPING.findall(rest, 0, whole):
-                sizes = int(rss) << 10, int(pss) << 10, int(anonymous) << 10
+                share = min(int(rss), 2 * int(pss)) if has_copy and int(anonymous) else int(pss)
+                sizes = int(rss) << 10, share << 10, int(anonymous) << 10
                 yield _Mapping(int(start, 16), int(end, 16), access, path, *sizes, flags)
             rest = rest[whole:]
 
@@ -123,8 +124,11 @@ def _pieces(pagemap: int | None, mapping: _Mapping, role: str) -> list[list[Any]
     return [[role, start, end - start, mapping.pss * count // total, share] for start, end, count in runs]
 
 
-def measure(pid: int, capture: str) -> dict[str, Any] | None:
-    """Proportional (PSS) bytes, so that processes add up. A piece is [role, start, length, bytes, share]."""
+def measure(pid: int, capture: str, has_copy: bool = False) -> dict[str, Any] | None:
+    """Proportional (PSS) bytes, so that processes add up. A piece is [role, start, length, bytes, share].
+
+    A look's copy takes half of the share of each anonymous page, which is then given back.
+    """
     totals = {"files": 0, "data": 0, "own": 0, "pss": 0, "cuda": 0, "jvm": 0, "has_shim": 0}
     pieces: list[list[Any]] = []
     below = None
@@ -133,7 +137,7 @@ def measure(pid: int, capture: str) -> dict[str, Any] | None:
         with contextlib.suppress(OSError):
             pagemap = cleanup.enter_context(open(f"/proc/{pid}/pagemap", "rb", buffering=0)).fileno()
         try:
-            for mapping in _mappings(pid):
+            for mapping in _mappings(pid, has_copy):
                 totals["pss"] += mapping.pss
                 totals["cuda"] |= b"/libcuda.so" in mapping.path
                 totals["has_shim"] |= b"libleakblame" in mapping.path

@@ -1,9 +1,24 @@
 """The processes that descend from one, kept up to date at the cost of one listing of /proc."""
 
 import contextlib
+import functools
+import os
 from collections.abc import Iterator
 
+from ..capture.look_head import COPY_NAME
 from . import procfs
+
+
+def is_a_copy(found: procfs.Stat) -> bool:
+    """A look's copy of a process, or the go-between that makes it, which tells no parent of its end."""
+    return found.name == COPY_NAME or (found.exit_signal == 0 and found.threads == 1 and _own_exit_signal() != 0)
+
+
+@functools.cache
+def _own_exit_signal() -> int:
+    """gVisor gives 0 for every process."""
+    found = procfs.stat(os.getpid())
+    return found.exit_signal if found else 0
 
 
 class Tree:
@@ -33,7 +48,7 @@ class Tree:
         if self._is_starting_helper:
             fresh = {}
         else:
-            fresh = {pid: found for pid, found in fresh.items() if pid not in self.helpers}
+            fresh = {pid: found for pid, found in fresh.items() if pid not in self.helpers and not is_a_copy(found)}
             self._seen = present
         gone = {}
         for pid, before in list(self.members.items()):

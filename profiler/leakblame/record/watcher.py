@@ -16,6 +16,7 @@ from .cgroup import Cgroup
 from .control import Control
 from .gpu import GpuWatch
 from .images import Images
+from .looks.schedule import POLL, Schedule
 from .pacing import Job
 from .segments import SegmentWatch
 from .stuck import StuckWatch
@@ -36,6 +37,7 @@ class Watcher:
         self._journal = journal
         self.blindness = BlindnessWatch(self.images.folder, journal, budget, is_parent=target is None)
         self._cgroup = Cgroup.of(target or "self")
+        self.looks = Schedule(journal, self._cgroup, is_parent=target is None)
         self._root = procfs.root_of(target) if target else ""
         self._segments, self._stuck = SegmentWatch(journal, self._root), StuckWatch(journal)
         self._programs: dict[int, str] = {}
@@ -67,6 +69,10 @@ class Watcher:
     def step(self) -> float:
         """Does what is due, and returns the seconds until more is."""
         jobs = [*self._jobs, self._jvm_job] if self._jvms else self._jobs
+        with contextlib.suppress(Exception):
+            self.looks.supervise()
+            if self._snapshots.due <= time.monotonic() and self.looks.has_any_copy():
+                self._snapshots.due = time.monotonic() + POLL  # the copy's memory would be unexplained
         for job in jobs:
             if job.due <= time.monotonic():
                 # Whatever goes wrong here, the recorder must stay: it is the server's parent.
@@ -75,7 +81,8 @@ class Watcher:
                 except Exception as error:
                     self._journal.write("warning", text=f"The watcher missed a sample: {error!r}.")
                     job.due = time.monotonic() + 60
-        return max(0.0, min(job.due for job in jobs) - time.monotonic())
+        pause = max(0.0, min(job.due for job in jobs) - time.monotonic())
+        return min(pause, POLL) if self.looks.is_busy else pause
 
     def look_before_shutdown(self) -> None:
         """A stop signal has come, or a detach is about to. This may be the last look at a whole server."""
@@ -85,11 +92,18 @@ class Watcher:
             if self._signalled_at > last + 1:
                 self._snapshot()
                 self._segments.scan(self.living())
+                self.looks.ask_before_shutdown()
+
+    def await_looks(self) -> None:
+        with contextlib.suppress(Exception):
+            self._follow_tree()
+            self.looks.wait()
 
     def finish(self) -> None:
         with contextlib.suppress(Exception):
             self._sample(always=True)
             self._segments.scan(self.living() or procfs.pids(), final=not self.living())
+            self.looks.supervise()
         self._journal.write("finished")
 
     def living(self) -> list[int]:
@@ -104,6 +118,7 @@ class Watcher:
             self._dead.discard(pid)
             self._programs.pop(pid, None)
             self._jvms.forget(pid)
+            self.looks.forget(pid)
         self.images.refresh()
         for pid, found in self.tree.members.items():
             if found.state == "Z" and found.threads == 1 and pid not in self._dead:
@@ -122,6 +137,8 @@ class Watcher:
         sizes = [procfs.size(status, name) for name in _STATUS_FIELDS]
         found = self.images.header(pid)
         self.blindness.follow(pid, status["Name"], found, resident=sizes[0])
+        if found and (image := self.images.path(pid)):
+            self.looks.follow(pid, image, found, status)
         if found and found.requests and not self._is_serving:
             # Start-up is over, and growth is counted from here.
             self._is_serving = True
@@ -134,6 +151,8 @@ class Watcher:
         self._follow_tree()
         rows = [row for pid in self.living() if (row := self._figures(pid))]
         self.blindness.check_capture()
+        if not always:
+            self.looks.plan()
         cgroup, self._cgroup_read_at = self._cgroup_figures(), time.monotonic()
         now, total = time.monotonic(), sum(row[1] + row[3] for row in rows)
         self._oom_kills = cgroup["oom_kills"] if cgroup else None
@@ -185,13 +204,20 @@ class Watcher:
             return [(info.f_blocks - info.f_bfree) * info.f_frsize, info.f_blocks * info.f_frsize]
         return None
 
+    def _measure(self, pid: int) -> dict[str, Any] | None:
+        had_copy = self.looks.has_copy(pid)
+        measured = residency.measure(pid, str(self.images.folder), had_copy)
+        if not had_copy and self.looks.has_copy(pid):
+            return residency.measure(pid, str(self.images.folder), has_copy=True)
+        return measured
+
     def _snapshot(self) -> None:
         """One entry a process, so that our own memory stays small, then one that closes the round."""
         files: dict[str, list[int]] = {}
         self._follow_tree()
         self._in_snapshot = self._sampled
         for pid in self.living():
-            measured = residency.measure(pid, str(self.images.folder))
+            measured = self._measure(pid)
             # A process that has no figures afterwards ended while it was being measured.
             if measured and (figures := self._figures(pid)):
                 *_, page_tables, _, _, heap, _, _, _ = figures

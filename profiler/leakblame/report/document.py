@@ -7,6 +7,7 @@ from typing import Any
 
 from ..analyze.analysis import Analysis
 from ..analyze.compare import replicas
+from ..analyze.evidence import HeldBy
 from ..analyze.finding import Finding
 from ..analyze.ledger.devices import device_use
 from ..analyze.ledger.entries import PARTS
@@ -16,7 +17,8 @@ from ..capture.model import Process
 from ..capture.sources import Sources
 from ..capture.stacks import Frame
 from .fields import fields
-from .sentences import limits
+from .sentences import holders, limits
+from .sentences.phrases import short_place
 
 SCHEMA = 1
 
@@ -36,6 +38,17 @@ class Describer:
             "source": source,
         }
 
+    def _definition(self, held_by: HeldBy) -> Frame | None:
+        for name in held_by.names:
+            if line := next(filter(None, (sources.definition(name) for sources in self._sources)), None):
+                return Frame(name.scope or "<module>", name.file, line, "python")
+        return None
+
+    def _held_by(self, held_by: HeldBy, plain: Json) -> Json:
+        place = self._definition(held_by)
+        holder, remark = holders.held(held_by, place and short_place(place))
+        return plain | {"defined_at": place and self.frame(place), "holder": holder, "remark": remark}
+
     def finding(self, finding: Finding) -> Json:
         found = {
             name: round(value, 2) if isinstance(value, float) else value for name, value in fields(finding).items()
@@ -44,6 +57,7 @@ class Describer:
             "stack": [*map(self.frame, finding.stack)],
             "site": finding.site and self.frame(finding.site),
             "other_sites": [*map(self.frame, finding.other_sites)],
+            "held_by": finding.held_by and self._held_by(finding.held_by, found["held_by"]),
         }
 
     def save(self) -> None:

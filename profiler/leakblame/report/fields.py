@@ -37,6 +37,10 @@ def _growth_facts(finding: Finding, growth: kinds.Growth) -> dict[str, Any]:
             "oldest_seconds": round(waiting.oldest_seconds, 3),
             "median_seconds": round(waiting.median_seconds, 3),
         }
+    if growth.full_size:
+        facts |= {"full_bytes": round(growth.full_size.bytes), "passes_limit": bool(growth.full_size.limit)}
+    if growth.also_kept:
+        facts["also_kept"] = {kind: round(amount) for kind, amount in growth.also_kept}
     if growth.segments:
         facts["segments"] = list(growth.segments[:_MOST_NAMES])
     return facts
@@ -85,6 +89,8 @@ def _own_facts(finding: Finding) -> dict[str, Any]:
 
 def facts(finding: Finding) -> dict[str, Any]:
     found = _own_facts(finding)
+    if finding.known_cause:
+        found["known_cause"] = finding.known_cause
     if finding.cycles:
         found |= {"cycles": finding.cycles.count, "bytes_per_cycle": round(finding.cycles.bytes_each)}
     if finding.time_left:
@@ -92,6 +98,11 @@ def facts(finding: Finding) -> dict[str, Any]:
     if finding.replicas:
         found |= {"replicas": list(finding.replicas.names), "replicas_total": finding.replicas.total}
     return found
+
+
+def _held_by(held_by: kinds.HeldBy) -> dict[str, Any]:
+    same = {name: getattr(held_by, name) for name in ("status", "path", "container", "items", "max_items", "reason")}
+    return same | {"type": held_by.lost_type, "library": held_by.library, "through": next(iter(held_by.insides), None)}
 
 
 def fields(finding: Finding) -> dict[str, Any]:
@@ -122,6 +133,7 @@ def fields(finding: Finding) -> dict[str, Any]:
         "stack": list(finding.stack),
         "site": finding.site,
         "other_sites": list(finding.other_sites),
+        "held_by": finding.held_by and _held_by(finding.held_by),
         "pids": list(finding.pids),
         "facts": facts(finding),
     }

@@ -16,6 +16,9 @@ _INDENT = "      "
 def _head(console: Console, title: str, colour: str, found: Json) -> None:
     head = Text.assemble((title, f"bold {colour}"), "  ")
     console.print(head.append(printable(found["summary"]), "bold"), soft_wrap=True)
+    for what, answer, remark in overview.holder_lines(found) if "held_by" in found else ():
+        line = Text.assemble(f"{_INDENT}{what}  ", (printable(answer), "bold"), f"   {printable(remark)}".rstrip())
+        console.print(line, soft_wrap=True)
     for detail in found["details"]:
         say(console, _INDENT + detail)
 

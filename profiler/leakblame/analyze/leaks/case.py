@@ -25,6 +25,8 @@ class Case:
     """A chain of callers, when the rows have many sites."""
     along: tuple["Case", ...] = ()
     """Other cases with the same cause."""
+    blamed_rows: Array | None = None
+    """Those that give it its stack, where its own lines are innocent."""
     grew_like_a_leak: bool = False
     """It had the evidence of a leak, before something else was found that could explain it."""
 

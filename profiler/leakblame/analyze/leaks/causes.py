@@ -14,6 +14,7 @@ from ..stats.model import Reason
 from ..stats.trend import LEAST_STEPS
 from ..tables import owners
 from ..tables.lifetimes import FAMILIES
+from . import by_holder, limits
 from .case import Case
 from .containers import assess_container, find_containers
 from .doubts import attribute_cache, with_doubts
@@ -56,7 +57,8 @@ def _join_siblings(judge: Judge, leaks: list[Case]) -> list[Case]:
         for at, case in leads.items():
             if len(chains[at]) >= depth:
                 link = chains[at][depth - 1]
-                under[tree.parents[link], tree.frames[link].function, tree.frames[link].file, case.labels].append(at)
+                caller = tree.parents[link], tree.frames[link].function, tree.frames[link].file
+                under[caller, case.labels, by_holder.keeper_of(judge, case)].append(at)
         for first, *others in under.values():
             if len(others) + 1 >= _SITES_THAT_MAKE_A_CALLER:
                 lead = leads[first].joined_by(*(leads.pop(at) for at in others))
@@ -111,15 +113,16 @@ def _hung_lead_of(judge: Judge, case: Case, leads: list[Case]) -> int | None:
     return None
 
 
-def _join(judge: Judge, leads: list[Case], followers: list[Case], lead_of: LeadOf) -> list[Case]:
+def _join(judge: Judge, leads: list[Case], followers: list[Case], lead_of: LeadOf, across_holders: bool = False) -> list[Case]:
     """Each follower joins its lead, or else becomes one."""
     leads = list(leads)
     for case in followers:
-        at = lead_of(judge, case, leads)
-        if at is None:
+        near = [at for at, lead in enumerate(leads) if across_holders or by_holder.may_have_one_cause(judge, case, lead)]
+        chosen = lead_of(judge, case, [leads[at] for at in near])
+        if chosen is None:
             leads.append(case)
         else:
-            leads[at] = leads[at].joined_by(case)
+            leads[near[chosen]] = leads[near[chosen]].joined_by(case)
     return leads
 
 
@@ -168,13 +171,15 @@ def _of_family(judge: Judge, rows: Array) -> list[Case]:
     leads = _join(judge, [case for case in leaks if case not in followers], followers, _lead_of)
     leads = _join(judge, leads, _leaks_among(recycled), _owner_of_recycled)
     leads = _join(judge, leads, _leaks_among(containers), _lead_of)
-    leads = _join(judge, [], _leaks_among(leads), _hung_lead_of)
-    return leads + [case for case in lines + recycled + containers if case.verdict != "leak"]
+    leads = _join(judge, [], _leaks_among(leads), _hung_lead_of, across_holders=True)
+    cases = leads + [case for case in lines + recycled + containers if case.verdict != "leak"]
+    return by_holder.join_to_lost_objects(judge, by_holder.join(judge, cases))
 
 
 def _unless_names(judge: Judge, case: Case) -> Case:
     """Asked of a whole cause, as a growing table or larger blocks in it rule the attribute cache out."""
-    if case.verdict != "leak":
+    held_by = judge.holders.held_by(judge.holder_of(case))
+    if case.verdict != "leak" or (held_by.status != "unknown" and not held_by.is_interpreters):
         return case
     whole = judge.survivors(joined([one.rows for one in case.with_others()]))
     return case.explained_as(Reason.MAYBE_NAMES) if attribute_cache.could_hold(judge.lifetimes, whole) else case
@@ -185,4 +190,4 @@ def find_cases(judge: Judge) -> list[Case]:
     outlasts_its_process = lifetimes.family == FAMILIES[Kind.SHM]
     rows = np.flatnonzero(~lifetimes.start_up & (lifetimes.serving.lasting[lifetimes.process] | outlasts_its_process))
     cases = [case for family in groups(lifetimes.family[rows], rows) for case in _of_family(judge, family)]
-    return [_unless_names(judge, case) for case in cases]
+    return [limits.if_limited(judge, _unless_names(judge, case)) for case in cases]

@@ -1,12 +1,15 @@
 """Lays a set of rows along the right axis, tallies them, and has the model read the tally."""
 
+import functools
+
 import numpy as np
 
 from ...capture.header import Kind
 from ...capture.image import Array
-from ...capture.model import Outcome
+from ...capture.model import Flag, Outcome
+from ..holders.table import NONE, Holders
 from ..stats import model, rates, regression
-from ..stats.grouping import distinct
+from ..stats.grouping import distinct, joined
 from ..stats.intervals import z_for
 from ..stats.model import Reading, Reason, Sensitivity
 from ..stats.tally import ALIVE, Tally, epochs_of
@@ -42,6 +45,8 @@ def _commonest(labels: Array, votes: Array | None = None) -> set[int]:
 class Judge:
     def __init__(self, lifetimes: Lifetimes, axes: Axes) -> None:
         self.lifetimes, self.axes = lifetimes, axes
+        self.holders = Holders(lifetimes)
+        self.holder_of = functools.cache(self._holder_of)
         tested = lifetimes.site[lifetimes.survives & ~lifetimes.start_up]
         self._z = z_for(int((np.bincount(tested) >= LEAST_STEPS).sum()))
 
@@ -66,6 +71,15 @@ class Judge:
         born = self._birth_epochs(rows, case.axis)
         chosen = rows[(born >= reading.first) & (born < reading.young)]
         return chosen if len(chosen) else rows
+
+    def _holder_of(self, case: Case) -> int:
+        """Of what it has leaked, together with the cases that have its cause."""
+        if not self.holders.sightings:
+            return NONE
+        return self.holders.main_one(joined([self.leaked(one) for one in case.with_others()]))
+
+    def is_recycled(self, case: Case) -> bool:
+        return bool((self.lifetimes.flags[self.survivors(case.rows)] & Flag.RECYCLABLE).all())
 
     def _tally(self, rows: Array, axis: Axis) -> Tally:
         lifetimes = self.lifetimes

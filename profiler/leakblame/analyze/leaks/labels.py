@@ -6,7 +6,6 @@ from dataclasses import replace
 import numpy as np
 
 from ...capture.image import Array
-from ...capture.model import Flag
 from ..stats import rates
 from ..stats.model import SMALLEST_LEAK, Reason
 from ..stats.rates import NO_LABEL, Share
@@ -78,8 +77,7 @@ def by_label(judge: Judge, line: Case) -> Iterator[Case]:
 
 def likeliest_labels(judge: Judge, case: Case) -> tuple[int, ...]:
     ranked = sorted((one for one in case.shares if one.label in case.labels), key=lambda one: -one.rate.value)
-    is_recycled = (judge.lifetimes.flags[judge.survivors(case.rows)] & Flag.RECYCLABLE).all()
-    if is_recycled and len(ranked) > 1:
+    if judge.is_recycled(case) and len(ranked) > 1:
         first, second = ranked[:2]
         if first.samples >= LEAST_STEPS and first.rate.value > _LIKELIEST * second.rate.value:
             return (first.label,)

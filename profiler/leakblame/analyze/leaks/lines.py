@@ -9,6 +9,7 @@ from ...capture.image import Array
 from ..stats.grouping import groups, joined
 from ..stats.model import Reason
 from ..stats.trend import LEAST_STEPS
+from . import by_holder
 from .case import Case
 from .doubts import with_doubts
 from .judge import Judge
@@ -20,7 +21,8 @@ _LEAST_CHURN = 1 << 20
 
 
 def judge_rows(judge: Judge, rows: Array) -> list[Case]:
-    return list(by_label(judge, with_doubts(judge, judge.assess(rows))))
+    lines = by_label(judge, with_doubts(judge, judge.assess(rows)))
+    return [part for line in lines for part in by_holder.split(judge, line)]
 
 
 def by_line(judge: Judge, rows: Array) -> list[Case]:
@@ -49,7 +51,9 @@ def _is_thin(judge: Judge, case: Case) -> bool:
 
 
 def by_caller(judge: Judge, cases: list[Case]) -> list[Case]:
-    """Pools thin cases under ever shorter chains of callers, and at last under their label alone."""
+    """Pools thin cases under their holder, then under ever shorter chains of callers, and at last under their label."""
+    thin = [case for case in cases if _is_thin(judge, case)]
+    cases = [case for case in cases if case not in thin] + by_holder.pool(judge, thin)
     loose = {case: callers_of(judge, case) for case in cases if _is_thin(judge, case)}
     pooled, taken, tried = [], set(), set()
     for depth in range(min(max(map(len, loose.values()), default=0), DEEPEST_CALLER), -1, -1):

@@ -46,6 +46,7 @@ class Reason(enum.Enum):
     START_UP = "start-up"
     WARM_UP = "warm-up"
     FILLED = "filled"
+    LIMITED = "limited"
     EVICTS = "evicts"
     SAWTOOTH = "sawtooth"
     GARBAGE = "garbage"
@@ -72,6 +73,7 @@ _BOUNDED = {
     Reason.START_UP,
     Reason.WARM_UP,
     Reason.FILLED,
+    Reason.LIMITED,
     Reason.EVICTS,
     Reason.SAWTOOTH,
     Reason.GARBAGE,

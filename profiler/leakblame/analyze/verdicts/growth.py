@@ -10,8 +10,9 @@ from ...capture.image import Array
 from ...capture.model import Flag
 from ...capture.stacks import Frame
 from ...sizes import KIB, MIB
-from ..evidence import Growth, LabelRate, OpenRequests
+from ..evidence import Growth, HeldBy, LabelRate, OpenRequests
 from ..finding import Amount, Finding
+from ..leaks import limits
 from ..leaks.case import Case
 from ..leaks.doubts import garbage, turnover
 from ..leaks.judge import Judge
@@ -107,18 +108,18 @@ def _segments(lifetimes: Lifetimes, rows: Array) -> tuple[str, ...]:
     return tuple(segments[at].name for at in np.unique(rows["address"][rows["kind"] == Kind.SHM]).tolist())
 
 
-def _with_holder(lifetimes: Lifetimes, case: Case, own: Array, evidence: Growth) -> Growth:
+def _with_kind_of_blocks(lifetimes: Lifetimes, case: Case, own: Array, evidence: Growth) -> Growth:
     kinds = lifetimes.kind[own]
     if case.reason == Reason.AMORTIZED:
-        return replace(evidence, holder="container" if case.is_container else "larger-blocks")
+        return replace(evidence, blocks="container" if case.is_container else "larger-blocks")
     if (lifetimes.flags[own] & Flag.RECYCLABLE).all():
-        return replace(evidence, holder="recycled")
+        return replace(evidence, blocks="recycled")
     if np.isin(kinds, (Kind.SHM, Kind.SHM_POOL)).all():
-        holder_is_a_region = (kinds == Kind.SHM_POOL).all()
+        is_a_region = (kinds == Kind.SHM_POOL).all()
         return replace(
-            evidence, holder="region" if holder_is_a_region else "segments", segments=_segments(lifetimes, own)
+            evidence, blocks="region" if is_a_region else "segments", segments=_segments(lifetimes, own)
         )
-    return replace(evidence, holder="tensors") if (kinds == Kind.TENSORS).all() else evidence
+    return replace(evidence, blocks="tensors") if (kinds == Kind.TENSORS).all() else evidence
 
 
 def _evidence(judge: Judge, case: Case, own: Array) -> Growth:
@@ -131,6 +132,7 @@ def _evidence(judge: Judge, case: Case, own: Array) -> Growth:
         bursts=tuple((float(edges[first]), float(edges[last + 1])) for first, last in reading.bursts),
         seconds_seen=float(edges[-1] - edges[min(reading.first, EPOCHS)]),
         longest_life=float(edges[-1] - edges[reading.young]) if reading.young < EPOCHS - 2 * SLIVER else 0.0,
+        full_size=limits.full_size(judge, case) if case.reason == Reason.LIMITED else None,
         is_exact=not lifetimes.variance[case.rows].any(),
     )
 
@@ -150,7 +152,17 @@ def _leak_evidence(judge: Judge, case: Case, own: Array, finding: Finding, blame
         had_no_full_collection=in_python and bool(last_collection < lifetimes.born[own].min()),
         may_be_turnover=turnover.is_unconfirmed(lifetimes, own),
     )
-    return _with_holder(lifetimes, case, own, evidence)
+    return _with_kind_of_blocks(lifetimes, case, own, evidence)
+
+
+def _held_by(judge: Judge, case: Case, rows: Array) -> HeldBy | None:
+    """Where it has several, as a hung request has, that of its own line. A bounded line needs no excuse for none."""
+    held_by = judge.holders.of_finding(rows)
+    if held_by.reason == "scattered":
+        held_by = judge.holders.of_finding(judge.leaked(case))
+    if held_by.reason == "shut-down" and case.reason == Reason.GARBAGE:
+        return HeldBy(status="garbage")
+    return None if case.verdict == "bounded" and held_by.status == "unknown" else held_by
 
 
 def _finding(judge: Judge, case: Case) -> Finding:
@@ -160,6 +172,9 @@ def _finding(judge: Judge, case: Case) -> Finding:
     own = own if len(own) else case.rows
     rows = left if len(left) else own
     finding = _plain_finding(lifetimes, case.reason, rows, own, case.stack_ends_at)
+    if case.blamed_rows is not None and len(case.blamed_rows):
+        finding = _plain_finding(lifetimes, case.reason, rows, case.blamed_rows)
+    finding = replace(finding, held_by=_held_by(judge, case, rows))
     blamed, evidence = blame_requests(judge, case, rows), _evidence(judge, case, own)
     finding = replace(
         finding,
@@ -192,7 +207,7 @@ def _size(judge: Judge, case: Case) -> float:
 
 
 def _is_worth_showing(judge: Judge, case: Case) -> bool:
-    if case.verdict == "leak" or (case.verdict == "undecided" and case.grew_like_a_leak):
+    if case.verdict == "leak" or (case.grew_like_a_leak and (case.verdict == "undecided" or case.reason == Reason.LIMITED)):
         return True  # an all-clear promises that a leak of its size would have shown
     lifetimes, survivors = judge.lifetimes, judge.survivors(case.rows)
     is_solid = len(survivors) >= _LEAST_SAMPLES_SHOWN or lifetimes.size[survivors].sum() >= MIB or case.reading.height

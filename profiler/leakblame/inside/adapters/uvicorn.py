@@ -32,9 +32,10 @@ def install(module: Any) -> None:
         _mark_requests(module.RequestResponseCycle)
         return
 
-    # uvicorn ends by its own signal, so Python's last collection never comes to tell garbage from a leak.
+    # uvicorn ends by its own signal, so no exit hook runs, and no last collection tells garbage from a leak.
     @around(module.Server, "shutdown")
     def shutdown(original: Any, /, *args: Any, **kwargs: Any) -> Any:
+        native.look_at_the_end()
         if gc.isenabled():
             gc.collect()
             native.note_collections()

@@ -3,6 +3,7 @@
 The shim goes in through a memfd, so the target needs no file of ours, and no folder that it can read or write.
 """
 
+import contextlib
 import hashlib
 import mmap
 import os
@@ -10,6 +11,7 @@ import re
 import signal
 import struct
 import time
+from collections.abc import Callable, Iterator
 
 from ...errors import LeakblameError
 from .. import environment, procfs
@@ -91,8 +93,9 @@ class _Injection:
         if outcome:
             raise CallFailed(_OUTCOMES[outcome])
 
-    def _start(self, setting: str, options: int) -> int:
-        found = procfs.stat(self.pid)
+    @contextlib.contextmanager
+    def _borrowed_thread(self) -> Iterator[tuple[Tracee, int]]:
+        """With the address of room for a text. The stack for its calls lies below that."""
         with Moment(self.pid, self.memory, self.regions).borrowed_thread() as tracee:
             errno_at = self._call_in_place(tracee, "__errno_location")
             errno = self.memory.read(errno_at, 4)
@@ -102,18 +105,28 @@ class _Injection:
             try:
                 if scratch == -1:
                     raise CallFailed("it has no address space left")
-                text = scratch + _STACK_BYTES - _TEXT_BYTES
-                self.entry = self.entry or self._load(tracee, text - 8, text)
-                self.memory.write(text, os.fsencode(f"LEAKBLAME_CAPTURE={setting}\0"))
-                return tracee.call(self.entry, text - 8, text, self.pid, found.ppid if found else 0, options) & 0xFF
+                yield tracee, scratch + _STACK_BYTES - _TEXT_BYTES
             finally:
                 self._call_in_place(tracee, "munmap", scratch, _STACK_BYTES)
                 self.memory.write(errno_at, errno)
 
+    def _start(self, setting: str, options: int) -> int:
+        found = procfs.stat(self.pid)
+        with self._borrowed_thread() as (tracee, text):
+            self.entry = self.entry or self._load(tracee, text - 8, text)
+            self.memory.write(text, os.fsencode(f"LEAKBLAME_CAPTURE={setting}\0"))
+            return tracee.call(self.entry, text - 8, text, self.pid, found.ppid if found else 0, options) & 0xFF
 
-def _attempt(pid: int, setting: str, options: int) -> str:
+    def wake(self) -> None:
+        base = next(one.start for one in self.regions if environment.SHIM.name in one.path and not one.offset)
+        if entry := self.memory.symbol(base, "leakblame_wake"):
+            with self._borrowed_thread() as (tracee, text):
+                tracee.call(entry, text - 8)
+
+
+def _attempt(pid: int, work: Callable[[_Injection], None]) -> str:
     try:
-        _Injection(pid).run(setting, options)
+        work(_Injection(pid))
     except LeakblameError as error:
         return str(error)
     except PermissionError:
@@ -125,20 +138,31 @@ def _attempt(pid: int, setting: str, options: int) -> str:
     return ""
 
 
-def inject(pid: int, setting: str, options: int) -> None:
-    """From a child in a session of its own: if a tracer is killed in mid-call, its thread is never given back."""
-    obstacles.check_target(pid)
+def _from_a_child(pid: int, work: Callable[[_Injection], None]) -> str:
+    """Gives what went wrong. If a tracer is killed in mid-call its thread is never given back, so it has a session of
+    its own."""
     reader, writer = os.pipe()
     if not (child := os.fork()):
         try:
             os.setsid()
             signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
-            os.write(writer, _attempt(pid, setting, options).encode(errors="replace"))
+            os.write(writer, _attempt(pid, work).encode(errors="replace"))
         finally:
             os._exit(0)
     os.close(writer)
     with open(reader, "rb") as pipe:
         message = pipe.read().decode()
     os.waitpid(child, 0)
-    if message:
+    return message
+
+
+def inject(pid: int, setting: str, options: int) -> None:
+    obstacles.check_target(pid)
+    if message := _from_a_child(pid, lambda injection: injection.run(setting, options)):
         raise LeakblameError(message)
+
+
+def wake(pid: int) -> None:
+    """Has the preloaded shim of an idle process carry out its orders, where ptrace is permitted."""
+    if os.uname().machine == "x86_64":
+        _from_a_child(pid, _Injection.wake)

@@ -44,6 +44,7 @@ class Request:
     cupti: bool
     load: Callable[[int, str, int], None] = inject
     """Puts the shim into a process, given its PID, the setting and the options."""
+    looks: bool = True
 
 
 class _Session:
@@ -95,7 +96,7 @@ class _Session:
         self.programs[pid] = procfs.read(f"/proc/{pid}/auxv"), float("inf")
         # With other mounts, the same path would be another folder. The doorman then opens every file.
         folder = Path("/dev/null") if procfs.root_of(pid) else request.folder
-        setting = environment.capture_setting(folder, request.interval, self._doorman(pid).name, controlled=True)
+        setting = environment.capture_setting(folder, request.interval, self._doorman(pid).name, True, request.looks)
         small = procfs.size(procfs.status(pid), "RssAnon") < _LARGEST_COUNTED_HEAP
         self.attached.add(pid)
         self.control.lease(_LEASE_SECONDS)
@@ -163,6 +164,7 @@ class _Session:
         if self.watcher.living():
             self.journal.write("stopping", signal=0, arrived=time.monotonic_ns())
             self.watcher.look_before_shutdown()
+        self.watcher.await_looks()
 
     def has_detached(self, pid: int) -> bool:
         """Its file is the last thing that the shim lets go of."""

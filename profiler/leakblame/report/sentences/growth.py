@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator
 
-from ...analyze.evidence import Growth, LabelRate
+from ...analyze.evidence import FullSize, Growth, HeldBy, LabelRate
 from ...analyze.finding import Finding
 from ...sizes import format_duration, format_size
+from . import holders
 from .phrases import Words, count, short_place, time_of_day
 
 _SHORT_RUN_SECONDS = 180
@@ -52,7 +53,7 @@ _ADVICE = {
     "maybe-names": "Record for longer. That cache stops growing at 4,096 names, and a leak does not.",
     "garbage": "If that is too much, break the cycle (often an exception in its own frame) or call gc.collect().",
 }
-_HOLDERS = {
+_BLOCKS = {
     "container": "A container keeps growing. The request that resizes it is innocent, so none is named.",
     "larger-blocks": "Its blocks are freed, but each is replaced by a larger one.",
     "recycled": "These are dicts, lists, tuples or floats, which Python recycles: the line and the label may be those "
@@ -136,14 +137,17 @@ def _caveats(finding: Finding, growth: Growth) -> Iterator[str]:
         yield f"It was seen for {seen}. A timeout or cache that lets go later would look the same."
     if growth.may_be_turnover:
         yield "The process's total varies too much to confirm this. An older cache turning over would look the same."
-    if note := _HOLDERS.get(growth.holder or "") or _ATTRIBUTIONS.get(finding.rate.attribution or ""):
+    if note := _BLOCKS.get(growth.blocks or "") or _ATTRIBUTIONS.get(finding.rate.attribution or ""):
         yield note
+    for kind, amount in growth.also_kept:
+        what = count(round(amount), "descriptor") if kind == "descriptors" else f"{format_size(amount)} of {kind} memory"
+        yield f"The same holder keeps {what}."
     names = growth.segments
-    if len(names) > _MOST_LISTED and growth.holder == "segments":
+    if len(names) > _MOST_LISTED and growth.blocks == "segments":
         yield f"{len(names):,} segments have piled up, such as {names[0]}."
     elif names:
         some = " and ".join(names[:_MOST_LISTED])
-        yield f"The use inside {some} keeps rising." if growth.holder == "region" else f"{some} keeps growing."
+        yield f"The use inside {some} keeps rising." if growth.blocks == "region" else f"{some} keeps growing."
 
 
 def _leak(finding: Finding, growth: Growth) -> Words:
@@ -153,18 +157,30 @@ def _leak(finding: Finding, growth: Growth) -> Words:
     so_far = f"{format_size(finding.bytes)} so far in {where}, with no plateau over {seen}."
     if growth.since is not None:
         so_far = f"{format_size(finding.bytes)} so far in {where}, and still growing."
-    advice = _FIXES.get(growth.holder, _FIXES[None]).format(site=short_place(finding.site))
+    advice = _FIXES.get(growth.blocks, _FIXES[None]).format(site=short_place(finding.site))
     if growth.open_requests:
         advice = "Give these requests a timeout, or bound what each may hold while it is open."
+    elif by_its_holder := holders.fix(finding.held_by, short_place(finding.site)):
+        advice = f"{by_its_holder} {advice}" if growth.blocks == "segments" else by_its_holder
     elif growth.had_no_full_collection:
         advice += " No full garbage collection came in this run, so see first whether gc.collect() frees it."
     return Words(_rate(finding), [so_far, *_when_and_whom(finding, growth), *_caveats(finding, growth)], advice)
+
+
+def _limited(held_by: HeldBy, size: str, full: FullSize) -> Words:
+    filled = f"{held_by.items or 0:,} of at most {count(held_by.max_items or 0, 'item')}"
+    summary = f"{size} in {held_by.path}, which has {filled} and will reach about {format_size(full.bytes)}"
+    if full.limit:
+        return Words(summary, advice=f"That is more than the {format_size(full.limit)} limit has room for. Lower it.")
+    return Words(summary)
 
 
 def describe(finding: Finding, growth: Growth) -> Words:
     if finding.verdict == "leak":
         return _leak(finding, growth)
     size, site = format_size(finding.bytes) + _WHAT.get(finding.kind or "", ""), short_place(finding.site)
+    if growth.full_size and finding.held_by:
+        return _limited(finding.held_by, size, growth.full_size)
     if growth.bursts:
         advice = f"A cache does not start again after a pause. See what ran at those times. {_RUN_LONGER}"
         return Words(f"{size} at {site} grew in bursts, and may do so again", [_bursts(growth)], advice)

@@ -39,6 +39,7 @@ _KINDS = {
     "jvm": "the JVM's heap",
 }
 _MOST_BLIND_SPOTS = 4
+_MOST_ENTRIES = 4
 _DEATHS = ("limit", "worker-died")
 _CRASHES = (signal.SIGABRT, signal.SIGSEGV, signal.SIGBUS, signal.SIGILL, signal.SIGFPE)
 
@@ -110,14 +111,35 @@ def place(frame: Json) -> str:
     return function if "+0x" in function else f"{function} in {name}"
 
 
+def _entries(frames: list[Json], site: Json) -> list[Json]:
+    """The first frame in each library."""
+    first = {site["module"]: site}
+    for frame in frames:
+        first.setdefault(frame["module"], frame)
+    return list(first.values())[1:]
+
+
+def holder_lines(finding: Json) -> list[tuple[str, str, str]]:
+    """A title, the answer, and a remark."""
+    held_by, site = finding["held_by"], finding["site"]
+    if not held_by or (held_by["status"] == "unknown" and finding["verdict"] not in ("leak", "limit")):
+        return []
+    lines = [("held by", held_by["holder"], held_by["remark"])]
+    if held_by["through"] and "→" in held_by["through"]:
+        lines.append(("through", held_by["through"], ""))
+    return [*lines, ("made at", place(site), "")] if site else lines
+
+
 def telling_frames(stack: list[Json], site: Json | None = None) -> list[Json]:
-    """Innermost first: where a library allocated, the site, and its nearest callers with the same owner."""
+    """Innermost first: where it allocated, where each library was entered, the site, and its nearest callers."""
     site = site or max(reversed(stack), key=lambda frame: _OWNERS.index(frame["owner"]), default=None)
     if site is None or site not in stack:
         return [site] if site else []
     at = len(stack) - 1 - stack[::-1].index(site)
     inner = [frame for frame in stack[at + 1 :] if frame["owner"] != "system"]
-    inner = [frame for frame in inner if "+0x" not in frame["function"]][-2:] or inner[-1:]
+    named = [frame for frame in inner if "+0x" not in frame["function"]]
+    entries = _entries([frame for frame in named[:-2] if frame["owner"] != "standard"], site)
+    inner = [*entries[-_MOST_ENTRIES:], *named[-2:]] or inner[-1:]
     callers = [frame for frame in stack[:at] if frame["owner"] == site["owner"] and "+0x" not in frame["function"]]
     return [*callers[-2:], site, *inner][::-1]
 

@@ -19,7 +19,10 @@ def _explanation(judge: Judge, case: Case) -> Reason | None:
         return Reason.MAYBE_REPLACING
     if case.verdict == "leak" and may_be_warming(judge, case, suspects):
         return Reason.MAYBE_WARMING
-    if reason := garbage.doubt(lifetimes, case.rows, suspects):
+    held_by = judge.holders.held_by(judge.holder_of(case))
+    if held_by.status == "garbage":
+        return None if held_by.is_collector_off else Reason.GARBAGE
+    if held_by.status == "unknown" and (reason := garbage.doubt(lifetimes, case.rows, suspects)):
         return reason
     weight = lifetimes.weight[suspects]
     freed_when_idle = lifetimes.died[suspects] < lifetimes.serving.idle_until[lifetimes.process[suspects]]

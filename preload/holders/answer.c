@@ -1,0 +1,139 @@
+/* Writes the paths that lead to the targets, as a tree of steps. capture/looks.py reads it. */
+#include "walk.h"
+
+#define STEPS_FOR_A_TARGET 5
+#define SPARE_STEPS 256
+#define TEXT_BYTES (48 << 10)
+#define SLOTS (1 << 16)
+
+struct slot {
+    uint64_t key;
+    uint32_t value;
+};
+
+static char *texts;
+static uint32_t text_bytes = 1; /* 0 is the empty text */
+static struct lb_step *steps;
+static uint32_t step_count = 1, step_room, lost_root;
+static struct slot *text_slots, *step_slots, *target_slots;
+
+size_t lb_answer_bytes(size_t targets) {
+    return sizeof(struct lb_look) + targets * sizeof(struct lb_held) + TEXT_BYTES +
+           (targets * STEPS_FOR_A_TARGET + SPARE_STEPS) * sizeof(struct lb_step);
+}
+_Static_assert((LB_MOST_TARGETS + LB_MOST_SEGMENTS) * STEPS_FOR_A_TARGET + SPARE_STEPS < SLOTS,
+               "a table never fills");
+
+static struct slot *slot_for(struct slot *slots, uint64_t key) {
+    size_t at = lb_mix(key, 0) % SLOTS;
+    while (slots[at].key && slots[at].key != key)
+        at = (at + 1) % SLOTS;
+    return &slots[at];
+}
+
+uint32_t lb_keep_text(const char *text) {
+    size_t bytes = strlen(text) + 1;
+    struct slot *slot = slot_for(text_slots, lb_hash_text(text));
+    if (!slot->key && text_bytes + bytes <= TEXT_BYTES) {
+        *slot = (struct slot){lb_hash_text(text), text_bytes};
+        memcpy(texts + text_bytes, text, bytes);
+        text_bytes += bytes;
+    }
+    return slot->value;
+}
+
+static uint32_t add_step(uint32_t parent, enum lb_shape shape) {
+    if (step_count == step_room)
+        return 0;
+    steps[step_count] = (struct lb_step){
+        .parent = parent, .link = LB_LINK_INDIRECT, .shape = shape, .items = -1, .limit = -1};
+    return step_count++;
+}
+
+struct description {
+    const struct lb_found *found;
+    struct lb_step *step;
+};
+
+static void describe(void *argument) {
+    const struct description *work = argument;
+    const struct lb_step *parent = &steps[work->step->parent];
+    lb_describe_step(work->found, work->step, parent, &steps[parent->parent]);
+}
+
+/* 0 if there is no room for it. */
+static uint32_t step_for(uint32_t index) {
+    const struct lb_found *found = &lb_found[index];
+    if (slot_for(step_slots, index)->key)
+        return slot_for(step_slots, index)->value;
+    uint32_t parent = found->parent ? step_for(found->parent) : 0;
+    uint32_t step = found->parent && !parent ? 0 : add_step(parent, LB_SHAPE_OTHER);
+    if (step) {
+        *slot_for(step_slots, index) = (struct slot){index, step};
+        lb_try(describe, &(struct description){found, &steps[step]});
+    }
+    return step;
+}
+
+/* The address under which the walk would have reached the target. */
+static void locate(void *argument) {
+    uintptr_t *address = argument;
+    struct lb_range block;
+    *address = lb_block_at(*address, &block) ? (uintptr_t)lb_object_in(block) ?: block.low : 0;
+}
+
+/* Whether it is proved lost is for the whole look to say. */
+static uint32_t step_for_unreached(uintptr_t address) {
+    struct lb_range block;
+    lost_root = lost_root ?: add_step(0, LB_SHAPE_LOST);
+    uint32_t step = lost_root ? add_step(lost_root, LB_SHAPE_BLOCK) : 0;
+    if (step && lb_block_at(address, &block) && lb_object_in(block)) {
+        steps[step].shape = LB_SHAPE_OTHER;
+        steps[step].type = lb_keep_text(lb_type_of((lb_object *)address)->name);
+    }
+    return step;
+}
+
+static void find_targets_in_graph(uintptr_t *addresses) {
+    for (size_t i = 0; i < lb_job->target_count; i++) {
+        addresses[i] = lb_job->targets[i].range.low;
+        if (!lb_try(locate, &addresses[i]))
+            addresses[i] = 0;
+        slot_for(target_slots, addresses[i])->key = addresses[i];
+    }
+    for (uint32_t index = 1; index < lb_found_count; index++, lb_progress++) {
+        struct slot *slot = slot_for(target_slots, lb_found[index].address);
+        if (slot->key && lb_found[index].kind <= LB_FOUND_BLOCK)
+            slot->value = index;
+    }
+}
+
+void lb_write_answer(void) {
+    struct lb_look *answer = lb_job->answer;
+    struct lb_held *held = (struct lb_held *)(answer + 1);
+    size_t count = lb_job->target_count;
+    uintptr_t *addresses = lb_scratch(count * sizeof *addresses);
+    step_room = count * STEPS_FOR_A_TARGET + SPARE_STEPS;
+    steps = lb_scratch(step_room * sizeof *steps);
+    texts = lb_scratch(TEXT_BYTES);
+    text_slots = lb_scratch(3 * SLOTS * sizeof *text_slots);
+    step_slots = text_slots + SLOTS;
+    target_slots = step_slots + SLOTS;
+    find_targets_in_graph(addresses);
+    /* In steps of a prime that is larger than any count: if room runs out, all have lost alike. */
+    for (size_t turn = 0; turn < count; turn++) {
+        size_t i = turn * 65537 % count;
+        const struct lb_target *target = &lb_job->targets[i];
+        uint32_t index = slot_for(target_slots, addresses[i])->value;
+        uint32_t step = !addresses[i] ? 0
+                        : index       ? step_for(index)
+                                      : step_for_unreached(addresses[i]);
+        if (step)
+            held[answer->held_count++] =
+                (struct lb_held){target->range.low, target->key, step, target->kind};
+    }
+    char *end = mempcpy(held + answer->held_count, steps, step_count * sizeof *steps);
+    memcpy(end, texts, text_bytes);
+    answer->step_count = step_count;
+    answer->text_bytes = text_bytes;
+}

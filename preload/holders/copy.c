@@ -1,0 +1,154 @@
+/* The copy's life: it lets go of the server's things, walks within limits, answers and ends.
+ *
+ * A crash or a hang costs the piece of work in hand, and the answer then proves nothing lost. */
+#include <fcntl.h>
+#include <setjmp.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <sys/resource.h>
+#include <sys/time.h>
+#include <time.h>
+
+#include "walk.h"
+
+#define TICK_MICROSECONDS 25000
+#define TICKS_OF_A_HANG 20
+#define MOST_HANGS 4
+#define SIGNAL_STACK_BYTES (256 << 10)
+
+struct lb_job *lb_job;
+volatile uint64_t lb_progress;
+
+static sigjmp_buf *recovery;
+static volatile bool is_out_of_room;
+static bool is_incomplete;
+static uint64_t first_resident;
+
+static _Noreturn void end_as(enum lb_look_state state) {
+    struct lb_look *answer = lb_job->answer;
+    struct timespec cpu;
+    syscall(SYS_clock_gettime, CLOCK_PROCESS_CPUTIME_ID, &cpu);
+    answer->cpu = cpu.tv_sec * LB_SECOND + cpu.tv_nsec;
+    answer->ended = lb_now();
+    answer->reached = lb_found_count;
+    answer->flags |= is_incomplete ? 0 : LB_LOOK_COMPLETE;
+    LB_PUBLISH(answer->state, state);
+    for (;;)
+        syscall(SYS_exit_group, 0);
+}
+
+void *lb_scratch(size_t bytes) {
+    void *memory = (void *)syscall(SYS_mmap, NULL, bytes ?: 1, PROT_READ | PROT_WRITE,
+                                   MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    if (memory == MAP_FAILED)
+        end_as(LB_LOOK_FAILED);
+    syscall(SYS_madvise, memory, bytes, MADV_NOHUGEPAGE);
+    return memory;
+}
+
+void lb_note_incomplete(void) {
+    is_incomplete = true;
+}
+
+bool lb_has_time(void) {
+    is_incomplete |= is_out_of_room;
+    return !is_out_of_room;
+}
+
+bool lb_try(void (*work)(void *), void *argument) {
+    sigjmp_buf here, *outer = recovery;
+    lb_progress++;
+    if (sigsetjmp(here, 0)) {
+        recovery = outer;
+        return false;
+    }
+    recovery = &here;
+    work(argument);
+    recovery = outer;
+    return true;
+}
+
+static void abandon_work(int signal) {
+    (void)signal;
+    if (recovery)
+        siglongjmp(*recovery, 1);
+    end_as(LB_LOOK_FAILED);
+}
+
+static uint64_t anonymous_bytes(void) {
+    char figures[128], *at;
+    lb_read_file("/proc/self/statm", figures, sizeof figures);
+    strtoull(figures, &at, 10);
+    uint64_t resident = strtoull(at, &at, 10);
+    return (resident - strtoull(at, NULL, 10)) * lb_config.page;
+}
+
+static void note_own_memory(void) {
+    uint64_t now = anonymous_bytes();
+    if (now > first_resident + lb_job->answer->own_bytes)
+        lb_job->answer->own_bytes = now - first_resident;
+}
+
+static void tick(int signal) {
+    static uint64_t progress;
+    static int still, hangs;
+    int error = errno;
+    uint64_t age = lb_now() - lb_job->answer->began;
+    if (LB_LOAD(lb_job->answer->is_called_off))
+        end_as(LB_LOOK_CALLED_OFF);
+    if (age > LB_LOOK_SECONDS * LB_SECOND || hangs > MOST_HANGS)
+        end_as(LB_LOOK_FAILED);
+    note_own_memory();
+    /* The last third is for naming what has been found. */
+    if (age > LB_LOOK_SECONDS * LB_SECOND * 2 / 3 || lb_job->answer->own_bytes > lb_job->allowance)
+        is_out_of_room = true;
+    still = progress == lb_progress ? still + 1 : 0;
+    progress = lb_progress;
+    errno = error;
+    if (still == TICKS_OF_A_HANG) {
+        hangs++;
+        lb_progress++;
+        abandon_work(signal);
+    }
+}
+
+static void handle_signals(void) {
+    static const int crashes[] = {SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGABRT, SIGTRAP, SIGSYS};
+    stack_t stack = {.ss_sp = lb_scratch(SIGNAL_STACK_BYTES), .ss_size = SIGNAL_STACK_BYTES};
+    struct sigaction action = {.sa_handler = abandon_work,
+                               .sa_flags = SA_NODEFER | SA_ONSTACK | SA_RESTART};
+    uint64_t handled = 1ull << (SIGALRM - 1);
+    syscall(SYS_sigaltstack, &stack, NULL);
+    /* By its other name: a JVM's libjsig takes the usual one over. */
+    extern int __sigaction(int, const struct sigaction *, struct sigaction *);
+    for (size_t i = 0; i < LB_COUNT(crashes); i++) {
+        __sigaction(crashes[i], &action, NULL);
+        handled |= 1ull << (crashes[i] - 1);
+    }
+    action.sa_handler = tick;
+    __sigaction(SIGALRM, &action, NULL);
+    syscall(SYS_rt_sigprocmask, SIG_UNBLOCK, &handled, NULL, sizeof handled);
+    struct timeval each = {.tv_usec = TICK_MICROSECONDS};
+    syscall(SYS_setitimer, ITIMER_REAL, &(struct itimerval){each, each}, NULL);
+}
+
+static void become_first_to_be_killed(void) {
+    long fd = syscall(SYS_openat, AT_FDCWD, "/proc/self/oom_score_adj", O_WRONLY);
+    syscall(SYS_write, fd, "1000", 4);
+    syscall(SYS_close, fd);
+    /* A limit of one byte stops a core dump even where they are piped to a program. */
+    syscall(SYS_prlimit64, 0, RLIMIT_CORE, &(struct rlimit){1, 1}, NULL);
+}
+
+void lb_run_copy(struct lb_job *job) {
+    lb_job = job;
+    become_first_to_be_killed();
+    first_resident = anonymous_bytes();
+    lb_read_regions(); /* first, so that none of our own tables is among them */
+    handle_signals();
+    lb_find_blocks();
+    lb_walk();
+    lb_write_answer();
+    note_own_memory();
+    end_as(LB_LOOK_DONE);
+}

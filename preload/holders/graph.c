@@ -1,0 +1,185 @@
+/* The tree of all that has been reached. Whatever reaches a block first is its parent.
+ *
+ * An object's references are exact: they come from its type's tp_traverse, as the collector's do.
+ * Everything else is scanned for words that look like pointers, and that waits until no reference
+ * is left to follow. */
+#include "walk.h"
+
+#define MOST_FOUND (1 << 25)
+/* A longer path is a chain, such as a linked list. Its start says all there is to say. */
+#define DEEPEST 48
+#define LEAST_ADDRESS (64 << 10)
+#define ADDRESS_BITS 48
+#define LARGE_BLOCK (64 << 10)
+/* A cache with fewer, like one around a function that loads a model, is just another link. */
+#define LEAST_ITEMS_PUT_OFF 8
+
+struct lb_found *lb_found;
+uint32_t lb_found_count;
+struct lb_set lb_reached, lb_names_in_code;
+
+/* How far each of the two kinds of work has come. */
+static uint32_t traversed, scanned;
+static uint32_t *put_off, put_off_count;
+static bool are_limited_containers_open;
+
+void lb_start_graph(void) {
+    lb_found = lb_scratch(MOST_FOUND * sizeof *lb_found);
+    put_off = lb_scratch(MOST_FOUND * sizeof *put_off);
+    traversed = scanned = lb_found_count = 1;
+}
+
+/* Native blocks have no names, so what lies behind them hangs from the last thing that has one. */
+uint32_t lb_add_found(enum lb_found_kind kind, uintptr_t address, uint32_t parent) {
+    if (lb_found_count == MOST_FOUND) {
+        lb_note_incomplete();
+        return 0;
+    }
+    const struct lb_found *above = &lb_found[parent];
+    bool is_indirect = parent && (above->kind == LB_FOUND_BLOCK || above->depth == DEEPEST);
+    parent = is_indirect ? above->parent : parent;
+    lb_found[lb_found_count] =
+        (struct lb_found){address, parent, kind, lb_found[parent].depth + 1, is_indirect};
+    return lb_found_count++;
+}
+
+void lb_reach_object(lb_object *object, uint32_t parent) {
+    if (object && lb_set_add(&lb_reached, (uintptr_t)object))
+        lb_add_found(LB_FOUND_OBJECT, (uintptr_t)object, parent);
+}
+
+/* The object or block that this word keeps, if it is yet to be reached. */
+static bool find_new(uintptr_t word, struct lb_found *found) {
+    struct lb_range block;
+    if (word < LEAST_ADDRESS || word >> ADDRESS_BITS || lb_set_has(&lb_reached, word) ||
+        !lb_block_at(word, &block) || lb_set_has(&lb_reached, block.low))
+        return false;
+    uintptr_t object = (uintptr_t)lb_object_in(block);
+    found->kind = object ? LB_FOUND_OBJECT : LB_FOUND_BLOCK;
+    found->address = object ?: block.low;
+    /* Before an object lie the collector's links, which join every object to every other. */
+    return word >= object && !lb_set_has(&lb_reached, found->address);
+}
+
+bool lb_leads_somewhere_new(uintptr_t word) {
+    return find_new(word, &(struct lb_found){0});
+}
+
+static void reach_word(uintptr_t word, uint32_t parent) {
+    struct lb_found found;
+    if (find_new(word, &found) && lb_set_add(&lb_reached, found.address))
+        lb_add_found(found.kind, found.address, parent);
+}
+
+void lb_scan(struct lb_range range, uint32_t parent) {
+    bool is_large = range.high - range.low >= LARGE_BLOCK;
+    for (uintptr_t at = (range.low + 7) & ~7ul; at + 8 <= range.high && lb_has_time();) {
+        uintptr_t end = LB_MIN(range.high, (at | 4095) + 1);
+        bool is_there = !is_large || lb_is_resident(at);
+        for (; is_there && at + 8 <= end; at += 8)
+            reach_word(*(uintptr_t *)at, parent);
+        at = end;
+        lb_progress++;
+    }
+}
+
+static int visit_reference(lb_object *object, void *parent) {
+    lb_reach_object(object, (uintptr_t)parent);
+    lb_progress++;
+    return 0;
+}
+
+static void traverse(void *index) {
+    lb_object *object = (lb_object *)lb_found[(uintptr_t)index].address;
+    if (!lb_is_collected(object))
+        return;
+    /* Only what nothing else keeps may count as held by a container with a limit. */
+    if (!are_limited_containers_open && lb_limit_of(object) >= 0 &&
+        lb_items_in(object) >= LEAST_ITEMS_PUT_OFF)
+        put_off[put_off_count++] = (uintptr_t)index;
+    else
+        lb_type_of(object)->traverse(object, visit_reference, index);
+}
+
+static void note_names(const lb_object *code) {
+    const lb_object *names = LB_AT(lb_object *, code, lb_python.layout->code_names);
+    for (intptr_t i = lb_tuple_length(names); i--;)
+        lb_set_add(&lb_names_in_code, (uintptr_t)lb_python.PyTuple_GetItem((lb_object *)names, i));
+}
+
+/* ctypes, CuPy and their like keep an address as a number. */
+static void scan_integer(lb_object *object, uint32_t index) {
+    struct lb_range block;
+    uintptr_t address = lb_python.PyLong_AsUnsignedLongLongMask(object);
+    if (address >= LEAST_ADDRESS && !(address % 16) && lb_block_at(address, &block) &&
+        !lb_object_in(block))
+        reach_word(address, index);
+}
+
+/* For its buffers and tables, and for the references of a type that has no tp_traverse. */
+static void scan_object(lb_object *object, uint32_t index) {
+    const struct lb_type *type = lb_type_of(object);
+    struct lb_range block, body = {(uintptr_t)(object + 1), (uintptr_t)object + type->basic_size};
+    enum lb_shape shape = lb_shape_of(object);
+    if (object->type == lb_python.PyCode_Type)
+        note_names(object);
+    if (object->type == lb_python.PyLong_Type)
+        return scan_integer(object, index);
+    if (shape == LB_SHAPE_WEAK || (shape == LB_SHAPE_CLASS && !lb_is_collected(object)))
+        return;
+    if (lb_is_in_known_heap((uintptr_t)object) && lb_block_at((uintptr_t)object, &block)) {
+        bool has_opaque_items = type->item_size && !(type->flags & LB_HAS_COLLECTOR);
+        body.high = has_opaque_items ? block.high : LB_MIN(body.high, block.high);
+    }
+    if (lb_header_bytes(type) > 16)
+        lb_scan((struct lb_range){(uintptr_t)object - 32, (uintptr_t)object - 16}, index);
+    lb_scan(body, index);
+}
+
+static bool is_put_off(uint32_t index) {
+    static uint32_t next;
+    while (next < put_off_count && put_off[next] < index)
+        next++;
+    return next < put_off_count && put_off[next] == index;
+}
+
+static void scan_found(void *argument) {
+    uint32_t index = (uintptr_t)argument;
+    const struct lb_found *found = &lb_found[index];
+    struct lb_range block;
+    if (found->kind == LB_FOUND_OBJECT)
+        scan_object((lb_object *)found->address, index);
+    /* A GPU's memory and a segment cannot be read. */
+    else if (found->kind == LB_FOUND_BLOCK && lb_block_at(found->address, &block) &&
+             (lb_is_in_known_heap(block.low) || lb_can_read(block.low, block.high - block.low)))
+        lb_scan(block, index);
+}
+
+static void work_on(void (*work)(void *), uint32_t index) {
+    if (!lb_try(work, (void *)(uintptr_t)index))
+        lb_note_incomplete();
+}
+
+void lb_follow_references(void) {
+    for (; traversed < lb_found_count && lb_has_time(); traversed++)
+        if (lb_found[traversed].kind == LB_FOUND_OBJECT)
+            work_on(traverse, traversed);
+}
+
+void lb_follow_everything(void) {
+    for (lb_follow_references(); scanned < lb_found_count && lb_has_time(); scanned++) {
+        if (!is_put_off(scanned))
+            work_on(scan_found, scanned);
+        lb_follow_references();
+    }
+}
+
+void lb_open_limited_containers(void) {
+    are_limited_containers_open = true;
+    for (uint32_t i = 0; i < put_off_count; i++)
+        work_on(traverse, put_off[i]);
+    lb_follow_references();
+    for (uint32_t i = 0; i < put_off_count; i++)
+        work_on(scan_found, put_off[i]);
+    lb_follow_everything();
+}

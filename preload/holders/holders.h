@@ -1,0 +1,27 @@
+/* A look: a copy of this process finds what keeps each recorded block. docs/holders.md has the
+ * method. */
+#pragma once
+#include "core/core.h"
+
+/* look.c. None of these may be called in a visit. */
+void lb_look_when_safe(void);
+LB_INLINE bool lb_look_is_asked_for(void) {
+    const struct lb_header *header = LB_ACQUIRE(lb_header);
+    return header && LB_UNLIKELY(LB_LOAD(header->looks.asked) != LB_LOAD(header->looks.answered));
+}
+/* Call it wherever this thread is in none of the allocator's own functions. */
+LB_INLINE void lb_look_if_asked(void) {
+    if (lb_look_is_asked_for())
+        lb_look_when_safe();
+}
+void lb_look_at_the_end(void);
+/* In an attach the copy is this process's child. True once there is none. */
+bool lb_reap_copy(void);
+
+/* targets.c */
+void lb_count_shared_mapping(void);
+
+/* objects.c: what the interpreter has no function to give a thread without the GIL */
+struct lb_object;
+void lb_remember_interpreter(struct lb_object *modules, struct lb_object *collector_is_enabled,
+                             struct lb_object *disable_collector);

@@ -1,0 +1,216 @@
+/* Starts a look. This is all of it that runs in the server, and the server's only pause.
+ *
+ * The recorder says when (record/looks.py). The copy is made by raw clones, so no atfork handler
+ * runs, no SIGCHLD comes and `wait` sees nothing. A go-between that shares our memory closes its
+ * descriptors, makes the copy and ends. The copy is then the recorder's orphan, and is never among
+ * the server's children. In an attach there is nobody to adopt it, so it is ours. */
+#include <sched.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+
+#include "walk.h"
+
+#define STACK_BYTES (1 << 20)
+#define SLOTS 3 /* two in turn, so that one is always whole, and one for the end */
+/* With less than this behind it, a process can get no verdict. */
+#define LEAST_REQUESTS 12
+#define LEAST_AGE LB_SECOND
+/* A process that the recorder has yet to see may take a last look if it is this small. */
+#define SMALL_PROCESS (32 << 20)
+
+static LB_PER_FILE struct {
+    uint64_t inodes[SLOTS];
+    uint32_t queued_for;
+    bool is_starting, has_ended;
+} looks;
+static LB_PER_PROCESS pid_t child;
+static bool has_close_range;
+
+/* A seccomp filter from before the call existed might kill for it. */
+__attribute__((constructor)) static void find_close_range(void) {
+    has_close_range = lb_next("close_range");
+}
+
+static void close_descriptors(void) {
+    enum { CLOSE_RANGE = 436 };
+    char status[1024];
+    if (has_close_range && !syscall(CLOSE_RANGE, 0, ~0u, 0))
+        return;
+    lb_read_file("/proc/self/status", status, sizeof status);
+    const char *size = strstr(status, "FDSize:");
+    for (long fd = size ? strtol(size + strlen("FDSize:"), NULL, 10) : 1024; fd--;)
+        syscall(SYS_close, fd);
+}
+
+static int go_between(void *argument) {
+    struct lb_job *job = argument;
+    syscall(SYS_prctl, PR_SET_NAME, LB_COPY_NAME);
+    close_descriptors();
+    long copy = syscall(SYS_clone, LB_ATTACHED ? CLONE_PARENT : SIGCHLD, 0, 0, 0, 0);
+    if (!copy)
+        lb_run_copy(job);
+    job->copy = copy < 0 ? -errno : copy;
+    return 0;
+}
+
+/* With every signal blocked, or the server's handlers could run in the copy. */
+static void make_copy(struct lb_job *job) {
+    uint64_t all = ~0ull, mask;
+    syscall(SYS_rt_sigprocmask, SIG_SETMASK, &all, &mask, sizeof mask);
+    pid_t helper = clone(go_between, (void *)job->scratch.high, CLONE_VM | CLONE_VFORK, job);
+    if (helper < 0)
+        job->copy = -errno;
+    else
+        syscall(SYS_wait4, helper, NULL, __WCLONE, NULL);
+    syscall(SYS_rt_sigprocmask, SIG_SETMASK, &mask, NULL, sizeof mask);
+}
+
+/* Gives 0 or an errno. Of --max-size, a look takes only what the rows will not miss. */
+static int map_answer(struct lb_job *job, int slot) {
+    char name[64];
+    size_t bytes = job->answer_bytes = lb_answer_bytes(job->target_count + job->segment_room);
+    if (lb_control && LB_LOAD(lb_control->room) - LB_LOAD(lb_control->granted) < 8 * (long)bytes)
+        return LB_NO_ROOM_LEFT;
+    snprintf(name, sizeof name, "%s.look%d", lb_file_name(), slot);
+    /* The recorder makes a file with one page, and only then lengthens it. */
+    int fd = lb_open_storage(name, lb_config.page, &looks.inodes[slot]);
+    if (fd >= 0) {
+        syscall(SYS_close, fd);
+        fd = lb_open_storage(name, bytes, &looks.inodes[slot]);
+    }
+    if (fd < 0)
+        return -fd;
+    void *answer = (void *)syscall(SYS_mmap, NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+    syscall(SYS_close, fd);
+    job->answer = answer == MAP_FAILED ? NULL : answer;
+    return job->answer ? 0 : ENOMEM;
+}
+
+static int run_job(struct lb_job *job, bool is_the_end) {
+    uint64_t began = lb_now();
+    if (!lb_choose_targets(job))
+        return ENOMEM;
+    int error = map_answer(job, is_the_end ? SLOTS - 1 : lb_header->looks.taken % (SLOTS - 1));
+    if (error)
+        return error;
+    *job->answer = (struct lb_look){.magic = LB_LOOK_MAGIC,
+                                    .state = LB_LOOK_RUNNING,
+                                    .flags = is_the_end ? LB_LOOK_AT_THE_END : 0,
+                                    .began = began};
+    LB_PUBLISH(lb_header->looks.taken, lb_header->looks.taken + 1);
+    make_copy(job);
+    job->answer->pause = lb_now() - began;
+    if (job->copy < 0)
+        job->answer->state = LB_LOOK_FAILED;
+    if (LB_ATTACHED && job->copy > 0)
+        LB_STORE(child, job->copy);
+    syscall(SYS_munmap, job->answer, job->answer_bytes);
+    return job->copy < 0 ? -job->copy : 0;
+}
+
+/* Gives 0 or an errno. */
+static int look(bool has_python, bool is_the_end) {
+    size_t bytes = (sizeof(struct lb_job) + STACK_BYTES) & -lb_config.page;
+    struct lb_job *job = (void *)syscall(SYS_mmap, NULL, bytes, PROT_READ | PROT_WRITE,
+                                         MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (job == MAP_FAILED)
+        return ENOMEM;
+    job->scratch = (struct lb_range){(uintptr_t)job, (uintptr_t)job + bytes};
+    job->has_python = has_python;
+    job->allowance = LB_LOAD(lb_header->looks.allowance) ?: SMALL_PROCESS;
+    int error = run_job(job, is_the_end);
+    syscall(SYS_munmap, job, bytes);
+    return error;
+}
+
+bool lb_reap_copy(void) {
+    pid_t pid = LB_LOAD(child);
+    if (pid && syscall(SYS_wait4, pid, NULL, __WCLONE | WNOHANG, NULL))
+        __atomic_compare_exchange_n(&child, &pid, 0, false, __ATOMIC_RELAXED, __ATOMIC_RELAXED);
+    return !LB_LOAD(child);
+}
+
+enum moment { NATIVE, IN_PYTHON, WITHOUT_THE_GIL, NOT_NOW };
+
+/* Objects stand still only for the GIL's holder, and the collector rewrites their links. */
+static enum moment present_moment(void) {
+    int phase = LB_ACQUIRE(lb_python.phase);
+    if (!lb_config.python || (phase == LB_PYTHON_STARTING && !lb_python.Py_IsInitialized()))
+        return NATIVE;
+    if (!lb_modules || !lb_python_is_open())
+        return NOT_NOW;
+    if (!lb_python_enter())
+        return WITHOUT_THE_GIL;
+    bool has_the_gil = lb_python.PyGILState_Check();
+    lb_lock();
+    bool is_collecting = lb_python_collecting();
+    lb_unlock();
+    lb_python_leave();
+    return !has_the_gil ? WITHOUT_THE_GIL : is_collecting ? NOT_NOW : IN_PYTHON;
+}
+
+static int look_in_main_thread(void *unused) {
+    (void)unused;
+    lb_look_if_asked();
+    return 0;
+}
+
+static void look_if_possible(bool is_the_end) {
+    struct lb_looks *orders = &lb_header->looks;
+    uint32_t asked = LB_LOAD(orders->asked);
+    enum moment moment = present_moment();
+    if (moment == WITHOUT_THE_GIL && !is_the_end && !LB_ATTACHED &&
+        __atomic_exchange_n(&looks.queued_for, asked, __ATOMIC_RELAXED) != asked)
+        lb_python.Py_AddPendingCall(look_in_main_thread, NULL);
+    if (moment >= WITHOUT_THE_GIL || !lb_is_own_file() || !lb_reap_copy() ||
+        __atomic_exchange_n(&looks.is_starting, true, __ATOMIC_ACQUIRE))
+        return;
+    if (is_the_end ? !looks.has_ended : asked != orders->answered) {
+        looks.has_ended |= is_the_end;
+        orders->error = look(moment == IN_PYTHON, is_the_end);
+        LB_PUBLISH(orders->answered, asked);
+    }
+    LB_PUBLISH(looks.is_starting, false);
+}
+
+void lb_look_when_safe(void) {
+    __attribute__((cleanup(lb_leave))) struct lb_visit visit = lb_enter_open_file();
+    if (visit.inside && lb_config.looks)
+        look_if_possible(false);
+}
+
+static bool may_look_at_the_end(const struct lb_header *header) {
+    int64_t live = header->live[LB_HEAP] + header->live[LB_PYTHON] + header->live[LB_MMAP];
+    uint32_t order = LB_LOAD(header->looks.at_the_end);
+    if (header->requests < LEAST_REQUESTS && lb_now() - header->started < LEAST_AGE)
+        return false;
+    return order == LB_ORDER_ALLOWED || (order == LB_ORDER_NONE && live < SMALL_PROCESS);
+}
+
+void lb_look_at_the_end(void) {
+    const struct lb_header *header = LB_ACQUIRE(lb_header);
+    if (!header || !lb_config.looks || !lb_is_own_file() || !may_look_at_the_end(header))
+        return;
+    __attribute__((cleanup(lb_leave))) struct lb_visit visit = lb_enter_open_file();
+    if (visit.inside)
+        look_if_possible(true);
+}
+
+#if !LB_ATTACHED
+static void *look_on_this_thread(void *unused) {
+    bool has_python = lb_modules && lb_python_is_open();
+    int state = has_python ? lb_python.PyGILState_Ensure() : 0;
+    lb_look_if_asked();
+    if (has_python)
+        lb_python.PyGILState_Release(state);
+    return unused;
+}
+
+/* `leakblame holders` has a thread of an idle process call this, as an attach would. */
+LB_EXPORT int leakblame_wake(void) {
+    return !lb_start_thread(look_on_this_thread, NULL);
+}
+#endif

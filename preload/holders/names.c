@@ -1,0 +1,281 @@
+/* Says what each thing on a path is, and by what name its parent has it.
+ *
+ * A dict's keys are the server's data. One is written down only where the dict holds variables or
+ * attributes, and only if the compiler has seen that name. */
+#include "stack/stack.h"
+#include "walk.h"
+
+#define MOST_KEYS 4096
+enum { SIZE = 16, STRING_STATE = 32, INTERNED = 3, OBJECT = 6, OBJECT_OR_ERROR = 16 };
+
+struct lb_member {
+    const char *name;
+    int type;
+    intptr_t offset;
+    int flags;
+    const char *documentation;
+};
+
+struct lb_getter {
+    const char *name;
+    lb_object *(*get)(lb_object *, void *);
+    void *set;
+    const char *documentation;
+    void *closure;
+};
+
+static uint32_t text_of(const lb_object *string) {
+    char text[512];
+    if (!lb_is_a(string, LB_IS_STR))
+        return 0;
+    lb_python_encode(string, text, sizeof text);
+    return lb_keep_text(text);
+}
+
+static lb_object *key_for(lb_object *dict, const lb_object *wanted) {
+    lb_object *key, *value;
+    if (!dict || LB_AT(intptr_t, dict, SIZE) > MOST_KEYS)
+        return NULL;
+    for (intptr_t at = 0; lb_python.PyDict_Next(dict, &at, &key, &value);)
+        if (value == wanted && key->type == lb_python.PyUnicode_Type)
+            return key;
+    return NULL;
+}
+
+/* The code of a module's or a class's body is gone once it has run. Its names stay interned. */
+static bool name_as_attribute(struct lb_step *step, const lb_object *key, bool is_set_by_a_body) {
+    bool is_a_name = key && (lb_set_has(&lb_names_in_code, (uintptr_t)key) ||
+                             (is_set_by_a_body && LB_AT(uint8_t, key, STRING_STATE) & INTERNED));
+    step->link = is_a_name ? LB_LINK_ATTRIBUTE : LB_LINK_ITEM;
+    step->name = is_a_name ? text_of(key) : 0;
+    return key;
+}
+
+static bool link_as(struct lb_step *step, enum lb_link link, uint32_t name) {
+    step->link = link;
+    step->name = name;
+    return true;
+}
+
+static bool name_as_member(struct lb_step *step, lb_object *parent, const lb_object *child) {
+    for (const struct lb_type *type = lb_type_of(parent); type; type = type->base)
+        for (const struct lb_member *member = type->members; member && member->name; member++)
+            if ((member->type == OBJECT || member->type == OBJECT_OR_ERROR) &&
+                LB_AT(lb_object *, parent, member->offset) == child)
+                return link_as(step, LB_LINK_ATTRIBUTE, lb_keep_text(member->name));
+    return false;
+}
+
+/* These only return a field. Others may compute, or call the server's audit hooks. */
+static bool is_plain_getter(const struct lb_type *type, const char *name) {
+    static const char *const plain[][2] = {
+        {"BaseException", "args"},        {"BaseException", "__traceback__"},
+        {"BaseException", "__context__"}, {"BaseException", "__cause__"},
+        {"traceback", "tb_next"},         {"numpy.ndarray", "base"},
+        {"_asyncio.Future", "_result"},   {"_asyncio.Future", "_exception"},
+    };
+    for (size_t i = 0; i < LB_COUNT(plain); i++)
+        if (!strcmp(type->name, plain[i][0]) && !strcmp(name, plain[i][1]))
+            return true;
+    return false;
+}
+
+static bool name_by_getter(struct lb_step *step, lb_object *parent, const lb_object *child) {
+    for (const struct lb_type *type = lb_type_of(parent); type; type = type->base)
+        for (const struct lb_getter *getter = type->getters; getter && getter->name; getter++)
+            if (is_plain_getter(type, getter->name) &&
+                getter->get(parent, getter->closure) == child)
+                return link_as(step, LB_LINK_ATTRIBUTE, lb_keep_text(getter->name));
+    return false;
+}
+
+/* The interpreter's own frame, inside a frame object, a generator or a coroutine. */
+static const void *frame_in(const lb_object *object, enum lb_shape shape) {
+    const struct lb_layout *layout = lb_python.layout;
+    if (shape == LB_SHAPE_FRAME)
+        return layout->frame_data ? LB_AT(void *, object, layout->frame_data) : object;
+    if (shape == LB_SHAPE_COROUTINE && layout->generator_frame)
+        return (char *)object + layout->generator_frame;
+    return NULL;
+}
+
+static bool name_as_variable(struct lb_step *step, const void *frame, const lb_object *child) {
+    lb_object *name, *value;
+    for (intptr_t i = 0; frame && lb_variable(frame, i, &name, &value); i++)
+        if (value == child)
+            return link_as(step, LB_LINK_VARIABLE, text_of(name));
+    return false;
+}
+
+/* `parent` is a function's tuple of cells or of defaults, or its dict of keyword defaults. */
+static bool name_in_function(struct lb_step *step, const lb_object *function, lb_object *parent,
+                             const lb_object *child) {
+    const struct lb_layout *layout = lb_python.layout;
+    const void *code = LB_AT(void *, function, layout->function_code);
+    if (parent == LB_AT(lb_object *, function, layout->function_keyword_defaults))
+        return link_as(step, LB_LINK_DEFAULT, text_of(key_for(parent, child)));
+    bool is_default = parent == LB_AT(lb_object *, function, layout->function_defaults);
+    if (!is_default && parent != LB_AT(lb_object *, function, layout->function_closure))
+        return false;
+    uint16_t list = !is_default && layout->code_free ? layout->code_free : layout->code_variables;
+    const lb_object *names = LB_AT(lb_object *, code, list);
+    intptr_t end = is_default ? LB_AT(int, code, layout->code_arguments) : lb_tuple_length(names);
+    for (intptr_t count = lb_tuple_length(parent), i = 0; i < count; i++)
+        if (lb_tuple_item(parent, i) == child)
+            return link_as(step, is_default ? LB_LINK_DEFAULT : LB_LINK_CLOSURE,
+                           text_of(lb_tuple_item(names, end - count + i)));
+    return false;
+}
+
+/* As Starlette's State and PyTorch's Module do, it may keep its attributes in a dict of its own. */
+static bool has_own_getattr(const lb_object *object) {
+    for (const struct lb_type *type = lb_type_of(object); type; type = type->base)
+        if (type->flags & LB_HEAP_TYPE && lb_lookup(type->dict, "__getattr__"))
+            return true;
+    return false;
+}
+
+static const struct lb_found *parent_of(const struct lb_found *found) {
+    return &lb_found[found->parent];
+}
+
+static lb_object *object_of(const struct lb_found *found) {
+    return found->kind == LB_FOUND_OBJECT ? (lb_object *)found->address : NULL;
+}
+
+/* Whether this dict is one in which an object keeps attributes for its own `__getattr__`, or a
+ * threading.local those of one thread. */
+static bool has_attributes_at_second_hand(const struct lb_found *dict, const struct lb_step *step,
+                                          const struct lb_step *above) {
+    bool is_via_dict = above->link == LB_LINK_ATTRIBUTES;
+    lb_object *owner = object_of(is_via_dict ? parent_of(parent_of(dict)) : parent_of(dict));
+    lb_object *local = object_of(parent_of(parent_of(dict)));
+    if (local && lb_shape_of(local) == LB_SHAPE_THREAD_LOCAL)
+        return true;
+    return step->link == LB_LINK_ATTRIBUTE && owner && has_own_getattr(owner);
+}
+
+static void name_in_dict(const struct lb_found *found, struct lb_step *step,
+                         const struct lb_step *parent, const struct lb_step *grandparent) {
+    lb_object *dict = object_of(parent_of(found)), *child = object_of(found);
+    step->link = LB_LINK_ITEM;
+    if (parent->shape == LB_SHAPE_MODULE || parent->link == LB_LINK_ATTRIBUTES) {
+        bool is_set_by_a_body =
+            parent->shape == LB_SHAPE_MODULE || grandparent->shape == LB_SHAPE_CLASS;
+        name_as_attribute(step, key_for(dict, child), is_set_by_a_body);
+    } else if (has_attributes_at_second_hand(parent_of(found), parent, grandparent)) {
+        name_as_attribute(step, key_for(dict, child), false);
+        step->link = step->name ? LB_LINK_KEPT_ATTRIBUTE : step->link;
+    }
+}
+
+static void name_link(const struct lb_found *found, struct lb_step *step,
+                      const struct lb_step *parent, const struct lb_step *grandparent) {
+    lb_object *above = object_of(parent_of(found)), *child = object_of(found);
+    step->link = LB_LINK_UNNAMED;
+    if (parent_of(found)->kind == LB_FOUND_FRAME)
+        name_as_variable(step, (void *)parent_of(found)->address, child);
+    if (!above)
+        return;
+    if (grandparent->shape == LB_SHAPE_FUNCTION &&
+        name_in_function(step, object_of(parent_of(parent_of(found))), above, child))
+        return;
+    if (name_as_variable(step, frame_in(above, parent->shape), child) ||
+        name_as_member(step, above, child) || name_by_getter(step, above, child))
+        return;
+    lb_object *attributes = lb_attributes_of(above);
+    if (attributes == child)
+        step->link = LB_LINK_ATTRIBUTES;
+    else if (name_as_attribute(step, key_for(attributes, child), parent->shape == LB_SHAPE_CLASS))
+        return;
+    else if (lb_type_of(above)->flags & LB_IS_DICT)
+        name_in_dict(found, step, parent, grandparent);
+    else
+        step->link = parent->items >= 0 ? LB_LINK_ITEM : LB_LINK_UNNAMED;
+}
+
+static void describe_code(const void *code, struct lb_step *step) {
+    if (code) {
+        step->scope = text_of(LB_AT(lb_object *, code, lb_python.layout->code_name));
+        step->file = text_of(LB_AT(lb_object *, code, lb_python.layout->code_file));
+    }
+}
+
+/* A class's file is that of its first method. One that has none assigns no attributes. */
+static void describe_class(const struct lb_type *type, struct lb_step *step) {
+    lb_object *key, *value;
+    if (!(type->flags & LB_HEAP_TYPE) || !type->dict)
+        return;
+    for (intptr_t at = 0; !step->file && lb_python.PyDict_Next(type->dict, &at, &key, &value);)
+        if (lb_shape_of(value) == LB_SHAPE_FUNCTION)
+            describe_code(LB_AT(void *, value, lb_python.layout->function_code), step);
+    step->scope = lb_keep_text(type->name);
+}
+
+/* A script's `__file__` is deleted when it has run. */
+static lb_object *file_of_module(lb_object *globals) {
+    lb_object *file = lb_lookup(globals, "__file__"), *loader = lb_lookup(globals, "__loader__");
+    return file || !loader ? file : lb_lookup(lb_attributes_of(loader), "path");
+}
+
+static void describe_object(lb_object *object, bool is_root, struct lb_step *step) {
+    step->type = lb_keep_text(lb_type_of(object)->name);
+    step->shape = lb_shape_of(object);
+    step->items = lb_items_in(object);
+    step->limit = lb_limit_of(object);
+    const void *frame = frame_in(object, step->shape);
+    if (is_root || (lb_lookup(object, "__builtins__") && lb_lookup(object, "__name__"))) {
+        step->shape = LB_SHAPE_MODULE;
+        step->scope = text_of(lb_lookup(object, "__name__"));
+        step->file = text_of(file_of_module(object));
+    } else if (frame) {
+        describe_code(lb_code_of_frame(frame), step);
+    } else if (step->shape == LB_SHAPE_FUNCTION) {
+        describe_code(LB_AT(void *, object, lb_python.layout->function_code), step);
+    } else {
+        describe_class(step->shape == LB_SHAPE_CLASS ? (void *)object : lb_type_of(object), step);
+    }
+}
+
+static void describe_global(uintptr_t address, struct lb_step *step) {
+    struct lb_module module;
+    char path[1500] = "", build_id[132];
+    if (!lb_module_at(address, &module))
+        return;
+    if (*module.path)
+        lb_copy_text(path, sizeof path, module.path);
+    else
+        syscall(SYS_readlinkat, -1, "/proc/self/exe", path, sizeof path - 1);
+    lb_read_build_id(&module, build_id, sizeof build_id);
+    step->shape = LB_SHAPE_GLOBAL;
+    step->file = lb_keep_text(path);
+    step->scope = lb_keep_text(build_id);
+    step->items = address - module.bias;
+}
+
+void lb_describe_step(const struct lb_found *found, struct lb_step *step,
+                      const struct lb_step *parent, const struct lb_step *grandparent) {
+    switch (found->kind) {
+    case LB_FOUND_OBJECT:
+        describe_object(object_of(found), !found->parent, step);
+        if (found->parent && !found->is_indirect)
+            name_link(found, step, parent, grandparent);
+        break;
+    case LB_FOUND_BLOCK:
+        step->shape = LB_SHAPE_BLOCK;
+        step->link = found->is_indirect ? LB_LINK_INDIRECT : LB_LINK_UNNAMED;
+        break;
+    case LB_FOUND_FRAME:
+        step->shape = LB_SHAPE_FRAME;
+        describe_code(lb_code_of_frame((void *)found->address), step);
+        break;
+    case LB_FOUND_GLOBAL:
+        step->shape = LB_SHAPE_UNNAMED;
+        describe_global(found->address, step);
+        break;
+    default:
+        step->shape = found->kind == LB_FOUND_GARBAGE ? LB_SHAPE_GARBAGE
+                      : found->kind == LB_FOUND_LOST  ? LB_SHAPE_LOST
+                                                      : LB_SHAPE_UNNAMED;
+    }
+}

@@ -1,0 +1,265 @@
+/* Recognises and reads CPython's objects. It runs no Python code and changes no reference count. */
+#include "walk.h"
+
+#define CACHED_TYPES (1 << 14)
+#define MOST_KEYS 4096 /* a larger dict is data, and is not searched */
+#define COLLECTOR_HEAD 16
+/* A free block starts with a pointer where an object has its count. */
+#define MOST_REFERENCES (1l << 33)
+enum { HAS_PREHEADER = 3 << 3, IS_READY = 1 << 12 };
+#define IS_TYPE (1ul << 31)
+/* These have been the same since 3.9. */
+enum { SIZE = 16, SET_USED = 24 };
+enum { DEQUE_LIMIT = 64, LRU_DICT = 72, LRU_LIMIT = 96 };
+
+lb_object *lb_modules;
+static lb_object *collector_is_enabled, *disable_collector;
+
+void lb_remember_interpreter(lb_object *modules, lb_object *is_enabled, lb_object *disable) {
+    /* The copy calls these two, so they must not have been replaced by the server's own code. */
+    const char *builtin = "builtin_function_or_method";
+    if (strcmp(lb_type_of(is_enabled)->name, builtin) || strcmp(lb_type_of(disable)->name, builtin))
+        return;
+    lb_python.Py_IncRef(modules);
+    lb_python.Py_IncRef(collector_is_enabled = is_enabled);
+    lb_python.Py_IncRef(disable_collector = disable);
+    lb_modules = modules;
+}
+
+/* Naming makes a few dicts, and a collection would run the server's finalizers. */
+void lb_quiet_collector(void) {
+    lb_object *was_on = lb_python.PyObject_CallFunctionObjArgs(collector_is_enabled, NULL);
+    if (was_on && lb_python.PyObject_IsTrue(was_on) > 0)
+        lb_job->answer->flags |= LB_LOOK_COLLECTOR_IS_ON;
+    lb_python.PyObject_CallFunctionObjArgs(disable_collector, NULL);
+}
+
+static bool is_named(const struct lb_type *type, const char *name) {
+    return !strcmp(type->name, name);
+}
+
+static bool is_from(const struct lb_type *type, const char *package) {
+    char name[32];
+    lb_object *module = type->flags & LB_HEAP_TYPE ? lb_lookup(type->dict, "__module__") : NULL;
+    if (!lb_is_a(module, LB_IS_STR))
+        return false;
+    lb_python_encode(module, name, sizeof name);
+    return !strncmp(name, package, strlen(package));
+}
+
+static enum lb_shape find_shape(const struct lb_type *type) {
+    static const struct {
+        const char *name, *package;
+        enum lb_shape shape;
+    } known[] = {
+        {"list", NULL, LB_SHAPE_CONTAINER},
+        {"tuple", NULL, LB_SHAPE_CONTAINER},
+        {"dict", NULL, LB_SHAPE_CONTAINER},
+        {"bytearray", NULL, LB_SHAPE_BUFFER},
+        {"bytes", NULL, LB_SHAPE_BUFFER},
+        {"str", NULL, LB_SHAPE_BUFFER},
+        {"array.array", NULL, LB_SHAPE_BUFFER},
+        {"set", NULL, LB_SHAPE_SET},
+        {"frozenset", NULL, LB_SHAPE_SET},
+        {"collections.deque", NULL, LB_SHAPE_DEQUE},
+        {"functools._lru_cache_wrapper", NULL, LB_SHAPE_LRU_CACHE},
+        {"Cache", "cachetools", LB_SHAPE_CACHETOOLS},
+        {"type", NULL, LB_SHAPE_CLASS},
+        {"function", NULL, LB_SHAPE_FUNCTION},
+        {"cell", NULL, LB_SHAPE_CELL},
+        {"frame", NULL, LB_SHAPE_FRAME},
+        {"generator", NULL, LB_SHAPE_COROUTINE},
+        {"coroutine", NULL, LB_SHAPE_COROUTINE},
+        {"async_generator", NULL, LB_SHAPE_COROUTINE},
+        {"_asyncio.Task", NULL, LB_SHAPE_TASK},
+        {"Thread", "threading", LB_SHAPE_THREAD},
+        {"_thread._local", NULL, LB_SHAPE_THREAD_LOCAL},
+        {"weakref", NULL, LB_SHAPE_WEAK},
+        {"weakproxy", NULL, LB_SHAPE_WEAK},
+        {"weakcallableproxy", NULL, LB_SHAPE_WEAK},
+        {"weakref.ReferenceType", NULL, LB_SHAPE_WEAK},
+        {"weakref.ProxyType", NULL, LB_SHAPE_WEAK},
+        {"weakref.CallableProxyType", NULL, LB_SHAPE_WEAK},
+    };
+    for (; type; type = type->base)
+        for (size_t i = 0; i < LB_COUNT(known); i++) {
+            /* A class that is written in Python may have any name. It has a `__module__` too. */
+            if (is_named(type, known[i].name) &&
+                (known[i].package ? is_from(type, known[i].package)
+                                  : strchr(type->name, '.') || !(type->flags & LB_HEAP_TYPE)))
+                return known[i].shape;
+        }
+    return LB_SHAPE_OTHER;
+}
+
+static struct known_type {
+    const struct lb_type *type;
+    uint8_t shape;
+    bool has_shape;
+} *known_types;
+
+static struct known_type *cell_for(const struct lb_type *type) {
+    known_types = known_types ?: lb_scratch(CACHED_TYPES * sizeof *known_types);
+    return &known_types[(uintptr_t)type / 16 % CACHED_TYPES];
+}
+
+static bool is_type(const struct lb_type *type) {
+    if (!type || (uintptr_t)type % 8)
+        return false;
+    if (cell_for(type)->type == type)
+        return true;
+    const struct lb_type *at = type;
+    for (int level = 0; (void *)at != lb_python.PyType_Type; level++) {
+        if (level == 4 || !lb_can_read((uintptr_t)at, sizeof *at) || !(at->flags & IS_READY) ||
+            !at->object.references || (level && !(at->flags & IS_TYPE)))
+            return false;
+        at = lb_type_of(&at->object);
+    }
+    *cell_for(type) = (struct known_type){.type = type};
+    return true;
+}
+
+enum lb_shape lb_shape_of(const lb_object *object) {
+    const struct lb_type *type = lb_type_of(object);
+    struct known_type *known = cell_for(type);
+    if (known->type != type || !known->has_shape) {
+        enum lb_shape shape = find_shape(type);
+        *known = (struct known_type){type, shape, true};
+    }
+    return known->shape;
+}
+
+bool lb_is_object(const void *address) {
+    const lb_object *object = address;
+    return !((uintptr_t)address % 8) && lb_can_read((uintptr_t)address, sizeof *object) &&
+           object->references && is_type(lb_type_of(object));
+}
+
+bool lb_is_a(const void *address, unsigned long flag) {
+    return lb_is_object(address) && lb_type_of(address)->flags & flag;
+}
+
+size_t lb_header_bytes(const struct lb_type *type) {
+    bool has_preheader = lb_python.version >= 0x030b && type->flags & HAS_PREHEADER;
+    return (type->flags & LB_HAS_COLLECTOR ? COLLECTOR_HEAD : 0) + (has_preheader ? 16 : 0);
+}
+
+/* The debug allocator puts 16 more bytes before each. */
+lb_object *lb_object_in(struct lb_range block) {
+    if (!lb_job->has_python || !(lb_is_in_known_heap(block.low) || lb_can_read(block.low, 64)))
+        return NULL;
+    for (size_t offset = 0; offset <= 48 && block.low + offset + 16 <= block.high; offset += 16) {
+        lb_object *object = (lb_object *)(block.low + offset);
+        const struct lb_type *type = lb_type_of(object);
+        if (object->references <= 0 || object->references >= MOST_REFERENCES || !is_type(type))
+            continue;
+        size_t header = lb_header_bytes(type), room = block.high - (uintptr_t)object;
+        /* A str is made shorter than its type says. */
+        if ((offset == header || offset == header + 16) &&
+            (type->basic_size <= room || type->flags & LB_IS_STR))
+            return object;
+    }
+    return NULL;
+}
+
+bool lb_is_collected(lb_object *object) {
+    const struct lb_type *type = lb_type_of(object);
+    return type->flags & LB_HAS_COLLECTOR && type->traverse &&
+           (!type->is_collected || type->is_collected(object));
+}
+
+intptr_t lb_tuple_length(const lb_object *tuple) {
+    return lb_is_a(tuple, LB_IS_TUPLE) ? LB_AT(intptr_t, tuple, SIZE) : 0;
+}
+
+lb_object *lb_tuple_item(const lb_object *tuple, intptr_t index) {
+    bool is_there = index >= 0 && index < lb_tuple_length(tuple);
+    return is_there ? lb_python.PyTuple_GetItem((lb_object *)tuple, index) : NULL;
+}
+
+/* By going through it: hashing would allocate, and comparing could call the server's code. */
+lb_object *lb_lookup(lb_object *dict, const char *wanted) {
+    lb_object *key, *value;
+    intptr_t at = 0, length = strlen(wanted);
+    char text[64];
+    if (!lb_is_a(dict, LB_IS_DICT) || LB_AT(intptr_t, dict, SIZE) > MOST_KEYS)
+        return NULL;
+    while (lb_python.PyDict_Next(dict, &at, &key, &value))
+        if (key->type == lb_python.PyUnicode_Type && LB_AT(intptr_t, key, SIZE) == length) {
+            lb_python_encode(key, text, sizeof text);
+            if (!strcmp(text, wanted))
+                return value;
+        }
+    return NULL;
+}
+
+/* From 3.11 an instance may have no dict until it is asked for one, so this may allocate. */
+lb_object *lb_attributes_of(lb_object *object) {
+    if (lb_type_of(object)->flags & IS_TYPE)
+        return ((struct lb_type *)object)->dict;
+    lb_object **dict = lb_python._PyObject_GetDictPtr(object);
+    return dict && lb_is_a(*dict, LB_IS_DICT) ? *dict : NULL;
+}
+
+static int64_t integer_attribute(lb_object *object, const char *name) {
+    lb_object *value = lb_lookup(lb_attributes_of(object), name);
+    return lb_is_a(value, LB_IS_INT) ? (int64_t)lb_python.PyLong_AsUnsignedLongLongMask(value) : -1;
+}
+
+/* -1 if it is no container. */
+int64_t lb_items_in(lb_object *object) {
+    switch (lb_shape_of(object)) {
+    case LB_SHAPE_CONTAINER:
+    case LB_SHAPE_BUFFER:
+    case LB_SHAPE_DEQUE:
+        return LB_AT(intptr_t, object, SIZE);
+    case LB_SHAPE_SET:
+        return LB_AT(intptr_t, object, SET_USED);
+    case LB_SHAPE_LRU_CACHE:
+        object = LB_AT(lb_object *, object, LRU_DICT);
+        return lb_is_a(object, LB_IS_DICT) ? LB_AT(intptr_t, object, SIZE) : -1;
+    case LB_SHAPE_CACHETOOLS:
+        return integer_attribute(object, "_Cache__currsize");
+    default:
+        return -1;
+    }
+}
+
+int64_t lb_limit_of(lb_object *object) {
+    switch (lb_shape_of(object)) {
+    case LB_SHAPE_DEQUE:
+        return LB_AT(intptr_t, object, DEQUE_LIMIT);
+    case LB_SHAPE_LRU_CACHE:
+        return lb_items_in(object) < 0 ? -1 : LB_AT(intptr_t, object, LRU_LIMIT);
+    case LB_SHAPE_CACHETOOLS:
+        return integer_attribute(object, "_Cache__maxsize");
+    default:
+        return -1;
+    }
+}
+
+/* From 3.14 the low bits of a frame's references are a tag. */
+static lb_object *untagged(const void *frame, size_t offset) {
+    lb_object *object = (lb_object *)(LB_AT(uintptr_t, frame, offset) & ~3ul);
+    return lb_is_object(object) ? object : NULL;
+}
+
+const void *lb_code_of_frame(const void *frame) {
+    lb_object *code = untagged(frame, lb_python.layout->frame_code);
+    return code && code->type == lb_python.PyCode_Type ? code : NULL;
+}
+
+bool lb_variable(const void *frame, intptr_t index, lb_object **name, lb_object **value) {
+    const struct lb_layout *layout = lb_python.layout;
+    const uint16_t lists[] = {layout->code_variables, layout->code_cells, layout->code_free};
+    const void *code = lb_code_of_frame(frame);
+    for (intptr_t list = 0, at = index; code && list < 3 && lists[list]; list++) {
+        const lb_object *names = LB_AT(lb_object *, code, lists[list]);
+        if ((*name = lb_tuple_item(names, at))) {
+            *value = untagged(frame, layout->frame_variables + 8 * index);
+            return true;
+        }
+        at -= lb_tuple_length(names);
+    }
+    return false;
+}

@@ -1,0 +1,143 @@
+/* The copy's address space, from /proc/self/maps.
+ *
+ * Shared mappings are unmapped, so that the copy keeps no segment alive. Those of shared memory
+ * segments become targets: the addresses that led to them are still there. */
+#include <fcntl.h>
+#include <stdlib.h>
+
+#include "walk.h"
+
+#define MOST_REGIONS (1 << 20)
+#define MOST_TEXT (256 << 20)
+#define WINDOW_PAGES 1024
+
+struct lb_region *lb_regions;
+size_t lb_region_count;
+
+long lb_search_ranges(const void *items, size_t count, size_t size, uintptr_t address) {
+    size_t low = 0, high = count;
+    while (low < high) {
+        size_t middle = (low + high) / 2;
+        if (LB_AT(struct lb_range, items, middle * size).low <= address)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low && address < LB_AT(struct lb_range, items, (low - 1) * size).high ? (long)low - 1
+                                                                                 : -1;
+}
+
+const struct lb_region *lb_region_at(uintptr_t address) {
+    long at = lb_search_ranges(lb_regions, lb_region_count, sizeof *lb_regions, address);
+    return at < 0 ? NULL : &lb_regions[at];
+}
+
+bool lb_can_read(uintptr_t address, size_t bytes) {
+    const struct lb_region *region = lb_region_at(address);
+    return region && (address + bytes <= region->range.high || lb_region_at(address + bytes - 1));
+}
+
+/* Reading a page that was never touched would take memory, or the disk. */
+bool lb_is_resident(uintptr_t address) {
+    static struct lb_range window;
+    static unsigned char pages[WINDOW_PAGES];
+    if (!lb_within(window, (void *)address)) {
+        const struct lb_region *region = lb_region_at(address);
+        if (!region)
+            return false;
+        window.low = address & -lb_config.page;
+        window.high = LB_MIN(region->range.high, window.low + WINDOW_PAGES * lb_config.page);
+        if (syscall(SYS_mincore, window.low, window.high - window.low, pages))
+            memset(pages, 1, sizeof pages);
+        lb_progress++;
+    }
+    return pages[(address - window.low) / lb_config.page] & 1;
+}
+
+static bool starts_with(const char *text, const char *prefix) {
+    return !strncmp(text, prefix, strlen(prefix));
+}
+
+/* Where there are more than fit, each has the same chance of a place. */
+static void note_segment(struct lb_range range, uint64_t inode) {
+    static size_t seen;
+    size_t room = lb_job->segment_room, first = lb_job->target_count - LB_MIN(seen, room);
+    size_t place = seen < room ? seen : lb_mix(seen, 0) % (seen + 1);
+    lb_job->target_count += seen++ < room;
+    if (place < room)
+        lb_job->targets[first + place] = (struct lb_target){range, inode, LB_SHM};
+}
+
+static void add_region(struct lb_region region) {
+    struct lb_region *last = &lb_regions[lb_region_count - !!lb_region_count];
+    if (region.range.low >= region.range.high)
+        return;
+    if (last->range.high == region.range.low && last->is_writable == region.is_writable &&
+        last->is_anonymous == region.is_anonymous && last->is_heap == region.is_heap)
+        last->range.high = region.range.high;
+    else if (lb_region_count < MOST_REGIONS)
+        lb_regions[lb_region_count++] = region;
+    else
+        lb_note_incomplete();
+}
+
+/* The kernel joins our own mappings to their neighbours. They hold the targets' addresses. */
+static void add_without(struct lb_region region, const struct lb_range *own, int count) {
+    if (!count)
+        return add_region(region);
+    struct lb_region below = region, above = region;
+    below.range.high = LB_MIN(region.range.high, own->low);
+    above.range.low = LB_MAX(region.range.low, own->high);
+    add_without(below, own + 1, count - 1);
+    add_without(above, own + 1, count - 1);
+}
+
+/* LOW-HIGH ACCESS OFFSET DEVICE INODE PATH */
+static void read_line(char *line, struct lb_range text) {
+    struct lb_range range, own[] = {text, lb_job->scratch};
+    range.low = strtoull(line, &line, 16);
+    range.high = strtoull(line + 1, &line, 16);
+    const char *access = line + 1;
+    line = strchr(strchr(line + strlen(" rwxp "), ' ') + 1, ' ');
+    uint64_t inode = strtoull(line, &line, 10);
+    const char *path = line + strspn(line, " ");
+    if (access[3] == 's' && !lb_within(range, lb_job->answer)) {
+        if (starts_with(path, "/dev/shm/") || starts_with(path, "/memfd:") ||
+            starts_with(path, "/SYSV"))
+            note_segment(range, inode);
+        syscall(SYS_munmap, range.low, range.high - range.low);
+        /* Our own tables must not come to lie there. */
+        syscall(SYS_mmap, range.low, range.high - range.low, PROT_NONE,
+                MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED, -1, 0);
+    }
+    bool is_device = starts_with(path, "/dev/") && !starts_with(path, "/dev/zero");
+    if (access[0] == 'r' && access[3] == 'p' && !is_device && !starts_with(path, "[v"))
+        add_without((struct lb_region){range, access[1] == 'w', !inode, !strcmp(path, "[heap]")},
+                    own, LB_COUNT(own));
+}
+
+/* A page in swap is not resident, and may hold a pointer. */
+static void check_swap(void) {
+    char status[4096];
+    lb_read_file("/proc/self/status", status, sizeof status);
+    const char *swap = strstr(status, "VmSwap:");
+    if (swap && strtoull(swap + strlen("VmSwap:"), NULL, 10))
+        lb_note_incomplete();
+}
+
+void lb_read_regions(void) {
+    char *text = lb_scratch(MOST_TEXT), *end = text;
+    long fd = syscall(SYS_openat, AT_FDCWD, "/proc/self/maps", O_RDONLY), length;
+    while ((length = syscall(SYS_read, fd, end, text + MOST_TEXT - 1 - end)) > 0)
+        end += length;
+    syscall(SYS_close, fd);
+    lb_regions = lb_scratch(MOST_REGIONS * sizeof *lb_regions);
+    for (char *line = text; (end = strchr(line, '\n')); line = end + 1) {
+        *end = 0;
+        read_line(line, (struct lb_range){(uintptr_t)text, (uintptr_t)text + MOST_TEXT});
+    }
+    syscall(SYS_munmap, text, MOST_TEXT);
+    if (!lb_region_count)
+        lb_note_incomplete();
+    check_swap();
+}

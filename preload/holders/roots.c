@@ -1,0 +1,157 @@
+/* The order of the walk. The first path to a block is the one reported, so the roots that a
+ * programmer would name come first. */
+#include <sys/auxv.h>
+
+#include "walk.h"
+
+#define MOST_THREADS 16384
+
+static bool is_main_module(const lb_object *name) {
+    char text[16] = "";
+    if (lb_is_a(name, LB_IS_STR))
+        lb_python_encode(name, text, sizeof text);
+    return !strcmp(text, "__main__") || !strcmp(text, "__mp_main__");
+}
+
+/* A module comes after those it imports from, so a shared name is given as it was defined. */
+static void reach_modules(void *unused) {
+    lb_object *name, *module;
+    (void)unused;
+    for (int main = 0; main < 2; main++)
+        for (intptr_t at = 0; lb_python.PyDict_Next(lb_modules, &at, &name, &module);)
+            if (is_main_module(name) == main && module->type == lb_python.PyModule_Type)
+                lb_reach_object(lb_python.PyModule_GetDict(module), 0);
+}
+
+/* Outermost first: a variable is named where it lives longest, and not where it was passed to. */
+static void reach_frames(void *thread) {
+    struct lb_python_frame frames[LB_MAX_PYTHON];
+    lb_object *name, *value;
+    for (int at = lb_python_walk(thread, frames, NULL, 0); at--;) {
+        uint32_t frame = lb_add_found(LB_FOUND_FRAME, (uintptr_t)frames[at].object, 0);
+        lb_reach_object((lb_object *)lb_code_of_frame(frames[at].object), frame);
+        for (intptr_t i = 0; lb_variable(frames[at].object, i, &name, &value); i++)
+            lb_reach_object(value, frame);
+        lb_follow_references();
+    }
+}
+
+/* Oldest first. */
+static void reach_threads(void *unused) {
+    void **threads = lb_scratch(MOST_THREADS * sizeof *threads);
+    void *thread = lb_python.PyInterpreterState_ThreadHead(lb_python.PyInterpreterState_Main());
+    size_t count = 0;
+    (void)unused;
+    for (; thread && count < MOST_THREADS; thread = lb_python.PyThreadState_Next(thread))
+        threads[count++] = thread;
+    while (count)
+        lb_try(reach_frames, threads[--count]);
+}
+
+/* The loader's list is read without its lock, which another thread may hold. */
+static const ElfW(Phdr) *segments_of(const struct link_map *map, size_t *count) {
+    const ElfW(Ehdr) *elf = (void *)map->l_addr;
+    if (map == _r_debug.r_map && *map->l_name == 0 && getauxval(AT_BASE)) {
+        *count = getauxval(AT_PHNUM);
+        return (void *)getauxval(AT_PHDR);
+    }
+    bool is_there = lb_can_read(map->l_addr, sizeof *elf) && !memcmp(elf, ELFMAG, SELFMAG);
+    *count = is_there ? elf->e_phnum : 0;
+    return is_there ? (void *)(map->l_addr + elf->e_phoff) : NULL;
+}
+
+static struct lb_range range_of(const struct link_map *map, const ElfW(Phdr) *segment) {
+    uintptr_t low = map->l_addr + segment->p_vaddr;
+    return (struct lb_range){low, segment->p_type == PT_LOAD ? low + segment->p_memsz : low};
+}
+
+bool lb_module_at(uintptr_t address, struct lb_module *module) {
+    size_t count;
+    for (const struct link_map *map = _r_debug.r_map; map; map = map->l_next) {
+        const ElfW(Phdr) *segments = segments_of(map, &count);
+        for (size_t i = 0; i < count; i++)
+            if (lb_within(range_of(map, &segments[i]), (void *)address)) {
+                uintptr_t low = map->l_addr ?: (uintptr_t)segments & -lb_config.page;
+                *module = (struct lb_module){{low, address}, map->l_addr, map->l_name, NULL};
+                return true;
+            }
+    }
+    return false;
+}
+
+static void reach_globals_of(void *argument) {
+    const struct link_map *map = argument;
+    size_t count;
+    const ElfW(Phdr) *segments = segments_of(map, &count);
+    for (size_t i = 0; i < count; i++) {
+        struct lb_range data = range_of(map, &segments[i]);
+        if (!(segments[i].p_flags & PF_W) || lb_within(lb_config.shim, (void *)data.low))
+            continue;
+        for (uintptr_t at = (data.low + 7) & ~7ul; at + 8 <= data.high && lb_has_time(); at += 8)
+            if (!lb_is_resident(at))
+                at |= 4096 - 8;
+            else if (lb_leads_somewhere_new(*(uintptr_t *)at))
+                lb_scan((struct lb_range){at, at + 8}, lb_add_found(LB_FOUND_GLOBAL, at, 0));
+    }
+}
+
+/* The loader leads to every thread's own variables, and an allocator to every block. */
+static bool names_what_it_keeps(const struct link_map *map) {
+    bool is_other_allocator = lb_job->usable_size && lb_within(lb_config.allocator, map->l_ld);
+    return map->l_addr != _r_debug.r_ldbase && !is_other_allocator;
+}
+
+static void reach_globals(void *unused) {
+    (void)unused;
+    for (struct link_map *map = _r_debug.r_map; map; map = map->l_next)
+        if (names_what_it_keeps(map))
+            lb_try(reach_globals_of, map);
+}
+
+struct unnamed {
+    const struct lb_region *region;
+    uint32_t root;
+};
+
+/* Stacks, threads' own variables, and the memory of any allocator that was not understood. */
+static void reach_unnamed(void *argument) {
+    const struct unnamed *work = argument;
+    struct lb_range range = work->region->range;
+    for (uintptr_t page = range.low; page < range.high && lb_has_time(); page += 4096)
+        if (!lb_is_in_known_heap(page) && !lb_within(lb_config.shim, (void *)page) &&
+            lb_is_resident(page))
+            lb_scan((struct lb_range){page, page + 4096}, work->root);
+}
+
+static void quiet_collector(void *unused) {
+    (void)unused;
+    lb_quiet_collector();
+}
+
+static void reach_from_python(void) {
+    if (!lb_try(quiet_collector, NULL))
+        return lb_note_incomplete();
+    lb_try(reach_modules, NULL);
+    lb_follow_references();
+    lb_try(reach_threads, NULL);
+    lb_set_garbage_aside();
+    lb_follow_everything();
+}
+
+void lb_walk(void) {
+    lb_start_graph();
+    if (lb_job->has_python)
+        reach_from_python();
+    lb_try(reach_globals, NULL);
+    lb_follow_everything();
+    lb_open_limited_containers();
+    struct unnamed work = {lb_regions, lb_add_found(LB_FOUND_UNNAMED, 0, 0)};
+    for (; work.region < lb_regions + lb_region_count; work.region++)
+        if (work.region->is_writable && !lb_try(reach_unnamed, &work))
+            lb_note_incomplete();
+    lb_follow_everything();
+    if (lb_job->has_python) {
+        lb_reach_garbage();
+        lb_reach_lost_objects();
+    }
+}

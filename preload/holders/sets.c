@@ -1,0 +1,45 @@
+/* A bit for every 8 bytes of the address space. Only the pages with a bit set take memory. */
+#include "walk.h"
+
+#define ADDRESS_BITS 48
+#define LEAF_BITS 30
+#define WORD_BYTES 512 /* of addresses, for each word of bits */
+
+static uint64_t *word_for(const struct lb_set *set, uintptr_t address) {
+    uint64_t *leaf =
+        set->leaves && !(address >> ADDRESS_BITS) ? set->leaves[address >> LEAF_BITS] : NULL;
+    return leaf ? &leaf[address % (1 << LEAF_BITS) / WORD_BYTES] : NULL;
+}
+
+static uint64_t bit_for(uintptr_t address) {
+    return 1ull << (address % WORD_BYTES / 8);
+}
+
+bool lb_set_add(struct lb_set *set, uintptr_t address) {
+    if (address >> ADDRESS_BITS)
+        return false;
+    if (!set->leaves)
+        set->leaves = lb_scratch(sizeof *set->leaves << (ADDRESS_BITS - LEAF_BITS));
+    if (!set->leaves[address >> LEAF_BITS])
+        set->leaves[address >> LEAF_BITS] = lb_scratch((1 << LEAF_BITS) / 64);
+    uint64_t *word = word_for(set, address), before = *word;
+    *word |= bit_for(address);
+    return *word != before;
+}
+
+bool lb_set_has(const struct lb_set *set, uintptr_t address) {
+    const uint64_t *word = word_for(set, address);
+    return word && *word & bit_for(address);
+}
+
+/* 0 if there is none within about `reach` bytes. */
+uintptr_t lb_set_at_or_below(const struct lb_set *set, uintptr_t address, size_t reach) {
+    uint64_t wanted = bit_for(address) * 2 - 1;
+    uintptr_t start = address & -(uintptr_t)WORD_BYTES;
+    for (size_t step = 0; step <= reach / WORD_BYTES; step++, start -= WORD_BYTES, wanted = ~0ull) {
+        const uint64_t *word = word_for(set, start);
+        if (word && *word & wanted)
+            return start + 8 * (63 - __builtin_clzll(*word & wanted));
+    }
+    return 0;
+}

@@ -1,0 +1,128 @@
+/* Python's objects that no root leads to: garbage, and those whose count was never brought down.
+ *
+ * Garbage is proved as the collector proves it. If the unreached objects account for all of one's
+ * references, and the same holds of all that lead to it, nothing else can be keeping it. */
+#include "walk.h"
+
+#define MOST_SUSPECTS (1 << 24)
+
+struct suspect {
+    lb_object *object;
+    uint32_t unexplained; /* references */
+    bool is_kept;
+};
+
+static struct suspect *suspects;
+static bool takes_every_type; /* or only those that the collector knows */
+static uint32_t suspect_count, *slots, slot_count, *kept, kept_count;
+
+static uint32_t *slot_for(const lb_object *object) {
+    uint32_t at = lb_mix((uintptr_t)object, 0) % slot_count;
+    while (slots[at] && suspects[slots[at] - 1].object != object)
+        at = (at + 1) % slot_count;
+    return &slots[at];
+}
+
+static struct suspect *suspect_for(const lb_object *object) {
+    uint32_t number = lb_set_has(&lb_reached, (uintptr_t)object) ? 0 : *slot_for(object);
+    return number ? &suspects[number - 1] : NULL;
+}
+
+static void consider(struct lb_range block) {
+    for (size_t offset = 0; offset <= 32; offset += 16)
+        if (block.low + offset < block.high && lb_set_has(&lb_reached, block.low + offset))
+            return;
+    lb_object *object = lb_object_in(block);
+    if (object && !lb_set_has(&lb_reached, (uintptr_t)object) && suspect_count < MOST_SUSPECTS &&
+        (takes_every_type || lb_type_of(object)->flags & LB_HAS_COLLECTOR))
+        suspects[suspect_count++] = (struct suspect){object, object->references, false};
+}
+
+static void gather(void *unused) {
+    (void)unused;
+    lb_each_block(consider);
+}
+
+static int explain_reference(lb_object *object, void *unused) {
+    struct suspect *suspect = suspect_for(object);
+    (void)unused;
+    if (suspect)
+        suspect->unexplained--;
+    lb_progress++;
+    return 0;
+}
+
+static int keep(lb_object *object, void *unused) {
+    struct suspect *suspect = suspect_for(object);
+    (void)unused;
+    if (suspect && !suspect->is_kept) {
+        suspect->is_kept = true;
+        kept[kept_count++] = suspect - suspects;
+    }
+    lb_progress++;
+    return 0;
+}
+
+struct traversal {
+    lb_object *object;
+    int (*visit)(lb_object *, void *);
+};
+
+static void run_traversal(void *argument) {
+    const struct traversal *work = argument;
+    if (lb_is_collected(work->object))
+        lb_type_of(work->object)->traverse(work->object, work->visit, NULL);
+}
+
+static bool traverse(uint32_t suspect, int (*visit)(lb_object *, void *)) {
+    return lb_try(run_traversal, &(struct traversal){suspects[suspect].object, visit});
+}
+
+/* Finds the unreached objects, and counts the references among them. */
+static void find_suspects(void) {
+    suspects = suspects ?: lb_scratch(MOST_SUSPECTS * sizeof *suspects);
+    kept = kept ?: lb_scratch(MOST_SUSPECTS * sizeof *kept);
+    suspect_count = kept_count = 0;
+    lb_try(gather, NULL);
+    slot_count = 2 * suspect_count + 1;
+    slots = lb_scratch(slot_count * sizeof *slots);
+    for (uint32_t i = 0; i < suspect_count; i++, lb_progress++)
+        *slot_for(suspects[i].object) = i + 1;
+    for (uint32_t i = 0; i < suspect_count && lb_has_time(); i++)
+        traverse(i, explain_reference);
+}
+
+/* It is marked as reached, so that a stale pointer cannot make it seem held. */
+void lb_set_garbage_aside(void) {
+    bool is_proved = true;
+    find_suspects();
+    for (uint32_t i = 0; i < suspect_count; i++)
+        if (suspects[i].unexplained)
+            keep(suspects[i].object, NULL);
+    for (uint32_t next = 0; next < kept_count && lb_has_time(); next++)
+        is_proved &= traverse(kept[next], keep);
+    if (!is_proved || !lb_has_time())
+        suspect_count = 0;
+    for (uint32_t i = 0; i < suspect_count; i++, lb_progress++)
+        if (!suspects[i].is_kept)
+            lb_set_add(&lb_reached, (uintptr_t)suspects[i].object);
+}
+
+void lb_reach_garbage(void) {
+    uint32_t root = lb_add_found(LB_FOUND_GARBAGE, 0, 0);
+    for (uint32_t i = 0; i < suspect_count; i++, lb_progress++)
+        if (!suspects[i].is_kept)
+            lb_add_found(LB_FOUND_OBJECT, (uintptr_t)suspects[i].object, root);
+    lb_follow_everything();
+}
+
+/* The one with a reference too many is the cause, and what it leads to only follows. */
+void lb_reach_lost_objects(void) {
+    uint32_t root = lb_add_found(LB_FOUND_LOST, 0, 0);
+    takes_every_type = true;
+    find_suspects();
+    for (uint32_t i = 0; i < suspect_count; i++, lb_progress++)
+        if (suspects[i].unexplained)
+            lb_reach_object(suspects[i].object, root);
+    lb_follow_everything();
+}

@@ -1,0 +1,165 @@
+/* What the files of this folder share. All but look.c and targets.c run in the copy alone.
+ *
+ * There, other threads' locks are held for ever, so nothing calls malloc, and any read may fault. */
+#pragma once
+#include "holders.h"
+#include "interpreter/interpreter.h"
+
+#define LB_MOST_TARGETS 8192
+#define LB_MOST_SEGMENTS 1024
+#define LB_MOST_POOLS 4096
+
+/* targets.c: the blocks that a look asks about */
+struct lb_target {
+    struct lb_range range;
+    uint64_t key; /* as in struct lb_held */
+    uint8_t kind;
+};
+
+struct lb_job {
+    struct lb_range scratch; /* the mapping that holds this, and the copy's stack */
+    struct lb_look *answer;
+    size_t answer_bytes;
+    uint64_t allowance;
+    bool has_python;
+    pid_t copy; /* or minus an errno */
+    size_t target_count, segment_room, pool_count;
+    struct lb_target targets[LB_MOST_TARGETS + LB_MOST_SEGMENTS];
+    struct lb_range pools[LB_MOST_POOLS]; /* what jemalloc and its like have mapped */
+    size_t (*usable_size)(const void *);
+};
+bool lb_choose_targets(struct lb_job *job);
+
+/* copy.c */
+extern struct lb_job *lb_job;
+extern volatile uint64_t lb_progress; /* work that leaves it unchanged is taken to hang */
+_Noreturn void lb_run_copy(struct lb_job *job);
+void *lb_scratch(size_t bytes); /* zeroed, and free until it is touched */
+bool lb_try(void (*work)(void *), void *argument); /* false if it crashed or hung */
+bool lb_has_time(void);
+void lb_note_incomplete(void);
+
+/* sets.c: of addresses, to the nearest 8 bytes */
+struct lb_set {
+    uint64_t **leaves;
+};
+bool lb_set_add(struct lb_set *set, uintptr_t address); /* false if it was there */
+bool lb_set_has(const struct lb_set *set, uintptr_t address);
+uintptr_t lb_set_at_or_below(const struct lb_set *set, uintptr_t address, size_t reach);
+
+/* regions.c: the address space */
+struct lb_region {
+    struct lb_range range;
+    bool is_writable, is_anonymous, is_heap;
+};
+extern struct lb_region *lb_regions;
+extern size_t lb_region_count;
+void lb_read_regions(void);
+const struct lb_region *lb_region_at(uintptr_t address);
+bool lb_can_read(uintptr_t address, size_t bytes);
+bool lb_is_resident(uintptr_t address);
+/* The index of the last that starts at or below the address, among `count` sorted structures that
+ * each begin with a range; -1 if the address is in none. */
+long lb_search_ranges(const void *items, size_t count, size_t size, uintptr_t address);
+
+/* blocks.c: the bounds of what the allocators have handed out */
+void lb_find_blocks(void);
+bool lb_block_at(uintptr_t address, struct lb_range *block);
+bool lb_is_in_known_heap(uintptr_t page);
+void lb_each_block(void (*visit)(struct lb_range));
+
+/* objects.c */
+struct lb_type {
+    lb_object object;
+    intptr_t size;
+    const char *name;
+    size_t basic_size, item_size;
+    void *slots[15];
+    unsigned long flags;
+    const char *documentation;
+    int (*traverse)(lb_object *, int (*)(lb_object *, void *), void *);
+    void *more_slots[6];
+    const struct lb_member *members;
+    const struct lb_getter *getters;
+    const struct lb_type *base;
+    lb_object *dict;
+    void *last_slots[7];
+    int (*is_collected)(lb_object *);
+};
+_Static_assert(offsetof(struct lb_type, is_collected) == 328, "PyTypeObject's layout");
+
+enum {
+    LB_HEAP_TYPE = 1 << 9,
+    LB_HAS_COLLECTOR = 1 << 14,
+    LB_IS_INT = 1 << 24,
+    LB_IS_TUPLE = 1 << 26,
+    LB_IS_STR = 1 << 28,
+    LB_IS_DICT = 1 << 29,
+};
+#define LB_AT(type, object, offset) (*(type *)((char *)(object) + (offset)))
+LB_INLINE const struct lb_type *lb_type_of(const lb_object *object) {
+    return (const struct lb_type *)object->type;
+}
+extern lb_object *lb_modules;
+void lb_quiet_collector(void);
+bool lb_is_object(const void *address);
+bool lb_is_a(const void *address, unsigned long flag);
+lb_object *lb_object_in(struct lb_range block);
+bool lb_is_collected(lb_object *object);
+size_t lb_header_bytes(const struct lb_type *type);
+enum lb_shape lb_shape_of(const lb_object *object);
+int64_t lb_items_in(lb_object *object);
+int64_t lb_limit_of(lb_object *object); /* -1 unless it declares one */
+intptr_t lb_tuple_length(const lb_object *tuple); /* 0 for anything else */
+lb_object *lb_tuple_item(const lb_object *tuple, intptr_t index);
+lb_object *lb_lookup(lb_object *dict, const char *key);
+lb_object *lb_attributes_of(lb_object *object);
+const void *lb_code_of_frame(const void *frame);
+/* The name and value of a frame's variable, until it gives false. */
+bool lb_variable(const void *frame, intptr_t index, lb_object **name, lb_object **value);
+
+/* graph.c: a tree of all that has been reached, breadth first */
+enum lb_found_kind {
+    LB_FOUND_OBJECT,
+    LB_FOUND_BLOCK,
+    LB_FOUND_FRAME,  /* from here on, roots */
+    LB_FOUND_GLOBAL, /* the address is a word in a library's data */
+    LB_FOUND_UNNAMED,
+    LB_FOUND_GARBAGE,
+    LB_FOUND_LOST,
+};
+struct lb_found {
+    uintptr_t address;
+    uint32_t parent; /* 0 is none */
+    uint8_t kind, depth;
+    bool is_indirect; /* links between it and its parent are left out */
+};
+extern struct lb_found *lb_found;
+extern uint32_t lb_found_count;
+extern struct lb_set lb_reached, lb_names_in_code;
+void lb_start_graph(void);
+uint32_t lb_add_found(enum lb_found_kind kind, uintptr_t address, uint32_t parent);
+void lb_reach_object(lb_object *object, uint32_t parent);
+bool lb_leads_somewhere_new(uintptr_t word);
+void lb_scan(struct lb_range range, uint32_t parent);
+void lb_follow_references(void);
+void lb_follow_everything(void);
+void lb_open_limited_containers(void);
+
+/* roots.c */
+void lb_walk(void);
+bool lb_module_at(uintptr_t address, struct lb_module *module);
+
+/* unreached.c */
+void lb_set_garbage_aside(void);
+void lb_reach_garbage(void);
+void lb_reach_lost_objects(void);
+
+/* names.c */
+void lb_describe_step(const struct lb_found *found, struct lb_step *step,
+                      const struct lb_step *parent, const struct lb_step *grandparent);
+
+/* answer.c */
+size_t lb_answer_bytes(size_t targets);
+uint32_t lb_keep_text(const char *text);
+void lb_write_answer(void);

@@ -1,0 +1,106 @@
+"""Which step on a block's path is the one that grows.
+
+What one request left was all born at once. What keeps it has blocks of many ages under it. So the holder is the
+innermost container whose items were born over much of the run.
+"""
+
+from collections import Counter
+from math import inf
+
+from ...capture.image import Array
+from ...capture.looks import Link, Look, Shape, Step
+
+_LONG_SPAN = 1 / 8
+"""Of the time in which all the look's blocks were born."""
+_LEAST_BRANCHES = 4
+_LEAST_CHAIN = 3
+_CACHES = (Shape.LRU_CACHE, Shape.CACHETOOLS)
+
+
+def has_items(step: Step) -> bool:
+    is_namespace = step.shape == Shape.MODULE or step.link == Link.ATTRIBUTES
+    return step.items >= 0 and step.shape not in (Shape.BUFFER, Shape.GLOBAL) and not is_namespace
+
+
+def _chain_start(steps: list[Step]) -> int | None:
+    """The first of several objects of one type that each lead to the next by one name, as in a linked list."""
+    objects = [at for at, step in enumerate(steps) if step.link != Link.ATTRIBUTES]
+    for first in range(len(objects) - _LEAST_CHAIN):
+        head, *rest = (steps[at] for at in objects[first : first + _LEAST_CHAIN + 1])
+        if rest[0].name and all((step.type, step.name) == (head.type, rest[0].name) for step in rest):
+            return objects[first]
+    return None
+
+
+def _owning_cache(steps: list[Step], at: int) -> int:
+    """A cache's own dicts and lists of entries stand for the cache."""
+    above = at - 2 if at >= 2 and steps[at - 1].link == Link.ATTRIBUTES else at - 1
+    if above < 0 or steps[above].shape not in _CACHES:
+        return at
+    if steps[above].shape == Shape.CACHETOOLS:
+        return above
+    return above if steps[at].type == "dict" and steps[at].items == steps[above].items else at
+
+
+class Tree:
+    """A look's steps, with the births of the blocks under each."""
+
+    def __init__(self, look: Look, ends: Array, born: Array) -> None:
+        """`ends` has the step of each block."""
+        self.look, steps = look, look.steps
+        self._first, self._last, self._blocks = [inf] * len(steps), [-inf] * len(steps), [0] * len(steps)
+        self._branches: Counter[int] = Counter()
+        self._native: Counter[int] = Counter()
+        self._aging, self._alike = Counter[int](), Counter[int]()
+        """Children with several blocks, by whether those were born far apart."""
+        self._long = _LONG_SPAN * float(born.max() - born.min()) if len(born) else inf
+        for step, time in zip(ends.tolist(), born.tolist(), strict=True):
+            self._add(step, time, time, 1)
+        for at in range(len(steps) - 1, 0, -1):
+            if self._blocks[at]:
+                self._pass_up(at)
+
+    def _add(self, step: int, first: float, last: float, blocks: int) -> None:
+        self._first[step], self._last[step] = min(self._first[step], first), max(self._last[step], last)
+        self._blocks[step] += blocks
+
+    def _pass_up(self, at: int) -> None:
+        step = self.look.steps[at]
+        self._add(step.parent, self._first[at], self._last[at], self._blocks[at])
+        self._branches[step.parent] += 1
+        self._native[step.parent] += step.link == Link.INDIRECT
+        if self._blocks[at] > 1:
+            (self._aging if self._spans_long(at) else self._alike)[step.parent] += 1
+
+    def _spans_long(self, step: int) -> bool:
+        return self._last[step] - self._first[step] >= self._long
+
+    def _grows(self, lineage: list[int], at: int, chain: int | None) -> bool:
+        number = lineage[at]
+        if at == chain:
+            branches = self._blocks[number]
+        else:
+            branches = self._branches[number] if has_items(self.look.steps[number]) else self._native[number]
+        return branches >= _LEAST_BRANCHES and self._spans_long(number)
+
+    def has_growing_items(self, lineage: list[int], at: int) -> bool:
+        """Then a limit on their number is no limit on its size."""
+        steps = [self.look.steps[number] for number in lineage]
+        tables = [lineage[below] for below in range(at, len(steps)) if _owning_cache(steps, below) == at]
+        tables = tables[1:] or tables
+        return sum(self._aging[one] for one in tables) > max(sum(self._alike[one] for one in tables), 1)
+
+    def holder_on(self, lineage: list[int]) -> int:
+        """Its place in the lineage."""
+        steps = [self.look.steps[number] for number in lineage]
+        start = max((at for at, step in enumerate(steps) if step.shape == Shape.MODULE), default=0)
+        chain = _chain_start(steps)
+        for at in range(len(steps) - 1, start - 1, -1):
+            if self._grows(lineage, at, chain):
+                return _owning_cache(steps, at)
+        # Too few of its blocks were looked at, or it is one buffer or table.
+        sized = [at for at in range(start, len(steps)) if has_items(steps[at]) and steps[at].items >= _LEAST_BRANCHES]
+        if not sized:
+            objects = [at for at, step in enumerate(steps) if step.shape != Shape.BLOCK]
+            return max(objects, default=0) if chain is None else chain
+        return _owning_cache(steps, max(sized, key=lambda at: steps[at].items))

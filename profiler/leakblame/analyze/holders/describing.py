@@ -1,0 +1,88 @@
+"""From a block's path to its holder."""
+
+import re
+
+from ...capture.look_head import LookFlag
+from ...capture.looks import Link, Look, Shape, Step
+from ..evidence import HeldBy
+from . import paths
+from .containers import Tree, has_items
+
+_INTERPRETER = re.compile(r"/(lib)?python[\d.]*[td]?(\.so[\d.]*)?$")
+_NOT_THE_USERS = re.compile(r"/(site|dist)-packages/|/lib(64)?/python3[.\d]*/|^$")
+_MOST_INSIDE = 12
+
+
+def unknown(reason: str) -> HeldBy:
+    return HeldBy(status="unknown", reason=reason)
+
+
+def _lost(look: Look, steps: list[Step]) -> HeldBy:
+    if not look.is_complete:
+        return unknown("incomplete")
+    first = steps[min(1, len(steps) - 1)]
+    is_the_cause = all(step.shape == Shape.BLOCK for step in steps[2:])
+    return HeldBy(status="lost", lost_type=paths.type_name(first) or None, is_behind_lost=not is_the_cause)
+
+
+def _waiting_task(steps: list[Step], at: int) -> Step | None:
+    """If the holder is only a library's list of what is waiting, the outermost function of a task that is not its."""
+    names = paths.names_on(steps[: at + 1])
+    task = next((later for later in range(at, len(steps)) if steps[later].shape == Shape.TASK), None)
+    if task is None or (names and not _NOT_THE_USERS.search(names[0].file)):
+        return None
+    functions = [step for step in steps[task:] if step.shape in (Shape.COROUTINE, Shape.FRAME) and step.scope]
+    return next((step for step in functions if not _NOT_THE_USERS.search(step.file)), next(iter(functions), None))
+
+
+def _held(tree: Tree, lineage: list[int], steps: list[Step], at: int) -> HeldBy:
+    root = steps[0]
+    if root.shape == Shape.GLOBAL and not at:
+        return HeldBy(status="held", path=root.name, library=root.file, is_interpreters=_is_interpreters(root))
+    holder = steps[at]
+    if task := _waiting_task(steps, at):
+        return HeldBy(status="held", path=paths.running("task", task), container="Task")
+    has_limit = holder.limit >= 0 and has_items(holder)
+    return HeldBy(
+        status="held",
+        path=paths.path_to(steps[: at + 1]) + paths.ITEMS * has_items(holder),
+        container=paths.type_name(holder) if at else None,
+        items=holder.items if has_items(holder) else None,
+        max_items=holder.limit if has_limit else None,
+        has_growing_items=has_limit and tree.has_growing_items(lineage, at),
+        names=paths.names_on(steps[: at + 1]),
+        library=root.file if root.shape == Shape.GLOBAL else None,
+        is_interpreters=_is_interpreters(root),
+    )
+
+
+def _is_interpreters(root: Step) -> bool:
+    return root.shape == Shape.GLOBAL and bool(_INTERPRETER.search(root.file))
+
+
+def _inside(steps: list[Step], at: int) -> str:
+    """From one of the holder's items to the block. Repeats are written once."""
+    first = at + 1 if has_items(steps[at]) else at
+    if first >= len(steps) or steps[first].shape == Shape.BLOCK:
+        return ""
+    pieces = [piece for piece in paths.pieces_after(steps, first) if piece]
+    pieces = [piece for place, piece in enumerate(pieces) if pieces[place - 1 : place] != [piece] or not place]
+    last = [step for step in steps if step.shape != Shape.BLOCK][-1]
+    is_native = steps[-1].shape == Shape.BLOCK and steps[-1].link == Link.INDIRECT
+    ending = [f" → {paths.type_name(last)}"] * bool(pieces) + [" → native blocks"] * is_native
+    return "".join([paths.type_name(steps[first]), *pieces[:_MOST_INSIDE], *ending])
+
+
+def describe(tree: Tree, step: int) -> tuple[HeldBy, str]:
+    """The holder, and the way on from it to the block."""
+    look = tree.look
+    lineage = look.lineage(step)
+    steps = [look.steps[number] for number in lineage]
+    if steps[0].shape == Shape.GARBAGE:
+        return HeldBy(status="garbage", is_collector_off=not look.flags & LookFlag.COLLECTOR_IS_ON), ""
+    if steps[0].shape == Shape.LOST:
+        return _lost(look, steps), ""
+    if steps[0].shape not in (Shape.MODULE, Shape.FRAME, Shape.GLOBAL):
+        return unknown("unnamed"), ""
+    at = tree.holder_on(lineage)
+    return _held(tree, lineage, steps, at), _inside(steps, at) if at else ""

@@ -1,0 +1,179 @@
+"""A holder for each surviving block.
+
+A look asks about some blocks of each stack, and about none that came after it. The rest are dealt the holders of
+blocks like them: from the same stack and, where there are any, with the same label and outcome.
+"""
+
+from collections import Counter
+from collections.abc import Hashable
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from ...capture.header import Kind
+from ...capture.image import Array
+from ...capture.look_head import LookFlag
+from ...capture.looks import Look
+from ...capture.model import Outcome
+from ..evidence import HeldBy
+from ..stats.grouping import distinct
+from ..tables.lifetimes import Lifetimes
+from .containers import Tree
+from .describing import describe, unknown
+
+NONE = -1
+_MOST_OF_IT = 0.6
+_LEAST_KNOWN = 0.1
+"""Of a finding's bytes must be from stacks that were looked at."""
+_STRIDE = 7919
+"""A prime, so that dealing by it follows no rhythm of the server's."""
+
+
+class Sighting(NamedTuple):
+    """A holder as one look saw it."""
+
+    process: int
+    time: float
+    held_by: HeldBy
+
+
+def _key(held_by: HeldBy) -> Hashable:
+    return held_by.status, held_by.path, held_by.library, held_by.reason, held_by.lost_type, held_by.is_behind_lost
+
+
+def _matches(keys: Array, wanted: Array) -> tuple[Array, Array]:
+    """The places in `wanted` that have a match, and the places of those matches in `keys`."""
+    if not len(keys):
+        return np.zeros(0, int), np.zeros(0, int)
+    order = np.argsort(keys)
+    at = order[np.minimum(np.searchsorted(keys[order], wanted), len(keys) - 1)]
+    found = np.flatnonzero(keys[at] == wanted)
+    return found, at[found]
+
+
+def _deal(keys: Array, donors: Array, wanted: Array) -> Array:
+    """For each of `wanted`, one of the donors with its key, or NONE."""
+    order = np.argsort(keys, kind="stable")
+    first, last = (np.searchsorted(keys[order], wanted, side) for side in ("left", "right"))  # type: ignore[call-overload]
+    turn = first + np.arange(len(wanted)) * _STRIDE % np.maximum(last - first, 1)
+    return np.asarray(np.where(last > first, np.append(donors[order], NONE)[turn], NONE))
+
+
+class Holders:
+    def __init__(self, lifetimes: Lifetimes) -> None:
+        self._lifetimes = lifetimes
+        self.sightings: list[list[Sighting]] = []
+        """For each holder, oldest first."""
+        self._numbers: dict[Hashable, int] = {}
+        self._insides: dict[int, str] = {}
+        self.of_row = np.full(len(lifetimes.index), NONE, np.int32)
+        looks = sorted(lifetimes.capture.looks, key=lambda look: look.time)
+        for look in looks:
+            self._take_in(look)
+        self.was_looked_at = self.of_row != NONE
+        if looks:
+            rest = np.flatnonzero(lifetimes.survives & ~lifetimes.start_up & ~self.was_looked_at)
+            self.of_row[rest] = self.like(rest, np.flatnonzero(self.was_looked_at & lifetimes.survives))
+
+    def _rows_in(self, look: Look) -> tuple[Array, Array]:
+        """Rows, and the step of each. Those of requests in flight have yet to come to their holder."""
+        lifetimes, capture = self._lifetimes, self._lifetimes.capture
+        rows = np.flatnonzero((lifetimes.process == look.process) & (lifetimes.died > look.time) & ~lifetimes.start_up)
+        rows = rows[lifetimes.when[rows] <= look.time]
+        blocks, segments = (rows[(lifetimes.kind[rows] == Kind.SHM) == wanted] for wanted in (False, True))
+        by_birth, by_inode = (look.held[(look.held["kind"] == Kind.SHM) == wanted] for wanted in (False, True))
+        births = (by_birth["key"].astype(np.int64) - capture.manifest.started) / 1e9
+        found, at = _matches(births, lifetimes.born[blocks])
+        inodes = np.array([segment.inode for segment in capture.segments], np.uint64)
+        shared, shared_at = _matches(by_inode["key"], inodes[capture.rows["address"][lifetimes.index[segments]]])
+        return np.append(blocks[found], segments[shared]), np.append(by_birth["step"][at], by_inode["step"][shared_at])
+
+    def _number(self, look: Look, held_by: HeldBy) -> int:
+        number = self._numbers.setdefault(_key(held_by), len(self._numbers))
+        if number == len(self.sightings):
+            self.sightings.append([])
+        seen, sighting = self.sightings[number], Sighting(look.process, look.time, held_by)
+        if not seen or seen[-1][:2] != sighting[:2]:
+            seen.append(sighting)
+        elif (held_by.items or 0) > (seen[-1].held_by.items or 0):
+            seen[-1] = sighting  # the largest of several containers with one path
+        return number
+
+    def _take_in(self, look: Look) -> None:
+        """It replaces what earlier looks said of its stacks. But shutdown makes garbage of whatever `main` kept."""
+        lifetimes = self._lifetimes
+        rows, steps = self._rows_in(look)
+        is_late = bool(look.flags & LookFlag.AT_THE_END) or look.time > lifetimes.serving.stop[look.process]
+        tree, numbers = Tree(look, steps, lifetimes.born[rows]), np.zeros(len(rows), int)
+        is_held = np.zeros(len(rows), bool)
+        for at, step in enumerate(steps.tolist()):
+            held_by, self._insides[int(rows[at])] = describe(tree, step)
+            if is_late and held_by.status == "garbage":
+                held_by = unknown("shut-down")
+            numbers[at], is_held[at] = self._number(look, held_by), held_by.status == "held"
+        known = np.flatnonzero((self.of_row != NONE) & (lifetimes.process == look.process))
+        stacks = lifetimes.stack[rows]
+        if is_late and len(rows):
+            is_let_go = np.bincount(stacks, is_held)[stacks] < np.bincount(stacks)[stacks] / 2
+            is_news = ~(is_let_go & np.isin(stacks, lifetimes.stack[known]))
+            rows, numbers = rows[is_news], numbers[is_news]
+        self.of_row[known[np.isin(lifetimes.stack[known], lifetimes.stack[rows])]] = NONE
+        self.of_row[rows] = numbers
+
+    def like(self, rows: Array, donors: Array) -> Array:
+        """For each row, the holder of one of the donors that is like it."""
+        lifetimes, found = self._lifetimes, np.full(len(rows), NONE)
+
+        def stack(some: Array) -> Array:
+            return np.asarray(lifetimes.stack[some].astype(np.int64))
+
+        def stack_and_request(some: Array) -> Array:
+            return np.asarray(stack(some) << 32 | (lifetimes.label[some] + 1) * len(Outcome) + lifetimes.outcome[some])
+
+        for key in (stack_and_request, stack):
+            left = np.flatnonzero(found == NONE)
+            found[left] = _deal(key(donors), self.of_row[donors], key(rows[left]))
+        return found
+
+    def shares(self, rows: Array) -> dict[int, float]:
+        """Of the bytes whose holder is known, largest first. Empty if those are too few to go by."""
+        weight, holders = self._lifetimes.weight[rows] + 1e-9, self.of_row[rows]
+        totals = np.bincount(holders[holders != NONE], weight[holders != NONE])
+        if totals.sum() <= _LEAST_KNOWN * weight.sum():
+            return {}
+        return {at: totals[at] / totals.sum() for at in np.argsort(-totals)[: np.count_nonzero(totals)].tolist()}
+
+    def main_one(self, rows: Array) -> int:
+        return next((number for number, share in self.shares(rows).items() if share >= _MOST_OF_IT), NONE)
+
+    def held_by(self, number: int) -> HeldBy:
+        """As it was last seen."""
+        return self.sightings[number][-1].held_by if number != NONE else unknown("")
+
+    def newest_sightings(self, number: int) -> list[Sighting]:
+        """One for each process."""
+        return list({one.process: one for one in self.sightings[number]}.values())
+
+    def _why_none(self, rows: Array) -> str:
+        capture = self._lifetimes.capture
+        if self.shares(rows):
+            return "scattered"
+        processes = [capture.processes[at] for at in distinct(self._lifetimes.process[rows])]
+        skipped = [capture.watched.no_looks[one.pid] for one in processes if one.pid in capture.watched.no_looks]
+        if not any(one.may_look for one in processes):
+            return "off"
+        if all(one.has_unknown_python for one in processes):
+            return "unknown-python"
+        return next(iter(skipped), "too-late" if capture.looks else "no-look")
+
+    def of_finding(self, rows: Array, number: int = NONE) -> HeldBy:
+        number = self.main_one(rows) if number == NONE else number
+        if number == NONE:
+            return unknown(self._why_none(rows))
+        looked_at = rows[self.was_looked_at[rows] & (self.of_row[rows] == number)]
+        insides: Counter[str] = Counter()
+        for row in looked_at.tolist():
+            insides[self._insides[row]] += round(self._lifetimes.weight[row])
+        largest = max(self.newest_sightings(number), key=lambda one: one.held_by.items or 0)
+        return replace(largest.held_by, insides=tuple(text for text, _ in insides.most_common(3) if text))

@@ -1,0 +1,134 @@
+"""One holder is one finding, and two holders are two."""
+
+from collections import defaultdict
+from dataclasses import replace
+
+import numpy as np
+
+from ..holders.table import NONE
+from ..stats.grouping import distinct, joined
+from ..stats.tally import EPOCHS
+from ..stats.trend import LEAST_STEPS
+from .case import Case
+from .doubts import with_doubts
+from .judge import Judge
+
+_LEAST_SHARE = 0.1
+"""Of a line's leak, for a second holder to be a finding of its own."""
+
+
+def keeper_of(judge: Judge, case: Case) -> int:
+    """Its holder, if that has a path. What only the interpreter's own tables lead to may have any cause."""
+    number = judge.holder_of(case)
+    held_by = judge.holders.held_by(number)
+    return number if held_by.status == "held" and not held_by.is_interpreters else NONE
+
+
+def may_have_one_cause(judge: Judge, one: Case, other: Case) -> bool:
+    """False where the looks show that they have not."""
+    statuses = {judge.holders.held_by(judge.holder_of(case)).status for case in (one, other)}
+    keepers = {keeper_of(judge, case) for case in (one, other)}
+    if statuses == {"held", "lost"}:
+        return keepers == {NONE}
+    return len(keepers - {NONE}) < 2
+
+
+def split(judge: Judge, line: Case) -> list[Case]:
+    """A line that fills several holders, if each of them leaks."""
+    holders = judge.holders
+    if line.verdict != "leak":
+        return [line]
+    leaked = judge.leaked(line)
+    looked_at = leaked[holders.was_looked_at[leaked]]
+    large = [
+        number
+        for number, share in holders.shares(leaked).items()
+        if share >= _LEAST_SHARE
+        and holders.held_by(number).status == "held"
+        and (holders.of_row[looked_at] == number).sum() >= LEAST_STEPS
+    ]
+    if len(large) < 2:
+        return [line]
+    # What is freed, or has some third holder, is shared out. It still tells of the line's lifetimes.
+    of_row = holders.of_row[line.rows]
+    is_other = ~np.isin(of_row, large)
+    dealt = holders.like(line.rows[is_other], looked_at[np.isin(holders.of_row[looked_at], large)])
+    of_row[is_other] = np.where(dealt == NONE, large[0], dealt)
+    parts = [judge.assess(line.rows[of_row == number], EPOCHS - line.reading.young) for number in large]
+    return parts if any(part.verdict == "leak" for part in parts) else [line]
+
+
+def pool(judge: Judge, thin: list[Case]) -> list[Case]:
+    """Lines that are too thin alone are judged together, where they have one holder."""
+    under = defaultdict(list)
+    for case in thin:
+        under[keeper_of(judge, case)].append(case)
+    found = under.pop(NONE, [])
+    for members in under.values():
+        whole = None
+        if len(members) > 1:
+            whole = with_doubts(judge, judge.assess(joined([case.rows for case in members])))
+        found += [whole] if whole and whole.verdict == "leak" else members
+    return found
+
+
+def _is_other_label_of_its_line(judge: Judge, one: Case, other: Case) -> bool:
+    """Those were parted as their rates differ, and each keeps its own."""
+    sites = [set(distinct(judge.lifetimes.site[case.rows])) for case in (one, other)]
+    are_apart = bool(one.labels and other.labels) and not set(one.labels) & set(other.labels)
+    return are_apart and one.verdict == other.verdict == "leak" and bool(sites[0] & sites[1])
+
+
+def _together(judge: Judge, lead: Case, others: list[Case]) -> Case:
+    """A finding's rate is over its lead's labels. So where the others add labels, their rows are judged with it."""
+    adding = [case for case in others if lead.labels and not case.is_container and set(case.labels) - set(lead.labels)]
+    adding = [case for case in adding if case.verdict == "leak" and not case.reading.growth]
+    if adding:
+        whole = judge.assess(joined([case.rows for case in (lead, *adding)]))
+        if whole.verdict == "leak":
+            lead = whole.joined_by(*(along for case in (lead, *adding) for along in case.along))
+            others = [case for case in others if case not in adding]
+    return lead.joined_by(*others)
+
+
+def _precedence(judge: Judge, case: Case) -> tuple[bool, bool, bool, float]:
+    """Lowest first. A lead gives its finding the line and the requests, so they must be ones to trust."""
+    return case.verdict != "leak", case.is_container, judge.is_recycled(case), -judge.level(case.rows)
+
+
+def join_groups(judge: Judge, cases: list[Case], causes: list[object]) -> list[Case]:
+    """`causes` has one for each case. Those that are None stay alone."""
+    groups: dict[object, list[list[Case]]] = defaultdict(list)
+    found = [case for case, cause in zip(cases, causes, strict=True) if cause is None]
+    shared = [(case, cause) for case, cause in zip(cases, causes, strict=True) if cause is not None]
+    for case, cause in sorted(shared, key=lambda pair: _precedence(judge, pair[0])):
+        homes = [group for group in groups[cause] if not _is_other_label_of_its_line(judge, case, group[0])]
+        home = next((group for group in homes if set(case.labels) & set(group[0].labels)), next(iter(homes), None))
+        if home is None:
+            groups[cause].append([case])
+        else:
+            home.append(case)
+    return found + [_together(judge, lead, others) for several in groups.values() for lead, *others in several]
+
+
+def join(judge: Judge, cases: list[Case]) -> list[Case]:
+    """Leaks and undecided scraps, of one family."""
+    keepers = [keeper_of(judge, case) if case.verdict != "bounded" else NONE for case in cases]
+    return join_groups(judge, cases, [None if number == NONE else number for number in keepers])
+
+
+def join_to_lost_objects(judge: Judge, cases: list[Case]) -> list[Case]:
+    """The object with a reference too many is the cause. What it keeps was made by innocent lines."""
+    held_by = {case: judge.holders.held_by(judge.holder_of(case)) for case in cases if case.verdict != "bounded"}
+    causes = {}
+    for case in sorted(held_by, key=lambda case: -judge.level(case.rows)):
+        for part in case.with_others():
+            own = judge.holders.held_by(judge.holder_of(replace(part, along=())))
+            if own.lost_type and not own.is_behind_lost:
+                causes.setdefault(own.lost_type, case)
+    leads = {case: case for case in cases}
+    for case, own in held_by.items():
+        cause = causes.get(own.lost_type or "")
+        if own.is_behind_lost and case.verdict == "leak" and cause in leads and cause is not case:
+            leads[case] = replace(leads[case].joined_by(leads.pop(cause)), blamed_rows=judge.survivors(cause.rows))
+    return list(leads.values())

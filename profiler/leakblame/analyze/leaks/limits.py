@@ -1,0 +1,53 @@
+"""A cache that declares a limit is bounded, however straight it grows until it is full."""
+
+import numpy as np
+
+from ..evidence import FullSize
+from ..holders.table import Sighting
+from ..stats.grouping import joined
+from ..stats.model import Reason
+from .case import Case
+from .judge import Judge
+
+_NEARLY_ALL = 0.85
+"""Of the bytes. What has another holder may be a leak beside the cache."""
+_RISE = 1.05
+
+
+def _is_filling(seen: list[Sighting]) -> bool:
+    """Growth is the cache's filling only if its items became more. Otherwise the items themselves grow."""
+    last = seen[-1].held_by
+    if any(one.held_by.has_growing_items for one in seen) or not last.items or not last.max_items:
+        return False
+    before = [one for one in seen[:-1] if one.process == seen[-1].process and one.time < 0.9 * seen[-1].time]
+    if not before:
+        return last.items < last.max_items
+    return last.items > _RISE * (before[-1].held_by.items or 0)
+
+
+def if_limited(judge: Judge, case: Case) -> Case:
+    number = judge.holder_of(case)
+    if case.verdict == "bounded" or judge.holders.held_by(number).max_items is None:
+        return case
+    share = judge.holders.shares(joined([judge.leaked(one) for one in case.with_others()]))[number]
+    is_limited = share >= _NEARLY_ALL and _is_filling(judge.holders.sightings[number])
+    return case.explained_as(Reason.LIMITED) if is_limited else case
+
+
+def full_size(judge: Judge, case: Case) -> FullSize:
+    """In all of its processes. Items are taken to stay the size that they were at the last look."""
+    lifetimes, number = judge.lifetimes, judge.holder_of(case)
+    rows = judge.survivors(joined([one.rows for one in case.with_others()]))
+    seen = judge.holders.newest_sightings(number)
+    sizes = [
+        lifetimes.weight[rows[(lifetimes.process[rows] == one.process) & (lifetimes.born[rows] <= one.time)]].sum()
+        / max(one.held_by.items or 0, 1)
+        * (one.held_by.max_items or 0)
+        for one in seen
+    ]
+    now = float(lifetimes.weight[rows].sum())
+    full = max(float(np.mean(sizes)) * len(np.unique(lifetimes.process[rows])), now)
+    cgroup = lifetimes.capture.watched.cgroup
+    if len(cgroup) and cgroup["use"][-1] - cgroup["page_cache"][-1] + full - now > cgroup["limit"][-1]:
+        return FullSize(full, float(cgroup["limit"][-1]))
+    return FullSize(full)

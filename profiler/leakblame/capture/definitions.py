@@ -1,0 +1,50 @@
+"""The line of a Python file that first gives a variable or an attribute its value."""
+
+import ast
+from collections.abc import Iterator
+from typing import Literal, NamedTuple
+
+_SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
+
+
+class Name(NamedTuple):
+    kind: Literal["global", "attribute", "variable", "closure"]
+    text: str
+    file: str
+    scope: str = ""
+    """The class that has the attribute, or the function that has the variable or uses it."""
+
+
+def _bindings(node: ast.AST, text: str, scopes: tuple[ast.AST, ...]) -> Iterator[tuple[int, bool, tuple[ast.AST, ...]]]:
+    """Each with its line, whether it is after a dot, and the functions and classes around it."""
+    for child in ast.iter_child_nodes(node):
+        match child:
+            case ast.Attribute(attr=name, ctx=ast.Store()) if name == text:
+                yield child.lineno, True, scopes
+            case ast.Name(id=name, ctx=ast.Store()) | ast.arg(arg=name) if name == text:
+                yield child.lineno, False, scopes
+            case ast.FunctionDef(name=name) | ast.AsyncFunctionDef(name=name) | ast.ClassDef(name=name) if name == text:
+                yield child.lineno, False, scopes
+        yield from _bindings(child, text, (*scopes, child) if isinstance(child, _SCOPES) else scopes)
+
+
+def _is_meant(name: Name, is_dotted: bool, scopes: tuple[ast.AST, ...]) -> bool:
+    around = [getattr(scope, "name", "") for scope in scopes]
+    if name.kind == "global":
+        return not is_dotted and not scopes
+    if name.kind == "variable":
+        return not is_dotted and around[-1:] == [name.scope]
+    if name.kind == "closure":
+        inner = (node.name for scope in scopes[-1:] for node in ast.walk(scope) if isinstance(node, _SCOPES))
+        return not is_dotted and name.scope in inner and around[-1:] != [name.scope]
+    if not name.scope:
+        return is_dotted
+    return name.scope in around if is_dotted else around[-1:] == [name.scope]
+
+
+def line_of(name: Name, source: str) -> int | None:
+    try:
+        found = list(_bindings(ast.parse(source), name.text, ()))
+    except (SyntaxError, ValueError, RecursionError):  # it may be for a newer Python than ours
+        return None
+    return min((line for line, is_dotted, scopes in found if _is_meant(name, is_dotted, scopes)), default=None)

@@ -1,0 +1,49 @@
+"""A segment that one process makes and another keeps is the keeper's, from where and when it mapped it."""
+
+import numpy as np
+
+from .header import Kind
+from .image import Array
+from .looks import Look, Shape
+from .model import Capture, Event
+
+_LEAST_SEGMENTS = 8
+"""A few are a region that two processes share on purpose."""
+
+
+def _inodes_held(look: Look) -> Array:
+    segments = look.held[look.held["kind"] == Kind.SHM]
+    roots = [look.steps[look.lineage(step)[0]].shape for step in segments["step"].tolist()]
+    return np.asarray(segments["key"][np.isin(roots, (Shape.MODULE, Shape.FRAME, Shape.GLOBAL))])
+
+
+def _give_to(capture: Capture, keeper: int, rows: Array, inodes: Array) -> None:
+    events = capture.events
+    mapped = np.sort(events[(events["type"] == Event.SHM_MAPPED) & (events["process"] == keeper)], order="time")
+    first = {inode: at for at, inode in reversed(list(enumerate(mapped["b"].tolist())))}
+    for row, inode in zip(rows.tolist(), inodes.tolist(), strict=True):
+        if inode in first:
+            event, one = mapped[first[inode]], capture.rows[row]
+            one["process"], one["stack"], one["request"] = keeper, event["stack"], event["request"]
+            one["born"] = min(max(event["time"], one["born"]), one["died"])
+
+
+def settle(capture: Capture) -> None:
+    rows = np.flatnonzero(capture.rows["kind"] == Kind.SHM)
+    if not len(rows):
+        return
+    inodes = np.array([segment.inode for segment in capture.segments], np.uint64)[capture.rows["address"][rows]]
+    makers, stacks = capture.rows["process"][rows], capture.rows["stack"][rows]
+    held: dict[int, Array] = {}
+    for look in capture.looks:
+        held[look.process] = np.union1d(held.get(look.process, inodes[:0]), _inodes_held(look))
+    kept_by_maker = np.zeros(len(rows), bool)
+    for process, own in held.items():
+        kept_by_maker |= (makers == process) & np.isin(inodes, own)
+    for keeper, own in held.items():
+        is_kept = np.isin(inodes, own) & (makers != keeper)
+        for stack in np.unique(stacks[is_kept]).tolist():
+            alike = (stacks == stack) & (makers != keeper)
+            kept = len(np.unique(inodes[is_kept & alike]))
+            if kept >= _LEAST_SEGMENTS and (kept_by_maker & alike).sum() < kept / 2:
+                _give_to(capture, keeper, rows[alike], inodes[alike])

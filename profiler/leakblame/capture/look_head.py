@@ -1,0 +1,52 @@
+"""The start of a look's file: struct lb_look in preload/core/format.h."""
+
+import enum
+import struct
+from pathlib import Path
+from typing import NamedTuple
+
+COPY_NAME = "leakblame-look"
+LONGEST_LOOK = 15
+"""Seconds."""
+CALLED_OFF_AT = 8
+
+_MAGIC = b"LEAKLOOK"
+_LAYOUT = struct.Struct("<8s4xI5Q5I4x")
+BYTES = _LAYOUT.size
+_SLOTS = 3
+
+
+class State(enum.IntEnum):
+    RUNNING = 0
+    DONE = 1
+    FAILED = 2
+    CALLED_OFF = 3
+
+
+class LookFlag(enum.IntFlag):
+    AT_THE_END = 1
+    COMPLETE = 2
+    COLLECTOR_IS_ON = 4
+
+
+class LookHead(NamedTuple):
+    state: int
+    began: int
+    ended: int
+    pause: int
+    cpu: int
+    """Nanoseconds, as are the three before."""
+    own_bytes: int
+    flags: int
+    reached: int
+    held_count: int
+    step_count: int
+    text_bytes: int
+
+
+def files_of(image: Path) -> list[Path]:
+    return [image.with_name(f"{image.name}.look{slot}") for slot in range(_SLOTS)]
+
+
+def parse(raw: bytes) -> LookHead | None:
+    return LookHead._make(_LAYOUT.unpack_from(raw)[1:]) if len(raw) >= BYTES and raw.startswith(_MAGIC) else None

@@ -1,0 +1,150 @@
+"""Reads the looks that a process made: trees of steps, from roots to the blocks that they keep."""
+
+import contextlib
+import enum
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from . import header, look_head
+from .image import Array
+from .look_head import LookFlag, LookHead, State
+from .symbols import Module, Symbols
+
+_HELD = np.dtype([("address", "<u8"), ("key", "<u8"), ("step", "<u4"), ("kind", "<u4")])
+_STEP = np.dtype(
+    [
+        ("parent", "<u4"),
+        ("link", "u1"),
+        ("shape", "u1"),
+        ("padding", "<u2"),
+        *[(name, "<u4") for name in ("name", "type", "scope", "file")],
+        *[(name, "<i8") for name in ("items", "limit")],
+    ]
+)
+_LARGEST_FILE = 4 << 20
+_DEEPEST = 64
+_LONGEST_TEXT = 1500
+
+
+class Link(enum.IntEnum):
+    """How a step's parent has it: enum lb_link in preload/core/format.h."""
+
+    INDIRECT = 0
+    UNNAMED = 1
+    ITEM = 2
+    ATTRIBUTES = 3
+    ATTRIBUTE = 4
+    KEPT_ATTRIBUTE = 5
+    VARIABLE = 6
+    CLOSURE = 7
+    DEFAULT = 8
+
+
+class Shape(enum.IntEnum):
+    OTHER = 0
+    BLOCK = 1
+    CONTAINER = 2
+    BUFFER = 3
+    SET = 4
+    DEQUE = 5
+    LRU_CACHE = 6
+    CACHETOOLS = 7
+    MODULE = 8
+    CLASS = 9
+    FUNCTION = 10
+    CELL = 11
+    FRAME = 12
+    COROUTINE = 13
+    TASK = 14
+    THREAD = 15
+    THREAD_LOCAL = 16
+    WEAK = 17
+    GLOBAL = 18
+    UNNAMED = 19
+    GARBAGE = 20
+    LOST = 21
+
+
+class Step(NamedTuple):
+    parent: int
+    link: int
+    shape: int
+    name: str
+    """For a native global, its symbol."""
+    type: str
+    scope: str
+    """The module, class or function that assigns its children."""
+    file: str
+    items: int
+    limit: int
+    """-1, as is `items`, if it has none."""
+
+
+@dataclass
+class Look:
+    process: int
+    time: float
+    flags: int
+    steps: list[Step]
+    """Step 0 is none, and each comes after its parent."""
+    held: Array
+    """`key` is when the block was born, in the file's nanoseconds, or a segment's inode."""
+
+    @property
+    def is_complete(self) -> bool:
+        return bool(self.flags & LookFlag.COMPLETE)
+
+    def lineage(self, step: int) -> list[int]:
+        """From the root."""
+        found = []
+        while step:
+            found.append(step)
+            step = self.steps[step].parent
+        return found[::-1]
+
+    def name_globals(self, symbols: Symbols) -> None:
+        for at, step in enumerate(self.steps):
+            if step.shape == Shape.GLOBAL:
+                self.steps[at] = step._replace(name=symbols.variable(Module(step.file, step.scope), step.items))
+
+
+def _steps(table: Array, texts: bytes) -> list[Step]:
+    places = np.unique([table[name] for name in ("name", "type", "scope", "file")]).tolist()
+    text = {at: header.text(texts[at : at + _LONGEST_TEXT]) for at in places}
+    steps, depths = [Step(0, Link.INDIRECT, Shape.UNNAMED, "", "", "", "", -1, -1)], [0]
+    for parent, link, shape, _, name, type, scope, file, items, limit in table[1:].tolist():
+        if parent >= len(steps) or depths[parent] >= _DEEPEST:
+            raise ValueError("the steps are no tree")
+        steps.append(Step(parent, link, shape, text[name], text[type], text[scope], text[file], items, limit))
+        depths.append(depths[parent] + 1)
+    return steps
+
+
+def _read(path: Path) -> tuple[LookHead, list[Step], Array] | None:
+    with open(path, "rb", buffering=0) as file:
+        raw = file.read(_LARGEST_FILE)
+        file.seek(0)
+        head = look_head.parse(raw)
+        # A running process may have begun another in the same file.
+        if not head or head.state != State.DONE or head != look_head.parse(file.read(look_head.BYTES)):
+            return None
+    held = np.frombuffer(raw, _HELD, head.held_count, look_head.BYTES)
+    table = np.frombuffer(raw, _STEP, head.step_count, look_head.BYTES + held.nbytes)
+    steps = _steps(table, raw[look_head.BYTES + held.nbytes + table.nbytes :][: head.text_bytes])
+    return head, steps, held[(held["step"] > 0) & (held["step"] < len(steps))]
+
+
+def read(image: Path, process: int, origin: int, symbols: Symbols) -> Iterator[Look]:
+    """Tells `symbols` which globals will be asked for. One that is unfinished or damaged is left out."""
+    for path in look_head.files_of(image):
+        with contextlib.suppress(FileNotFoundError, ValueError):
+            if found := _read(path):
+                head, steps, held = found
+                for step in steps:
+                    if step.shape == Shape.GLOBAL:
+                        symbols.want_variable(Module(step.file, step.scope), step.items)
+                yield Look(process, (head.began - origin) / 1e9, head.flags, steps, held)

@@ -1,0 +1,81 @@
+"""`leakblame holders`: has a live recording's processes look now, one at a time."""
+
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from ...capture import folder as capture_folder
+from ...capture.header import Header, Notice
+from ...errors import LeakblameError
+from .. import procfs
+from ..attaching import injection
+from ..cgroup import Cgroup
+from ..images import Images
+from . import safety
+from .orders import Orders
+from .schedule import POLL
+
+_BY_ITSELF, _ONCE_WOKEN = 0.5, 5
+"""Seconds that a process is given to begin."""
+
+
+def _living(folder: Path) -> dict[int, tuple[Path, Header]]:
+    images, found = Images(folder), {}
+    images.refresh()
+    for pid in images.pids():
+        path, header, stat = images.path(pid), images.header(pid), procfs.stat(pid)
+        if path and header and stat and stat.start_ticks == header.start_ticks and stat.state != "Z":
+            found[pid] = path, header
+    return {pid: one for pid, one in found.items() if not one[1].detached}
+
+
+def _begins(orders: Orders, seconds: float) -> bool:
+    deadline = time.monotonic() + seconds
+    while orders.is_waiting() and time.monotonic() < deadline:
+        time.sleep(POLL)
+    return not orders.is_waiting()
+
+
+def _await_end(orders: Orders, cgroup: Cgroup | None) -> None:
+    while orders.is_looking():
+        if safety.free_bytes(cgroup) < 0:
+            orders.call_off()
+        time.sleep(POLL)
+
+
+def _look(pid: int, orders: Orders, recorder: int | None) -> str | None:
+    """Gives the reason if it did not. `recorder` is its PID under `run`, where the shim has no thread of its own."""
+    cgroup = Cgroup.of(pid)
+    _await_end(orders, cgroup)
+    status = procfs.status(pid)
+    filters = safety.seccomp_filters(procfs.status(recorder) if recorder else status)
+    if obstacle := safety.obstacle(status, safety.free_bytes(cgroup), filters):
+        return obstacle
+    if safety.pauses_too_long(pid, status, orders.image):
+        return "long-pause"
+    orders.ask(safety.allowance(status))
+    try:
+        if not _begins(orders, _BY_ITSELF) and recorder:
+            injection.wake(pid)
+        has_begun = _begins(orders, _ONCE_WOKEN)
+    finally:
+        orders.take_back()
+    _await_end(orders, cgroup)
+    header = orders.header()
+    return "idle" if not has_begun else "refused" if header and header.looks.error else None
+
+
+def look_now(folder: Path) -> Iterator[tuple[int, str | None]]:
+    """Each process's PID, with the reason if it made no look."""
+    manifest = capture_folder.read_manifest(folder)
+    living = _living(folder) if manifest.boot == capture_folder.boot_id() else {}
+    if not living:
+        raise LeakblameError(
+            f"nothing is recording into {folder}, as seen from here. "
+            "`leakblame report` shows the holders that were found while it ran."
+        )
+    able = {pid: path for pid, (path, header) in living.items() if header.notices & Notice.LOOKS}
+    if not able:
+        raise LeakblameError(f"{folder} is being recorded with --no-holders. Record again without it.")
+    for pid, path in able.items():
+        yield pid, _look(pid, Orders(path), manifest.recorder if manifest.mode == "run" else None)

@@ -1,0 +1,73 @@
+"""What we tell one process's shim, and what it tells us: struct lb_looks and struct lb_look in format.h."""
+
+import contextlib
+import os
+import struct
+import time
+from pathlib import Path
+
+from ...capture import header, look_head
+from ...capture.look_head import LookHead, State
+
+_ALLOWED, _FORBIDDEN = 1, 2
+_TEARDOWN = 0.03
+"""Seconds that a copy takes to go, once it has answered."""
+
+
+def _read(path: Path, length: int) -> bytes:
+    with contextlib.suppress(OSError), open(path, "rb", buffering=0) as file:
+        return file.read(length)
+    return b""
+
+
+def _write(path: Path, offset: int, data: bytes) -> None:
+    with contextlib.suppress(OSError), open(path, "r+b", buffering=0) as file:
+        os.pwrite(file.fileno(), data, offset)
+
+
+def is_running(head: LookHead) -> bool:
+    """A copy that was killed has had no chance to say so."""
+    now = time.monotonic_ns()
+    if head.state == State.RUNNING:
+        return 0 <= now - head.began < (look_head.LONGEST_LOOK + 1) * 1e9
+    return 0 <= now - head.ended < _TEARDOWN * 1e9
+
+
+class Orders:
+    def __init__(self, image: Path) -> None:
+        self.image = image
+        self._last_order: tuple[bool, int] | None = None
+
+    def header(self) -> header.Header | None:
+        return header.parse(_read(self.image, header.BYTES))
+
+    def heads(self) -> list[LookHead]:
+        found = (look_head.parse(_read(path, look_head.BYTES)) for path in look_head.files_of(self.image))
+        return [head for head in found if head]
+
+    def is_waiting(self) -> bool:
+        """It has been asked, and has yet to come to a safe moment."""
+        found = self.header()
+        return bool(found and found.looks.asked != found.looks.answered)
+
+    def is_looking(self) -> bool:
+        return any(map(is_running, self.heads()))
+
+    def ask(self, allowance: int) -> None:
+        if found := self.header():
+            _write(self.image, header.LOOKS_AT + 8, struct.pack("<Q", allowance))
+            _write(self.image, header.LOOKS_AT, struct.pack("<I", (found.looks.answered + 1) & 0xFFFFFFFF))
+
+    def take_back(self) -> None:
+        if found := self.header():
+            _write(self.image, header.LOOKS_AT, struct.pack("<I", found.looks.answered))
+
+    def allow_at_the_end(self, is_allowed: bool, allowance: int) -> None:
+        if (is_allowed, allowance) != self._last_order:
+            self._last_order = is_allowed, allowance
+            order = _ALLOWED if is_allowed else _FORBIDDEN
+            _write(self.image, header.LOOKS_AT + 4, struct.pack("<IQ", order, allowance))
+
+    def call_off(self) -> None:
+        for path in look_head.files_of(self.image):
+            _write(path, look_head.CALLED_OFF_AT, struct.pack("<I", 1))

@@ -1,0 +1,215 @@
+"""Has a process look now and then while it grows, so that a kill finds an answer already in the capture."""
+
+import time
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from ...capture.header import Header, Kind, Notice
+from ...capture.journal import Journal
+from ...capture.look_head import LONGEST_LOOK, LookFlag, State
+from ...sizes import KIB, MIB
+from .. import procfs
+from ..cgroup import Cgroup
+from . import safety
+from .orders import Orders, is_running
+
+_GROWING_KINDS = (Kind.HEAP, Kind.PYTHON, Kind.MMAP, Kind.PINNED, Kind.DEVICE)
+_START_UP_SECONDS = 1
+"""With no request to show when start-up is over."""
+_LEAST_GROWTH, _PLENTY_OF_GROWTH = 64 * KIB, 16 * MIB
+_SPACING, _LONGEST_SPACING = 2.5, 600
+"""A look comes this many times as far into the growth as the last, or so many seconds after it."""
+_PAUSES_IN_A_COST = 3
+"""Making the copy, taking it down, and the faults on the pages that the server then writes, each cost about one."""
+_PATIENCE = 2
+"""Seconds that a process is given to come to a safe moment."""
+_MOST_AT_THE_END = 4
+POLL = 0.02
+
+
+class _Account:
+    """CPU seconds, earned at a share of one core. The credit lets a short run be looked at too."""
+
+    def __init__(self, share: float, credit: float) -> None:
+        self._share, self._most, self._left, self._at = share, credit, credit, time.monotonic()
+
+    def spend(self, seconds: float) -> None:
+        now = time.monotonic()
+        self._left, self._at = min(self._left + (now - self._at) * self._share, self._most) - seconds, now
+
+    def has_any(self) -> bool:
+        self.spend(0)
+        return self._left > 0
+
+
+@dataclass
+class _Process:
+    pid: int
+    orders: Orders
+    status: dict[str, str]
+    usual_filters: int
+    level: int = 0
+    first_level: int | None = None
+    """Once start-up was over."""
+    level_at_look: int = 0
+    ready_at: float = 0.0
+    due: float = 0.0
+    asked_at: float | None = None
+    has_requests: bool = False
+    had_last_chance: bool = False
+    taken: int = 0
+    charged: set[int] = field(default_factory=set)
+    said: set[str] = field(default_factory=set)
+
+    @property
+    def growth(self) -> int:
+        return 0 if self.first_level is None else self.level - self.first_level
+
+    @property
+    def has_grown_since_look(self) -> bool:
+        wanted = min(max(self.growth // 3, _LEAST_GROWTH), _PLENTY_OF_GROWTH)
+        return self.first_level is not None and self.level - self.level_at_look >= wanted
+
+
+class Schedule:
+    def __init__(self, journal: Journal, cgroup: Cgroup | None, is_parent: bool) -> None:
+        self._journal, self._cgroup, self._is_parent = journal, cgroup, is_parent
+        self._own_filters = safety.seccomp_filters(procfs.status("self"))
+        self._processes: dict[int, _Process] = {}
+        self._busy: dict[int, _Process] = {}
+        """Those that have been asked, or are looking."""
+        self._while_serving, self._at_the_end = _Account(0.0025, 1), _Account(0.001, 5)
+
+    def follow(self, pid: int, image: Path, header: Header, status: dict[str, str]) -> None:
+        """Takes in one of the watcher's samples."""
+        if not header.notices & Notice.LOOKS:
+            return
+        if pid not in self._processes or self._processes[pid].orders.image != image:
+            # An attach has made a thread in it, and so has met whatever filters it had then.
+            filters = self._own_filters if self._is_parent else safety.seccomp_filters(status)
+            self._processes[pid] = _Process(pid, Orders(image), status, filters)
+        process, now = self._processes[pid], time.monotonic()
+        process.status = status
+        process.level = sum(header.live[kind] for kind in _GROWING_KINDS) + procfs.size(status, "RssShmem")
+        is_old = now - header.started / 1e9 >= _START_UP_SECONDS
+        if (header.requests and not process.has_requests) or (is_old and process.first_level is None):
+            process.first_level = process.level_at_look = process.level
+            process.ready_at, process.due, process.has_requests = now, now, bool(header.requests)
+        process.level_at_look = min(process.level_at_look, process.level + _PLENTY_OF_GROWTH)
+        if header.looks.taken != process.taken:
+            self._busy[pid], process.taken = process, header.looks.taken
+        if header.looks.error:
+            self._note_skipped(process, "refused", error=header.looks.error)
+
+    def forget(self, pid: int) -> None:
+        if process := self._processes.pop(pid, None):
+            self._busy[pid], process.asked_at = process, None  # its last look may still be under way
+
+    def _note_skipped(self, process: _Process, reason: str, **fields: object) -> None:
+        if reason not in process.said:
+            process.said.add(reason)
+            self._journal.write("no-look", pid=process.pid, reason=reason, **fields)
+
+    def _fits(self, process: _Process, free: float) -> bool:
+        if obstacle := safety.obstacle(process.status, free, process.usual_filters):
+            self._note_skipped(process, obstacle)
+        return not obstacle
+
+    def _ask(self, process: _Process, free: float) -> bool:
+        now = time.monotonic()
+        process.due = now + min((now - process.ready_at) * (_SPACING - 1), _LONGEST_SPACING)
+        if not self._fits(process, free):
+            return False
+        if safety.pauses_too_long(process.pid, process.status, process.orders.image):
+            self._note_skipped(process, "long-pause")
+            return False
+        process.orders.ask(safety.allowance(process.status))
+        self._busy[process.pid], process.asked_at = process, now
+        return True
+
+    def _worth_a_last_look(self) -> list[_Process]:
+        """Most grown first."""
+        found = [one for one in self._processes.values() if one.has_requests or one.growth >= _LEAST_GROWTH]
+        return sorted(found, key=lambda one: -one.growth)[:_MOST_AT_THE_END]
+
+    def _give_orders_for_the_end(self, free: float) -> None:
+        """Workers end together, so all that may look must fit at once."""
+        allowed = set()
+        for process in self._worth_a_last_look() if self._at_the_end.has_any() else ():
+            if self._fits(process, free):
+                allowed.add(process.pid)
+                free -= safety.need(process.status)
+        for process in self._processes.values():
+            if process.first_level is not None or safety.obstacle(process.status, free, process.usual_filters):
+                process.orders.allow_at_the_end(process.pid in allowed, safety.allowance(process.status))
+
+    def plan(self) -> None:
+        """After each round of samples. One process looks at a time."""
+        if not self._processes:
+            return
+        free = safety.free_bytes(self._cgroup)
+        self._give_orders_for_the_end(free)
+        grown = [one for one in self._processes.values() if one.has_grown_since_look]
+        for process in sorted(grown, key=lambda one: one.level_at_look - one.level):
+            is_due = process.due <= time.monotonic() and self._while_serving.has_any()
+            is_last_chance = free < 2 * safety.need(process.status) and not process.had_last_chance
+            if not self._busy and (is_due or is_last_chance):
+                process.had_last_chance |= is_last_chance
+                self._ask(process, free)
+
+    def ask_before_shutdown(self) -> None:
+        """Of those that have something new to show. It may be the last moment at which they are whole."""
+        free = safety.free_bytes(self._cgroup)
+        for process in self._worth_a_last_look() if self._at_the_end.has_any() else ():
+            is_new = not process.taken or process.has_grown_since_look
+            if is_new and not process.orders.is_looking() and self._ask(process, free):
+                free -= safety.need(process.status)
+
+    def _charge(self, process: _Process) -> bool:
+        """For its looks that have ended. True if one has not."""
+        heads = process.orders.heads()
+        for head in heads:
+            if head.began not in process.charged and not is_running(head):
+                process.level_at_look = process.level
+                cpu = head.cpu / 1e9 if head.state != State.RUNNING else LONGEST_LOOK
+                cost = min(cpu + _PAUSES_IN_A_COST * head.pause / 1e9, 2 * LONGEST_LOOK)
+                (self._at_the_end if head.flags & LookFlag.AT_THE_END else self._while_serving).spend(cost)
+                self._journal.write("look", pid=process.pid, **head._asdict())
+        process.charged = {head.began for head in heads if not is_running(head)}
+        return any(map(is_running, heads))
+
+    def _is_still_asked(self, process: _Process) -> bool:
+        """An order is not left standing, as there may be no room by the time that it is carried out."""
+        if process.asked_at is not None and not process.orders.is_waiting():
+            process.asked_at = None
+        elif process.asked_at is not None and time.monotonic() > process.asked_at + _PATIENCE:
+            process.orders.take_back()
+            process.asked_at = None
+            self._note_skipped(process, "idle")
+        return process.asked_at is not None
+
+    @property
+    def is_busy(self) -> bool:
+        return bool(self._busy)
+
+    def supervise(self) -> None:
+        """While it is busy, call this every POLL seconds."""
+        if self._busy and safety.free_bytes(self._cgroup) < 0:
+            for process in self._busy.values():
+                process.orders.take_back()
+                process.orders.call_off()
+        for pid, process in list(self._busy.items()):
+            is_asked = self._is_still_asked(process)
+            if not self._charge(process) and not is_asked:
+                del self._busy[pid]
+
+    def has_copy(self, pid: int) -> bool:
+        return pid in self._processes and self._processes[pid].orders.is_looking()
+
+    def has_any_copy(self) -> bool:
+        return any(process.orders.is_looking() for process in self._busy.values())
+
+    def wait(self) -> None:
+        while self._busy:
+            time.sleep(POLL)
+            self.supervise()

@@ -1,0 +1,78 @@
+"""What holds a finding's memory."""
+
+from ...analyze.evidence import HeldBy
+from ...text import file_name
+from .phrases import count
+
+WHY_UNKNOWN = {
+    "off": "it was recorded with --no-holders, or by a release that did not look.",
+    "no-look": "the run ended before a look was made. Record for longer, or run `leakblame holders` while it runs.",
+    "too-late": "this growth came after the last look. Run `leakblame holders` while it runs.",
+    "near-limit": "a look could have brought it near its memory limit. Try with a higher limit, or earlier in its life.",
+    "long-pause": "a look would have paused it for over 250 ms. One is made when it exits by itself.",
+    "seccomp": "it has put a seccomp filter on itself, which might kill it for a look.",
+    "idle": "it was idle when it was asked to look. Send it a request, and run `leakblame holders`.",
+    "refused": "the look could not be started, for lack of disk, --max-size, memory or processes.",
+    "failed": "the look crashed or ran out of time. The server was not affected.",
+    "unknown-python": "this Python's objects cannot be read.",
+    "incomplete": "no root was found to lead to it, but not all memory could be searched.",
+    "unnamed": "only a thread's stack or own variables, or memory that has no name, lead to it.",
+    "shut-down": "it had been let go by the last look, at shutdown. Run `leakblame holders` while it serves.",
+    "scattered": "no one holder keeps most of it.",
+}
+
+
+def article(noun: str) -> str:
+    return f"{'an' if noun[:1].lower() in 'aeiou' or noun in ('lru_cache', 'ndarray') else 'a'} {noun}"
+
+
+def _container(held_by: HeldBy) -> str:
+    if held_by.container == "Task":
+        return "asyncio tasks that are waiting"
+    what = article(held_by.container) if held_by.container else ""
+    if held_by.items is not None:
+        limit = "" if held_by.max_items is None else f" (at most {held_by.max_items:,})"
+        what += f" of {count(held_by.items, 'item')}{limit}"
+    where = f"a global in {file_name(held_by.library)}" if held_by.library else ""
+    return ", under ".join(filter(None, (what, where)))
+
+
+def _lost(held_by: HeldBy) -> str:
+    if not held_by.lost_type:
+        return "no pointer to it is left: a missed free"
+    kept = ", and they keep the rest" if held_by.is_behind_lost else ""
+    return f"{held_by.lost_type} objects have a reference that nothing owns (a missed Py_DECREF){kept}"
+
+
+def held(held_by: HeldBy, defined_at: str | None) -> tuple[str, str]:
+    """What holds it, and a remark on that."""
+    if held_by.status == "unknown":
+        return "unknown", WHY_UNKNOWN.get(held_by.reason or "", WHY_UNKNOWN["failed"]).rstrip(".")
+    if held_by.status == "lost":
+        return "nothing", _lost(held_by)
+    if held_by.status == "garbage":
+        return "cyclic garbage", "the collector is off" if held_by.is_collector_off else "it waits for the collector"
+    remarks = _container(held_by), f"defined at {defined_at}" if defined_at else ""
+    return held_by.path or "", ", ".join(filter(None, remarks))
+
+
+def fix(held_by: HeldBy | None, site: str) -> str | None:
+    """The advice that follows from the holder alone."""
+    if not held_by or held_by.status == "unknown":
+        return None
+    if held_by.status == "garbage":
+        return "Turn the collector on again with gc.enable(), or call gc.collect() now and then, or break the cycle."
+    if held_by.status == "lost" and held_by.lost_type:
+        return f"Native code that is reached from {site} misses a Py_DECREF. Add it, or try that library's newest release."
+    if held_by.status == "lost":
+        return f"Free what is allocated at {site}, on every path. If that is in a library, try its newest release."
+    name = (held_by.path or "").removesuffix("[…]")
+    if held_by.container == "Task":
+        return "Give these tasks a timeout, or cancel them when their request ends."
+    if held_by.container == "lru_cache" and held_by.max_items is None:
+        return f"Give {name} a maxsize, or keys that repeat."
+    if held_by.max_items is not None:
+        return f"Its limit counts items, and these keep growing. Bound what is added to the items of {name}."
+    if held_by.items is not None:
+        return f"Remove items from {name} when they are done with, or give it a limit."
+    return f"Empty, replace or bound {name}."

@@ -1,0 +1,306 @@
+"""python holding.py NAME...: each request leaves 20 kB in each place named. The marks are where those are defined."""
+
+import asyncio
+import collections
+import ctypes
+import functools
+import gc
+import logging
+import logging.handlers
+import mmap
+import os
+import queue
+import signal
+import sys
+import threading
+import time
+import weakref
+
+from leakblame import request
+
+REQUESTS = int(os.environ.get("REQUESTS", "600"))
+SECRET = "".join(reversed(os.environ.get("TERCES", "yek")))
+KEPT = []  # planted: in_a_list
+BY_KEY, BY_USER = {}, collections.defaultdict(list)  # planted: in_a_dict
+ALSO_KEPT, ERRORS, ADDRESSES, MAPPINGS, TABLE = [], [], [], [], []
+WAITING = queue.Queue()
+WATCHED = weakref.WeakSet()
+RECENT = collections.deque(maxlen=10_000)
+LOCAL = threading.local()
+SHARED_ERROR = ValueError()
+LIBC = ctypes.CDLL(None)
+LIBC.malloc.restype = ctypes.c_void_p
+
+
+def payload(size=20_000):
+    return bytearray(size - 57)  # planted: payload
+
+
+class Box:
+    def __init__(self):
+        self.data = payload()
+
+
+class Registry:
+    entries = []  # noqa: RUF012  # planted: in_a_class
+
+
+class Slotted:
+    __slots__ = ("rows",)
+
+    def __init__(self):
+        self.rows = []  # planted: in_a_slot
+
+
+class State:
+    def __init__(self):
+        vars(self)["_state"] = {}
+
+    def __getattr__(self, name):
+        return self._state[name]
+
+    def __setattr__(self, name, value):
+        self._state[name] = value
+
+
+class Service:
+    def __init__(self):
+        self.samples = []  # planted: in_an_instance
+        self.slotted, self.state, self.newest = Slotted(), State(), None
+        self.log = bytearray()  # planted: in_one_buffer
+
+
+service = Service()
+service.state.history = []  # planted: in_a_state
+
+
+def in_a_list(number):
+    KEPT.append((number, payload()))
+
+
+def in_a_dict(number):
+    BY_KEY[f"{SECRET}-{number}"] = {sys.intern(SECRET): payload(), "value": f"{SECRET}{number}"}
+
+
+def in_attributes_named_by_data(number):
+    setattr(service.state, f"{SECRET}_{number}", payload())
+    setattr(service, f"{SECRET}_{number}", payload())
+
+
+def in_a_list_for_each_user(number):
+    BY_USER[f"{SECRET}-{number % 5}"].append(payload())
+
+
+def in_a_class(number):
+    Registry.entries.append(payload())
+
+
+def in_an_instance(number):
+    box = Box()
+    WATCHED.add(box)
+    service.samples.append([[[box]]])
+    service.last = box
+
+
+def in_a_slot(number):
+    service.slotted.rows.append(payload())
+
+
+def in_a_state(number):
+    service.state.history.append(payload())
+
+
+def in_one_buffer(number):
+    service.log += bytes(20_000)
+
+
+def in_a_table(number):
+    TABLE.extend([None] * 2500)
+
+
+def make_handler():
+    seen = []  # planted: in_a_closure
+
+    def handler(number):
+        seen.append(payload())
+
+    return handler
+
+
+in_a_closure = make_handler()
+
+
+def in_a_default(number, other=(), seen=[]):  # noqa: B006  # planted: in_a_default
+    seen.append(payload())
+
+
+@functools.cache
+def in_a_cache(number):  # planted: in_a_cache
+    return payload()
+
+
+@functools.lru_cache(maxsize=10_000)
+def in_a_limited_cache(number):
+    return payload()
+
+
+@functools.lru_cache(maxsize=128)
+def history_of(user):
+    return []
+
+
+def in_the_items_of_a_limited_cache(number):
+    history_of(number % 100).append(payload())
+
+
+def in_a_limited_deque(number):
+    RECENT.append(payload())
+
+
+def in_a_limited_deque_and_further_off(number):
+    RECENT.append(payload())
+    service.slotted.rows.append(RECENT[-1])
+
+
+def in_a_queue(number):
+    WAITING.put(payload())
+
+
+def in_a_thread_local(number):
+    vars(LOCAL).setdefault("scratch", [])
+    LOCAL.scratch.append(payload())
+
+
+def in_a_linked_list(number):
+    box = Box()
+    box.older, service.newest = service.newest, box
+
+
+def fail(error):
+    body = payload()
+    raise error or ValueError(len(body))
+
+
+def in_saved_exceptions(number):
+    try:
+        fail(None)
+    except ValueError as error:
+        ERRORS.append(error.with_traceback(None) if "fixed" in sys.argv else error)
+
+
+def in_one_exception(number):
+    try:
+        fail(None if "fixed" in sys.argv else SHARED_ERROR)
+    except ValueError:
+        return
+
+
+def in_log_records(number):
+    try:
+        fail(None)
+    except ValueError:
+        logging.getLogger("model").exception("failed")
+
+
+def in_two_lists_from_one_line(number):
+    (KEPT, ALSO_KEPT)[number % 2].append(payload())
+
+
+def in_one_list_from_many_lines(number):
+    KEPT.append(bytes(8000))
+    KEPT.append(str(number) * 2000)
+    KEPT.append(bytearray(4000))
+
+
+def as_an_address(number):
+    ADDRESSES.append(LIBC.malloc(20_000))
+
+
+def in_mappings(number):
+    MAPPINGS.append(mmap.mmap(-1, 20_480))
+    MAPPINGS[-1].write(bytes(20_480))
+
+
+def without_a_free(number):
+    LIBC.malloc(20_000)
+
+
+def without_a_decref(number):
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(payload()))
+
+
+def behind_a_missed_decref(number):
+    box = Box.__new__(Box)  # planted: lost
+    box.data = payload()
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(box))
+
+
+def in_cycles(number):
+    box = Box()
+    box.itself = box
+
+
+JOBS = queue.SimpleQueue()
+
+
+def worker():
+    done = []  # planted: in_a_thread
+    while True:
+        done.append(JOBS.get())
+
+
+def in_a_thread(number):
+    JOBS.put(payload())
+
+
+async def batcher():
+    pending = []  # planted: in_a_task
+    while True:
+        while not TASK_JOBS.empty():
+            pending.append(TASK_JOBS.get())
+        await asyncio.sleep(0.001)
+
+
+async def run_batcher():
+    await asyncio.create_task(batcher())
+
+
+TASK_JOBS = queue.SimpleQueue()
+
+
+def in_a_task(number):
+    TASK_JOBS.put(payload())
+
+
+def prepare(names):
+    logging.getLogger("model").addHandler(logging.handlers.MemoryHandler(10**9, flushLevel=100))
+    if "in_a_thread" in names:
+        threading.Thread(target=worker, daemon=True).start()
+    if "in_a_task" in names:
+        threading.Thread(target=lambda: asyncio.run(run_batcher()), daemon=True).start()
+    if "frozen" in names:
+        gc.freeze()
+    if "collector_off" in names:
+        gc.disable()
+    if "collector_slow" in names:
+        gc.set_threshold(10**9)
+
+
+def main(names):
+    prepare(names)
+    handlers = [globals()[name] for name in names if name in globals()]
+    for number in range(REQUESTS):
+        for handler, name in zip(handlers, names):
+            with request(f"req-{number}", name):
+                handler(number)
+        time.sleep(float(os.environ.get("PAUSE", "0.001")))
+    time.sleep(0.05)
+    if "wait" in names:
+        print("served", flush=True)
+        sys.stdin.read()
+    if "killed" in names:
+        os.kill(os.getpid(), signal.SIGKILL)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])
