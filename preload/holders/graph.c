@@ -18,15 +18,15 @@ struct lb_found *lb_found;
 uint32_t lb_found_count;
 struct lb_set lb_reached, lb_names_in_code;
 
-/* How far each of the two kinds of work has come. */
-static uint32_t traversed, scanned;
+/* How far each of the three kinds of work has come. */
+static uint32_t traversed, objects_scanned, blocks_scanned;
 static uint32_t *put_off, put_off_count;
 static bool are_limited_containers_open;
 
 void lb_start_graph(void) {
     lb_found = lb_scratch(MOST_FOUND * sizeof *lb_found);
     put_off = lb_scratch(MOST_FOUND * sizeof *put_off);
-    traversed = scanned = lb_found_count = 1;
+    traversed = objects_scanned = blocks_scanned = lb_found_count = 1;
 }
 
 /* Native blocks have no names, so what lies behind them hangs from the last thing that has one. */
@@ -166,20 +166,32 @@ void lb_follow_references(void) {
             work_on(traverse, traversed);
 }
 
-void lb_follow_everything(void) {
-    for (lb_follow_references(); scanned < lb_found_count && lb_has_time(); scanned++) {
-        if (!is_put_off(scanned))
-            work_on(scan_found, scanned);
+static void follow_objects(void) {
+    lb_follow_references();
+    for (; objects_scanned < lb_found_count && lb_has_time(); objects_scanned++) {
+        if (lb_found[objects_scanned].kind == LB_FOUND_OBJECT && !is_put_off(objects_scanned))
+            work_on(scan_found, objects_scanned);
         lb_follow_references();
     }
 }
 
+void lb_follow_everything(void) {
+    follow_objects();
+    for (; blocks_scanned < lb_found_count && lb_has_time(); blocks_scanned++) {
+        if (lb_found[blocks_scanned].kind == LB_FOUND_BLOCK)
+            work_on(scan_found, blocks_scanned);
+        follow_objects();
+    }
+}
+
+/* After every other object's fields, such as a view's base, and before any block's stale words. */
 void lb_open_limited_containers(void) {
+    follow_objects();
     are_limited_containers_open = true;
     for (uint32_t i = 0; i < put_off_count; i++)
         work_on(traverse, put_off[i]);
     lb_follow_references();
     for (uint32_t i = 0; i < put_off_count; i++)
         work_on(scan_found, put_off[i]);
-    lb_follow_everything();
+    follow_objects();
 }

@@ -134,6 +134,7 @@ static void reach_from_python(void) {
     lb_try(reach_modules, NULL);
     lb_follow_references();
     lb_try(reach_threads, NULL);
+    lb_open_limited_containers();
     lb_set_garbage_aside();
     lb_follow_everything();
 }
@@ -144,7 +145,6 @@ void lb_walk(void) {
         reach_from_python();
     lb_try(reach_globals, NULL);
     lb_follow_everything();
-    lb_open_limited_containers();
     struct unnamed work = {lb_regions, lb_add_found(LB_FOUND_UNNAMED, 0, 0)};
     for (; work.region < lb_regions + lb_region_count; work.region++)
         if (work.region->is_writable && !lb_try(reach_unnamed, &work))

@@ -18,8 +18,12 @@ _CACHES = (Shape.LRU_CACHE, Shape.CACHETOOLS)
 
 
 def has_items(step: Step) -> bool:
+    return step.items >= 0 and step.shape not in (Shape.BUFFER, Shape.GLOBAL)
+
+
+def _is_sizeable(step: Step) -> bool:
     is_namespace = step.shape == Shape.MODULE or step.link == Link.ATTRIBUTES
-    return step.items >= 0 and step.shape not in (Shape.BUFFER, Shape.GLOBAL) and not is_namespace
+    return has_items(step) and step.items >= _LEAST_BRANCHES and not is_namespace
 
 
 def _chain_start(steps: list[Step]) -> int | None:
@@ -67,7 +71,7 @@ class Tree:
     def _pass_up(self, at: int) -> None:
         step = self.look.steps[at]
         self._add(step.parent, self._first[at], self._last[at], self._blocks[at])
-        self._branches[step.parent] += 1
+        self._branches[step.parent] += step.link == Link.ITEM
         self._native[step.parent] += step.link == Link.INDIRECT
         if self._blocks[at] > 1:
             (self._aging if self._spans_long(at) else self._alike)[step.parent] += 1
@@ -79,8 +83,10 @@ class Tree:
         number = lineage[at]
         if at == chain:
             branches = self._blocks[number]
+        elif has_items(self.look.steps[number]):
+            branches = self._branches[number]
         else:
-            branches = self._branches[number] if has_items(self.look.steps[number]) else self._native[number]
+            branches = self._native[number] if chain is None or at < chain else 0
         return branches >= _LEAST_BRANCHES and self._spans_long(number)
 
     def has_growing_items(self, lineage: list[int], at: int) -> bool:
@@ -99,7 +105,7 @@ class Tree:
             if self._grows(lineage, at, chain):
                 return _owning_cache(steps, at)
         # Too few of its blocks were looked at, or it is one buffer or table.
-        sized = [at for at in range(start, len(steps)) if has_items(steps[at]) and steps[at].items >= _LEAST_BRANCHES]
+        sized = [at for at in range(start, len(steps)) if _is_sizeable(steps[at])]
         if not sized:
             objects = [at for at, step in enumerate(steps) if step.shape != Shape.BLOCK]
             return max(objects, default=0) if chain is None else chain

@@ -11,6 +11,8 @@ from .containers import Tree, has_items
 _INTERPRETER = re.compile(r"/(lib)?python[\d.]*[td]?(\.so[\d.]*)?$")
 _NOT_THE_USERS = re.compile(r"/(site|dist)-packages/|/lib(64)?/python3[.\d]*/|^$")
 _MOST_INSIDE = 12
+_DEEPEST = 48
+"""The shim leaves out the steps beyond, native or not."""
 
 
 def unknown(reason: str) -> HeldBy:
@@ -68,7 +70,7 @@ def _inside(steps: list[Step], at: int) -> str:
     pieces = [piece for piece in paths.pieces_after(steps, first) if piece]
     pieces = [piece for place, piece in enumerate(pieces) if pieces[place - 1 : place] != [piece] or not place]
     last = [step for step in steps if step.shape != Shape.BLOCK][-1]
-    is_native = steps[-1].shape == Shape.BLOCK and steps[-1].link == Link.INDIRECT
+    is_native = steps[-1].shape == Shape.BLOCK and steps[-1].link == Link.INDIRECT and len(steps) < _DEEPEST
     ending = [f" → {paths.type_name(last)}"] * bool(pieces) + [" → native blocks"] * is_native
     return "".join([paths.type_name(steps[first]), *pieces[:_MOST_INSIDE], *ending])
 

@@ -44,6 +44,8 @@ def _start(steps: list[Step]) -> tuple[int, str]:
             start, text = at, running("task", step)
         elif step.shape == Shape.THREAD and text == "threading":
             start, text = at, f"<thread {type_name(step)}>"
+        elif step.type == "Logger" and steps[at - 1].name == "loggerDict":
+            start, text = at, "logging.getLogger(…)"
     return start, text
 
 
@@ -76,7 +78,7 @@ def path_to(steps: list[Step]) -> str:
     pieces = pieces_after(steps, start)
     if pieces and steps[start + 1].link == Link.VARIABLE:
         pieces[0] = f".{steps[start + 1].name}"
-    return text + "".join(pieces)
+    return text + "".join(pieces) + (".__dict__" if steps[-1].link == Link.ATTRIBUTES else "")
 
 
 def _names_of(steps: list[Step], at: int, module: Step) -> list[Name]:
@@ -89,12 +91,12 @@ def _names_of(steps: list[Step], at: int, module: Step) -> list[Name]:
     if parent.shape == Shape.MODULE:
         return [Name("global", step.name, parent.file)]
     owner = steps[at - 2] if parent.link == Link.ATTRIBUTES else parent
-    by_its_class = [Name("attribute", step.name, owner.file, owner.scope)] if step.link == Link.ATTRIBUTE else []
-    return [*by_its_class, Name("attribute", step.name, module.file)]
+    places = [(owner.file, owner.scope), (owner.file, "")] if step.link == Link.ATTRIBUTE else []
+    return [Name("attribute", step.name, *place) for place in (*places, (module.file, owner.scope), (module.file, ""))]
 
 
 def names_on(steps: list[Step]) -> tuple[Name, ...]:
     """Where the holder may have been defined, the likeliest first."""
     start = _start(steps)[0]
     named = [at for at in range(len(steps) - 1, start, -1) if steps[at].name]
-    return tuple(name for at in named for name in _names_of(steps, at, steps[start]) if name.file)
+    return tuple(name for at in named[:1] for name in _names_of(steps, at, steps[start]) if name.file)

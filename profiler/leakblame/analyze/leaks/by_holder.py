@@ -7,13 +7,15 @@ import numpy as np
 
 from ..holders.table import NONE
 from ..stats.grouping import distinct, joined
+from ..stats.model import Reason
 from ..stats.tally import EPOCHS
 from ..stats.trend import LEAST_STEPS
 from .case import Case
 from .doubts import with_doubts
 from .judge import Judge
 
-_LEAST_SHARE = 0.1
+_VERDICTS = ("leak", "undecided", "bounded")
+_LEAST_SHARE = 0.02
 """Of a line's leak, for a second holder to be a finding of its own."""
 
 
@@ -44,7 +46,7 @@ def split(judge: Judge, line: Case) -> list[Case]:
         number
         for number, share in holders.shares(leaked).items()
         if share >= _LEAST_SHARE
-        and holders.held_by(number).status == "held"
+        and holders.held_by(number).status in ("held", "lost")
         and (holders.of_row[looked_at] == number).sum() >= LEAST_STEPS
     ]
     if len(large) < 2:
@@ -91,9 +93,9 @@ def _together(judge: Judge, lead: Case, others: list[Case]) -> Case:
     return lead.joined_by(*others)
 
 
-def _precedence(judge: Judge, case: Case) -> tuple[bool, bool, bool, float]:
+def _precedence(judge: Judge, case: Case) -> tuple[int, bool, bool, float]:
     """Lowest first. A lead gives its finding the line and the requests, so they must be ones to trust."""
-    return case.verdict != "leak", case.is_container, judge.is_recycled(case), -judge.level(case.rows)
+    return _VERDICTS.index(case.verdict), case.is_container, judge.is_recycled(case), -judge.level(case.rows)
 
 
 def join_groups(judge: Judge, cases: list[Case], causes: list[object]) -> list[Case]:
@@ -113,8 +115,13 @@ def join_groups(judge: Judge, cases: list[Case], causes: list[object]) -> list[C
 
 def join(judge: Judge, cases: list[Case]) -> list[Case]:
     """Leaks and undecided scraps, of one family."""
-    keepers = [keeper_of(judge, case) if case.verdict != "bounded" else NONE for case in cases]
-    return join_groups(judge, cases, [None if number == NONE else number for number in keepers])
+    growing = {keeper_of(judge, case) for case in cases if case.verdict != "bounded"} - {NONE}
+    causes: list[object] = []
+    for case in cases:
+        is_a_scrap = case.reason in (Reason.WARM_UP, Reason.FILLED) and len(case.rows) < 2 * LEAST_STEPS
+        may_join = growing and (case.verdict != "bounded" or is_a_scrap)
+        causes.append(keeper_of(judge, case) if may_join and keeper_of(judge, case) in growing else None)
+    return join_groups(judge, cases, causes)
 
 
 def join_to_lost_objects(judge: Judge, cases: list[Case]) -> list[Case]:
