@@ -6,6 +6,8 @@
 #define COLLECTOR_HEAD 16
 /* A free block starts with a pointer where an object has its count. */
 #define MOST_REFERENCES (1l << 33)
+#define LOWEST_PROGRAM (4 << 20)
+#define DEBUG_PADDING 0xfdfdfdfd /* ends the 16 bytes that the debug allocator puts first */
 enum { HAS_PREHEADER = 3 << 3, IS_READY = 1 << 12 };
 #define IS_TYPE (1ul << 31)
 /* These have been the same since 3.9. */
@@ -144,20 +146,24 @@ size_t lb_header_bytes(const struct lb_type *type) {
     return (type->flags & LB_HAS_COLLECTOR ? COLLECTOR_HEAD : 0) + (has_preheader ? 16 : 0);
 }
 
-/* The debug allocator puts 16 more bytes before each. */
+/* An array of pointers, to types among others, has an address where an object has its count. */
+static bool is_a_count(intptr_t word) {
+    return word > 0 && word < MOST_REFERENCES && (word < LOWEST_PROGRAM || !lb_can_read(word, 1));
+}
+
 lb_object *lb_object_in(struct lb_range block) {
     if (!lb_job->has_python || !(lb_is_in_known_heap(block.low) || lb_can_read(block.low, 64)))
         return NULL;
-    for (size_t offset = 0; offset <= 48 && block.low + offset + 16 <= block.high; offset += 16) {
+    if (block.low + 16 <= block.high && LB_AT(uint32_t, block.low, 12) == DEBUG_PADDING)
+        block.low += 16;
+    for (size_t offset = 0; offset <= 32 && block.low + offset + 16 <= block.high; offset += 16) {
         lb_object *object = (lb_object *)(block.low + offset);
         const struct lb_type *type = lb_type_of(object);
-        if (object->references <= 0 || object->references >= MOST_REFERENCES || !is_type(type))
+        if (!is_type(type) || offset != lb_header_bytes(type))
             continue;
-        size_t header = lb_header_bytes(type), room = block.high - (uintptr_t)object;
-        /* A str is made shorter than its type says. */
-        if ((offset == header || offset == header + 16) &&
-            (type->basic_size <= room || type->flags & LB_IS_STR))
-            return object;
+        /* A str is made shorter than its type says. A dead object's fields are no object either. */
+        bool fits = type->basic_size <= block.high - (uintptr_t)object || type->flags & LB_IS_STR;
+        return fits && is_a_count(object->references) ? object : NULL;
     }
     return NULL;
 }

@@ -29,7 +29,7 @@ static struct suspect *suspect_for(const lb_object *object) {
 }
 
 static void consider(struct lb_range block) {
-    for (size_t offset = 0; offset <= 32; offset += 16)
+    for (size_t offset = 0; offset <= 48; offset += 16)
         if (block.low + offset < block.high && lb_set_has(&lb_reached, block.low + offset))
             return;
     lb_object *object = lb_object_in(block);
