@@ -227,7 +227,7 @@ enum lb_link {
 
 enum lb_shape {
     LB_SHAPE_OTHER,
-    LB_SHAPE_BLOCK,     /* no object */
+    LB_SHAPE_BLOCK, /* no object. scope: the C++ classes on the way to it, mangled */
     LB_SHAPE_CONTAINER, /* list, tuple or dict */
     LB_SHAPE_BUFFER,
     LB_SHAPE_SET,

@@ -3,7 +3,7 @@
 
 #define STEPS_FOR_A_TARGET 5
 #define SPARE_STEPS 256
-#define TEXT_BYTES (48 << 10)
+#define TEXT_BYTES (64 << 10)
 #define SLOTS (1 << 16)
 
 struct slot {
@@ -29,6 +29,10 @@ static struct slot *slot_for(struct slot *slots, uint64_t key) {
     while (slots[at].key && slots[at].key != key)
         at = (at + 1) % SLOTS;
     return &slots[at];
+}
+
+size_t lb_text_room(void) {
+    return TEXT_BYTES - text_bytes;
 }
 
 uint32_t lb_keep_text(const char *text) {

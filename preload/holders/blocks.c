@@ -159,6 +159,12 @@ bool lb_is_in_known_heap(uintptr_t page) {
     return lb_set_has(&heap_pages, page_key(page)) || lb_set_has(&pool_pages, page_key(page));
 }
 
+bool lb_is_in_other_heap(uintptr_t page) {
+    const struct lb_job *job = lb_job;
+    return lb_search_ranges(job->pools, job->pool_count, sizeof *job->pools, page) >= 0 ||
+           lb_search_ranges(job->targets, job->target_count, sizeof *job->targets, page) >= 0;
+}
+
 static bool in_pool(uintptr_t address, struct lb_range *block) {
     const struct pool *pool = (void *)(address & -pool_bytes);
     uint32_t offset = address % pool_bytes, bytes = block_bytes(pool);

@@ -2,30 +2,45 @@
  *
  * An object's references are exact: they come from its type's tp_traverse, as the collector's do.
  * Everything else is scanned for words that look like pointers, and that waits until no reference
- * is left to follow. */
+ * is left to follow.
+ *
+ * A block's unused bytes hold stale pointers, which would name an innocent holder. Two things keep
+ * them from it. The search goes out from all roots at once, and a real owner is nearer to most of
+ * what it owns than a stray pointer is. And pointers into the middle of a block, as stale ones mostly
+ * are, wait until the very end. */
 #include "walk.h"
 
 #define MOST_FOUND (1 << 25)
 /* A longer path is a chain, such as a linked list. Its start says all there is to say. */
 #define DEEPEST 48
+#define MOST_DOUBTFUL (1 << 21)
 #define LEAST_ADDRESS (64 << 10)
 #define ADDRESS_BITS 48
 #define LARGE_BLOCK (64 << 10)
 /* A cache with fewer, like one around a function that loads a model, is just another link. */
 #define LEAST_ITEMS_PUT_OFF 8
+enum { STRING_STATE = 32, COMPACT_ASCII = 3 << 5 };
 
 struct lb_found *lb_found;
-uint32_t lb_found_count;
+uint32_t lb_found_count, *lb_block_before;
 struct lb_set lb_reached, lb_names_in_code;
 
 /* How far each of the three kinds of work has come. */
 static uint32_t traversed, objects_scanned, blocks_scanned;
 static uint32_t *put_off, put_off_count;
+static struct doubtful {
+    uintptr_t word;
+    uint32_t parent;
+} *doubtful;
+static uint32_t doubtful_count;
+static bool are_doubts_over;
 static bool are_limited_containers_open;
 
 void lb_start_graph(void) {
     lb_found = lb_scratch(MOST_FOUND * sizeof *lb_found);
     put_off = lb_scratch(MOST_FOUND * sizeof *put_off);
+    lb_block_before = lb_scratch(MOST_FOUND * sizeof *lb_block_before);
+    doubtful = lb_scratch(MOST_DOUBTFUL * sizeof *doubtful);
     traversed = objects_scanned = blocks_scanned = lb_found_count = 1;
 }
 
@@ -37,6 +52,8 @@ uint32_t lb_add_found(enum lb_found_kind kind, uintptr_t address, uint32_t paren
     }
     const struct lb_found *above = &lb_found[parent];
     bool is_indirect = parent && (above->kind == LB_FOUND_BLOCK || above->depth == DEEPEST);
+    if (is_indirect)
+        lb_block_before[lb_found_count] = parent;
     parent = is_indirect ? above->parent : parent;
     lb_found[lb_found_count] =
         (struct lb_found){address, parent, kind, lb_found[parent].depth + 1, is_indirect};
@@ -49,7 +66,7 @@ void lb_reach_object(lb_object *object, uint32_t parent) {
 }
 
 /* The object or block that this word keeps, if it is yet to be reached. */
-static bool find_new(uintptr_t word, struct lb_found *found) {
+static bool find_new(uintptr_t word, struct lb_found *found, bool *is_to_its_start) {
     struct lb_range block;
     if (word < LEAST_ADDRESS || word >> ADDRESS_BITS || lb_set_has(&lb_reached, word) ||
         !lb_block_at(word, &block) || lb_set_has(&lb_reached, block.low))
@@ -57,17 +74,32 @@ static bool find_new(uintptr_t word, struct lb_found *found) {
     uintptr_t object = (uintptr_t)lb_object_in(block);
     found->kind = object ? LB_FOUND_OBJECT : LB_FOUND_BLOCK;
     found->address = object ?: block.low;
+    /* An array's count may come first, and a large block's padding for its alignment. */
+    *is_to_its_start = word - found->address <= (block.high - block.low < LARGE_BLOCK ? 16 : 4096);
     /* Before an object lie the collector's links, which join every object to every other. */
     return word >= object && !lb_set_has(&lb_reached, found->address);
 }
 
 bool lb_leads_somewhere_new(uintptr_t word) {
-    return find_new(word, &(struct lb_found){0});
+    return find_new(word, &(struct lb_found){0}, &(bool){0});
 }
 
+static bool wait_until_the_end(uintptr_t word, uint32_t parent) {
+    if (are_doubts_over || doubtful_count == MOST_DOUBTFUL)
+        return false;
+    doubtful[doubtful_count++] = (struct doubtful){word, parent};
+    return true;
+}
+
+/* An object's fields and a global are in use, so they are believed wherever they point. */
 static void reach_word(uintptr_t word, uint32_t parent) {
     struct lb_found found;
-    if (find_new(word, &found) && lb_set_add(&lb_reached, found.address))
+    bool is_to_its_start;
+    if (!find_new(word, &found, &is_to_its_start))
+        return;
+    uint8_t source = lb_found[parent].kind;
+    bool is_believed = is_to_its_start || source == LB_FOUND_OBJECT || source == LB_FOUND_GLOBAL;
+    if ((is_believed || !wait_until_the_end(word, parent)) && lb_set_add(&lb_reached, found.address))
         lb_add_found(found.kind, found.address, parent);
 }
 
@@ -107,12 +139,12 @@ static void note_names(const lb_object *code) {
         lb_set_add(&lb_names_in_code, (uintptr_t)lb_python.PyTuple_GetItem((lb_object *)names, i));
 }
 
-/* ctypes, CuPy and their like keep an address as a number. */
+/* ctypes, CuPy and their like keep an address as a number. So does a weak reference to a storage. */
 static void scan_integer(lb_object *object, uint32_t index) {
     struct lb_range block;
     uintptr_t address = lb_python.PyLong_AsUnsignedLongLongMask(object);
     if (address >= LEAST_ADDRESS && !(address % 16) && lb_block_at(address, &block) &&
-        !lb_object_in(block))
+        !lb_object_in(block) && !wait_until_the_end(address, index))
         reach_word(address, index);
 }
 
@@ -128,9 +160,12 @@ static void scan_object(lb_object *object, uint32_t index) {
     if (shape == LB_SHAPE_WEAK || (shape == LB_SHAPE_CLASS && !lb_is_collected(object)))
         return;
     if (lb_is_in_known_heap((uintptr_t)object) && lb_block_at((uintptr_t)object, &block)) {
-        bool has_opaque_items = type->item_size && !(type->flags & LB_HAS_COLLECTOR);
-        body.high = has_opaque_items ? block.high : LB_MIN(body.high, block.high);
+        bool is_bytes = object->type == lb_python.PyBytes_Type;
+        body.high += is_bytes ? LB_AT(size_t, object, sizeof *object) : 0;
+        body.high = LB_MIN(body.high, block.high);
     }
+    if (type->flags & LB_IS_STR && (LB_AT(uint8_t, object, STRING_STATE) & COMPACT_ASCII) == COMPACT_ASCII)
+        return; /* its characters lie where another's fields would */
     if (lb_header_bytes(type) > 16)
         lb_scan((struct lb_range){(uintptr_t)object - 32, (uintptr_t)object - 16}, index);
     lb_scan(body, index);
@@ -194,4 +229,17 @@ void lb_open_limited_containers(void) {
     for (uint32_t i = 0; i < put_off_count; i++)
         work_on(scan_found, put_off[i]);
     follow_objects();
+}
+
+static void reach_doubtful(void *argument) {
+    const struct doubtful *pointer = argument;
+    reach_word(pointer->word, pointer->parent);
+}
+
+void lb_follow_doubtful_pointers(void) {
+    are_doubts_over = true;
+    for (uint32_t i = 0; i < doubtful_count && lb_has_time(); i++)
+        if (!lb_try(reach_doubtful, &doubtful[i]))
+            lb_note_incomplete();
+    lb_follow_everything();
 }

@@ -257,6 +257,12 @@ void lb_describe_step(const struct lb_found *found, struct lb_step *step,
                       const struct lb_step *parent, const struct lb_step *grandparent) {
     switch (found->kind) {
     case LB_FOUND_OBJECT:
+        /* From 3.15 a bytearray's buffer is a bytes object. */
+        if (parent->shape == LB_SHAPE_BUFFER && object_of(found)->type == lb_python.PyBytes_Type) {
+            step->shape = LB_SHAPE_BLOCK;
+            step->link = LB_LINK_UNNAMED;
+            break;
+        }
         describe_object(object_of(found), !found->parent, step);
         if (found->parent && !found->is_indirect)
             name_link(found, step, parent, grandparent);
@@ -264,6 +270,7 @@ void lb_describe_step(const struct lb_found *found, struct lb_step *step,
     case LB_FOUND_BLOCK:
         step->shape = LB_SHAPE_BLOCK;
         step->link = found->is_indirect ? LB_LINK_INDIRECT : LB_LINK_UNNAMED;
+        step->scope = lb_classes_leading_to(found - lb_found);
         break;
     case LB_FOUND_FRAME:
         step->shape = LB_SHAPE_FRAME;

@@ -6,21 +6,37 @@
 
 #define MOST_THREADS 16384
 
-static bool is_main_module(const lb_object *name) {
-    char text[16] = "";
+static struct lb_set data_pages; /* of programs and libraries, by their address over 512 */
+
+/* A module comes after those it imports from, so a shared name is given as it was defined. The
+ * runtime's lists of threads, tasks and handlers lead to most things, by paths that say little. */
+enum turn { LIBRARY, SCRIPT, RUNTIME };
+
+static enum turn turn_of(const lb_object *name) {
+    static const char *const runtime[] = {"sys",    "_asyncio", "asyncio", "threading", "_thread",
+                                          "signal", "_signal",  "atexit",  "concurrent", "_leakblame"};
+    char package[24] = "";
     if (lb_is_a(name, LB_IS_STR))
-        lb_python_encode(name, text, sizeof text);
-    return !strcmp(text, "__main__") || !strcmp(text, "__mp_main__");
+        lb_python_encode(name, package, sizeof package);
+    package[strcspn(package, ".")] = 0;
+    for (size_t i = 0; i < LB_COUNT(runtime); i++)
+        if (!strcmp(package, runtime[i]))
+            return RUNTIME;
+    return !strcmp(package, "__main__") || !strcmp(package, "__mp_main__") ? SCRIPT : LIBRARY;
 }
 
-/* A module comes after those it imports from, so a shared name is given as it was defined. */
-static void reach_modules(void *unused) {
+/* Until its turn, a module is only marked as reached, so that no path goes through it. */
+static void reach_modules(void *wanted) {
+    static struct lb_set added;
     lb_object *name, *module;
-    (void)unused;
-    for (int main = 0; main < 2; main++)
-        for (intptr_t at = 0; lb_python.PyDict_Next(lb_modules, &at, &name, &module);)
-            if (is_main_module(name) == main && module->type == lb_python.PyModule_Type)
-                lb_reach_object(lb_python.PyModule_GetDict(module), 0);
+    for (intptr_t at = 0; lb_python.PyDict_Next(lb_modules, &at, &name, &module);) {
+        if (module->type != lb_python.PyModule_Type)
+            continue;
+        uintptr_t globals = (uintptr_t)lb_python.PyModule_GetDict(module);
+        if (turn_of(name) == (uintptr_t)wanted && lb_set_add(&added, globals))
+            lb_add_found(LB_FOUND_OBJECT, globals, 0);
+        lb_set_add(&lb_reached, globals);
+    }
 }
 
 /* Outermost first: a variable is named where it lives longest, and not where it was passed to. */
@@ -79,48 +95,75 @@ bool lb_module_at(uintptr_t address, struct lb_module *module) {
     return false;
 }
 
+static void reach_globals_in(struct lb_range data) {
+    for (uintptr_t at = (data.low + 7) & ~7ul; at + 8 <= data.high && lb_has_time(); at += 8)
+        if (!lb_is_resident(at))
+            at |= 4096 - 8;
+        else if (lb_leads_somewhere_new(*(uintptr_t *)at))
+            lb_scan((struct lb_range){at, at + 8}, lb_add_found(LB_FOUND_GLOBAL, at, 0));
+}
+
+/* The loader leads to every thread's own variables, an allocator to every block, and the
+ * interpreter to many objects that it does not own. */
+static bool names_what_it_keeps(const struct link_map *map) {
+    struct lb_module interpreter;
+    if (lb_job->has_python && lb_module_at((uintptr_t)lb_python.PyDict_Next, &interpreter) &&
+        interpreter.bias == map->l_addr)
+        return false;
+    bool is_other_allocator = lb_job->usable_size && lb_within(lb_config.allocator, map->l_ld);
+    return map->l_addr != _r_debug.r_ldbase && !is_other_allocator;
+}
+
 static void reach_globals_of(void *argument) {
     const struct link_map *map = argument;
+    bool has_names = names_what_it_keeps(map);
     size_t count;
     const ElfW(Phdr) *segments = segments_of(map, &count);
     for (size_t i = 0; i < count; i++) {
         struct lb_range data = range_of(map, &segments[i]);
         if (!(segments[i].p_flags & PF_W) || lb_within(lb_config.shim, (void *)data.low))
             continue;
-        for (uintptr_t at = (data.low + 7) & ~7ul; at + 8 <= data.high && lb_has_time(); at += 8)
-            if (!lb_is_resident(at))
-                at |= 4096 - 8;
-            else if (lb_leads_somewhere_new(*(uintptr_t *)at))
-                lb_scan((struct lb_range){at, at + 8}, lb_add_found(LB_FOUND_GLOBAL, at, 0));
+        for (uintptr_t page = data.low & -4096ul; page < data.high; page += 4096)
+            lb_set_add(&data_pages, page / 512);
+        if (has_names)
+            reach_globals_in(data);
     }
-}
-
-/* The loader leads to every thread's own variables, and an allocator to every block. */
-static bool names_what_it_keeps(const struct link_map *map) {
-    bool is_other_allocator = lb_job->usable_size && lb_within(lb_config.allocator, map->l_ld);
-    return map->l_addr != _r_debug.r_ldbase && !is_other_allocator;
 }
 
 static void reach_globals(void *unused) {
     (void)unused;
     for (struct link_map *map = _r_debug.r_map; map; map = map->l_next)
-        if (names_what_it_keeps(map))
-            lb_try(reach_globals_of, map);
+        lb_try(reach_globals_of, map);
 }
 
 struct unnamed {
     const struct lb_region *region;
     uint32_t root;
+    bool is_last_resort;
 };
 
-/* Stacks, threads' own variables, and the memory of any allocator that was not understood. */
-static void reach_unnamed(void *argument) {
+/* First the stacks and threads' own variables. As a last resort, every library's data and the
+ * heaps that could not be read, with all that is free in them. */
+static void reach_unnamed_in(void *argument) {
     const struct unnamed *work = argument;
     struct lb_range range = work->region->range;
-    for (uintptr_t page = range.low; page < range.high && lb_has_time(); page += 4096)
-        if (!lb_is_in_known_heap(page) && !lb_within(lb_config.shim, (void *)page) &&
-            lb_is_resident(page))
+    for (uintptr_t page = range.low; page < range.high && lb_has_time(); page += 4096) {
+        if (lb_is_in_known_heap(page) || lb_within(lb_config.shim, (void *)page) ||
+            !lb_is_resident(page))
+            continue;
+        bool is_last_resort = !work->region->is_anonymous || work->region->is_heap ||
+                              lb_is_in_other_heap(page) || lb_set_has(&data_pages, page / 512);
+        if (is_last_resort == work->is_last_resort)
             lb_scan((struct lb_range){page, page + 4096}, work->root);
+    }
+}
+
+static void reach_unnamed(bool is_last_resort) {
+    struct unnamed work = {lb_regions, lb_add_found(LB_FOUND_UNNAMED, 0, 0), is_last_resort};
+    for (; work.region < lb_regions + lb_region_count; work.region++)
+        if (work.region->is_writable && !lb_try(reach_unnamed_in, &work))
+            lb_note_incomplete();
+    lb_follow_everything();
 }
 
 static void quiet_collector(void *unused) {
@@ -131,12 +174,13 @@ static void quiet_collector(void *unused) {
 static void reach_from_python(void) {
     if (!lb_try(quiet_collector, NULL))
         return lb_note_incomplete();
-    lb_try(reach_modules, NULL);
+    lb_try(reach_modules, (void *)LIBRARY);
+    lb_try(reach_modules, (void *)SCRIPT);
     lb_follow_references();
     lb_try(reach_threads, NULL);
+    lb_try(reach_modules, (void *)RUNTIME);
     lb_open_limited_containers();
     lb_set_garbage_aside();
-    lb_follow_everything();
 }
 
 void lb_walk(void) {
@@ -144,12 +188,9 @@ void lb_walk(void) {
     if (lb_job->has_python)
         reach_from_python();
     lb_try(reach_globals, NULL);
-    lb_follow_everything();
-    struct unnamed work = {lb_regions, lb_add_found(LB_FOUND_UNNAMED, 0, 0)};
-    for (; work.region < lb_regions + lb_region_count; work.region++)
-        if (work.region->is_writable && !lb_try(reach_unnamed, &work))
-            lb_note_incomplete();
-    lb_follow_everything();
+    reach_unnamed(false);
+    lb_follow_doubtful_pointers();
+    reach_unnamed(true);
     if (lb_job->has_python) {
         lb_reach_garbage();
         lb_reach_lost_objects();

@@ -70,8 +70,12 @@ struct traversal {
 
 static void run_traversal(void *argument) {
     const struct traversal *work = argument;
+    const struct lb_type *type = lb_type_of(work->object);
     if (lb_is_collected(work->object))
-        lb_type_of(work->object)->traverse(work->object, work->visit, NULL);
+        type->traverse(work->object, work->visit, NULL);
+    else if (takes_every_type && !(type->flags & LB_IS_STR)) /* such as a view, with its base */
+        for (size_t at = sizeof(lb_object); at + 8 <= type->basic_size; at += 8)
+            work->visit(LB_AT(lb_object *, work->object, at), NULL);
 }
 
 static bool traverse(uint32_t suspect, int (*visit)(lb_object *, void *)) {

@@ -66,6 +66,7 @@ long lb_search_ranges(const void *items, size_t count, size_t size, uintptr_t ad
 void lb_find_blocks(void);
 bool lb_block_at(uintptr_t address, struct lb_range *block);
 bool lb_is_in_known_heap(uintptr_t page);
+bool lb_is_in_other_heap(uintptr_t page); /* or in a target that is in no heap */
 void lb_each_block(void (*visit)(struct lb_range));
 
 /* objects.c */
@@ -135,7 +136,7 @@ struct lb_found {
     bool is_indirect; /* links between it and its parent are left out */
 };
 extern struct lb_found *lb_found;
-extern uint32_t lb_found_count;
+extern uint32_t lb_found_count, *lb_block_before; /* what led to one that is indirect */
 extern struct lb_set lb_reached, lb_names_in_code;
 void lb_start_graph(void);
 uint32_t lb_add_found(enum lb_found_kind kind, uintptr_t address, uint32_t parent);
@@ -145,6 +146,7 @@ void lb_scan(struct lb_range range, uint32_t parent);
 void lb_follow_references(void);
 void lb_follow_everything(void);
 void lb_open_limited_containers(void);
+void lb_follow_doubtful_pointers(void);
 
 /* roots.c */
 void lb_walk(void);
@@ -159,7 +161,11 @@ void lb_reach_lost_objects(void);
 void lb_describe_step(const struct lb_found *found, struct lb_step *step,
                       const struct lb_step *parent, const struct lb_step *grandparent);
 
+/* classes.c */
+uint32_t lb_classes_leading_to(uint32_t index);
+
 /* answer.c */
 size_t lb_answer_bytes(size_t targets);
+size_t lb_text_room(void);
 uint32_t lb_keep_text(const char *text);
 void lb_write_answer(void);

@@ -39,7 +39,6 @@ class HeldBy:
     """The commonest ways from one of its items to a block."""
     library: str | None = None
     """The file of the native global that the path starts from."""
-    is_interpreters: bool = False
     lost_type: str | None = None
     """Of the Python objects that have a reference too many."""
     is_behind_lost: bool = False

@@ -84,7 +84,8 @@ class Tree:
         if at == chain:
             branches = self._blocks[number]
         elif has_items(self.look.steps[number]):
-            branches = self._branches[number]
+            is_an_item = at + 1 == len(lineage) or not self.look.steps[lineage[at + 1]].name
+            branches = self._branches[number] if is_an_item else 0
         else:
             branches = self._native[number] if chain is None or at < chain else 0
         return branches >= _LEAST_BRANCHES and self._spans_long(number)

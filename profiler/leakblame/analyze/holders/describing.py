@@ -8,7 +8,8 @@ from ..evidence import HeldBy
 from . import paths
 from .containers import Tree, has_items
 
-_INTERPRETER = re.compile(r"/(lib)?python[\d.]*[td]?(\.so[\d.]*)?$")
+_LENGTH = re.compile(r"(?<![SL])(?<!LN)[1-9]\d{0,2}(?=[A-Za-z_])")
+_STANDARD_NAMES = ("allocator", "default_delete")
 _NOT_THE_USERS = re.compile(r"/(site|dist)-packages/|/lib(64)?/python3[.\d]*/|^$")
 _MOST_INSIDE = 12
 _DEEPEST = 48
@@ -40,7 +41,7 @@ def _waiting_task(steps: list[Step], at: int) -> Step | None:
 def _held(tree: Tree, lineage: list[int], steps: list[Step], at: int) -> HeldBy:
     root = steps[0]
     if root.shape == Shape.GLOBAL and not at:
-        return HeldBy(status="held", path=root.name, library=root.file, is_interpreters=_is_interpreters(root))
+        return HeldBy(status="held", path=root.name, library=root.file)
     holder = steps[at]
     if task := _waiting_task(steps, at):
         return HeldBy(status="held", path=paths.running("task", task), container="Task")
@@ -54,24 +55,33 @@ def _held(tree: Tree, lineage: list[int], steps: list[Step], at: int) -> HeldBy:
         has_growing_items=has_limit and tree.has_growing_items(lineage, at),
         names=paths.names_on(steps[: at + 1]),
         library=root.file if root.shape == Shape.GLOBAL else None,
-        is_interpreters=_is_interpreters(root),
     )
 
 
-def _is_interpreters(root: Step) -> bool:
-    return root.shape == Shape.GLOBAL and bool(_INTERPRETER.search(root.file))
+def _class_name(mangled: str) -> str:
+    """The last identifier that is not the standard library's own. Each comes after its length."""
+    names, at = [], 0
+    while match := _LENGTH.search(mangled, at):
+        at = match.end() + int(match[0])
+        names.append(mangled[match.end() : at])
+    return next((name for name in reversed(names) if name[:1].isalpha() and name not in _STANDARD_NAMES), "")
+
+
+def _native_way(block: Step) -> str:
+    classes = dict.fromkeys(filter(None, map(_class_name, reversed(block.scope.split()))))
+    return "".join(f" → {name}" for name in classes or ["native blocks"])
 
 
 def _inside(steps: list[Step], at: int) -> str:
     """From one of the holder's items to the block. Repeats are written once."""
     first = at + 1 if has_items(steps[at]) else at
-    if first >= len(steps) or steps[first].shape == Shape.BLOCK:
+    if first >= len(steps) or steps[first].shape == Shape.BLOCK or len(steps) >= _DEEPEST:
         return ""
     pieces = [piece for piece in paths.pieces_after(steps, first) if piece]
     pieces = [piece for place, piece in enumerate(pieces) if pieces[place - 1 : place] != [piece] or not place]
     last = [step for step in steps if step.shape != Shape.BLOCK][-1]
-    is_native = steps[-1].shape == Shape.BLOCK and steps[-1].link == Link.INDIRECT and len(steps) < _DEEPEST
-    ending = [f" → {paths.type_name(last)}"] * bool(pieces) + [" → native blocks"] * is_native
+    is_native = steps[-1].shape == Shape.BLOCK and steps[-1].link == Link.INDIRECT
+    ending = [f" → {paths.type_name(last)}"] * bool(pieces) + [_native_way(steps[-1])] * is_native
     return "".join([paths.type_name(steps[first]), *pieces[:_MOST_INSIDE], *ending])
 
 

@@ -20,19 +20,16 @@ _LEAST_SHARE = 0.02
 
 
 def keeper_of(judge: Judge, case: Case) -> int:
-    """Its holder, if that has a path. What only the interpreter's own tables lead to may have any cause."""
+    """Its holder, if that has a path."""
     number = judge.holder_of(case)
-    held_by = judge.holders.held_by(number)
-    return number if held_by.status == "held" and not held_by.is_interpreters else NONE
+    return number if judge.holders.held_by(number).status == "held" else NONE
 
 
 def may_have_one_cause(judge: Judge, one: Case, other: Case) -> bool:
     """False where the looks show that they have not."""
     statuses = {judge.holders.held_by(judge.holder_of(case)).status for case in (one, other)}
     keepers = {keeper_of(judge, case) for case in (one, other)}
-    if statuses == {"held", "lost"}:
-        return keepers == {NONE}
-    return len(keepers - {NONE}) < 2
+    return statuses != {"held", "lost"} and len(keepers - {NONE}) < 2
 
 
 def split(judge: Judge, line: Case) -> list[Case]:

@@ -179,7 +179,7 @@ def _of_family(judge: Judge, rows: Array) -> list[Case]:
 def _unless_names(judge: Judge, case: Case) -> Case:
     """Asked of a whole cause, as a growing table or larger blocks in it rule the attribute cache out."""
     held_by = judge.holders.held_by(judge.holder_of(case))
-    if case.verdict != "leak" or (held_by.status != "unknown" and not held_by.is_interpreters):
+    if case.verdict != "leak" or held_by.status != "unknown":
         return case
     whole = judge.survivors(joined([one.rows for one in case.with_others()]))
     return case.explained_as(Reason.MAYBE_NAMES) if attribute_cache.could_hold(judge.lifetimes, whole) else case

@@ -29,8 +29,10 @@ def if_limited(judge: Judge, case: Case) -> Case:
     number = judge.holder_of(case)
     if case.verdict == "bounded" or judge.holders.held_by(number).max_items is None:
         return case
+    seen = judge.holders.sightings[number]
     share = judge.holders.shares(joined([judge.leaked(one) for one in case.with_others()]))[number]
-    is_limited = share >= _NEARLY_ALL and _is_filling(judge.holders.sightings[number])
+    is_its_own_table = all(one.is_container for one in case.with_others()) and not seen[-1].held_by.has_growing_items
+    is_limited = share >= _NEARLY_ALL and (is_its_own_table or _is_filling(seen))
     return case.explained_as(Reason.LIMITED) if is_limited else case
 
 

@@ -160,8 +160,8 @@ def _held_by(judge: Judge, case: Case, rows: Array) -> HeldBy | None:
     held_by = judge.holders.of_finding(rows)
     if held_by.reason == "scattered":
         held_by = judge.holders.of_finding(judge.leaked(case))
-    if held_by.reason == "shut-down" and case.reason == Reason.GARBAGE:
-        return HeldBy(status="garbage")
+    if case.reason == Reason.GARBAGE:
+        return HeldBy(status="garbage") if held_by.status == "garbage" or held_by.reason == "shut-down" else None
     return None if case.verdict == "bounded" and held_by.status == "unknown" else held_by
 
 

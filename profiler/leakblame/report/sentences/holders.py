@@ -16,7 +16,7 @@ WHY_UNKNOWN = {
     "failed": "the look crashed or ran out of time. The server was not affected.",
     "unknown-python": "this Python's objects cannot be read.",
     "incomplete": "no root was found to lead to it, but not all memory could be searched.",
-    "unnamed": "only a thread's stack or own variables, or memory that has no name, lead to it.",
+    "unnamed": "only memory with no name leads to it, such as a native thread's variables or the interpreter's tables.",
     "shut-down": "it had been let go by the last look, at shutdown. Run `leakblame holders` while it serves.",
     "scattered": "no one holder keeps most of it.",
 }
