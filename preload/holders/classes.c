@@ -6,21 +6,22 @@
 #define LONGEST_NAME 120
 #define ROOM_LEFT_FOR_NAMES (32 << 10)
 
-/* Only a file's constant data is taken for a name, so none of the server's data can be. */
-static bool is_constant(uintptr_t address, size_t bytes) {
+static bool is_in_a_file(uintptr_t address, size_t bytes) {
     const struct lb_region *region = lb_region_at(address);
-    return region && !region->is_writable && !region->is_anonymous && lb_can_read(address, bytes);
+    return region && !region->is_anonymous && lb_can_read(address, bytes);
 }
 
 /* Before a table of virtual functions lie an offset of 0 and the class's std::type_info. */
 static const char *class_of(uintptr_t block) {
     uintptr_t table = lb_can_read(block, 8) ? LB_AT(uintptr_t, block, 0) : 0;
-    if (table % 8 || !is_constant(table - 16, 16) || LB_AT(uintptr_t, table, -16))
+    if (table % 8 || !is_in_a_file(table - 16, 16) || LB_AT(uintptr_t, table, -16))
         return NULL;
     uintptr_t type = LB_AT(uintptr_t, table, -8);
-    if (type % 8 || !is_constant(type, 16) || !is_constant(LB_AT(uintptr_t, type, 8), LONGEST_NAME))
-        return NULL;
-    return LB_AT(const char *, type, 8);
+    uintptr_t name = type % 8 || !is_in_a_file(type, 16) ? 0 : LB_AT(uintptr_t, type, 8);
+    /* Only a library's constants are taken for a name, so none of the server's data can be. */
+    struct lb_module module;
+    bool is_constant = is_in_a_file(name, LONGEST_NAME) && !lb_region_at(name)->is_writable;
+    return is_constant && lb_module_at(name, &module) ? (const char *)name : NULL;
 }
 
 /* Those nearest to the block, innermost first, with spaces between. */

@@ -151,6 +151,22 @@ static bool is_a_count(intptr_t word) {
     return word > 0 && word < MOST_REFERENCES && (word < LOWEST_PROGRAM || !lb_can_read(word, 1));
 }
 
+/* An object is in none of the collector's lists, or the next in its list points back at it. */
+static bool has_sound_links(const lb_object *object) {
+    uintptr_t head = (uintptr_t)object - COLLECTOR_HEAD, next = LB_AT(uintptr_t, head, 0) & ~3ul;
+    if (!next)
+        return !(LB_AT(uintptr_t, head, 8) & ~3ul);
+    return lb_can_read(next, COLLECTOR_HEAD) && (LB_AT(uintptr_t, next, 8) & ~3ul) == head;
+}
+
+/* A str is made shorter than its type says. */
+static bool fits_in(const lb_object *object, size_t room) {
+    const struct lb_type *type = lb_type_of(object);
+    if (type->flags & LB_IS_STR || type->basic_size > room)
+        return type->flags & LB_IS_STR;
+    return !(type->flags & LB_IS_TUPLE) || LB_AT(size_t, object, SIZE) <= room / 8;
+}
+
 lb_object *lb_object_in(struct lb_range block) {
     if (!lb_job->has_python || !(lb_is_in_known_heap(block.low) || lb_can_read(block.low, 64)))
         return NULL;
@@ -161,9 +177,11 @@ lb_object *lb_object_in(struct lb_range block) {
         const struct lb_type *type = lb_type_of(object);
         if (!is_type(type) || offset != lb_header_bytes(type))
             continue;
-        /* A str is made shorter than its type says. A dead object's fields are no object either. */
-        bool fits = type->basic_size <= block.high - (uintptr_t)object || type->flags & LB_IS_STR;
-        return fits && is_a_count(object->references) ? object : NULL;
+        /* If it is dead, its fields are no object either. */
+        bool is_sound = is_a_count(object->references) &&
+                        fits_in(object, block.high - (uintptr_t)object) &&
+                        (!(type->flags & LB_HAS_COLLECTOR) || has_sound_links(object));
+        return is_sound ? object : NULL;
     }
     return NULL;
 }

@@ -147,6 +147,9 @@ class Holders:
     def main_one(self, rows: Array) -> int:
         return next((number for number, share in self.shares(rows).items() if share >= _MOST_OF_IT), NONE)
 
+    def number_of(self, held_by: HeldBy) -> int:
+        return self._numbers.get(_key(held_by), NONE)
+
     def held_by(self, number: int) -> HeldBy:
         """As it was last seen."""
         return self.sightings[number][-1].held_by if number != NONE else unknown("")

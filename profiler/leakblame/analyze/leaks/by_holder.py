@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from ...capture.image import Array
 from ..holders.table import NONE
 from ..stats.grouping import distinct, joined
 from ..stats.model import Reason
@@ -15,6 +16,7 @@ from .doubts import with_doubts
 from .judge import Judge
 
 _VERDICTS = ("leak", "undecided", "bounded")
+_LEAST_LOST = 2
 _LEAST_SHARE = 0.02
 """Of a line's leak, for a second holder to be a finding of its own."""
 
@@ -121,18 +123,22 @@ def join(judge: Judge, cases: list[Case]) -> list[Case]:
     return join_groups(judge, cases, causes)
 
 
+def _blamed_on_the_lost(judge: Judge, case: Case, everything: Array) -> Case:
+    held_by = judge.holders.held_by(judge.holder_of(case))
+    if case.verdict != "leak" or not held_by.is_behind_lost:
+        return case
+    cause = judge.holders.number_of(replace(held_by, is_behind_lost=False))
+    rows = everything[judge.holders.of_row[everything] == cause] if cause != NONE else everything[:0]
+    return replace(case, blamed_rows=rows) if len(rows) >= _LEAST_LOST else case
+
+
 def join_to_lost_objects(judge: Judge, cases: list[Case]) -> list[Case]:
     """The object with a reference too many is the cause. What it keeps was made by innocent lines."""
     held_by = {case: judge.holders.held_by(judge.holder_of(case)) for case in cases if case.verdict != "bounded"}
-    causes = {}
-    for case in sorted(held_by, key=lambda case: -judge.level(case.rows)):
-        for part in case.with_others():
-            own = judge.holders.held_by(judge.holder_of(replace(part, along=())))
-            if own.lost_type and not own.is_behind_lost:
-                causes.setdefault(own.lost_type, case)
-    leads = {case: case for case in cases}
-    for case, own in held_by.items():
-        cause = causes.get(own.lost_type or "")
-        if own.is_behind_lost and case.verdict == "leak" and cause in leads and cause is not case:
-            leads[case] = replace(leads[case].joined_by(leads.pop(cause)), blamed_rows=judge.survivors(cause.rows))
-    return list(leads.values())
+    keeping = {one.lost_type for one in held_by.values() if one.is_behind_lost}
+    if not keeping:
+        return cases
+    everything = judge.survivors(joined([one.rows for case in cases for one in case.with_others()]))
+    types = [held_by[case].lost_type if case in held_by else None for case in cases]
+    whole = join_groups(judge, cases, [name if name in keeping else None for name in types])
+    return [_blamed_on_the_lost(judge, case, everything) for case in whole]
