@@ -18,6 +18,7 @@ SERVERS = {
     "bentoml": ["bentoml"],
     "litserve": ["litserve"],
     "tensorflow": ["tensorflow-cpu"],
+    "jax": ["jax==0.10.2"],
     "spark": ["pyspark"],
 }
 

@@ -21,10 +21,10 @@ def show(page, tmp_path):
     assert len(fetched) == 1 and not page.errors
 
 
-def names(page):
+def names(page, graph="#flame"):
     return [
         name.split()[0]
-        for name in page.locator("g.frame:visible").evaluate_all("all => all.map(g => g.__data__.data.name)")
+        for name in page.locator(f"{graph} g.frame:visible").evaluate_all("all => all.map(g => g.__data__.data.name)")
     ]
 
 
@@ -34,13 +34,14 @@ def test_the_report_has_verdicts_first_then_the_ledger_and_the_graph(page, show,
         "findings",
         "ledger",
         "flame-section",
+        "holders",
         "requests",
     ]
     assert "400 B per request in POST /embed" in page.inner_text("article.leak h3")
     assert f"service.py:{line_of('service.py', 'service')}" in page.inner_text("article.leak .site")
     assert page.locator("#charts svg path").count() > 3
     assert names(page) == ["all", "<module>", "embed", "remember"]
-    page.locator("g.frame").last.hover()
+    page.locator("#flame g.frame").last.hover()
     assert "FAILURES[number] = bytes(" in page.inner_text("#detail")
 
 
@@ -105,3 +106,13 @@ def test_a_hostile_request_id_stays_text_everywhere(page, show, record, tmp_path
 )
 def test_a_flame_graph_that_cannot_be_drawn(leaky, tmp_path, options, cause):
     assert_refused(cli("flamegraph", leaky.folder, *options, cwd=tmp_path), cause)
+
+
+def test_the_holder_is_in_the_finding_and_has_a_graph_of_its_own(page, show, leaky):
+    show("report", leaky.folder, "--html")
+    assert "service.FAILURES[…]" in page.inner_text("article.leak .held code")
+    assert names(page, "#holder-flame") == ["all", "service", "FAILURES[…]", "remember"]
+    page.focus("#holder-flame")
+    page.keyboard.press("ArrowDown")
+    page.keyboard.press("ArrowDown")
+    assert "a dict of 150 items" in page.inner_text("#holder-detail")

@@ -9,7 +9,7 @@ import leakblame
 import pytest
 from leakblame.cli.main import main
 
-RECORDING = "-o --output --sample --exact --max-size --no-report"
+RECORDING = "-o --output --sample --exact --max-size --no-report --no-holders"
 OPTIONS = {
     "run": RECORDING,
     "attach": f"{RECORDING} --duration --tree --watch-only --cupti",
@@ -21,6 +21,7 @@ OPTIONS = {
     "check": "--max-leak-per-request",
     "shm": "--dir --json --clean --min-age --name --dry-run --force",
     "top": "--once",
+    "holders": "--json",
     "doctor": "",
     "demo": "-o --output --requests",
 }
@@ -67,6 +68,7 @@ def test_the_json_report_has_its_documented_fields(leaky):
     objects = {
         "findings[]": report["findings"][0],
         "stack[]": report["findings"][0]["site"],
+        "held_by": report["findings"][0]["held_by"],
         "accounting": report["accounting"],
     }
     for name, found in (

@@ -160,9 +160,9 @@ LB_EXPORT int leakblame_attach(const char *setting, uint32_t pid, uint32_t ppid,
     lb_config.outer_pid = pid;
     lb_config.outer_ppid = ppid;
     options = chosen;
-    int result = !lb_read_setting(setting)         ? BAD_SETTING
+    int result = !lb_read_setting(setting)            ? BAD_SETTING
                  : lb_start_thread(run_session, NULL) ? STARTED
-                                                   : NO_THREAD;
+                                                      : NO_THREAD;
     if (result != STARTED)
         LB_STORE(in_session, false);
     return result;

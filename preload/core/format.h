@@ -203,6 +203,7 @@ struct lb_look {
     uint32_t is_called_off; /* by the recorder */
     uint32_t state;         /* written last */
     uint64_t began, ended, pause, cpu, own_bytes;
+    int64_t arrow_bytes; /* in use, by Arrow's own count; -1 if it is not loaded */
     uint32_t flags, reached, held_count, step_count, text_bytes, spare;
 };
 
@@ -227,9 +228,10 @@ enum lb_link {
 
 enum lb_shape {
     LB_SHAPE_OTHER,
-    LB_SHAPE_BLOCK, /* no object. scope: the C++ classes on the way to it, mangled */
+    LB_SHAPE_BLOCK,     /* no object. scope: the C++ classes on the way to it, mangled */
     LB_SHAPE_CONTAINER, /* list, tuple or dict */
     LB_SHAPE_BUFFER,
+    LB_SHAPE_ARRAY, /* numpy's. items: its elements */
     LB_SHAPE_SET,
     LB_SHAPE_DEQUE,
     LB_SHAPE_LRU_CACHE,
@@ -259,6 +261,6 @@ struct lb_step {
     int64_t items, limit; /* -1 if it has none */
 };
 
-_Static_assert(sizeof(struct lb_look) == 80 && sizeof(struct lb_step) == 40, "look layout");
+_Static_assert(sizeof(struct lb_look) == 88 && sizeof(struct lb_step) == 40, "look layout");
 _Static_assert(sizeof(struct lb_header) == 4096, "header layout");
 _Static_assert(sizeof(struct lb_row) == 64 && sizeof(struct lb_request) == 128, "table layout");

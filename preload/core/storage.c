@@ -195,9 +195,8 @@ int lb_open_storage(const char *name, uint64_t length, uint64_t *inode) {
         LB_LOAD(lb_control->room) - LB_LOAD(lb_control->granted) < (int64_t)lb_config.page)
         return -LB_NO_ROOM_LEFT;
     struct stat info;
-    fd = storage.control_is_read_only
-             ? -EACCES
-             : open_directly(name, *inode ? 0 : O_CREAT | O_EXCL, &info);
+    fd = storage.control_is_read_only ? -EACCES
+                                      : open_directly(name, *inode ? 0 : O_CREAT | O_EXCL, &info);
     if (fd == -EMFILE || fd == -ENOSPC)
         return fd;
     if (fd < 0) {

@@ -3,7 +3,8 @@
 
 #define STEPS_FOR_A_TARGET 5
 #define SPARE_STEPS 256
-#define TEXT_BYTES (64 << 10)
+#define LEAST_TEXT_BYTES (64 << 10)
+#define TEXT_BYTES_FOR_A_TARGET 48
 #define SLOTS (1 << 16)
 
 struct slot {
@@ -12,13 +13,18 @@ struct slot {
 };
 
 static char *texts;
-static uint32_t text_bytes = 1; /* 0 is the empty text */
+static uint32_t text_bytes = 1, text_room, text_count; /* 0 is the empty text */
+static bool has_lost_a_text;
 static struct lb_step *steps;
 static uint32_t step_count = 1, step_room, lost_root;
 static struct slot *text_slots, *step_slots, *target_slots;
 
+static size_t room_for_texts(size_t targets) {
+    return LEAST_TEXT_BYTES + targets * TEXT_BYTES_FOR_A_TARGET;
+}
+
 size_t lb_answer_bytes(size_t targets) {
-    return sizeof(struct lb_look) + targets * sizeof(struct lb_held) + TEXT_BYTES +
+    return sizeof(struct lb_look) + targets * sizeof(struct lb_held) + room_for_texts(targets) +
            (targets * STEPS_FOR_A_TARGET + SPARE_STEPS) * sizeof(struct lb_step);
 }
 _Static_assert((LB_MOST_TARGETS + LB_MOST_SEGMENTS) * STEPS_FOR_A_TARGET + SPARE_STEPS < SLOTS,
@@ -32,17 +38,18 @@ static struct slot *slot_for(struct slot *slots, uint64_t key) {
 }
 
 size_t lb_text_room(void) {
-    return TEXT_BYTES - text_bytes;
+    return text_room - text_bytes;
 }
 
 uint32_t lb_keep_text(const char *text) {
     size_t bytes = strlen(text) + 1;
     struct slot *slot = slot_for(text_slots, lb_hash_text(text));
-    if (!slot->key && text_bytes + bytes <= TEXT_BYTES) {
+    if (!slot->key && text_bytes + bytes <= text_room && text_count++ < SLOTS / 2) {
         *slot = (struct slot){lb_hash_text(text), text_bytes};
         memcpy(texts + text_bytes, text, bytes);
         text_bytes += bytes;
     }
+    has_lost_a_text |= !slot->key;
     return slot->value;
 }
 
@@ -73,8 +80,10 @@ static uint32_t step_for(uint32_t index) {
     uint32_t parent = found->parent ? step_for(found->parent) : 0;
     uint32_t step = found->parent && !parent ? 0 : add_step(parent, LB_SHAPE_OTHER);
     if (step) {
-        *slot_for(step_slots, index) = (struct slot){index, step};
+        has_lost_a_text = false;
         lb_try(describe, &(struct description){found, &steps[step]});
+        step = has_lost_a_text ? 0 : step;
+        *slot_for(step_slots, index) = (struct slot){index, step};
     }
     return step;
 }
@@ -119,7 +128,7 @@ void lb_write_answer(void) {
     uintptr_t *addresses = lb_scratch(count * sizeof *addresses);
     step_room = count * STEPS_FOR_A_TARGET + SPARE_STEPS;
     steps = lb_scratch(step_room * sizeof *steps);
-    texts = lb_scratch(TEXT_BYTES);
+    texts = lb_scratch(text_room = room_for_texts(count));
     text_slots = lb_scratch(3 * SLOTS * sizeof *text_slots);
     step_slots = text_slots + SLOTS;
     target_slots = step_slots + SLOTS;

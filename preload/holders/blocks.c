@@ -223,7 +223,8 @@ bool lb_block_at(uintptr_t address, struct lb_range *block) {
 
 static void each_in_pool(const struct pool *pool, void (*visit)(struct lb_range)) {
     uintptr_t start = (uintptr_t)pool, bytes = block_bytes(pool);
-    for (uintptr_t at = start + POOL_HEAD; pool->used && at < start + pool->next_offset; at += bytes)
+    for (uintptr_t at = start + POOL_HEAD; pool->used && at < start + pool->next_offset;
+         at += bytes)
         visit((struct lb_range){at, at + bytes});
 }
 

@@ -6,8 +6,8 @@
  *
  * A block's unused bytes hold stale pointers, which would name an innocent holder. Two things keep
  * them from it. The search goes out from all roots at once, and a real owner is nearer to most of
- * what it owns than a stray pointer is. And pointers into the middle of a block, as stale ones mostly
- * are, wait until the very end. */
+ * what it owns than a stray pointer is. And pointers into the middle of a block, as stale ones
+ * mostly are, wait until the very end. */
 #include "walk.h"
 
 #define MOST_FOUND (1 << 25)
@@ -99,7 +99,8 @@ static void reach_word(uintptr_t word, uint32_t parent) {
         return;
     uint8_t source = lb_found[parent].kind;
     bool is_believed = is_to_its_start || source == LB_FOUND_OBJECT || source == LB_FOUND_GLOBAL;
-    if ((is_believed || !wait_until_the_end(word, parent)) && lb_set_add(&lb_reached, found.address))
+    if ((is_believed || !wait_until_the_end(word, parent)) &&
+        lb_set_add(&lb_reached, found.address))
         lb_add_found(found.kind, found.address, parent);
 }
 
@@ -139,7 +140,8 @@ static void note_names(const lb_object *code) {
         lb_set_add(&lb_names_in_code, (uintptr_t)lb_python.PyTuple_GetItem((lb_object *)names, i));
 }
 
-/* ctypes, CuPy and their like keep an address as a number. So does a weak reference to a storage. */
+/* ctypes, CuPy and their like keep an address as a number. So does a weak reference to a storage.
+ */
 static void scan_integer(lb_object *object, uint32_t index) {
     struct lb_range block;
     uintptr_t address = lb_python.PyLong_AsUnsignedLongLongMask(object);
@@ -164,8 +166,13 @@ static void scan_object(lb_object *object, uint32_t index) {
         body.high += is_bytes ? LB_AT(size_t, object, sizeof *object) : 0;
         body.high = LB_MIN(body.high, block.high);
     }
-    if (type->flags & LB_IS_STR && (LB_AT(uint8_t, object, STRING_STATE) & COMPACT_ASCII) == COMPACT_ASCII)
+    if (type->flags & LB_IS_STR &&
+        (LB_AT(uint8_t, object, STRING_STATE) & COMPACT_ASCII) == COMPACT_ASCII)
         return; /* its characters lie where another's fields would */
+    /* A view's data is its base's. */
+    const struct lb_array *array = (void *)object;
+    if (shape == LB_SHAPE_ARRAY && array->base && lb_shape_of(array->base) == LB_SHAPE_ARRAY)
+        body.low = (uintptr_t)&array->axes;
     if (lb_header_bytes(type) > 16)
         lb_scan((struct lb_range){(uintptr_t)object - 32, (uintptr_t)object - 16}, index);
     lb_scan(body, index);
@@ -210,13 +217,20 @@ static void follow_objects(void) {
     }
 }
 
-void lb_follow_everything(void) {
+/* One pointer further. */
+void lb_follow_blocks_once(void) {
     follow_objects();
-    for (; blocks_scanned < lb_found_count && lb_has_time(); blocks_scanned++) {
+    for (uint32_t end = lb_found_count; blocks_scanned < end && lb_has_time(); blocks_scanned++) {
         if (lb_found[blocks_scanned].kind == LB_FOUND_BLOCK)
             work_on(scan_found, blocks_scanned);
         follow_objects();
     }
+}
+
+void lb_follow_everything(void) {
+    do
+        lb_follow_blocks_once();
+    while (blocks_scanned < lb_found_count && lb_has_time());
 }
 
 /* After every other object's fields, such as a view's base, and before any block's stale words. */

@@ -83,7 +83,8 @@ static int map_answer(struct lb_job *job, int slot) {
     }
     if (fd < 0)
         return -fd;
-    void *answer = (void *)syscall(SYS_mmap, NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+    void *answer =
+        (void *)syscall(SYS_mmap, NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
     syscall(SYS_close, fd);
     job->answer = answer == MAP_FAILED ? NULL : answer;
     return job->answer ? 0 : ENOMEM;
@@ -99,7 +100,8 @@ static int run_job(struct lb_job *job, bool is_the_end) {
     *job->answer = (struct lb_look){.magic = LB_LOOK_MAGIC,
                                     .state = LB_LOOK_RUNNING,
                                     .flags = is_the_end ? LB_LOOK_AT_THE_END : 0,
-                                    .began = began};
+                                    .began = began,
+                                    .arrow_bytes = -1};
     LB_PUBLISH(lb_header->looks.taken, lb_header->looks.taken + 1);
     make_copy(job);
     job->answer->pause = lb_now() - began;

@@ -191,7 +191,8 @@ static void name_link(const struct lb_found *found, struct lb_step *step,
     else if (lb_type_of(above)->flags & LB_IS_DICT)
         name_in_dict(found, step, parent, grandparent);
     else
-        step->link = parent->items >= 0 ? LB_LINK_ITEM : LB_LINK_UNNAMED;
+        step->link =
+            parent->items >= 0 && parent->shape != LB_SHAPE_ARRAY ? LB_LINK_ITEM : LB_LINK_UNNAMED;
 }
 
 static void describe_code(const void *code, struct lb_step *step) {

@@ -36,6 +36,17 @@ void lb_quiet_collector(void) {
     lb_python.PyObject_CallFunctionObjArgs(disable_collector, NULL);
 }
 
+/* Its allocator's blocks are not seen. This function only reads a counter. */
+void lb_ask_arrow(void *globals) {
+    lb_object *function = lb_lookup(globals, "total_allocated_bytes");
+    const char *kind = function ? lb_type_of(function)->name : "";
+    lb_object *bytes = strstr(kind, "_function_or_method")
+                           ? lb_python.PyObject_CallFunctionObjArgs(function, NULL)
+                           : NULL;
+    if (lb_is_a(bytes, LB_IS_INT))
+        lb_job->answer->arrow_bytes = lb_python.PyLong_AsUnsignedLongLongMask(bytes);
+}
+
 static bool is_named(const struct lb_type *type, const char *name) {
     return !strcmp(type->name, name);
 }
@@ -61,6 +72,7 @@ static enum lb_shape find_shape(const struct lb_type *type) {
         {"bytes", NULL, LB_SHAPE_BUFFER},
         {"str", NULL, LB_SHAPE_BUFFER},
         {"array.array", NULL, LB_SHAPE_BUFFER},
+        {"numpy.ndarray", NULL, LB_SHAPE_ARRAY},
         {"set", NULL, LB_SHAPE_SET},
         {"frozenset", NULL, LB_SHAPE_SET},
         {"collections.deque", NULL, LB_SHAPE_DEQUE},
@@ -230,6 +242,13 @@ static int64_t integer_attribute(lb_object *object, const char *name) {
     return lb_is_a(value, LB_IS_INT) ? (int64_t)lb_python.PyLong_AsUnsignedLongLongMask(value) : -1;
 }
 
+static int64_t elements_of(const struct lb_array *array) {
+    int64_t count = 1;
+    for (int axis = 0; axis < array->axes; axis++)
+        count *= array->lengths[axis];
+    return count;
+}
+
 /* -1 if it is no container. */
 int64_t lb_items_in(lb_object *object) {
     switch (lb_shape_of(object)) {
@@ -237,6 +256,8 @@ int64_t lb_items_in(lb_object *object) {
     case LB_SHAPE_BUFFER:
     case LB_SHAPE_DEQUE:
         return LB_AT(intptr_t, object, SIZE);
+    case LB_SHAPE_ARRAY:
+        return elements_of((void *)object);
     case LB_SHAPE_SET:
         return LB_AT(intptr_t, object, SET_USED);
     case LB_SHAPE_LRU_CACHE:

@@ -5,6 +5,8 @@
 #include "walk.h"
 
 #define MOST_THREADS 16384
+/* For roots that have names. A stack still points at the last few links added to any chain. */
+#define HEAD_START 16
 
 static struct lb_set data_pages; /* of programs and libraries, by their address over 512 */
 
@@ -13,8 +15,9 @@ static struct lb_set data_pages; /* of programs and libraries, by their address 
 enum turn { LIBRARY, SCRIPT, RUNTIME };
 
 static enum turn turn_of(const lb_object *name) {
-    static const char *const runtime[] = {"sys",    "_asyncio", "asyncio", "threading", "_thread",
-                                          "signal", "_signal",  "atexit",  "concurrent", "_leakblame"};
+    static const char *const runtime[] = {"sys",        "_asyncio",  "asyncio", "threading",
+                                          "_thread",    "signal",    "_signal", "atexit",
+                                          "concurrent", "_leakblame"};
     char package[24] = "";
     if (lb_is_a(name, LB_IS_STR))
         lb_python_encode(name, package, sizeof package);
@@ -65,7 +68,7 @@ static void reach_threads(void *unused) {
 }
 
 /* The loader's list is read without its lock, which another thread may hold. */
-static const ElfW(Phdr) *segments_of(const struct link_map *map, size_t *count) {
+static const ElfW(Phdr) * segments_of(const struct link_map *map, size_t *count) {
     const ElfW(Ehdr) *elf = (void *)map->l_addr;
     if (map == _r_debug.r_map && *map->l_name == 0 && getauxval(AT_BASE)) {
         *count = getauxval(AT_PHNUM);
@@ -76,7 +79,7 @@ static const ElfW(Phdr) *segments_of(const struct link_map *map, size_t *count) 
     return is_there ? (void *)(map->l_addr + elf->e_phoff) : NULL;
 }
 
-static struct lb_range range_of(const struct link_map *map, const ElfW(Phdr) *segment) {
+static struct lb_range range_of(const struct link_map *map, const ElfW(Phdr) * segment) {
     uintptr_t low = map->l_addr + segment->p_vaddr;
     return (struct lb_range){low, segment->p_type == PT_LOAD ? low + segment->p_memsz : low};
 }
@@ -166,6 +169,18 @@ static void reach_unnamed(bool is_last_resort) {
     lb_follow_everything();
 }
 
+static void ask_arrow(void *unused) {
+    lb_object *name, *module;
+    char text[32];
+    (void)unused;
+    for (intptr_t at = 0; lb_python.PyDict_Next(lb_modules, &at, &name, &module);)
+        if (module->type == lb_python.PyModule_Type && lb_is_a(name, LB_IS_STR)) {
+            lb_python_encode(name, text, sizeof text);
+            if (!strcmp(text, "pyarrow.lib"))
+                lb_ask_arrow(lb_python.PyModule_GetDict(module));
+        }
+}
+
 static void quiet_collector(void *unused) {
     (void)unused;
     lb_quiet_collector();
@@ -188,11 +203,14 @@ void lb_walk(void) {
     if (lb_job->has_python)
         reach_from_python();
     lb_try(reach_globals, NULL);
+    for (int pointers = 0; pointers < HEAD_START; pointers++)
+        lb_follow_blocks_once();
     reach_unnamed(false);
     lb_follow_doubtful_pointers();
     reach_unnamed(true);
     if (lb_job->has_python) {
         lb_reach_garbage();
         lb_reach_lost_objects();
+        lb_try(ask_arrow, NULL);
     }
 }

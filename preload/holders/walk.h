@@ -1,6 +1,7 @@
 /* What the files of this folder share. All but look.c and targets.c run in the copy alone.
  *
- * There, other threads' locks are held for ever, so nothing calls malloc, and any read may fault. */
+ * There, other threads' locks are held for ever, so nothing calls malloc, and any read may fault.
+ */
 #pragma once
 #include "holders.h"
 #include "interpreter/interpreter.h"
@@ -34,7 +35,7 @@ bool lb_choose_targets(struct lb_job *job);
 extern struct lb_job *lb_job;
 extern volatile uint64_t lb_progress; /* work that leaves it unchanged is taken to hang */
 _Noreturn void lb_run_copy(struct lb_job *job);
-void *lb_scratch(size_t bytes); /* zeroed, and free until it is touched */
+void *lb_scratch(size_t bytes);                    /* zeroed, and free until it is touched */
 bool lb_try(void (*work)(void *), void *argument); /* false if it crashed or hung */
 bool lb_has_time(void);
 void lb_note_incomplete(void);
@@ -89,6 +90,14 @@ struct lb_type {
 };
 _Static_assert(offsetof(struct lb_type, is_collected) == 328, "PyTypeObject's layout");
 
+struct lb_array {
+    lb_object object;
+    void *data;
+    int axes;
+    const intptr_t *lengths, *strides;
+    lb_object *base;
+};
+
 enum {
     LB_HEAP_TYPE = 1 << 9,
     LB_HAS_COLLECTOR = 1 << 14,
@@ -103,6 +112,7 @@ LB_INLINE const struct lb_type *lb_type_of(const lb_object *object) {
 }
 extern lb_object *lb_modules;
 void lb_quiet_collector(void);
+void lb_ask_arrow(void *globals);
 bool lb_is_object(const void *address);
 bool lb_is_a(const void *address, unsigned long flag);
 lb_object *lb_object_in(struct lb_range block);
@@ -110,7 +120,7 @@ bool lb_is_collected(lb_object *object);
 size_t lb_header_bytes(const struct lb_type *type);
 enum lb_shape lb_shape_of(const lb_object *object);
 int64_t lb_items_in(lb_object *object);
-int64_t lb_limit_of(lb_object *object); /* -1 unless it declares one */
+int64_t lb_limit_of(lb_object *object);           /* -1 unless it declares one */
 intptr_t lb_tuple_length(const lb_object *tuple); /* 0 for anything else */
 lb_object *lb_tuple_item(const lb_object *tuple, intptr_t index);
 lb_object *lb_lookup(lb_object *dict, const char *key);
@@ -144,6 +154,7 @@ void lb_reach_object(lb_object *object, uint32_t parent);
 bool lb_leads_somewhere_new(uintptr_t word);
 void lb_scan(struct lb_range range, uint32_t parent);
 void lb_follow_references(void);
+void lb_follow_blocks_once(void);
 void lb_follow_everything(void);
 void lb_open_limited_containers(void);
 void lb_follow_doubtful_pointers(void);

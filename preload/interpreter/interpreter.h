@@ -26,11 +26,11 @@ struct lb_arena_allocator {
     X(const char *, Py_GetVersion, (void))                                                         \
     X(int, Py_AddPendingCall, (int (*)(void *), void *))                                           \
     X(void *, PyGILState_GetThisThreadState, (void))                                               \
-    X(int, PyGILState_Check, (void)) \
-    X(void *, PyInterpreterState_ThreadHead, (void *)) \
-    X(void *, PyThreadState_Next, (void *)) \
-    X(int, PyDict_Next, (lb_object *, intptr_t *, lb_object **, lb_object **)) \
-    X(lb_object **, _PyObject_GetDictPtr, (lb_object *)) \
+    X(int, PyGILState_Check, (void))                                                               \
+    X(void *, PyInterpreterState_ThreadHead, (void *))                                             \
+    X(void *, PyThreadState_Next, (void *))                                                        \
+    X(int, PyDict_Next, (lb_object *, intptr_t *, lb_object **, lb_object **))                     \
+    X(lb_object **, _PyObject_GetDictPtr, (lb_object *))                                           \
     X(void *, PyInterpreterState_Main, (void))                                                     \
     X(int, PyCode_Addr2Line, (const void *, int))                                                  \
     X(void, PyMem_GetAllocator, (int, struct lb_allocator *))                                      \
@@ -73,8 +73,9 @@ struct lb_arena_allocator {
 
 #define LB_PYTHON_OBJECTS(X)                                                                       \
     X(_Py_NoneStruct)                                                                              \
-    X(PyCode_Type) X(PyUnicode_Type) X(PyBytes_Type) X(PyLong_Type) X(PyExc_Exception) \
-    X(PyType_Type) X(PyModule_Type)
+    X(PyCode_Type)                                                                                 \
+    X(PyUnicode_Type) X(PyBytes_Type) X(PyLong_Type) X(PyExc_Exception) X(PyType_Type)             \
+        X(PyModule_Type)
 
 /* Offsets into the interpreter's structures; see generate_layouts.py. 0 where a version has none.
  */

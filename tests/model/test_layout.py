@@ -7,7 +7,20 @@ from pathlib import Path
 from leakblame import analyze
 
 ROOT = Path(analyze.__file__).parent
-LAYERS = ["stats", "evidence", "finding", "tables", "leaks", "ledger", "verdicts", "analysis", "views", "compare"]
+LAYERS = [
+    "stats",
+    "evidence",
+    "finding",
+    "known_causes",
+    "tables",
+    "holders",
+    "leaks",
+    "ledger",
+    "verdicts",
+    "analysis",
+    "views",
+    "compare",
+]
 FILES = [path for path in ROOT.rglob("*.py") if path != ROOT / "__init__.py"]
 
 

@@ -1,4 +1,4 @@
-"""python holding.py NAME...: each request leaves 20 kB in each place named. The marks are where those are defined."""
+"""python holding.py NAME...: each request leaves 100 kB in each place named. The marks are where those are defined."""
 
 import asyncio
 import collections
@@ -11,6 +11,7 @@ import mmap
 import os
 import queue
 import signal
+import struct
 import sys
 import threading
 import time
@@ -32,7 +33,7 @@ LIBC = ctypes.CDLL(None)
 LIBC.malloc.restype = ctypes.c_void_p
 
 
-def payload(size=20_000):
+def payload(size=100_000):
     return bytearray(size - 57)  # planted: payload
 
 
@@ -111,11 +112,11 @@ def in_a_state(number):
 
 
 def in_one_buffer(number):
-    service.log += bytes(20_000)
+    service.log += bytes(100_000)
 
 
 def in_a_table(number):
-    TABLE.extend([None] * 2500)
+    TABLE.extend([None] * 12_500)
 
 
 def make_handler():
@@ -207,22 +208,22 @@ def in_two_lists_from_one_line(number):
 
 
 def in_one_list_from_many_lines(number):
-    KEPT.append(bytes(8000))
-    KEPT.append(str(number) * 2000)
-    KEPT.append(bytearray(4000))
+    KEPT.append(bytes(40_000))
+    KEPT.append("x" * (40_000 + number))
+    KEPT.append(bytearray(20_000))
 
 
 def as_an_address(number):
-    ADDRESSES.append(LIBC.malloc(20_000))
+    ADDRESSES.append(LIBC.malloc(100_000))
 
 
 def in_mappings(number):
-    MAPPINGS.append(mmap.mmap(-1, 20_480))
-    MAPPINGS[-1].write(bytes(20_480))
+    MAPPINGS.append(mmap.mmap(-1, 102_400))
+    MAPPINGS[-1].write(bytes(102_400))
 
 
 def without_a_free(number):
-    LIBC.malloc(20_000)
+    LIBC.malloc(100_000)
 
 
 def without_a_decref(number):
@@ -272,12 +273,22 @@ def in_a_task(number):
     TASK_JOBS.put(payload())
 
 
+def kill_for_a_clone():
+    """A seccomp filter: load the call's number, and kill the process if it is clone's on x86-64."""
+    steps = [(0x20, 0, 0, 0), (0x15, 0, 1, 56), (0x06, 0, 0, 0x8000_0000), (0x06, 0, 0, 0x7FFF_0000)]
+    program = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in steps))
+    assert not LIBC.prctl(38, 1, 0, 0, 0)
+    assert not LIBC.prctl(22, 2, struct.pack("HP", len(steps), ctypes.addressof(program)), 0, 0)
+
+
 def prepare(names):
     logging.getLogger("model").addHandler(logging.handlers.MemoryHandler(10**9, flushLevel=100))
     if "in_a_thread" in names:
         threading.Thread(target=worker, daemon=True).start()
     if "in_a_task" in names:
         threading.Thread(target=lambda: asyncio.run(run_batcher()), daemon=True).start()
+    if "no_clone" in names:
+        kill_for_a_clone()
     if "frozen" in names:
         gc.freeze()
     if "collector_off" in names:
@@ -288,11 +299,21 @@ def prepare(names):
 
 def main(names):
     prepare(names)
+    own = Service()
+    own.itself = own
+    if "attached" in names:
+        print("ready", flush=True)
+        sys.stdin.readline()
+        while not getattr(sys.modules.get("_leakblame"), "is_started", False):
+            time.sleep(0.01)
     handlers = [globals()[name] for name in names if name in globals()]
     for number in range(REQUESTS):
         for handler, name in zip(handlers, names):
             with request(f"req-{number}", name):
                 handler(number)
+        if "in_a_cycle_of_main" in names:
+            with request(f"req-{number}", "in_a_cycle_of_main"):
+                own.samples.append(payload())
         time.sleep(float(os.environ.get("PAUSE", "0.001")))
     time.sleep(0.05)
     if "wait" in names:

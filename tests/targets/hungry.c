@@ -1,5 +1,5 @@
 /* hungry CAUSE: outgrows a 128 MiB limit at start-up, by a leak or by one request; or stays within
- * it until it is stopped. */
+ * it until it is stopped, with a small leak if it is `crowded`. */
 #include <leakblame.h>
 #include <signal.h>
 #include <stdio.h>
@@ -22,7 +22,8 @@ static void stop(void) {
 
 int main(int count, char **words) {
     const char *cause = words[count - 1];
-    take((!strcmp(cause, "start-up") ? 256 : !strcmp(cause, "modest") ? 72 : 1) << 20);
+    int is_large = !strcmp(cause, "modest") || !strcmp(cause, "crowded");
+    take((!strcmp(cause, "start-up") ? 256 : is_large ? 72 : 1) << 20);
     void *untouched = strcmp(cause, "reserved") ? NULL : malloc(256 << 20);
     for (int number = 0; number < 300; number++) {
         char id[32];
@@ -31,6 +32,8 @@ int main(int count, char **words) {
         void *block = take(!strcmp(cause, "request") && number == 100 ? 200 << 20 : 1 << 20);
         if (strcmp(cause, "leak"))
             free(block);
+        if (!strcmp(cause, "crowded"))
+            take(40000);
         usleep(untouched ? 15000 : 10000);
         leakblame_request_end();
     }

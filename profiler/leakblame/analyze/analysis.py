@@ -11,7 +11,21 @@ from .tables.lifetimes import Lifetimes
 from .tables.owners import Blame
 from .tables.progress import Axes
 from .tables.serving import Serving
-from .verdicts import deaths, growth, handles, jvm, logs, oom, orphans, retention, stuck, torch_cache, unseen
+from .verdicts import (
+    bundled,
+    deaths,
+    growth,
+    handles,
+    jvm,
+    logs,
+    one_cause,
+    oom,
+    orphans,
+    retention,
+    stuck,
+    torch_cache,
+    unseen,
+)
 from .verdicts.coverage import Coverage, survey
 
 
@@ -49,19 +63,20 @@ class Analysis:
         growing = self._growth_and_limits()
         growing = [one for one in growing if (one.verdict, one.kind) != ("undecided", "shm") or one.pid not in gone]
         retained = list(retention.find_retention(lifetimes, self.ledger))
+        retained += bundled.find_bundled_retention(lifetimes, self.ledger)
         retaining = {pid for one in retained for pid in one.pids}
-        return worst_first(
-            [
-                *growing,
-                *retained,
-                *unseen.find_unseen_growth(lifetimes, self.axes, self.ledger, retaining),
-                *torch_cache.find_cached_blocks(capture),
-                *left,
-                *deaths.find_deaths(capture),
-                *stuck.find_stuck(capture),
-                *handles.find_handles(lifetimes, self.axes),
-            ]
-        )
+        without_rows = unseen.find_unseen_growth(lifetimes, self.axes, self.ledger, retaining)
+        found = [
+            *growing,
+            *retained,
+            *(bundled.with_its_allocator(one, lifetimes, self.ledger) for one in without_rows),
+            *torch_cache.find_cached_blocks(capture),
+            *left,
+            *deaths.find_deaths(capture),
+            *stuck.find_stuck(capture),
+            *handles.find_handles(lifetimes, self.axes),
+        ]
+        return worst_first(one_cause.joined_across_kinds(bundled.without_what_is_retained(found)))
 
     @functools.cached_property
     def requests_by_label(self) -> dict[str, int]:

@@ -94,7 +94,9 @@ class Growth:
     requests_with_outcome: int | None = None
     open_requests: OpenRequests | None = None
     segments: tuple[str, ...] = ()
-    blocks: Literal["container", "larger-blocks", "recycled", "segments", "region", "tensors"] | None = None
+    blocks: (
+        Literal["container", "larger-blocks", "recycled", "lost-and-recycled", "segments", "region", "tensors"] | None
+    ) = None
     """What its rows are, where that changes what can be said of them."""
     full_size: FullSize | None = None
     also_kept: tuple[tuple[str, float], ...] = ()
@@ -197,6 +199,15 @@ class Retention:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Bundled:
+    """An allocator that a library brings with it."""
+
+    allocator: str
+    process: Process
+    resident: float
+
+
+@dataclass(frozen=True, kw_only=True)
 class TorchCache:
     device: int | None
     """None for pinned memory."""
@@ -214,5 +225,17 @@ class Unseen:
 
 
 Evidence = (
-    Growth | Handles | Death | Stuck | Kill | Throttling | JvmHeap | Logs | Orphans | Retention | TorchCache | Unseen
+    Growth
+    | Handles
+    | Death
+    | Stuck
+    | Kill
+    | Throttling
+    | JvmHeap
+    | Logs
+    | Orphans
+    | Retention
+    | Bundled
+    | TorchCache
+    | Unseen
 )

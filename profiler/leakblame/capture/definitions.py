@@ -31,7 +31,8 @@ def _bindings(node: ast.AST, text: str, scopes: tuple[ast.AST, ...]) -> Iterator
 def _is_meant(name: Name, is_dotted: bool, scopes: tuple[ast.AST, ...]) -> bool:
     around = [getattr(scope, "name", "") for scope in scopes]
     if name.kind == "global":
-        return not is_dotted and not scopes
+        declared = (node.names for scope in scopes[-1:] for node in ast.walk(scope) if isinstance(node, ast.Global))
+        return not is_dotted and (not scopes or any(name.text in names for names in declared))
     if name.kind == "variable":
         return not is_dotted and around[-1:] == [name.scope]
     if name.kind == "closure":

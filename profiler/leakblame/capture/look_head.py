@@ -11,7 +11,7 @@ LONGEST_LOOK = 15
 CALLED_OFF_AT = 8
 
 _MAGIC = b"LEAKLOOK"
-_LAYOUT = struct.Struct("<8s4xI5Q5I4x")
+_LAYOUT = struct.Struct("<8s4xI5Qq5I4x")
 BYTES = _LAYOUT.size
 _SLOTS = 3
 
@@ -37,6 +37,8 @@ class LookHead(NamedTuple):
     cpu: int
     """Nanoseconds, as are the three before."""
     own_bytes: int
+    arrow_bytes: int
+    """In use, by its own count; -1 if it is not loaded."""
     flags: int
     reached: int
     held_count: int

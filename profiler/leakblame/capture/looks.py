@@ -49,24 +49,25 @@ class Shape(enum.IntEnum):
     BLOCK = 1
     CONTAINER = 2
     BUFFER = 3
-    SET = 4
-    DEQUE = 5
-    LRU_CACHE = 6
-    CACHETOOLS = 7
-    MODULE = 8
-    CLASS = 9
-    FUNCTION = 10
-    CELL = 11
-    FRAME = 12
-    COROUTINE = 13
-    TASK = 14
-    THREAD = 15
-    THREAD_LOCAL = 16
-    WEAK = 17
-    GLOBAL = 18
-    UNNAMED = 19
-    GARBAGE = 20
-    LOST = 21
+    ARRAY = 4
+    SET = 5
+    DEQUE = 6
+    LRU_CACHE = 7
+    CACHETOOLS = 8
+    MODULE = 9
+    CLASS = 10
+    FUNCTION = 11
+    CELL = 12
+    FRAME = 13
+    COROUTINE = 14
+    TASK = 15
+    THREAD = 16
+    THREAD_LOCAL = 17
+    WEAK = 18
+    GLOBAL = 19
+    UNNAMED = 20
+    GARBAGE = 21
+    LOST = 22
 
 
 class Step(NamedTuple):
@@ -77,7 +78,7 @@ class Step(NamedTuple):
     """For a native global, its symbol."""
     type: str
     scope: str
-    """The module, class or function that assigns its children."""
+    """The module, class or function that assigns its children. For a block, the C++ classes on the way to it."""
     file: str
     items: int
     limit: int
@@ -89,6 +90,7 @@ class Look:
     process: int
     time: float
     flags: int
+    arrow_bytes: int
     steps: list[Step]
     """Step 0 is none, and each comes after its parent."""
     held: Array
@@ -147,4 +149,4 @@ def read(image: Path, process: int, origin: int, symbols: Symbols) -> Iterator[L
                 for step in steps:
                     if step.shape == Shape.GLOBAL:
                         symbols.want_variable(Module(step.file, step.scope), step.items)
-                yield Look(process, (head.began - origin) / 1e9, head.flags, steps, held)
+                yield Look(process, (head.began - origin) / 1e9, head.flags, head.arrow_bytes, steps, held)

@@ -53,6 +53,8 @@ class Residency(NamedTuple):
     jvm: float
     most_own: float
     """Of the pieces whose role is `own`, no more than this is the shim's."""
+    lazy: float
+    """Freed with MADV_FREE, and still resident."""
     pieces: Array
 
 
@@ -202,7 +204,7 @@ class _Parser:
                     self._record("gpu", time, *figures)
             case "residency":
                 totals = [float(entry[name]) for name in ("pss", "files", "data", "own", "page_tables", "heap")]
-                totals += [float(entry.get("jvm", 0)), float(entry.get("most_own", inf))]
+                totals += [float(entry.get("jvm", 0)), float(entry.get("most_own", inf)), float(entry.get("lazy", 0))]
                 pieces = np.array([tuple(piece) for piece in entry["pieces"]], PIECE)
                 self.round.append(Residency._make((time, int(entry["pid"]), *totals, pieces)))
             case "snapshot":

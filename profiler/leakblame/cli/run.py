@@ -22,7 +22,13 @@ def print_findings(folder: Path) -> None:
 @options.recording
 @click.argument("words", metavar="-- CMD...", nargs=-1, required=True)
 def command(
-    folder: Path | None, sample: int | None, exact: bool, max_size: int | None, no_report: bool, no_holders: bool, words: tuple[str, ...]
+    folder: Path | None,
+    sample: int | None,
+    exact: bool,
+    max_size: int | None,
+    no_report: bool,
+    no_holders: bool,
+    words: tuple[str, ...],
 ) -> None:
     """Record CMD and every descendant, then print the findings.
 

@@ -17,7 +17,8 @@ from .elf import Elf
 
 _MAPPING = re.compile(
     rb"^([0-9a-f]+)-([0-9a-f]+) (\S+) \S+ \S+ \d+ *(.*)\n"
-    rb"(?s:.*?)\nRss: +(\d+) kB\nPss: +(\d+)(?s:.*?)\nAnonymous: +(\d+)(?s:.*?)\nVmFlags:(.*)\n",
+    rb"(?s:.*?)\nRss: +(\d+) kB\nPss: +(\d+)(?s:.*?)\nAnonymous: +(\d+) kB(?:\nKSM: +\d+ kB)?(?:\nLazyFree: +(\d+))?"
+    rb"(?s:.*?)\nVmFlags:(.*)\n",
     re.MULTILINE,
 )
 _SEGMENT_PREFIXES = (b"/dev/shm/", b"/memfd:", b"/SYSV")
@@ -38,6 +39,8 @@ class _Mapping(NamedTuple):
     rss: int
     pss: int
     anonymous: int
+    lazy: int
+    """Marked with MADV_FREE, and resident until the kernel needs it."""
     flags: bytes
 
 
@@ -47,9 +50,9 @@ def _mappings(pid: int, has_copy: bool) -> Iterator[_Mapping]:
         while block := file.read(1 << 18):
             rest += block
             whole = rest.rfind(b"\n", 0, rest.rfind(b"\nSize:")) + 1 if len(block) == 1 << 18 else len(rest)
-            for start, end, access, path, rss, pss, anonymous, flags in _MAPPING.findall(rest, 0, whole):
+            for start, end, access, path, rss, pss, anonymous, lazy, flags in _MAPPING.findall(rest, 0, whole):
                 share = min(int(rss), 2 * int(pss)) if has_copy and int(anonymous) else int(pss)
-                sizes = int(rss) << 10, share << 10, int(anonymous) << 10
+                sizes = int(rss) << 10, share << 10, int(anonymous) << 10, int(lazy or 0) << 10
                 yield _Mapping(int(start, 16), int(end, 16), access, path, *sizes, flags)
             rest = rest[whole:]
 
@@ -129,7 +132,7 @@ def measure(pid: int, capture: str, has_copy: bool = False) -> dict[str, Any] | 
 
     A look's copy takes half of the share of each anonymous page, which is then given back.
     """
-    totals = {"files": 0, "data": 0, "own": 0, "pss": 0, "cuda": 0, "jvm": 0, "has_shim": 0}
+    totals = {"files": 0, "data": 0, "own": 0, "pss": 0, "cuda": 0, "jvm": 0, "lazy": 0, "has_shim": 0}
     pieces: list[list[Any]] = []
     below = None
     with contextlib.ExitStack() as cleanup:
@@ -139,6 +142,7 @@ def measure(pid: int, capture: str, has_copy: bool = False) -> dict[str, Any] | 
         try:
             for mapping in _mappings(pid, has_copy):
                 totals["pss"] += mapping.pss
+                totals["lazy"] += mapping.lazy
                 totals["cuda"] |= b"/libcuda.so" in mapping.path
                 totals["has_shim"] |= b"libleakblame" in mapping.path
                 if not mapping.pss:

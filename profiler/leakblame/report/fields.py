@@ -79,7 +79,7 @@ def _own_facts(finding: Finding) -> dict[str, Any]:
             return {"files": list(found.paths)}
         case kinds.Orphans():
             return {"segments": list(found.names[:_MOST_NAMES]), "signal": found.creator.signal}
-        case kinds.Retention():
+        case kinds.Retention() | kinds.Bundled():
             return {"allocator": found.allocator}
         case kinds.TorchCache():
             return {"allocator": "pytorch", "allocated_bytes": found.used, "reserved_bytes": found.reserved}

@@ -3,6 +3,7 @@
 import base64
 import hashlib
 import json
+import re
 from collections.abc import Sequence
 from importlib import resources
 
@@ -12,19 +13,22 @@ from ..analyze.analysis import Analysis
 from ..analyze.evidence import Death
 from ..analyze.tables import owners
 from ..analyze.tables.lifetimes import KIND_NAMES
-from ..analyze.views import profile, ranking
+from ..analyze.views import holding, profile, ranking
 from ..capture.header import Kind
 from ..capture.image import Array
 from ..capture.stacks import Frame, Stacks
 from . import svg
 from .document import Describer, Json
-from .sentences import overview
+from .sentences import holders, overview
 
 MOST_REQUESTS = 1000
 _MOST_SAMPLES = 20_000
 _MOST_NODES = 100_000
 _MOST_FRAMES = 15_000
-_SCRIPTS = ("vendor/d3.min.js", "vendor/d3-flamegraph.umd.min.js", "format.js", "flame.js", "ledger.js", "page.js")
+_MOST_HOLDINGS = 5000
+_VENDORED = ("vendor/d3.min.js", "vendor/d3-flamegraph.umd.min.js")
+_SCRIPTS = (*_VENDORED, "format.js", "chart.js", "flame.js", "holders.js", "ledger.js", "page.js")
+_STEP_OF_A_PATH = re.compile(r"(?:<[^>]*>|[^.])+")
 
 
 class _Flame:
@@ -71,6 +75,23 @@ class _Flame:
         }
 
 
+def _by_holder(analyses: Sequence[Analysis], describer: Describer) -> Json:
+    """The smallest are summed under no holder, so that the total stays right."""
+    found = sorted((one for analysis in analyses for one in holding.holdings(analysis)), key=lambda one: -one.bytes)
+    boxes: dict[tuple[str, str, str], int] = {}
+    samples: list[tuple[list[int], int, int]] = []
+    for held_by, site, group, size in found[:_MOST_HOLDINGS]:
+        holder, remark = holders.held(held_by, None) if held_by.status != "unknown" else ("unknown", "")
+        *above, last = _STEP_OF_A_PATH.findall(holder) or [holder]
+        frame = describer.frame(site)
+        path = [(step, "holder", "") for step in above]
+        path += [(last, "holder", remark), (svg.frame_name(site)[:160], frame["owner"], (frame["source"] or "")[:120])]
+        samples.append(([boxes.setdefault(box, len(boxes)) for box in path], group, round(size)))
+    for group in {one.group for one in found[_MOST_HOLDINGS:]}:
+        samples.append(([], group, round(sum(one.bytes for one in found[_MOST_HOLDINGS:] if one.group == group))))
+    return {"boxes": list(boxes), "samples": samples}
+
+
 def _timeline(analysis: Analysis) -> Json:
     cgroup = analysis.capture.watched.cgroup
     deaths = [[one.evidence.process.ended, one.pid] for one in analysis.findings if isinstance(one.evidence, Death)]
@@ -86,6 +107,7 @@ def _finding(found: Json) -> Json:
     frames = overview.telling_frames(found["stack"], found["site"])
     return {name: found[name] for name in ("verdict", "summary", "details", "advice")} | {
         "frames": [[overview.place(frame), frame["source"], frame == found["site"]] for frame in frames],
+        "held": overview.holder_lines(found),
         "requests": overview.named_requests(found, 5),
     }
 
@@ -137,6 +159,7 @@ def report(analyses: Sequence[Analysis], document: Json) -> str:
             "timelines": [_timeline(analysis) for analysis in analyses],
         },
         "flame": flame.data(),
+        "holders": _by_holder(analyses, describer),
         "requests": requests,
     }  # fmt: skip
     describer.save()

@@ -16,6 +16,13 @@ from ..capture.model import Outcome
 from .fields import fields
 
 NESTED = ["requests", "stack"]
+_HELD_BY = {
+    "status": ("holder_status", "string"),
+    "path": ("held_by", "string"),
+    "container": ("holder_container", "string"),
+    "items": ("holder_items", "Int64"),
+    "max_items": ("holder_max_items", "Int64"),
+}
 
 
 def _finite(times: Array) -> Array:
@@ -51,10 +58,14 @@ def findings(analysis: Analysis) -> pd.DataFrame:
         **dict.fromkeys(NESTED, "object"),
     }
     rows = [
-        (*(one[name] for name in types), *(one["site"][:3] if one["site"] else (None, None, None)))
+        (
+            *(one[name] for name in types),
+            *(one["site"][:3] if one["site"] else (None, None, None)),
+            *((one["held_by"] or {}).get(name) for name in _HELD_BY),
+        )
         for one in map(fields, analysis.findings)
     ]
-    return _table(types | {"function": "string", "file": "string", "line": "Int64"}, rows)
+    return _table(types | {"function": "string", "file": "string", "line": "Int64"} | dict(_HELD_BY.values()), rows)
 
 
 def requests(analysis: Analysis) -> pd.DataFrame:
@@ -72,7 +83,7 @@ def requests(analysis: Analysis) -> pd.DataFrame:
 
 
 def allocations(analysis: Analysis) -> pd.DataFrame:
-    lifetimes, sites = analysis.lifetimes, analysis.lifetimes.blame.sites
+    lifetimes, sites, holders = analysis.lifetimes, analysis.lifetimes.blame.sites, analysis.judge.holders
     columns = {
         "born": lifetimes.born,
         "died": _finite(lifetimes.died),
@@ -85,6 +96,7 @@ def allocations(analysis: Analysis) -> pd.DataFrame:
         "label": _names(lifetimes.label, analysis.capture.labels),
         "attribution": _names(lifetimes.grade, [grade.name.lower() if grade else None for grade in Grade]),
         "verdict": _names(profile.groups_of_rows(analysis), profile.GROUPS),
+        "held_by": _names(holders.of_row, [seen[-1].held_by.path for seen in holders.sightings]),
         "function": _names(lifetimes.site, [site.function or None for site in sites]),
         "file": _names(lifetimes.site, [site.file or None for site in sites]),
         "line": pd.array([site.line for site in sites], "Int64")[lifetimes.site],

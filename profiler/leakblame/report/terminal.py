@@ -38,6 +38,12 @@ def finding(console: Console, found: Json, title: str = "") -> None:
     console.print()
 
 
+def _is_telling(bounded: Json) -> bool:
+    return (
+        bounded["kind"] in ("jvm", "page-cache") or bounded["reason"] == "limited" or "known_cause" in bounded["facts"]
+    )
+
+
 def report(console: Console, document: Json) -> None:
     say(console, overview.heading(document), "dim")
     console.print()
@@ -54,7 +60,7 @@ def report(console: Console, document: Json) -> None:
         console.print()
     if bounded:
         say(console, "Not leaks:", "bold")
-        first = sorted(bounded, key=lambda found: found["kind"] not in ("jvm", "page-cache"))[:_MOST_BOUNDED]
+        first = sorted(bounded, key=lambda found: not _is_telling(found))[:_MOST_BOUNDED]
         for found in (found for found in bounded if found in first):
             say(console, f"  {found['summary']}" + (f". {found['advice']}" if found["advice"] else ""))
         console.print()

@@ -54,7 +54,7 @@ def _why_blind(leak: Finding, other: Analysis) -> Blindness | None:
 
 
 def differences(before: Analysis, after: Analysis) -> Iterator[Difference]:
-    """Leaks are paired by file, function and label, and within one function by their source text."""
+    """Leaks are paired by file, function and label, and within one function by their source text and holder."""
     old, new = ([one for one in analysis.findings if one.verdict == "leak"] for analysis in (before, after))
     lines = {
         id(leak): sources.line(leak.site) if leak.site else ""
@@ -66,6 +66,7 @@ def differences(before: Analysis, after: Analysis) -> Iterator[Difference]:
             alike = [
                 one for one in new if cause(one) == cause(leak) and (not by_text or lines[id(one)] == lines[id(leak)])
             ]
+            alike.sort(key=lambda one: (one.held_by and one.held_by.path) != (leak.held_by and leak.held_by.path))
             if alike:
                 yield Difference(_compare(leak, alike[0]), leak, alike[0])
                 old, new = [one for one in old if one is not leak], [one for one in new if one is not alike[0]]

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from ...capture.sources import Sources
 from ..analysis import Analysis
-from ..evidence import Retention
+from ..evidence import Bundled, Retention
 from ..finding import MOST_REQUESTS, Amount, Finding, Rate, Replicas, worst_first
 
 
@@ -15,7 +15,7 @@ def cause(finding: Finding) -> Hashable:
     site = finding.site
     where = (site.file.rpartition("/")[2], site.function.partition("+0x")[0]) if site else finding.reason
     family = "heap" if finding.kind in ("heap", "python", "mmap") else finding.kind
-    allocator = finding.evidence.allocator if isinstance(finding.evidence, Retention) else None
+    allocator = finding.evidence.allocator if isinstance(finding.evidence, Retention | Bundled) else None
     return family, where, finding.label, allocator
 
 
@@ -46,15 +46,29 @@ def _merge(found: list[tuple[str, Finding]], total: int) -> Finding:
     return merged
 
 
+def _with_several_holders(analyses: Sequence[Analysis]) -> set[Hashable]:
+    """Only those causes are told apart by holder, as a replica may have made no look."""
+    paths = defaultdict(set)
+    for at, analysis in enumerate(analyses):
+        for finding in analysis.findings:
+            if finding.held_by and finding.held_by.path:
+                paths[at, cause(finding)].add(finding.held_by.path)
+    return {shared for (_, shared), own in paths.items() if len(own) > 1}
+
+
 def merge(analyses: Sequence[Analysis]) -> list[Finding]:
     """One finding for each cause, which says which replicas have it."""
     if len(analyses) == 1:
         return analyses[0].findings
     by_cause: dict[Hashable, list[tuple[str, Finding]]] = defaultdict(list)
+    several = _with_several_holders(analyses)
     for analysis in analyses:
         sources = Sources(analysis.capture)
         for at, finding in enumerate(analysis.findings):
             single = finding.verdict in ("worker-died", "limit", "orphan") and (id(analysis), at)
             line = finding.site and (sources.line(finding.site) or finding.site.line)
-            by_cause[finding.verdict, cause(finding), line, single].append((str(analysis.capture.path), finding))
+            holder = finding.held_by.path if finding.held_by and cause(finding) in several else None
+            by_cause[finding.verdict, cause(finding), line, holder, single].append(
+                (str(analysis.capture.path), finding)
+            )
     return worst_first([_merge(found, len(analyses)) for found in by_cause.values()])

@@ -18,7 +18,7 @@ _CACHES = (Shape.LRU_CACHE, Shape.CACHETOOLS)
 
 
 def has_items(step: Step) -> bool:
-    return step.items >= 0 and step.shape not in (Shape.BUFFER, Shape.GLOBAL)
+    return step.items >= 0 and step.shape not in (Shape.BUFFER, Shape.ARRAY, Shape.GLOBAL)
 
 
 def _is_sizeable(step: Step) -> bool:
@@ -36,7 +36,7 @@ def _chain_start(steps: list[Step]) -> int | None:
     return None
 
 
-def _owning_cache(steps: list[Step], at: int) -> int:
+def owning_cache(steps: list[Step], at: int) -> int:
     """A cache's own dicts and lists of entries stand for the cache."""
     above = at - 2 if at >= 2 and steps[at - 1].link == Link.ATTRIBUTES else at - 1
     if above < 0 or steps[above].shape not in _CACHES:
@@ -54,7 +54,8 @@ class Tree:
         self.look, steps = look, look.steps
         self._first, self._last, self._blocks = [inf] * len(steps), [-inf] * len(steps), [0] * len(steps)
         self._branches: Counter[int] = Counter()
-        self._native: Counter[int] = Counter()
+        self._unnamed: Counter[int] = Counter()
+        """Children that are items, and those that a type written in C or C++ has in some way of its own."""
         self._aging, self._alike = Counter[int](), Counter[int]()
         """Children with several blocks, by whether those were born far apart."""
         self._long = _LONG_SPAN * float(born.max() - born.min()) if len(born) else inf
@@ -72,8 +73,8 @@ class Tree:
         step = self.look.steps[at]
         self._add(step.parent, self._first[at], self._last[at], self._blocks[at])
         self._branches[step.parent] += step.link == Link.ITEM
-        self._native[step.parent] += step.link == Link.INDIRECT
-        if self._blocks[at] > 1:
+        self._unnamed[step.parent] += step.link in (Link.INDIRECT, Link.UNNAMED)
+        if self._blocks[at] > 1 and step.link == Link.ITEM:
             (self._aging if self._spans_long(at) else self._alike)[step.parent] += 1
 
     def _spans_long(self, step: int) -> bool:
@@ -87,14 +88,13 @@ class Tree:
             is_an_item = at + 1 == len(lineage) or not self.look.steps[lineage[at + 1]].name
             branches = self._branches[number] if is_an_item else 0
         else:
-            branches = self._native[number] if chain is None or at < chain else 0
+            branches = self._unnamed[number] if chain is None or at < chain else 0
         return branches >= _LEAST_BRANCHES and self._spans_long(number)
 
     def has_growing_items(self, lineage: list[int], at: int) -> bool:
         """Then a limit on their number is no limit on its size."""
         steps = [self.look.steps[number] for number in lineage]
-        tables = [lineage[below] for below in range(at, len(steps)) if _owning_cache(steps, below) == at]
-        tables = tables[1:] or tables
+        tables = [lineage[below] for below in range(at, len(steps)) if owning_cache(steps, below) == at]
         return sum(self._aging[one] for one in tables) > max(sum(self._alike[one] for one in tables), 1)
 
     def holder_on(self, lineage: list[int]) -> int:
@@ -104,10 +104,10 @@ class Tree:
         chain = _chain_start(steps)
         for at in range(len(steps) - 1, start - 1, -1):
             if self._grows(lineage, at, chain):
-                return _owning_cache(steps, at)
+                return owning_cache(steps, at)
         # Too few of its blocks were looked at, or it is one buffer or table.
         sized = [at for at in range(start, len(steps)) if _is_sizeable(steps[at])]
         if not sized:
             objects = [at for at, step in enumerate(steps) if step.shape != Shape.BLOCK]
             return max(objects, default=0) if chain is None else chain
-        return _owning_cache(steps, max(sized, key=lambda at: steps[at].items))
+        return owning_cache(steps, max(sized, key=lambda at: steps[at].items))

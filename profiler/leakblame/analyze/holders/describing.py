@@ -6,10 +6,9 @@ from ...capture.look_head import LookFlag
 from ...capture.looks import Link, Look, Shape, Step
 from ..evidence import HeldBy
 from . import paths
-from .containers import Tree, has_items
+from .containers import Tree, has_items, owning_cache
 
-_LENGTH = re.compile(r"(?<![SL])(?<!LN)[1-9]\d{0,2}(?=[A-Za-z_])")
-_STANDARD_NAMES = ("allocator", "default_delete")
+_LENGTH = re.compile(r"[1-9]\d{0,2}")
 _NOT_THE_USERS = re.compile(r"/(site|dist)-packages/|/lib(64)?/python3[.\d]*/|^$")
 _MOST_INSIDE = 12
 _DEEPEST = 48
@@ -59,12 +58,13 @@ def _held(tree: Tree, lineage: list[int], steps: list[Step], at: int) -> HeldBy:
 
 
 def _class_name(mangled: str) -> str:
-    """The last identifier that is not the standard library's own. Each comes after its length."""
-    names, at = [], 0
+    """The first that is no wrapper of the standard library's. Each part of a name comes after its length."""
+    at = 0
     while match := _LENGTH.search(mangled, at):
         at = match.end() + int(match[0])
-        names.append(mangled[match.end() : at])
-    return next((name for name in reversed(names) if name[:1].isalpha() and name not in _STANDARD_NAMES), "")
+        if not _LENGTH.match(mangled, at) and (name := mangled[match.end() : at])[:1].isalpha():
+            return name
+    return ""
 
 
 def _native_way(block: Step) -> str:
@@ -75,6 +75,8 @@ def _native_way(block: Step) -> str:
 def _inside(steps: list[Step], at: int) -> str:
     """From one of the holder's items to the block. Repeats are written once."""
     first = at + 1 if has_items(steps[at]) else at
+    while first < len(steps) and first > at and owning_cache(steps, first) == at:
+        first += 1
     if first >= len(steps) or steps[first].shape == Shape.BLOCK or len(steps) >= _DEEPEST:
         return ""
     pieces = [piece for piece in paths.pieces_after(steps, first) if piece]

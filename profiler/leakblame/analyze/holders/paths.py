@@ -8,6 +8,7 @@ from ...capture.looks import Link, Shape, Step
 ITEMS = "[…]"
 _MAIN_MODULES = ("__main__", "__mp_main__")
 _OWN_WORDS: dict[int, str] = {Link.CLOSURE: "closure", Link.DEFAULT: "default", Link.VARIABLE: "local"}
+_SMALL_VIEW = 4
 _RUNNING = (Shape.FRAME, Shape.COROUTINE)
 
 
@@ -52,6 +53,8 @@ def _start(steps: list[Step]) -> tuple[int, str]:
 def _piece(step: Step, parent: Step) -> str:
     if step.link == Link.ATTRIBUTES or step.shape == Shape.BLOCK or parent.shape == Shape.CELL:
         return ""
+    if step.shape == parent.shape == Shape.ARRAY and step.items < _SMALL_VIEW * parent.items:
+        return ""  # a view of most of an array is that array
     if step.link == Link.ITEM:
         return ITEMS
     if step.link in _OWN_WORDS:

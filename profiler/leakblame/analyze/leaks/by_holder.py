@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from ...capture.image import Array
+from ...capture.model import Flag
 from ..holders.table import NONE
 from ..stats.grouping import distinct, joined
 from ..stats.model import Reason
@@ -17,7 +18,7 @@ from .judge import Judge
 
 _VERDICTS = ("leak", "undecided", "bounded")
 _LEAST_LOST = 2
-_LEAST_SHARE = 0.02
+_LEAST_SHARE = 0.005
 """Of a line's leak, for a second holder to be a finding of its own."""
 
 
@@ -127,8 +128,15 @@ def _blamed_on_the_lost(judge: Judge, case: Case, everything: Array) -> Case:
     held_by = judge.holders.held_by(judge.holder_of(case))
     if case.verdict != "leak" or not held_by.is_behind_lost:
         return case
-    cause = judge.holders.number_of(replace(held_by, is_behind_lost=False))
-    rows = everything[judge.holders.of_row[everything] == cause] if cause != NONE else everything[:0]
+    holders, lifetimes = judge.holders, judge.lifetimes
+    every_holder = {number: holders.held_by(number) for number in distinct(holders.of_row[everything])}
+    causes = [number for number, one in every_holder.items() if one.lost_type and not one.is_behind_lost]
+    lost = everything[np.isin(holders.of_row[everything], causes)]
+    own = lost[holders.of_row[lost] == holders.number_of(replace(held_by, is_behind_lost=False))]
+    is_on_their_line = np.isin(lifetimes.site[lost], lifetimes.site[own])
+    # A tuple or list may have been made by an earlier user. Its table, or what was lost with it, was not.
+    sure = lost[is_on_their_line & (lifetimes.flags[lost] & Flag.RECYCLABLE == 0)]
+    rows = sure if len(sure) >= _LEAST_LOST else own
     return replace(case, blamed_rows=rows) if len(rows) >= _LEAST_LOST else case
 
 

@@ -14,7 +14,7 @@ from ..stats.model import Reason
 from ..stats.trend import LEAST_STEPS
 from ..tables import owners
 from ..tables.lifetimes import FAMILIES
-from . import by_holder, limits
+from . import by_holder, limits, recognising
 from .case import Case
 from .containers import assess_container, find_containers
 from .doubts import attribute_cache, with_doubts
@@ -113,11 +113,15 @@ def _hung_lead_of(judge: Judge, case: Case, leads: list[Case]) -> int | None:
     return None
 
 
-def _join(judge: Judge, leads: list[Case], followers: list[Case], lead_of: LeadOf, across_holders: bool = False) -> list[Case]:
+def _join(
+    judge: Judge, leads: list[Case], followers: list[Case], lead_of: LeadOf, across_holders: bool = False
+) -> list[Case]:
     """Each follower joins its lead, or else becomes one."""
     leads = list(leads)
     for case in followers:
-        near = [at for at, lead in enumerate(leads) if across_holders or by_holder.may_have_one_cause(judge, case, lead)]
+        near = [
+            at for at, lead in enumerate(leads) if across_holders or by_holder.may_have_one_cause(judge, case, lead)
+        ]
         chosen = lead_of(judge, case, [leads[at] for at in near])
         if chosen is None:
             leads.append(case)
@@ -173,7 +177,8 @@ def _of_family(judge: Judge, rows: Array) -> list[Case]:
     leads = _join(judge, leads, _leaks_among(containers), _lead_of)
     leads = _join(judge, [], _leaks_among(leads), _hung_lead_of, across_holders=True)
     cases = leads + [case for case in lines + recycled + containers if case.verdict != "leak"]
-    return by_holder.join_to_lost_objects(judge, by_holder.join(judge, cases))
+    cases = by_holder.join_to_lost_objects(judge, by_holder.join(judge, cases))
+    return recognising.join(judge, cases)
 
 
 def _unless_names(judge: Judge, case: Case) -> Case:
@@ -190,4 +195,5 @@ def find_cases(judge: Judge) -> list[Case]:
     outlasts_its_process = lifetimes.family == FAMILIES[Kind.SHM]
     rows = np.flatnonzero(~lifetimes.start_up & (lifetimes.serving.lasting[lifetimes.process] | outlasts_its_process))
     cases = [case for family in groups(lifetimes.family[rows], rows) for case in _of_family(judge, family)]
-    return [limits.if_limited(judge, _unless_names(judge, case)) for case in cases]
+    cases = [_unless_names(judge, case) for case in cases]
+    return [recognising.if_limited(judge, limits.if_limited(judge, case)) for case in cases]

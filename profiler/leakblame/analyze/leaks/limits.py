@@ -1,5 +1,7 @@
 """A cache that declares a limit is bounded, however straight it grows until it is full."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from ..evidence import FullSize
@@ -33,12 +35,17 @@ def if_limited(judge: Judge, case: Case) -> Case:
     share = judge.holders.shares(joined([judge.leaked(one) for one in case.with_others()]))[number]
     is_its_own_table = all(one.is_container for one in case.with_others()) and not seen[-1].held_by.has_growing_items
     is_limited = share >= _NEARLY_ALL and (is_its_own_table or _is_filling(seen))
-    return case.explained_as(Reason.LIMITED) if is_limited else case
+    if not is_limited:
+        return case
+    beside_it = (1 - share) * sum(judge.level(one.rows) for one in case.with_others())
+    return replace(case, reading=replace(case.reading, unseen=beside_it)).explained_as(Reason.LIMITED)
 
 
-def full_size(judge: Judge, case: Case) -> FullSize:
+def full_size(judge: Judge, case: Case) -> FullSize | None:
     """In all of its processes. Items are taken to stay the size that they were at the last look."""
     lifetimes, number = judge.lifetimes, judge.holder_of(case)
+    if judge.holders.held_by(number).max_items is None:
+        return None
     rows = judge.survivors(joined([one.rows for one in case.with_others()]))
     seen = judge.holders.newest_sightings(number)
     sizes = [

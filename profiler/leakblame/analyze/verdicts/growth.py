@@ -12,7 +12,7 @@ from ...capture.stacks import Frame
 from ...sizes import KIB, MIB
 from ..evidence import Growth, HeldBy, LabelRate, OpenRequests
 from ..finding import Amount, Finding
-from ..leaks import limits
+from ..leaks import limits, recognising
 from ..leaks.case import Case
 from ..leaks.doubts import garbage, turnover
 from ..leaks.judge import Judge
@@ -112,13 +112,13 @@ def _with_kind_of_blocks(lifetimes: Lifetimes, case: Case, own: Array, evidence:
     kinds = lifetimes.kind[own]
     if case.reason == Reason.AMORTIZED:
         return replace(evidence, blocks="container" if case.is_container else "larger-blocks")
+    if case.blamed_rows is not None and (lifetimes.flags[case.blamed_rows] & Flag.RECYCLABLE).all():
+        return replace(evidence, blocks="lost-and-recycled")
     if (lifetimes.flags[own] & Flag.RECYCLABLE).all():
         return replace(evidence, blocks="recycled")
     if np.isin(kinds, (Kind.SHM, Kind.SHM_POOL)).all():
         is_a_region = (kinds == Kind.SHM_POOL).all()
-        return replace(
-            evidence, blocks="region" if is_a_region else "segments", segments=_segments(lifetimes, own)
-        )
+        return replace(evidence, blocks="region" if is_a_region else "segments", segments=_segments(lifetimes, own))
     return replace(evidence, blocks="tensors") if (kinds == Kind.TENSORS).all() else evidence
 
 
@@ -165,6 +165,14 @@ def _held_by(judge: Judge, case: Case, rows: Array) -> HeldBy | None:
     return None if case.verdict == "bounded" and held_by.status == "unknown" else held_by
 
 
+def _of_the_lost(lifetimes: Lifetimes, case: Case, rows: Array, lost: Array) -> Finding:
+    """The frames inside the line, where objects were recycled, are those of some earlier user."""
+    finding = _plain_finding(lifetimes, case.reason, rows, lost)
+    if finding.site in finding.stack and (lifetimes.flags[lost] & Flag.RECYCLABLE).all():
+        return replace(finding, stack=finding.stack[: finding.stack.index(finding.site) + 1])
+    return finding
+
+
 def _finding(judge: Judge, case: Case) -> Finding:
     lifetimes = judge.lifetimes
     own = judge.leaked(case) if case.verdict == "leak" else judge.survivors(case.rows)
@@ -173,8 +181,10 @@ def _finding(judge: Judge, case: Case) -> Finding:
     rows = left if len(left) else own
     finding = _plain_finding(lifetimes, case.reason, rows, own, case.stack_ends_at)
     if case.blamed_rows is not None and len(case.blamed_rows):
-        finding = _plain_finding(lifetimes, case.reason, rows, case.blamed_rows)
-    finding = replace(finding, held_by=_held_by(judge, case, rows))
+        finding = _of_the_lost(lifetimes, case, rows, case.blamed_rows)
+    cause = recognising.cause_of(judge, case)
+    held_by = None if cause and cause.is_an_allocator else _held_by(judge, case, rows)
+    finding = replace(finding, held_by=held_by, known_cause=cause.name if cause else None)
     blamed, evidence = blame_requests(judge, case, rows), _evidence(judge, case, own)
     finding = replace(
         finding,
@@ -207,7 +217,9 @@ def _size(judge: Judge, case: Case) -> float:
 
 
 def _is_worth_showing(judge: Judge, case: Case) -> bool:
-    if case.verdict == "leak" or (case.grew_like_a_leak and (case.verdict == "undecided" or case.reason == Reason.LIMITED)):
+    if case.verdict == "leak" or (
+        case.grew_like_a_leak and (case.verdict == "undecided" or case.reason == Reason.LIMITED)
+    ):
         return True  # an all-clear promises that a leak of its size would have shown
     lifetimes, survivors = judge.lifetimes, judge.survivors(case.rows)
     is_solid = len(survivors) >= _LEAST_SAMPLES_SHOWN or lifetimes.size[survivors].sum() >= MIB or case.reading.height

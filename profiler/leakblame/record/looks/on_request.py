@@ -43,7 +43,7 @@ def _await_end(orders: Orders, cgroup: Cgroup | None) -> None:
         time.sleep(POLL)
 
 
-def _look(pid: int, orders: Orders, recorder: int | None) -> str | None:
+def look(pid: int, orders: Orders, recorder: int | None) -> str | None:
     """Gives the reason if it did not. `recorder` is its PID under `run`, where the shim has no thread of its own."""
     cgroup = Cgroup.of(pid)
     _await_end(orders, cgroup)
@@ -78,4 +78,4 @@ def look_now(folder: Path) -> Iterator[tuple[int, str | None]]:
     if not able:
         raise LeakblameError(f"{folder} is being recorded with --no-holders. Record again without it.")
     for pid, path in able.items():
-        yield pid, _look(pid, Orders(path), manifest.recorder if manifest.mode == "run" else None)
+        yield pid, look(pid, Orders(path), manifest.recorder if manifest.mode == "run" else None)

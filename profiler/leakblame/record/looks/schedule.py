@@ -13,7 +13,7 @@ from ..cgroup import Cgroup
 from . import safety
 from .orders import Orders, is_running
 
-_GROWING_KINDS = (Kind.HEAP, Kind.PYTHON, Kind.MMAP, Kind.PINNED, Kind.DEVICE)
+_POOL_BYTES = 256 * MIB
 _START_UP_SECONDS = 1
 """With no request to show when start-up is over."""
 _LEAST_GROWTH, _PLENTY_OF_GROWTH = 64 * KIB, 16 * MIB
@@ -90,7 +90,11 @@ class Schedule:
             self._processes[pid] = _Process(pid, Orders(image), status, filters)
         process, now = self._processes[pid], time.monotonic()
         process.status = status
-        process.level = sum(header.live[kind] for kind in _GROWING_KINDS) + procfs.size(status, "RssShmem")
+        in_the_heap = sum(header.live[kind] for kind in (Kind.HEAP, Kind.PYTHON))
+        # A mapping may be a pool that fills, so those count by what is resident.
+        resident = procfs.size(status, "RssAnon") if header.live[Kind.MMAP] > _POOL_BYTES else header.live[Kind.MMAP]
+        outside = header.live[Kind.PINNED] + header.live[Kind.DEVICE] + procfs.size(status, "RssShmem")
+        process.level = in_the_heap + resident + outside
         is_old = now - header.started / 1e9 >= _START_UP_SECONDS
         if (header.requests and not process.has_requests) or (is_old and process.first_level is None):
             process.first_level = process.level_at_look = process.level

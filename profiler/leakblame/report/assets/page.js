@@ -7,6 +7,12 @@ function drawFindings({ findings, blindness, assurance, notes }) {
     const title = article.append("h3");
     title.append("span").attr("class", "verdict").text(finding.title ?? finding.verdict);
     title.append("span").text(finding.summary);
+    for (const [what, answer, remark] of finding.held ?? []) {
+      const line = article.append("p").attr("class", "held");
+      line.append("span").text(what);
+      line.append("code").text(answer);
+      line.append("span").text(remark);
+    }
     for (const detail of finding.details) article.append("p").text(detail);
     const frames = article.append("div").attr("class", "frames");
     for (const [place, source, isSite] of finding.frames)
@@ -48,4 +54,5 @@ document.title = `leakblame: ${data.heading}`;
 if (data.findings) drawFindings(data);
 if (data.ledger) drawLedger(data.ledger);
 const showRequest = drawFlame(data.flame);
+if (data.holders?.samples.length) drawHolders(data.holders);
 if (data.requests?.length) drawRequests(data.requests, showRequest);

@@ -6,6 +6,7 @@ from ...analyze import evidence as kinds
 from ...analyze.finding import Finding
 from ...sizes import format_duration, format_size
 from . import growth, outside, processes, retention
+from .known_causes import ADVICE
 from .phrases import Words
 
 _BOUNDS = {
@@ -29,6 +30,8 @@ def _by_kind(finding: Finding) -> Words:
             return processes.throttling(finding, evidence)
         case kinds.Retention():
             return retention.in_allocator(finding, evidence)
+        case kinds.Bundled():
+            return retention.in_bundled(finding, evidence)
         case kinds.TorchCache():
             return retention.in_torch(finding, evidence)
         case kinds.Handles():
@@ -45,6 +48,8 @@ def _by_kind(finding: Finding) -> Words:
 
 def words(finding: Finding) -> Words:
     found = _by_kind(finding)
+    if finding.known_cause:
+        found = replace(found, advice=ADVICE[finding.known_cause])
     if replicas := finding.replicas:
         names, where = replicas.names, f"all {replicas.total} replicas"
         if len(names) < replicas.total:

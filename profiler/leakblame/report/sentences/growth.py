@@ -24,6 +24,7 @@ _SUMMARIES = {
     "untouched": "{untouched} of address space reserved while serving and never touched",
     "warm-up": "{size} allocated once at {site}",
     "filled": "{size} cache at {site}, full since {since} into the run",
+    "limited": "{size} in a cache at {site}, which has a limit that it has yet to reach",
     "evicts": "{size} at {site}, where new blocks replace old ones",
     "sawtooth": "up to {size} at {site}, which builds up and is freed again",
     "garbage": "up to {size} of cyclic garbage from {site}, which waits for a full collection",
@@ -58,6 +59,7 @@ _BLOCKS = {
     "larger-blocks": "Its blocks are freed, but each is replaced by a larger one.",
     "recycled": "These are dicts, lists, tuples or floats, which Python recycles: the line and the label may be those "
     "of an earlier user, and no request is named.",
+    "lost-and-recycled": "Python recycles objects of that type, so the line may be that of an earlier user.",
 }
 _ATTRIBUTIONS = {
     "statistical": "No request owns this memory. It is tied to them statistically, by their counts over time.",
@@ -140,7 +142,9 @@ def _caveats(finding: Finding, growth: Growth) -> Iterator[str]:
     if note := _BLOCKS.get(growth.blocks or "") or _ATTRIBUTIONS.get(finding.rate.attribution or ""):
         yield note
     for kind, amount in growth.also_kept:
-        what = count(round(amount), "descriptor") if kind == "descriptors" else f"{format_size(amount)} of {kind} memory"
+        what = (
+            count(round(amount), "descriptor") if kind == "descriptors" else f"{format_size(amount)} of {kind} memory"
+        )
         yield f"The same holder keeps {what}."
     names = growth.segments
     if len(names) > _MOST_LISTED and growth.blocks == "segments":

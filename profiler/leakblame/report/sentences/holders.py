@@ -63,7 +63,9 @@ def fix(held_by: HeldBy | None, site: str) -> str | None:
     if held_by.status == "garbage":
         return "Turn the collector on again with gc.enable(), or call gc.collect() now and then, or break the cycle."
     if held_by.status == "lost" and held_by.lost_type:
-        return f"Native code that is reached from {site} misses a Py_DECREF. Add it, or try that library's newest release."
+        return (
+            f"Native code that is reached from {site} misses a Py_DECREF. Add it, or try that library's newest release."
+        )
     if held_by.status == "lost":
         return f"Free what is allocated at {site}, on every path. If that is in a library, try its newest release."
     name = (held_by.path or "").removesuffix("[…]")

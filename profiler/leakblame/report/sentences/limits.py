@@ -5,6 +5,7 @@ from math import inf
 from ...analyze.analysis import Analysis
 from ...analyze.compare.diff import Difference
 from ...analyze.compare.gate import Judgement
+from ...analyze.evidence import Growth
 from ...analyze.verdicts.coverage import BlindSpot
 from ...analyze.verdicts.deaths import doubtful_probes
 from ...sizes import MIB, format_duration, format_size
@@ -88,6 +89,17 @@ def warnings(analysis: Analysis) -> list[str]:
             f"{named(probe)} {ending(probe)} after {format_duration(probe.ended - probe.started)}. "
             "It is taken for a probe that its parent ended, and may have crashed."
         )
+    for finding in analysis.findings:
+        if (
+            isinstance(growth := finding.evidence, Growth)
+            and finding.held_by
+            and (full := growth.full_size)
+            and full.limit
+        ):
+            found.append(
+                f"{finding.held_by.path} will reach about {format_size(full.bytes)}, "
+                f"which would pass the {format_size(full.limit)} memory limit. Lower its maximum size."
+            )
     count, size = capture.watched.segments_before
     if size >= _MANY_OLD_SEGMENTS:
         found.append(f"{count:,} shared memory segments ({format_size(size)}) were there before. See `leakblame shm`.")

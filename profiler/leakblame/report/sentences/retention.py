@@ -1,6 +1,6 @@
 """Memory that the program has freed, and an allocator keeps."""
 
-from ...analyze.evidence import Retention, TorchCache
+from ...analyze.evidence import Bundled, Retention, TorchCache
 from ...analyze.finding import Finding
 from ...sizes import format_size
 from .phrases import Words, named, short_place
@@ -47,6 +47,13 @@ def in_allocator(finding: Finding, kept: Retention) -> Words:
         f"{format_size(finding.bytes)} has been freed{where}, and {kept.allocator} keeps it. That is no leak",
         details,
         _ADVICE["glibc's arenas" if kept.fills_thread_arenas else kept.allocator].format(jemalloc_setting=setting),
+    )
+
+
+def in_bundled(finding: Finding, kept: Bundled) -> Words:
+    return Words(
+        f"{format_size(finding.bytes)} has been freed, and {kept.allocator} keeps it. That is no leak",
+        [f"In {named(kept.process)} that allocator has {format_size(kept.resident)} resident."],
     )
 
 

@@ -1,0 +1,59 @@
+"""Causes that are known by sight. To add one, add an entry here, its advice in report/sentences/known_causes.py, and a
+test that applies that advice."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from ..capture.stacks import Frame
+from .evidence import HeldBy
+
+
+@dataclass(frozen=True)
+class KnownCause:
+    name: str
+    holder: str = ""
+    """A pattern for the holder's path, container and the ways on from it, joined by spaces."""
+    stack: str = ""
+    """A pattern for any frame's library and function. It counts only where no container is known to be the holder."""
+    least_block: int = 0
+    is_one_cause: bool = False
+    """However many holders it has."""
+    has_a_limit: bool = False
+    is_an_allocator: bool = False
+    """Its mappings have blocks of many holders in them."""
+    follows_shared_memory: bool = False
+    """It has an entry for each segment that something else keeps."""
+
+
+KNOWN_CAUSES = (
+    KnownCause("autograd-graph", holder=r"→ \w+Backward\d*\b"),
+    KnownCause("reraised-exception", holder=r"\.__traceback__ traceback\b"),
+    KnownCause("metric-labels", holder=r"\._metrics\[…\] dict (Counter|Gauge|Histogram|Summary|Info|Enum|tuple)\b"),
+    KnownCause("kept-traceback", holder=r"^(?!.* lru_cache ).*\.tb_frame"),
+    KnownCause("array-view", holder=r"\.base → ndarray"),
+    KnownCause("jax-caches", r"^jax(lib)?\.", r"/jaxlib/|/jax ", is_one_cause=True),
+    KnownCause(
+        "onednn-cache",
+        r"^(dnnl|ideep)::.*cache",
+        r" (dnnl_primitive_create|dnnl_primitive_desc::|dnnl::impl::primitive_(desc_create|cache)|ideep::.*lru_cache)",
+        is_one_cause=True,
+        has_a_limit=True,
+    ),
+    KnownCause("onnxruntime-arena", stack=r"/(lib)?onnxruntime[^/]*\.so", least_block=1 << 20),
+    KnownCause("arrow-allocator", stack=r"/libarrow\.so\S* _?(mi_|unix_mmap|je_arrow)", is_an_allocator=True),
+    KnownCause("polars-allocator", stack=r"polars\S*\.so _rjem_", is_an_allocator=True),
+    KnownCause("torch-shared-cache", r"^torch\.multiprocessing\.reductions\.shared_cache", follows_shared_memory=True),
+)
+BY_NAME = {cause.name: cause for cause in KNOWN_CAUSES}
+
+
+def by_holder(held_by: HeldBy) -> KnownCause | None:
+    text = " ".join([held_by.path or "-", held_by.container or "-", *held_by.insides])
+    return next((cause for cause in KNOWN_CAUSES if cause.holder and re.search(cause.holder, text)), None)
+
+
+def by_stack(frames: Iterable[Frame], block: float) -> KnownCause | None:
+    text = "\n".join(f"{frame.module} {frame.function}" for frame in frames)
+    fitting = (cause for cause in KNOWN_CAUSES if cause.stack and block >= cause.least_block)
+    return next((cause for cause in fitting if re.search(cause.stack, text)), None)

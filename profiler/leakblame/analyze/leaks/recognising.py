@@ -1,0 +1,48 @@
+"""Which known cause a case has, and what follows from that."""
+
+from collections import Counter
+
+import numpy as np
+
+from ...capture.image import Array
+from .. import known_causes
+from ..known_causes import KnownCause
+from ..stats.grouping import joined
+from ..stats.model import Reason
+from . import by_holder
+from .case import Case
+from .judge import Judge
+
+_MOST_STACKS = 50
+
+
+def cause_by_stacks(judge: Judge, rows: Array) -> KnownCause | None:
+    """That of over half of the bytes of the heaviest stacks."""
+    lifetimes = judge.lifetimes
+    stacks, first, inverse = np.unique(lifetimes.stack[rows], return_index=True, return_inverse=True)
+    weights = np.bincount(inverse, lifetimes.weight[rows] + 1, len(stacks))
+    votes: Counter[KnownCause | None] = Counter()
+    for at in np.argsort(-weights)[:_MOST_STACKS].tolist():
+        frames = lifetimes.capture.stacks.path(int(stacks[at]))
+        votes[known_causes.by_stack(frames, lifetimes.size[rows[first[at]]])] += round(weights[at])
+    return next((cause for cause, weight in votes.items() if weight > votes.total() / 2), None)
+
+
+def cause_of(judge: Judge, case: Case) -> KnownCause | None:
+    rows = joined([judge.leaked(one) for one in case.with_others()])
+    held_by = judge.holders.of_finding(rows)
+    if held_by.status == "held" and (cause := known_causes.by_holder(held_by)):
+        return cause
+    is_explained = held_by.items is not None or held_by.status in ("lost", "garbage")
+    return None if is_explained else cause_by_stacks(judge, rows)
+
+
+def join(judge: Judge, cases: list[Case]) -> list[Case]:
+    """Of one family."""
+    causes = [cause_of(judge, case) if case.verdict != "bounded" else None for case in cases]
+    return by_holder.join_groups(judge, cases, [one if one and one.is_one_cause else None for one in causes])
+
+
+def if_limited(judge: Judge, case: Case) -> Case:
+    cause = cause_of(judge, case) if case.verdict != "bounded" else None
+    return case.explained_as(Reason.LIMITED) if cause and cause.has_a_limit else case

@@ -1,0 +1,88 @@
+"""`retention` in an allocator that a library brings with it. The shim sees its mappings, and not its blocks.
+
+So what is free in them must be known in some other way. Polars' jemalloc marks free pages with MADV_FREE, which the
+kernel counts. Arrow counts what is in use, and a look asks it.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from ...capture.header import Kind
+from ...capture.image import Array
+from ...capture.watched import Residency
+from .. import known_causes
+from ..evidence import Bundled
+from ..finding import Amount, Finding
+from ..ledger.entries import Ledger
+from ..stats.grouping import distinct
+from ..tables.lifetimes import Lifetimes
+from ..tables.pages import Pages
+from .retention import LEAST_BYTES
+
+ALLOCATORS = {"arrow-allocator": "Arrow's allocator", "polars-allocator": "Polars' jemalloc"}
+_MOSTLY_FREE = 0.5
+_MOST_OF_IT = 0.8
+
+
+def _mappings(lifetimes: Lifetimes, ledger: Ledger, index: int, time: float) -> dict[str, Array]:
+    rows = ledger.splitter.live_rows(index, time)
+    rows = rows[rows["kind"] == Kind.MMAP]
+    stacks: dict[str, list[int]] = {}
+    for stack in distinct(rows["stack"]):
+        cause = known_causes.by_stack(lifetimes.capture.stacks.path(stack), 0)
+        if cause and cause.name in ALLOCATORS:
+            stacks.setdefault(cause.name, []).append(stack)
+    return {name: rows[np.isin(rows["stack"], own)] for name, own in stacks.items()}
+
+
+def _free_bytes(lifetimes: Lifetimes, index: int, name: str, seen: Residency, resident: float) -> float:
+    if name == "polars-allocator":
+        return min(seen.lazy, resident)
+    looks = [look for look in lifetimes.capture.looks if look.process == index and look.arrow_bytes >= 0]
+    # The most that any look saw, since the last may have come when `main` had let go of everything.
+    is_recent = any(look.time > 0.8 * seen.time for look in looks)
+    return resident - max(look.arrow_bytes for look in looks) if is_recent else 0
+
+
+def find_bundled_retention(lifetimes: Lifetimes, ledger: Ledger) -> Iterator[Finding]:
+    capture = lifetimes.capture
+    for seen in ledger.last.snapshot.processes if ledger.last else ():
+        if (index := capture.process_at(seen.pid, seen.time)) < 0:
+            continue
+        for name, rows in _mappings(lifetimes, ledger, index, seen.time).items():
+            resident = float(Pages(seen.pieces).resident(rows["address"], rows["size"]).sum())
+            free = _free_bytes(lifetimes, index, name, seen, resident)
+            if free >= max(LEAST_BYTES, _MOSTLY_FREE * resident):
+                yield Finding(
+                    verdict="retention",
+                    reason="free",
+                    evidence=Bundled(allocator=ALLOCATORS[name], process=capture.processes[index], resident=resident),
+                    kind="mmap",
+                    pids=(seen.pid,),
+                    amount=Amount.exactly(free),
+                    known_cause=name,
+                )
+
+
+def with_its_allocator(unseen: Finding, lifetimes: Lifetimes, ledger: Ledger) -> Finding:
+    """Growth that no row shows, where such an allocator has at least that much."""
+    for seen in ledger.last.snapshot.processes if ledger.last else ():
+        if seen.pid == unseen.pid and (index := lifetimes.capture.process_at(seen.pid, seen.time)) >= 0:
+            for name, rows in _mappings(lifetimes, ledger, index, seen.time).items():
+                if Pages(seen.pieces).resident(rows["address"], rows["size"]).sum() >= _MOST_OF_IT * unseen.bytes:
+                    return replace(unseen, known_cause=name)
+    return unseen
+
+
+def without_what_is_retained(findings: list[Finding]) -> list[Finding]:
+    """The mappings' growth is then no finding of its own, nor is their filling."""
+    retained = [one for one in findings if isinstance(one.evidence, Bundled)]
+
+    def is_explained(one: Finding) -> bool:
+        alike = [other for other in retained if (other.pid, other.known_cause) == (one.pid, one.known_cause)]
+        is_covered = any(other.bytes >= _MOST_OF_IT * one.bytes for other in alike)
+        return (one.verdict == "bounded" and bool(alike)) or (one.verdict == "undecided" and is_covered)
+
+    return [one for one in findings if not is_explained(one)]

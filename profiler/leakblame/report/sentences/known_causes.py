@@ -1,0 +1,25 @@
+"""The fix for each of analyze/known_causes.py. tests/test_known_causes.py applies each."""
+
+ADVICE = {
+    "autograd-graph": "Each tensor that is kept holds its whole autograd graph. Keep tensor.detach() or tensor.item(), "
+    "or run the model under torch.inference_mode().",
+    "reraised-exception": "One exception object is raised again and again, and each raise adds frames and their "
+    "variables to its traceback. Raise a new exception each time.",
+    "kept-traceback": "A kept exception holds its traceback, and so every variable of the frames that it came through. "
+    "Keep str(error) or error.with_traceback(None).",
+    "metric-labels": "Each new combination of label values is a series that stays for good. Label by the route's "
+    "pattern, and never by a raw path or an ID. In Litestar, set PrometheusConfig(group_path=True).",
+    "array-view": "A small view keeps the whole array that it was cut from. Keep view.copy().",
+    "jax-caches": "JAX compiles anew for each shape, and keeps thousands of the results. Pad inputs to a few shapes, or "
+    "call jax.clear_caches() now and then.",
+    "onednn-cache": "oneDNN and PyTorch keep up to 1,024 primitives, one for each input shape. Pad inputs to a few "
+    "shapes, or set ONEDNN_PRIMITIVE_CACHE_CAPACITY=0 and LRU_CACHE_CAPACITY=1.",
+    "onnxruntime-arena": "onnxruntime's arena stays as large as the largest request made it. Set "
+    "SessionOptions.enable_cpu_mem_arena = False, or bound the inputs' size.",
+    "arrow-allocator": "Arrow brings its own allocator, whose blocks are not seen. ARROW_DEFAULT_MEMORY_POOL=system "
+    "gives large ones back at once, and shows what holds the rest.",
+    "polars-allocator": "Polars brings its own jemalloc, whose blocks are not seen. To have free pages given back, set "
+    "_RJEM_MALLOC_CONF=muzzy_decay_ms:0,dirty_decay_ms:0.",
+    "torch-shared-cache": "PyTorch has an entry here for each tensor that came from another process and is still kept. "
+    "Keep tensor.clone().",
+}

@@ -1,0 +1,93 @@
+"""A look never harms the server."""
+
+import json
+import shutil
+import sys
+
+import guest
+import pytest
+from benchmarks import looks
+from harness import MIB, Report, build, python, run_command
+from leakblame.capture import journal, look_head
+from leakblame.record.looks import safety
+
+GIB = 1 << 30
+
+
+def looks_of(report):
+    return [entry for entry in journal.read(report.folder) if entry["type"] == "look"]
+
+
+def test_the_server_sees_nothing_and_none_of_its_code_runs_in_the_copy(record, tmp_path):
+    report = record(python("looked_at.py"), cwd=tmp_path)
+    assert json.loads(report.done.stdout) == [] and not list(tmp_path.glob("ran-in-a-copy-*"))
+    assert len(looks_of(report)) >= 2 and len(report.json["processes"]) == 1
+    assert {one["label"]: one["held_by"]["status"] for one in report.all("leak")} == {"keep": "held", "lose": "lost"}
+
+
+@pytest.mark.parametrize("fault", ["crash", "hang"])
+def test_a_fault_in_the_walk_costs_only_the_proof_of_loss(record, tmp_path, fault):
+    report = record(python("looked_at.py", build("awkward_type.c", "-shared", "-fPIC"), fault), cwd=tmp_path)
+    assert json.loads(report.done.stdout) == [] and not list(tmp_path.glob("core*"))
+    held_by = {one["label"]: one["held_by"] for one in report.all("leak")}
+    assert held_by["keep"]["path"] == "looked_at.KEPT[…]"
+    assert (held_by["lose"]["status"], held_by["lose"]["reason"]) == ("unknown", "incomplete")
+
+
+@pytest.mark.parametrize("server", looks.SERVERS)
+def test_looks_under_load_fail_no_request(tmp_path, server):
+    outcome = looks.under_load(tmp_path, server, 12)
+    assert (outcome.answered, outcome.failed) == (12, 0) and outcome.served > 12
+
+
+def test_a_server_with_a_seccomp_filter_of_its_own_makes_no_look(record):
+    report = record(python("holding.py", "in_a_list", "no_clone"), env={"PAUSE": 0.002})
+    assert report.one("leak")["held_by"]["reason"] == "seccomp" and not list(report.folder.rglob("*.look*"))
+
+
+def test_what_is_too_large_or_too_near_its_limit_is_refused(tmp_path):
+    def status(size):
+        return {"RssAnon": f"{size >> 10} kB", "VmPTE": f"{size >> 19} kB"}
+
+    assert not safety.pauses_too_long(0, status(16 * GIB), tmp_path)
+    assert safety.pauses_too_long(0, status(17 * GIB), tmp_path)
+    assert [safety.obstacle(status(400 * MIB), free * MIB, 0) for free in (500, 700)] == ["near-limit", None]
+    assert [safety.obstacle(status(40 * GIB), free * GIB, 0) for free in (8, 12)] == ["near-limit", None]
+
+
+@pytest.mark.xdist_group("guest")
+@pytest.mark.timeout(600)
+def test_near_a_real_limit_no_look_is_made(tmp_path):
+    command = run_command("/run/crowded", [build("hungry.c"), "crowded"])
+    guest.run(tmp_path, [guest.limited("crowded", "128M", command)])
+    report = Report(tmp_path / "crowded")
+    report.assert_none("limit")
+    assert report.one("leak")["held_by"]["reason"] == "near-limit" and not list(report.folder.rglob("*.look*"))
+
+
+def test_a_cache_that_would_pass_the_limit_gets_a_warning(record, tmp_path):
+    """A stand-in for the limit: it is written into the journal."""
+    report = record(python("holding.py", "in_a_limited_deque"), env={"REQUESTS": 300})
+    figures = {"limit": 256 * MIB, "use": 64 * MIB, "page_cache": 0}
+    last = report.capture.manifest.started + round(report.capture.end * 1e9)
+    with open(report.folder / journal.NAME, "a") as file:
+        file.write("\n" + json.dumps({"type": "cgroup", "time": last, "figures": figures}))
+    assert Report(report.folder).warns("holding.RECENT[…] will reach about") and not report.warns("will reach")
+
+
+def test_a_damaged_look_is_left_out(leaky, folders):
+    whole = next(leaky.folder.rglob("*.look2")).read_bytes()
+    for spoilt in (whole[:200], whole[: look_head.BYTES] + b"\xff" * len(whole), whole[:100] + whole[101:]):
+        shutil.copytree(leaky.folder, folder := next(folders))
+        for path in folder.rglob("*.look*"):
+            path.write_bytes(spoilt)
+        assert Report(folder).one("leak")["held_by"]["status"] == "unknown"
+
+
+def test_the_pytest_plugin_names_the_holder(pytester):
+    pytester.makepyfile(
+        test_kept="KEPT = []\ndef test_it(assert_no_leak): assert_no_leak(lambda: KEPT.append(bytes(999)))"
+    )
+    pytester.run(sys.executable, "-m", "pytest").stdout.fnmatch_lines(
+        ["*held by  test_kept.KEPT[[]…] *a list of 401 items*"]
+    )
