@@ -1,5 +1,4 @@
-"""What holds the memory, in real processes with no flags. tests/model/test_holder_paths.py has the rules on made-up
-looks."""
+"""What holds the memory, in real processes with no flags. tests/model has the rules on made-up looks."""
 
 import json
 import signal

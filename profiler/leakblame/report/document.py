@@ -50,7 +50,7 @@ class Describer:
         return plain | {"defined_at": place and self.frame(place), "holder": holder, "remark": remark}
 
     def finding(self, finding: Finding) -> Json:
-        found = {
+        found: Json = {
             name: round(value, 2) if isinstance(value, float) else value for name, value in fields(finding).items()
         }
         return found | {

@@ -55,7 +55,7 @@ def _matches(keys: Array, wanted: Array) -> tuple[Array, Array]:
 def _deal(keys: Array, donors: Array, wanted: Array) -> Array:
     """For each of `wanted`, one of the donors with its key, or NONE."""
     order = np.argsort(keys, kind="stable")
-    first, last = (np.searchsorted(keys[order], wanted, side) for side in ("left", "right"))  # type: ignore[call-overload]
+    first, last = np.searchsorted(keys[order], wanted), np.searchsorted(keys[order], wanted, "right")
     turn = first + np.arange(len(wanted)) * _STRIDE % np.maximum(last - first, 1)
     return np.asarray(np.where(last > first, np.append(donors[order], NONE)[turn], NONE))
 

@@ -8,7 +8,7 @@ WHY_UNKNOWN = {
     "off": "it was recorded with --no-holders, or by a release that did not look.",
     "no-look": "the run ended before a look was made. Record for longer, or run `leakblame holders` while it runs.",
     "too-late": "this growth came after the last look. Run `leakblame holders` while it runs.",
-    "near-limit": "a look could have brought it near its memory limit. Try with a higher limit, or earlier in its life.",
+    "near-limit": "a look could have brought it near its memory limit. Record again with a higher limit.",
     "long-pause": "a look would have paused it for over 250 ms. One is made when it exits by itself.",
     "seccomp": "it has put a seccomp filter on itself, which might kill it for a look.",
     "idle": "it was idle when it was asked to look. Send it a request, and run `leakblame holders`.",

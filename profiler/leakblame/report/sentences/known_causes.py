@@ -10,8 +10,7 @@ ADVICE = {
     "metric-labels": "Each new combination of label values is a series that stays for good. Label by the route's "
     "pattern, and never by a raw path or an ID. In Litestar, set PrometheusConfig(group_path=True).",
     "array-view": "A small view keeps the whole array that it was cut from. Keep view.copy().",
-    "jax-caches": "JAX compiles anew for each shape, and keeps thousands of the results. Pad inputs to a few shapes, or "
-    "call jax.clear_caches() now and then.",
+    "jax-caches": "JAX compiles anew for each shape, and keeps thousands of the results. Pad inputs to a few shapes.",
     "onednn-cache": "oneDNN and PyTorch keep up to 1,024 primitives, one for each input shape. Pad inputs to a few "
     "shapes, or set ONEDNN_PRIMITIVE_CACHE_CAPACITY=0 and LRU_CACHE_CAPACITY=1.",
     "onnxruntime-arena": "onnxruntime's arena stays as large as the largest request made it. Set "

@@ -1,0 +1,94 @@
+"""Which step of a path is the holder, and how it is written, on made-up looks."""
+
+import numpy as np
+import pytest
+from leakblame.analyze.holders.containers import Tree
+from leakblame.analyze.holders.describing import describe
+from leakblame.capture.definitions import Name, line_of
+from leakblame.capture.look_head import LookFlag
+from leakblame.capture.looks import Link, Look, Shape, Step
+
+SOURCE = """
+rows = []
+class Service:
+    def __init__(self, rows):
+        self.rows = rows
+def make():
+    rows = []
+    def handle(seen=[]):
+        return rows
+"""
+
+
+class Heap:
+    def __init__(self, flags=LookFlag.COMPLETE):
+        self.look, self.ends, self.born = Look(0, 1.0, flags, -1, [], np.zeros(0)), [], []
+        self.add(0, shape=Shape.UNNAMED)
+        self.module = self.add(0, shape=Shape.MODULE, scope="shop", file="/app/shop.py", items=20)
+
+    def add(self, parent, link=Link.UNNAMED, shape=Shape.OTHER, name="", type="", scope="", file="", items=-1, limit=-1):
+        self.look.steps.append(Step(parent, link, shape, name, type, scope, file, items, limit))
+        return len(self.look.steps) - 1
+
+    def list(self, parent, name="", items=10):
+        return self.add(parent, Link.ATTRIBUTE if name else Link.ITEM, Shape.CONTAINER, name, "list", items=items)
+
+    def block(self, parent, born, link=Link.ITEM, **more):
+        self.ends.append(self.add(parent, link, Shape.BLOCK, **more))
+        self.born.append(born)
+
+    def described(self):
+        tree = Tree(self.look, np.array(self.ends), np.array(self.born))
+        return [describe(tree, step) for step in self.ends]
+
+    def paths(self):
+        return {held_by.path for held_by, _ in self.described()}
+
+
+@pytest.mark.parametrize(("is_by_request", "path"), [(True, "shop.rows[…]"), (False, "shop.rows[…][…]")])
+def test_the_holder_is_the_innermost_container_with_items_of_many_ages(is_by_request, path):
+    heap = Heap()
+    outer = heap.list(heap.module, "rows")
+    for first in range(10):
+        inner = heap.list(outer, items=1000)
+        for second in range(20):
+            heap.block(inner, first if is_by_request else second)
+    assert heap.paths() == {path}
+
+
+def test_a_fixed_container_on_the_way_does_not_join_two_holders():
+    heap = Heap()
+    routes = heap.list(heap.module, "routes", items=50)
+    for name in ("first", "second"):
+        kept = heap.list(heap.add(routes, Link.ITEM, type="Route"), name)
+        for born in range(10):
+            heap.block(kept, born)
+    assert heap.paths() == {"shop.routes[…].first[…]", "shop.routes[…].second[…]"}
+
+
+@pytest.mark.parametrize(("flags", "status"), [(LookFlag.COMPLETE, "lost"), (0, "unknown")])
+def test_only_a_complete_look_proves_a_loss(flags, status):
+    heap = Heap(flags)
+    heap.block(heap.add(0, shape=Shape.LOST), 0)
+    assert heap.described()[0][0].status == status
+
+
+def test_classes_on_the_way_are_named_without_their_wrappers():
+    heap = Heap()
+    mangled = "N3c1010TensorImplE St23_Sp_counted_ptr_inplaceIN5arrow9ArrayDataESaIvELN9__gnu_cxx12_Lock_policyE2EE"
+    heap.block(heap.add(heap.module, Link.ATTRIBUTE, name="total", type="Tensor"), 0, Link.INDIRECT, scope=mangled)
+    assert heap.described()[0][1] == "Tensor → ArrayData → TensorImpl"
+
+
+@pytest.mark.parametrize(
+    ("kind", "text", "scope", "line"),
+    [
+        ("global", "rows", "", 2),
+        ("attribute", "rows", "Service", 5),
+        ("closure", "rows", "handle", 7),
+        ("variable", "seen", "handle", 8),
+        ("global", "seen", "", None),
+    ],
+)
+def test_a_name_is_found_in_its_own_scope(kind, text, scope, line):
+    assert line_of(Name(kind, text, "shop.py", scope), SOURCE) == line
