@@ -75,6 +75,7 @@ struct lb_config {
     bool recording, exact;
     bool controlled;                /* the capture has a struct lb_control */
     bool looks;                     /* for holders */
+    uint32_t usual_filters;         /* seccomp's, that it had before it could add its own */
     uint32_t outer_pid, outer_ppid; /* as an attaching recorder knows them */
     uint32_t fixed_interval;        /* 0 adapts */
     uint64_t seed;                  /* 0 seeds from the clock */

@@ -51,6 +51,8 @@ struct lb_control {
 
 /* In place of an errno: --max-size has been reached. */
 #define LB_NO_ROOM_LEFT 1000
+/* In place of an errno: the server has put a seccomp filter on itself. */
+#define LB_OWN_FILTER 1001
 
 enum lb_order { LB_ORDER_NONE, LB_ORDER_ALLOWED, LB_ORDER_FORBIDDEN };
 

@@ -113,8 +113,21 @@ static int run_job(struct lb_job *job, bool is_the_end) {
     return job->copy < 0 ? -job->copy : 0;
 }
 
+/* The recorder has checked, but a filter may be newer than that, or this thread's alone. */
+static bool has_own_seccomp_filter(void) {
+    char status[4096];
+    lb_read_file("/proc/thread-self/status", status, sizeof status);
+    const char *count = strstr(status, "Seccomp_filters:"), *mode = strstr(status, "Seccomp:");
+    unsigned filters = count  ? atoi(strchr(count, ':') + 1)
+                       : mode ? atoi(strchr(mode, ':') + 1) > 0
+                              : 0;
+    return filters > lb_config.usual_filters;
+}
+
 /* Gives 0 or an errno. */
 static int look(bool has_python, bool is_the_end) {
+    if (has_own_seccomp_filter())
+        return LB_OWN_FILTER;
     size_t bytes = (sizeof(struct lb_job) + STACK_BYTES) & -lb_config.page;
     struct lb_job *job = (void *)syscall(SYS_mmap, NULL, bytes, PROT_READ | PROT_WRITE,
                                          MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -166,7 +179,7 @@ static void look_if_possible(bool is_the_end) {
     enum moment moment = present_moment();
     if (moment == WITHOUT_THE_GIL && !is_the_end && !LB_ATTACHED &&
         __atomic_exchange_n(&looks.queued_for, asked, __ATOMIC_RELAXED) != asked)
-        lb_python.Py_AddPendingCall(look_in_main_thread, NULL);
+        lb_python_call_later(look_in_main_thread);
     if (moment >= WITHOUT_THE_GIL || !lb_is_own_file() || !lb_reap_copy() ||
         __atomic_exchange_n(&looks.is_starting, true, __ATOMIC_ACQUIRE))
         return;

@@ -34,6 +34,14 @@ void lb_python_leave(void) {
     __atomic_sub_fetch(&walkers, 1, __ATOMIC_RELEASE);
 }
 
+/* The main thread will call it, with the GIL. Any thread may ask, as the gate holds the exit up. */
+void lb_python_call_later(int (*function)(void *)) {
+    __atomic_add_fetch(&walkers, 1, __ATOMIC_SEQ_CST);
+    if (__atomic_load_n(&gate_open, __ATOMIC_SEQ_CST) && !lb_python.is_finalizing())
+        lb_python.Py_AddPendingCall(function, NULL);
+    lb_python_leave();
+}
+
 void lb_python_close(void) {
     __atomic_store_n(&gate_open, false, __ATOMIC_SEQ_CST);
     while (__atomic_load_n(&walkers, __ATOMIC_SEQ_CST))

@@ -74,8 +74,8 @@ struct lb_arena_allocator {
 #define LB_PYTHON_OBJECTS(X)                                                                       \
     X(_Py_NoneStruct)                                                                              \
     X(PyCode_Type)                                                                                 \
-    X(PyUnicode_Type) X(PyBytes_Type) X(PyLong_Type) X(PyExc_Exception) X(PyType_Type)             \
-        X(PyModule_Type)
+    X(PyUnicode_Type)                                                                              \
+    X(PyBytes_Type) X(PyLong_Type) X(PyExc_Exception) X(PyType_Type) X(PyModule_Type)
 
 /* Offsets into the interpreter's structures; see generate_layouts.py. 0 where a version has none.
  */
@@ -135,6 +135,7 @@ const void *lb_python_enter(void);
 void lb_python_leave(void);
 void lb_python_close(void);
 bool lb_python_is_open(void);
+void lb_python_call_later(int (*function)(void *));
 void lb_python_encode(const lb_object *string, char *utf8, size_t capacity);
 bool lb_python_open(int line, uint64_t handle);
 int lb_python_walk(const void *thread, struct lb_python_frame *frames,

@@ -26,7 +26,9 @@ class Heap:
         self.add(0, shape=Shape.UNNAMED)
         self.module = self.add(0, shape=Shape.MODULE, scope="shop", file="/app/shop.py", items=20)
 
-    def add(self, parent, link=Link.UNNAMED, shape=Shape.OTHER, name="", type="", scope="", file="", items=-1, limit=-1):
+    def add(
+        self, parent, link=Link.UNNAMED, shape=Shape.OTHER, name="", type="", scope="", file="", items=-1, limit=-1
+    ):
         self.look.steps.append(Step(parent, link, shape, name, type, scope, file, items, limit))
         return len(self.look.steps) - 1
 

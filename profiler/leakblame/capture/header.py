@@ -13,6 +13,8 @@ LOOKS_AT = BYTES - 32
 """Format 1 has more of the command there."""
 NO_ROOM_LEFT = 1000
 """In place of an errno: --max-size has been reached."""
+OWN_FILTER = 1001
+"""In place of an errno: the server has put a seccomp filter on itself."""
 
 _MAGIC = b"LEAKBLAM"
 _LAYOUT = struct.Struct("<8s3I2H9QiIIIQQ12q12Q192s512s3072s")

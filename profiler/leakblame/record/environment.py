@@ -11,6 +11,7 @@ from . import procfs
 
 SHIM = Path(__file__).resolve().parents[1] / "libleakblame.so"
 _CONTROLLED, _LOOKS = 1, 2
+_FILTERS_SHIFT = 8
 
 
 def _fits_the_variable(path: Path) -> bool:
@@ -63,9 +64,12 @@ def loadable_shim() -> Path:
     return SHIM  # the shim leaves itself out of a child that could not read it
 
 
-def capture_setting(folder: Path, interval: int, socket_name: str, controlled: bool, looks: bool = False) -> str:
+def capture_setting(
+    folder: Path, interval: int, socket_name: str, controlled: bool, looks: bool = False, target: int | str = "self"
+) -> str:
+    """The seccomp filters that `target` has now are taken to allow a look."""
     seed = os.environ.get("LEAKBLAME_SEED", "")
-    flags = _CONTROLLED * controlled | _LOOKS * looks
+    flags = _CONTROLLED * controlled | _LOOKS * looks | procfs.seccomp_filters(procfs.status(target)) << _FILTERS_SHIFT
     return f"{interval}:{seed if seed.isdigit() else 0}:{flags}:{socket_name}:{folder.absolute()}"
 
 

@@ -65,6 +65,11 @@ def size(fields: dict[str, str], name: str) -> int:
     return int(fields.get(name, "0").split()[0]) << 10
 
 
+def seccomp_filters(status: dict[str, str]) -> int:
+    """Before Linux 5.9 the kernel tells only whether there are any."""
+    return int(status.get("Seccomp_filters", status.get("Seccomp", "0") != "0"))
+
+
 def descends_from(pid: int, ancestor: int) -> bool:
     while pid > 1 and (found := stat(pid)):
         pid = found.ppid

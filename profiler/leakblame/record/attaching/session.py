@@ -96,7 +96,9 @@ class _Session:
         self.programs[pid] = procfs.read(f"/proc/{pid}/auxv"), float("inf")
         # With other mounts, the same path would be another folder. The doorman then opens every file.
         folder = Path("/dev/null") if procfs.root_of(pid) else request.folder
-        setting = environment.capture_setting(folder, request.interval, self._doorman(pid).name, True, request.looks)
+        setting = environment.capture_setting(
+            folder, request.interval, self._doorman(pid).name, True, request.looks, pid
+        )
         small = procfs.size(procfs.status(pid), "RssAnon") < _LARGEST_COUNTED_HEAP
         self.attached.add(pid)
         self.control.lease(_LEASE_SECONDS)

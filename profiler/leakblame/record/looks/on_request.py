@@ -12,7 +12,7 @@ from ..attaching import injection
 from ..cgroup import Cgroup
 from ..images import Images
 from . import safety
-from .orders import Orders
+from .orders import Orders, why_refused
 from .schedule import POLL
 
 _BY_ITSELF, _ONCE_WOKEN = 0.5, 5
@@ -48,7 +48,7 @@ def look(pid: int, orders: Orders, recorder: int | None) -> str | None:
     cgroup = Cgroup.of(pid)
     _await_end(orders, cgroup)
     status = procfs.status(pid)
-    filters = safety.seccomp_filters(procfs.status(recorder) if recorder else status)
+    filters = procfs.seccomp_filters(procfs.status(recorder) if recorder else status)
     if obstacle := safety.obstacle(status, safety.free_bytes(cgroup), filters):
         return obstacle
     if safety.pauses_too_long(pid, status, orders.image):
@@ -62,7 +62,7 @@ def look(pid: int, orders: Orders, recorder: int | None) -> str | None:
         orders.take_back()
     _await_end(orders, cgroup)
     header = orders.header()
-    return "idle" if not has_begun else "refused" if header and header.looks.error else None
+    return "idle" if not has_begun else why_refused(header) if header and header.looks.error else None
 
 
 def look_now(folder: Path) -> Iterator[tuple[int, str | None]]:

@@ -33,6 +33,10 @@ def is_running(head: LookHead) -> bool:
     return 0 <= now - head.ended < _TEARDOWN * 1e9
 
 
+def why_refused(found: header.Header) -> str:
+    return "seccomp" if found.looks.error == header.OWN_FILTER else "refused"
+
+
 class Orders:
     def __init__(self, image: Path) -> None:
         self.image = image

@@ -1,6 +1,8 @@
 """Whether a process can afford a look. While its copy lives, each page that the server writes takes memory twice."""
 
 import contextlib
+import os
+import re
 from pathlib import Path
 from typing import Literal
 
@@ -8,11 +10,12 @@ from ...sizes import GIB, MIB
 from .. import procfs
 from ..cgroup import Cgroup
 
-Obstacle = Literal["near-limit", "long-pause", "seccomp"]
+Obstacle = Literal["near-limit", "long-pause", "seccomp", "pinned"]
 
 LONGEST_PAUSE = 0.25
 _PAUSE_FOR_A_GIB = 0.015
-_PAUSE_FOR_A_GIB_OF_ROWS = 0.4
+_PAUSE_FOR_A_GIB_READ = 0.4
+"""Of rows, and of pinned pages, which the kernel copies at once."""
 _KEPT_FREE = 0.1
 """Of a cgroup's limit."""
 _TABLES_RESERVED = 3 * GIB
@@ -51,23 +54,28 @@ def _would_overcommit(status: dict[str, str]) -> bool:
 
 def pauses_too_long(pid: int, status: dict[str, str], image: Path) -> bool:
     """The pause is the kernel's copying of page tables, of which huge pages need few, and a pass over the rows."""
-    for_rows = 0.0
+    read = procfs.size(status, "VmPin")
     with contextlib.suppress(OSError):
-        for_rows = min(image.stat().st_size, procfs.size(status, "RssFile")) / GIB * _PAUSE_FOR_A_GIB_OF_ROWS
-    most_bytes = (LONGEST_PAUSE - for_rows) / _PAUSE_FOR_A_GIB * GIB
+        read += min(image.stat().st_size, procfs.size(status, "RssFile"))
+    most_bytes = (LONGEST_PAUSE - read / GIB * _PAUSE_FOR_A_GIB_READ) / _PAUSE_FOR_A_GIB * GIB
     anonymous = procfs.size(status, "RssAnon")
     if anonymous <= most_bytes:
         return False
     return anonymous - procfs.size(procfs.fields(f"/proc/{pid}/smaps_rollup"), "AnonHugePages") > most_bytes
 
 
-def seccomp_filters(status: dict[str, str]) -> int:
-    """Before Linux 5.9 the kernel tells only whether there are any."""
-    return int(status.get("Seccomp_filters", status.get("Seccomp", "0") != "0"))
+def _would_break_transfers(status: dict[str, str]) -> bool:
+    """Before Linux 5.12, a device goes on with the copy's page once the server has written to one that is pinned."""
+    release = tuple(int(number) for number in re.findall(r"\d+", os.uname().release)[:2])
+    if release >= (5, 12):
+        return False
+    return procfs.size(status, "VmPin") > 0 or b" /dev/nvidia" in procfs.read(f"/proc/{status.get('Pid')}/maps")
 
 
 def obstacle(status: dict[str, str], free: float, usual_filters: int) -> Obstacle | None:
     """A filter that a server has put on itself may kill it for making a process."""
-    if seccomp_filters(status) > usual_filters:
+    if procfs.seccomp_filters(status) > usual_filters:
         return "seccomp"
+    if _would_break_transfers(status):
+        return "pinned"
     return "near-limit" if need(status) > free or _would_overcommit(status) else None

@@ -11,7 +11,7 @@ from ...sizes import KIB, MIB
 from .. import procfs
 from ..cgroup import Cgroup
 from . import safety
-from .orders import Orders, is_running
+from .orders import Orders, is_running, why_refused
 
 _POOL_BYTES = 256 * MIB
 _START_UP_SECONDS = 1
@@ -74,7 +74,7 @@ class _Process:
 class Schedule:
     def __init__(self, journal: Journal, cgroup: Cgroup | None, is_parent: bool) -> None:
         self._journal, self._cgroup, self._is_parent = journal, cgroup, is_parent
-        self._own_filters = safety.seccomp_filters(procfs.status("self"))
+        self._own_filters = procfs.seccomp_filters(procfs.status("self"))
         self._processes: dict[int, _Process] = {}
         self._busy: dict[int, _Process] = {}
         """Those that have been asked, or are looking."""
@@ -86,7 +86,7 @@ class Schedule:
             return
         if pid not in self._processes or self._processes[pid].orders.image != image:
             # An attach has made a thread in it, and so has met whatever filters it had then.
-            filters = self._own_filters if self._is_parent else safety.seccomp_filters(status)
+            filters = self._own_filters if self._is_parent else procfs.seccomp_filters(status)
             self._processes[pid] = _Process(pid, Orders(image), status, filters)
         process, now = self._processes[pid], time.monotonic()
         process.status = status
@@ -103,16 +103,16 @@ class Schedule:
         if header.looks.taken != process.taken:
             self._busy[pid], process.taken = process, header.looks.taken
         if header.looks.error:
-            self._note_skipped(process, "refused", error=header.looks.error)
+            self._note_skipped(process, why_refused(header))
 
     def forget(self, pid: int) -> None:
         if process := self._processes.pop(pid, None):
             self._busy[pid], process.asked_at = process, None  # its last look may still be under way
 
-    def _note_skipped(self, process: _Process, reason: str, **fields: object) -> None:
+    def _note_skipped(self, process: _Process, reason: str) -> None:
         if reason not in process.said:
             process.said.add(reason)
-            self._journal.write("no-look", pid=process.pid, reason=reason, **fields)
+            self._journal.write("no-look", pid=process.pid, reason=reason)
 
     def _fits(self, process: _Process, free: float) -> bool:
         if obstacle := safety.obstacle(process.status, free, process.usual_filters):

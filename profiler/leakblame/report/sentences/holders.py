@@ -11,6 +11,7 @@ WHY_UNKNOWN = {
     "near-limit": "a look could have brought it near its memory limit. Record again with a higher limit.",
     "long-pause": "a look would have paused it for over 250 ms. One is made when it exits by itself.",
     "seccomp": "it has put a seccomp filter on itself, which might kill it for a look.",
+    "pinned": "it has pages pinned for a device, which a look is not safe for before Linux 5.12.",
     "idle": "it was idle when it was asked to look. Send it a request, and run `leakblame holders`.",
     "refused": "the look could not be started, for lack of disk, --max-size, memory or processes.",
     "failed": "the look crashed or ran out of time. The server was not affected.",
