@@ -51,16 +51,16 @@ struct lb_control {
 
 /* In place of an errno: --max-size has been reached. */
 #define LB_NO_ROOM_LEFT 1000
-/* In place of an errno: the server has put a seccomp filter on itself. */
+/* Likewise, for a look: the server has a seccomp filter of its own, or is too large for its limit.
+ */
 #define LB_OWN_FILTER 1001
+#define LB_NEAR_LIMIT 1002
 
-enum lb_order { LB_ORDER_NONE, LB_ORDER_ALLOWED, LB_ORDER_FORBIDDEN };
-
-/* The recorder writes the first three. It asks for a look by raising `asked`. */
+/* The recorder writes the first four. It asks for a look by raising `asked`. */
 struct lb_looks {
-    uint32_t asked;
-    uint32_t at_the_end; /* enum lb_order */
-    uint64_t allowance;  /* bytes that the copy may take for its tables */
+    uint32_t asked, none_at_the_end;
+    uint32_t allowance;      /* MiB that the copy may take for its tables */
+    uint32_t most_anonymous; /* MiB. There is no room for the copy of a process that has more. */
     uint32_t answered;
     uint32_t error; /* the errno, if the last could not be started */
     uint32_t taken, spare;

@@ -19,7 +19,7 @@
 #define LEAST_REQUESTS 12
 #define LEAST_AGE LB_SECOND
 /* A process that the recorder has yet to see may take a last look if it is this small. */
-#define SMALL_PROCESS (32 << 20)
+#define SMALL_PROCESS_MIB 48
 
 static LB_PER_FILE struct {
     uint64_t inodes[SLOTS];
@@ -113,21 +113,28 @@ static int run_job(struct lb_job *job, bool is_the_end) {
     return job->copy < 0 ? -job->copy : 0;
 }
 
-/* The recorder has checked, but a filter may be newer than that, or this thread's alone. */
-static bool has_own_seccomp_filter(void) {
+static unsigned long figure(const char *status, const char *name) {
+    const char *line = strstr(status, name);
+    return line ? strtoul(line + strlen(name), NULL, 10) : 0;
+}
+
+/* The recorder has checked, but the process may have grown or added a filter since, and a filter
+ * may be this thread's alone. Before Linux 5.9 the kernel tells only whether there is any. */
+static int find_obstacle(void) {
     char status[4096];
     lb_read_file("/proc/thread-self/status", status, sizeof status);
-    const char *count = strstr(status, "Seccomp_filters:"), *mode = strstr(status, "Seccomp:");
-    unsigned filters = count  ? atoi(strchr(count, ':') + 1)
-                       : mode ? atoi(strchr(mode, ':') + 1) > 0
-                              : 0;
-    return filters > lb_config.usual_filters;
+    if ((figure(status, "Seccomp_filters:") ?: !!figure(status, "Seccomp:")) >
+        lb_config.usual_filters)
+        return LB_OWN_FILTER;
+    uint32_t most = LB_LOAD(lb_header->looks.most_anonymous) ?: SMALL_PROCESS_MIB;
+    return figure(status, "RssAnon:") >> 10 > most ? LB_NEAR_LIMIT : 0;
 }
 
 /* Gives 0 or an errno. */
 static int look(bool has_python, bool is_the_end) {
-    if (has_own_seccomp_filter())
-        return LB_OWN_FILTER;
+    int error = find_obstacle();
+    if (error)
+        return error;
     size_t bytes = (sizeof(struct lb_job) + STACK_BYTES) & -lb_config.page;
     struct lb_job *job = (void *)syscall(SYS_mmap, NULL, bytes, PROT_READ | PROT_WRITE,
                                          MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -135,8 +142,8 @@ static int look(bool has_python, bool is_the_end) {
         return ENOMEM;
     job->scratch = (struct lb_range){(uintptr_t)job, (uintptr_t)job + bytes};
     job->has_python = has_python;
-    job->allowance = LB_LOAD(lb_header->looks.allowance) ?: SMALL_PROCESS;
-    int error = run_job(job, is_the_end);
+    job->allowance = (uint64_t)(LB_LOAD(lb_header->looks.allowance) ?: SMALL_PROCESS_MIB) << 20;
+    error = run_job(job, is_the_end);
     syscall(SYS_munmap, job, bytes);
     return error;
 }
@@ -198,11 +205,8 @@ void lb_look_when_safe(void) {
 }
 
 static bool may_look_at_the_end(const struct lb_header *header) {
-    int64_t live = header->live[LB_HEAP] + header->live[LB_PYTHON] + header->live[LB_MMAP];
-    uint32_t order = LB_LOAD(header->looks.at_the_end);
-    if (header->requests < LEAST_REQUESTS && lb_now() - header->started < LEAST_AGE)
-        return false;
-    return order == LB_ORDER_ALLOWED || (order == LB_ORDER_NONE && live < SMALL_PROCESS);
+    return !LB_LOAD(header->looks.none_at_the_end) &&
+           (header->requests >= LEAST_REQUESTS || lb_now() - header->started >= LEAST_AGE);
 }
 
 void lb_look_at_the_end(void) {

@@ -13,12 +13,11 @@ LOOKS_AT = BYTES - 32
 """Format 1 has more of the command there."""
 NO_ROOM_LEFT = 1000
 """In place of an errno: --max-size has been reached."""
-OWN_FILTER = 1001
-"""In place of an errno: the server has put a seccomp filter on itself."""
 
 _MAGIC = b"LEAKBLAM"
 _LAYOUT = struct.Struct("<8s3I2H9QiIIIQQ12q12Q192s512s3072s")
 _LOOKS = struct.Struct("<I12xIII4x")
+_LOOK_REFUSALS = {0: None, 1001: "seccomp", 1002: "near-limit"}
 _CAUSES = {
     0: "its file could not grow",
     NO_ROOM_LEFT: "--max-size was reached",
@@ -60,6 +59,11 @@ class Looks(NamedTuple):
     answered: int = 0
     error: int = 0
     taken: int = 0
+
+    @property
+    def refusal(self) -> str | None:
+        """Why the last was not started."""
+        return _LOOK_REFUSALS.get(self.error, "refused")
 
 
 class Header(NamedTuple):

@@ -122,6 +122,7 @@ class Process:
     has_unknown_python: bool = False
     may_look: bool = False
     """For holders."""
+    look_refusal: str | None = None
     first_request: float = inf
     last_request: float = inf
     requests: int = 0

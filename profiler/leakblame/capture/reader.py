@@ -85,6 +85,7 @@ class _Reader:
             gaps=self.gaps(read),
             has_own_malloc=bool(header.notices & Notice.OWN_MALLOC),
             has_unknown_python=bool(header.notices & Notice.UNKNOWN_PYTHON),
+            look_refusal=header.looks.refusal,
             may_look=bool(header.notices & Notice.LOOKS),
             first_request=self.moment(header.first_request),
             last_request=self.moment(header.last_request),

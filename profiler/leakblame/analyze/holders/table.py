@@ -163,12 +163,12 @@ class Holders:
         if self.shares(rows):
             return "scattered"
         processes = [capture.processes[at] for at in distinct(self._lifetimes.process[rows])]
-        skipped = [capture.watched.no_looks[one.pid] for one in processes if one.pid in capture.watched.no_looks]
+        skipped = (one.look_refusal or capture.watched.no_looks.get(one.pid) for one in processes)
         if not any(one.may_look for one in processes):
             return "off"
         if all(one.has_unknown_python for one in processes):
             return "unknown-python"
-        return next(iter(skipped), "too-late" if capture.looks else "no-look")
+        return next(filter(None, skipped), "too-late" if capture.looks else "no-look")
 
     def of_finding(self, rows: Array, number: int = NONE) -> HeldBy:
         number = self.main_one(rows) if number == NONE else number

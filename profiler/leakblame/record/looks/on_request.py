@@ -12,7 +12,7 @@ from ..attaching import injection
 from ..cgroup import Cgroup
 from ..images import Images
 from . import safety
-from .orders import Orders, why_refused
+from .orders import Orders
 from .schedule import POLL
 
 _BY_ITSELF, _ONCE_WOKEN = 0.5, 5
@@ -49,11 +49,12 @@ def look(pid: int, orders: Orders, recorder: int | None) -> str | None:
     _await_end(orders, cgroup)
     status = procfs.status(pid)
     filters = procfs.seccomp_filters(procfs.status(recorder) if recorder else status)
-    if obstacle := safety.obstacle(status, safety.free_bytes(cgroup), filters):
+    free = safety.free_bytes(cgroup)
+    if obstacle := safety.obstacle(status, free, filters):
         return obstacle
     if safety.pauses_too_long(pid, status, orders.image):
         return "long-pause"
-    orders.ask(safety.allowance(status))
+    orders.ask(safety.room(status, free - safety.need(status)))
     try:
         if not _begins(orders, _BY_ITSELF) and recorder:
             injection.wake(pid)
@@ -62,7 +63,9 @@ def look(pid: int, orders: Orders, recorder: int | None) -> str | None:
         orders.take_back()
     _await_end(orders, cgroup)
     header = orders.header()
-    return "idle" if not has_begun else why_refused(header) if header and header.looks.error else None
+    if not has_begun:
+        return "idle"
+    return header.looks.refusal if header else None
 
 
 def look_now(folder: Path) -> Iterator[tuple[int, str | None]]:

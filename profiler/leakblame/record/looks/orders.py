@@ -8,8 +8,8 @@ from pathlib import Path
 
 from ...capture import header, look_head
 from ...capture.look_head import LookHead, State
+from .safety import Room
 
-_ALLOWED, _FORBIDDEN = 1, 2
 _TEARDOWN = 0.03
 """Seconds that a copy takes to go, once it has answered."""
 
@@ -33,14 +33,10 @@ def is_running(head: LookHead) -> bool:
     return 0 <= now - head.ended < _TEARDOWN * 1e9
 
 
-def why_refused(found: header.Header) -> str:
-    return "seccomp" if found.looks.error == header.OWN_FILTER else "refused"
-
-
 class Orders:
     def __init__(self, image: Path) -> None:
         self.image = image
-        self._last_order: tuple[bool, int] | None = None
+        self._last_order: tuple[bool, Room] | None = None
 
     def header(self) -> header.Header | None:
         return header.parse(_read(self.image, header.BYTES))
@@ -57,20 +53,19 @@ class Orders:
     def is_looking(self) -> bool:
         return any(map(is_running, self.heads()))
 
-    def ask(self, allowance: int) -> None:
+    def ask(self, room: Room) -> None:
         if found := self.header():
-            _write(self.image, header.LOOKS_AT + 8, struct.pack("<Q", allowance))
+            _write(self.image, header.LOOKS_AT + 8, struct.pack("<II", *room))
             _write(self.image, header.LOOKS_AT, struct.pack("<I", (found.looks.answered + 1) & 0xFFFFFFFF))
 
     def take_back(self) -> None:
         if found := self.header():
             _write(self.image, header.LOOKS_AT, struct.pack("<I", found.looks.answered))
 
-    def allow_at_the_end(self, is_allowed: bool, allowance: int) -> None:
-        if (is_allowed, allowance) != self._last_order:
-            self._last_order = is_allowed, allowance
-            order = _ALLOWED if is_allowed else _FORBIDDEN
-            _write(self.image, header.LOOKS_AT + 4, struct.pack("<IQ", order, allowance))
+    def allow_at_the_end(self, is_allowed: bool, room: Room) -> None:
+        if (is_allowed, room) != self._last_order:
+            self._last_order = is_allowed, room
+            _write(self.image, header.LOOKS_AT + 4, struct.pack("<III", not is_allowed, *room))
 
     def call_off(self) -> None:
         for path in look_head.files_of(self.image):

@@ -4,7 +4,7 @@ import contextlib
 import os
 import re
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from ...sizes import GIB, MIB
 from .. import procfs
@@ -22,7 +22,15 @@ _TABLES_RESERVED = 3 * GIB
 """Address space, which matters only where the kernel refuses to overcommit."""
 
 
-def allowance(status: dict[str, str]) -> int:
+class Room(NamedTuple):
+    """MiB."""
+
+    for_tables: int
+    most_anonymous: int
+    """The size to which the process may grow, and still have room for a look."""
+
+
+def _allowance(status: dict[str, str]) -> int:
     """For the copy's tables: they take 16 bytes for each object, of 32 or more. It changes in steps."""
     step = 16 * MIB
     return min(procfs.size(status, "RssAnon") // 2 // step * step + step, 512 * MIB)
@@ -31,7 +39,14 @@ def allowance(status: dict[str, str]) -> int:
 def need(status: dict[str, str]) -> int:
     """A large server writes only part of its memory in a few seconds. If it writes more, the look is called off."""
     anonymous = procfs.size(status, "RssAnon")
-    return min(anonymous, max(anonymous // 4, GIB)) + allowance(status) + procfs.size(status, "VmPTE")
+    return min(anonymous, max(anonymous // 4, GIB)) + _allowance(status) + procfs.size(status, "VmPTE")
+
+
+def room(status: dict[str, str], spare: float) -> Room:
+    """`spare` is what would be free during a look now. Each byte of growth takes up to two and a half of those."""
+    growth = 2 ** (int(max(spare / 3, 1)).bit_length() - 1)  # rounded down, so that it seldom changes
+    most = (procfs.size(status, "RssAnon") + growth) // MIB + 1
+    return Room((_allowance(status) + min(growth // 2, 256 * MIB)) // MIB, most)
 
 
 def free_bytes(cgroup: Cgroup | None) -> float:

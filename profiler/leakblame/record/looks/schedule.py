@@ -11,7 +11,7 @@ from ...sizes import KIB, MIB
 from .. import procfs
 from ..cgroup import Cgroup
 from . import safety
-from .orders import Orders, is_running, why_refused
+from .orders import Orders, is_running
 
 _POOL_BYTES = 256 * MIB
 _START_UP_SECONDS = 1
@@ -102,8 +102,6 @@ class Schedule:
         process.level_at_look = min(process.level_at_look, process.level + _PLENTY_OF_GROWTH)
         if header.looks.taken != process.taken:
             self._busy[pid], process.taken = process, header.looks.taken
-        if header.looks.error:
-            self._note_skipped(process, why_refused(header))
 
     def forget(self, pid: int) -> None:
         if process := self._processes.pop(pid, None):
@@ -127,7 +125,7 @@ class Schedule:
         if safety.pauses_too_long(process.pid, process.status, process.orders.image):
             self._note_skipped(process, "long-pause")
             return False
-        process.orders.ask(safety.allowance(process.status))
+        process.orders.ask(safety.room(process.status, free - safety.need(process.status)))
         self._busy[process.pid], process.asked_at = process, now
         return True
 
@@ -143,9 +141,14 @@ class Schedule:
             if self._fits(process, free):
                 allowed.add(process.pid)
                 free -= safety.need(process.status)
+        starting = [one for one in self._processes.values() if one.first_level is None and self._at_the_end.has_any()]
+        for process in starting:  # one of these may serve and end before the next sample
+            if not safety.obstacle(process.status, free, process.usual_filters):
+                allowed.add(process.pid)
+                free -= safety.need(process.status)
         for process in self._processes.values():
-            if process.first_level is not None or safety.obstacle(process.status, free, process.usual_filters):
-                process.orders.allow_at_the_end(process.pid in allowed, safety.allowance(process.status))
+            room = safety.room(process.status, free / max(len(allowed), 1))
+            process.orders.allow_at_the_end(process.pid in allowed, room)
 
     def plan(self) -> None:
         """After each round of samples. One process looks at a time."""
