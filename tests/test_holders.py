@@ -133,6 +133,9 @@ def test_a_cache_that_is_filling_is_bounded_at_the_size_that_it_will_reach(recor
     [
         ("in_the_items_of_a_limited_cache", "holding.history_of[…]"),
         ("in_a_limited_deque_and_further_off", "holding.service.slotted.rows[…]"),
+        ("in_a_limited_deque_with_a_missed_decref", "holding.RECENT[…]"),
+        ("in_a_limited_deque_for_each_user", "holding.RECENT_BY_USER[…]"),
+        ("in_one_buffer_of_a_limited_cache", "holding.buffer_of"),
     ],
 )
 def test_a_limit_that_bounds_nothing_clears_nothing(record, name, path):
@@ -145,6 +148,17 @@ def test_garbage_is_a_leak_only_if_the_collector_is_off(record):
     assert waiting.one("bounded", reason="garbage")["held_by"]["status"] == "garbage"
     leak = holding(record, "in_cycles", "collector_off", "killed", status=KILLED, env={"PAUSE": 0.005}).one("leak")
     assert leak["held_by"]["status"] == "garbage" and "gc.enable()" in leak["advice"]
+
+
+def test_garbage_that_is_frozen_is_a_leak(record):
+    assert (
+        "gc.freeze()"
+        in holding(record, "in_frozen_cycles", "killed", status=KILLED, env={"PAUSE": 0.005}).one("leak")["advice"]
+    )
+
+
+def test_pointers_inside_an_object_keep_their_blocks(record):
+    assert holding(record, "in_a_table_of_pointers").one("leak")["held_by"]["path"].startswith("holding.TABLE[…]")
 
 
 def test_what_main_kept_is_not_cleared_as_garbage_by_the_last_look(record):
@@ -163,6 +177,7 @@ def test_no_key_or_value_enters_the_capture(record):
     report = holding(record, "in_a_dict", "in_attributes_named_by_data", env={"TERCES": "drowssap_ym"})
     assert {one["held_by"]["path"] for one in report.all("leak")} == {
         "holding.BY_KEY[…]",
+        "holding.Registry.__dict__[…]",
         "holding.service.__dict__[…]",
         "holding.service.state._state[…]",
     }

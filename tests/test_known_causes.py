@@ -4,7 +4,7 @@ import sys
 
 import environments
 import pytest
-from harness import MIB, line_of, python
+from harness import MIB, Report, cli, line_of, python, run_command, started
 from leakblame.analyze.known_causes import BY_NAME
 from leakblame.report.sentences.known_causes import ADVICE
 
@@ -93,12 +93,19 @@ def test_onnxruntimes_arena(run):
     assert assert_cured(run("arena"), "onnxruntime-arena", by=run("arena", "fixed"))["bytes"] > 32 * MIB
 
 
-def test_arrows_allocator(run):
+def test_arrows_allocator(run, folders):
+    def after_a_look(*words, env=None):
+        command = run_command(folder := next(folders), python("libraries_holding.py", "arrow_pool", *words))
+        with started(command, env, stdin=-1, stdout=-1) as server:
+            server.stdout.readline()
+            assert not cli("holders", folder).stderr
+            server.terminate()
+            server.wait(60)
+        return Report(folder)
+
     system = {"ARROW_DEFAULT_MEMORY_POOL": "system"}
-    assert (
-        assert_cured(run("arrow_pool"), "arrow-allocator", by=run("arrow_pool", env=system))["verdict"] == "retention"
-    )
-    run("arrow_pool", "used").assert_none("retention")
+    assert assert_cured(after_a_look(), "arrow-allocator", by=after_a_look(env=system))["verdict"] == "retention"
+    after_a_look("used").assert_none("retention")
     leak = run("arrow_buffers", env=system).one("leak")
     assert leak["held_by"]["path"] == KEPT and leak["bytes_per_request"] == pytest.approx(200_000, rel=0.25)
 

@@ -18,8 +18,9 @@ def looks_of(report):
     return [entry for entry in journal.read(report.folder) if entry["type"] == "look"]
 
 
-def test_the_server_sees_nothing_and_none_of_its_code_runs_in_the_copy(record, tmp_path):
-    report = record(python("looked_at.py"), cwd=tmp_path)
+@pytest.mark.parametrize("words", [[], ["subreaper"]], ids=str)
+def test_the_server_sees_nothing_and_none_of_its_code_runs_in_the_copy(record, tmp_path, words):
+    report = record(python("looked_at.py", *words), cwd=tmp_path)
     assert json.loads(report.done.stdout) == [] and not list(tmp_path.glob("ran-in-a-copy-*"))
     assert len(looks_of(report)) >= 2 and len(report.json["processes"]) == 1
     assert {one["label"]: one["held_by"]["status"] for one in report.all("leak")} == {"keep": "held", "lose": "lost"}

@@ -258,6 +258,7 @@ enum lb_shape {
 struct lb_step {
     uint32_t parent;
     uint8_t link, shape;
+    uint8_t is_shared;    /* it has more references than a cache's own */
     uint32_t name, type;  /* these four are places in the texts */
     uint32_t scope, file; /* of the module, class or function that assigns its children */
     int64_t items, limit; /* -1 if it has none */

@@ -16,6 +16,7 @@
 #define MOST_DOUBTFUL (1 << 21)
 #define LEAST_ADDRESS (64 << 10)
 #define ADDRESS_BITS 48
+#define MOST_SLACK 32 /* that an allocator adds to a block */
 #define LARGE_BLOCK (64 << 10)
 /* A cache with fewer, like one around a function that loads a model, is just another link. */
 #define LEAST_ITEMS_PUT_OFF 8
@@ -104,16 +105,26 @@ static void reach_word(uintptr_t word, uint32_t parent) {
         lb_add_found(found.kind, found.address, parent);
 }
 
-void lb_scan(struct lb_range range, uint32_t parent) {
+/* For what follows an object's fields: the contents of a bytes, or of a cffi array. */
+static void reach_word_at_the_end(uintptr_t word, uint32_t parent) {
+    if (lb_leads_somewhere_new(word) && !wait_until_the_end(word, parent))
+        reach_word(word, parent);
+}
+
+LB_INLINE void scan(struct lb_range range, uint32_t parent, void (*reach)(uintptr_t, uint32_t)) {
     bool is_large = range.high - range.low >= LARGE_BLOCK;
     for (uintptr_t at = (range.low + 7) & ~7ul; at + 8 <= range.high && lb_has_time();) {
         uintptr_t end = LB_MIN(range.high, (at | 4095) + 1);
         bool is_there = !is_large || lb_is_resident(at);
         for (; is_there && at + 8 <= end; at += 8)
-            reach_word(*(uintptr_t *)at, parent);
+            reach(*(uintptr_t *)at, parent);
         at = end;
         lb_progress++;
     }
+}
+
+void lb_scan(struct lb_range range, uint32_t parent) {
+    scan(range, parent, reach_word);
 }
 
 static int visit_reference(lb_object *object, void *parent) {
@@ -126,6 +137,7 @@ static void traverse(void *index) {
     lb_object *object = (lb_object *)lb_found[(uintptr_t)index].address;
     if (!lb_is_collected(object))
         return;
+    lb_note_keys_of(object);
     /* Only what nothing else keeps may count as held by a container with a limit. */
     if (!are_limited_containers_open && lb_limit_of(object) >= 0 &&
         lb_items_in(object) >= LEAST_ITEMS_PUT_OFF)
@@ -140,8 +152,7 @@ static void note_names(const lb_object *code) {
         lb_set_add(&lb_names_in_code, (uintptr_t)lb_python.PyTuple_GetItem((lb_object *)names, i));
 }
 
-/* ctypes, CuPy and their like keep an address as a number. So does a weak reference to a storage.
- */
+/* ctypes, CuPy and their like keep an address as a number. So does PyTorch, for a weak one. */
 static void scan_integer(lb_object *object, uint32_t index) {
     struct lb_range block;
     uintptr_t address = lb_python.PyLong_AsUnsignedLongLongMask(object);
@@ -161,14 +172,14 @@ static void scan_object(lb_object *object, uint32_t index) {
         return scan_integer(object, index);
     if (shape == LB_SHAPE_WEAK || (shape == LB_SHAPE_CLASS && !lb_is_collected(object)))
         return;
-    if (lb_is_in_known_heap((uintptr_t)object) && lb_block_at((uintptr_t)object, &block)) {
-        bool is_bytes = object->type == lb_python.PyBytes_Type;
-        body.high += is_bytes ? LB_AT(size_t, object, sizeof *object) : 0;
-        body.high = LB_MIN(body.high, block.high);
-    }
     if (type->flags & LB_IS_STR &&
         (LB_AT(uint8_t, object, STRING_STATE) & COMPACT_ASCII) == COMPACT_ASCII)
         return; /* its characters lie where another's fields would */
+    if (lb_is_in_known_heap((uintptr_t)object) && lb_block_at((uintptr_t)object, &block)) {
+        body.high = LB_MIN(body.high, block.high);
+        if (block.high - body.high >= MOST_SLACK && !(type->flags & (LB_IS_STR | LB_IS_TUPLE)))
+            scan((struct lb_range){body.high, block.high}, index, reach_word_at_the_end);
+    }
     /* A view's data is its base's. */
     const struct lb_array *array = (void *)object;
     if (shape == LB_SHAPE_ARRAY && array->base && lb_shape_of(array->base) == LB_SHAPE_ARRAY)

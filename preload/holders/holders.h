@@ -7,7 +7,9 @@
 void lb_look_when_safe(void);
 LB_INLINE bool lb_look_is_asked_for(void) {
     const struct lb_header *header = LB_ACQUIRE(lb_header);
-    return header && LB_UNLIKELY(LB_LOAD(header->looks.asked) != LB_LOAD(header->looks.answered));
+    /* An order that is taken back while it is being carried out leaves `asked` behind. */
+    return header && LB_UNLIKELY((int32_t)(LB_LOAD(header->looks.asked) -
+                                           LB_LOAD(header->looks.answered)) > 0);
 }
 /* Call it wherever this thread is in none of the allocator's own functions. */
 LB_INLINE void lb_look_if_asked(void) {
@@ -15,7 +17,7 @@ LB_INLINE void lb_look_if_asked(void) {
         lb_look_when_safe();
 }
 void lb_look_at_the_end(void);
-/* In an attach the copy is this process's child. True once there is none. */
+/* For where the copy is this process's child. True once there is none. */
 bool lb_reap_copy(void);
 
 /* targets.c */
@@ -24,4 +26,4 @@ void lb_count_shared_mapping(void);
 /* objects.c: what the interpreter has no function to give a thread without the GIL */
 struct lb_object;
 void lb_remember_interpreter(struct lb_object *modules, struct lb_object *collector_is_enabled,
-                             struct lb_object *disable_collector);
+                             struct lb_object *thresholds, struct lb_object *disable_collector);

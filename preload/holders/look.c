@@ -3,7 +3,8 @@
  * The recorder says when (record/looks.py). The copy is made by raw clones, so no atfork handler
  * runs, no SIGCHLD comes and `wait` sees nothing. A go-between that shares our memory closes its
  * descriptors, makes the copy and ends. The copy is then the recorder's orphan, and is never among
- * the server's children. In an attach there is nobody to adopt it, so it is ours. */
+ * the server's children. Where it would be adopted by a stranger, or by us with a SIGCHLD, it is
+ * our child from the start. */
 #include <sched.h>
 #include <signal.h>
 #include <stdio.h>
@@ -23,7 +24,7 @@
 
 static LB_PER_FILE struct {
     uint64_t inodes[SLOTS];
-    uint32_t queued_for;
+    uint32_t queued_for, slot;
     bool is_starting, has_ended;
 } looks;
 static LB_PER_PROCESS pid_t child;
@@ -49,7 +50,7 @@ static int go_between(void *argument) {
     struct lb_job *job = argument;
     syscall(SYS_prctl, PR_SET_NAME, LB_COPY_NAME);
     close_descriptors();
-    long copy = syscall(SYS_clone, LB_ATTACHED ? CLONE_PARENT : SIGCHLD, 0, 0, 0, 0);
+    long copy = syscall(SYS_clone, job->is_our_child ? CLONE_PARENT : SIGCHLD, 0, 0, 0, 0);
     if (!copy)
         lb_run_copy(job);
     job->copy = copy < 0 ? -errno : copy;
@@ -68,18 +69,33 @@ static void make_copy(struct lb_job *job) {
     syscall(SYS_rt_sigprocmask, SIG_SETMASK, &mask, NULL, sizeof mask);
 }
 
+static int open_slot(int slot, size_t bytes) {
+    char name[64];
+    snprintf(name, sizeof name, "%s.look%d", lb_file_name(), slot);
+    return lb_open_storage(name, bytes, &looks.inodes[slot]);
+}
+
+/* A look that gave no answer is written over, and never the last that did. */
+static int next_slot(void) {
+    struct lb_look last = {0};
+    int fd = looks.inodes[looks.slot] ? open_slot(looks.slot, lb_config.page) : -1;
+    if (fd >= 0) {
+        syscall(SYS_pread64, fd, &last, sizeof last, 0);
+        syscall(SYS_close, fd);
+    }
+    return looks.slot ^= last.state == LB_LOOK_DONE;
+}
+
 /* Gives 0 or an errno. Of --max-size, a look takes only what the rows will not miss. */
 static int map_answer(struct lb_job *job, int slot) {
-    char name[64];
     size_t bytes = job->answer_bytes = lb_answer_bytes(job->target_count + job->segment_room);
     if (lb_control && LB_LOAD(lb_control->room) - LB_LOAD(lb_control->granted) < 8 * (long)bytes)
         return LB_NO_ROOM_LEFT;
-    snprintf(name, sizeof name, "%s.look%d", lb_file_name(), slot);
     /* The recorder makes a file with one page, and only then lengthens it. */
-    int fd = lb_open_storage(name, lb_config.page, &looks.inodes[slot]);
+    int fd = open_slot(slot, lb_config.page);
     if (fd >= 0) {
         syscall(SYS_close, fd);
-        fd = lb_open_storage(name, bytes, &looks.inodes[slot]);
+        fd = open_slot(slot, bytes);
     }
     if (fd < 0)
         return -fd;
@@ -94,7 +110,7 @@ static int run_job(struct lb_job *job, bool is_the_end) {
     uint64_t began = lb_now();
     if (!lb_choose_targets(job))
         return ENOMEM;
-    int error = map_answer(job, is_the_end ? SLOTS - 1 : lb_header->looks.taken % (SLOTS - 1));
+    int error = map_answer(job, is_the_end ? SLOTS - 1 : next_slot());
     if (error)
         return error;
     *job->answer = (struct lb_look){.magic = LB_LOOK_MAGIC,
@@ -107,7 +123,7 @@ static int run_job(struct lb_job *job, bool is_the_end) {
     job->answer->pause = lb_now() - began;
     if (job->copy < 0)
         job->answer->state = LB_LOOK_FAILED;
-    if (LB_ATTACHED && job->copy > 0)
+    if (job->is_our_child && job->copy > 0)
         LB_STORE(child, job->copy);
     syscall(SYS_munmap, job->answer, job->answer_bytes);
     return job->copy < 0 ? -job->copy : 0;
@@ -130,6 +146,12 @@ static int find_obstacle(void) {
     return figure(status, "RssAnon:") >> 10 > most ? LB_NEAR_LIMIT : 0;
 }
 
+static bool adopts_orphans(void) {
+    int is_subreaper = 0;
+    syscall(SYS_prctl, PR_GET_CHILD_SUBREAPER, &is_subreaper);
+    return is_subreaper || getpid() == 1;
+}
+
 /* Gives 0 or an errno. */
 static int look(bool has_python, bool is_the_end) {
     int error = find_obstacle();
@@ -142,6 +164,7 @@ static int look(bool has_python, bool is_the_end) {
         return ENOMEM;
     job->scratch = (struct lb_range){(uintptr_t)job, (uintptr_t)job + bytes};
     job->has_python = has_python;
+    job->is_our_child = LB_ATTACHED || adopts_orphans();
     job->allowance = (uint64_t)(LB_LOAD(lb_header->looks.allowance) ?: SMALL_PROCESS_MIB) << 20;
     error = run_job(job, is_the_end);
     syscall(SYS_munmap, job, bytes);
@@ -190,7 +213,7 @@ static void look_if_possible(bool is_the_end) {
     if (moment >= WITHOUT_THE_GIL || !lb_is_own_file() || !lb_reap_copy() ||
         __atomic_exchange_n(&looks.is_starting, true, __ATOMIC_ACQUIRE))
         return;
-    if (is_the_end ? !looks.has_ended : asked != orders->answered) {
+    if (is_the_end ? !looks.has_ended : lb_look_is_asked_for()) {
         looks.has_ended |= is_the_end;
         orders->error = look(moment == IN_PYTHON, is_the_end);
         LB_PUBLISH(orders->answered, asked);

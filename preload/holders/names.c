@@ -42,10 +42,17 @@ static lb_object *key_for(lb_object *dict, const lb_object *wanted) {
     return NULL;
 }
 
-/* The code of a module's or a class's body is gone once it has run. Its names stay interned. */
-static bool name_as_attribute(struct lb_step *step, const lb_object *key, bool is_set_by_a_body) {
+/* The code of a module's body is gone once it has run. Its names stay interned. */
+static bool looks_like_a_global(const lb_object *key) {
+    char text[512];
+    lb_python_encode(key, text, sizeof text);
+    const char *letters = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ_0123456789";
+    return LB_AT(uint8_t, key, STRING_STATE) & INTERNED && !text[strspn(text, letters)];
+}
+
+static bool name_as_attribute(struct lb_step *step, const lb_object *key, bool is_a_global) {
     bool is_a_name = key && (lb_set_has(&lb_names_in_code, (uintptr_t)key) ||
-                             (is_set_by_a_body && LB_AT(uint8_t, key, STRING_STATE) & INTERNED));
+                             (is_a_global && looks_like_a_global(key)));
     step->link = is_a_name ? LB_LINK_ATTRIBUTE : LB_LINK_ITEM;
     step->name = is_a_name ? text_of(key) : 0;
     return key;
@@ -160,9 +167,7 @@ static void name_in_dict(const struct lb_found *found, struct lb_step *step,
     lb_object *dict = object_of(parent_of(found)), *child = object_of(found);
     step->link = LB_LINK_ITEM;
     if (parent->shape == LB_SHAPE_MODULE || parent->link == LB_LINK_ATTRIBUTES) {
-        bool is_set_by_a_body =
-            parent->shape == LB_SHAPE_MODULE || grandparent->shape == LB_SHAPE_CLASS;
-        name_as_attribute(step, key_for(dict, child), is_set_by_a_body);
+        name_as_attribute(step, key_for(dict, child), parent->shape == LB_SHAPE_MODULE);
     } else if (has_attributes_at_second_hand(parent_of(found), parent, grandparent)) {
         name_as_attribute(step, key_for(dict, child), false);
         step->link = step->name ? LB_LINK_KEPT_ATTRIBUTE : step->link;
@@ -186,7 +191,7 @@ static void name_link(const struct lb_found *found, struct lb_step *step,
     lb_object *attributes = lb_attributes_of(above);
     if (attributes == child)
         step->link = LB_LINK_ATTRIBUTES;
-    else if (name_as_attribute(step, key_for(attributes, child), parent->shape == LB_SHAPE_CLASS))
+    else if (name_as_attribute(step, key_for(attributes, child), false))
         return;
     else if (lb_type_of(above)->flags & LB_IS_DICT)
         name_in_dict(found, step, parent, grandparent);
@@ -213,6 +218,15 @@ static void describe_class(const struct lb_type *type, struct lb_step *step) {
     step->scope = lb_keep_text(type->name);
 }
 
+/* Of one that is not in sys.modules. Data may have such a key, but not such a value. */
+static bool is_a_modules_globals(lb_object *object) {
+    lb_object *builtins = lb_lookup(object, "__builtins__");
+    if (builtins && builtins->type == lb_python.PyModule_Type)
+        builtins = lb_python.PyModule_GetDict(builtins);
+    lb_object *function = lb_lookup(builtins, "__build_class__");
+    return function && !strcmp(lb_type_of(function)->name, "builtin_function_or_method");
+}
+
 /* A script's `__file__` is deleted when it has run. */
 static lb_object *file_of_module(lb_object *globals) {
     lb_object *file = lb_lookup(globals, "__file__"), *loader = lb_lookup(globals, "__loader__");
@@ -222,10 +236,11 @@ static lb_object *file_of_module(lb_object *globals) {
 static void describe_object(lb_object *object, bool is_root, struct lb_step *step) {
     step->type = lb_keep_text(lb_type_of(object)->name);
     step->shape = lb_shape_of(object);
+    step->is_shared = object->references != 1 && !lb_set_has(&lb_cache_keys, (uintptr_t)object);
     step->items = lb_items_in(object);
     step->limit = lb_limit_of(object);
     const void *frame = frame_in(object, step->shape);
-    if (is_root || (lb_lookup(object, "__builtins__") && lb_lookup(object, "__name__"))) {
+    if (is_root || is_a_modules_globals(object)) {
         step->shape = LB_SHAPE_MODULE;
         step->scope = text_of(lb_lookup(object, "__name__"));
         step->file = text_of(file_of_module(object));

@@ -15,25 +15,30 @@ enum { SIZE = 16, SET_USED = 24 };
 enum { DEQUE_LIMIT = 64, LRU_DICT = 72, LRU_LIMIT = 96 };
 
 lb_object *lb_modules;
-static lb_object *collector_is_enabled, *disable_collector;
+struct lb_set lb_cache_keys;
+static lb_object *collector_is_enabled, *get_thresholds, *disable_collector;
 
-void lb_remember_interpreter(lb_object *modules, lb_object *is_enabled, lb_object *disable) {
-    /* The copy calls these two, so they must not have been replaced by the server's own code. */
-    const char *builtin = "builtin_function_or_method";
-    if (strcmp(lb_type_of(is_enabled)->name, builtin) || strcmp(lb_type_of(disable)->name, builtin))
-        return;
-    lb_python.Py_IncRef(modules);
+void lb_remember_interpreter(lb_object *modules, lb_object *is_enabled, lb_object *thresholds,
+                             lb_object *disable) {
+    lb_object *functions[] = {is_enabled, thresholds, disable};
+    /* The copy calls these, so they must not have been replaced by the server's own code. */
+    for (size_t i = 0; i < LB_COUNT(functions); i++)
+        if (strcmp(lb_type_of(functions[i])->name, "builtin_function_or_method"))
+            return;
     lb_python.Py_IncRef(collector_is_enabled = is_enabled);
+    lb_python.Py_IncRef(get_thresholds = thresholds);
     lb_python.Py_IncRef(disable_collector = disable);
-    lb_modules = modules;
+    lb_python.Py_IncRef(lb_modules = modules);
 }
 
 /* Naming makes a few dicts, and a collection would run the server's finalizers. */
 void lb_quiet_collector(void) {
     lb_object *was_on = lb_python.PyObject_CallFunctionObjArgs(collector_is_enabled, NULL);
-    if (was_on && lb_python.PyObject_IsTrue(was_on) > 0)
-        lb_job->answer->flags |= LB_LOOK_COLLECTOR_IS_ON;
     lb_python.PyObject_CallFunctionObjArgs(disable_collector, NULL);
+    lb_object *thresholds = lb_python.PyObject_CallFunctionObjArgs(get_thresholds, NULL);
+    if (lb_python.PyObject_IsTrue(was_on) > 0 &&
+        lb_python.PyObject_IsTrue(lb_python.PyTuple_GetItem(thresholds, 0)) > 0)
+        lb_job->answer->flags |= LB_LOOK_COLLECTOR_IS_ON;
 }
 
 /* Its allocator's blocks are not seen. This function only reads a counter. */
@@ -281,6 +286,18 @@ int64_t lb_limit_of(lb_object *object) {
     default:
         return -1;
     }
+}
+
+/* A cache refers to each key several times, and to each value once. */
+void lb_note_keys_of(lb_object *cache) {
+    lb_object *key, *value, *dict = NULL;
+    if (lb_shape_of(cache) == LB_SHAPE_LRU_CACHE)
+        dict = LB_AT(lb_object *, cache, LRU_DICT);
+    if (lb_shape_of(cache) == LB_SHAPE_CACHETOOLS)
+        dict = lb_lookup(lb_attributes_of(cache), "_Cache__data");
+    for (intptr_t at = 0;
+         lb_is_a(dict, LB_IS_DICT) && lb_python.PyDict_Next(dict, &at, &key, &value); lb_progress++)
+        lb_set_add(&lb_cache_keys, (uintptr_t)key);
 }
 
 /* From 3.14 the low bits of a frame's references are a tag. */

@@ -22,7 +22,7 @@ struct lb_job {
     struct lb_look *answer;
     size_t answer_bytes;
     uint64_t allowance;
-    bool has_python;
+    bool has_python, is_our_child;
     pid_t copy; /* or minus an errno */
     size_t target_count, segment_room, pool_count;
     struct lb_target targets[LB_MOST_TARGETS + LB_MOST_SEGMENTS];
@@ -120,6 +120,8 @@ bool lb_is_collected(lb_object *object);
 size_t lb_header_bytes(const struct lb_type *type);
 enum lb_shape lb_shape_of(const lb_object *object);
 int64_t lb_items_in(lb_object *object);
+extern struct lb_set lb_cache_keys;
+void lb_note_keys_of(lb_object *cache);
 int64_t lb_limit_of(lb_object *object);           /* -1 unless it declares one */
 intptr_t lb_tuple_length(const lb_object *tuple); /* 0 for anything else */
 lb_object *lb_tuple_item(const lb_object *tuple, intptr_t index);

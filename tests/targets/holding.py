@@ -27,6 +27,7 @@ ALSO_KEPT, ERRORS, ADDRESSES, MAPPINGS, TABLE = [], [], [], [], []
 WAITING = queue.Queue()
 WATCHED = weakref.WeakSet()
 RECENT = collections.deque(maxlen=10_000)
+RECENT_BY_USER = collections.defaultdict(lambda: collections.deque(maxlen=1000))
 LOCAL = threading.local()
 SHARED_ERROR = ValueError()
 LIBC = ctypes.CDLL(None)
@@ -80,12 +81,13 @@ def in_a_list(number):
 
 
 def in_a_dict(number):
-    BY_KEY[f"{SECRET}-{number}"] = {sys.intern(SECRET): payload(), "value": f"{SECRET}{number}"}
+    BY_KEY[f"{SECRET}-{number}"] = {sys.intern(SECRET): payload(), "__name__": SECRET, "__builtins__": 1}
 
 
 def in_attributes_named_by_data(number):
     setattr(service.state, f"{SECRET}_{number}", payload())
     setattr(service, f"{SECRET}_{number}", payload())
+    setattr(Registry, f"{SECRET}_{number}", payload())
 
 
 def in_a_list_for_each_user(number):
@@ -161,6 +163,38 @@ def in_a_limited_deque(number):
 def in_a_limited_deque_and_further_off(number):
     RECENT.append(payload())
     service.slotted.rows.append(RECENT[-1])
+
+
+def in_a_limited_deque_with_a_missed_decref(number):
+    RECENT.append(payload())
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(RECENT[-1]))
+
+
+def in_a_limited_deque_for_each_user(number):
+    RECENT_BY_USER[number // 20 - number % 8].append(payload())
+
+
+@functools.lru_cache(maxsize=128)
+def buffer_of(user):
+    return bytearray()
+
+
+def in_one_buffer_of_a_limited_cache(number):
+    buffer_of(0).extend(bytes(100_000))
+
+
+def in_a_table_of_pointers(number):
+    if not TABLE:
+        TABLE.append(__import__("cffi").FFI().new("uintptr_t[]", REQUESTS))
+    TABLE[0][number] = LIBC.malloc(100_000)
+
+
+def in_frozen_cycles(number):
+    box = Box()
+    box.itself = box
+    gc.freeze()
+    if number % 50 == 0:
+        gc.collect()
 
 
 def in_a_queue(number):

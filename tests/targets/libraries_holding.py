@@ -125,6 +125,8 @@ def arrow_pool():
             KEPT.extend(columns if "used" in sys.argv else columns[::100])
 
     serve(handler, 300, 0.01)
+    print("served", flush=True)
+    sys.stdin.read()
 
 
 def polars_pool():

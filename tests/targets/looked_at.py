@@ -1,4 +1,4 @@
-"""python looked_at.py [LIBRARY crash|hang]: leaks, and prints every sign of a look that it could have noticed."""
+"""python looked_at.py [subreaper | LIBRARY crash|hang]: leaks, and prints every sign of a look that it could have noticed."""
 
 import ctypes
 import gc
@@ -48,7 +48,9 @@ class Spoilt:
     pass
 
 
-if sys.argv[1:]:
+if sys.argv[1:] == ["subreaper"]:
+    ctypes.CDLL(None).prctl(36, 1, 0, 0, 0)
+elif sys.argv[1:]:
     ctypes.CDLL(sys.argv[1]).spoil(ctypes.c_void_p(id(Spoilt)), sys.argv[2] == "hang")
     SPOILT = Spoilt()
 signal.signal(signal.SIGCHLD, lambda *_: SIGNS.append("SIGCHLD"))
@@ -62,7 +64,7 @@ for number in range(600):
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(bytes(20_000)))
     time.sleep(0.002)
     with open(f"/proc/self/task/{SERVER}/children") as children:
-        SIGNS += children.read().split()
+        SIGNS += children.read().split() if "subreaper" not in sys.argv else []
     if len(os.listdir("/proc/self/task")) > 1:
         SIGNS.append("thread")
 print(json.dumps(SIGNS))

@@ -33,6 +33,8 @@ class HeldBy:
     items: int | None = None
     max_items: int | None = None
     has_growing_items: bool = False
+    has_shared_items: bool = False
+    """With either of these two, its limit may bound nothing."""
     names: tuple[Name, ...] = ()
     """Where it may be defined, the likeliest first."""
     insides: tuple[str, ...] = ()

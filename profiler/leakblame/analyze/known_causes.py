@@ -15,7 +15,8 @@ class KnownCause:
     holder: str = ""
     """A pattern for the holder's path, container and the ways on from it, joined by spaces."""
     stack: str = ""
-    """A pattern for any frame's library and function. It counts only where no container is known to be the holder."""
+    """A pattern for the frames' libraries and functions, a line each.
+    It counts only where no container is known to be the holder."""
     least_block: int = 0
     is_one_cause: bool = False
     """However many holders it has."""
@@ -36,7 +37,7 @@ KNOWN_CAUSES = (
     KnownCause(
         "onednn-cache",
         r"^(dnnl|ideep)::.*cache",
-        r" (dnnl_primitive_create|dnnl_primitive_desc::|dnnl::impl::primitive_(desc_create|cache)|ideep::.*lru_cache)",
+        r"(?s)at::native::_?mkldnn.* (dnnl_primitive_(create|desc)|dnnl::impl::primitive_(desc_create|cache))",
         is_one_cause=True,
         has_a_limit=True,
     ),

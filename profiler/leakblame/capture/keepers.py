@@ -7,6 +7,7 @@ from .image import Array
 from .looks import Look, Shape
 from .model import Capture, Event
 
+_MOST_IN_A_LOOK = 1024
 _LEAST_SEGMENTS = 8
 """A few are a region that two processes share on purpose."""
 
@@ -34,8 +35,11 @@ def settle(capture: Capture) -> None:
         return
     inodes = np.array([segment.inode for segment in capture.segments], np.uint64)[capture.rows["address"][rows]]
     makers, stacks = capture.rows["process"][rows], capture.rows["stack"][rows]
+    born, died = capture.rows["born"][rows], capture.rows["died"][rows]
     held: dict[int, Array] = {}
-    for look in capture.looks:
+    looked_at: dict[int, float] = {}
+    for look in sorted(capture.looks, key=lambda look: look.time):
+        looked_at[look.process] = look.time
         held[look.process] = np.union1d(held.get(look.process, inodes[:0]), _inodes_held(look))
     kept_by_maker = np.zeros(len(rows), bool)
     for process, own in held.items():
@@ -45,5 +49,7 @@ def settle(capture: Capture) -> None:
         for stack in np.unique(stacks[is_kept]).tolist():
             alike = (stacks == stack) & (makers != keeper)
             kept = len(np.unique(inodes[is_kept & alike]))
-            if kept >= _LEAST_SEGMENTS and (kept_by_maker & alike).sum() < kept / 2:
+            there = len(np.unique(inodes[alike & (born <= looked_at[keeper]) & (died > looked_at[keeper])]))
+            is_most = kept >= min(there, _MOST_IN_A_LOOK) / 3
+            if kept >= _LEAST_SEGMENTS and is_most and (kept_by_maker & alike).sum() < kept / 2:
                 _give_to(capture, keeper, rows[alike], inodes[alike])

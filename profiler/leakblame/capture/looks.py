@@ -20,7 +20,8 @@ _STEP = np.dtype(
         ("parent", "<u4"),
         ("link", "u1"),
         ("shape", "u1"),
-        ("padding", "<u2"),
+        ("is_shared", "u1"),
+        ("padding", "u1"),
         *[(name, "<u4") for name in ("name", "type", "scope", "file")],
         *[(name, "<i8") for name in ("items", "limit")],
     ]
@@ -83,6 +84,8 @@ class Step(NamedTuple):
     items: int
     limit: int
     """-1, as is `items`, if it has none."""
+    is_shared: bool = False
+    """It has more references than a cache's own."""
 
 
 @dataclass
@@ -118,10 +121,11 @@ def _steps(table: Array, texts: bytes) -> list[Step]:
     places = np.unique([table[name] for name in ("name", "type", "scope", "file")]).tolist()
     text = {at: header.text(texts[at : at + _LONGEST_TEXT]) for at in places}
     steps, depths = [Step(0, Link.INDIRECT, Shape.UNNAMED, "", "", "", "", -1, -1)], [0]
-    for parent, link, shape, _, name, type, scope, file, items, limit in table[1:].tolist():
+    for parent, link, shape, is_shared, _, name, type, scope, file, items, limit in table[1:].tolist():
         if parent >= len(steps) or depths[parent] >= _DEEPEST:
             raise ValueError("the steps are no tree")
-        steps.append(Step(parent, link, shape, text[name], text[type], text[scope], text[file], items, limit))
+        words = text[name], text[type], text[scope], text[file]
+        steps.append(Step(parent, link, shape, *words, items, limit, bool(is_shared)))
         depths.append(depths[parent] + 1)
     return steps
 

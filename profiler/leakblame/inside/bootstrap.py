@@ -166,7 +166,7 @@ def start() -> None:
     if _frames_are_readable():
         _hook_beneath_tracemalloc()
         native.find_collector(_gc.garbage, _gc.get_stats()[2]["collections"])
-        native.remember_interpreter(sys.modules, _gc.isenabled, _gc.disable)
+        native.remember_interpreter(sys.modules, _gc.isenabled, _gc.get_threshold, _gc.disable)
     # It is never taken out: a thread that is going through the list would then miss the next finder.
     if _finder not in sys.meta_path:
         sys.meta_path.insert(0, _finder)

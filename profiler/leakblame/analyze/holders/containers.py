@@ -58,6 +58,7 @@ class Tree:
         """Children that are items, and those that a type written in C or C++ has in some way of its own."""
         self._aging, self._alike = Counter[int](), Counter[int]()
         """Children with several blocks, by whether those were born far apart."""
+        self._shared: Counter[int] = Counter()
         self._long = _LONG_SPAN * float(born.max() - born.min()) if len(born) else inf
         for step, time in zip(ends.tolist(), born.tolist(), strict=True):
             self._add(step, time, time, 1)
@@ -74,6 +75,7 @@ class Tree:
         self._add(step.parent, self._first[at], self._last[at], self._blocks[at])
         self._branches[step.parent] += step.link == Link.ITEM
         self._unnamed[step.parent] += step.link in (Link.INDIRECT, Link.UNNAMED)
+        self._shared[step.parent] += step.link == Link.ITEM and step.is_shared
         if self._blocks[at] > 1 and step.link == Link.ITEM:
             (self._aging if self._spans_long(at) else self._alike)[step.parent] += 1
 
@@ -91,15 +93,32 @@ class Tree:
             branches = self._unnamed[number] if chain is None or at < chain else 0
         return branches >= _LEAST_BRANCHES and self._spans_long(number)
 
+    def _tables(self, lineage: list[int], at: int) -> list[int]:
+        steps = [self.look.steps[number] for number in lineage]
+        return [lineage[below] for below in range(at, len(steps)) if owning_cache(steps, below) == at]
+
+    def has_shared_items(self, lineage: list[int], at: int) -> bool:
+        """No other object that has a name refers to them, or they would have been reached through it."""
+        tables = self._tables(lineage, at)
+        return sum(self._shared[one] for one in tables) > max(sum(self._branches[one] for one in tables) / 4, 2)
+
+    def _or_what_has_many_like_it(self, lineage: list[int], steps: list[Step], at: int) -> int:
+        """A limit on each bounds nothing if there are ever more of them."""
+        outer = [above for above in range(at) if self._branches[lineage[above]] >= _LEAST_BRANCHES]
+        outer = [above for above in outer if steps[above + 1].link == Link.ITEM]
+        return owning_cache(steps, outer[0]) if outer and steps[at].limit >= 0 else at
+
     def has_growing_items(self, lineage: list[int], at: int) -> bool:
         """Then a limit on their number is no limit on its size."""
-        steps = [self.look.steps[number] for number in lineage]
-        tables = [lineage[below] for below in range(at, len(steps)) if owning_cache(steps, below) == at]
+        tables = self._tables(lineage, at)
         return sum(self._aging[one] for one in tables) > max(sum(self._alike[one] for one in tables), 1)
 
     def holder_on(self, lineage: list[int]) -> int:
         """Its place in the lineage."""
         steps = [self.look.steps[number] for number in lineage]
+        return self._or_what_has_many_like_it(lineage, steps, self._innermost_that_grows(lineage, steps))
+
+    def _innermost_that_grows(self, lineage: list[int], steps: list[Step]) -> int:
         start = max((at for at, step in enumerate(steps) if step.shape == Shape.MODULE), default=0)
         chain = _chain_start(steps)
         for at in range(len(steps) - 1, start - 1, -1):

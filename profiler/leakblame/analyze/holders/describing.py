@@ -52,6 +52,7 @@ def _held(tree: Tree, lineage: list[int], steps: list[Step], at: int) -> HeldBy:
         items=holder.items if has_items(holder) else None,
         max_items=holder.limit if has_limit else None,
         has_growing_items=has_limit and tree.has_growing_items(lineage, at),
+        has_shared_items=has_limit and tree.has_shared_items(lineage, at),
         names=paths.names_on(steps[: at + 1]),
         library=root.file if root.shape == Shape.GLOBAL else None,
     )

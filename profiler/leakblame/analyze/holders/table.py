@@ -17,7 +17,7 @@ from ...capture.look_head import LookFlag
 from ...capture.looks import Look
 from ...capture.model import Outcome
 from ..evidence import HeldBy
-from ..stats.grouping import distinct
+from ..stats.grouping import distinct, groups
 from ..tables.lifetimes import Lifetimes
 from .containers import Tree
 from .describing import describe, unknown
@@ -26,6 +26,7 @@ NONE = -1
 _MOST_OF_IT = 0.6
 _LEAST_KNOWN = 0.1
 """Of a finding's bytes must be from stacks that were looked at."""
+_UNKNOWN = unknown("")
 _STRIDE = 7919
 """A prime, so that dealing by it follows no rhythm of the server's."""
 
@@ -69,24 +70,26 @@ class Holders:
         self._insides: dict[int, str] = {}
         self.of_row = np.full(len(lifetimes.index), NONE, np.int32)
         looks = sorted(lifetimes.capture.looks, key=lambda look: look.time)
+        later = np.flatnonzero(~lifetimes.start_up) if looks else np.zeros(0, int)
+        by_process = {int(lifetimes.process[rows[0]]): rows for rows in groups(lifetimes.process[later], later)}
+        self._inodes = np.array([segment.inode for segment in lifetimes.capture.segments], np.uint64)
         for look in looks:
-            self._take_in(look)
+            self._take_in(look, by_process.get(look.process, later[:0]))
         self.was_looked_at = self.of_row != NONE
         if looks:
             rest = np.flatnonzero(lifetimes.survives & ~lifetimes.start_up & ~self.was_looked_at)
             self.of_row[rest] = self.like(rest, np.flatnonzero(self.was_looked_at & lifetimes.survives))
 
-    def _rows_in(self, look: Look) -> tuple[Array, Array]:
+    def _rows_in(self, look: Look, own: Array) -> tuple[Array, Array]:
         """Rows, and the step of each. Those of requests in flight have yet to come to their holder."""
         lifetimes, capture = self._lifetimes, self._lifetimes.capture
-        rows = np.flatnonzero((lifetimes.process == look.process) & (lifetimes.died > look.time) & ~lifetimes.start_up)
-        rows = rows[lifetimes.when[rows] <= look.time]
+        rows = own[(lifetimes.died[own] > look.time) & (lifetimes.when[own] <= look.time)]
         blocks, segments = (rows[(lifetimes.kind[rows] == Kind.SHM) == wanted] for wanted in (False, True))
         by_birth, by_inode = (look.held[(look.held["kind"] == Kind.SHM) == wanted] for wanted in (False, True))
         births = (by_birth["key"].astype(np.int64) - capture.manifest.started) / 1e9
         found, at = _matches(births, lifetimes.born[blocks])
-        inodes = np.array([segment.inode for segment in capture.segments], np.uint64)
-        shared, shared_at = _matches(by_inode["key"], inodes[capture.rows["address"][lifetimes.index[segments]]])
+        inodes = self._inodes[capture.rows["address"][lifetimes.index[segments]]]
+        shared, shared_at = _matches(by_inode["key"], inodes)
         return np.append(blocks[found], segments[shared]), np.append(by_birth["step"][at], by_inode["step"][shared_at])
 
     def _number(self, look: Look, held_by: HeldBy) -> int:
@@ -100,10 +103,10 @@ class Holders:
             seen[-1] = sighting  # the largest of several containers with one path
         return number
 
-    def _take_in(self, look: Look) -> None:
+    def _take_in(self, look: Look, own: Array) -> None:
         """It replaces what earlier looks said of its stacks. But shutdown makes garbage of whatever `main` kept."""
         lifetimes = self._lifetimes
-        rows, steps = self._rows_in(look)
+        rows, steps = self._rows_in(look, own)
         is_late = bool(look.flags & LookFlag.AT_THE_END) or look.time > lifetimes.serving.stop[look.process]
         tree, numbers = Tree(look, steps, lifetimes.born[rows]), np.zeros(len(rows), int)
         is_held = np.zeros(len(rows), bool)
@@ -112,7 +115,7 @@ class Holders:
             if is_late and held_by.status == "garbage":
                 held_by = unknown("shut-down")
             numbers[at], is_held[at] = self._number(look, held_by), held_by.status == "held"
-        known = np.flatnonzero((self.of_row != NONE) & (lifetimes.process == look.process))
+        known = own[self.of_row[own] != NONE]
         stacks = lifetimes.stack[rows]
         if is_late and len(rows):
             is_let_go = np.bincount(stacks, is_held)[stacks] < np.bincount(stacks)[stacks] / 2
@@ -152,7 +155,7 @@ class Holders:
 
     def held_by(self, number: int) -> HeldBy:
         """As it was last seen."""
-        return self.sightings[number][-1].held_by if number != NONE else unknown("")
+        return self.sightings[number][-1].held_by if number != NONE else _UNKNOWN
 
     def newest_sightings(self, number: int) -> list[Sighting]:
         """One for each process."""

@@ -76,9 +76,11 @@ def pool(judge: Judge, thin: list[Case]) -> list[Case]:
 
 def _is_other_label_of_its_line(judge: Judge, one: Case, other: Case) -> bool:
     """Those were parted as their rates differ, and each keeps its own."""
-    sites = [set(distinct(judge.lifetimes.site[case.rows])) for case in (one, other)]
     are_apart = bool(one.labels and other.labels) and not set(one.labels) & set(other.labels)
-    return are_apart and one.verdict == other.verdict == "leak" and bool(sites[0] & sites[1])
+    if not are_apart or not one.verdict == other.verdict == "leak":
+        return False
+    sites = [set(distinct(judge.lifetimes.site[case.rows])) for case in (one, other)]
+    return bool(sites[0] & sites[1])
 
 
 def _together(judge: Judge, lead: Case, others: list[Case]) -> Case:
@@ -129,7 +131,7 @@ def _blamed_on_the_lost(judge: Judge, case: Case, everything: Array) -> Case:
     if case.verdict != "leak" or not held_by.is_behind_lost:
         return case
     holders, lifetimes = judge.holders, judge.lifetimes
-    every_holder = {number: holders.held_by(number) for number in distinct(holders.of_row[everything])}
+    every_holder = {number: holders.held_by(number) for number in np.unique(holders.of_row[everything]).tolist()}
     causes = [number for number, one in every_holder.items() if one.lost_type and not one.is_behind_lost]
     lost = everything[np.isin(holders.of_row[everything], causes)]
     own = lost[holders.of_row[lost] == holders.number_of(replace(held_by, is_behind_lost=False))]

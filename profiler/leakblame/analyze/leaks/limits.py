@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from ...capture.header import Kind
 from ..evidence import FullSize
 from ..holders.table import Sighting
 from ..stats.grouping import joined
@@ -28,14 +29,19 @@ def _is_filling(seen: list[Sighting]) -> bool:
 
 
 def if_limited(judge: Judge, case: Case) -> Case:
+    """Not of shared memory: a segment that is dropped from a cache may yet stay linked."""
     number = judge.holder_of(case)
     if case.verdict == "bounded" or judge.holders.held_by(number).max_items is None:
         return case
-    seen = judge.holders.sightings[number]
-    share = judge.holders.shares(joined([judge.leaked(one) for one in case.with_others()]))[number]
-    is_its_own_table = all(one.is_container for one in case.with_others()) and not seen[-1].held_by.has_growing_items
-    is_limited = share >= _NEARLY_ALL and (is_its_own_table or _is_filling(seen))
-    if not is_limited:
+    rows, seen = joined([judge.leaked(one) for one in case.with_others()]), judge.holders.sightings[number]
+    share = judge.holders.shares(rows)[number]
+    if share < _NEARLY_ALL or seen[-1].held_by.has_shared_items or (judge.lifetimes.kind[rows] == Kind.SHM).any():
+        return case
+    # One block that grows is the cache's own table, or else one of its items.
+    is_one_block = case.is_container or case.reason == Reason.AMORTIZED
+    if is_one_block and judge.holders.of_finding(rows, number).insides:
+        return case
+    if not is_one_block and not _is_filling(seen):
         return case
     beside_it = (1 - share) * sum(judge.level(one.rows) for one in case.with_others())
     return replace(case, reading=replace(case.reading, unseen=beside_it)).explained_as(Reason.LIMITED)

@@ -34,7 +34,9 @@ def cause_of(judge: Judge, case: Case) -> KnownCause | None:
     if held_by.status == "held" and (cause := known_causes.by_holder(held_by)):
         return cause
     is_explained = held_by.items is not None or held_by.status in ("lost", "garbage")
-    return None if is_explained else cause_by_stacks(judge, rows)
+    cause = None if is_explained else cause_by_stacks(judge, rows)
+    # A limit is that of the library's own cache, and of no other holder.
+    return None if cause and cause.has_a_limit and held_by.path else cause
 
 
 def join(judge: Judge, cases: list[Case]) -> list[Case]:

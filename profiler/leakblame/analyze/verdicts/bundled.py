@@ -11,6 +11,7 @@ import numpy as np
 
 from ...capture.header import Kind
 from ...capture.image import Array
+from ...capture.look_head import LookFlag
 from ...capture.watched import Residency
 from .. import known_causes
 from ..evidence import Bundled
@@ -40,10 +41,15 @@ def _mappings(lifetimes: Lifetimes, ledger: Ledger, index: int, time: float) -> 
 def _free_bytes(lifetimes: Lifetimes, index: int, name: str, seen: Residency, resident: float) -> float:
     if name == "polars-allocator":
         return min(seen.lazy, resident)
-    looks = [look for look in lifetimes.capture.looks if look.process == index and look.arrow_bytes >= 0]
-    # The most that any look saw, since the last may have come when `main` had let go of everything.
-    is_recent = any(look.time > 0.8 * seen.time for look in looks)
-    return resident - max(look.arrow_bytes for look in looks) if is_recent else 0
+    capture = lifetimes.capture
+    # By the look at its end, `main` may have let go of everything.
+    looks = [look for look in capture.looks if look.process == index and not look.flags & LookFlag.AT_THE_END]
+    look = max(looks, key=lambda look: look.time, default=None)
+    samples = capture.watched.samples[capture.watched.samples["pid"] == seen.pid]
+    if not look or look.arrow_bytes < 0 or not (samples["time"] <= look.time).any():
+        return 0
+    grown_since = samples["anonymous"].max() - samples["anonymous"][samples["time"] <= look.time][-1]
+    return float(resident - look.arrow_bytes - grown_since)
 
 
 def find_bundled_retention(lifetimes: Lifetimes, ledger: Ledger) -> Iterator[Finding]:

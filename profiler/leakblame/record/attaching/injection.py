@@ -164,5 +164,5 @@ def inject(pid: int, setting: str, options: int) -> None:
 
 def wake(pid: int) -> None:
     """Has the preloaded shim of an idle process carry out its orders, where ptrace is permitted."""
-    if os.uname().machine == "x86_64":
+    if obstacles.can_lend_a_thread(pid):
         _from_a_child(pid, _Injection.wake)

@@ -75,6 +75,15 @@ def is_recorded(maps: bytes) -> bool:
     return bool(_RECORDED.search(maps))
 
 
+def _would_be_killed(status: dict[str, str]) -> bool:
+    return status.get("Seccomp") == "1" or "shstk" in status.get("x86_Thread_features", "")
+
+
+def can_lend_a_thread(pid: int) -> bool:
+    status = procfs.status(pid)
+    return platform.machine() == "x86_64" and status.get("State", "T")[0] not in "Tt" and not _would_be_killed(status)
+
+
 def check_target(pid: int) -> None:
     check_exists(pid)
     status, maps = procfs.status(pid), procfs.read(f"/proc/{pid}/maps")
@@ -87,7 +96,7 @@ def check_target(pid: int) -> None:
         cause = "it is statically linked, so there is no loader to put the shim in. Use --watch-only."
     elif status["State"].startswith("T"):
         cause = f"it is stopped. Continue it first, with kill -CONT {pid}."
-    elif status.get("Seccomp") == "1" or "shstk" in status.get("x86_Thread_features", ""):
+    elif _would_be_killed(status):
         cause = f"strict seccomp or a shadow stack would kill it for the calls that attaching makes. {_OTHERWISE}"
     else:
         return

@@ -48,7 +48,7 @@ class Orders:
     def is_waiting(self) -> bool:
         """It has been asked, and has yet to come to a safe moment."""
         found = self.header()
-        return bool(found and found.looks.asked != found.looks.answered)
+        return bool(found and found.looks.asked > found.looks.answered)
 
     def is_looking(self) -> bool:
         return any(map(is_running, self.heads()))

@@ -126,7 +126,7 @@ class Schedule:
             self._note_skipped(process, "long-pause")
             return False
         process.orders.ask(safety.room(process.status, free - safety.need(process.status)))
-        self._busy[process.pid], process.asked_at = process, now
+        self._busy[process.pid], process.asked_at, process.level_at_look = process, now, process.level
         return True
 
     def _worth_a_last_look(self) -> list[_Process]:
@@ -177,7 +177,6 @@ class Schedule:
         heads = process.orders.heads()
         for head in heads:
             if head.began not in process.charged and not is_running(head):
-                process.level_at_look = process.level
                 cpu = head.cpu / 1e9 if head.state != State.RUNNING else LONGEST_LOOK
                 cost = min(cpu + _PAUSES_IN_A_COST * head.pause / 1e9, 2 * LONGEST_LOOK)
                 (self._at_the_end if head.flags & LookFlag.AT_THE_END else self._while_serving).spend(cost)

@@ -52,7 +52,10 @@ def held(held_by: HeldBy, defined_at: str | None) -> tuple[str, str]:
     if held_by.status == "lost":
         return "nothing", _lost(held_by)
     if held_by.status == "garbage":
-        return "cyclic garbage", "the collector is off" if held_by.is_collector_off else "it waits for the collector"
+        return (
+            "cyclic garbage",
+            "the collector is off" if held_by.is_collector_off else "only the collector can free it",
+        )
     remarks = _container(held_by), f"defined at {defined_at}" if defined_at else ""
     return held_by.path or "", ", ".join(filter(None, remarks))
 
@@ -62,7 +65,7 @@ def fix(held_by: HeldBy | None, site: str) -> str | None:
     if not held_by or held_by.status == "unknown":
         return None
     if held_by.status == "garbage":
-        return "Turn the collector on again with gc.enable(), or call gc.collect() now and then, or break the cycle."
+        return "Break the cycle, or let the collector at it: call gc.enable(), and no gc.freeze() while serving."
     if held_by.status == "lost" and held_by.lost_type:
         return (
             f"Native code that is reached from {site} misses a Py_DECREF. Add it, or try that library's newest release."
@@ -74,6 +77,8 @@ def fix(held_by: HeldBy | None, site: str) -> str | None:
         return "Give these tasks a timeout, or cancel them when their request ends."
     if held_by.container == "lru_cache" and held_by.max_items is None:
         return f"Give {name} a maxsize, or keys that repeat."
+    if held_by.has_shared_items:
+        return f"{name} has a limit, but something else refers to its items too: native code, or a missed Py_DECREF."
     if held_by.max_items is not None:
         return f"Its limit counts items, and these keep growing. Bound what is added to the items of {name}."
     if held_by.items is not None:

@@ -21,7 +21,8 @@ def _explanation(judge: Judge, case: Case) -> Reason | None:
         return Reason.MAYBE_WARMING
     held_by = judge.holders.held_by(judge.holder_of(case))
     if held_by.status == "garbage":
-        return None if held_by.is_collector_off else Reason.GARBAGE
+        is_never_collected = held_by.is_collector_off or garbage.has_outlived_a_collection(lifetimes, suspects)
+        return None if is_never_collected else Reason.GARBAGE
     if held_by.status == "unknown" and (reason := garbage.doubt(lifetimes, case.rows, suspects)):
         return reason
     weight = lifetimes.weight[suspects]

@@ -32,14 +32,20 @@ def is_freed_by_the_collector(lifetimes: Lifetimes, rows: Array) -> bool:
     )
 
 
+def has_outlived_a_collection(lifetimes: Lifetimes, rows: Array) -> bool:
+    """A full one, while serving. Such blocks were in use then, or gc.freeze() hides them from the collector."""
+    last = last_collections(lifetimes.capture, lifetimes.serving.last)[lifetimes.process[rows]]
+    weight = lifetimes.weight[rows]
+    return bool(weight[lifetimes.born[rows] < last - _IN_USE].sum() >= _FEW * weight.sum())
+
+
 def doubt(lifetimes: Lifetimes, rows: Array, suspects: Array) -> Reason | None:
     """`suspects` are those of the line's `rows` that seem to have leaked."""
     capture, weight = lifetimes.capture, lifetimes.weight[suspects]
     born, process = lifetimes.born[suspects], lifetimes.process[suspects]
     if weight[lifetimes.flags[suspects] & Flag.COLLECTED != 0].sum() > weight.sum() / 2:
         # Collected at exit: garbage all along, unless it outlived a full collection while serving.
-        outlived = born < last_collections(capture, lifetimes.serving.last)[process] - _IN_USE
-        return Reason.GARBAGE if weight[outlived].sum() < _FEW * weight.sum() else None
+        return None if has_outlived_a_collection(lifetimes, suspects) else Reason.GARBAGE
     last = last_collections(capture)
     makers = capture.events["stack"][capture.events["type"] == Event.GARBAGE]
     if (
