@@ -103,7 +103,7 @@ def test_arrows_allocator(run, folders):
             server.wait(60)
         return Report(folder)
 
-    system = {"ARROW_DEFAULT_MEMORY_POOL": "system"}
+    system = {"ARROW_DEFAULT_MEMORY_POOL": "system", "MALLOC_MMAP_THRESHOLD_": 131072}
     assert assert_cured(after_a_look(), "arrow-allocator", by=after_a_look(env=system))["verdict"] == "retention"
     after_a_look("used").assert_none("retention")
     leak = run("arrow_buffers", env=system).one("leak")

@@ -1,4 +1,4 @@
-"""python looked_at.py [subreaper | LIBRARY crash|hang]: leaks, and prints every sign of a look that it could have noticed."""
+"""python looked_at.py [subreaper | LIBRARY crash|hang]: leaks, and prints each sign of a look that it noticed."""
 
 import ctypes
 import gc

@@ -15,8 +15,8 @@ ADVICE = {
     "shapes, or set ONEDNN_PRIMITIVE_CACHE_CAPACITY=0 and LRU_CACHE_CAPACITY=1.",
     "onnxruntime-arena": "onnxruntime's arena stays as large as the largest request made it. Set "
     "SessionOptions.enable_cpu_mem_arena = False, or bound the inputs' size.",
-    "arrow-allocator": "Arrow brings its own allocator, whose blocks are not seen. ARROW_DEFAULT_MEMORY_POOL=system "
-    "gives large ones back at once, and shows what holds the rest.",
+    "arrow-allocator": "Arrow brings its own allocator, whose blocks are not seen. To see what holds them, set "
+    "ARROW_DEFAULT_MEMORY_POOL=system. With MALLOC_MMAP_THRESHOLD_=131072 too, large ones are given back at once.",
     "polars-allocator": "Polars brings its own jemalloc, whose blocks are not seen. To have free pages given back, set "
     "_RJEM_MALLOC_CONF=muzzy_decay_ms:0,dirty_decay_ms:0.",
     "torch-shared-cache": "PyTorch has an entry here for each tensor that came from another process and is still kept. "
