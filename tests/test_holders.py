@@ -1,4 +1,4 @@
-"""What holds the memory, in real processes with no flags. tests/model has the rules on made-up looks."""
+"""What holds the memory, in real processes. Most fix the interval, so that each of their many leaks is surely one."""
 
 import json
 import signal
@@ -50,7 +50,7 @@ REQUESTS, SIZE = 300, 100_000
 KILLED = 128 + signal.SIGKILL
 
 
-def holding(record, *names, options=(), interpreter=None, env=None, **more):
+def holding(record, *names, options=("--sample", "16K"), interpreter=None, env=None, **more):
     command = python("holding.py", *names, **{"interpreter": interpreter} if interpreter else {})
     return record(command, *options, env={"REQUESTS": REQUESTS} | (env or {}), **more)
 
@@ -87,7 +87,7 @@ def test_under_other_allocators(record, env):
 
 
 def test_the_terminal_and_the_tables_name_it(record):
-    report = holding(record, "in_a_list")
+    report = holding(record, "in_a_list", options=[])
     lines = cli("report", report.folder).stdout.splitlines()
     defined = line_of("holding.py", "in_a_list")
     assert f"      held by  holding.KEPT[…]   a list of {REQUESTS} items, defined at holding.py:{defined}" in lines
@@ -187,18 +187,20 @@ def test_no_key_or_value_enters_the_capture(record):
 @pytest.mark.parametrize("allocator", [None, ALLOCATORS["jemalloc"]])
 @pytest.mark.parametrize(("name", "symbol"), [("map", "model::sessions"), ("vector", "answers"), ("list", "newest")])
 def test_a_native_global_is_named_by_its_symbol(record, name, symbol, allocator):
-    leak = record([build("holding.cpp"), name], env=allocator and {"LD_PRELOAD": allocator}).one("leak")
+    leak = record([build("holding.cpp"), name], "--sample", "4K", env=allocator and {"LD_PRELOAD": allocator}).one(
+        "leak"
+    )
     assert (leak["held_by"]["status"], leak["held_by"]["path"]) == ("held", symbol)
 
 
 def test_a_rust_static_is_named(record, tmp_path):
     subprocess.run(["rustc", "-O", "-o", tmp_path / "holding", TARGETS / "holding.rs"], check=True)
-    assert record([tmp_path / "holding"]).one("leak")["held_by"]["path"] == "holding::SESSIONS"
+    assert record([tmp_path / "holding"], "--sample", "8K").one("leak")["held_by"]["path"] == "holding::SESSIONS"
 
 
 def test_native_blocks_are_lost_only_if_nothing_points_to_them(record):
-    assert record([build("holding.cpp"), "lost"]).one("leak")["held_by"]["status"] == "lost"
-    held_by = record([build("holding.cpp"), "local"]).one("leak")["held_by"]
+    assert record([build("holding.cpp"), "lost"], "--sample", "4K").one("leak")["held_by"]["status"] == "lost"
+    held_by = record([build("holding.cpp"), "local"], "--sample", "4K").one("leak")["held_by"]
     assert (held_by["status"], held_by["reason"]) == ("unknown", "unnamed")
 
 
@@ -207,7 +209,9 @@ def waiting_server(*names):
 
 
 def test_an_idle_server_looks_on_request(tmp_path):
-    with started(run_command(tmp_path / "capture", waiting_server("in_a_list")), stdin=-1, stdout=-1) as server:
+    with started(
+        run_command(tmp_path / "capture", waiting_server("in_a_list"), "--sample", "16K"), stdin=-1, stdout=-1
+    ) as server:
         assert server.stdout.readline() == "served\n"
         done = cli("holders", tmp_path / "capture", "--json")
         server.communicate()
@@ -216,7 +220,7 @@ def test_an_idle_server_looks_on_request(tmp_path):
 
 
 def test_no_holders_makes_no_look(tmp_path):
-    command = run_command(tmp_path / "capture", waiting_server("in_a_list"), "--no-holders")
+    command = run_command(tmp_path / "capture", waiting_server("in_a_list"), "--no-holders", "--sample", "16K")
     with started(command, stdin=-1, stdout=-1) as server:
         server.stdout.readline()
         assert_refused(cli("holders", tmp_path / "capture"), "--no-holders")
@@ -229,7 +233,7 @@ def test_no_holders_makes_no_look(tmp_path):
 def test_an_attach_looks_before_it_detaches_and_leaves_no_child(tmp_path):
     with started(waiting_server("in_a_list", "attached"), stdin=-1, stdout=-1) as server:
         assert server.stdout.readline() == "ready\n"
-        with attached(server.pid, tmp_path / "capture"):
+        with attached(server.pid, tmp_path / "capture", "--sample", "16K"):
             print(file=server.stdin, flush=True)
             assert server.stdout.readline() == "served\n"
         assert not descendants(server.pid)

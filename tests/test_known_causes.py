@@ -8,6 +8,7 @@ from harness import MIB, Report, cli, line_of, python, run_command, started
 from leakblame.analyze.known_causes import BY_NAME
 from leakblame.report.sentences.known_causes import ADVICE
 
+FINE = "--sample", "16K"
 KEPT = "libraries_holding.KEPT[…]"
 
 
@@ -16,7 +17,7 @@ def run(record):
     def run(*words, server=None, library=None, env=None):
         interpreter = environments.server(server) if server else sys.executable
         path = {"PYTHONPATH": environments.library(library)} if library else {}
-        return record(python("libraries_holding.py", *words, interpreter=interpreter), env=path | (env or {}))
+        return record(python("libraries_holding.py", *words, interpreter=interpreter), *FINE, env=path | (env or {}))
 
     return run
 
@@ -45,7 +46,7 @@ def test_every_cause_has_advice():
     ("name", "cause"), [("in_saved_exceptions", "kept-traceback"), ("in_one_exception", "reraised-exception")]
 )
 def test_tracebacks(record, name, cause):
-    assert_cured(record(python("holding.py", name)), cause, by=record(python("holding.py", name, "fixed")))
+    assert_cured(record(python("holding.py", name), *FINE), cause, by=record(python("holding.py", name, "fixed")))
 
 
 def test_a_view_of_a_large_array(run):
@@ -110,6 +111,7 @@ def test_arrows_allocator(run, folders):
     assert leak["held_by"]["path"] == KEPT and leak["bytes_per_request"] == pytest.approx(200_000, rel=0.25)
 
 
+@pytest.mark.heavy
 def test_polars_allocator(run):
     polars, setting = {"library": "polars==1.23.0"}, {"_RJEM_MALLOC_CONF": "muzzy_decay_ms:0,dirty_decay_ms:0"}
     report, fixed = run("polars_pool", **polars), run("polars_pool", **polars, env=setting)

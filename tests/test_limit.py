@@ -14,6 +14,7 @@ CASES = {
     "leak": False,
     "request": False,
     "modest": False,
+    "crowded": False,
     "reserved": False,
     "whole-start-up": True,
     "whole-leak": True,
@@ -76,6 +77,12 @@ def test_a_kill_by_signal_is_not_blamed_on_an_untouched_block(reports):
 def test_a_leak_that_reached_the_limit(reports, name):
     assert reports[name].one("limit")["reason"] == "leak"
     assert reports[name].one("leak")["bytes_per_request"] == pytest.approx(MIB, rel=0.05)
+
+
+def test_no_look_is_made_that_could_bring_it_near_the_limit(reports):
+    report = reports["crowded"]
+    report.assert_none("limit")
+    assert report.one("leak")["held_by"]["reason"] == "near-limit" and not list(report.folder.rglob("*.look*"))
 
 
 def test_one_huge_request(reports):

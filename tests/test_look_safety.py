@@ -4,10 +4,9 @@ import json
 import shutil
 import sys
 
-import guest
 import pytest
 from benchmarks import looks
-from harness import MIB, Report, build, python, run_command
+from harness import MIB, Report, build, python
 from leakblame.capture import journal, look_head
 from leakblame.record.looks import safety
 
@@ -20,7 +19,7 @@ def looks_of(report):
 
 @pytest.mark.parametrize("words", [[], ["subreaper"]], ids=str)
 def test_the_server_sees_nothing_and_none_of_its_code_runs_in_the_copy(record, tmp_path, words):
-    report = record(python("looked_at.py", *words), cwd=tmp_path)
+    report = record(python("looked_at.py", *words), "--sample", "4K", cwd=tmp_path)
     assert json.loads(report.done.stdout) == [] and not list(tmp_path.glob("ran-in-a-copy-*"))
     assert len(looks_of(report)) >= 2 and len(report.json["processes"]) == 1
     assert {one["label"]: one["held_by"]["status"] for one in report.all("leak")} == {"keep": "held", "lose": "lost"}
@@ -28,7 +27,9 @@ def test_the_server_sees_nothing_and_none_of_its_code_runs_in_the_copy(record, t
 
 @pytest.mark.parametrize("fault", ["crash", "hang"])
 def test_a_fault_in_the_walk_costs_only_the_proof_of_loss(record, tmp_path, fault):
-    report = record(python("looked_at.py", build("awkward_type.c", "-shared", "-fPIC"), fault), cwd=tmp_path)
+    report = record(
+        python("looked_at.py", build("awkward_type.c", "-shared", "-fPIC"), fault), "--sample", "4K", cwd=tmp_path
+    )
     assert json.loads(report.done.stdout) == [] and not list(tmp_path.glob("core*"))
     held_by = {one["label"]: one["held_by"] for one in report.all("leak")}
     assert held_by["keep"]["path"] == "looked_at.KEPT[…]"
@@ -42,7 +43,7 @@ def test_looks_under_load_fail_no_request(tmp_path, server):
 
 
 def test_a_server_with_a_seccomp_filter_of_its_own_makes_no_look(record):
-    report = record(python("holding.py", "in_a_list", "no_clone"), env={"PAUSE": 0.002})
+    report = record(python("holding.py", "in_a_list", "no_clone"), "--sample", "16K", env={"PAUSE": 0.002})
     assert report.one("leak")["held_by"]["reason"] == "seccomp" and not list(report.folder.rglob("*.look*"))
 
 
@@ -56,19 +57,9 @@ def test_what_is_too_large_or_too_near_its_limit_is_refused(tmp_path):
     assert [safety.obstacle(status(40 * GIB), free * GIB, 0) for free in (8, 12)] == ["near-limit", None]
 
 
-@pytest.mark.xdist_group("guest")
-@pytest.mark.timeout(600)
-def test_near_a_real_limit_no_look_is_made(tmp_path):
-    command = run_command("/run/crowded", [build("hungry.c"), "crowded"])
-    guest.run(tmp_path, [guest.limited("crowded", "128M", command)])
-    report = Report(tmp_path / "crowded")
-    report.assert_none("limit")
-    assert report.one("leak")["held_by"]["reason"] == "near-limit" and not list(report.folder.rglob("*.look*"))
-
-
 def test_a_cache_that_would_pass_the_limit_gets_a_warning(record, tmp_path):
     """A stand-in for the limit: it is written into the journal."""
-    report = record(python("holding.py", "in_a_limited_deque"), env={"REQUESTS": 300})
+    report = record(python("holding.py", "in_a_limited_deque"), "--sample", "16K", env={"REQUESTS": 300})
     figures = {"limit": 256 * MIB, "use": 64 * MIB, "page_cache": 0}
     last = report.capture.manifest.started + round(report.capture.end * 1e9)
     with open(report.folder / journal.NAME, "a") as file:

@@ -115,4 +115,4 @@ def test_the_holder_is_in_the_finding_and_has_a_graph_of_its_own(page, show, lea
     page.focus("#holder-flame")
     page.keyboard.press("ArrowDown")
     page.keyboard.press("ArrowDown")
-    assert "a dict of 150 items" in page.inner_text("#holder-detail")
+    assert "a list of 1,500 items" in page.inner_text("#holder-detail")

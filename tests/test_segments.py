@@ -14,6 +14,7 @@ def test_segments_that_pile_up_or_grow_are_a_leak(record, shm_name, way):
     leak = record(python("segments.py", way, shm_name, interpreter=interpreter)).one("leak", kind="shm")
     assert (leak["label"], leak["site"]["line"]) == (way, line_of("segments.py", way))
     assert leak["bytes_per_request"] == pytest.approx(64 * KIB, rel=0.05)
+    assert way != "torch_tensors" or leak["held_by"]["path"] == "segments.KEPT[…]"
     assert leak["requests"][0].startswith("req-")
     healthy = record(python("segments.py", way, f"{shm_name}-b", "healthy", interpreter=interpreter))
     assert not healthy.all("leak", kind="shm") and not healthy.all("orphan")

@@ -163,6 +163,7 @@ static int look(bool has_python, bool is_the_end) {
     if (job == MAP_FAILED)
         return ENOMEM;
     job->scratch = (struct lb_range){(uintptr_t)job, (uintptr_t)job + bytes};
+    job->frame = (uintptr_t)__builtin_frame_address(0);
     job->has_python = has_python;
     job->is_our_child = LB_ATTACHED || adopts_orphans();
     job->allowance = (uint64_t)(LB_LOAD(lb_header->looks.allowance) ?: SMALL_PROCESS_MIB) << 20;

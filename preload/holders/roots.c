@@ -7,6 +7,7 @@
 #define MOST_THREADS 16384
 /* For roots that have names. A stack still points at the last few links added to any chain. */
 #define HEAD_START 16
+#define DEAD_STACK (256 << 10)
 
 static struct lb_set data_pages; /* of programs and libraries, by their address over 512 */
 
@@ -156,8 +157,13 @@ static void reach_unnamed_in(void *argument) {
             continue;
         bool is_last_resort = !work->region->is_anonymous || work->region->is_heap ||
                               lb_is_in_other_heap(page) || lb_set_has(&data_pages, page / 512);
-        if (is_last_resort == work->is_last_resort)
-            lb_scan((struct lb_range){page, page + 4096}, work->root);
+        /* Just below our own frame lie the addresses that we have lately handled. */
+        uintptr_t end = page + 4096, frame = lb_job->frame;
+        uintptr_t in_use = frame - page < DEAD_STACK ? LB_MIN(frame, end) : page;
+        uintptr_t border = is_last_resort ? end : in_use;
+        lb_scan(work->is_last_resort ? (struct lb_range){page, border}
+                                     : (struct lb_range){border, end},
+                work->root);
     }
 }
 

@@ -21,6 +21,7 @@ struct lb_job {
     struct lb_range scratch; /* the mapping that holds this, and the copy's stack */
     struct lb_look *answer;
     size_t answer_bytes;
+    uintptr_t frame; /* of the thread that was copied. What lies below is no longer in use. */
     uint64_t allowance;
     bool has_python, is_our_child;
     pid_t copy; /* or minus an errno */

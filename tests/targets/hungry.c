@@ -32,8 +32,8 @@ int main(int count, char **words) {
         void *block = take(!strcmp(cause, "request") && number == 100 ? 200 << 20 : 1 << 20);
         if (strcmp(cause, "leak"))
             free(block);
-        if (!strcmp(cause, "crowded"))
-            take(40000);
+        if (!strcmp(cause, "crowded") && number % 15 == 0)
+            take(1 << 20);
         usleep(untouched ? 15000 : 10000);
         leakblame_request_end();
     }

@@ -1,4 +1,4 @@
-"""A segment that one process makes and another keeps is the keeper's, from where and when it mapped it."""
+"""A segment that one process makes and another keeps is the keeper's."""
 
 import numpy as np
 
@@ -21,6 +21,11 @@ def _inodes_held(look: Look) -> Array:
 def _give_to(capture: Capture, keeper: int, rows: Array, inodes: Array) -> None:
     events = capture.events
     mapped = np.sort(events[(events["type"] == Event.SHM_MAPPED) & (events["process"] == keeper)], order="time")
+    for segment in capture.rows["address"][rows].tolist():
+        capture.segments[segment].keeper = keeper
+    # Where only the maker knows the requests, its line and requests say more than the keeper's mapping of them.
+    if (capture.rows["request"][rows] >= 0).mean() > 0.5 and not (mapped["request"] >= 0).any():
+        return
     first = {inode: at for at, inode in reversed(list(enumerate(mapped["b"].tolist())))}
     for row, inode in zip(rows.tolist(), inodes.tolist(), strict=True):
         if inode in first:

@@ -158,6 +158,8 @@ class Segment:
     inode: int
     born: float
     creator: int = -1
+    keeper: int = -1
+    """The process that a look found to keep it, if that is another."""
     stack: int = 0
     request: int = -1
     size: int = 0

@@ -71,7 +71,7 @@ class Holders:
         self.of_row = np.full(len(lifetimes.index), NONE, np.int32)
         looks = sorted(lifetimes.capture.looks, key=lambda look: look.time)
         later = np.flatnonzero(~lifetimes.start_up) if looks else np.zeros(0, int)
-        by_process = {int(lifetimes.process[rows[0]]): rows for rows in groups(lifetimes.process[later], later)}
+        by_process = {int(lifetimes.keeper[rows[0]]): rows for rows in groups(lifetimes.keeper[later], later)}
         self._inodes = np.array([segment.inode for segment in lifetimes.capture.segments], np.uint64)
         for look in looks:
             self._take_in(look, by_process.get(look.process, later[:0]))

@@ -8,7 +8,7 @@ import numpy as np
 from ...capture.image import Array
 from ...capture.model import Flag
 from ..holders.table import NONE
-from ..stats.grouping import distinct, joined
+from ..stats.grouping import distinct, groups, joined
 from ..stats.model import Reason
 from ..stats.tally import EPOCHS
 from ..stats.trend import LEAST_STEPS
@@ -51,12 +51,11 @@ def split(judge: Judge, line: Case) -> list[Case]:
     ]
     if len(large) < 2:
         return [line]
-    # What is freed, or has some third holder, is shared out. It still tells of the line's lifetimes.
-    of_row = holders.of_row[line.rows]
-    is_other = ~np.isin(of_row, large)
-    dealt = holders.like(line.rows[is_other], looked_at[np.isin(holders.of_row[looked_at], large)])
-    of_row[is_other] = np.where(dealt == NONE, large[0], dealt)
-    parts = [judge.assess(line.rows[of_row == number], EPOCHS - line.reading.young) for number in large]
+    # What was freed is shared out, as it tells of the line's lifetimes.
+    of_row, is_freed = holders.of_row[line.rows], ~judge.lifetimes.survives[line.rows]
+    of_row[is_freed] = holders.like(line.rows[is_freed], looked_at[np.isin(holders.of_row[looked_at], large)])
+    of_row[~np.isin(of_row, large)] = NONE
+    parts = [judge.assess(rows, EPOCHS - line.reading.young) for rows in groups(of_row, line.rows)]
     return parts if any(part.verdict == "leak" for part in parts) else [line]
 
 
@@ -102,17 +101,17 @@ def _precedence(judge: Judge, case: Case) -> tuple[int, bool, bool, float]:
 
 def join_groups(judge: Judge, cases: list[Case], causes: list[object]) -> list[Case]:
     """`causes` has one for each case. Those that are None stay alone."""
-    groups: dict[object, list[list[Case]]] = defaultdict(list)
+    by_cause: dict[object, list[list[Case]]] = defaultdict(list)
     found = [case for case, cause in zip(cases, causes, strict=True) if cause is None]
     shared = [(case, cause) for case, cause in zip(cases, causes, strict=True) if cause is not None]
     for case, cause in sorted(shared, key=lambda pair: _precedence(judge, pair[0])):
-        homes = [group for group in groups[cause] if not _is_other_label_of_its_line(judge, case, group[0])]
+        homes = [group for group in by_cause[cause] if not _is_other_label_of_its_line(judge, case, group[0])]
         home = next((group for group in homes if set(case.labels) & set(group[0].labels)), next(iter(homes), None))
         if home is None:
-            groups[cause].append([case])
+            by_cause[cause].append([case])
         else:
             home.append(case)
-    return found + [_together(judge, lead, others) for several in groups.values() for lead, *others in several]
+    return found + [_together(judge, lead, others) for several in by_cause.values() for lead, *others in several]
 
 
 def join(judge: Judge, cases: list[Case]) -> list[Case]:

@@ -71,6 +71,8 @@ class Lifetimes:
         self.process, self.stack, self.kind, self.flags, self.born, self.died, self.size, scale = columns(
             rows, self.index, "process", "stack", "kind", "flags", "born", "died", "size", "scale"
         )
+        self.keeper = self._keepers()
+        """The process that has it, which for a segment may not be the one that made it."""
         self.family, self.site = family_of[self.kind].astype(np.int8), blame.site_of[self.stack]
         self.weight, self.scale = self.size * scale, scale
         self.untouched = self._discount_untouched()
@@ -82,6 +84,15 @@ class Lifetimes:
         self.survives = self.died > until
         self.start_up = (self.request < 0) & (self.born <= serving.ready[self.process]) | blame.importing[self.stack]
         self.start_up &= (self.family == 0) | (self.request < 0)
+
+    def _keepers(self) -> Array:
+        keepers = np.array([segment.keeper for segment in self.capture.segments], int)
+        if not (keepers >= 0).any():
+            return self.process
+        found, shared = self.process.copy(), np.flatnonzero(self.kind == Kind.SHM)
+        others = keepers[self.capture.rows["address"][self.index[shared]]]
+        found[shared] = np.where(others >= 0, others, found[shared])
+        return found
 
     def _requests(self, rows: Array) -> tuple[Array, Array]:
         """For each row, the request that it is counted against, and else the stream that it came in."""

@@ -41,9 +41,9 @@ def _amount(lifetimes: Lifetimes, rows: Array) -> Amount:
     return Amount(total, *intervals.bounds(total, float(variance.sum()), float(np.sqrt(variance.max(initial=0)))))
 
 
-def _processes(lifetimes: Lifetimes, rows: Array) -> list[int]:
+def _processes(lifetimes: Lifetimes, rows: Array, by_keeper: bool = False) -> list[int]:
     """Largest first."""
-    held = np.bincount(lifetimes.process[rows], lifetimes.weight[rows] + 1e-9)
+    held = np.bincount((lifetimes.keeper if by_keeper else lifetimes.process)[rows], lifetimes.weight[rows] + 1e-9)
     return list(np.argsort(-held)[: np.count_nonzero(held)].tolist())
 
 
@@ -59,7 +59,7 @@ def _plain_finding(
 ) -> Finding:
     """`own` are the rows that give it its stack."""
     stack, site = blame.typical_stack(lifetimes, own, ends_at)
-    pids = dict.fromkeys(lifetimes.capture.processes[at].pid for at in _processes(lifetimes, rows))
+    pids = dict.fromkeys(lifetimes.capture.processes[at].pid for at in _processes(lifetimes, rows, by_keeper=True))
     return Finding(
         verdict=reason.verdict,
         reason=reason.value,
