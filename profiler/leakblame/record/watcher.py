@@ -98,6 +98,8 @@ class Watcher:
         with contextlib.suppress(Exception):
             self._follow_tree()
             self.looks.wait()
+            self.looks.ask_before_shutdown()  # of those that were in an earlier look at the time
+            self.looks.wait()
 
     def finish(self) -> None:
         with contextlib.suppress(Exception):

@@ -113,6 +113,18 @@ def _hung_lead_of(judge: Judge, case: Case, leads: list[Case]) -> int | None:
     return None
 
 
+def _lost_lead_of(judge: Judge, case: Case, leads: list[Case]) -> int | None:
+    """One line made both a block that was lost and, through a constructor, those that only it points to."""
+    for at, lead in enumerate(leads):
+        statuses = {judge.holders.held_by(judge.holder_of(one)).status for one in (case, lead)}
+        if statuses == {"lost"} and case.labels == lead.labels:
+            frames = judge.lifetimes.blame.chains.frames
+            shorter, longer = sorted(([frames[link] for link in callers_of(judge, one)] for one in (case, lead)), key=len)
+            if shorter and shorter[-1] in longer:
+                return at
+    return None
+
+
 def _join(
     judge: Judge, leads: list[Case], followers: list[Case], lead_of: LeadOf, across_holders: bool = False
 ) -> list[Case]:
@@ -176,6 +188,7 @@ def _of_family(judge: Judge, rows: Array) -> list[Case]:
     leads = _join(judge, leads, _leaks_among(recycled), _owner_of_recycled)
     leads = _join(judge, leads, _leaks_among(containers), _lead_of)
     leads = _join(judge, [], _leaks_among(leads), _hung_lead_of, across_holders=True)
+    leads = _join(judge, [], _leaks_among(leads), _lost_lead_of)
     cases = leads + [case for case in lines + recycled + containers if case.verdict != "leak"]
     cases = by_holder.join_to_lost_objects(judge, by_holder.join(judge, cases))
     return recognising.join(judge, cases)

@@ -168,8 +168,8 @@ class Schedule:
         """Of those that have something new to show. It may be the last moment at which they are whole."""
         free = safety.free_bytes(self._cgroup)
         for process in self._worth_a_last_look() if self._at_the_end.has_any() else ():
-            is_new = not process.taken or process.has_grown_since_look
-            if is_new and not process.orders.is_looking() and self._ask(process, free):
+            is_new = not process.taken or process.level - process.level_at_look >= _LEAST_GROWTH
+            if is_new and process.pid not in self._busy and self._ask(process, free):
                 free -= safety.need(process.status)
 
     def _charge(self, process: _Process) -> bool:
