@@ -61,8 +61,10 @@ uint32_t lb_add_found(enum lb_found_kind kind, uintptr_t address, uint32_t paren
     return lb_found_count++;
 }
 
+/* The copy may have been made while an object was being changed, with a reference that dangles. */
 void lb_reach_object(lb_object *object, uint32_t parent) {
-    if (object && lb_set_add(&lb_reached, (uintptr_t)object))
+    if (!lb_set_has(&lb_reached, (uintptr_t)object) && lb_is_object(object) &&
+        lb_set_add(&lb_reached, (uintptr_t)object))
         lb_add_found(LB_FOUND_OBJECT, (uintptr_t)object, parent);
 }
 

@@ -150,7 +150,9 @@ enum lb_shape lb_shape_of(const lb_object *object) {
 
 bool lb_is_object(const void *address) {
     const lb_object *object = address;
-    return !((uintptr_t)address % 8) && lb_can_read((uintptr_t)address, sizeof *object) &&
+    return !((uintptr_t)address % 8) &&
+           (lb_is_in_known_heap((uintptr_t)address) ||
+            lb_can_read((uintptr_t)address, sizeof *object)) &&
            object->references && is_type(lb_type_of(object));
 }
 

@@ -115,7 +115,7 @@ class Holders:
             if is_late and held_by.status == "garbage":
                 held_by = unknown("shut-down")
             numbers[at], is_held[at] = self._number(look, held_by), held_by.status == "held"
-        known = own[self.of_row[own] != NONE]
+        known = own[~np.isin(self.of_row[own], (NONE, self.number_of(unknown("incomplete"))))]
         stacks = lifetimes.stack[rows]
         if is_late and len(rows):
             is_let_go = np.bincount(stacks, is_held)[stacks] < np.bincount(stacks)[stacks] / 2

@@ -119,7 +119,9 @@ def _lost_lead_of(judge: Judge, case: Case, leads: list[Case]) -> int | None:
         statuses = {judge.holders.held_by(judge.holder_of(one)).status for one in (case, lead)}
         if statuses == {"lost"} and case.labels == lead.labels:
             frames = judge.lifetimes.blame.chains.frames
-            shorter, longer = sorted(([frames[link] for link in callers_of(judge, one)] for one in (case, lead)), key=len)
+            shorter, longer = sorted(
+                ([frames[link] for link in callers_of(judge, one)] for one in (case, lead)), key=len
+            )
             if shorter and shorter[-1] in longer:
                 return at
     return None
