@@ -51,8 +51,8 @@ def test_what_is_too_large_or_too_near_its_limit_is_refused(tmp_path):
     def status(size):
         return {"RssAnon": f"{size >> 10} kB", "VmPTE": f"{size >> 19} kB"}
 
-    assert not safety.pauses_too_long(0, status(16 * GIB), tmp_path)
-    assert safety.pauses_too_long(0, status(17 * GIB), tmp_path)
+    assert not safety.pauses_too_long(0, status(10 * GIB), tmp_path)
+    assert safety.pauses_too_long(0, status(11 * GIB), tmp_path)
     assert [safety.obstacle(status(400 * MIB), free * MIB, 0) for free in (500, 700)] == ["near-limit", None]
     assert [safety.obstacle(status(40 * GIB), free * GIB, 0) for free in (8, 12)] == ["near-limit", None]
 

@@ -17,6 +17,7 @@ from .doubts import with_doubts
 from .judge import Judge
 
 _VERDICTS = ("leak", "undecided", "bounded")
+_LARGEST_SCRAP = 128 << 10
 _LEAST_LOST = 2
 _LEAST_SHARE = 0.005
 """Of a line's leak, for a second holder to be a finding of its own."""
@@ -119,7 +120,8 @@ def join(judge: Judge, cases: list[Case]) -> list[Case]:
     growing = {keeper_of(judge, case) for case in cases if case.verdict != "bounded"} - {NONE}
     causes: list[object] = []
     for case in cases:
-        is_a_scrap = case.reason in (Reason.WARM_UP, Reason.FILLED) and len(case.rows) < 2 * LEAST_STEPS
+        is_thin = len(case.rows) < 2 * LEAST_STEPS and judge.lifetimes.size[case.rows].max() < _LARGEST_SCRAP
+        is_a_scrap = case.reason in (Reason.WARM_UP, Reason.FILLED) and is_thin
         may_join = growing and (case.verdict != "bounded" or is_a_scrap)
         causes.append(keeper_of(judge, case) if may_join and keeper_of(judge, case) in growing else None)
     return join_groups(judge, cases, causes)

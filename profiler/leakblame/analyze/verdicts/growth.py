@@ -22,6 +22,7 @@ from ..stats.grouping import joined
 from ..stats.model import Reason
 from ..stats.survival import SLIVER
 from ..stats.tally import EPOCHS
+from ..stats.trend import LEAST_STEPS
 from ..tables import blame
 from ..tables.cycles import cycles_of
 from ..tables.lifetimes import KIND_NAMES, Lifetimes
@@ -162,7 +163,9 @@ def _held_by(judge: Judge, case: Case, rows: Array) -> HeldBy | None:
         held_by = judge.holders.of_finding(judge.leaked(case))
     if case.reason == Reason.GARBAGE:
         return HeldBy(status="garbage") if held_by.status == "garbage" or held_by.reason == "shut-down" else None
-    return None if case.verdict == "bounded" and held_by.status == "unknown" else held_by
+    # One stale pointer can claim one block, and only many that agree rule that out.
+    is_thin = case.reason != Reason.LIMITED and judge.holders.was_looked_at[rows].sum() < LEAST_STEPS * 2
+    return None if case.verdict == "bounded" and (held_by.status == "unknown" or is_thin) else held_by
 
 
 def _of_the_lost(lifetimes: Lifetimes, case: Case, rows: Array, lost: Array) -> Finding:

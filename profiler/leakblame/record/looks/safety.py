@@ -13,7 +13,8 @@ from ..cgroup import Cgroup
 Obstacle = Literal["near-limit", "long-pause", "seccomp", "pinned"]
 
 LONGEST_PAUSE = 0.25
-_PAUSE_FOR_A_GIB = 0.015
+_PAUSE_FOR_A_GIB = 0.024
+"""For a heap of small objects. Large arrays take under half of that."""
 _PAUSE_FOR_A_GIB_READ = 0.4
 """Of rows, and of pinned pages, which the kernel copies at once."""
 _KEPT_FREE = 0.1

@@ -112,10 +112,11 @@ def place(frame: Json) -> str:
 
 
 def _entries(frames: list[Json], site: Json) -> list[Json]:
-    """The first frame in each library."""
+    """The first frame in each library. A package's own extensions are part of it."""
     first = {site["module"]: site}
     for frame in frames:
-        first.setdefault(frame["module"], frame)
+        if not any(library and (frame["module"] or "").startswith(f"{library}/") for library in first):
+            first.setdefault(frame["module"], frame)
     return list(first.values())[1:]
 
 
