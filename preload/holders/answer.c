@@ -5,7 +5,7 @@
 #define SPARE_STEPS 256
 #define LEAST_TEXT_BYTES (64 << 10)
 #define TEXT_BYTES_FOR_A_TARGET 48
-#define SLOTS (1 << 16)
+#define SLOTS (1 << 17)
 
 struct slot {
     uint64_t key;

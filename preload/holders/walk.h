@@ -7,7 +7,7 @@
 #include "interpreter/interpreter.h"
 
 #define LB_MOST_TARGETS 8192
-#define LB_MOST_SEGMENTS 1024
+#define LB_MOST_SEGMENTS 8192
 #define LB_MOST_POOLS 4096
 
 /* targets.c: the blocks that a look asks about */

@@ -7,7 +7,7 @@ from .image import Array
 from .looks import Look, Shape
 from .model import Capture, Event
 
-_MOST_IN_A_LOOK = 1024
+_MOST_IN_A_LOOK = 8192
 _LEAST_SEGMENTS = 8
 """A few are a region that two processes share on purpose."""
 

@@ -26,7 +26,7 @@ _STEP = np.dtype(
         *[(name, "<i8") for name in ("items", "limit")],
     ]
 )
-_LARGEST_FILE = 4 << 20
+_LARGEST_FILE = 8 << 20
 _DEEPEST = 64
 _LONGEST_TEXT = 1500
 

@@ -214,9 +214,9 @@ class _Reader:
         lifetimes.settle(capture)
         capture.end = self.now if any(process.running for process in processes) else _last_moment(capture)
         stop_signals.settle(capture)
+        capture.looks = seen
         capture.segments, shared = segments.build(capture, names)
         capture.rows = image.joined([rows, shared], ROW)
-        capture.looks = seen
         keepers.settle(capture)
         capture.unreadable_files = self.unreadable_files
         capture.warnings = list(dict.fromkeys([*self.watched.warnings, *self.warnings, *symbols.warnings]))

@@ -106,17 +106,25 @@ class _Book:
                     lasting.add(stack)
         return lasting
 
+    def _last_seen_by_looks(self) -> dict[int, float]:
+        """By inode."""
+        looks = sorted(self.capture.looks, key=lambda look: look.time)
+        return {
+            inode: look.time for look in looks for inode in look.held["key"][look.held["kind"] == Kind.SHM].tolist()
+        }
+
     def close(self) -> None:
         """One that no scan saw had gone by the next scan. Without a name, it cannot outlive its users."""
         times = [scan.time for scan in self.capture.watched.scans]
         finished, lasting = self.capture.watched.finished, self._lasting_stacks(times)
+        looked_at = self._last_seen_by_looks()
         for key, segment in self.segments.items():
-            heard = self.last_heard[key]
+            heard = max(self.last_heard[key], looked_at.get(segment.inode, -inf))
             following = bisect.bisect(times, heard + 0.05)
             if key not in self.scanned and (segment.unlinked < inf or following < len(times) or finished < inf):
                 # When in between is unknown. If those before it lasted, an early end would look like a plateau.
                 latest = times[following] if following < len(times) else finished
-                segment.died = latest if segment.stack in lasting else heard
+                segment.died = latest if segment.stack in lasting or segment.inode in looked_at else heard
             if segment.unlinked < inf:
                 users = [self.capture.process_at(pid, heard) for pid in segment.users]
                 last_user = max((self.capture.processes[at].ended for at in users if at >= 0), default=inf)

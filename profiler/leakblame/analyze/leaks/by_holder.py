@@ -146,10 +146,16 @@ def _blamed_on_the_lost(judge: Judge, case: Case, everything: Array) -> Case:
 def join_to_lost_objects(judge: Judge, cases: list[Case]) -> list[Case]:
     """The object with a reference too many is the cause. What it keeps was made by innocent lines."""
     held_by = {case: judge.holders.held_by(judge.holder_of(case)) for case in cases if case.verdict != "bounded"}
-    keeping = {one.lost_type for one in held_by.values() if one.is_behind_lost}
+    keeping = {one.lost_type for one in held_by.values() if one.lost_type and one.is_behind_lost}
     if not keeping:
         return cases
     everything = judge.survivors(joined([one.rows for case in cases for one in case.with_others()]))
-    types = [held_by[case].lost_type if case in held_by else None for case in cases]
-    whole = join_groups(judge, cases, [name if name in keeping else None for name in types])
+
+    def cause(case: Case) -> str | None:
+        """The code that misses one reference often misses another. Scraps and recycled objects cannot show if not."""
+        own = held_by[case].lost_type if case in held_by else None
+        has_no_say = case.verdict == "undecided" or judge.is_recycled(case)
+        return own if own in keeping else min(keeping) if own and has_no_say else None
+
+    whole = join_groups(judge, cases, [cause(case) for case in cases])
     return [_blamed_on_the_lost(judge, case, everything) for case in whole]

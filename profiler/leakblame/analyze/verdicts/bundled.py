@@ -20,10 +20,9 @@ from ..ledger.entries import Ledger
 from ..stats.grouping import distinct
 from ..tables.lifetimes import Lifetimes
 from ..tables.pages import Pages
-from .retention import LEAST_BYTES
+from .retention import LEAST_BYTES, LEAST_SHARE
 
 ALLOCATORS = {"arrow-allocator": "Arrow's allocator", "polars-allocator": "Polars' jemalloc"}
-_MOSTLY_FREE = 0.5
 _MOST_OF_IT = 0.8
 
 
@@ -60,7 +59,7 @@ def find_bundled_retention(lifetimes: Lifetimes, ledger: Ledger) -> Iterator[Fin
         for name, rows in _mappings(lifetimes, ledger, index, seen.time).items():
             resident = float(Pages(seen.pieces).resident(rows["address"], rows["size"]).sum())
             free = _free_bytes(lifetimes, index, name, seen, resident)
-            if free >= max(LEAST_BYTES, _MOSTLY_FREE * resident):
+            if free >= max(LEAST_BYTES, LEAST_SHARE * resident):
                 yield Finding(
                     verdict="retention",
                     reason="free",

@@ -104,7 +104,9 @@ class _Growth:
         name = max(series, key=lambda name: series[name][-1] - series[name][0])
         level, start, end = series[name], self._times[0], self._times[-1]
         growth, lately = level[-1] - level[0], level[-1] - np.interp(end - (end - start) / 3, self._times, level)
-        if growth < self._least or lately < growth / 8 or level[-1] - level[len(level) // 2] < growth / 8:
+        # A pool that is filled and emptied by each request may have been seen empty first, and full last.
+        swing = (np.maximum.accumulate(level) - level)[:-1].max()
+        if growth - swing < self._least or lately < growth / 8 or level[-1] - level[len(level) // 2] < growth / 8:
             return None
         return self._finding(growth, start, end, Unseen(process=self._process, where=name))
 
