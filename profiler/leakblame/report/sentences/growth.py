@@ -165,7 +165,11 @@ def _leak(finding: Finding, growth: Growth) -> Words:
     if growth.open_requests:
         advice = "Give these requests a timeout, or bound what each may hold while it is open."
     elif by_its_holder := holders.fix(finding.held_by, short_place(finding.site)):
-        advice = f"{by_its_holder} {advice}" if growth.blocks == "segments" else by_its_holder
+        advice = (
+            f"{by_its_holder} Unlink each segment too, if it has a name."
+            if growth.blocks == "segments"
+            else by_its_holder
+        )
     elif growth.had_no_full_collection:
         advice += " No full garbage collection came in this run, so see first whether gc.collect() frees it."
     return Words(_rate(finding), [so_far, *_when_and_whom(finding, growth), *_caveats(finding, growth)], advice)

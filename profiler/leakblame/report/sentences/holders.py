@@ -82,5 +82,5 @@ def fix(held_by: HeldBy | None, site: str) -> str | None:
     if held_by.max_items is not None:
         return f"Its limit counts items, and these keep growing. Bound what is added to the items of {name}."
     if held_by.items is not None:
-        return f"Remove items from {name} when they are done with, or give it a limit."
+        return f"Remove items from {name} once they are no longer needed, or give it a limit."
     return f"Empty, replace or bound {name}."

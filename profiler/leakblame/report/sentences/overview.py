@@ -111,6 +111,10 @@ def place(frame: Json) -> str:
     return function if "+0x" in function else f"{function} in {name}"
 
 
+def _is_pythons_own(frame: Json) -> bool:
+    return frame["owner"] == "standard" or "/lib-dynload/" in (frame["module"] or "")
+
+
 def _entries(frames: list[Json], site: Json) -> list[Json]:
     """The first frame in each library. A package's own extensions are part of it."""
     first = {site["module"]: site}
@@ -118,6 +122,13 @@ def _entries(frames: list[Json], site: Json) -> list[Json]:
         if not any(library and (frame["module"] or "").startswith(f"{library}/") for library in first):
             first.setdefault(frame["module"], frame)
     return list(first.values())[1:]
+
+
+def _way_in(frames: list[Json]) -> list[Json]:
+    """The call into the last frame's library, and the frame that it entered."""
+    python = [frame for frame in frames if frame["language"] == "python"]
+    outside = [at for at, frame in enumerate(python) if frame["module"] != python[-1]["module"]]
+    return python[outside[-1] :][:2] if outside else []
 
 
 def holder_lines(finding: Json) -> list[tuple[str, str, str]]:
@@ -139,10 +150,12 @@ def telling_frames(stack: list[Json], site: Json | None = None) -> list[Json]:
     at = len(stack) - 1 - stack[::-1].index(site)
     inner = [frame for frame in stack[at + 1 :] if frame["owner"] != "system"]
     named = [frame for frame in inner if "+0x" not in frame["function"]]
-    entries = _entries([frame for frame in named[:-2] if frame["owner"] != "standard"], site)
+    entries = _entries([frame for frame in named[:-2] if not _is_pythons_own(frame)], site)
     inner = [*entries[-_MOST_ENTRIES:], *named[-2:]] or inner[-1:]
     callers = [frame for frame in stack[:at] if frame["owner"] == site["owner"] and "+0x" not in frame["function"]]
-    return [*callers[-2:], site, *inner][::-1]
+    shown = [*(_way_in(stack[: at + 1]) if site["owner"] == "library" else ()), *callers[-2:], site]
+    outer = [frame for place, frame in enumerate(shown) if frame not in shown[place + 1 :]]
+    return [*outer, *inner][::-1]
 
 
 def named_requests(finding: Json, most: int = 3) -> str:
