@@ -54,11 +54,13 @@ class Tree:
         self.look, steps = look, look.steps
         self._first, self._last, self._blocks = [inf] * len(steps), [-inf] * len(steps), [0] * len(steps)
         self._branches: Counter[int] = Counter()
+        """For each step, its children that are items."""
         self._unnamed: Counter[int] = Counter()
-        """Children that are items, and those that a type written in C or C++ has in some way of its own."""
+        """Those that a type written in C or C++ keeps in some way of its own."""
         self._aging, self._alike = Counter[int](), Counter[int]()
         """Children with several blocks, by whether those were born far apart."""
         self._shared: Counter[int] = Counter()
+        """Items that have more references than the one from it."""
         self._long = _LONG_SPAN * float(born.max() - born.min()) if len(born) else inf
         for step, time in zip(ends.tolist(), born.tolist(), strict=True):
             self._add(step, time, time, 1)

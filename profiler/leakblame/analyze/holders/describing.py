@@ -1,6 +1,7 @@
 """From a block's path to its holder."""
 
 import re
+from itertools import groupby
 
 from ...capture.look_head import LookFlag
 from ...capture.looks import Link, Look, Shape, Step
@@ -80,12 +81,14 @@ def _inside(steps: list[Step], at: int) -> str:
         first += 1
     if first >= len(steps) or steps[first].shape == Shape.BLOCK or len(steps) >= _DEEPEST:
         return ""
-    pieces = [piece for piece in paths.pieces_after(steps, first) if piece]
-    pieces = [piece for place, piece in enumerate(pieces) if pieces[place - 1 : place] != [piece] or not place]
-    last = [step for step in steps if step.shape != Shape.BLOCK][-1]
-    is_native = steps[-1].shape == Shape.BLOCK and steps[-1].link == Link.INDIRECT
-    ending = [f" → {paths.type_name(last)}"] * bool(pieces) + [_native_way(steps[-1])] * is_native
-    return "".join([paths.type_name(steps[first]), *pieces[:_MOST_INSIDE], *ending])
+    pieces = [piece for piece, _ in groupby(filter(None, paths.pieces_after(steps, first)))]
+    text = paths.type_name(steps[first]) + "".join(pieces[:_MOST_INSIDE])
+    if pieces:
+        last_object = [step for step in steps if step.shape != Shape.BLOCK][-1]
+        text += f" → {paths.type_name(last_object)}"
+    if steps[-1].shape == Shape.BLOCK and steps[-1].link == Link.INDIRECT:
+        text += _native_way(steps[-1])
+    return text
 
 
 def describe(tree: Tree, step: int) -> tuple[HeldBy, str]:

@@ -69,6 +69,8 @@ class Holders:
         self._numbers: dict[Hashable, int] = {}
         self._insides: dict[int, str] = {}
         self.of_row = np.full(len(lifetimes.index), NONE, np.int32)
+        self.is_table = np.zeros(len(lifetimes.index), bool)
+        """Of a holder itself. The request that made it larger is innocent."""
         looks = sorted(lifetimes.capture.looks, key=lambda look: look.time)
         later = np.flatnonzero(~lifetimes.start_up) if looks else np.zeros(0, int)
         by_process = {int(lifetimes.keeper[rows[0]]): rows for rows in groups(lifetimes.keeper[later], later)}
@@ -112,6 +114,7 @@ class Holders:
         is_held = np.zeros(len(rows), bool)
         for at, step in enumerate(steps.tolist()):
             held_by, self._insides[int(rows[at])] = describe(tree, step)
+            self.is_table[rows[at]] = held_by.items is not None and not self._insides[int(rows[at])]
             if is_late and held_by.status == "garbage":
                 held_by = unknown("shut-down")
             numbers[at], is_held[at] = self._number(look, held_by), held_by.status == "held"
@@ -162,13 +165,17 @@ class Holders:
         return list({one.process: one for one in self.sightings[number]}.values())
 
     def _why_none(self, rows: Array) -> str:
-        capture = self._lifetimes.capture
+        capture, kinds = self._lifetimes.capture, self._lifetimes.kind[rows]
         if self.shares(rows):
             return "scattered"
         processes = [capture.processes[at] for at in distinct(self._lifetimes.process[rows])]
         skipped = (one.look_refusal or capture.watched.no_looks.get(one.pid) for one in processes)
         if not any(one.may_look for one in processes):
             return "off"
+        if np.isin(kinds, (Kind.SHM_POOL, Kind.TENSORS)).all():
+            return "pool"
+        if (kinds == Kind.SHM).all() and capture.looks:
+            return "unmapped"
         if all(one.has_unknown_python for one in processes):
             return "unknown-python"
         return next(filter(None, skipped), "too-late" if capture.looks else "no-look")

@@ -70,7 +70,7 @@ def _worst(judge: Judge, lead: Case, outcome: Outcome | None) -> tuple[Attributi
     if own and own[0].stack_ends_at is None:
         own = [case for case in own if case.stack_ends_at is None]
     rows = joined([judge.leaked(case) for case in own])
-    rows = rows[np.isin(lifetimes.label[rows], lead.labels)]
+    rows = rows[np.isin(lifetimes.label[rows], lead.labels) & ~judge.holders.is_table[rows]]
     if outcome is not None:
         rows = rows[lifetimes.outcome[rows] == outcome]
     sure = rows[np.isin(lifetimes.grade[rows], (Grade.DIRECT, Grade.BATCH))]

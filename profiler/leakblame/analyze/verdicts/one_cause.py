@@ -19,11 +19,7 @@ def _follows(lead: Finding, other: Finding) -> bool:
         return False
     if other.known_cause and BY_NAME[other.known_cause].follows_shared_memory:
         return lead.kind == "shm"
-    return (
-        bool(lead.held_by and lead.held_by.path)
-        and lead.held_by is not None
-        and (other.held_by.path == lead.held_by.path)
-    )
+    return other.held_by.path is not None and other.held_by.path == (lead.held_by and lead.held_by.path)
 
 
 def _taking_in(lead: Finding, others: list[Finding]) -> Finding:

@@ -7,7 +7,9 @@ from .phrases import count
 WHY_UNKNOWN = {
     "off": "it was recorded with --no-holders, or by a release that did not look.",
     "no-look": "the run ended before a look was made. Record for longer, or run `leakblame holders` while it runs.",
-    "too-late": "this growth came after the last look. Run `leakblame holders` while it runs.",
+    "too-late": "no look saw these blocks. Run `leakblame holders` while it grows.",
+    "pool": "only the total use of this pool is known, and not its blocks.",
+    "unmapped": "no look found these segments mapped. A name or a descriptor keeps a segment too.",
     "near-limit": "a look could have brought it near its memory limit. Record again with a higher limit.",
     "long-pause": "a look would have paused it for over 250 ms. One is made when it exits by itself.",
     "seccomp": "it has put a seccomp filter on itself, which might kill it for a look.",
