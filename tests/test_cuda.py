@@ -72,6 +72,14 @@ def test_a_pinned_leak_through_ctypes(record, env):
     record(ctypes_program("requests", "healthy"), env=env).assert_healthy()
 
 
+def test_pinned_and_device_blocks_reach_their_python_owner(record, env):
+    leaks = record(ctypes_program("kept"), env=env).all("leak")
+    assert {one["kind"]: one["held_by"]["path"] for one in leaks} == {
+        "pinned": "through_ctypes.PINNED[…]",
+        "device": "through_ctypes.ON_DEVICE[…]",
+    }
+
+
 def test_a_runtime_and_the_driver_below_it_count_once(record, env):
     report = record(ctypes_program("runtime", build("cuda/stand_in_runtime.c", *SHARED)), env=env)
     assert cuda_rows(report)["size"].tolist() == [MIB]

@@ -43,6 +43,7 @@ PATHS = {
 DEFINED_HERE = list(PATHS)[:11]
 WITHOUT_A_COUNT = {
     "in_a_linked_list": ("holding.service.newest", "Box"),
+    "in_waiting_tasks": ("<task holding.waits>", "Task"),
     "in_one_exception": ("holding.SHARED_ERROR.__traceback__", "traceback"),
 }
 LOST = {"without_a_free": None, "without_a_decref": "bytearray", "behind_a_missed_decref": "Box"}

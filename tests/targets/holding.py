@@ -307,6 +307,17 @@ def in_a_task(number):
     TASK_JOBS.put(payload())
 
 
+LOOP = asyncio.new_event_loop()
+
+
+async def waits(data):
+    await asyncio.sleep(3600)
+
+
+def in_waiting_tasks(number):
+    asyncio.run_coroutine_threadsafe(waits(payload()), LOOP)
+
+
 def kill_for_a_clone():
     """A seccomp filter: load the call's number, and kill the process if it is clone's on x86-64."""
     steps = [(0x20, 0, 0, 0), (0x15, 0, 1, 56), (0x06, 0, 0, 0x8000_0000), (0x06, 0, 0, 0x7FFF_0000)]
@@ -321,6 +332,8 @@ def prepare(names):
         threading.Thread(target=worker, daemon=True).start()
     if "in_a_task" in names:
         threading.Thread(target=lambda: asyncio.run(run_batcher()), daemon=True).start()
+    if "in_waiting_tasks" in names:
+        threading.Thread(target=LOOP.run_forever, daemon=True).start()
     if "no_clone" in names:
         kill_for_a_clone()
     if "frozen" in names:

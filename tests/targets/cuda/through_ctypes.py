@@ -8,6 +8,7 @@ from pathlib import Path
 
 driver = ctypes.CDLL("libcuda.so.1")
 SIZE = 1 << 20
+PINNED, ON_DEVICE = [], []
 
 
 def take(function, size=SIZE):
@@ -24,6 +25,15 @@ def requests():
             block = take(driver.cuMemHostAlloc)
             if number % 4 or "healthy" in sys.argv:
                 driver.cuMemFreeHost(block)
+
+
+def kept():
+    import leakblame
+
+    for number in range(100):
+        with leakblame.request(f"req-{number}", "embed"):
+            PINNED.append(take(driver.cuMemHostAlloc))
+            ON_DEVICE.append(take(driver.cuMemAlloc_v2).value)
 
 
 def runtime():

@@ -26,6 +26,7 @@ NONE = -1
 _MOST_OF_IT = 0.6
 _LEAST_KNOWN = 0.1
 """Of a finding's bytes must be from stacks that were looked at."""
+_FREED_BY_SHUTDOWN = 0.1
 _UNKNOWN = unknown("")
 _STRIDE = 7919
 """A prime, so that dealing by it follows no rhythm of the server's."""
@@ -105,11 +106,21 @@ class Holders:
             seen[-1] = sighting  # the largest of several containers with one path
         return number
 
+    def _stacks_partly_freed(self, own: Array, time: float) -> Array:
+        """Shutdown has begun on their blocks, so what has the rest may not be what had them."""
+        survivors = own[self._lifetimes.survives[own]]
+        stacks, inverse = np.unique(self._lifetimes.stack[survivors], return_inverse=True)
+        freed = np.bincount(inverse, self._lifetimes.died[survivors] <= time, len(stacks))
+        return np.asarray(stacks[freed > _FREED_BY_SHUTDOWN * np.bincount(inverse, minlength=len(stacks))])
+
     def _take_in(self, look: Look, own: Array) -> None:
         """It replaces what earlier looks said of its stacks. But shutdown makes garbage of whatever `main` kept."""
         lifetimes = self._lifetimes
         rows, steps = self._rows_in(look, own)
         is_late = bool(look.flags & LookFlag.AT_THE_END) or look.time > lifetimes.serving.stop[look.process]
+        if is_late:
+            is_whole = ~np.isin(lifetimes.stack[rows], self._stacks_partly_freed(own, look.time))
+            rows, steps = rows[is_whole], steps[is_whole]
         tree, numbers = Tree(look, steps, lifetimes.born[rows]), np.zeros(len(rows), int)
         is_held = np.zeros(len(rows), bool)
         for at, step in enumerate(steps.tolist()):
