@@ -41,7 +41,7 @@ class Heap:
 
     def described(self):
         tree = Tree(self.look, np.array(self.ends), np.array(self.born))
-        return [describe(tree, step) for step in self.ends]
+        return describe(tree, self.ends)
 
     def paths(self):
         return {held_by.path for held_by, _ in self.described()}

@@ -35,6 +35,7 @@ class HeldBy:
     has_growing_items: bool = False
     has_shared_items: bool = False
     """With either of these two, its limit may bound nothing."""
+    is_weak: bool = False
     names: tuple[Name, ...] = ()
     """Where it may be defined, the likeliest first."""
     insides: tuple[str, ...] = ()

@@ -11,6 +11,7 @@ from .containers import Tree, has_items, owning_cache
 
 _LENGTH = re.compile(r"[1-9]\d{0,2}")
 _NOT_THE_USERS = re.compile(r"/(site|dist)-packages/|/lib(64)?/python3[.\d]*/|^$")
+_WEAK_CONTAINERS = ("WeakSet", "WeakKeyDictionary", "WeakValueDictionary")
 _MOST_INSIDE = 12
 _DEEPEST = 48
 """The shim leaves out the steps beyond, native or not."""
@@ -54,6 +55,7 @@ def _held(tree: Tree, lineage: list[int], steps: list[Step], at: int) -> HeldBy:
         max_items=holder.limit if has_limit else None,
         has_growing_items=has_limit and tree.has_growing_items(lineage, at),
         has_shared_items=has_limit and tree.has_shared_items(lineage, at),
+        is_weak=any(step.type in _WEAK_CONTAINERS for step in steps[: at + 1]),
         names=paths.names_on(steps[: at + 1]),
         library=root.file if root.shape == Shape.GLOBAL else None,
     )
@@ -91,16 +93,23 @@ def _inside(steps: list[Step], at: int) -> str:
     return text
 
 
-def describe(tree: Tree, step: int) -> tuple[HeldBy, str]:
-    """The holder, and the way on from it to the block."""
+def _describe(tree: Tree, step: int) -> tuple[HeldBy, str, int]:
+    """The holder, the way on from it to the block, and the holder's step."""
     look = tree.look
     lineage = look.lineage(step)
     steps = [look.steps[number] for number in lineage]
     if steps[0].shape == Shape.GARBAGE:
-        return HeldBy(status="garbage", is_collector_off=not look.flags & LookFlag.COLLECTOR_IS_ON), ""
+        return HeldBy(status="garbage", is_collector_off=not look.flags & LookFlag.COLLECTOR_IS_ON), "", 0
     if steps[0].shape == Shape.LOST:
-        return _lost(look, steps), ""
+        return _lost(look, steps), "", 0
     if steps[0].shape not in (Shape.MODULE, Shape.FRAME, Shape.GLOBAL):
-        return unknown("unnamed"), ""
+        return unknown("unnamed"), "", 0
     at = tree.holder_on(lineage)
-    return _held(tree, lineage, steps, at), _inside(steps, at) if at else ""
+    return _held(tree, lineage, steps, at), _inside(steps, at) if at else "", lineage[at]
+
+
+def describe(tree: Tree, ends: list[int]) -> list[tuple[HeldBy, str]]:
+    """For each block, its holder and the way on from that. The timers that tasks wait on are those tasks' too."""
+    found = [_describe(tree, step) for step in ends]
+    tasks = {step: held_by for held_by, _, step in found if held_by.container == "Task"}
+    return [(held_by if held_by.container == "Task" else tasks.get(step, held_by), way) for held_by, way, step in found]

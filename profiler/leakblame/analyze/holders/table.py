@@ -123,9 +123,9 @@ class Holders:
             rows, steps = rows[is_whole], steps[is_whole]
         tree, numbers = Tree(look, steps, lifetimes.born[rows]), np.zeros(len(rows), int)
         is_held = np.zeros(len(rows), bool)
-        for at, step in enumerate(steps.tolist()):
-            held_by, self._insides[int(rows[at])] = describe(tree, step)
-            self.is_table[rows[at]] = held_by.items is not None and not self._insides[int(rows[at])]
+        for at, (held_by, inside) in enumerate(describe(tree, steps.tolist())):
+            self._insides[int(rows[at])] = inside
+            self.is_table[rows[at]] = held_by.items is not None and not inside
             if is_late and held_by.status == "garbage":
                 held_by = unknown("shut-down")
             numbers[at], is_held[at] = self._number(look, held_by), held_by.status == "held"

@@ -24,9 +24,10 @@ _LEAST_SHARE = 0.005
 
 
 def keeper_of(judge: Judge, case: Case) -> int:
-    """Its holder, if that has a path."""
+    """Its holder, if that has a path. A weak container only grows with what something else keeps."""
     number = judge.holder_of(case)
-    return number if judge.holders.held_by(number).status == "held" else NONE
+    held_by = judge.holders.held_by(number)
+    return number if held_by.status == "held" and not held_by.is_weak else NONE
 
 
 def may_have_one_cause(judge: Judge, one: Case, other: Case) -> bool:
@@ -52,10 +53,10 @@ def split(judge: Judge, line: Case) -> list[Case]:
     ]
     if len(large) < 2:
         return [line]
-    # What was freed is shared out, as it tells of the line's lifetimes.
-    of_row, is_freed = holders.of_row[line.rows], ~judge.lifetimes.survives[line.rows]
-    of_row[is_freed] = holders.like(line.rows[is_freed], looked_at[np.isin(holders.of_row[looked_at], large)])
-    of_row[~np.isin(of_row, large)] = NONE
+    # The few with some other holder go with rows like them. So do those that were freed, which tell of lifetimes.
+    of_row = holders.of_row[line.rows]
+    is_other = ~np.isin(of_row, large) | ~judge.lifetimes.survives[line.rows]
+    of_row[is_other] = holders.like(line.rows[is_other], looked_at[np.isin(holders.of_row[looked_at], large)])
     parts = [judge.assess(rows, EPOCHS - line.reading.young) for rows in groups(of_row, line.rows)]
     return parts if any(part.verdict == "leak" for part in parts) else [line]
 
