@@ -179,7 +179,7 @@ static void scan_object(lb_object *object, uint32_t index) {
         return; /* its characters lie where another's fields would */
     if (lb_is_in_known_heap((uintptr_t)object) && lb_block_at((uintptr_t)object, &block)) {
         body.high = LB_MIN(body.high, block.high);
-        if (block.high - body.high >= MOST_SLACK && !(type->flags & (LB_IS_STR | LB_IS_TUPLE)))
+        if (block.high - body.high >= MOST_SLACK && !(type->flags & (LB_IS_STR | LB_HAS_COLLECTOR)))
             scan((struct lb_range){body.high, block.high}, index, reach_word_at_the_end);
     }
     /* A view's data is its base's. */

@@ -21,6 +21,12 @@ def unknown(reason: str) -> HeldBy:
     return HeldBy(status="unknown", reason=reason)
 
 
+def is_by_conjecture(look: Look, end: int) -> bool:
+    """Whether any link on the way may be no reference, but a word that looks like one."""
+    steps = [look.steps[number] for number in look.lineage(end)[1:]]
+    return any(one.link == Link.INDIRECT or (one.link == Link.UNNAMED and one.shape != Shape.BLOCK) for one in steps)
+
+
 def _lost(look: Look, steps: list[Step]) -> HeldBy:
     if not look.is_complete:
         return unknown("incomplete")

@@ -20,7 +20,7 @@ from ..evidence import HeldBy
 from ..stats.grouping import distinct, groups
 from ..tables.lifetimes import Lifetimes
 from .containers import Tree
-from .describing import describe, unknown
+from .describing import describe, is_by_conjecture, unknown
 
 NONE = -1
 _MOST_OF_IT = 0.6
@@ -113,6 +113,15 @@ class Holders:
         freed = np.bincount(inverse, self._lifetimes.died[survivors] <= time, len(stacks))
         return np.asarray(stacks[freed > _FREED_BY_SHUTDOWN * np.bincount(inverse, minlength=len(stacks))])
 
+    def _outvote_stale_pointers(self, look: Look, rows: Array, steps: Array, numbers: Array) -> None:
+        """Where most of a stack's blocks are lost, so are those that only a word like a pointer leads to."""
+        lost = [number for number, seen in enumerate(self.sightings) if seen[-1].held_by.status == "lost"]
+        for members in groups(self._lifetimes.stack[rows], np.arange(len(rows))) if lost else ():
+            is_lost = np.isin(numbers[members], lost)
+            if is_lost.mean() > 0.5:
+                doubtful = [at for at in members[~is_lost].tolist() if is_by_conjecture(look, int(steps[at]))]
+                numbers[doubtful] = np.bincount(numbers[members[is_lost]]).argmax()
+
     def _take_in(self, look: Look, own: Array) -> None:
         """It replaces what earlier looks said of its stacks. But shutdown makes garbage of whatever `main` kept."""
         lifetimes = self._lifetimes
@@ -129,6 +138,7 @@ class Holders:
             if is_late and held_by.status == "garbage":
                 held_by = unknown("shut-down")
             numbers[at], is_held[at] = self._number(look, held_by), held_by.status == "held"
+        self._outvote_stale_pointers(look, rows, steps, numbers)
         known = own[~np.isin(self.of_row[own], (NONE, self.number_of(unknown("incomplete"))))]
         stacks = lifetimes.stack[rows]
         if is_late and len(rows):
