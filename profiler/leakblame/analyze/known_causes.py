@@ -41,7 +41,7 @@ KNOWN_CAUSES = (
         is_one_cause=True,
         has_a_limit=True,
     ),
-    KnownCause("onnxruntime-arena", stack=r"/(lib)?onnxruntime[^/]*\.so", least_block=1 << 20),
+    KnownCause("onnxruntime-arena", stack=r"/(lib)?onnxruntime[^/]*\.so", least_block=8 << 20),
     KnownCause("arrow-allocator", stack=r"/libarrow\.so\S* _?(mi_|unix_mmap|je_arrow)", is_an_allocator=True),
     KnownCause("polars-allocator", stack=r"polars\S*\.so _rjem_", is_an_allocator=True),
     KnownCause("torch-shared-cache", r"^torch\.multiprocessing\.reductions\.shared_cache", follows_shared_memory=True),

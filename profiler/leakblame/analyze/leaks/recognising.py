@@ -19,12 +19,12 @@ _MOST_STACKS = 50
 def cause_by_stacks(judge: Judge, rows: Array) -> KnownCause | None:
     """That of over half of the bytes of the heaviest stacks."""
     lifetimes = judge.lifetimes
-    stacks, first, inverse = np.unique(lifetimes.stack[rows], return_index=True, return_inverse=True)
+    stacks, inverse = np.unique(lifetimes.stack[rows], return_inverse=True)
     weights = np.bincount(inverse, lifetimes.weight[rows] + 1, len(stacks))
     votes: Counter[KnownCause | None] = Counter()
     for at in np.argsort(-weights)[:_MOST_STACKS].tolist():
         frames = lifetimes.capture.stacks.path(int(stacks[at]))
-        votes[known_causes.by_stack(frames, lifetimes.size[rows[first[at]]])] += round(weights[at])
+        votes[known_causes.by_stack(frames, lifetimes.size[rows[inverse == at]].max())] += round(weights[at])
     return next((cause for cause, weight in votes.items() if weight > votes.total() / 2), None)
 
 

@@ -118,8 +118,11 @@ def _is_pythons_own(frame: Json) -> bool:
 def _entries(frames: list[Json], site: Json) -> list[Json]:
     """The first frame in each library. A package's own extensions are part of it."""
     first = {site["module"]: site}
+    packages = tuple(
+        f"{frame['module']}/" for frame in (site, *frames) if frame["language"] == "python" and frame["module"]
+    )
     for frame in frames:
-        if not any(library and (frame["module"] or "").startswith(f"{library}/") for library in first):
+        if not (frame["module"] or "").startswith(packages):
             first.setdefault(frame["module"], frame)
     return list(first.values())[1:]
 
