@@ -4,10 +4,10 @@
  * Everything else is scanned for words that look like pointers, and that waits until no reference
  * is left to follow.
  *
- * A block's unused bytes hold stale pointers, which would name an innocent holder. Two things keep
- * them from it. The search goes out from all roots at once, and a real owner is nearer to most of
- * what it owns than a stray pointer is. And pointers into the middle of a block, as stale ones
- * mostly are, wait until the very end. */
+ * A block's unused bytes, and an object's padding, hold stale pointers, which would name an
+ * innocent holder. Two things keep them from it. The search goes out from all roots at once, and a
+ * real owner is nearer to most of what it owns than a stray pointer is. And pointers into the
+ * middle of a block, as stale ones mostly are, wait until the very end. */
 #include "walk.h"
 
 #define MOST_FOUND (1 << 25)
@@ -94,14 +94,13 @@ static bool wait_until_the_end(uintptr_t word, uint32_t parent) {
     return true;
 }
 
-/* An object's fields and a global are in use, so they are believed wherever they point. */
+/* A global is believed wherever it points, as a hash table's may be to its middle. */
 static void reach_word(uintptr_t word, uint32_t parent) {
     struct lb_found found;
     bool is_to_its_start;
     if (!find_new(word, &found, &is_to_its_start))
         return;
-    uint8_t source = lb_found[parent].kind;
-    bool is_believed = is_to_its_start || source == LB_FOUND_OBJECT || source == LB_FOUND_GLOBAL;
+    bool is_believed = is_to_its_start || lb_found[parent].kind == LB_FOUND_GLOBAL;
     if ((is_believed || !wait_until_the_end(word, parent)) &&
         lb_set_add(&lb_reached, found.address))
         lb_add_found(found.kind, found.address, parent);

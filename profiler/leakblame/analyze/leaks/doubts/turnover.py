@@ -78,7 +78,9 @@ def _shortfall_since_attach(lifetimes: Lifetimes, survivors: Array) -> tuple[flo
         if not process.attached:
             return 0, 0  # it started under the shim, which has seen all of its frees
         samples = capture.watched.samples[capture.watched.samples["pid"] == process.pid]
-        samples = samples[(samples["time"] >= process.started) & (samples["time"] <= lifetimes.serving.stop[index])]
+        samples = samples[samples["time"] >= process.started]
+        # A detach is noted first, and then has its own sample taken.
+        samples = samples[: np.searchsorted(samples["time"], lifetimes.serving.stop[index], "right") + process.detached]
         resident = samples["anonymous"] + samples["swap"]
         noise += max(_swing(samples, resident), _swing(samples, samples["heap"] + samples["python"]))
         rise += max(
