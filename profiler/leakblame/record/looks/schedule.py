@@ -79,6 +79,11 @@ class Schedule:
         self._busy: dict[int, _Process] = {}
         """Those that have been asked, or are looking."""
         self._while_serving, self._at_the_end = _Account(0.0025, 1), _Account(0.001, 5)
+        self._without_requests = _Account(0.001, 1)
+        """Kept apart, so that loading a model does not use up the looks that serving will need."""
+
+    def _account_of(self, process: _Process) -> _Account:
+        return self._while_serving if process.has_requests else self._without_requests
 
     def follow(self, pid: int, image: Path, header: Header, status: dict[str, str]) -> None:
         """Takes in one of the watcher's samples."""
@@ -158,7 +163,7 @@ class Schedule:
         self._give_orders_for_the_end(free)
         grown = [one for one in self._processes.values() if one.has_grown_since_look]
         for process in sorted(grown, key=lambda one: one.level_at_look - one.level):
-            is_due = process.due <= time.monotonic() and self._while_serving.has_any()
+            is_due = process.due <= time.monotonic() and self._account_of(process).has_any()
             is_last_chance = free < 2 * safety.need(process.status) and not process.had_last_chance
             if not self._busy and (is_due or is_last_chance):
                 process.had_last_chance |= is_last_chance
@@ -179,7 +184,7 @@ class Schedule:
             if head.began not in process.charged and not is_running(head):
                 cpu = head.cpu / 1e9 if head.state != State.RUNNING else LONGEST_LOOK
                 cost = min(cpu + _PAUSES_IN_A_COST * head.pause / 1e9, 2 * LONGEST_LOOK)
-                (self._at_the_end if head.flags & LookFlag.AT_THE_END else self._while_serving).spend(cost)
+                (self._at_the_end if head.flags & LookFlag.AT_THE_END else self._account_of(process)).spend(cost)
                 self._journal.write("look", pid=process.pid, **head._asdict())
         process.charged = {head.began for head in heads if not is_running(head)}
         return any(map(is_running, heads))
