@@ -26,6 +26,8 @@ _LEAST_SHARE = 0.005
 def keeper_of(judge: Judge, case: Case) -> int:
     """Its holder, if that has a path. A weak container only grows with what something else keeps."""
     number = judge.holder_of(case)
+    if number == NONE and case.along:  # what joined it has other holders, so its finding would show that of its line
+        number = judge.holders.main_one(judge.leaked(case))
     held_by = judge.holders.held_by(number)
     return number if held_by.status == "held" and not held_by.is_weak else NONE
 
