@@ -15,6 +15,8 @@ struct suspect {
 static struct suspect *suspects;
 static bool takes_every_type; /* or only those that the collector knows */
 static uint32_t suspect_count, *slots, slot_count, *kept, kept_count;
+static lb_object **owned; /* by garbage alone, and unknown to the collector: bytes, arrays */
+static uint32_t owned_count;
 
 static uint32_t *slot_for(const lb_object *object) {
     uint32_t at = lb_mix((uintptr_t)object, 0) % slot_count;
@@ -59,6 +61,16 @@ static int keep(lb_object *object, void *unused) {
         suspect->is_kept = true;
         kept[kept_count++] = suspect - suspects;
     }
+    lb_progress++;
+    return 0;
+}
+
+static int set_aside_if_owned(lb_object *object, void *unused) {
+    (void)unused;
+    if (owned_count < MOST_SUSPECTS && !lb_set_has(&lb_reached, (uintptr_t)object) &&
+        lb_is_object(object) && object->references == 1 &&
+        lb_set_add(&lb_reached, (uintptr_t)object))
+        owned[owned_count++] = object;
     lb_progress++;
     return 0;
 }
@@ -110,6 +122,10 @@ void lb_set_garbage_aside(void) {
     for (uint32_t i = 0; i < suspect_count; i++, lb_progress++)
         if (!suspects[i].is_kept)
             lb_set_add(&lb_reached, (uintptr_t)suspects[i].object);
+    owned = lb_scratch(MOST_SUSPECTS * sizeof *owned);
+    for (uint32_t i = 0; i < suspect_count && lb_has_time(); i++)
+        if (!suspects[i].is_kept)
+            traverse(i, set_aside_if_owned);
 }
 
 void lb_reach_garbage(void) {
@@ -117,6 +133,8 @@ void lb_reach_garbage(void) {
     for (uint32_t i = 0; i < suspect_count; i++, lb_progress++)
         if (!suspects[i].is_kept)
             lb_add_found(LB_FOUND_OBJECT, (uintptr_t)suspects[i].object, root);
+    for (uint32_t i = 0; i < owned_count; i++, lb_progress++)
+        lb_add_found(LB_FOUND_OBJECT, (uintptr_t)owned[i], root);
     lb_follow_everything();
 }
 
