@@ -32,8 +32,7 @@ def growth(report):
 
 def assert_cured(report, name, by):
     """What is still kept is a twentieth at most."""
-    found = with_cause(report, name)
-    (finding,) = [one for one in found if one["verdict"] != "bounded"] or found
+    (finding,) = with_cause(report, name)
     assert finding["advice"] == ADVICE[name]
     assert not with_cause(by, name) and growth(by) < finding["bytes"] / 20, repr(by)
     return finding

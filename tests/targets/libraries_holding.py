@@ -92,7 +92,8 @@ def shapes():
     import numpy as np
 
     pooled = jax.jit(lambda tokens: jax.numpy.tanh(tokens @ tokens.T).mean())
-    serve(lambda number: pooled(np.ones((128 if IS_FIXED else 8 + number, 16), np.float32)), 60)  # planted: jit
+    count = 1500 if IS_FIXED else 60  # with nothing to compile, 60 would be over too soon to judge
+    serve(lambda number: pooled(np.ones((128 if IS_FIXED else 8 + number, 16), np.float32)), count)  # planted: jit
 
 
 def metric_labels():

@@ -186,6 +186,8 @@ def _finding(judge: Judge, case: Case) -> Finding:
     if case.blamed_rows is not None and len(case.blamed_rows):
         finding = _of_the_lost(lifetimes, case, rows, case.blamed_rows)
     cause = recognising.cause_of(judge, case)
+    if cause and cause.is_one_cause and not cause.has_a_limit and case.verdict == "bounded":
+        cause = None  # a cache that has stopped growing needs no cure
     held_by = None if cause and cause.is_an_allocator else _held_by(judge, case, rows)
     finding = replace(finding, held_by=held_by, known_cause=cause.name if cause else None)
     blamed, evidence = blame_requests(judge, case, rows), _evidence(judge, case, own)
