@@ -220,6 +220,17 @@ def test_an_idle_server_looks_on_request(tmp_path):
     assert_refused(cli("holders", tmp_path / "capture"), "nothing is recording", "leakblame report")
 
 
+def test_a_cache_is_still_filling_when_its_last_two_looks_had_no_traffic_between_them(tmp_path):
+    command = run_command(tmp_path, waiting_server("in_a_limited_cache"), "--sample", "16K")
+    with started(command, stdin=-1, stdout=-1) as server:
+        assert server.stdout.readline() == "served\n"
+        assert [cli("holders", tmp_path).returncode for _ in range(2)] == [0, 0]
+        server.communicate()
+    report = Report(tmp_path)
+    report.assert_none("leak")
+    assert report.one("bounded", reason="limited")["held_by"]["items"] == 600
+
+
 def test_no_holders_makes_no_look(tmp_path):
     command = run_command(tmp_path / "capture", waiting_server("in_a_list"), "--no-holders", "--sample", "16K")
     with started(command, stdin=-1, stdout=-1) as server:

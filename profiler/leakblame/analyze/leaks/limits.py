@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from ...capture.header import Kind
+from ...capture.image import Array
 from ..evidence import FullSize
 from ..holders.table import Sighting
 from ..stats.grouping import joined
@@ -14,15 +15,24 @@ from .judge import Judge
 
 _NEARLY_ALL = 0.85
 """Of the bytes. What has another holder may be a leak beside the cache."""
-_RISE = 1.05
+_RISE, _BYTES_RISE = 1.05, 1.25
+"""Between two looks, the items must have risen by the first where the bytes have by the second."""
 
 
-def _is_filling(seen: list[Sighting]) -> bool:
+def _is_filling(judge: Judge, rows: Array, seen: list[Sighting]) -> bool:
     """Growth is the cache's filling only if its items became more. Otherwise the items themselves grow."""
     last = seen[-1].held_by
     if any(one.held_by.has_growing_items for one in seen) or not last.items or not last.max_items:
         return False
-    before = [one for one in seen[:-1] if one.process == seen[-1].process and one.time < 0.9 * seen[-1].time]
+    lifetimes = judge.lifetimes
+    rows = rows[lifetimes.process[rows] == seen[-1].process]
+
+    def held_at(sighting: Sighting) -> float:
+        return float(lifetimes.weight[rows[lifetimes.born[rows] <= sighting.time]].sum())
+
+    # By bytes and not by time: traffic may have paused between two looks.
+    earlier = [one for one in seen[:-1] if one.process == seen[-1].process]
+    before = [one for one in earlier if _BYTES_RISE * held_at(one) < held_at(seen[-1])]
     if not before:
         return last.items < last.max_items
     return last.items > _RISE * (before[-1].held_by.items or 0)
@@ -41,7 +51,7 @@ def if_limited(judge: Judge, case: Case) -> Case:
     is_one_block = case.is_container or case.reason == Reason.AMORTIZED
     if is_one_block and judge.holders.of_finding(rows, number).insides:
         return case
-    if not is_one_block and not _is_filling(seen):
+    if not is_one_block and not _is_filling(judge, rows, seen):
         return case
     beside_it = (1 - share) * sum(judge.level(one.rows) for one in case.with_others())
     return replace(case, reading=replace(case.reading, unseen=beside_it)).explained_as(Reason.LIMITED)
