@@ -14,6 +14,17 @@ SERVERS = {
     # With numpy 2, Triton's stub dies on the first request.
     "triton": ["--no-deps", "nvidia-pytriton==0.7.0", "numpy<2"],
     "torchserve": ["torch==2.13.0", "torchserve==0.12.0", "torch-model-archiver==0.12.0", "pyyaml", "numpy"],
+    "litserve-oldest": ["litserve==0.2.12"],
+    "gguf": ["gguf"],
+    "gradio": ["gradio"],
+    "kserve": ["kserve"],
+    # Its workers do not start with a later uvloop.
+    "mlserver": ["mlserver", "uvloop==0.21.0"],
+    "web-oldest": [
+        *("aiohttp==3.9.5", "django==4.2.16", "fastapi==0.100.1", "flask==2.2.5", "gevent", "granian==2.0.1"),
+        *("gunicorn==21.2.0", "hypercorn==0.14.4", "tornado==6.3.3", "uvicorn==0.23.2", "packaging"),
+    ],
+    "ray-oldest": ["ray[serve]==2.40.0"],
     "ray": ["ray[serve]"],
     "bentoml": ["bentoml"],
     "litserve": ["litserve"],

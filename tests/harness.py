@@ -92,21 +92,19 @@ def wait_for(condition, seconds=60):
 
 def descendants(pid):
     children = [
-        int(child)
-        for listed in Path(f"/proc/{pid}/task").glob("*/children")
-        for child in _read_if_there(listed).split()
+        int(child) for listed in Path(f"/proc/{pid}/task").glob("*/children") for child in read_if_there(listed).split()
     ]
     return children + [one for child in children for one in descendants(child)]
 
 
-def _read_if_there(path):
+def read_if_there(path):
     with contextlib.suppress(OSError):
         return path.read_text()
     return ""
 
 
 def command_of(pid):
-    return _read_if_there(Path(f"/proc/{pid}/cmdline")).split("\0")
+    return read_if_there(Path(f"/proc/{pid}/cmdline")).split("\0")
 
 
 def kill_tree(pid):

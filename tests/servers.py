@@ -12,7 +12,7 @@ from traffic import free_port, is_up
 
 _TENSORS = """backend: "python"
 input [{name: "ORDER" data_type: TYPE_STRING dims: [1]}, {name: "DATA" data_type: TYPE_UINT8 dims: [-1]}]
-output [{name: "PID" data_type: TYPE_INT32 dims: [1] %s}]
+output [{name: "PID" data_type: TYPE_INT32 dims: [%d] %s}]
 instance_group [{count: %d kind: KIND_CPU}]
 """
 _SETTINGS = {
@@ -33,7 +33,11 @@ def triton(folder, port, *models):
     for name in models:
         (folder / "models" / name / "1").mkdir(parents=True)
         shutil.copy2(TARGETS / "triton/model.py", folder / "models" / name / "1")
-        config = _TENSORS % ("reshape {shape: []}" * (name == "batched"), 3 if name == "trio" else 1)
+        config = _TENSORS % (
+            1 if name == "batched" else -1,
+            "reshape {shape: []}" * (name == "batched"),
+            3 if name == "trio" else 1,
+        )
         (folder / "models" / name / "config.pbtxt").write_text(config + _SETTINGS.get(name, ""))
     libraries = subprocess.check_output(
         [python, "-c", "import sysconfig; print(sysconfig.get_config_var('LIBDIR'))"], text=True

@@ -45,7 +45,9 @@ def _counts(server, ends):
     counts = {}
     for label in set(server.labels.tolist()):
         totals = (np.cumsum((server.labels == label) & (server.failed == failed))[ticks] for failed in (False, True))
-        counts[label] = Counts(np.append(START, ends[ticks]), *(np.append(0.0, one) for one in totals))
+        counts[label] = Counts(
+            np.append(START, ends[ticks]), *(np.append(0.0, one) for one in totals), np.zeros(len(ticks) + 1)
+        )
     return counts
 
 
@@ -60,7 +62,7 @@ def capture_of(server, seed=0):
         stack = stacks.child(0, Frame(f"use_{line}", "server.py", line + 1, "python"))
         rows.append(_rows(np.random.default_rng([seed, number]), server, ends, stack, blocks))
     requests = np.zeros(len(ends), REQUEST)
-    requests["began"], requests["ended"], requests["label"], requests["batch"] = ends - 3e-6, ends, server.labels, -1
+    requests["began"], requests["ended"], requests["label"] = ends - 3e-6, ends, server.labels
     requests["outcome"] = np.where(server.failed, Outcome.ERROR, Outcome.OK)
     end = ends[-1] + 0.01
     process = Process(1, 0, 0, ["server"], "server", 0.0, recorded=True, ended=end, exit_code=0, stopping=end)

@@ -7,8 +7,8 @@ from harness import assert_measures, line_of, python
 
 @pytest.fixture
 def run(record):
-    def run(release, name, count):
-        command = python("library_leaks.py", name, count, interpreter=environments.python("3.11"))
+    def run(release, name, *words):
+        command = python("library_leaks.py", name, *words, interpreter=environments.python("3.11"))
         return record(command, env={"PYTHONPATH": environments.library(release)})
 
     return run
@@ -22,6 +22,13 @@ def test_numpy_eye(run):
     )
     assert_measures(leak, "bytes_per_request", 2768, 0.1)
     run("numpy==2.4.1", "numpy_eye", 20_000).assert_healthy()
+
+
+def test_a_tokenizers_cache_that_is_filling_is_named_and_its_advice_works(run):
+    report, fixed = (run("tokenizers==0.21.0", "tokenizers_words", 4000, *more) for more in ([], ["fixed"]))
+    report.assert_none("leak")
+    assert "_resize_cache(0)" in report.one("bounded", reason="limited")["advice"]
+    assert not fixed.all("bounded", reason="limited") + fixed.all("leak")
 
 
 def test_ujson_leaks_only_when_the_write_fails(run):

@@ -37,7 +37,7 @@ def test_healthy_torchserve_in_the_foreground_with_batches(tmp_path):
     report.assert_healthy()
     report.assert_explained()
     assert report.json["runs"][0]["requests"] == {"demo": 4000}
-    assert (report.capture.requests["batch"] >= 0).any()
+    assert (report.capture.steps.table["count"] > 1).any()
 
 
 def test_attaching_reaches_a_running_worker_and_sees_failures(tmp_path):

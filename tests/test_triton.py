@@ -98,7 +98,7 @@ def test_healthy_triton_gets_no_verdict(server, tmp_path, order):
     assert not report.json["warnings"]
 
 
-@pytest.mark.parametrize("model", ["plain", "caller", "batched", "decoupled"])
+@pytest.mark.parametrize("model", ["plain", "caller", "batched", "decoupled", "awaited"])
 def test_a_leak_in_a_stub_has_tritons_ids(server, tmp_path, model):
     requests, guilty = traffic(model, "keep")
     with server(*{model, "plain"}) as (port, _):
@@ -115,6 +115,14 @@ def test_a_leak_in_a_stub_has_tritons_ids(server, tmp_path, model):
     ]
     mine = report.capture.requests[report.capture.requests["process"] == in_server]
     assert b"req-599" in mine["id"] and (mine["outcome"] == 1).all()
+
+
+def test_kept_bls_responses_name_only_the_requests_that_kept_them(server, tmp_path):
+    requests = [inference("collector", f"req-{at}", "ok" if at % 3 else "collect") for at in range(600)]
+    with server("collector", "plain") as (port, _):
+        assert {response.status for response in send(port, requests, clients=4)} == {200}
+    leak = Report(tmp_path / "capture").one("leak", kind="shm")
+    assert len(leak["requests"]) == 100 and {int(id.removeprefix("req-")) % 3 for id in leak["requests"]} == {0}
 
 
 def test_a_clients_error_text_is_what_it_would_be(server):

@@ -1,5 +1,6 @@
 """ASGI and WSGI servers, with no change to their code."""
 
+import itertools
 import sys
 
 import pytest
@@ -88,6 +89,15 @@ def test_an_id_comes_from_traceparent_or_is_generated(tmp_path):
     ids = report.one("leak")["requests"]
     assert trace in ids and len(set(ids)) >= 50 and server.returncode == 143
     assert report.json["runs"][0]["requests"]["GET (unmatched)"] == 1
+
+
+def test_our_own_table_of_labels_is_no_finding(tmp_path):
+    """With no framework to give a route, each slug is a label, and is remembered."""
+    port, slugs = free_port(), ("".join(letters) for letters in itertools.permutations("abcdefg"))
+    command = [sys.executable, "-m", "uvicorn", "empty:app", "--app-dir", "bench", "--port", port, "--lifespan", "off"]
+    with serving(command, port, folder=tmp_path, options=("--exact",), stderr=-3):
+        send(port, [("GET", f"/users/{slug}/embed") for slug in itertools.islice(slugs, 900)])
+    Report(tmp_path).assert_none("leak", "undecided")
 
 
 def test_the_demo_prints_the_route_the_line_and_the_requests(tmp_path):

@@ -46,6 +46,15 @@ def send(port, requests, clients=1):
     return responses
 
 
+def read_or_leave(port, path, id, leaves):
+    """One that leaves reads a line of the body first."""
+    with connect(port) as connection:
+        connection.request("GET", path, headers={"X-Request-ID": id, "Connection": "close"})
+        with connection.getresponse() as response:
+            assert response.status == 200
+            return response.readline() if leaves else response.read()
+
+
 def is_up(port, path=None):
     with contextlib.suppress(OSError, http.client.HTTPException), connect(port) as connection:
         connection.connect()

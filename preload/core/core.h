@@ -51,8 +51,10 @@ struct lb_thread {
     uint32_t interval;                     /* the mean that the countdown was drawn with */
     uint8_t busy;                          /* inside the shim: calls pass straight through */
     uint8_t foreign_mmap;                  /* 1 + the kind that an mmap made now belongs to */
-    uint8_t request_failed;
-    bool has_lock; /* kept only by a checked build */
+    uint8_t outcome : 2;                   /* of its request, if that is not to be LB_OK */
+    bool
+        is_provisional : 1; /* --mark-http gave it its request, and any other marking comes first */
+    bool has_lock;          /* kept only by a checked build */
 };
 extern __thread struct lb_thread lb_thread __attribute__((tls_model("initial-exec")));
 
@@ -96,6 +98,8 @@ bool lb_read_setting(const char *entry);
 uint64_t lb_now(void);
 size_t lb_read_file(const char *path, char *buffer, size_t capacity);
 bool lb_readable(uintptr_t address);
+unsigned long lb_status_figure(const char *status, const char *name);
+bool lb_has_own_filter(const char *status); /* seccomp's, by the text of /proc's `status` */
 void lb_copy_text(char *to, size_t capacity, const char *from);
 uint64_t lb_hash_text(const char *text);
 bool lb_start_thread(void *(*body)(void *), void *argument); /* detached */
@@ -156,6 +160,8 @@ void lb_map_clear(struct lb_map *map);
  * `inode` is 0 for a new file, and is then set. */
 extern struct lb_control *lb_control;
 int lb_open_storage(const char *name, uint64_t length, uint64_t *inode);
+#define LB_BOARD_BYTES (448 << 10)
+void *lb_map_board(void); /* or NULL */
 
 /* header.c */
 extern struct lb_header *lb_header;

@@ -88,7 +88,10 @@ struct lb_header {
     uint64_t allocated[LB_KINDS];
     char allocator[192];
     char executable[512];
-    char command[3040]; /* NUL-separated, as in /proc/PID/cmdline, with secrets masked */
+    char command[3016];   /* NUL-separated, as in /proc/PID/cmdline, with secrets masked */
+    uint64_t connections; /* accepted */
+    uint64_t steps;
+    uint64_t continued; /* requests that another process had begun, and counts */
     struct lb_looks looks;
 };
 
@@ -123,25 +126,44 @@ struct lb_row {
     uint8_t device;
 };
 
-enum lb_outcome { LB_IN_FLIGHT, LB_OK, LB_ERROR };
+enum lb_outcome { LB_IN_FLIGHT, LB_OK, LB_ERROR, LB_ABORTED };
 
+enum lb_request_flag {
+    LB_IS_STEP = 1 << 0,
+    LB_IS_GUEST = 1 << 1, /* known only from steps. In flight, `ended` is when it was last seen. */
+    LB_IS_GUESSED = 1 << 2, /* a step that may have done others' work too */
+};
+
+#define LB_ID_BYTES 88
+#define LB_MEMBERS_A_RECORD 11
+
+/* A request, or a step of work that requests share. A large step has further records. */
 struct lb_request {
     uint64_t handle; /* written last; 0 is an empty slot */
     uint64_t began, ended;
-    uint64_t batch; /* handle of the first request of its batch */
-    uint32_t label, outcome;
-    char id[88];
+    uint64_t step; /* a request's latest; in a step's further record, the step */
+    union {
+        uint32_t label;
+        uint32_t newcomers; /* a bit for each member whose first step this is */
+    };
+    uint8_t outcome, flags;
+    uint16_t steps; /* that a request has been in */
+    union {
+        char id[LB_ID_BYTES];
+        uint64_t members[LB_MEMBERS_A_RECORD];
+    };
 };
 
 struct lb_label {
-    uint64_t ok, error;
-    char name[112];
+    uint64_t ok, error, aborted;
+    uint64_t key;   /* the same in every process */
+    char name[112]; /* empty if only another process knows it */
 };
 
 /* One label's running totals at one moment. */
 struct lb_tick {
     uint64_t time, ok, error;
-    uint32_t label, spare;
+    uint32_t label, aborted;
 };
 
 #define LB_PYTHON_FRAME (1ull << 63)

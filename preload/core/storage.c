@@ -134,6 +134,23 @@ static int map_control(void) {
     return 0;
 }
 
+/* A seccomp filter that the server added might kill it for making a socket. */
+void *lb_map_board(void) {
+    char status[4096];
+    lb_read_file("/proc/thread-self/status", status, sizeof status);
+    int fd = lb_has_own_filter(status) ? -EPERM : ask_recorder("board", 0);
+    if (fd < 0)
+        return NULL;
+    /* Once the recorder has gone, anyone may answer. What could be cut short would be a SIGBUS. */
+    struct stat info;
+    long seals = syscall(SYS_fcntl, fd, F_GET_SEALS);
+    bool is_sound = seals > 0 && seals & F_SEAL_SHRINK && !syscall(SYS_fstat, fd, &info) &&
+                    info.st_size >= LB_BOARD_BYTES;
+    void *board = is_sound ? lb_map_shared(fd, 0, LB_BOARD_BYTES, PROT_READ | PROT_WRITE) : NULL;
+    syscall(SYS_close, fd);
+    return board;
+}
+
 /* Against --max-size. Negative bytes are given back. */
 static bool charge(int64_t bytes) {
     if (!lb_control ||

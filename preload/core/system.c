@@ -1,6 +1,7 @@
 /* The shim's way to the kernel. */
 #include <fcntl.h>
 #include <pthread.h>
+#include <stdlib.h>
 #include <time.h>
 
 #include "core.h"
@@ -36,6 +37,17 @@ void lb_copy_text(char *to, size_t capacity, const char *from) {
     if (length)
         memcpy(to, from, length);
     memset(to + length, 0, capacity - length);
+}
+
+unsigned long lb_status_figure(const char *status, const char *name) {
+    const char *line = strstr(status, name);
+    return line ? strtoul(line + strlen(name), NULL, 10) : 0;
+}
+
+/* Before Linux 5.9 the kernel tells only whether there is any. */
+bool lb_has_own_filter(const char *status) {
+    unsigned long filters = lb_status_figure(status, "Seccomp_filters:");
+    return (filters ?: !!lb_status_figure(status, "Seccomp:")) > lb_config.usual_filters;
 }
 
 uint64_t lb_hash_text(const char *text) {

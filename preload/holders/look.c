@@ -129,21 +129,15 @@ static int run_job(struct lb_job *job, bool is_the_end) {
     return job->copy < 0 ? -job->copy : 0;
 }
 
-static unsigned long figure(const char *status, const char *name) {
-    const char *line = strstr(status, name);
-    return line ? strtoul(line + strlen(name), NULL, 10) : 0;
-}
-
 /* The recorder has checked, but the process may have grown or added a filter since, and a filter
- * may be this thread's alone. Before Linux 5.9 the kernel tells only whether there is any. */
+ * may be this thread's alone. */
 static int find_obstacle(void) {
     char status[4096];
     lb_read_file("/proc/thread-self/status", status, sizeof status);
-    if ((figure(status, "Seccomp_filters:") ?: !!figure(status, "Seccomp:")) >
-        lb_config.usual_filters)
+    if (lb_has_own_filter(status))
         return LB_OWN_FILTER;
     uint32_t most = LB_LOAD(lb_header->looks.most_anonymous) ?: SMALL_PROCESS_MIB;
-    return figure(status, "RssAnon:") >> 10 > most ? LB_NEAR_LIMIT : 0;
+    return lb_status_figure(status, "RssAnon:") >> 10 > most ? LB_NEAR_LIMIT : 0;
 }
 
 static bool adopts_orphans(void) {

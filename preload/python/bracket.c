@@ -15,17 +15,27 @@ bool lb_python_swallow_error(void) {
     return ours;
 }
 
-/* Calls `after`, unless `before` failed, and leaves the call's own error as it was. */
-static void finish(lb_object *after, lb_object *state, lb_object *result) {
+/* Calls `after`, unless `before` failed, and leaves the call's own error as it was. A signal's
+ * handler may raise while `after` runs, and that then takes the place of the result. */
+static lb_object *finish(lb_object *after, lb_object *state, lb_object *result) {
     const struct lb_python *py = &lb_python;
     lb_object *type, *value, *traceback;
     if (!state)
-        return;
+        return result;
     py->PyErr_Fetch(&type, &value, &traceback);
     /* The NULL of a failed call ends the list, so `after` gets no result. */
-    py->Py_DecRef(py->PyObject_CallFunctionObjArgs(after, state, result, NULL));
+    lb_object *returned = py->PyObject_CallFunctionObjArgs(after, state, result, NULL);
+    bool is_interrupted = !returned && !lb_python_swallow_error();
+    py->Py_DecRef(returned);
     py->Py_DecRef(state);
-    py->PyErr_Restore(type, value, traceback);
+    if (!is_interrupted) {
+        py->PyErr_Restore(type, value, traceback);
+        return result;
+    }
+    lb_object *replaced[] = {result, type, value, traceback};
+    for (size_t i = 0; i < LB_COUNT(replaced); i++)
+        py->Py_DecRef(replaced[i]);
+    return NULL;
 }
 
 static lb_object *call(lb_object *parts, lb_object *arguments, lb_object *keywords) {
@@ -34,8 +44,7 @@ static lb_object *call(lb_object *parts, lb_object *arguments, lb_object *keywor
     if (!state && !lb_python_swallow_error())
         return NULL;
     lb_object *result = py->PyObject_Call(py->PyTuple_GetItem(parts, 1), arguments, keywords);
-    finish(py->PyTuple_GetItem(parts, 2), state, result);
-    return result;
+    return finish(py->PyTuple_GetItem(parts, 2), state, result);
 }
 
 lb_object *lb_python_bracket(lb_object *before, lb_object *function, lb_object *after) {
@@ -87,7 +96,7 @@ static lb_object *call_intercepted(lb_object *function, lb_object *const *argume
               *state = (*entry_of(held.before))(held.before, arguments, count, names);
     if (state || lb_python_swallow_error())
         result = held.original(function, arguments, count, names);
-    finish(held.after, state, result);
+    result = finish(held.after, state, result);
     lb_python.Py_DecRef(held.before);
     lb_python.Py_DecRef(held.after);
     return result;

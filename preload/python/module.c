@@ -37,23 +37,62 @@ static uint64_t number(lb_object *object) {
 }
 
 FUNCTION(begin) {
-    uint64_t batch = count > 2 ? number(arguments[2]) : 0;
     return lb_python.PyLong_FromUnsignedLongLong(
-        lb_request_begin(text(arguments[0]), text(arguments[1]), batch));
+        lb_request_begin(text(arguments[0]), text(arguments[1])));
 }
 
-FUNCTION(join) {
-    uint64_t handle = number(arguments[0]), batch = number(arguments[1]);
-    LB_ENTER_OR_RETURN(none());
-    lb_lock();
-    lb_request_join(handle, batch);
-    lb_unlock();
+static uint64_t member(lb_object *given) {
+    if (given->type == lb_python.PyLong_Type)
+        return number(given);
+    return lb_request_named(text(given));
+}
+
+FUNCTION(begin_step) {
+    uint64_t step = lb_step_begin(count);
+    for (intptr_t i = 0; step && i < count; i++)
+        lb_step_add(step, member(arguments[i]));
+    return lb_python.PyLong_FromUnsignedLongLong(step);
+}
+
+FUNCTION(add_to_step) {
+    for (intptr_t i = 1; i < count; i++)
+        lb_step_add(number(arguments[0]), member(arguments[i]));
     return none();
+}
+
+FUNCTION(end_step) {
+    lb_step_end(number(arguments[0]));
+    lb_end_absent_guests();
+    lb_look_if_asked();
+    return none();
+}
+
+FUNCTION(post_alias) {
+    lb_post_alias(number(arguments[0]), text(arguments[1]));
+    return none();
+}
+
+FUNCTION(find_alias) {
+    char id[LB_ID_BYTES];
+    return lb_find_alias(text(arguments[0]), id) ? lb_python.PyBytes_FromString(id) : none();
 }
 
 FUNCTION(set_id) {
     lb_request_rename(number(arguments[0]), text(arguments[1]));
     return none();
+}
+
+static bool is_named(uint64_t handle) {
+    LB_ENTER_OR_RETURN(false);
+    lb_lock();
+    const struct lb_request *request = lb_request_record(handle);
+    bool found = request && *request->id;
+    lb_unlock();
+    return found;
+}
+
+FUNCTION(has_id) {
+    return lb_python.PyLong_FromUnsignedLongLong(is_named(number(arguments[0])));
 }
 
 static lb_object *request_observer;
@@ -74,8 +113,7 @@ static uint32_t count_in_flight(void) {
 }
 
 FUNCTION(end) {
-    lb_request_end(number(arguments[0]), text(arguments[1]),
-                   lb_python.PyObject_IsTrue(arguments[2]) > 0);
+    lb_request_end(number(arguments[0]), text(arguments[1]), number(arguments[2]));
     lb_look_if_asked();
     if (!request_observer || request_observer == lb_python._Py_NoneStruct)
         return none();
@@ -210,7 +248,12 @@ lb_object *lb_python_make_module(void) {
                      ENTRY(remember_interpreter),
                      ENTRY(look_at_the_end),
                      ENTRY(closing),
-                     ENTRY(join),
+                     ENTRY(begin_step),
+                     ENTRY(add_to_step),
+                     ENTRY(end_step),
+                     ENTRY(post_alias),
+                     ENTRY(find_alias),
+                     ENTRY(has_id),
                      ENTRY(set_id),
                      ENTRY(observe_requests),
                      ENTRY(in_flight),

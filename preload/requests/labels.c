@@ -1,9 +1,11 @@
 /* Counts of requests by label and outcome: running totals in a table, and ticks in the log that say
  * what the totals were when. */
-#include "requests.h"
+#include <stdio.h>
 
-#define PER_CHUNK 31
-#define MOST_LABELS (PER_CHUNK * 32)
+#include "tables.h"
+
+#define PER_CHUNK 28
+#define MOST_LABELS 992
 #define OVERFLOW_LABEL "(too many labels)"
 /* A tick follows at the latest when the total has grown by this share, or after a second. */
 #define TICK_SHARE 128
@@ -17,11 +19,24 @@ static LB_PER_FILE struct {
     uint64_t ticked_at, ticked_requests;
 } table;
 
-uint32_t lb_label_number(const char *name) {
+/* One that is too long ends in a part of its key, so that it stays apart from others like it. */
+static void give_name(struct lb_label *label, const char *name) {
+    enum { SUFFIX = sizeof "…123456" };
+    lb_copy_text(label->name, sizeof label->name, name);
+    if (strnlen(name, sizeof label->name) < sizeof label->name)
+        return;
+    size_t cut = sizeof label->name - SUFFIX;
+    while (cut && (name[cut] & 0xc0) == 0x80) /* inside a character */
+        cut--;
+    memset(label->name + cut, 0, sizeof label->name - cut);
+    snprintf(label->name + cut, SUFFIX, "…%06x", (unsigned)label->key & 0xffffff);
+}
+
+static uint32_t find_or_add(uint64_t key, const char *name) {
     LB_NEEDS_LOCK();
-    name = name ?: "";
-    uint64_t key = lb_hash_text(name);
     uint32_t number = lb_map_get(&table.numbers, key);
+    if (number && *name && !*table.labels[number]->name)
+        give_name(table.labels[number], name);
     if (number)
         return number;
     if (table.count >= MOST_LABELS - 1 && strcmp(name, OVERFLOW_LABEL))
@@ -37,18 +52,36 @@ uint32_t lb_label_number(const char *name) {
         label = (struct lb_label *)(chunk + 1);
     }
     struct lb_chunk *chunk = (struct lb_chunk *)(label - table.count % PER_CHUNK) - 1;
-    lb_copy_text(label->name, sizeof label->name, name);
+    label->key = key;
+    give_name(label, name);
     LB_PUBLISH(chunk->used, chunk->used + sizeof *label);
     table.labels[++table.count] = label;
     lb_map_put(&table.numbers, key, table.count);
     return table.count;
 }
 
+uint32_t lb_label_number(const char *name) {
+    return find_or_add(lb_hash_text(name ?: ""), name ?: "");
+}
+
+bool lb_is_label(const char *name) {
+    LB_NEEDS_LOCK();
+    return lb_map_get(&table.numbers, lb_hash_text(name));
+}
+
+uint32_t lb_label_with_key(uint64_t key) {
+    return key ? find_or_add(key, "") : 0;
+}
+
+uint64_t lb_key_of_label(uint32_t number) {
+    return number ? table.labels[number]->key : 0;
+}
+
 static void tick(uint64_t time) {
     while (table.changes) {
         uint32_t number = table.changed[--table.changes];
-        struct lb_tick tick = {time, table.labels[number]->ok, table.labels[number]->error, number,
-                               0};
+        const struct lb_label *label = table.labels[number];
+        struct lb_tick tick = {time, label->ok, label->error, number, label->aborted};
         table.is_changed[number] = false;
         lb_append(LB_TICKS, &tick, sizeof tick);
     }
@@ -69,13 +102,16 @@ void lb_tick_after_pause(uint64_t now) {
     table.ticked_at = now;
 }
 
-void lb_count_request(uint32_t number, bool failed, uint64_t now) {
+void lb_count_request(uint32_t number, enum lb_outcome outcome, uint64_t now) {
     LB_NEEDS_LOCK();
     lb_header->requests++;
     lb_header->last_request = now;
     if (!number)
         return;
-    ++*(failed ? &table.labels[number]->error : &table.labels[number]->ok);
+    struct lb_label *label = table.labels[number];
+    label->ok += outcome == LB_OK;
+    label->error += outcome == LB_ERROR;
+    label->aborted += outcome == LB_ABORTED;
     if (!table.is_changed[number]) {
         table.is_changed[number] = true;
         table.changed[table.changes++] = number;

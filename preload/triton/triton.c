@@ -6,14 +6,13 @@
 #include "lookup/lookup.h"
 #include "requests/requests.h"
 
-enum { FINAL = 1 };
+enum { FINAL = 1, CANCELLED = 7 /* TRITONSERVER_Error_Code */ };
 /* Added to a pointer, to say what it is. */
 enum role { WAITING, EXECUTING, ANSWERER };
 
 static LB_PER_FILE struct {
     struct lb_map handles;
-    uint64_t executing,
-        leaders; /* the batches being executed: their count, and their handles' sum */
+    uint64_t executing, steps; /* the batches being executed: their count, and their handles' sum */
 } table;
 
 #define API(name, caller)                                                                          \
@@ -47,18 +46,19 @@ static void name_after_caller(uint64_t handle) {
     LB_ENTER_OR_RETURN();
     lb_lock();
     struct lb_request *request = lb_request_record(handle);
-    struct lb_request *caller = table.executing == 1 ? lb_request_record(table.leaders) : NULL;
-    if (request && caller && !caller->batch && !*request->id)
+    struct lb_request *caller =
+        table.executing == 1 ? lb_request_record(lb_only_member(table.steps)) : NULL;
+    if (request && caller && !*request->id)
         memcpy(request->id, caller->id, sizeof request->id);
     lb_unlock();
 }
 
 static uint64_t request_new(struct lb_call *call) {
-    uint64_t handle = lb_thread.request = lb_request_begin(NULL, (char *)call->arguments[2], 0);
+    uint64_t handle = lb_thread.request = lb_request_begin(NULL, (char *)call->arguments[2]);
     uint64_t error = lb_pass_on(call);
     if (error) {
         /* Clients can ask for any name, and labels are limited. */
-        lb_request_end(handle, "(no such model)", true);
+        lb_request_end(handle, "(no such model)", LB_ERROR);
         lb_thread.request = 0;
     } else {
         remember(*(uint64_t *)call->arguments[0], WAITING, handle);
@@ -78,7 +78,7 @@ static uint64_t infer(struct lb_call *call) {
         name_after_caller(handle);
     uint64_t error = lb_pass_on(call);
     if (error)
-        lb_request_end(handle, NULL, true);
+        lb_request_end(handle, NULL, LB_ERROR);
     lb_thread.request = 0;
     return error;
 }
@@ -89,7 +89,7 @@ static uint64_t request_delete(struct lb_call *call) {
     uint64_t handle = recall(call->arguments[0], WAITING, true);
     recall(call->arguments[0], EXECUTING, true);
     bool never_sent = handle && handle == lb_thread.request;
-    lb_request_end(handle, NULL, never_sent);
+    lb_request_end(handle, NULL, never_sent ? LB_ERROR : LB_OK);
     lb_thread.request = never_sent ? 0 : lb_thread.request;
     return lb_pass_on(call);
 }
@@ -100,7 +100,7 @@ static uint64_t request_release(struct lb_call *call) {
 }
 
 /* An ensemble's steps are made inside the core, and are first seen when they are executed. */
-static uint64_t begin_step(uint64_t instance, uint64_t request, const void *backend) {
+static uint64_t begin_inner_request(uint64_t instance, uint64_t request, const void *backend) {
     __auto_type id_of = API("TRITONBACKEND_RequestId", backend);
     __auto_type model_of = API("TRITONBACKEND_ModelInstanceModel", backend);
     __auto_type name_of = API("TRITONBACKEND_ModelName", backend);
@@ -109,43 +109,35 @@ static uint64_t begin_step(uint64_t instance, uint64_t request, const void *back
     if (!id_of || !model_of || !name_of || id_of(request, &id) || model_of(instance, &model) ||
         name_of(model, &name))
         return 0;
-    return lb_request_begin(id, name, 0);
+    return lb_request_begin(id, name);
 }
 
-static void join(uint64_t handle, uint64_t leader) {
-    LB_ENTER_OR_RETURN();
-    lb_lock();
-    lb_request_join(handle, leader);
-    lb_unlock();
-}
-
-static void count_executing(uint64_t leader, int change) {
+static void count_executing(uint64_t step, int change) {
     LB_ENTER_OR_RETURN();
     lb_lock();
     table.executing += change;
-    table.leaders += change * leader;
+    table.steps += change * step;
     lb_unlock();
 }
 
 static uint64_t execute(struct lb_call *call) {
     const uint64_t *requests = (void *)call->arguments[1];
     uint32_t count = LB_LOAD(lb_config.recording) ? (uint32_t)call->arguments[2] : 0;
-    uint64_t leader = 0, outer = lb_thread.request;
+    uint64_t step = lb_step_begin(count), outer = lb_thread.request;
     for (uint32_t i = 0; i < count; i++) {
         uint64_t handle = recall(requests[i], WAITING, true)
-                              ?: begin_step(call->arguments[0], requests[i], call->real);
+                              ?: begin_inner_request(call->arguments[0], requests[i], call->real);
         remember(requests[i], EXECUTING, handle);
-        leader = leader ?: handle;
-        if (count > 1)
-            join(handle, leader);
+        lb_step_add(step, handle);
     }
-    count_executing(lb_thread.request = leader, 1);
+    count_executing(lb_thread.request = step, 1);
     uint64_t error = lb_pass_on(call);
-    count_executing(leader, -1);
+    count_executing(step, -1);
+    lb_step_end(step);
     lb_thread.request = outer;
     /* The core answers for a backend that refuses the whole batch. */
     for (uint32_t i = 0; error && i < count; i++)
-        lb_request_end(recall(requests[i], EXECUTING, true), NULL, true);
+        lb_request_end(recall(requests[i], EXECUTING, true), NULL, LB_ERROR);
     return error;
 }
 
@@ -166,19 +158,36 @@ static uint64_t answerer_delete(struct lb_call *call) {
     return lb_pass_on(call);
 }
 
+static enum lb_outcome outcome_of(uint64_t error, const void *caller) {
+    if (!error)
+        return LB_OK;
+    __auto_type code_of = API("TRITONSERVER_ErrorCode", caller);
+    return code_of && (int)(intptr_t)code_of(error, NULL) == CANCELLED ? LB_ABORTED : LB_ERROR;
+}
+
 /* The outcome is taken from here: Triton's statistics count an error response as a success. */
 static uint64_t send(struct lb_call *call) {
-    bool is_response = call->hook->detail, failed = is_response && call->arguments[2];
+    bool is_response = call->hook->detail;
+    enum lb_outcome outcome = outcome_of(is_response ? call->arguments[2] : 0, call->caller);
     uint64_t handle = recall(call->arguments[0], ANSWERER, is_response);
     uint64_t error = lb_pass_on(call);
-    if (call->arguments[1] & FINAL || failed)
-        lb_request_end(handle, NULL, failed);
+    if (call->arguments[1] & FINAL || outcome != LB_OK)
+        lb_request_end(handle, NULL, outcome);
     return error;
+}
+
+/* A frontend calls this when its client has gone. */
+static uint64_t cancel(struct lb_call *call) {
+    uint64_t request = call->arguments[0];
+    lb_request_end(recall(request, WAITING, false) ?: recall(request, EXECUTING, false), NULL,
+                   LB_ABORTED);
+    return lb_pass_on(call);
 }
 
 LB_HOOK(TRITONBACKEND_ModelInstanceExecute, execute, 0)
 LB_EXPORTED_HOOK(TRITONSERVER_InferenceRequestNew, request_new, 0, 0)
 LB_EXPORTED_HOOK(TRITONSERVER_InferenceRequestSetId, set_id, 0, 0)
+LB_EXPORTED_HOOK(TRITONSERVER_InferenceRequestCancel, cancel, 0, 0)
 LB_EXPORTED_HOOK(TRITONSERVER_ServerInferAsync, infer, 0, 0)
 LB_EXPORTED_HOOK(TRITONSERVER_InferenceRequestDelete, request_delete, 0, 0)
 LB_EXPORTED_HOOK(TRITONBACKEND_RequestRelease, request_release, 0, 0)

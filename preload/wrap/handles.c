@@ -73,7 +73,11 @@ static bool may_be_in_a_handler(void) {
            blocked & ~(1ull << (SIGPIPE - 1));
 }
 
+void (*lb_descriptor_observer)(int fd, bool was_accepted);
+
 int lb_note_descriptor(int fd) {
+    if (lb_descriptor_observer)
+        lb_descriptor_observer(fd, false);
     if (lb_mix(fd, 0) % ONE_IN || !is_watched(&descriptors, fd, FIRST_DESCRIPTOR))
         return fd;
     __attribute__((cleanup(lb_leave))) struct lb_visit visit = lb_enter_open_file();
@@ -114,13 +118,10 @@ static void note_thread(int count, const pthread_t *thread) {
     X(socket) X(socketpair) X(accept) X(accept4) X(dup) X(pipe) X(pipe2) X(eventfd) \
     X(epoll_create1) X(pthread_create)
 // clang-format on
-#define DECLARE(name) static __typeof__(&name) next_##name;
-#define FIND(name) next_##name = LB_NEXT(name);
-#define NEXT(name) (next_##name ?: LB_NEXT(name))
-WRAPPED(DECLARE)
+WRAPPED(LB_DECLARE_EARLY)
 
 __attribute__((constructor)) static void find_next(void) {
-    WRAPPED(FIND)
+    WRAPPED(LB_FIND_EARLY)
 }
 
 static int note_pair(int result, const int pair[2]) {
@@ -130,45 +131,56 @@ static int note_pair(int result, const int pair[2]) {
 }
 
 LB_EXPORT int socket(int domain, int type, int protocol) {
-    return lb_note_descriptor(NEXT(socket)(domain, type, protocol));
+    return lb_note_descriptor(LB_EARLY(socket)(domain, type, protocol));
 }
 
 LB_EXPORT int socketpair(int domain, int type, int protocol, int pair[2]) {
-    return note_pair(NEXT(socketpair)(domain, type, protocol, pair), pair);
+    return note_pair(LB_EARLY(socketpair)(domain, type, protocol, pair), pair);
+}
+
+/* The report warns of a server that had connections and marked no request. */
+static int note_accepted(int fd) {
+    if (lb_note_descriptor(fd) < 0)
+        return fd;
+    if (lb_descriptor_observer)
+        lb_descriptor_observer(fd, true);
+    LB_ENTER_OR_RETURN(fd);
+    __atomic_add_fetch(&lb_header->connections, 1, __ATOMIC_RELAXED);
+    return fd;
 }
 
 LB_EXPORT int accept(int fd, __SOCKADDR_ARG address, socklen_t *length) {
-    return lb_note_descriptor(NEXT(accept)(fd, address, length));
+    return note_accepted(LB_EARLY(accept)(fd, address, length));
 }
 
 LB_EXPORT int accept4(int fd, __SOCKADDR_ARG address, socklen_t *length, int flags) {
-    return lb_note_descriptor(NEXT(accept4)(fd, address, length, flags));
+    return note_accepted(LB_EARLY(accept4)(fd, address, length, flags));
 }
 
 LB_EXPORT int dup(int fd) {
-    return lb_note_descriptor(NEXT(dup)(fd));
+    return lb_note_descriptor(LB_EARLY(dup)(fd));
 }
 
 LB_EXPORT int pipe(int pair[2]) {
-    return note_pair(NEXT(pipe)(pair), pair);
+    return note_pair(LB_EARLY(pipe)(pair), pair);
 }
 
 LB_EXPORT int pipe2(int pair[2], int flags) {
-    return note_pair(NEXT(pipe2)(pair, flags), pair);
+    return note_pair(LB_EARLY(pipe2)(pair, flags), pair);
 }
 
 LB_EXPORT int eventfd(unsigned count, int flags) {
-    return lb_note_descriptor(NEXT(eventfd)(count, flags));
+    return lb_note_descriptor(LB_EARLY(eventfd)(count, flags));
 }
 
 LB_EXPORT int epoll_create1(int flags) {
-    return lb_note_descriptor(NEXT(epoll_create1)(flags));
+    return lb_note_descriptor(LB_EARLY(epoll_create1)(flags));
 }
 
 LB_EXPORT int pthread_create(pthread_t *thread, const pthread_attr_t *attributes,
                              void *(*body)(void *), void *argument) {
     int count = count_threads();
-    int error = NEXT(pthread_create)(thread, attributes, body, argument);
+    int error = LB_EARLY(pthread_create)(thread, attributes, body, argument);
     if (!error && is_watched(&threads, count, FIRST_THREAD))
         note_thread(count, thread);
     return error;

@@ -18,6 +18,7 @@
     })
 
 /* handles.c: returns `fd`, which may be -1 */
+extern void (*lb_descriptor_observer)(int fd, bool was_accepted); /* for --mark-http */
 int lb_note_descriptor(int fd);
 
 /* segments.c */
@@ -27,3 +28,8 @@ void lb_note_shared_mapping(int fd);
 bool lb_takes_shim(const char *path);
 bool lb_command_takes_shim(const char *name);
 bool lb_descriptor_takes_shim(int fd);
+
+/* For a list of functions whose next definitions a constructor looks up. */
+#define LB_DECLARE_EARLY(name) static __typeof__(&name) next_##name;
+#define LB_FIND_EARLY(name) next_##name = LB_NEXT(name);
+#define LB_EARLY(name) (next_##name ?: LB_NEXT(name))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 
 from .errors import LeakblameError
-from .inside.request import request
+from .inside.request import batch, request
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
     from .report.api import Capture
 
-__all__ = ["LeakblameError", "get_include", "open", "request"]
+__all__ = ["LeakblameError", "batch", "get_include", "open", "request"]
 
 
 def open(path: str | os.PathLike[str], requests: str | os.PathLike[str] | None = None) -> Capture:

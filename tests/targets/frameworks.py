@@ -29,14 +29,14 @@ def starlette_server(port):
     import uvicorn
     from starlette.applications import Starlette
     from starlette.responses import Response
-    from starlette.routing import Route
+    from starlette.routing import Mount, Route
 
     async def handle(request):
         await asyncio.sleep(0.001)
         keep(request.query_params["leak"])
         return Response()
 
-    app = Starlette(routes=[Route("/work/{id}", handle), Route("/health/{id}", handle)])
+    app = Starlette(routes=[Route("/work/{id}", handle), Mount("/health", Response())])
     uvicorn.run(app, port=port, log_level="error")
 
 
@@ -55,12 +55,13 @@ def tornado_server(port):
     asyncio.run(main())
 
 
-def _service(unary, stream):
+def _service(unary, stream, endless):
     import grpc
 
     methods = {
         "Unary": grpc.unary_unary_rpc_method_handler(unary),
         "Stream": grpc.unary_stream_rpc_method_handler(stream),
+        "Endless": grpc.unary_stream_rpc_method_handler(endless),
     }
     return [grpc.method_handlers_generic_handler("Model", methods)]
 
@@ -70,7 +71,13 @@ def grpc_server(port):
 
     import grpc
 
+    def endless(message, context):
+        while True:
+            yield b"more"
+
     def unary(message, context):
+        if message == b"refuse":
+            context.abort(grpc.StatusCode.INVALID_ARGUMENT, "refused")
         keep(message)
         context.set_code(grpc.StatusCode.INTERNAL if message == b"1" else grpc.StatusCode.OK)
         return b"done"
@@ -79,7 +86,7 @@ def grpc_server(port):
         yield b"first"
         keep(message)
 
-    server = grpc.server(ThreadPoolExecutor(8), _service(unary, stream))
+    server = grpc.server(ThreadPoolExecutor(8), _service(unary, stream, endless))
     server.add_insecure_port(f"127.0.0.1:{port}")
     server.start()
     server.wait_for_termination()
@@ -88,7 +95,14 @@ def grpc_server(port):
 def grpc_aio_server(port):
     import grpc
 
+    async def endless(message, context):
+        while True:
+            yield b"more"
+            await asyncio.sleep(0.001)
+
     async def unary(message, context):
+        if message == b"refuse":
+            await context.abort(grpc.StatusCode.INVALID_ARGUMENT, "refused")
         await asyncio.sleep(0.001)
         keep(message)
         context.set_code(grpc.StatusCode.INTERNAL if message == b"1" else grpc.StatusCode.OK)
@@ -99,12 +113,39 @@ def grpc_aio_server(port):
         keep(message)
 
     async def main():
-        server = grpc.aio.server(handlers=_service(unary, stream))
+        server = grpc.aio.server(handlers=_service(unary, stream, endless))
         server.add_insecure_port(f"127.0.0.1:{port}")
         await server.start()
         await server.wait_for_termination()
 
     asyncio.run(main())
+
+
+def gradio_server(port):
+    import gradio
+
+    def work(leak):
+        keep(leak)
+        if leak == "1":
+            raise ValueError("planted")
+
+    app = gradio.Interface(work, "text", None, api_name="work", flagging_mode="never", analytics_enabled=False)
+    app.queue(default_concurrency_limit=8).launch(server_name="127.0.0.1", server_port=port)
+
+
+def kserve_server(port):
+    import kserve
+
+    class Model(kserve.Model):
+        async def predict(self, request, headers=None):
+            keep(request.inputs[0].data[0])
+            return kserve.InferResponse(request.id, self.name, [kserve.InferOutput("y", [1], "INT32", [0])])
+
+    models = [Model("iris"), Model("other")]
+    for model in models:
+        model.ready = True
+    sys.argv[1:] = []
+    kserve.ModelServer(http_port=port, enable_grpc=False, enable_latency_logging=False).start(models)
 
 
 if __name__ == "__main__":

@@ -34,6 +34,16 @@ def tokenizers_cache():
     return lambda number: tokenizer.encode("".join(random.choices(string.ascii_lowercase, k=320)))
 
 
+def tokenizers_words():
+    import tokenizers
+
+    vocabulary = {letter: at for at, letter in enumerate(string.ascii_lowercase)}
+    tokenizer = tokenizers.Tokenizer(tokenizers.models.BPE(vocabulary, []))
+    if "fixed" in sys.argv:
+        tokenizer.model._resize_cache(0)
+    return lambda number: tokenizer.encode("".join(random.choices(string.ascii_lowercase, k=200)))
+
+
 random.seed(1)
 call = globals()[sys.argv[1]]()
 for number in range(int(sys.argv[2])):

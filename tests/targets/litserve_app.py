@@ -7,6 +7,9 @@ from frameworks import keep
 
 
 class Model(litserve.LitAPI):
+    def setup(self, device):
+        pass
+
     def decode_request(self, request):
         return request["leak"]
 

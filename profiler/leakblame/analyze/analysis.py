@@ -81,7 +81,7 @@ class Analysis:
     @functools.cached_property
     def requests_by_label(self) -> dict[str, int]:
         totals = {
-            self.capture.labels[label]: round(sum(one.ok[-1] + one.error[-1] for one in several))
+            self.capture.labels[label]: round(sum(one.total[-1] for one in several))
             for label, several in self.axes.traffic_counts.items()
         }
         return dict(sorted(totals.items(), key=lambda item: -item[1]))

@@ -17,6 +17,7 @@ NO_ROOM_LEFT = 1000
 _MAGIC = b"LEAKBLAM"
 _LAYOUT = struct.Struct("<8s3I2H9QiIIIQQ12q12Q192s512s3072s")
 _LOOKS = struct.Struct("<I12xIII4x")
+_TRAFFIC = struct.Struct("<QQQ")
 _LOOK_REFUSALS = {0: None, 1001: "seccomp", 1002: "near-limit"}
 _CAUSES = {
     0: "its file could not grow",
@@ -93,6 +94,9 @@ class Header(NamedTuple):
     executable: str
     command: list[str]
     looks: Looks
+    connections: int
+    steps: int
+    continued: int
 
 
 def text(raw: bytes) -> str:
@@ -104,12 +108,13 @@ def parse(page: bytes) -> Header | None:
     if len(page) < BYTES or not page.startswith(_MAGIC):
         return None
     fields = _LAYOUT.unpack_from(page)
-    words, looks = fields[47], Looks()
+    words, looks, traffic = fields[47], Looks(), (0, 0, 0)
     if fields[1] > 1:
-        words, looks = words[: -_LOOKS.size], Looks._make(_LOOKS.unpack_from(page, LOOKS_AT))
+        words, looks = words[: -_LOOKS.size - _TRAFFIC.size], Looks._make(_LOOKS.unpack_from(page, LOOKS_AT))
+        traffic = _TRAFFIC.unpack_from(page, LOOKS_AT - _TRAFFIC.size)
     command = words.rstrip(b"\0").decode(errors="replace").split("\0")
     texts = text(fields[45]), text(fields[46]), command
-    return Header._make((*fields[1:21], fields[21:33], fields[33:45], *texts, looks))
+    return Header._make((*fields[1:21], fields[21:33], fields[33:45], *texts, looks, *traffic))
 
 
 def cause_of_gap(growth_error: int) -> str:

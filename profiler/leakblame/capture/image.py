@@ -27,13 +27,16 @@ ROW = np.dtype(
 )
 REQUEST = np.dtype(
     [
-        *[(name, "<u8") for name in ("handle", "began", "ended", "batch")],
-        *[(name, "<u4") for name in ("label", "outcome")],
+        *[(name, "<u8") for name in ("handle", "began", "ended", "step")],
+        ("label", "<u4"),
+        *[(name, "u1") for name in ("outcome", "flags")],
+        ("steps", "<u2"),
         ("id", "S88"),
     ]
 )
-LABEL = np.dtype([("ok", "<u8"), ("error", "<u8"), ("name", "S112")])
-TICK = np.dtype([("time", "<u8"), ("ok", "<u8"), ("error", "<u8"), ("label", "<u4"), ("spare", "<u4")])
+LABEL = np.dtype([*[(name, "<u8") for name in ("ok", "error", "aborted", "key")], ("name", "S112")])
+_FORMAT_1_LABEL = np.dtype([("ok", "<u8"), ("error", "<u8"), ("name", "S112")])
+TICK = np.dtype([("time", "<u8"), ("ok", "<u8"), ("error", "<u8"), ("label", "<u4"), ("aborted", "<u4")])
 NODE = np.dtype([("id", "<u4"), ("parent", "<u4"), ("frame", "<u8")])
 EVENT = np.dtype([*[(name, "<u8") for name in ("time", "a", "b", "c", "request")], ("type", "<u4"), ("stack", "<u4")])
 
@@ -71,6 +74,7 @@ class Image:
     header: Header
     rows: Array
     requests: Array
+    """And steps, in the order of their handles."""
     labels: Array
     ticks: Array
     nodes: Array
@@ -147,6 +151,14 @@ def _rows_in_motion(earlier: _Chunks, later: _Chunks) -> Array:
     return joined([steady[~np.isin(steady["id"], logged["id"])], logged], ROW)
 
 
+def _labels(chunks: _Chunks, format: int) -> Array:
+    stored = chunks.records(_FORMAT_1_LABEL if format == 1 else LABEL, _Table.LABELS)
+    labels = np.zeros(len(stored), LABEL)
+    for name in stored.dtype.names or ():
+        labels[name] = stored[name]
+    return labels
+
+
 def _contents(path: Path, first_chunk: int) -> bytes:
     """Up to a little past the last chunk. It is copied: if its process cut it short, a mapping would be a SIGBUS."""
     with open(path, "rb") as file:
@@ -169,7 +181,7 @@ def read(path: Path, running: bool) -> Image | None:
         found,
         _rows_in_motion(earlier, later) if running else _rows_at_rest(earlier),
         all_requests.take(first[handles != 0]),
-        earlier.records(LABEL, _Table.LABELS).copy(),
+        _labels(earlier, found.format),
         earlier.records(TICK, _Table.TICKS).copy(),
         later.records(NODE, _Table.NODES).copy(),
         later.records(EVENT, _Table.EVENTS).copy(),

@@ -31,6 +31,7 @@ def _give_to(capture: Capture, keeper: int, rows: Array, inodes: Array) -> None:
         if inode in first:
             event, one = mapped[first[inode]], capture.rows[row]
             one["process"], one["stack"], one["request"] = keeper, event["stack"], event["request"]
+            one["step"] = event["step"]
             one["born"] = min(max(event["time"], one["born"]), one["died"])
 
 

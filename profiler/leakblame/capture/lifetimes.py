@@ -35,6 +35,9 @@ def settle(capture: Capture) -> None:
         if before := newest.get((process.pid, process.start_ticks)):
             before.ended, before.replaced_by_exec, before.running = process.started, True, False
         newest[process.pid, process.start_ticks] = process
+    for seen in capture.watched.sightings:
+        if seen.title and (index := capture.process_at(seen.pid, seen.time)) >= 0:
+            capture.processes[index].title = seen.title
     reaped = capture.events[capture.events["type"] == Event.REAPED]
     endings = [Ending(*fields) for fields in reaped[["time", "a", "b"]].tolist()] + capture.watched.endings
     for ending in endings:

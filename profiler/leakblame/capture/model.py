@@ -12,9 +12,11 @@ from .folder import Manifest
 from .image import Array
 from .looks import Look
 from .stacks import Stacks
+from .steps import Steps
 from .watched import Watched
 
-# `process`, `stack`, `request`, `label` and `batch` are indices into the capture's tables; -1 is none.
+# `process`, `stack`, `request`, `label` and `step` are indices into the capture's tables. None is -1, or step 0.
+# In a row that has a step, `request` is only one of its members.
 ROW = np.dtype(
     [
         *[(name, "f8") for name in ("born", "died", "size")],
@@ -22,6 +24,7 @@ ROW = np.dtype(
         *[(name, "i4") for name in ("process", "stack", "request", "thread")],
         ("scale", "f4"),
         *[(name, "u1") for name in ("kind", "flags", "resident", "device")],
+        ("step", "i4"),
     ]
 )
 REQUEST = np.dtype(
@@ -29,7 +32,7 @@ REQUEST = np.dtype(
         ("began", "f8"),
         ("ended", "f8"),
         ("handle", "u8"),
-        *[(name, "i4") for name in ("process", "label", "batch", "outcome")],
+        *[(name, "i4") for name in ("process", "label", "steps", "outcome")],
         ("id", "S88"),
     ]
 )
@@ -37,7 +40,7 @@ EVENT = np.dtype(
     [
         ("time", "f8"),
         *[(name, "i8") for name in ("a", "b", "c")],
-        *[(name, "i4") for name in ("process", "type", "stack", "request")],
+        *[(name, "i4") for name in ("process", "type", "stack", "request", "step")],
     ]
 )
 
@@ -57,6 +60,10 @@ class Outcome(enum.IntEnum):
     IN_FLIGHT = 0
     OK = 1
     ERROR = 2
+    ABORTED = 3
+
+
+ENDINGS = Outcome.OK, Outcome.ERROR, Outcome.ABORTED
 
 
 class Event(enum.IntEnum):
@@ -81,6 +88,14 @@ class Counts(NamedTuple):
     time: Array
     ok: Array
     error: Array
+    aborted: Array
+
+    @property
+    def total(self) -> Array:
+        return np.asarray(self.ok + self.error + self.aborted)
+
+    def of(self, outcome: Outcome) -> Array:
+        return {Outcome.OK: self.ok, Outcome.ERROR: self.error, Outcome.ABORTED: self.aborted}[outcome]
 
 
 class Gap(NamedTuple):
@@ -126,6 +141,13 @@ class Process:
     first_request: float = inf
     last_request: float = inf
     requests: int = 0
+    connections: int = 0
+    """That it accepted."""
+    steps: int = 0
+    continues_requests: bool = False
+    """Most of its requests began in another process, which counts them too."""
+    title: str = ""
+    """A name that it gave itself."""
     interval: int = 0
     python: int = 0
     forked: bool = False
@@ -148,7 +170,12 @@ class Process:
 
     @property
     def name(self) -> str:
-        return (self.command[0] if self.command[0] else self.executable).rpartition("/")[2][:60]
+        return self.title or (self.command[0] if self.command[0] else self.executable).rpartition("/")[2][:60]
+
+    @property
+    def job(self) -> tuple[str, bool]:
+        """The same for processes that may divide the traffic among them."""
+        return self.executable, self.continues_requests
 
 
 @dataclass
@@ -162,6 +189,7 @@ class Segment:
     """The process that a look found to keep it, if that is another."""
     stack: int = 0
     request: int = -1
+    step: int = 0
     size: int = 0
     bytes: int = 0
     """In memory, at its largest."""
@@ -187,6 +215,7 @@ class Capture:
     labels: list[str]
     stacks: Stacks
     watched: Watched
+    steps: Steps = field(default_factory=Steps)
     segments: list[Segment] = field(default_factory=list)
     looks: list[Look] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)

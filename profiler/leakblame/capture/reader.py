@@ -9,13 +9,14 @@ import numpy as np
 
 from ..errors import LeakblameError
 from ..sizes import format_duration
-from . import folder, image, journal, keepers, lifetimes, looks, segments, stop_signals, watched
+from . import counts, folder, image, journal, keepers, lifetimes, looks, segments, steps, stop_signals, watched
 from .frames import ImageFrames
 from .header import Kind, Notice, cause_of_gap
 from .image import Array, Image, TextType
 from .libraries import Libraries
-from .model import EVENT, REQUEST, ROW, Capture, Counts, Event, Gap, Outcome, Process
+from .model import EVENT, REQUEST, ROW, Capture, Event, Gap, Outcome, Process
 from .stacks import Stacks
+from .steps import ImageSteps
 from .symbols import Symbols
 
 
@@ -35,6 +36,10 @@ class _Reader:
         self.watched = watched.parse(journal.read(path), self.manifest.started)
         self.may_be_running = self.watched.finished == inf and self.manifest.boot == folder.boot_id()
         self.labels: dict[str, int] = {}
+        self.label_names: dict[int, bytes] = {}
+        self.outcomes: dict[bytes, int] = {}
+        self.shared: list[ImageSteps] = []
+        self.next_request, self.next_step = 0, 1
         self.warnings: list[str] = []
         self.unreadable_files: list[str] = []
 
@@ -90,6 +95,8 @@ class _Reader:
             first_request=self.moment(header.first_request),
             last_request=self.moment(header.last_request),
             requests=min(header.requests, 1 << 48),
+            connections=header.connections,
+            steps=min(header.steps, 1 << 48),
             interval=header.interval,
             python=header.python,
             forked=bool(header.forked),
@@ -122,65 +129,59 @@ class _Reader:
             )
         return process
 
-    def counts(self, process: Process, read: Image, label_of: Array) -> None:
-        """A tick lists only the labels that changed, so each had stood still until the tick before."""
-        ticks = read.ticks
-        times = np.maximum.accumulate(np.nan_to_num(self.seconds(ticks["time"]), posinf=0))
-        if process.first_request == inf or process.last_request == inf:
-            return
-        moments = np.unique([process.first_request, *times])
-        for number, label in enumerate(read.labels, 1):
-            mine = (ticks["label"] == number) & (times <= process.last_request)
-            at = np.append(times[mine], process.last_request)
-            before = moments[np.maximum(np.searchsorted(moments, at) - 1, 0)]
-            totals = (np.concatenate([[0], ticks[name][mine], [label[name]]]).astype(float) for name in ("ok", "error"))
-            ok, error = (np.maximum.accumulate(np.repeat(total, 2)[1:-1]) for total in totals)
-            if ok[-1] + error[-1]:
-                times_of = np.maximum.accumulate(np.column_stack([before, at]).ravel())
-                process.counts[int(label_of[number])] = Counts(times_of, ok, error)
-
-    def tables(self, index: int, process: Process, read: Image, stack_of: Array, base: int) -> tuple[Array, ...]:
-        """`base` is the index that this image's first request gets."""
-        names = (name.decode(errors="replace") for name in read.labels["name"].tolist())
+    def requests(self, index: int, process: Process, read: Image, shared: ImageSteps) -> Array:
+        """Also gives the process its counts."""
+        names = counts.names_of(read.labels, self.label_names)
         label_of = np.array([-1, *(self.labels.setdefault(name, len(self.labels)) for name in names), -1])
-        self.counts(process, read, label_of)
-        handles = np.ascontiguousarray(read.requests["handle"])
+        raw, idle = shared.requests, shared.idle_guests()
+        requests = np.zeros(len(raw), REQUEST)
+        requests["process"], requests["outcome"] = index, np.minimum(raw["outcome"], Outcome.ABORTED)
+        requests["outcome"][idle] = [min(self.outcomes.get(id, Outcome.OK), Outcome.ABORTED) for id in raw["id"][idle]]
+        for name in ("handle", "id", "steps"):
+            requests[name] = raw[name]
+        requests["began"] = self.seconds(raw["began"])
+        requests["ended"] = np.where(requests["outcome"], self.seconds(raw["ended"]), inf)
+        requests["label"] = label_of.take(raw["label"], mode="clip")
+        counts.add_uncounted(process, read.labels, raw["label"][idle], requests[idle])
+        by_number = counts.over_time(process, read.labels, read.ticks, self.seconds(read.ticks["time"]))
+        process.counts = {int(label_of[number]): found for number, found in by_number.items()}
+        process.continues_requests = read.header.continued > process.requests / 2
+        return requests
 
-        def request_of(handle: Array) -> Array:
-            at = np.minimum(np.searchsorted(handles, handle), len(handles) - 1)
-            return np.where(handles[at] == handle, at + base, -1) if len(handles) else np.full(len(handle), -1)
-
-        requests = np.zeros(len(handles), REQUEST)
-        requests["process"], requests["handle"], requests["id"] = index, handles, read.requests["id"]
-        requests["outcome"] = np.minimum(read.requests["outcome"], Outcome.ERROR)
-        requests["began"] = self.seconds(read.requests["began"])
-        requests["ended"] = np.where(requests["outcome"], self.seconds(read.requests["ended"]), inf)
-        requests["label"] = label_of.take(read.requests["label"], mode="clip")
-        requests["batch"] = request_of(read.requests["batch"])
-
+    def tables(self, index: int, process: Process, read: Image, stack_of: Array) -> tuple[Array, ...]:
+        self.shared.append(shared := ImageSteps(read.requests, read.header.format))
+        first_request, first_step = self.next_request, self.next_step
+        self.next_request += len(shared.requests)
+        self.next_step += len(shared.table)
+        requests = self.requests(index, process, read, shared)
         raw = read.rows
         sound = (raw["kind"] <= max(Kind)) & (raw["scale"] >= 1) & (raw["scale"] < 1e10) & (raw["born"] > 0)
         raw = raw if sound.all() else raw[sound]
         rows, events = np.zeros(len(raw), ROW), np.zeros(len(read.events), EVENT)
 
-        def link(table: Array, source: Array) -> None:
-            table["process"], table["request"] = index, request_of(source["request"])
+        def link(table: Array, source: Array) -> Array:
+            """Returns the steps."""
+            request, step = shared.resolve(source["request"])
+            table["process"], table["request"] = index, np.where(request >= 0, request + first_request, -1)
             table["stack"] = stack_of.take(source["stack"], mode="clip")
+            return np.where(step >= 0, step + first_step, 0)
 
         for block in image.blocks(len(raw)):
             part, source = rows[block], raw[block]
             for name in ("size", "address", "thread", "scale", "kind", "flags", "resident", "device"):
                 part[name] = source[name]
             part["born"], part["died"] = self.seconds(source["born"]), self.seconds(source["died"])
-            link(part, source)
+            part["step"] = link(part, source)
         for name in ("a", "b", "c", "type"):
             events[name] = read.events[name]
         events["time"] = self.seconds(read.events["time"])
-        link(events, read.events)
+        events["step"] = link(events, read.events)
         return rows, requests, events
 
     def read(self) -> Capture:
         images = self.images()
+        self.label_names = counts.names_by_key([read.labels for _, read in images])
+        self.outcomes = steps.outcomes_by_id([read.requests for _, read in images])
         processes = [process for process, _ in images]
         processes = sorted(processes + lifetimes.unrecorded(self.watched, processes), key=lambda p: p.started)
         index_of = {id(process): index for index, process in enumerate(processes)}
@@ -197,17 +198,17 @@ class _Reader:
         for look in seen:
             look.name_globals(symbols)
         parts: list[tuple[Array, ...]] = [(np.zeros(0, ROW), np.zeros(0, REQUEST), np.zeros(0, EVENT))]
-        names, base = {}, 0
+        names = {}
         while images:
             process, read = images.pop()
-            parts.append(self.tables(index_of[id(process)], process, read, frames.pop().merge_into(stacks), base))
-            base += len(read.requests)
+            parts.append(self.tables(index_of[id(process)], process, read, frames.pop().merge_into(stacks)))
             self.warnings += [text.first for text in read.texts if text.type == TextType.WARNING]
             names.update({(t.number, t.key): t.first for t in read.texts if t.type == TextType.SEGMENT})
         rows, requests, events = (image.joined(tables, tables[0].dtype) for tables in zip(*parts, strict=True))
         del parts
         labels = list(self.labels)
         capture = Capture(self.path, self.manifest, processes, rows, requests, events, labels, stacks, self.watched)
+        capture.steps = steps.joined(self.shared)
         if self.may_be_running:
             for process in processes:
                 process.running = not process.detached and _start_ticks(str(process.pid)) == process.start_ticks

@@ -87,7 +87,7 @@ def add_requests(capture: Capture, path: Path) -> None:
     columns = {role: column.iloc[kept].reset_index(drop=True) for role, column in columns.items()}
     logged = np.zeros(len(kept), REQUEST)
     logged["ended"] = _spread(ended[kept], capture, path)
-    logged["began"], logged["process"], logged["batch"] = logged["ended"] - took[kept], -1, -1
+    logged["began"], logged["process"] = logged["ended"] - took[kept], -1
     codes, names = pd.factorize(_labels(columns, len(kept)), sort=True)
     capture.labels += [name for name in names if name not in capture.labels]
     logged["label"] = np.array([capture.labels.index(name) for name in names])[codes]

@@ -21,7 +21,7 @@ class _Book:
         self.capture, self.names = capture, names
         self.segments: dict[Key, Segment] = {}
         self.growth: dict[Key, list[list[Any]]] = {}
-        """Per segment: born, died, size, process, stack, request, flags."""
+        """Per segment: born, died, size, process, stack, request, step, flags."""
         self.last_heard: dict[Key, float] = {}
         self.scanned: set[Key] = set()
         self.filled: dict[Key, float] = {}
@@ -54,11 +54,11 @@ class _Book:
             return
         segment.users.add(self.capture.processes[process].pid)
         if type == Event.SHM_OPENED and value:
-            segment.creator, (segment.stack, segment.request) = process, cause
+            segment.creator, (segment.stack, segment.request, segment.step) = process, cause
             segment.unlinked = time if segment.name.startswith("/memfd:") else inf
         elif type == Event.SHM_SIZED or (type == Event.SHM_MAPPED and value > segment.size):
             if segment.creator < 0 and not segment.size and type == Event.SHM_SIZED:
-                segment.creator, (segment.stack, segment.request) = process, cause
+                segment.creator, (segment.stack, segment.request, segment.step) = process, cause
             self.resize(key, time, value, process, *cause, 0)
 
     def scan(self, index: int) -> None:
@@ -85,7 +85,7 @@ class _Book:
                 owner = segment.creator if segment.creator >= 0 else holder
                 # What its creator wrote at once belongs to the request that made it.
                 fresh = first_sight and not segment.size
-                cause = (segment.request, 0) if fresh else (-1, Flag.INFERRED)
+                cause = (segment.request, segment.step, 0) if fresh else (-1, 0, Flag.INFERRED)
                 self.resize(key, segment.born if fresh else scan.time, state.size, owner, segment.stack, *cause)
         for key in scan.gone:
             if segment_gone := self.segments.get(key):
@@ -148,9 +148,9 @@ def build(capture: Capture, names: dict[Key, str]) -> tuple[list[Segment], Array
         book.scan(index)
     book.close()
     rows = [
-        (born, min(died, segment.died), size, index, process, stack, request, 0, 1, Kind.SHM, *marks, 0)
+        (born, min(died, segment.died), size, index, process, stack, request, 0, 1, Kind.SHM, *marks, 0, step)
         for index, (key, segment) in enumerate(book.segments.items())
-        for born, died, size, process, stack, request, flags in book.growth[key]
+        for born, died, size, process, stack, request, step, flags in book.growth[key]
         for marks in [(flags | Flag.PROBED, round(100 * book.filled[key])) if key in book.filled else (flags, 0)]
         if process >= 0
     ]

@@ -82,6 +82,7 @@ class Sighting(NamedTuple):
     ppid: int
     start_ticks: int
     name: str
+    title: str = ""
 
 
 class Ending(NamedTuple):
@@ -211,7 +212,9 @@ class _Parser:
                 self.snapshot(time, entry)
             case "process":
                 numbers = (int(entry[name]) for name in ("pid", "ppid", "ticks"))
-                watched.sightings.append(Sighting._make((time, *numbers, str(entry["name"]))))
+                watched.sightings.append(
+                    Sighting._make((time, *numbers, str(entry["name"]), str(entry.get("title", ""))))
+                )
             case "ended":
                 status = None if entry["status"] is None else int(entry["status"])
                 watched.endings.append(Ending(time, int(entry["pid"]), status))

@@ -11,6 +11,7 @@
 #ifndef LEAKBLAME_H
 #define LEAKBLAME_H
 #include <dlfcn.h>
+#include <stdint.h>
 #include <string.h>
 
 /* Looked up by name because a weak reference is always null in an executable that is not PIE. */
@@ -41,11 +42,34 @@ static inline void leakblame_request_fail(void) {
         function();
 }
 
+/* Gives it the outcome "aborted": the client went away, or the work was cancelled. */
+static inline void leakblame_request_abort(void) {
+    static void *cache;
+    void (*function)(void);
+    if (leakblame_find_(&cache, "leakblame_request_abort", &function))
+        function();
+}
+
 static inline void leakblame_request_end(void) {
     static void *cache;
     void (*function)(void);
     if (leakblame_find_(&cache, "leakblame_request_end", &function))
         function();
+}
+
+/* What this thread allocates from now on is one step of work that these requests share. They may
+ * have begun in any thread or process of the server. Pass the result to leakblame_batch_end. */
+static inline uint64_t leakblame_batch_begin(const char *const *ids, size_t count) {
+    static void *cache;
+    uint64_t (*function)(const char *const *, size_t);
+    return leakblame_find_(&cache, "leakblame_batch_begin", &function) ? function(ids, count) : 0;
+}
+
+static inline void leakblame_batch_end(uint64_t begun) {
+    static void *cache;
+    void (*function)(uint64_t);
+    if (leakblame_find_(&cache, "leakblame_batch_end", &function))
+        function(begun);
 }
 
 #endif

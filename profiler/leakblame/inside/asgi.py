@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from . import native, routes
+from .request import ABORTED, outcome_of
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
     from typing import Any
 
-# Handles in flight. A server and its framework may both be adapted, and only the outer one marks.
-serving: set[int] = set()
-_statuses: dict[int, int] = {}
+marked_otherwise: set[int] = set()
+"""Handles in flight that are no `Exchange`, and inside which a framework's adapter must begin none."""
+_by_scope: dict[int, _Exchange] = {}
 """By the address of the scope."""
 
 
@@ -24,40 +26,88 @@ def _request_id(headers: Any) -> bytes | str | None:
     return found
 
 
+def _prefix(template: str, scope: Any, path: str) -> str:
+    """A mounted application or an included router knows only the end of the path."""
+    values = scope.get("path_params", {})
+    within = sum(str(value).count("/") for name, value in values.items() if f"{{{name}" in template)
+    prefix = path.rsplit("/", template.count("/") + within)[0]
+    for name, value in values.items() if prefix else ():
+        prefix = prefix if f"{{{name}" in template else f"{prefix}/".replace(f"/{value}/", f"/{{{name}}}/")[:-1]
+    return prefix
+
+
 def _template(scope: Any, path: str) -> str | None:
-    template = getattr(scope.get("route"), "path", None) or scope.get("path_template")
+    route = scope.get("route")
+    if type(route).__name__ == "Mount":  # its path is only the start, as for static files
+        return None
+    template = getattr(route, "path", None) or scope.get("path_template")
     if not isinstance(template, str):
         return None
-    if template == path:
-        return template
-    # A mounted application or an included router knows only the end of the path.
-    mount = scope.get("root_path", "") if ":path}" in template else path.rsplit("/", template.count("/"))[0]
-    for name, value in scope.get("path_params", {}).items() if mount else ():
-        mount = f"{mount}/".replace(f"/{value}/", f"/{{{name}}}/")[:-1]
-    return f"{mount}{template}"
+    return template if template == path else _prefix(template, scope, path) + template
 
 
-def note_sent(scope: Any, message: Any) -> None:
-    """The adapter calls this for each message that the application sends."""
-    if "status" in message and id(scope) in _statuses:
-        _statuses[id(scope)] = message["status"]
+class _Exchange(routes.Exchange):
+    status = 0
+    is_answered = False
+    """All of the response was sent while the client was there. What happens later does not abort it."""
 
 
-async def serve(app: Any, scope: Any, receive: Any, send: Any) -> Any:
+def is_marked() -> bool:
+    handle = native.current.get(0)
+    return handle in routes.in_flight or handle in marked_otherwise
+
+
+def note_sent(scope: Any, message: Any, is_gone: bool) -> None:
+    """The adapter calls this for each message that the application sends, with whether the client has left."""
+    exchange = _by_scope.get(id(scope))
+    if exchange and "status" in message:
+        status = message["status"]
+        exchange.status = status if isinstance(status, int) else int(status) if str(status).isdecimal() else 500
+    elif exchange and not is_gone and not message.get("more_body") and exchange.status:
+        exchange.is_answered = True
+
+
+async def serve(is_gone: Callable[[], bool], app: Any, scope: Any, *channels: Any) -> Any:
     if scope["type"] not in ("http", "websocket"):
-        return await app(scope, receive, send)
-    method, path, outer = scope.get("method", "WEBSOCKET"), scope.get("path", ""), native.current.get(0)
-    handle = native.begin(_request_id(scope.get("headers", ())), routes.expected_label(method, path))
-    native.current.set(handle)
-    serving.add(handle)
-    _statuses[id(scope)], raised = 0, True
+        return await app(scope, *channels)
+    exchange = _Exchange(scope.get("method", "WEBSOCKET"), scope.get("path", ""), _request_id(scope.get("headers", ())))
+    _by_scope[id(scope)] = exchange
+    is_cancelled = False
     try:
-        result = await app(scope, receive, send)
-        raised = False
-        return result
+        return await app(scope, *channels)
+    except BaseException as error:
+        is_cancelled = outcome_of(type(error)) == ABORTED
+        exchange.has_failed = not is_cancelled
+        raise
     finally:
-        status = _statuses.pop(id(scope), 0)
-        serving.discard(handle)
-        native.current.set(outer)
-        label = routes.settle_label(method, path, _template(scope, path), status)
-        native.end(handle, label, raised or status >= 400)
+        _by_scope.pop(id(scope), None)
+        exchange.is_aborted = not exchange.is_answered and (is_cancelled or (scope["type"] == "http" and is_gone()))
+        try:
+            exchange.template = exchange.template or _template(scope, exchange.path)
+        except Exception:  # the scope is the application's to fill with anything
+            exchange.template = None
+        exchange.end()
+
+
+def serve_watching(app: Any, scope: Any, receive: Any, send: Any, is_gone: Callable[[], bool] = bool) -> Any:
+    """Where the server has no method to hook, the messages themselves tell."""
+    if scope["type"] != "http":
+        return serve(is_gone, app, scope, receive, send)
+    has_left = False
+
+    async def watching_receive() -> Any:
+        nonlocal has_left
+        message = await receive()
+        has_left |= message["type"] == "http.disconnect"
+        return message
+
+    async def watching_send(message: Any) -> Any:
+        nonlocal has_left
+        note_sent(scope, message, has_left or is_gone())
+        try:
+            return await send(message)
+        except OSError:
+            has_left = True
+            raise
+
+    return serve(lambda: has_left or is_gone(), app, scope, watching_receive, watching_send)

@@ -1,4 +1,4 @@
-"""`leakblame.request`. In a recorded process that lacks the package, this file is `leakblame`."""
+"""`leakblame.request` and `leakblame.batch`. In a recorded process that lacks the package, this file is `leakblame`."""
 
 from __future__ import annotations
 
@@ -6,17 +6,63 @@ import sys
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import AsyncIterator, Callable, Generator
+    from collections.abc import AsyncIterator, Callable, Generator, Iterable
     from typing import Any, TypeVar
 
     Function = TypeVar("Function", bound=Callable[..., Any])
+
+OK, ERROR, ABORTED = 1, 2, 3
+
+
+def outcome_of(error_type: type[BaseException] | None) -> int:
+    """asyncio's, trio's and concurrent.futures' ways to cancel are known by name, as importing them is slow."""
+    if error_type is None:
+        return OK
+    return ABORTED if error_type.__name__ in ("GeneratorExit", "CancelledError", "Cancelled") else ERROR
+
+
+def _text(id: object) -> str | bytes:
+    return id if isinstance(id, bytes) else str(id)
+
+
+class batch:
+    """Marks one step of work that several requests share. A request may be in many steps.
+
+    `ids` are those of requests in this process or in another of the server's. Use it in `with` or
+    `async with`. It does nothing when the process is not being recorded.
+    """
+
+    def __init__(self, ids: Iterable[object]) -> None:
+        self._ids = [ids] if isinstance(ids, (str, bytes)) else ids
+        self._native: Any = None
+        self._step = self._outer = 0
+
+    def __enter__(self) -> batch:
+        self._native = native = sys.modules.get("_leakblame.native")
+        if native:
+            self._outer = native.current.get(0)
+            self._step = native.begin_step(*(_text(id) for id in self._ids if id is not None))
+            native.current.set(self._step)
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        if self._native:
+            self._native.current.set(self._outer)
+            self._native.end_step(self._step)
+
+    async def __aenter__(self) -> batch:
+        return self.__enter__()
+
+    async def __aexit__(self, *error: object) -> None:
+        self.__exit__()
 
 
 class request:
     """Marks one request: what is allocated inside, in any task or pool thread, is charged to it.
 
     Use it in `with` or `async with`, or as a decorator on a function, coroutine or generator. An
-    exception gives the outcome "error". It does nothing when the process is not being recorded.
+    exception gives the outcome "error", and a cancelled task or a generator that is closed early
+    "aborted". It does nothing when the process is not being recorded.
 
     `id` is generated when missing. On a decorator it may be a function of the call's arguments, and
     `label` defaults to the decorated function's name.
@@ -31,26 +77,31 @@ class request:
         self._id, self._label = id, label
         self._native: Any = None
         self._handle = self._outer = 0
-        self._failed = False
+        self._outcome = OK
         self._arguments: Any = ()
+        self._final_label: str | None = None
 
     def fail(self) -> None:
         """Gives the outcome "error" without an exception."""
-        self._failed = True
+        self._outcome = max(self._outcome, ERROR)
+
+    def abort(self) -> None:
+        """Gives the outcome "aborted": the client went away, or the work was cancelled."""
+        self._outcome = ABORTED
 
     def __enter__(self) -> request:
         self._native = native = sys.modules.get("_leakblame.native")
         if native:
-            id = self._id if self._id is None or isinstance(self._id, bytes) else str(self._id)
+            id = None if self._id is None else _text(self._id)
             self._handle = native.begin(id, str(self._label or "request"))
-            self._failed = False
+            self._outcome = OK
             self._resume()
         return self
 
     def __exit__(self, error_type: type[BaseException] | None, *details: object) -> None:
         if self._native:
             self._suspend()
-            self._native.end(self._handle, None, self._failed or error_type not in (None, GeneratorExit))
+            self._native.end(self._handle, self._final_label, max(self._outcome, outcome_of(error_type)))
 
     async def __aenter__(self) -> request:
         return self.__enter__()

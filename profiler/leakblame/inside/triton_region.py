@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import struct
+import weakref
 from typing import Any
 
 from . import native
@@ -12,6 +13,7 @@ _SHM_POOL = 9
 _COUNTS, _COUNTS_AT = struct.Struct("<QQ"), 40
 """Boost's segment manager keeps the bytes allocated and the size there."""
 _MOST_OVERHEAD = 4096
+_MOST_CALLS = 256
 _SLACK, _SLACK_A_REQUEST = 256, 2048
 
 
@@ -30,6 +32,9 @@ class Region:
         self._name, self._path = name, f"/dev/shm/{name.lstrip('/')}"
         self._used = self._level = self._count = self._owner = 0
         self._inode = 0
+        self._called: list[weakref.ref[Any]] = []
+        """The last batch's BLS requests and responses."""
+        self._keeps_calls = self._has_waited = False
         self._known = self._check_layout()
 
     def _counts(self) -> tuple[int, ...]:
@@ -51,16 +56,29 @@ class Region:
         return False
 
     def read(self, requests: Any, alone: bool) -> None:
-        used = self._counts()[0]
-        if not self._known or used == self._used:  # measuring the inputs is the costly part
+        used, called, self._called = self._counts()[0], self._called, []
+        if not self._known or (used == self._used and not self._has_waited):  # measuring the inputs is the costly part
             return
         self._used, level = used, max(used - sum(map(_input_bytes, requests)), 0)
         # A request's ID and other fields take room too, which is not taken off.
         slack = _SLACK + _SLACK_A_REQUEST * max(len(requests) - self._count, 0)
         owner = self._owner if alone and level - self._level > slack else 0
+        had_waited, self._has_waited = self._has_waited, False
+        # A busy server is late to free a call's response. If the next batch keeps its own, the level stays as it is.
+        if owner and any(one() is not None for one in called):
+            self._keeps_calls = True
+        elif owner and called and self._keeps_calls:
+            if not had_waited:
+                self._has_waited = True
+                return
+            owner = 0
         if level != self._level:
             native.gauge(_SHM_POOL, self._inode, level, owner, *self._place)
         self._level, self._count = level, len(requests)
+
+    def note_call(self, part: Any) -> None:
+        if len(self._called) < _MOST_CALLS:
+            self._called.append(weakref.ref(part))
 
     def charge_next_to(self, handle: int) -> None:
         self._owner = handle

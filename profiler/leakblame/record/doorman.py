@@ -1,4 +1,4 @@
-"""Opens and lengthens a file in the capture for a worker that has dropped the privileges to do so itself.
+"""Hands out the board of requests, and opens and lengthens files for workers that have dropped the privileges to.
 
 Anyone can connect to an abstract socket, and a worker may have been taken over. So only our target is answered, it can
 write to its own files alone, what it may ask for is limited, and no peer is ever waited for.
@@ -6,6 +6,8 @@ write to its own files alone, what it may ask for is limited, and no peer is eve
 
 import contextlib
 import errno
+import fcntl
+import functools
 import os
 import re
 import select
@@ -25,6 +27,16 @@ MOST_FILES_A_PROCESS = 32
 _MOST_FILES_AT_ONCE, _FILES_A_SECOND = 8192, 50
 _LARGEST_STEP = 16 << 20
 _MOST_WAITING = 64
+_BOARD_BYTES = 448 << 10
+
+
+@functools.cache
+def _board() -> int:
+    """For preload/requests/board.c. It is sealed: cut short, it would be a SIGBUS in every process."""
+    fd = os.memfd_create("libleakblame-board", os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING)
+    os.ftruncate(fd, _BOARD_BYTES)
+    fcntl.fcntl(fd, fcntl.F_ADD_SEALS, fcntl.F_SEAL_SHRINK | fcntl.F_SEAL_GROW | fcntl.F_SEAL_SEAL)
+    return fd
 
 
 class _Quota:
@@ -75,7 +87,7 @@ class Doorman:
         """The question is a name and a length. The answer is an errno, with a descriptor if that is 0."""
         peer.setblocking(False)
         pid = struct.unpack("3i", peer.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))[0]
-        question = re.fullmatch(rb"(control|%d-\d{1,20}\.lb(?:\.look[0-2])?) (\d{1,15})" % pid, peer.recv(96))
+        question = re.fullmatch(rb"(board|control|%d-\d{1,20}\.lb(?:\.look[0-2])?) (\d{1,15})" % pid, peer.recv(96))
         if not question or not self._admits(pid):
             return
         try:
@@ -90,6 +102,8 @@ class Doorman:
 
     def _open(self, pid: int, name: str, length: int) -> int:
         carefully = os.O_NOFOLLOW | os.O_NONBLOCK
+        if name == "board":
+            return os.dup(_board())
         if name == control.NAME:  # to read only: cut short, it would be a SIGBUS in every other process
             return os.open(name, os.O_RDONLY | carefully, dir_fd=self._folder)
         try:

@@ -48,6 +48,12 @@ def stat(pid: int) -> Stat | None:
     return Stat(name.partition(b"(")[2].decode(errors="replace"), fields[0].decode(), *numbers)
 
 
+def title(pid: int, name: str) -> str:
+    """One that it gave itself, such as `VLLM::EngineCore`, of which `name` is the start. Options are cut off."""
+    first = read(f"/proc/{pid}/cmdline").partition(b"\0")[0].decode(errors="replace").partition(" -")[0].strip()
+    return first[:60] if first.startswith(name) and ":" in first and "/" not in first else ""
+
+
 def fields(path: str) -> dict[str, str]:
     lines = read(path).decode(errors="replace").splitlines()
     return {name: value.strip() for name, _, value in (line.partition(":") for line in lines)}

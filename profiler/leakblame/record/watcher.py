@@ -128,7 +128,8 @@ class Watcher:
                 self._journal.write("ended", pid=pid, status=found.wait_status)
             elif self._programs.get(pid) != found.name and pid not in self._dead:
                 self._programs[pid] = found.name
-                self._journal.write("process", pid=pid, ppid=found.ppid, name=found.name, ticks=found.start_ticks)
+                names = {"name": found.name, "title": procfs.title(pid, found.name)}
+                self._journal.write("process", pid=pid, ppid=found.ppid, ticks=found.start_ticks, **names)
                 self.blindness.note_new_program(pid)
 
     def _figures(self, pid: int) -> list[int] | None:

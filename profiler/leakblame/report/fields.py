@@ -7,7 +7,7 @@ from ..analyze.finding import Finding
 from .sentences import words
 
 _MOST_NAMES = 100
-_COUNT_OF = {"error": "failed_requests", "in_flight": "hung_requests"}
+_COUNT_OF = {"error": "failed_requests", "aborted": "aborted_requests", "in_flight": "hung_requests"}
 
 
 def _growth_facts(finding: Finding, growth: kinds.Growth) -> dict[str, Any]:

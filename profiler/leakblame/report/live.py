@@ -7,7 +7,7 @@ from ..analyze.tables.lifetimes import KIND_NAMES, Lifetimes
 from ..analyze.tables.owners import Blame
 from ..analyze.tables.serving import Serving
 from ..capture.header import Kind
-from ..capture.model import Capture
+from ..capture.model import ENDINGS, Capture
 from ..sizes import format_duration, format_size
 from .terminal_text import say, table
 
@@ -47,11 +47,12 @@ def show(console: Console, capture: Capture) -> None:
     by_label = np.bincount(lifetimes.label[alive] + 1, weight * ~lifetimes.start_up[alive], len(capture.labels) + 1)[1:]
     rows = []
     for label in np.argsort(-by_label, kind="stable").tolist():
-        counts_of = [one.counts[label] for one in capture.processes if label in one.counts]
-        ok, failed = sum(one.ok[-1] for one in counts_of), sum(one.error[-1] for one in counts_of)
-        if ok + failed:
-            sizes_of = format_size(by_label[label]), format_size(by_label[label] / (ok + failed))
-            rows.append([capture.labels[label], f"{ok:,.0f}", f"{failed:,.0f}", *sizes_of])
+        counting = [one for one in capture.processes if label in one.counts]
+        counting = [one for one in counting if not one.continues_requests] or counting
+        ended = [sum(one.counts[label].of(outcome)[-1] for one in counting) for outcome in ENDINGS]
+        if sum(ended):
+            sizes_of = format_size(by_label[label]), format_size(by_label[label] / sum(ended))
+            rows.append([capture.labels[label], *(f"{number:,.0f}" for number in ended), *sizes_of])
     if rows:
         console.print()
-        table(console, ["label", ">ok", ">failed", ">still held", ">per request"], rows[:_MOST_ROWS])
+        table(console, ["label", ">ok", ">failed", ">aborted", ">still held", ">per request"], rows[:_MOST_ROWS])

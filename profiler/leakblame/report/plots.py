@@ -62,7 +62,7 @@ def growth(analysis: Analysis, allocations: pd.DataFrame, given: Axes | None) ->
     if not counts:
         return axes
     times = np.linspace(analysis.serving.tree_first, analysis.serving.tree_last, 200)
-    served = sum(np.interp(times, one.time, one.ok + one.error) for one in counts)
+    served = sum(np.interp(times, one.time, one.total) for one in counts)
     rows = _serving(allocations)
     labels = rows["label"].astype(object).fillna("no request")
     for label in rows["bytes"].groupby(labels).sum().nlargest(_MOST_LABELS).index:

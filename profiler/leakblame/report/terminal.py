@@ -38,6 +38,11 @@ def finding(console: Console, found: Json, title: str = "") -> None:
     console.print()
 
 
+def known(console: Console, found: Json) -> None:
+    where = [f"at {overview.place(found['site'])}"] if found["site"] and not found["held_by"] else []
+    _head(console, f"KNOWN {found['verdict'].upper()}", "cyan", found | {"details": where})
+
+
 def _is_telling(bounded: Json) -> bool:
     return (
         bounded["kind"] in ("jvm", "page-cache") or bounded["reason"] == "limited" or "known_cause" in bounded["facts"]

@@ -1,5 +1,6 @@
 """Every Triton model of the tests. Its name decides its job, and a request's ORDER what goes wrong."""
 
+import asyncio
 import inspect
 import os
 import threading
@@ -32,6 +33,8 @@ class TritonPythonModel:
     def plain(self, request, order):
         if order == b"keep":
             KEPT.append(np.ones(400_000, np.uint8))  # planted: triton heap
+        if order == b"echo":
+            return triton.InferenceResponse([triton.Tensor("PID", np.zeros(16_000, np.int32))])
         if order == b"raise":
             raise ValueError("the callee failed")
         if order == b"hang":
@@ -60,7 +63,7 @@ class TritonPythonModel:
             values = np.maximum(values @ weights, 0)
         return reply()
 
-    batched = trio = pinned = plain
+    awaited = batched = trio = pinned = plain
 
     def caller(self, request, order):
         passed_on = np.array([order.replace(b"hoard", b"raise")], object)
@@ -79,6 +82,13 @@ class TritonPythonModel:
             raise
         return reply()
 
+    def collector(self, request, order):
+        inputs = [triton.Tensor("ORDER", np.array([b"echo"], object)), given(request, "DATA")]
+        response = triton.InferenceRequest(model_name="plain", requested_output_names=["PID"], inputs=inputs).exec()
+        if order == b"collect":
+            KEPT.append(response)
+        return reply()
+
     def decoupled(self, request, order):
         def answer(sender):
             time.sleep(0.002)
@@ -88,4 +98,11 @@ class TritonPythonModel:
         threading.Thread(target=answer, args=(request.get_response_sender(),)).start()
 
 
+async def execute_in_a_task(self, requests):
+    await asyncio.sleep(0)
+    return METHODS["execute"](self, requests)
+
+
 METHODS = {name: vars(TritonPythonModel)[name] for name in ("initialize", "execute")}
+if "/awaited/" in __file__:
+    TritonPythonModel.execute = execute_in_a_task

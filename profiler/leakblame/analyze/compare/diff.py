@@ -38,9 +38,17 @@ def _compare(before: Finding, after: Finding) -> Change:
     return "worse" if new_low > high * _SLACK else "better" if new_high * _SLACK < low else "same"
 
 
+def _served_anywhere(analysis: Analysis, label: str) -> float:
+    """A worker may have labels that its frontend, whose counts stand for the service, has not."""
+    capture = analysis.capture
+    number = capture.labels.index(label) if label in capture.labels else -1
+    by_workers = sum(one.counts[number].total[-1] for one in capture.processes if number in one.counts)
+    return float(analysis.requests_by_label.get(label, by_workers))
+
+
 def _why_blind(leak: Finding, other: Analysis) -> Blindness | None:
     served = other.requests_by_label
-    count = sum(served.get(label, 0) for label in leak.labels) if leak.labels else sum(served.values())
+    count = sum(_served_anywhere(other, label) for label in leak.labels) if leak.labels else sum(served.values())
     rate = leak.rate.per_request
     if rate and count < _LEAST_OF_A_LABEL:
         return "few-requests"

@@ -16,6 +16,9 @@ _MOST_INSIDE = 12
 _DEEPEST = 48
 """The shim leaves out the steps beyond, native or not."""
 
+_OTHER_RUNTIMES = re.compile(r"(^|/)(node(js)?|deno|bun|lib(node|v8|jvm)\.so[.\d]*)$")
+"""Any of their globals leads to their whole collected heap, and so to everything that it keeps."""
+
 
 def unknown(reason: str) -> HeldBy:
     return HeldBy(status="unknown", reason=reason)
@@ -47,6 +50,8 @@ def _waiting_task(steps: list[Step], at: int) -> Step | None:
 
 def _held(tree: Tree, lineage: list[int], steps: list[Step], at: int) -> HeldBy:
     root = steps[0]
+    if root.shape == Shape.GLOBAL and _OTHER_RUNTIMES.search(root.file):
+        return unknown("other-runtime")
     if root.shape == Shape.GLOBAL and not at:
         return HeldBy(status="held", path=root.name, library=root.file)
     holder = steps[at]

@@ -16,6 +16,7 @@ from ...capture.image import Array
 from ...capture.look_head import LookFlag
 from ...capture.looks import Look
 from ...capture.model import Outcome
+from ...text import file_name
 from ..evidence import HeldBy
 from ..stats.grouping import distinct, groups
 from ..tables.lifetimes import Lifetimes
@@ -122,6 +123,13 @@ class Holders:
                 doubtful = [at for at in members[~is_lost].tolist() if is_by_conjecture(look, int(steps[at]))]
                 numbers[doubtful] = np.bincount(numbers[members[is_lost]]).argmax()
 
+    def _is_a_stranger(self, library: str, stack: int) -> bool:
+        """To a native program's block. Globals are searched before threads' variables, so one stale pointer in a
+        library that had no part in making a list or tree can claim all of it."""
+        frames = self._lifetimes.capture.stacks.path(stack)
+        name = file_name(library)
+        return not any(frame.language == "python" or file_name(frame.module) == name for frame in frames)
+
     def _take_in(self, look: Look, own: Array) -> None:
         """It replaces what earlier looks said of its stacks. But shutdown makes garbage of whatever `main` kept."""
         lifetimes = self._lifetimes
@@ -137,6 +145,8 @@ class Holders:
             self.is_table[rows[at]] = held_by.items is not None and not inside
             if is_late and held_by.status == "garbage":
                 held_by = unknown("shut-down")
+            if held_by.library and self._is_a_stranger(held_by.library, int(lifetimes.stack[rows[at]])):
+                held_by = unknown("unnamed")
             numbers[at], is_held[at] = self._number(look, held_by), held_by.status == "held"
         self._outvote_stale_pointers(look, rows, steps, numbers)
         known = own[~np.isin(self.of_row[own], (NONE, self.number_of(unknown("incomplete"))))]

@@ -35,8 +35,8 @@ def _sites(judge: Judge, case: Case) -> set[int]:
     return set(distinct(judge.lifetimes.site[case.rows]))
 
 
-def _programs(judge: Judge, case: Case) -> set[str]:
-    return {judge.lifetimes.capture.processes[at].executable for at in distinct(judge.lifetimes.process[case.rows])}
+def _programs(judge: Judge, case: Case) -> set[tuple[str, bool]]:
+    return {judge.lifetimes.capture.processes[at].job for at in distinct(judge.lifetimes.process[case.rows])}
 
 
 def _blocks(judge: Judge, case: Case) -> float:

@@ -35,8 +35,8 @@ def cause_of(judge: Judge, case: Case) -> KnownCause | None:
         return cause
     is_explained = held_by.items is not None or held_by.status in ("lost", "garbage")
     cause = None if is_explained else cause_by_stacks(judge, rows)
-    # A limit is that of the library's own cache, and of no other holder.
-    return None if cause and cause.has_a_limit and held_by.path else cause
+    # Where the library's own cache has a name, its limit is that of no other holder.
+    return None if cause and cause.has_a_limit and cause.holder and held_by.path else cause
 
 
 def join(judge: Judge, cases: list[Case]) -> list[Case]:

@@ -11,13 +11,16 @@ from ..stats.grouping import distinct, joined
 from ..stats.intervals import Estimate
 from ..stats.tally import EPOCHS
 from ..tables import blame
-from ..tables.lifetimes import Grade
+from ..tables.lifetimes import Grade, Lifetimes
 from .case import Case
 from .judge import Judge
 from .labels import likeliest_labels
 
 _ONE_OUTCOME = 0.8
 """Of the growth must be in labels that leak with that outcome alone."""
+_SINGLED_OUT = 0.95
+"""The chance that a shared step's block is one member's."""
+_ENOUGH_NAMES = 50
 _CLOCKS_AGREE = 0.95
 """Of blocks that were born while one logged request ran. With fewer under the right label, none is named."""
 
@@ -62,6 +65,21 @@ def _only_outcome(case: Case, labels: tuple[int, ...]) -> Outcome | None:
     return shares[0].only if agreeing >= _ONE_OUTCOME * sum(share.growth.value for share in shares) else None
 
 
+def _held_by_the_likeliest(
+    lifetimes: Lifetimes, rows: Array, labels: tuple[int, ...], outcome: Outcome | None
+) -> Array:
+    """Of the members of shared steps, those that were singled out; failing that, all that are of the guilty kind."""
+    held, requests = blame.bytes_by_request(lifetimes, rows), lifetimes.capture.requests
+    is_shared = lifetimes.step[rows] > 0
+    if not is_shared.any():
+        return held
+    singled_out = rows[lifetimes.chance[rows] >= _SINGLED_OUT]
+    if len(singled_out) >= min(len(rows) / 2, _ENOUGH_NAMES):
+        return np.asarray(held * np.isin(np.arange(len(requests)), lifetimes.request[singled_out]))
+    has_the_outcome = outcome in (None, Outcome.IN_FLIGHT) or requests["outcome"] == outcome
+    return np.asarray(held * (np.isin(requests["label"], labels) & has_the_outcome))
+
+
 def _worst(judge: Judge, lead: Case, outcome: Outcome | None) -> tuple[Attribution, dict[str, int]]:
     lifetimes = judge.lifetimes
     own = [case for case in lead.with_others() if not case.is_container and case.labels == lead.labels]
@@ -79,7 +97,7 @@ def _worst(judge: Judge, lead: Case, outcome: Outcome | None) -> tuple[Attributi
         attribution = "batch" if (lifetimes.grade[sure] == Grade.BATCH).mean() > 0.5 else "direct"
     else:
         sure = rows[lifetimes.flags[rows] & Flag.ALONE != 0]
-    return attribution, _named(lifetimes.capture, blame.bytes_by_request(lifetimes, sure))
+    return attribution, _named(lifetimes.capture, _held_by_the_likeliest(lifetimes, sure, lead.labels, outcome))
 
 
 def _by_own_requests(judge: Judge, case: Case, rows: Array, growth: Estimate, rate: Rate) -> Blamed:

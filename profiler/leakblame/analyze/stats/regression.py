@@ -25,7 +25,7 @@ def explain(times: Array, weight: Array, counts: dict[int, list[Counts]], start:
     """
     edges = np.linspace(start, end, _SLICES + 1)
     series = {
-        label: np.diff(sum(np.interp(edges, one.time, one.ok + one.error) for one in several))
+        label: np.diff(sum(np.interp(edges, one.time, one.total) for one in several))
         for label, several in counts.items()
     }
     labels = sorted((label for label in series if series[label].any()), key=lambda label: -series[label].sum())

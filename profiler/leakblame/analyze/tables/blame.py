@@ -11,15 +11,16 @@ from .lifetimes import Lifetimes
 def bytes_by_request(lifetimes: Lifetimes, rows: Array) -> Array:
     """For each of the capture's requests, the real size of its rows: what it is known to hold.
 
-    A sample's weight stands for other requests' blocks too. A batch's rows are shared evenly.
+    A sample's weight stands for other requests' blocks too. Of a shared step's row, it gets its likely share.
     """
     requests = lifetimes.capture.requests
     rows = rows[lifetimes.request[rows] >= 0]
-    held = np.bincount(lifetimes.request[rows], lifetimes.size[rows] - lifetimes.untouched[rows], len(requests))
-    batched = np.flatnonzero(requests["batch"] >= 0)
-    leaders = requests["batch"][batched]
-    held[batched] = (np.bincount(leaders, held[batched]) / np.maximum(np.bincount(leaders), 1))[leaders]
-    return held
+    size = lifetimes.size[rows] - lifetimes.untouched[rows]
+    is_shared = lifetimes.step[rows] > 0
+    held = np.bincount(lifetimes.request[rows], size * ~is_shared, len(requests))
+    if not is_shared.any():
+        return np.asarray(held)
+    return np.asarray(held + lifetimes.shared.bytes_by_request(lifetimes.index[rows[is_shared]], size[is_shared]))
 
 
 def typical_stack(lifetimes: Lifetimes, rows: Array, ends_at: int | None = None) -> tuple[list[Frame], Frame | None]:

@@ -16,6 +16,7 @@ _CANCELLING = 1.0
 """Seconds before the exit in which a program cancels what is still running."""
 _GETTING_READY = 0.1
 _SPELLS = 32
+_CUT_SHORT = Outcome.ERROR, Outcome.ABORTED
 
 
 def patience(capture: Capture, span: Array) -> Array:
@@ -43,7 +44,7 @@ def cancelled_from(capture: Capture, allowed: Array, stop: Array) -> Array:
     np.maximum.at(last_arrival, process, requests["began"])
     at_the_end = requests["ended"] > np.maximum(last_arrival, stop - _CANCELLING)[process]
     overdue = requests["ended"] - requests["began"] > allowed
-    cancelled = _piles(requests, at_the_end & overdue & (requests["outcome"] == Outcome.ERROR))
+    cancelled = _piles(requests, at_the_end & overdue & np.isin(requests["outcome"], _CUT_SHORT))
     np.minimum.at(first, process[cancelled], requests["ended"][cancelled])
     # Cancelling them all takes memory of its own, before the first has ended.
     return np.asarray(np.maximum(last_arrival + 1e-6, first - _GETTING_READY))
@@ -58,7 +59,7 @@ def piled_up(capture: Capture, allowed: Array, stop: Array) -> Array:
 def stands_for(capture: Capture, is_hung: Array, stop: Array) -> Array:
     """For each request, how many hung ones it stands for. A cancelled one is kept only if it left a sampled block."""
     requests, each = capture.requests, is_hung.astype(float)
-    cancelled = np.flatnonzero(is_hung & (requests["outcome"] == Outcome.ERROR))
+    cancelled = np.flatnonzero(is_hung & np.isin(requests["outcome"], _CUT_SHORT))
     rows = capture.rows[np.isin(capture.rows["request"], cancelled)] if len(cancelled) else capture.rows[:0]
     odds = np.full(len(requests), inf)
     np.minimum.at(odds, rows["request"], rows["scale"])
@@ -68,9 +69,10 @@ def stands_for(capture: Capture, is_hung: Array, stop: Array) -> Array:
     ):
         process, label = requests[members[0]][["process", "label"]].tolist()
         if counts := capture.processes[process].counts.get(label):
-            failed_before = counts.error[counts.time <= stop[process]].max(initial=0)
+            failed = counts.error + counts.aborted
+            failed_before = failed[counts.time <= stop[process]].max(initial=0)
             # The interval adapts, so the odds vary with time. One request's own are too wild to go by.
             for near in np.array_split(members[np.argsort(requests["began"][members])], min(_SPELLS, len(members))):
                 odds[near] = np.median(odds[near])
-            each[members] = odds[members] * max(counts.error[-1] - failed_before, len(members)) / odds[members].sum()
+            each[members] = odds[members] * max(failed[-1] - failed_before, len(members)) / odds[members].sum()
     return np.asarray(each)

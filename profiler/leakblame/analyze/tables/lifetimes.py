@@ -9,6 +9,7 @@ import numpy as np
 from ...capture.header import Kind
 from ...capture.image import Array, columns
 from ...capture.model import Capture, Flag, Outcome
+from . import sharing
 from .owners import Blame
 from .pages import Pages
 from .pools import pool_steps
@@ -56,7 +57,9 @@ class Lifetimes:
         self.capture, self.serving, self.blame = capture, serving, blame
         rows = capture.rows
         family_of = np.array([FAMILIES.get(kind, -1) for kind in Kind])
-        (request, stream), process = self._requests(rows), rows["process"]
+        self.shared = shared = sharing.Shared(capture, serving, blame.site_of)
+        process = rows["process"]
+        request, stream = self._requests(rows, shared.request)
         # What a hung request holds has outlived it, in all but name, from the start.
         ended = np.append(np.where(serving.is_hung, capture.requests["began"], capture.requests["ended"]), -inf)[
             request
@@ -71,6 +74,8 @@ class Lifetimes:
         self.process, self.stack, self.kind, self.flags, self.born, self.died, self.size, scale = columns(
             rows, self.index, "process", "stack", "kind", "flags", "born", "died", "size", "scale"
         )
+        self.step, self.chance = rows["step"][self.index], shared.chance[self.index]
+        """A shared step's row is given to one of its members, whose it is with this chance."""
         self.keeper = self._keepers()
         """The process that has it, which for a segment may not be the one that made it."""
         self.family, self.site = family_of[self.kind].astype(np.int8), blame.site_of[self.stack]
@@ -84,6 +89,8 @@ class Lifetimes:
         self.survives = self.died > until
         self.start_up = (self.request < 0) & (self.born <= serving.ready[self.process]) | blame.importing[self.stack]
         self.start_up &= (self.family == 0) | (self.request < 0)
+        # Our own tables are bounded. An object that Python has recycled may be the server's by now.
+        self.start_up |= blame.is_ours[self.stack] & (self.family == 0) & (self.flags & Flag.RECYCLABLE == 0)
 
     def _keepers(self) -> Array:
         keepers = np.array([segment.keeper for segment in self.capture.segments], int)
@@ -94,10 +101,9 @@ class Lifetimes:
         found[shared] = np.where(others >= 0, others, found[shared])
         return found
 
-    def _requests(self, rows: Array) -> tuple[Array, Array]:
+    def _requests(self, rows: Array, request: Array) -> tuple[Array, Array]:
         """For each row, the request that it is counted against, and else the stream that it came in."""
         requests, serving = self.capture.requests, self.serving
-        request = rows["request"].copy()
         process = requests["process"]
         lasted = np.minimum(requests["ended"], serving.stop[process]) - requests["began"]
         counts = np.array([one.requests for one in self.capture.processes], int)
@@ -125,12 +131,12 @@ class Lifetimes:
 
     def _grade(self) -> None:
         requests = self.capture.requests
-        failed = np.append(requests["outcome"] == Outcome.ERROR, False)
-        failed[requests["batch"][failed[:-1] & (requests["batch"] >= 0)]] = True
-        self.outcome = np.where(failed, Outcome.ERROR, Outcome.OK).astype(np.int8)[self.request]
+        steps = self.capture.steps.table
+        self.outcome = np.maximum(np.append(requests["outcome"], 0), Outcome.OK).astype(np.int8)[self.request]
         self.outcome[np.append(self.serving.is_hung, False)[self.request]] = Outcome.IN_FLIGHT
         self.label = np.append(requests["label"], -1)[self.request].astype(np.int32)
-        self.grade = np.where(np.append(requests["batch"], -1)[self.request] >= 0, Grade.BATCH, Grade.DIRECT)
+        self.grade = np.where(steps["count"][self.step] > 1, Grade.BATCH, Grade.DIRECT)
+        self.grade[steps["is_guessed"][self.step]] = Grade.INFERRED
         self.grade[self.flags & (Flag.INFERRED | Flag.GUESSED | Flag.RECYCLABLE) != 0] = Grade.INFERRED
         self.grade[self.request < 0] = Grade.NONE
         # A pool thread's guess is sure when one request was in flight. Such rows speak for the rest.

@@ -89,7 +89,7 @@ class Blame:
 
     def __init__(self, stacks: Stacks) -> None:
         self.chains = Stacks()
-        chain, rank, importing = [0], [Owner.HIDDEN], [False]
+        chain, rank, importing, ours = [0], [Owner.HIDDEN], [False], [False]
         traits: dict[Frame, tuple[Owner, bool, bool]] = {}
         for parent, frame in zip(stacks.parents[1:], stacks.frames[1:], strict=True):
             if frame not in traits:
@@ -100,11 +100,15 @@ class Blame:
                 link, level = 0, Owner.HIDDEN
             elif whose >= max(level, Owner.SYSTEM):
                 link, level = self.chains.child(link if whose == level else 0, frame), whose
+            is_below = frame.language != "python" and whose <= Owner.SYSTEM
+            ours.append(ours[parent] if is_below else hands_over and frame.file.startswith("<leakblame>"))
             chain.append(link)
             rank.append(level)
             importing.append(imports or (importing[parent] and not hands_over))
         self.chain_of = np.array(chain, np.int32)
         self.importing = np.array(importing)
+        self.is_ours = np.array(ours)
+        """An adapter's own line allocated, and not anything that it called."""
         # A comprehension or a lambda is a function of its own on the line that holds it. They are one site.
         first: dict[object, tuple[int, Frame]] = {}
         sites = [

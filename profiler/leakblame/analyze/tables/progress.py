@@ -12,7 +12,7 @@ from math import inf
 import numpy as np
 
 from ...capture.image import Array
-from ...capture.model import Capture, Counts, Gap, Outcome
+from ...capture.model import ENDINGS, Capture, Counts, Gap, Outcome
 from ..stats.grouping import distinct, groups
 from ..stats.tally import EPOCHS
 from . import cycles
@@ -97,7 +97,7 @@ class Axes:
         """A hung request counts from its start, and others from their end."""
         curves = {}
         if counts := self._capture.processes[process].counts.get(label):
-            curves = {Outcome.OK: (counts.time, counts.ok), Outcome.ERROR: (counts.time, counts.error)}
+            curves = {outcome: (counts.time, counts.of(outcome)) for outcome in ENDINGS}
         requests = self._capture.requests
         hung = self._hung[(requests["process"][self._hung] == process) & (requests["label"][self._hung] == label)]
         if len(hung):
@@ -161,23 +161,22 @@ class Axes:
         if logged is not None:
             for members in groups(logged["label"], np.arange(len(logged))):
                 mine = np.sort(logged[members], order="ended")
-                errors = np.append(0, np.cumsum(mine["outcome"] == Outcome.ERROR)).astype(float)
+                ended = (np.append(0.0, np.cumsum(mine["outcome"] == outcome)) for outcome in ENDINGS)
                 times = np.append(mine["ended"][0] - 1e-6, mine["ended"])
-                found[int(mine["label"][0])] = [Counts(times, np.arange(len(times)) - errors, errors)]
+                found[int(mine["label"][0])] = [Counts(times, *ended)]
             return found
         # A frontend and its workers may each count the same request: believe the program that saw most.
-        totals: dict[str, int] = {}
+        first_to_see = [one for one in self._capture.processes if one.requests and not one.continues_requests]
+        totals: dict[tuple[str, bool], int] = {}
+        for process in first_to_see or self._capture.processes:
+            totals[process.job] = totals.get(process.job, 0) + process.requests
         for process in self._capture.processes:
-            totals[process.executable] = totals.get(process.executable, 0) + process.requests
-        for process in self._capture.processes:
-            for label, counts in (
-                process.counts.items() if process.executable == max(totals, key=totals.__getitem__) else ()
-            ):
+            for label, counts in process.counts.items() if process.job == max(totals, key=totals.__getitem__) else ():
                 found.setdefault(label, []).append(counts)
         return found
 
     def traffic_with(self, label: int) -> Axis:
-        curves = [(one.time, one.ok + one.error) for one in self.traffic_counts[label]]
+        curves = [(one.time, one.total) for one in self.traffic_counts[label]]
         curve = self._recorded(
             lambda process: _sum(curves, self._serving.started[process], self._serving.stop[process])
         )
@@ -186,7 +185,7 @@ class Axes:
     def _traffic(self, process: int) -> Curve:
         counts = list(self._capture.processes[process].counts.values())
         counts = counts or [one for several in self.traffic_counts.values() for one in several]
-        curves = [(one.time, one.ok + one.error) for one in counts]
+        curves = [(one.time, one.total) for one in counts]
         return _sum(curves, self._serving.started[process], self._serving.stop[process])
 
     def served(self, axis: Axis, processes: Array, outcomes: tuple[Outcome, ...] = tuple(Outcome)) -> float:
@@ -195,8 +194,17 @@ class Axes:
         programs = {everyone[index].executable for index in distinct(processes)}
         alike = [index for index, one in enumerate(everyone) if one.executable in programs and one.first_request < inf]
         if axis.labels:
-            curve = self.of_requests(axis.labels, outcomes).curve
-            return sum(float(curve(index)[1][-1]) for index in alike)
+            return self._counted_once(self.of_requests(axis.labels, outcomes), alike)
         if alike := [index for index in alike if everyone[index].counts]:
-            return sum(float(self.traffic.curve(index)[1][-1]) for index in alike)
+            return self._counted_once(self.traffic, alike)
         return self.traffic.length(processes)
+
+    def _counted_once(self, axis: Axis, processes: list[int]) -> float:
+        """A request that passes through several processes is counted where it began, if it has these labels there."""
+        begun, continued = (
+            sum(
+                float(axis.curve(at)[1][-1]) for at in processes if self._capture.processes[at].continues_requests == on
+            )
+            for on in (False, True)
+        )
+        return begun or continued

@@ -88,6 +88,11 @@ def _was_at_its_own_limit(cgroup: Array, ended: float, most_use: float) -> bool:
     return bool(most_use >= _NEAR * cgroup["limit"][-1])
 
 
+def _own_bytes(capture: Capture, rows: Array) -> float:
+    """Of a shared step's rows, one member's even share."""
+    return float((weights(rows) / np.maximum(capture.steps.table["count"][rows["step"]], 1)).sum())
+
+
 def _finding(capture: Capture, index: int, leaks: list[Finding], counted: bool) -> Finding:
     process, cgroup = capture.processes[index], capture.watched.cgroup
     before = cgroup[cgroup["time"] <= process.ended]
@@ -111,7 +116,7 @@ def _finding(capture: Capture, index: int, leaks: list[Finding], counted: bool) 
     scale = limit if own_limit else max(seen, 1)
     least = ceil(1.1 * (min(base, scale) + size if base + size > scale else scale * 1.25) / (16 * MIB)) * 16 * MIB
     flying = endings.in_flight(capture, index)
-    held = np.array([weights(rows[rows["request"] == at]).sum() for at in flying.tolist()])
+    held = np.array([_own_bytes(capture, rows[rows["request"] == at]) for at in flying.tolist()])
     leaked = sum(leak.bytes for leak in leaks if leak.kind != "device")
     if held.max(initial=0) >= max(_A_CAUSE * scale, leaked):
         reason = "request"

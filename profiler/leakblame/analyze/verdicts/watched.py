@@ -12,7 +12,7 @@ _LEAST_REQUESTS = 10
 
 def rate_between(axes: Axes, start: float, end: float, growth: float) -> Rate:
     counts = [one for several in axes.traffic_counts.values() for one in several]
-    served = sum(float(np.diff(np.interp([start, end], one.time, one.ok + one.error))[0]) for one in counts)
+    served = sum(float(np.diff(np.interp([start, end], one.time, one.total))[0]) for one in counts)
     per_second = float(growth / max(end - start, 1e-3))
     if served < _LEAST_REQUESTS:
         return Rate(per_second)

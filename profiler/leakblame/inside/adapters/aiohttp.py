@@ -15,7 +15,11 @@ def install(module: Any) -> None:
             try:
                 result = await original(protocol, request, *args, **kwargs)
                 exchange.status = getattr(result[0] if isinstance(result, tuple) else result, "status", 200)
+                exchange.is_aborted = isinstance(result, tuple) and bool(result[1])  # the response could not be sent
                 return result
+            except ConnectionError:
+                exchange.is_aborted = True
+                raise
             finally:
                 route = getattr(getattr(request, "_match_info", None), "route", None)
                 exchange.template = getattr(getattr(route, "resource", None), "canonical", None)

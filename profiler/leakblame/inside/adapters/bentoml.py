@@ -29,6 +29,6 @@ def install(module: Any) -> None:
             _waiting.pop(id(data), None)
 
     @around(dispatcher, "outbound_call")
-    def outbound(original: Any, self: Any, jobs: Any, /, *args: Any, **kwargs: Any) -> Any:
-        batches.gather(_waiting.get(id(getattr(job, "data", None)), 0) for job in jobs)
-        return original(self, jobs, *args, **kwargs)
+    async def outbound(original: Any, self: Any, jobs: Any, /, *args: Any, **kwargs: Any) -> Any:
+        with batches.Step(_waiting.get(id(getattr(job, "data", None)), 0) for job in jobs):
+            return await original(self, jobs, *args, **kwargs)

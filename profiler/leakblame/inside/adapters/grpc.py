@@ -9,15 +9,29 @@ from ..request import request
 from ..routes import trace_id
 
 _SHAPES = ("unary_unary", "unary_stream", "stream_unary", "stream_stream")
+_NAMING_A_MODEL = ("/inference.GRPCInferenceService/ModelInfer",)
 _MOST_METHODS = 1000
 _marked: dict[str, tuple[Any, Any]] = {}
 
 
+def _has_lost_its_client(context: Any) -> bool:
+    """It has cancelled the call, or its deadline has passed."""
+    if hasattr(context, "is_active"):
+        return not context.is_active()
+    return bool(getattr(context, "cancelled", bool)())
+
+
 class _Call(request):
     def __exit__(self, error_type: type[BaseException] | None, *details: object) -> None:
-        code = getattr(self._arguments[1], "code", lambda: None)()
-        if code and getattr(code, "name", "") != "OK":
+        context = self._arguments[1]
+        code = getattr(context, "code", lambda: None)()
+        name = getattr(code, "name", code)  # grpcio 1.68's asyncio server gives a number
+        if name in ("CANCELLED", 1) or (not name and _has_lost_its_client(context)):
+            self.abort()
+        elif name and name != "OK":
             self.fail()
+        if self._label in _NAMING_A_MODEL and name not in ("NOT_FOUND", 5):
+            self._final_label = f"{self._label} {getattr(self._arguments[0], 'model_name', '')}".strip()
         super().__exit__(error_type)
 
 

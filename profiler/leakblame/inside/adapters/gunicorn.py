@@ -1,11 +1,12 @@
-"""gunicorn's WSGI workers. Its uvicorn workers are adapted as uvicorn."""
+"""gunicorn's own workers. Its uvicorn workers are adapted as uvicorn."""
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
-from .. import routes, wsgi
-from ..patching import around
+from .. import asgi, routes, wsgi
+from ..patching import around, replace
 
 _WORKERS = {"sync": "SyncWorker", "gthread": "ThreadWorker", "base_async": "AsyncWorker"}
 
@@ -14,26 +15,42 @@ def _handle(original: Any, worker: Any, /, *args: Any, **kwargs: Any) -> Any:
     request = next((one for one in args if hasattr(one, "headers")), None)
     if request is None:
         return original(worker, *args, **kwargs)
-    with wsgi.Exchange(request.method, request.path, routes.id_in(dict(request.headers))) as exchange:
+    with routes.Exchange(request.method, request.path, routes.id_in(dict(request.headers))) as exchange:
         try:
             return original(worker, *args, **kwargs)
         except BaseException as error:
-            # StopIteration closes the connection, after an error or not. An OSError is the client's going away.
+            # StopIteration closes the connection, after an error or not.
             cause = error.__context__ if isinstance(error, StopIteration) else error
-            if cause and not isinstance(cause, OSError):
-                exchange.status = 500
+            exchange.has_failed = cause is not None
             raise
 
 
 def _start_response(original: Any, response: Any, /, *args: Any, **kwargs: Any) -> Any:
     write = original(response, *args, **kwargs)
-    if exchange := wsgi.current():
+    if exchange := routes.current():
         exchange.status = getattr(response, "status_code", None) or 500
     return write
 
 
+def _writing(original: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """The application's own connections break with the same errors, so the client's is watched here."""
+    try:
+        return original(*args, **kwargs)
+    except OSError:
+        if exchange := routes.current():
+            exchange.is_aborted = True
+        raise
+
+
+def _marked_app(protocol: Any) -> Any:
+    def is_gone() -> bool:
+        return getattr(protocol, "_closed", False)
+
+    return functools.partial(asgi.serve_watching, vars(protocol)["app"], is_gone=is_gone)
+
+
 def _run_pywsgi(original: Any, handler: Any, /) -> Any:
-    with wsgi.Exchange.of(handler.environ) as exchange:
+    with routes.Exchange(*wsgi.identity(handler.environ)) as exchange:
         result = original(handler)
         exchange.status = handler.code or 500
         return result
@@ -43,8 +60,13 @@ def install(module: Any) -> None:
     name = module.__name__.rpartition(".")[2]
     if name == "wsgi":
         around(module.Response, "start_response")(_start_response)
+        for method in ("write", "close"):
+            around(module.Response, method)(_writing)
+    elif name == "protocol":  # on the class, so that an attach reaches open connections
+        replace(module.ASGIProtocol, "app", property(_marked_app, lambda protocol, app: vars(protocol).update(app=app)))
     elif name == "ggevent":
         around(module.PyWSGIHandler, "run_application")(_run_pywsgi)
+        around(module.PyWSGIHandler, "_sendall")(_writing)
     else:
         worker = getattr(module, _WORKERS[name])
         around(worker, "handle_request")(_handle)

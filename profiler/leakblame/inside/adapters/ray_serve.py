@@ -3,43 +3,60 @@
 from __future__ import annotations
 
 import contextlib
-import sys
+import weakref
 from collections.abc import Iterator
 from typing import Any
 
 from .. import asgi, batches, native
 from ..patching import around
+from ..request import ERROR, OK, outcome_of
 
-_handles: dict[str, int] = {}
+_waiting: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
+"""Handles, by the future that a batch will answer."""
+
+
+@contextlib.contextmanager
+def _wrap(original: Any, replica: Any, metadata: Any, /, *args: Any, **kwargs: Any) -> Iterator[Any]:
+    label, outcome = getattr(getattr(replica, "_deployment_id", None), "name", "deployment"), OK
+    outer, handle = native.current.get(0), native.begin(str(getattr(metadata, "request_id", "")), label)
+    native.current.set(handle)
+    asgi.marked_otherwise.add(handle)
+
+    def note_status(code: Any) -> Any:
+        nonlocal outcome
+        outcome = ERROR if str(code)[:1] in ("4", "5") else OK
+        return tell_ray(code)
+
+    try:
+        with original(replica, metadata, *args, **kwargs) as tell_ray:
+            try:
+                yield note_status if callable(tell_ray) else tell_ray
+            except BaseException as error:  # Ray may swallow it
+                outcome = outcome_of(type(error))
+                raise
+    finally:
+        asgi.marked_otherwise.discard(handle)
+        native.current.set(outer)
+        native.end(handle, None, outcome)
+
+
+def _queue(original: Any, request: Any, /, *args: Any, **kwargs: Any) -> None:
+    original(request, *args, **kwargs)
+    with contextlib.suppress(AttributeError, TypeError):
+        _waiting[request.future] = native.current.get(0)
+
+
+async def _run_batch(original: Any, queue: Any, work: Any, futures: Any, /, *args: Any, **kwargs: Any) -> Any:
+    with batches.Step(_waiting.pop(future, 0) for future in futures):
+        return await original(queue, work, futures, *args, **kwargs)
 
 
 def install(module: Any) -> None:
-    @around(module.Replica, "_wrap_request")
-    @contextlib.contextmanager
-    def wrap(original: Any, replica: Any, metadata: Any, /, *args: Any, **kwargs: Any) -> Iterator[Any]:
-        label = getattr(getattr(replica, "_deployment_id", None), "name", "deployment")
-        key, failed, status = getattr(metadata, "internal_request_id", ""), True, ""
-        outer, handle = native.current.get(0), native.begin(str(getattr(metadata, "request_id", "")), label)
-        native.current.set(handle)
-        _handles[key] = handle
-        asgi.serving.add(handle)
-
-        def note_status(code: Any) -> Any:
-            nonlocal status
-            status = str(code)
-            return tell_ray(code)
-
-        try:
-            with original(replica, metadata, *args, **kwargs) as tell_ray:
-                yield note_status if callable(tell_ray) else tell_ray
-                failed = status[:1] in ("4", "5")
-        finally:
-            _handles.pop(key, None)
-            asgi.serving.discard(handle)
-            native.current.set(outer)
-            native.end(handle, None, failed)
-
-    @around(sys.modules["ray.serve.context"], "_set_batch_request_context")
-    def set_batch(original: Any, contexts: Any, /) -> Any:
-        batches.gather(_handles.get(getattr(one, "_internal_request_id", ""), 0) for one in contexts)
-        return original(contexts)
+    if module.__name__ == "ray.serve.batching":
+        around(module._SingleRequest, "__init__")(_queue)
+        around(module._BatchQueue, "_assign_func_results")(_run_batch)
+        around(module._BatchQueue, "_consume_func_generator")(_run_batch)
+    else:
+        around(
+            module.Replica, "_wrap_request" if hasattr(module.Replica, "_wrap_request") else "_wrap_user_method_call"
+        )(_wrap)

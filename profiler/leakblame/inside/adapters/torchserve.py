@@ -6,6 +6,7 @@ from typing import Any
 
 from .. import batches, native
 from ..patching import around, bracket
+from ..request import ERROR, OK
 
 
 def _begin(service: Any, batch: Any) -> tuple[Any, list[int]]:
@@ -22,7 +23,7 @@ def _end(begun: tuple[Any, list[int]], reply: Any = None) -> None:
         try:
             failed = refused or (context.get_response_status(place)[0] or 0) >= 400
         finally:
-            native.end(handle, None, failed)
+            batches.end(handle, ERROR if failed else OK)
 
 
 def install(module: Any) -> None:
@@ -38,4 +39,4 @@ def install(module: Any) -> None:
             return reply
         finally:
             for handle in handles:
-                native.end(handle, None, int.from_bytes(reply[:4], "big") >= 400)
+                batches.end(handle, ERROR if int.from_bytes(reply[:4], "big") >= 400 else OK)

@@ -5,15 +5,10 @@ from __future__ import annotations
 from typing import Any
 
 from ..patching import around
-from ..routes import Exchange, id_in
+from ..routes import Exchange, id_in, without_values
 
-
-def _template(path: str, unnamed: Any, named: Any) -> str:
-    """Its routes are regular expressions, so the template is the path without what they captured."""
-    for name, value in [*(("id", value) for value in unnamed), *named.items()]:
-        before, found, after = path.rpartition(value) if value and isinstance(value, str) else ("", "", path)
-        path = f"{before}{{{name}}}{after}" if found else path
-    return path
+_running: dict[int, Exchange] = {}
+"""By the address of the handler. One request may finish another's."""
 
 
 def install(module: Any) -> None:
@@ -21,10 +16,18 @@ def install(module: Any) -> None:
     async def execute(original: Any, handler: Any, /, *args: Any, **kwargs: Any) -> Any:
         request = handler.request
         with Exchange(request.method, request.path, id_in(request.headers)) as exchange:
-            result = await original(handler, *args, **kwargs)
+            _running[id(handler)] = exchange
+            try:
+                result = await original(handler, *args, **kwargs)
+            finally:
+                _running.pop(id(handler), None)
             exchange.status = handler.get_status()
-            unnamed, named = handler.path_args or (), handler.path_kwargs or {}
-            template = _template(request.path, unnamed, named)
-            # An escaped value is not found in the path, and a pattern may vary without capturing.
-            exchange.template = template if "{" in template and "%" not in template else None
+            exchange.template = without_values(request.path, handler.path_args or (), handler.path_kwargs or {})
             return result
+
+    @around(module.RequestHandler, "finish")
+    def finish(original: Any, handler: Any, /, *args: Any, **kwargs: Any) -> Any:
+        stream = getattr(handler.request.connection, "stream", None)
+        if (exchange := _running.get(id(handler))) and stream and stream.closed():
+            exchange.is_aborted = True
+        return original(handler, *args, **kwargs)

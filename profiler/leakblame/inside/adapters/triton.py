@@ -9,6 +9,7 @@ from typing import Any
 
 from .. import batches, native
 from ..patching import around, bracket, intercept
+from ..request import ABORTED, ERROR, OK
 from ..triton_calls import Calls
 from ..triton_region import Region
 
@@ -25,6 +26,10 @@ class _Model:
         """Handles in flight, with their IDs."""
         self.handles: dict[int, int] = {}
         """By the address of a request, or of its response sender."""
+        self.follows_coroutines = False
+        self.cancelled: set[int] = set()
+        self.awaited: dict[int, list[int]] = {}
+        """By the address of an `async def execute`'s coroutine, until the stub runs it."""
 
     def initializing(self, model: Any, arguments: Any) -> None:
         self.name = arguments["model_name"]
@@ -33,24 +38,46 @@ class _Model:
         self.region.read(requests, alone=not self.open)
         ids = [request.request_id() or self.calls.caller_of(request) for request in requests]
         handles = batches.begin(ids, self.name)
-        self.region.charge_next_to(handles[0])
+        self.region.charge_next_to(native.current.get(0))
         self.open.update(zip(handles, ids))
         self.handles.update(zip(map(id, requests), handles))
         return handles
 
     def executed(self, handles: list[int], responses: Any = ()) -> None:
-        """A decoupled model returns nothing, or a coroutine, which takes its context from here."""
+        """A coroutine takes its context from here."""
         if isinstance(responses, types.CoroutineType):
-            return
-        native.current.set(0)
+            self.awaited = {id(responses): handles}
+            _follow_coroutines(self)
+        else:
+            native.current.set(0)
+            self.answered(handles, responses)
+
+    def answered(self, handles: list[int], responses: Any = ()) -> None:
+        """A decoupled model returns nothing. Any other may have sent some of its responses itself."""
         if responses is not None:
             whole = isinstance(responses, list) and len(responses) == len(handles)
             for place, handle in enumerate(handles):
                 self.end(handle, not whole or _has_error(responses[place]))
 
+    def scheduling(self, coroutine: Any, *args: Any, **kwargs: Any) -> list[int]:
+        return self.awaited.pop(id(coroutine), [])
+
+    def scheduled(self, handles: list[int], future: Any = None) -> None:
+        def done(future: Any) -> None:
+            self.answered(handles, () if future.cancelled() or future.exception() else future.result())
+
+        if handles and future:
+            future.add_done_callback(done)
+
+    def was_asked_if_cancelled(self, asked: Any, is_cancelled: bool = False) -> None:
+        """Asking takes a round trip to the server, so only the model's own questions are listened to."""
+        if is_cancelled and id(asked) in self.handles:
+            self.cancelled.add(self.handles[id(asked)])
+
     def end(self, handle: int, failed: bool) -> None:
         if self.open.pop(handle, None) is not None:
-            native.end(handle, None, failed)
+            batches.end(handle, ABORTED if handle in self.cancelled else ERROR if failed else OK)
+            self.cancelled.discard(handle)
             for key, known in self.handles.copy().items():
                 if known == handle:
                     self.handles.pop(key, None)
@@ -66,7 +93,13 @@ class _Model:
         if what[1] or what[2]:
             self.end(what[0], what[2])
 
+    def called(self, ignored: None, response: Any = None) -> None:
+        self.calls.withdraw()
+        if hasattr(response, "has_error"):
+            self.region.note_call(response)
+
     def calling(self, request: Any, *args: Any, **kwargs: Any) -> None:
+        self.region.note_call(request)
         handle = native.current.get(0)
         self.calls.announce(request, self.open.get(handle, "") if len(self.open) == 1 else "")
 
@@ -84,9 +117,20 @@ def install(module: Any) -> None:
         intercept(owner, "initialize", model.initializing, lambda *ignored: None)
     bracket(api.InferenceRequest, "get_response_sender", lambda request: request, model.got_sender)
     bracket(api.InferenceResponseSender, "send", model.sending, model.sent)
-    bracket(api.InferenceRequest, "exec", model.calling, lambda *ignored: model.calls.withdraw())
+    bracket(api.InferenceRequest, "exec", model.calling, model.called)
+    for asked in (api.InferenceRequest, api.InferenceResponseSender):
+        if hasattr(asked, "is_cancelled"):
+            bracket(asked, "is_cancelled", lambda one: one, model.was_asked_if_cancelled)
 
     _follow_threads()
+
+
+def _follow_coroutines(model: _Model) -> None:
+    """The stub runs one by either of these, which it looks up each time."""
+    if not model.follows_coroutines:
+        model.follows_coroutines, asyncio = True, __import__("asyncio")
+        bracket(asyncio, "run", model.scheduling, model.answered)
+        bracket(asyncio, "run_coroutine_threadsafe", model.scheduling, model.scheduled)
 
 
 def _follow_threads() -> None:

@@ -15,11 +15,11 @@ def _mark_requests(cycle: Any) -> None:
 
     @functools.wraps(original_run)
     def run_asgi(self: Any, app: Any) -> Any:
-        return original_run(self, functools.partial(asgi.serve, app))
+        return original_run(self, functools.partial(asgi.serve, lambda: self.disconnected, app))
 
     @functools.wraps(original_send)
     async def send(self: Any, message: Any) -> Any:
-        asgi.note_sent(self.scope, message)
+        asgi.note_sent(self.scope, message, self.disconnected)
         return await original_send(self, message)
 
     replace(cycle, "run_asgi", run_asgi)

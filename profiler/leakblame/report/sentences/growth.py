@@ -17,8 +17,12 @@ _WHAT = {
     "device": " of GPU memory",
     "mmap": " of mapped memory",
 }
-_ONLY_WHEN = {"error": ", only when the request fails", "in_flight": ", held by requests that do not end"}
-_THOSE_THAT = {"ok": "succeeded", "error": "failed", "in_flight": "never ended"}
+_ONLY_WHEN = {
+    "error": ", only when the request fails",
+    "aborted": ", only when the request is aborted",
+    "in_flight": ", held by requests that do not end",
+}
+_THOSE_THAT = {"ok": "succeeded", "error": "failed", "aborted": "were aborted", "in_flight": "never ended"}
 _SUMMARIES = {
     "start-up": "{size} loaded at start-up",
     "untouched": "{untouched} of address space reserved while serving and never touched",
@@ -64,7 +68,7 @@ _BLOCKS = {
 _ATTRIBUTIONS = {
     "statistical": "No request owns this memory. It is tied to them statistically, by their counts over time.",
     "inferred": "The label is inferred: a pool thread or a late task allocated this.",
-    "batch": "Requests were served in batches, so each shares its batch's blame.",
+    "batch": "Requests shared their steps of work. The blame goes to those whose steps left memory in any company.",
 }
 _FIXES = {
     None: "Find what keeps the memory allocated at {site}, and free it or bound it.",
@@ -126,7 +130,10 @@ def _when_and_whom(finding: Finding, growth: Growth) -> Iterator[str]:
     if len(growth.rates) > 1:
         yield f"Per request: {_listed([_label_rate(rate) for rate in growth.rates], '; ')}."
     for rate in [rate for rate in growth.rates if rate.by_outcome][:_MOST_LISTED]:
-        each_of = (f"{format_size(each)} if it {_THOSE_THAT[outcome]}" for outcome, each in rate.by_outcome)
+        each_of = (
+            f"{format_size(each)} if it {_THOSE_THAT[outcome].replace('were', 'was')}"
+            for outcome, each in rate.by_outcome
+        )
         yield f"A request in {rate.label} left {' and '.join(each_of)}."
 
 

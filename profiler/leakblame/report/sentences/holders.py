@@ -21,6 +21,7 @@ WHY_UNKNOWN = {
     "incomplete": "no root was found to lead to it, but not all memory could be searched.",
     "unnamed": "only memory with no name leads to it, such as a native thread's variables or the interpreter's tables.",
     "shut-down": "it had been let go by the last look, at shutdown. Run `leakblame holders` while it serves.",
+    "other-runtime": "JavaScript or Java objects keep it. Take a heap snapshot with that runtime's own tool.",
     "scattered": "no one holder keeps most of it.",
 }
 

@@ -13,6 +13,10 @@ ADVICE = {
     "jax-caches": "JAX compiles anew for each shape, and keeps thousands of the results. Pad inputs to a few shapes.",
     "onednn-cache": "oneDNN and PyTorch keep up to 1,024 primitives, one for each input shape. Pad inputs to a few "
     "shapes, or set ONEDNN_PRIMITIVE_CACHE_CAPACITY=0 and LRU_CACHE_CAPACITY=1.",
+    "llama-prompt-cache": "llama-server keeps the state of past prompts, up to 8 GiB by default. Set --cache-ram to "
+    "the MiB that it may take, or to 0.",
+    "llama-log": "llama-server's logger has a ring of buffers that grow with its lines. --log-disable ends that.",
+    "tokenizer-cache": "A BPE tokenizer keeps up to 10,000 words. tokenizer.model._resize_cache(0) ends that.",
     "onnxruntime-arena": "onnxruntime's arena stays as large as the largest request made it. Set "
     "SessionOptions.enable_cpu_mem_arena = False, or bound the inputs' size.",
     "arrow-allocator": "Arrow brings its own allocator, whose blocks are not seen. To see what holds them, set "

@@ -8,6 +8,7 @@ from ...analyze.compare.gate import Judgement
 from ...analyze.evidence import Growth
 from ...analyze.verdicts.coverage import BlindSpot
 from ...analyze.verdicts.deaths import doubtful_probes
+from ...analyze.verdicts.unmarked import unmarked_server
 from ...sizes import MIB, format_duration, format_size
 from .phrases import ending, named
 
@@ -74,6 +75,10 @@ def ground(judgement: Judgement, analysis: Analysis, budget: int | None) -> str:
     return _GROUNDS[judgement.ground].format(allowed=allowed, smallest=format_size(smallest))
 
 
+def apart_from(known: int) -> str:
+    return f", apart from {known} known finding{'s' * (known > 1)}" if known else ""
+
+
 def note_on(difference: Difference, before: Analysis, after: Analysis) -> str | None:
     if not (why := difference.blindness):
         return None
@@ -84,6 +89,12 @@ def note_on(difference: Difference, before: Analysis, after: Analysis) -> str | 
 def warnings(analysis: Analysis) -> list[str]:
     capture = analysis.capture
     found = list(capture.warnings)
+    if server := unmarked_server(capture):
+        how = "wrap its handler in leakblame.request" if server.python else "record it with run --mark-http"
+        found.append(
+            f"{named(server)} accepted connections, but no request was marked, so growth is tied to none. "
+            f"To change that, {how}, or give report a log with --requests."
+        )
     for probe in doubtful_probes(capture):
         found.append(
             f"{named(probe)} {ending(probe)} after {format_duration(probe.ended - probe.started)}. "

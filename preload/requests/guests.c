@@ -1,0 +1,99 @@
+/* Requests that a step names by their IDs, and that this process never saw begin.
+ *
+ * A guest takes its label, its end and its outcome from the board. One that no process has posted
+ * is taken to have ended once it has stayed away for a number of steps. */
+#include "tables.h"
+
+#define MOST_GUESTS 8192
+#define LONGEST_ABSENCE 32 /* steps */
+#define UNKNOWN_LABEL "batch"
+
+struct guest {
+    uint64_t handle, last_step;
+    uint32_t absences;
+};
+
+static LB_PER_FILE struct {
+    uint32_t count;
+    struct guest guests[MOST_GUESTS];
+} table;
+
+static struct lb_slot *welcome(const char *id, const struct lb_posting *posting) {
+    if (table.count == MOST_GUESTS) {
+        lb_header->dropped++;
+        return NULL;
+    }
+    uint32_t label = posting ? lb_label_with_key(posting->label) : lb_label_number(UNKNOWN_LABEL);
+    struct lb_slot *slot = lb_admit(id, label, LB_IS_GUEST);
+    if (slot) {
+        slot->is_posted = posting;
+        lb_header->continued += slot->is_posted;
+        table.guests[table.count++] = (struct guest){.handle = slot->record->handle};
+    }
+    return slot;
+}
+
+static struct lb_slot *find_or_welcome(const char *id) {
+    uint64_t key = lb_hash_text(id);
+    struct lb_slot *slot = lb_slot_named(key);
+    if (slot && slot->record->outcome == LB_IN_FLIGHT)
+        return slot;
+    struct lb_posting posting;
+    bool is_posted = lb_read_posting(key, &posting);
+    /* Cleaning up after a request is its work too, unless its ID has been used again. */
+    if (slot && !(is_posted && posting.outcome == LB_IN_FLIGHT))
+        return slot;
+    return welcome(id, is_posted ? &posting : NULL);
+}
+
+uint64_t lb_request_named(const char *id) {
+    if (!id || !*id)
+        return 0;
+    LB_ENTER_OR_RETURN(0);
+    lb_prepare_requests(true, 0);
+    lb_lock();
+    struct lb_slot *slot = find_or_welcome(id);
+    uint64_t handle = slot ? slot->record->handle : 0;
+    /* Until it ends, this says when it was last seen. */
+    if (slot && slot->record->flags & LB_IS_GUEST && slot->record->outcome == LB_IN_FLIGHT)
+        slot->record->ended = lb_now();
+    lb_unlock();
+    return handle;
+}
+
+static enum lb_outcome outcome_of(struct lb_slot *slot, struct guest *guest) {
+    struct lb_request *request = slot->record;
+    struct lb_posting posting;
+    if (slot->is_posted && lb_read_posting(slot->key, &posting)) {
+        if (posting.outcome != LB_IN_FLIGHT && posting.label)
+            request->label = lb_label_with_key(posting.label);
+        return posting.outcome;
+    }
+    struct lb_slot *step = lb_slot_of(request->step);
+    bool is_present = step && step->record->outcome == LB_IN_FLIGHT;
+    guest->absences = is_present || request->step != guest->last_step ? 0 : guest->absences + 1;
+    guest->last_step = request->step;
+    return guest->absences >= LONGEST_ABSENCE ? LB_OK : LB_IN_FLIGHT;
+}
+
+/* After each step that was given by IDs. */
+void lb_end_absent_guests(void) {
+    LB_ENTER_OR_RETURN();
+    uint64_t now = lb_now();
+    lb_lock();
+    uint32_t staying = 0;
+    for (uint32_t i = 0; i < table.count; i++) {
+        struct lb_slot *slot = lb_slot_of(table.guests[i].handle);
+        if (!slot || slot->record->outcome != LB_IN_FLIGHT)
+            continue;
+        enum lb_outcome outcome = outcome_of(slot, &table.guests[i]);
+        if (outcome == LB_IN_FLIGHT) {
+            table.guests[staying++] = table.guests[i];
+            continue;
+        }
+        lb_dismiss(slot, outcome, slot->record->ended);
+        lb_count_request(slot->record->label, outcome, now);
+    }
+    table.count = staying;
+    lb_unlock();
+}

@@ -1,0 +1,142 @@
+/* The records of requests and steps: those in flight, and those lately ended.
+ *
+ * A handle is a serial number above a slot number, so a stale one is recognized. An ended request
+ * or step keeps its slot for a while, since most of its rows die soon after it. Only if one has
+ * outlived that wait, or reached the log, does it reach the log too. */
+#include "tables.h"
+
+#define PER_CHUNK 127
+#define CHUNKS ((1 << LB_SLOT_BITS) / PER_CHUNK)
+#define CHUNK_BYTES (sizeof(struct lb_chunk) + PER_CHUNK * sizeof(struct lb_request))
+#define LINGERING_REQUESTS 500
+#define LINGERING_STEPS 100
+
+struct ring {
+    uint16_t numbers[LINGERING_REQUESTS];
+    uint64_t count;
+};
+
+static LB_PER_FILE struct {
+    struct lb_slot *slots;
+    uint32_t count, first_free; /* first_free is a slot number plus one */
+    uint64_t serial;
+    struct ring requests, steps;
+    struct lb_map by_id;
+} table;
+
+struct lb_slot *lb_slot_of(uint64_t handle) {
+    LB_NEEDS_LOCK();
+    uint32_t number = handle & ((1 << LB_SLOT_BITS) - 1);
+    return handle && number < table.count && table.slots[number].record->handle == handle
+               ? &table.slots[number]
+               : NULL;
+}
+
+void lb_make_room_for_slots(size_t count) {
+    lb_make_room((1 + count / PER_CHUNK) * CHUNK_BYTES);
+}
+
+static bool add_slots(void) {
+    if (!table.slots)
+        table.slots = lb_private_memory(sizeof(struct lb_slot) << LB_SLOT_BITS);
+    if (!table.slots || table.count == CHUNKS * PER_CHUNK) {
+        lb_header->dropped++;
+        return false;
+    }
+    struct lb_chunk *chunk = lb_add_chunk(LB_LIVE_REQUESTS, CHUNK_BYTES, CHUNK_BYTES);
+    for (int i = 0; chunk && i < PER_CHUNK; i++) {
+        table.slots[table.count] = (struct lb_slot){.record = (struct lb_request *)(chunk + 1) + i,
+                                                    .next_free = table.first_free};
+        table.first_free = ++table.count;
+    }
+    return chunk;
+}
+
+struct lb_slot *lb_take_slot(struct lb_request model) {
+    LB_NEEDS_LOCK();
+    if (!table.first_free && !add_slots())
+        return NULL;
+    uint32_t number = table.first_free - 1;
+    struct lb_slot *slot = &table.slots[number];
+    table.first_free = slot->next_free;
+    /* Serials start from the clock, so that a handle inherited by fork matches nothing here. */
+    table.serial = (table.serial ?: lb_header->started >> 10) + 1;
+    *slot->record = model;
+    LB_PUBLISH(slot->record->handle, table.serial << LB_SLOT_BITS | number);
+    return slot;
+}
+
+static void forget_name(struct lb_slot *slot) {
+    if (slot->key && lb_slot_named(slot->key) == slot)
+        lb_map_take(&table.by_id, slot->key);
+}
+
+void lb_name_slot(struct lb_slot *slot, const char *id) {
+    forget_name(slot);
+    lb_copy_text(slot->record->id, sizeof slot->record->id, id);
+    slot->key = id && *id ? lb_hash_text(id) : 0;
+    if (slot->key)
+        lb_map_put(&table.by_id, slot->key, (uintptr_t)slot);
+}
+
+struct lb_slot *lb_slot_named(uint64_t key) {
+    return (struct lb_slot *)lb_map_get(&table.by_id, key);
+}
+
+/* With no room in the log a record stays where it is. */
+static void retire(struct lb_slot *slot) {
+    bool is_wanted = slot->rows || slot->logged_rows;
+    forget_name(slot);
+    for (struct lb_slot *next; slot; slot = next) {
+        next = lb_slot_of(slot->more);
+        if (is_wanted && !lb_append(LB_ENDED_REQUESTS, slot->record, sizeof *slot->record))
+            return;
+        LB_PUBLISH(slot->record->handle, 0);
+        *slot = (struct lb_slot){.record = slot->record, .next_free = table.first_free};
+        table.first_free = slot - table.slots + 1;
+    }
+}
+
+void lb_linger(struct lb_slot *slot) {
+    bool is_step = slot->record->flags & LB_IS_STEP;
+    struct ring *ring = is_step ? &table.steps : &table.requests;
+    uint32_t length = is_step ? LINGERING_STEPS : LINGERING_REQUESTS;
+    uint16_t *oldest = &ring->numbers[ring->count % length];
+    if (ring->count++ >= length)
+        retire(&table.slots[*oldest]);
+    *oldest = slot - table.slots;
+}
+
+/* A step that has any row counts as one row of each of its members. */
+static void change_members(struct lb_slot *step, int change, bool logged) {
+    for (; step && step->record->flags & LB_IS_STEP; step = lb_slot_of(step->more)) {
+        for (uint32_t i = 0; i < step->place; i++) {
+            struct lb_slot *member = lb_slot_of(step->record->members[i]);
+            if (!member)
+                continue;
+            member->rows += member->rows || change > 0 ? change : 0;
+            member->logged_rows |= logged;
+        }
+    }
+}
+
+/* A row is about to name this request. Returns the handle that it should store. */
+uint64_t lb_request_hold(uint64_t handle, uint8_t *flags) {
+    struct lb_slot *slot = lb_slot_of(handle);
+    if (!slot)
+        return 0;
+    if (slot->record->outcome != LB_IN_FLIGHT)
+        *flags |= LB_ROW_INFERRED;
+    if (!slot->rows++)
+        change_members(slot, 1, false);
+    return handle;
+}
+
+void lb_request_release(uint64_t handle, bool logged) {
+    struct lb_slot *slot = lb_slot_of(handle);
+    if (!slot || !slot->rows)
+        return;
+    slot->logged_rows |= logged;
+    if (!--slot->rows)
+        change_members(slot, -1, slot->logged_rows);
+}

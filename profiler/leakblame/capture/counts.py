@@ -1,0 +1,55 @@
+"""A process's labels, and its counts of requests over time."""
+
+from math import inf
+
+import numpy as np
+
+from .image import Array
+from .model import ENDINGS, Counts, Process
+
+_UNKNOWN = "batch"
+_OUTCOMES = "ok", "error", "aborted"
+
+
+def names_by_key(tables: list[Array]) -> dict[int, bytes]:
+    return {key: name for labels in tables for key, name in labels[["key", "name"]].tolist() if key and name}
+
+
+def names_of(labels: Array, by_key: dict[int, bytes]) -> list[str]:
+    """One with no name is another process's. In format 1, two that were cut short may have the same."""
+    names: dict[str, None] = {}
+    for key, raw in labels[["key", "name"]].tolist():
+        name = (raw or by_key.get(key, b"")).decode(errors="replace") or _UNKNOWN * bool(key)
+        names[f"{name} ({len(names) + 1})" if name in names else name] = None
+    return list(names)
+
+
+def add_uncounted(process: Process, labels: Array, numbers: Array, requests: Array) -> None:
+    """Requests that ended, but that the shim did not get to count. It numbers labels from 1."""
+    if len(numbers):
+        has_label = (numbers > 0) & (numbers <= len(labels))
+        for name, outcome in zip(_OUTCOMES, ENDINGS, strict=True):
+            np.add.at(labels[name], numbers[has_label & (requests["outcome"] == outcome)] - 1, 1)
+        process.requests += len(numbers)
+        counted_until = process.last_request if process.last_request < inf else 0
+        process.last_request = max(counted_until, float(requests["ended"].max()))
+
+
+def over_time(process: Process, labels: Array, ticks: Array, tick_times: Array) -> dict[int, Counts]:
+    """By label number. A tick lists only the labels that changed, so each had stood still until the one before."""
+    if process.first_request == inf or process.last_request == inf:
+        return {}
+    times = np.maximum.accumulate(np.nan_to_num(tick_times, posinf=0))
+    moments, found = np.unique([process.first_request, *times]), {}
+    for number, label in enumerate(labels, 1):
+        mine = (ticks["label"] == number) & (times <= process.last_request)
+        at = np.append(times[mine], process.last_request)
+        before = moments[np.maximum(np.searchsorted(moments, at) - 1, 0)]
+        totals = (np.concatenate([[0], ticks[name][mine], [label[name]]]).astype(float) for name in _OUTCOMES)
+        counts = Counts(
+            np.maximum.accumulate(np.column_stack([before, at]).ravel()),
+            *(np.maximum.accumulate(np.repeat(total, 2)[1:-1]) for total in totals),
+        )
+        if counts.total[-1]:
+            found[number] = counts
+    return found

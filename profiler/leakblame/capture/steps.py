@@ -1,0 +1,123 @@
+"""Steps of work that several requests shared, and who was in each."""
+
+import enum
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from .image import Array
+
+# `first` and `count` give a step's part of the members. `request` indexes the capture's requests.
+STEP = np.dtype([("first", "i8"), ("count", "i4"), ("is_guessed", "?"), ("is_open", "?")])
+MEMBER = np.dtype([("request", "i4"), ("is_first", "?"), ("is_last", "?")])
+
+
+class Mark(enum.IntEnum):
+    STEP = 1
+    GUEST = 2
+    GUESSED = 4
+
+
+@dataclass
+class Steps:
+    """Step 0 is none. Only steps that left a block are known."""
+
+    table: Array = field(default_factory=lambda: np.zeros(1, STEP))
+    members: Array = field(default_factory=lambda: np.zeros(0, MEMBER))
+
+    def members_of(self, steps: Array) -> tuple[Array, Array]:
+        """For each member of each of these in turn: its step's place in `steps`, and the member."""
+        counts = self.table["count"][steps]
+        places = np.repeat(np.arange(len(steps)), counts)
+        within = np.arange(len(places)) - np.repeat(np.cumsum(counts) - counts, counts)
+        return places, self.members[self.table["first"][steps][places] + within]
+
+
+def positions(handles: Array, wanted: Array) -> Array:
+    """In `handles`, which are in order; -1 for one that is not there."""
+    if not len(handles):
+        return np.full(wanted.shape, -1)
+    at = np.minimum(np.searchsorted(handles, wanted), len(handles) - 1)
+    return np.where(handles[at] == wanted, at, -1)
+
+
+class ImageSteps:
+    """One image's records, parted into requests and steps. A member's `request` counts from the image's first."""
+
+    def __init__(self, records: Array, format: int) -> None:
+        is_step = records["flags"] & Mark.STEP != 0
+        self.requests = records[~is_step]
+        self.request_handles = np.ascontiguousarray(self.requests["handle"])
+        if format == 1:
+            self._from_batches()
+        else:
+            self._from_lists(records[is_step])
+
+    def _from_batches(self) -> None:
+        """Format 1 has one step for each request. Its `step` is the first request's handle, which the rows name."""
+        batched = np.flatnonzero(self.requests["step"])
+        self.requests["steps"] = 1
+        self.handles, steps = np.unique(self.requests["step"][batched], return_inverse=True)
+        self.table, members = np.zeros(len(self.handles), STEP), np.ones(len(batched), MEMBER)
+        members["request"] = batched
+        self._list(steps, members)
+
+    def _from_lists(self, lists: Array) -> None:
+        heads = lists[lists["step"] == 0]
+        self.handles, self.table = np.ascontiguousarray(heads["handle"]), np.zeros(len(heads), STEP)
+        self.table["is_guessed"], self.table["is_open"] = heads["flags"] & Mark.GUESSED, heads["outcome"] == 0
+        step_handles = np.where(lists["step"], lists["step"], lists["handle"])
+        listed = np.ascontiguousarray(lists["id"]).view("<u8").reshape(len(lists), lists["id"].itemsize // 8)
+        requests, steps = positions(self.request_handles, listed), positions(self.handles, step_handles)
+        record, place = np.nonzero((requests >= 0) & (steps >= 0)[:, None])
+        members = np.zeros(len(record), MEMBER)
+        members["request"] = requests[record, place]
+        members["is_first"] = lists["label"][record] >> place & 1
+        members["is_last"] = self.requests["step"][members["request"]] == step_handles[record]
+        self._list(steps[record], members)
+
+    def _list(self, steps: Array, members: Array) -> None:
+        self.members = members[np.argsort(steps, kind="stable")]
+        self.table["count"] = np.bincount(steps, minlength=len(self.table))
+        self.table["first"] = np.cumsum(self.table["count"]) - self.table["count"]
+
+    def resolve(self, handles: Array) -> tuple[Array, Array]:
+        """The request and the step that each names, or -1. A step's first member stands in for its requests."""
+        requests, steps = positions(self.request_handles, handles), positions(self.handles, handles)
+        if len(self.members):
+            steps[np.append(self.table["count"], 0)[steps] == 0] = -1
+            requests[steps >= 0] = self.members["request"][self.table["first"][steps[steps >= 0]]]
+            return requests, steps
+        return requests, np.full(len(handles), -1)
+
+    def idle_guests(self) -> Array:
+        """A guest is seen to have ended only at a later step. These were waiting for one when the recording ended."""
+        is_idle = (self.requests["flags"] & Mark.GUEST != 0) & (self.requests["outcome"] == 0)
+        is_idle[self.members["request"][np.repeat(self.table["is_open"], self.table["count"])]] = False
+        return np.flatnonzero(is_idle & (self.requests["ended"] > 0))
+
+
+def outcomes_by_id(tables: Sequence[Array]) -> dict[bytes, int]:
+    """For guests that had yet to hear of it, how their requests ended where they began."""
+    waiting = [one["id"][(one["flags"] & Mark.GUEST != 0) & (one["outcome"] == 0)] for one in tables]
+    if not sum(map(len, waiting)):
+        return {}
+    wanted, found = np.concatenate(waiting), {}
+    for records in tables:
+        own = records[(records["flags"] & (Mark.GUEST | Mark.STEP) == 0) & (records["outcome"] != 0)]
+        found.update(np.sort(own[np.isin(own["id"], wanted)], order="began")[["id", "outcome"]].tolist())
+    return found
+
+
+def joined(parts: Sequence[ImageSteps]) -> Steps:
+    """In the order that their requests have in the capture."""
+    tables, members = [np.zeros(1, STEP)], [np.zeros(0, MEMBER)]
+    first_request = first_member = 0
+    for part in parts:
+        tables.append(part.table.copy())
+        members.append(part.members.copy())
+        tables[-1]["first"] += first_member
+        members[-1]["request"] += first_request
+        first_request, first_member = first_request + len(part.requests), first_member + len(part.members)
+    return Steps(np.concatenate(tables), np.concatenate(members))
