@@ -5,7 +5,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-NAMES = ["speed", "footprint", "model", "accuracy", "sensitivity", "pause", "looks", "scale", "suites", "gpu"]
+NAMES = ["speed", "footprint", "model", "accuracy", "sensitivity", "pause", "looks", "scale", "suites", "vllm", "gpu"]
 
 if sys.argv[1:2] not in ([name] for name in NAMES):
     sys.exit(f"Name one of: {', '.join(NAMES)}")
