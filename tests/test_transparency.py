@@ -115,6 +115,7 @@ def hidden_shim(tmp_path):
 def test_a_copy_of_the_shim_lies_where_nobody_else_could_put_one(hidden_shim, monkeypatch):
     monkeypatch.setattr(recorder_environment, "SHIM", hidden_shim)
     copy = recorder_environment.loadable_shim()
+    assert copy.parent.name.startswith("leakblame-")  # as it is about to be removed
     try:
         assert copy.read_bytes() == hidden_shim.read_bytes() and recorder_environment.loadable_shim() == copy
         for path in (copy, *copy.parents):

@@ -20,6 +20,9 @@ def print_findings(folder: Path) -> None:
 
 @click.command(context_settings={"allow_interspersed_args": False})
 @options.recording
+@click.option(
+    "--mark-http", is_flag=True, help="Find HTTP/1.x requests on the sockets of a server that has no adapter."
+)
 @click.argument("words", metavar="-- CMD...", nargs=-1, required=True)
 def command(
     folder: Path | None,
@@ -28,6 +31,7 @@ def command(
     max_size: int | None,
     no_report: bool,
     no_holders: bool,
+    mark_http: bool,
     words: tuple[str, ...],
 ) -> None:
     """Record CMD and every descendant, then print the findings.
@@ -38,7 +42,8 @@ def command(
     from ..record.launch import launch
 
     folder = folder or default_name()
-    status = launch(words, folder, options.interval(sample, exact, max_size), max_size, looks=not no_holders)
+    interval = options.interval(sample, exact, max_size)
+    status = launch(words, folder, interval, max_size, looks=not no_holders, marks_http=mark_http)
     if not no_report:
         print_findings(folder)
     os._exit(status)

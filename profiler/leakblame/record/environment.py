@@ -10,6 +10,7 @@ from ..errors import LeakblameError
 from . import procfs
 
 SHIM = Path(__file__).resolve().parents[1] / "libleakblame.so"
+HTTP_SHIM = SHIM.parent / "mark-http" / SHIM.name
 _CONTROLLED, _LOOKS = 1, 2
 _FILTERS_SHIFT = 8
 
@@ -30,10 +31,10 @@ def _only_we_can_change(folder: Path) -> bool:
     return all(info.st_uid in (0, os.geteuid()) and not info.st_mode & (stat.S_IWGRP | stat.S_IWOTH) for info in infos)
 
 
-def _copy_under(base: Path) -> Path | None:
+def _copy_under(base: Path, shim: Path) -> Path | None:
     """One for each build. It stays, since a server may start children long after we have gone."""
-    content = SHIM.read_bytes()
-    copy = base / f"leakblame-{zlib.crc32(content):08x}" / SHIM.name
+    content = shim.read_bytes()
+    copy = base / f"leakblame-{zlib.crc32(content):08x}" / shim.name
     if not _only_we_can_change(base) or os.statvfs(base).f_flag & os.ST_NOEXEC:
         return None
     copy.parent.mkdir(exist_ok=True)
@@ -46,22 +47,23 @@ def _copy_under(base: Path) -> Path | None:
     return copy if _loads_for_everyone(copy) else None
 
 
-def loadable_shim() -> Path:
+def loadable_shim(marks_http: bool = False) -> Path:
     """Never in the temporary folder: once that is cleaned, anyone could put their own library at the path."""
-    if not SHIM.exists():
-        raise LeakblameError(f"{SHIM} is missing. Install leakblame with pip, which compiles it.")
-    if _loads_for_everyone(SHIM):
-        return SHIM
+    shim = HTTP_SHIM if marks_http else SHIM
+    if not shim.exists():
+        raise LeakblameError(f"{shim} is missing. Install leakblame with pip, which compiles it.")
+    if _loads_for_everyone(shim):
+        return shim
     for base in ("/var/cache", "/run", f"/run/user/{os.geteuid()}", os.path.expanduser("~/.cache")):
         with contextlib.suppress(OSError):
-            if copy := _copy_under(Path(base).resolve()):
+            if copy := _copy_under(Path(base).resolve(), shim):
                 return copy
-    if not _fits_the_variable(SHIM):
+    if not _fits_the_variable(shim):
         raise LeakblameError(
-            f"LD_PRELOAD cannot hold {SHIM}, and there is no safe folder for a copy. "
+            f"LD_PRELOAD cannot hold {shim}, and there is no safe folder for a copy. "
             "Install leakblame at a path with no space or colon."
         )
-    return SHIM  # the shim leaves itself out of a child that could not read it
+    return shim  # the shim leaves itself out of a child that could not read it
 
 
 def capture_setting(

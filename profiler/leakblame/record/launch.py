@@ -101,10 +101,18 @@ class _Supervisor:
             self._told |= pids
 
 
-def launch(command: Sequence[str], folder: Path, interval: int, max_size: int | None = None, looks: bool = True) -> int:
+def launch(
+    command: Sequence[str],
+    folder: Path,
+    interval: int,
+    max_size: int | None = None,
+    looks: bool = True,
+    marks_http: bool = False,
+) -> int:
     """Returns the command's exit status, or 128 + N for signal N."""
     inheritance = Inheritance()
-    program, shim, existed = _find_program(command[0]), environment.loadable_shim(), folder.exists()
+    program, existed = _find_program(command[0]), folder.exists()
+    shim = environment.loadable_shim(marks_http)
     capture_folder.create(folder, interval)
     journal = Journal(folder, control.journal_room(max_size))
     budget = control.Control(folder, max_size) if max_size else None

@@ -1,0 +1,45 @@
+/* Finds the edges of HTTP/1.x messages in one direction of a connection, however its bytes are
+ * split. It depends on nothing, allocates nothing, and forgets each line once it has read it. */
+#pragma once
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#define LB_HTTP_LABEL_BYTES 160
+#define LB_HTTP_ID_BYTES 88
+
+enum lb_http_event {
+    LB_HTTP_NOTHING, /* all the bytes are used */
+    LB_HTTP_HEAD,    /* the label and ID, or the status, are there */
+    LB_HTTP_END,
+    LB_HTTP_UNREADABLE, /* TLS or HTTP/2 */
+    LB_HTTP_FOREIGN,    /* anything else that is not HTTP/1.x */
+};
+
+/* It starts as zeros, but for `is_reply`. */
+struct lb_http_parser {
+    bool is_reply;
+    uint8_t state;
+    bool is_chunked, has_length, has_request_id, is_cut;
+    uint16_t status, used;
+    uint32_t head_bytes;
+    uint64_t left;
+    char line[320];
+    char label[LB_HTTP_LABEL_BYTES]; /* the method, a space and the path's template */
+    char id[LB_HTTP_ID_BYTES];
+};
+
+/* `data` is NULL for bytes that cannot be seen, as with sendfile. */
+struct lb_http_bytes {
+    const char *data;
+    size_t size;
+};
+
+/* Takes bytes up to the next event. After either of the last two, it must get no more. */
+enum lb_http_event lb_http_next(struct lb_http_parser *parser, struct lb_http_bytes *bytes);
+/* Just after a reply's head, if its request was a HEAD. */
+void lb_http_expect_no_body(struct lb_http_parser *parser);
+bool lb_http_ends_at_close(const struct lb_http_parser *parser);
+
+/* template.c. `target` is as in a request line, and `is_cut` if its end was lost. */
+void lb_http_template(char *to, size_t capacity, const char *target, bool is_cut);
