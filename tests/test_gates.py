@@ -7,6 +7,7 @@ import sys
 import memray
 import pytest
 from harness import TARGETS, Report, assert_refused, cli, line_of, python
+from leakblame.analyze.compare.known import matches
 
 
 def changes(before, after):
@@ -111,3 +112,29 @@ def test_exact_totals_agree_with_memray(record, tmp_path):
         )
     ours = record(program, "--exact").open().allocations.query("function == 'two_kib' and survives").bytes.sum()
     assert ours == pytest.approx(theirs, rel=0.01) and ours > 2000 * 2048
+
+
+@pytest.mark.parametrize(
+    ("pattern", "status"),
+    [("service.py", 0), ("POST /embed", 0), ("*/serv*.py:*", 0), ("other.py", 1), ("GET *", 1), ("[a-z]", 1)],
+)
+def test_check_leaves_out_what_it_is_told_to_ignore_and_lists_it(leaky, pattern, status):
+    done = cli("check", leaky.folder, "--ignore", pattern)
+    assert done.returncode == status
+    assert ("KNOWN LEAK  400 B per request" in done.stdout, "matched nothing" in done.stdout) == (not status, status)
+
+
+def test_a_pattern_is_a_holder_or_a_whole_line_number(leaky):
+    (leak,) = [one for one in leaky.analysis.findings if one.verdict == "leak"]
+    assert matches(leak.held_by.path, leak) and matches(f"service.py:{leak.site.line}", leak)
+    assert not matches(f"service.py:{leak.site.line // 10}", leak)
+    assert_refused(cli("check", leaky.folder, "--ignore", ""), "empty")
+
+
+def test_check_against_a_baseline_fails_only_for_what_is_new_or_worse(record, leaky, healthy):
+    same, bigger = (record(python("service.py", *given), "--exact") for given in ([2000, 3000], [3000]))
+    pairs = (same, leaky), (bigger, leaky), (leaky, bigger), (leaky, healthy), (healthy, leaky)
+    done = [cli("check", now.folder, "--baseline", before.folder) for now, before in pairs]
+    assert [one.returncode for one in done] == [0, 1, 0, 1, 0]
+    assert "apart from 1 known finding" in done[0].stdout and "KNOWN LEAK" in done[0].stdout
+    assert_refused(cli("check", leaky.folder, "--baseline", "nowhere"), "nowhere")

@@ -11,14 +11,14 @@ from leakblame.cli.main import main
 
 RECORDING = "-o --output --sample --exact --max-size --no-report --no-holders"
 OPTIONS = {
-    "run": RECORDING,
+    "run": f"{RECORDING} --mark-http",
     "attach": f"{RECORDING} --duration --tree --watch-only --cupti",
     "report": "--json --html --requests",
     "requests": "--json --label --limit",
     "flamegraph": "-o --output --request --label --kind --all",
     "export": "--format -o --output",
     "diff": "--json",
-    "check": "--max-leak-per-request",
+    "check": "--max-leak-per-request --ignore --baseline",
     "shm": "--dir --json --clean --min-age --name --dry-run --force",
     "top": "--once",
     "holders": "--json",
@@ -43,8 +43,9 @@ def test_commands_and_their_options():
 
 
 def test_python(leaky):
-    assert leakblame.__all__ == ["LeakblameError", "get_include", "open", "request"]
+    assert leakblame.__all__ == ["LeakblameError", "batch", "get_include", "open", "request"]
     assert (parameters(leakblame.open), parameters(leakblame.request)) == ("path requests", "id label")
+    assert parameters(leakblame.batch) == "ids"
     capture, plots = leaky.open(), {"plot_ledger", "plot_growth", "plot_rss", "plot_labels"}
     assert {name for name in dir(capture) if not name.startswith("_")} == TABLES | plots | {"filter", "flamegraph"}
     assert parameters(capture.filter) == "start end pid kind label request"
@@ -84,6 +85,5 @@ def test_the_json_report_has_its_documented_fields(leaky):
 
 def test_c():
     header = Path(leakblame.get_include(), "leakblame.h").read_text()
-    assert set(re.findall(r"\b(leakblame_request_[a-z]+)\(", header)) == {
-        f"leakblame_request_{name}" for name in ("begin", "end", "fail")
-    }
+    names = "request_begin request_end request_fail request_abort batch_begin batch_end"
+    assert set(re.findall(r"\bleakblame_((?:request|batch)_[a-z]+)\(", header)) == set(names.split())

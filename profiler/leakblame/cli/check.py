@@ -3,32 +3,55 @@ from pathlib import Path
 
 import click
 
+from ..errors import LeakblameError
 from . import options
 
 
 @click.command()
 @options.capture
 @click.option("--max-leak-per-request", "budget", type=options.Size(), help="Allow leaks up to this [default: none].")
-def command(folder: Path, budget: int | None) -> None:
+@click.option(
+    "--ignore",
+    "patterns",
+    metavar="PATTERN",
+    multiple=True,
+    help="Leave out findings with this file, function, holder or label.",
+)
+@click.option("--baseline", metavar="DIR", type=options.PATH, help="Leave out findings that this capture has too.")
+def command(folder: Path, budget: int | None, patterns: tuple[str, ...], baseline: Path | None) -> None:
     """For CI: exit 0 passes, 1 fails, 3 the capture cannot tell."""
     from rich.console import Console
 
+    from ..analyze.compare import known
     from ..analyze.compare.gate import check
     from ..report import document, terminal
     from ..report.sentences import limits, overview
     from ..report.terminal_text import say
     from .reading import analysed
 
-    with analysed([folder]) as analyses:
-        judgement = check(analyses[0], budget)
-    console, describer = Console(), document.Describer(analyses)
+    if not all(pattern.strip() for pattern in patterns):
+        raise LeakblameError("an empty --ignore would leave out every finding. Give a file, function, holder or label.")
+    with analysed([folder, baseline] if baseline else [folder]) as analyses:
+        ignored = known.ignored(analyses[0], patterns)
+        left_out = {id(one): one for several in ignored.values() for one in several}
+        left_out |= {id(one): one for one in known.in_baseline(analyses[0], analyses[-1])} if baseline else {}
+        judgement = check(analyses[0], budget, list(left_out.values()))
+    console, describer = Console(), document.Describer(analyses[:1])
     title = {0: "PASS", 1: "FAIL", 3: "CANNOT TELL"}[judgement.status]
     try:
-        say(console, f"{title}: {limits.ground(judgement, analyses[0], budget)}.", "bold")
+        say(
+            console,
+            f"{title}: {limits.ground(judgement, analyses[0], budget)}{limits.apart_from(len(left_out))}.",
+            "bold",
+        )
         if judgement.status == 0:
             say(console, overview.covered([document.run(analyses[0])]))
         for finding in judgement.findings:
             terminal.finding(console, describer.finding(finding))
+        for finding in left_out.values():
+            terminal.known(console, describer.finding(finding))
+        for pattern in (pattern for pattern, found in ignored.items() if not found):
+            say(console, f"--ignore {pattern!r} matched nothing.")
     except SystemExit:
         pass  # rich exits 1 when its reader has gone, which here would mean a leak
     sys.exit(judgement.status)

@@ -1,5 +1,6 @@
 """Whether one capture passes a budget."""
 
+from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from ..analysis import Analysis
@@ -29,9 +30,10 @@ def _total(leak: Finding, leaks: list[Finding], served: int) -> tuple[float, flo
     return sum(rate.low for rate in alike), sum(rate.high for rate in alike)
 
 
-def check(analysis: Analysis, budget: int | None) -> Judgement:
-    """`budget` is bytes per request, for each label's leaks together."""
-    findings, served = analysis.findings, sum(analysis.requests_by_label.values())
+def check(analysis: Analysis, budget: int | None, known: Sequence[Finding] = ()) -> Judgement:
+    """`budget` is bytes per request, for each label's leaks together. What is `known` is left out."""
+    findings = [one for one in analysis.findings if not any(one is other for other in known)]
+    served = sum(analysis.requests_by_label.values())
     leaks = [one for one in findings if one.verdict == "leak"]
     if killed := [one for one in findings if one.verdict == "limit"]:
         return Judgement("throttled" if killed[0].reason == "throttled" else "killed", killed + leaks)

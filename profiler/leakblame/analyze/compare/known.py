@@ -1,0 +1,46 @@
+"""Findings that a team knows of, and that its gate leaves out."""
+
+import re
+from collections.abc import Sequence
+
+from ..analysis import Analysis
+from ..finding import Finding
+from .diff import differences
+from .replicas import cause
+
+_JUDGED = ("leak", "undecided")
+_UNDECIDED_SLACK = 1.5
+"""What is undecided has no rate to compare, only a size, which varies much from run to run."""
+
+
+def _names(finding: Finding) -> list[str]:
+    site, held_by = finding.site, finding.held_by
+    of_the_site = [f"{site.file}:{site.line}", site.function, site.module] if site else []
+    return [name for name in (*of_the_site, held_by and held_by.path, finding.known_cause) if name]
+
+
+def matches(pattern: str, finding: Finding) -> bool:
+    """Anywhere in a name, with `*` and `?` as in a shell. Brackets are plain, as holders have them.
+
+    One with several labels is known by label only if all of them match.
+    """
+    expression = ".*".join(re.escape(part).replace(r"\?", ".") for part in re.split(r"\*+", pattern.strip("*")))
+    # So that server.py:2 is not server.py:28.
+    search = re.compile(expression + r"(?!\d)" * bool(re.search(r":\d+$", pattern))).search
+    return any(map(search, _names(finding))) or (bool(finding.labels) and all(map(search, finding.labels)))
+
+
+def ignored(analysis: Analysis, patterns: Sequence[str]) -> dict[str, list[Finding]]:
+    judged = [one for one in analysis.findings if one.verdict in _JUDGED]
+    return {pattern: [one for one in judged if matches(pattern, one)] for pattern in patterns}
+
+
+def in_baseline(analysis: Analysis, baseline: Analysis) -> list[Finding]:
+    """Those that it has too, and that have not become worse."""
+    pairs = differences(baseline, analysis)
+    known = [one.after for one in pairs if one.after and one.change in ("same", "better")]
+    before = {cause(one): one.amount.high for one in baseline.findings if one.verdict in _JUDGED and one.amount}
+    served, served_before = (max(sum(one.requests_by_label.values()), 1) for one in (analysis, baseline))
+    slack = _UNDECIDED_SLACK * max(served / served_before, 1)
+    undecided = [one for one in analysis.findings if one.verdict == "undecided"]
+    return known + [one for one in undecided if cause(one) in before and one.bytes <= slack * before[cause(one)]]
