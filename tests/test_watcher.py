@@ -51,8 +51,9 @@ def test_top_shows_a_running_server_by_process_kind_and_label(tmp_path):
         recorder.stdout.readline()
         shown = cli("top", tmp_path).stdout
     assert "recording" in shown and "mmap" in shown
-    label, ok, failed, held, unit, *_ = shown.splitlines()[-1].split()
-    assert (label, ok, failed, float(held), unit) == ("mappings", "320", "0", pytest.approx(20, rel=0.05), "MiB")
+    label, ok, failed, aborted, held, unit, *_ = shown.splitlines()[-1].split()
+    assert (label, ok, failed, aborted) == ("mappings", "320", "0", "0")
+    assert (float(held), unit) == (pytest.approx(20, rel=0.05), "MiB")
 
 
 def test_doctor_tries_recording_and_names_each_part():
