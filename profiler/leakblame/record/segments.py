@@ -18,6 +18,8 @@ class SegmentWatch:
         existing = self._listed()
         self._existing, self._foreign = set(existing), set(existing)
         self._known: dict[holders.Key, int] = {}
+        self.bytes_held: dict[int, int] = {}
+        """By PID, at the last scan. A process that never touches its segments has none of them resident."""
         left = [segment.bytes for segment in existing.values()]
         journal.write("segments-before", count=len(left), bytes=sum(left))
 
@@ -26,12 +28,13 @@ class SegmentWatch:
         return dict(itertools.islice(found, MOST_SEGMENTS))
 
     def scan(self, pids: Iterable[int], final: bool = False) -> None:
-        segments = self._listed()
+        segments, self.bytes_held = self._listed(), {}
         for pid in pids:
             with contextlib.suppress(OSError):
                 for key, held in holders.held_by(pid, _PREFIXES).items():
                     if "libleakblame" in held.name or held.name == jvm.ZGC_HEAP:
                         continue
+                    self.bytes_held[pid] = self.bytes_held.get(pid, 0) + held.bytes
                     if key in segments or (not final and len(segments) < MOST_SEGMENTS):
                         segments.setdefault(key, held).holders.append(pid)
                         if not final:

@@ -141,7 +141,7 @@ class Watcher:
         found = self.images.header(pid)
         self.blindness.follow(pid, status["Name"], found, resident=sizes[0])
         if found and (image := self.images.path(pid)):
-            self.looks.follow(pid, image, found, status)
+            self.looks.follow(pid, image, found, status, self._segments.bytes_held.get(pid, 0))
         if found and found.requests and not self._is_serving:
             # Start-up is over, and growth is counted from here.
             self._is_serving = True

@@ -85,7 +85,7 @@ class Schedule:
     def _account_of(self, process: _Process) -> _Account:
         return self._while_serving if process.has_requests else self._without_requests
 
-    def follow(self, pid: int, image: Path, header: Header, status: dict[str, str]) -> None:
+    def follow(self, pid: int, image: Path, header: Header, status: dict[str, str], in_segments: int = 0) -> None:
         """Takes in one of the watcher's samples."""
         if not header.notices & Notice.LOOKS:
             return
@@ -98,7 +98,9 @@ class Schedule:
         in_the_heap = sum(header.live[kind] for kind in (Kind.HEAP, Kind.PYTHON))
         # A mapping may be a pool that fills, so those count by what is resident.
         resident = procfs.size(status, "RssAnon") if header.live[Kind.MMAP] > _POOL_BYTES else header.live[Kind.MMAP]
-        outside = header.live[Kind.PINNED] + header.live[Kind.DEVICE] + procfs.size(status, "RssShmem")
+        outside = (
+            header.live[Kind.PINNED] + header.live[Kind.DEVICE] + max(procfs.size(status, "RssShmem"), in_segments)
+        )
         process.level = in_the_heap + resident + outside
         is_old = now - header.started / 1e9 >= _START_UP_SECONDS
         if (header.requests and not process.has_requests) or (is_old and process.first_level is None):
