@@ -35,6 +35,10 @@ def test_steps_that_keep_nothing(record, where):
     record(python("stepping.py", "never", where)).assert_healthy()
 
 
+def test_steps_of_every_size_leave_nothing_of_ours(record):
+    assert int(record(python("step_sizes.py")).done.stdout) < 200
+
+
 def test_from_c_with_ids_alone(record):
     report = record([build("stepping.c")], "--exact")
     leak = report.one("leak")

@@ -13,7 +13,8 @@ class Step:
     """It is the current one from now until `end`, or the end of a `with` block. Members are handles or IDs."""
 
     def __init__(self, members: Iterable[int | str | bytes]) -> None:
-        self.handle = native.begin_step(*members)
+        # A tuple that is made from an iterator is resized, and so adds to Python's free lists each time.
+        self.handle = native.begin_step(*list(members))
         self.resume()
 
     def resume(self) -> None:

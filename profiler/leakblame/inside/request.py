@@ -41,7 +41,7 @@ class batch:
         self._native = native = sys.modules.get("_leakblame.native")
         if native:
             self._outer = native.current.get(0)
-            self._step = native.begin_step(*(_text(id) for id in self._ids if id is not None))
+            self._step = native.begin_step(*[_text(id) for id in self._ids if id is not None])
             native.current.set(self._step)
         return self
 
