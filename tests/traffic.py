@@ -3,6 +3,7 @@
 import contextlib
 import http.client
 import itertools
+import os
 import socket
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
@@ -11,8 +12,14 @@ from harness import TARGETS, ending_strays, run_command, started, wait_for
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
+    """Each of pytest's workers has ports of its own, as a slow server takes its port long after this."""
+    workers = int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", "1"))
+    worker = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
+    while True:
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            port = probe.getsockname()[1]
+        if port // 2 % workers == worker % workers:  # Linux offers odd ones first
+            return port
 
 
 def ask(connection, method, path, body=None, headers=None):
