@@ -12,6 +12,7 @@ from ...capture.stacks import Frame
 from ...sizes import KIB, MIB
 from ..evidence import Growth, HeldBy, LabelRate, OpenRequests
 from ..finding import Amount, Finding
+from ..known_causes import KnownCause
 from ..leaks import limits, recognising
 from ..leaks.case import Case
 from ..leaks.doubts import garbage, turnover
@@ -35,6 +36,7 @@ _MOST_SHOWN = 12
 _MOST_OTHER_SITES = 8
 _LEAST_OTHER_SITE = 1 / 50
 _LEAST_UNTOUCHED = 16 * MIB
+_WORTH_A_SETTING = 4 * MIB
 
 
 def _amount(lifetimes: Lifetimes, rows: Array) -> Amount:
@@ -176,6 +178,13 @@ def _of_the_lost(lifetimes: Lifetimes, case: Case, rows: Array, lost: Array) -> 
     return finding
 
 
+def _needs_no_cure(judge: Judge, case: Case, cause: KnownCause) -> bool:
+    """A cache that has stopped growing, unless it is large and a setting would make it smaller."""
+    if not cause.is_one_cause or case.verdict != "bounded":
+        return False
+    return not cause.has_a_limit or (not case.grew_like_a_leak and _size(judge, case) < _WORTH_A_SETTING)
+
+
 def _finding(judge: Judge, case: Case) -> Finding:
     lifetimes = judge.lifetimes
     own = judge.leaked(case) if case.verdict == "leak" else judge.survivors(case.rows)
@@ -186,8 +195,8 @@ def _finding(judge: Judge, case: Case) -> Finding:
     if case.blamed_rows is not None and len(case.blamed_rows):
         finding = _of_the_lost(lifetimes, case, rows, case.blamed_rows)
     cause = recognising.cause_of(judge, case)
-    if cause and cause.is_one_cause and not cause.has_a_limit and case.verdict == "bounded":
-        cause = None  # a cache that has stopped growing needs no cure
+    if cause and _needs_no_cure(judge, case, cause):
+        cause = None
     held_by = None if cause and cause.is_an_allocator else _held_by(judge, case, rows)
     finding = replace(finding, held_by=held_by, known_cause=cause.name if cause else None)
     blamed, evidence = blame_requests(judge, case, rows), _evidence(judge, case, own)
