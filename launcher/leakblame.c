@@ -13,7 +13,27 @@
 #include <string.h>
 #include <unistd.h>
 
+/* The bundle may be anywhere, so it can have no #! line. Its own Python is beside this. */
+#ifdef LB_BUNDLED
+#define SCRIPT "/python3"
+#else
 #define SCRIPT "/leakblame-main"
+#endif
+
+static void start(char *path, int count, char **words) {
+#ifdef LB_BUNDLED
+    char **all = calloc(count + 3, sizeof *all);
+    if (!all)
+        return;
+    all[0] = path;
+    all[1] = "-m";
+    all[2] = "leakblame";
+    memcpy(all + 3, words + 1, (count - 1) * sizeof *all);
+    words = all;
+#endif
+    (void)count;
+    execv(path, words);
+}
 
 static unsigned long bit_if_ignored(int number) {
     struct sigaction action;
@@ -22,7 +42,6 @@ static unsigned long bit_if_ignored(int number) {
 }
 
 int main(int count, char **words) {
-    (void)count;
     char ignored[32], path[PATH_MAX + sizeof SCRIPT] = "";
     snprintf(ignored, sizeof ignored, "%lx", bit_if_ignored(SIGPIPE) | bit_if_ignored(SIGXFSZ));
     const char *allocator = getenv("PYTHONMALLOC");
@@ -30,7 +49,7 @@ int main(int count, char **words) {
         unsetenv("PYTHONMALLOC");
     if (!setenv("LEAKBLAME_IGNORED_SIGNALS", ignored, 1) && realpath("/proc/self/exe", path)) {
         strcpy(strrchr(path, '/'), SCRIPT);
-        execv(path, words);
+        start(path, count, words);
     }
     fprintf(stderr, "Error: cannot start %s: %s. Mount /proc, or install leakblame again.\n",
             *path ? path : "leakblame", strerror(errno));

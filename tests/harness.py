@@ -16,6 +16,7 @@ import leakblame
 from leakblame.analyze.analysis import Analysis
 from leakblame.capture import folder as capture_folder
 from leakblame.capture.opening import open_capture
+from leakblame.capture.scope import WHOLE
 from leakblame.record.environment import SHIM, capture_setting
 from leakblame.report import document
 
@@ -141,9 +142,9 @@ def started(command, env=None, **options):
 
 
 class Report:
-    def __init__(self, folder, request_log=None, done=None):
+    def __init__(self, folder, request_log=None, done=None, scope=WHOLE):
         self.folder, self.done = Path(folder), done
-        self.analysis = Analysis(open_capture(self.folder, request_log))
+        self.analysis = Analysis(open_capture(self.folder, request_log, scope))
         self.capture = self.analysis.capture
 
     @functools.cached_property

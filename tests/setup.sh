@@ -3,7 +3,7 @@ if ! command -v micromamba >/dev/null; then
   echo "The tests take other Pythons from conda-forge. Install micromamba, put it on PATH, and run this again." >&2
   exit 1
 fi
-packages="build-essential busybox-static chromium cmake cpio g++-aarch64-linux-gnu gdb heaptrack libjemalloc2
+packages="build-essential buildah busybox-static chromium cmake cpio crun g++-aarch64-linux-gnu gdb heaptrack libjemalloc2
   libmimalloc2.0 libpython3.11-testsuite libtcmalloc-minimal4 musl-tools python3 qemu-system-x86 qemu-user runsc strace"
 for pair in go:golang-go javac:default-jdk-headless npm:npm rustc:rustc; do
   command -v "${pair%:*}" >/dev/null || packages+=" ${pair#*:}"

@@ -30,9 +30,10 @@ PIPES = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
 _CYCLES = """
 import pathlib, sys
 from leakblame.record.attaching.session import Request, attach
+from leakblame.record.settings import Settings
 for number in range(int(sys.argv[3])):
     folder = pathlib.Path(sys.argv[2], str(number))
-    attach(Request(int(sys.argv[1]), folder, 4096, None, 0.02, False, False, False), len)
+    attach(Request(int(sys.argv[1]), Settings(folder, 4096), 0.02, False, False, False), len)
 """
 
 

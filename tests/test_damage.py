@@ -13,6 +13,7 @@ from harness import Report, assert_refused, build, cli, environment, shim_alone
 from leakblame.analyze.analysis import Analysis
 from leakblame.capture import folder as capture_folder
 from leakblame.capture import reader
+from leakblame.capture.scope import Scope
 
 SAMPLES = Path(__file__).parent / "data/captures"
 
@@ -32,7 +33,9 @@ def test_sigkill_at_200_seeded_moments(folders):
         with subprocess.Popen([program, "realloc", "100000000", "1000", *healthy], env=environment(env)) as process:
             time.sleep(chance.random() ** 2 / 50)
             process.kill()
-        found = [one for one in Analysis(reader.read(folder, name_frames=False)).findings if one.verdict == "leak"]
+        found = [
+            one for one in Analysis(reader.read(folder, Scope(name_frames=False))).findings if one.verdict == "leak"
+        ]
         assert [leak.rate.per_request.value for leak in found] in ([], [pytest.approx(1000, rel=0.1)] * (not healthy))
         leaks += len(found)
         shutil.rmtree(folder)

@@ -1,5 +1,6 @@
 """What users install."""
 
+import shutil
 import subprocess
 import sys
 import zipfile
@@ -7,9 +8,12 @@ from pathlib import Path
 
 import environments
 import pytest
-from harness import Report, build, environment, shim_alone
+from harness import Report, assert_refused, build, environment, shim_alone, started
 from leakblame.record.environment import SHIM
+from month import size_of
+from traffic import free_port
 
+RELEASE_TOOLS = environments.CACHE.with_name("leakblame-release")
 ROOT = Path(__file__).parents[1]
 pytestmark = [pytest.mark.xdist_group("packages"), pytest.mark.timeout(900)]
 
@@ -23,15 +27,38 @@ def dist(tmp_path_factory):
 def test_the_wheels_shim_runs_on_glibc_2_28(dist, tmp_path):
     (wheel,) = dist.glob("leakblame-*-py3-none-manylinux_2_28_x86_64.whl")
     shim = zipfile.ZipFile(wheel).extract(f"leakblame/{SHIM.name}", tmp_path)
-    tools = environments.CACHE.with_name("leakblame-release")
-    old = tools / "x86_64-conda-linux-gnu/sysroot/lib64"
+    old = RELEASE_TOOLS / "x86_64-conda-linux-gnu/sysroot/lib64"
     flags = ["-ldl", f"-Wl,--dynamic-linker={old}/ld-2.28.so,--disable-new-dtags,-rpath,{old}"]
-    program = build("native.c", *flags, compiler=tools / "bin/x86_64-conda-linux-gnu-gcc")
+    program = build("native.c", *flags, compiler=RELEASE_TOOLS / "bin/x86_64-conda-linux-gnu-gcc")
     env = shim_alone(folder := tmp_path / "capture", 1, shim)
     subprocess.run([program, "malloc", "300", "1000"], env=environment(env), check=True)
     report = Report(folder)
     assert report.one("leak")["bytes"] == 300_000 and report.one("leak")["site"]["function"] == "allocate"
     assert any(frame.module.startswith(str(old)) for frame in report.capture.stacks.frames)
+
+
+def test_the_bundle_is_small_and_needs_only_glibc_2_28(dist):
+    bundle, old = dist / "leakblame", RELEASE_TOOLS / "x86_64-conda-linux-gnu/sysroot/lib64"
+    assert size_of(bundle) <= 150e6
+    program = "import leakblame.report.metrics, leakblame.capture.symbolizer as names; print(names.demangle('_Z1fv'))"
+    program += "; print(*{line.split()[-1] for line in open('/proc/self/maps') if '.so' in line})"
+    command = [old / "ld-2.28.so", "--inhibit-cache", "--library-path", old, bundle / "bin/python3", "-c", program]
+    name, *loaded = subprocess.check_output(command, text=True, env={}).split()
+    assert name == "f()" and all(path.startswith((str(bundle), str(old))) for path in loaded), loaded
+
+
+def test_the_bundle_records_judges_live_and_reports_from_anywhere(dist, tmp_path):
+    shutil.copytree(dist / "leakblame", tmp_path / "moved")
+    launcher, port, folder = tmp_path / "moved/bin/leakblame", free_port(), tmp_path / "capture"
+    (tmp_path / "json.py").write_text("raise SystemExit")
+    env = {"PATH": "/none", "PYTHONHOME": "/none", "PYTHONPATH": tmp_path}
+    command = [launcher, "run", "--rolling", "32M", "--listen", port, "-o", folder, "--", build("recycler.c"), 1, 10**6]
+    with started(command, env, stderr=subprocess.PIPE, cwd=tmp_path) as recorder:
+        assert "leakblame: LEAK" in recorder.stderr.readline()
+    done = subprocess.run([launcher, "report", folder], env=environment(env), capture_output=True, text=True)
+    assert "LEAK" in done.stdout and "lost = malloc(5000);" in done.stdout, done
+    words = [launcher, "report", folder, "--requests", tmp_path / "json.py"]
+    assert_refused(subprocess.run(words, capture_output=True, text=True), "pip install leakblame")
 
 
 def assert_finds_the_demos_leak(command, folder):

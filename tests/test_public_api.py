@@ -9,16 +9,16 @@ import leakblame
 import pytest
 from leakblame.cli.main import main
 
-RECORDING = "-o --output --sample --exact --max-size --no-report --no-holders"
+RECORDING = "-o --output --sample --exact --max-size --rolling --listen --no-report --no-holders"
 OPTIONS = {
     "run": f"{RECORDING} --mark-http",
     "attach": f"{RECORDING} --duration --tree --watch-only --cupti",
-    "report": "--json --html --requests",
+    "report": "--json --html --requests --since --until",
     "requests": "--json --label --limit",
     "flamegraph": "-o --output --request --label --kind --all",
     "export": "--format -o --output",
     "diff": "--json",
-    "check": "--max-leak-per-request --ignore --baseline",
+    "check": "--max-leak-per-request --ignore --baseline --since --until",
     "shm": "--dir --json --clean --min-age --name --dry-run --force",
     "top": "--once",
     "holders": "--json",

@@ -7,6 +7,7 @@ import pytest
 from harness import build, environment
 from leakblame.analyze.stats import intervals
 from leakblame.capture import folder, reader
+from leakblame.capture.scope import Scope
 from leakblame.record.environment import SHIM
 
 SEEDS = 300
@@ -18,7 +19,7 @@ def _estimate(path, seed, count, size, interval):
     subprocess.run(
         [build("native.c"), "malloc", str(count), str(size)], env=environment(setting), check=True, stdout=-3
     )
-    rows = reader.read(path, name_frames=False).rows
+    rows = reader.read(path, Scope(name_frames=False)).rows
     rows = rows[(rows["died"] == np.inf) & (rows["request"] >= 0)]
     weights = rows["size"] * rows["scale"]
     variances = weights**2 * (1 - 1 / rows["scale"])

@@ -159,6 +159,9 @@ void lb_map_clear(struct lb_map *map);
 /* storage.c. It gives a descriptor of a file that has this length on disk, or minus an errno.
  * `inode` is 0 for a new file, and is then set. */
 extern struct lb_control *lb_control;
+LB_INLINE bool lb_is_rolling(void) {
+    return lb_control && LB_LOAD(lb_control->most_rows);
+}
 int lb_open_storage(const char *name, uint64_t length, uint64_t *inode);
 #define LB_BOARD_BYTES (448 << 10)
 void *lb_map_board(void); /* or NULL */
@@ -177,6 +180,11 @@ void lb_release_spare(void);
 /* These need the lock. A chunk has from `least` to `wanted` bytes, as room allows. */
 struct lb_chunk *lb_add_chunk(enum lb_table table, size_t least, size_t wanted);
 void lb_note_missed(uint64_t bytes);
+
+/* reuse.c: all need the lock */
+void lb_put_away(struct lb_chunk *full);
+bool lb_has_archived_chunk(void);
+struct lb_chunk *lb_take_archived_chunk(size_t least);
 
 /* log.c: all need the lock */
 bool lb_append(enum lb_table table, const void *record, size_t bytes);

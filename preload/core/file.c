@@ -4,7 +4,7 @@
  * no system call. A thread that finds the spare low grows it before it takes the lock, and the
  * others go on meanwhile. If growth fails it is tried again, less and less often. Should the spare
  * run out first, there is a gap: frees are still noted, but nothing new gets a row until growth
- * succeeds. */
+ * succeeds, or the recorder has archived a chunk. */
 #include <stdio.h>
 
 #include "core.h"
@@ -28,6 +28,7 @@ static LB_PER_FILE struct {
     uint64_t used, spare_bytes; /* together they are the file's length */
     uint64_t first_try, retry_at, retry_after;
     uint64_t missed_bytes;
+    uint32_t serials[LB_TABLES];
     int growers;
 } file;
 
@@ -82,8 +83,13 @@ static void end_gap(void) {
 static void grow(size_t spare_wanted) {
     uint64_t from = LB_LOAD(file.used), length = from + whole_pages(spare_wanted);
     char *fresh = map_new_end(from, length);
-    if (!fresh)
+    if (!fresh) {
+        lb_lock();
+        if (lb_has_archived_chunk())
+            end_gap();
+        lb_unlock();
         return;
+    }
     char *old = NULL;
     size_t old_bytes = 0, taken = length - from;
     lb_lock();
@@ -113,23 +119,34 @@ void lb_make_room(size_t extra_bytes) {
     __atomic_sub_fetch(&file.growers, 1, __ATOMIC_RELAXED);
 }
 
-struct lb_chunk *lb_add_chunk(enum lb_table table, size_t least, size_t wanted) {
-    LB_NEEDS_LOCK();
+static struct lb_chunk *take_from_spare(size_t least, size_t wanted) {
     /* The other tables must find room too. */
     size_t bytes = whole_pages(LB_MAX(least, LB_MIN(wanted, file.spare_bytes / 4)));
-    if (bytes > file.spare_bytes) {
-        /* These can wait in their slots, and a tick is only a finer view of the labels' totals. */
-        if (table != LB_DEAD_ROWS && table != LB_ENDED_REQUESTS && table != LB_TICKS)
-            lb_note_missed(0);
+    if (bytes > file.spare_bytes)
         return NULL;
-    }
     struct lb_chunk *chunk = (struct lb_chunk *)file.spare;
     file.spare += bytes;
     LB_STORE(file.spare_bytes, file.spare_bytes - bytes);
     LB_STORE(file.used, file.used + bytes);
     lb_own_memory(chunk, bytes);
     chunk->bytes = bytes;
+    return chunk;
+}
+
+struct lb_chunk *lb_add_chunk(enum lb_table table, size_t least, size_t wanted) {
+    LB_NEEDS_LOCK();
+    struct lb_chunk *chunk = lb_take_archived_chunk(least);
+    if (chunk && table < LB_DEAD_ROWS) /* slots must start empty */
+        memset(chunk + 1, 0, chunk->bytes - sizeof *chunk);
+    if (!chunk && !(chunk = take_from_spare(least, wanted))) {
+        /* These can wait in their slots, and a tick is only a finer view of the labels' totals. */
+        if (table != LB_DEAD_ROWS && table != LB_ENDED_REQUESTS && table != LB_TICKS)
+            lb_note_missed(0);
+        return NULL;
+    }
     LB_PUBLISH(chunk->table, table);
+    LB_PUBLISH(chunk->serial, ++file.serials[table]);
+    LB_PUBLISH(chunk->is_archived, 0); /* last, or the recorder might mark it again */
     return chunk;
 }
 

@@ -41,12 +41,14 @@ enum lb_notice {
     LB_NOTICE_LOOKS = 1 << 4,  /* it may be asked to look for holders */
 };
 
-/* The file processes/control, which every process maps under --max-size or an attach. One that gets
- * it from the recorder may only read it. */
+/* The file processes/control, which every process maps under --max-size, --rolling or an attach.
+ * One that gets it from the recorder may only read it. */
 struct lb_control {
-    int64_t room;    /* bytes that all files together may still grow by, but for `granted` */
-    uint64_t lease;  /* an attached shim stops by itself at this time */
-    int64_t granted; /* bytes by which the recorder has grown files for others */
+    int64_t room;       /* bytes that all files together may still grow by, but for `granted` */
+    uint64_t lease;     /* an attached shim stops by itself at this time */
+    int64_t granted;    /* bytes by which the recorder has grown files for others */
+    uint32_t most_rows; /* live in one process. It is 0 unless the capture is rolling. */
+    uint32_t least_interval; /* raised while the logs fill faster than they should be compacted */
 };
 
 /* In place of an errno: --max-size has been reached. */
@@ -88,7 +90,9 @@ struct lb_header {
     uint64_t allocated[LB_KINDS];
     char allocator[192];
     char executable[512];
-    char command[3016];   /* NUL-separated, as in /proc/PID/cmdline, with secrets masked */
+    char command[3000];   /* NUL-separated, as in /proc/PID/cmdline, with secrets masked */
+    uint64_t filled;      /* bytes in all the chunks of logs that have become full */
+    uint64_t forgotten;   /* no new stack has a node up to this one */
     uint64_t connections; /* accepted */
     uint64_t steps;
     uint64_t continued; /* requests that another process had begun, and counts */
@@ -111,7 +115,9 @@ enum lb_table {
 struct lb_chunk {
     uint32_t table, bytes; /* bytes includes this header */
     uint32_t used;         /* bytes of whole records, in the tables that only grow */
-    uint32_t spare[13];
+    uint32_t serial;       /* from 1 in each table */
+    uint32_t is_archived;  /* by the recorder. The shim may then use the chunk again. */
+    uint32_t spare[11];
 };
 
 struct lb_row {

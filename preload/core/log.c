@@ -1,7 +1,8 @@
 /* The tables that only grow. Only the newest chunk of each stays mapped. */
 #include "core.h"
 
-#define LARGEST_CHUNK (256 << 10)
+/* A chunk is archived only once it is full. */
+#define LARGEST_CHUNK (lb_is_rolling() ? 32u << 10 : 256u << 10)
 
 static LB_PER_FILE struct lb_chunk *newest[LB_TABLES];
 
@@ -14,7 +15,7 @@ static void *room_for(enum lb_table table, size_t bytes) {
         if (!fresh)
             return NULL;
         if (chunk)
-            lb_release_memory(chunk, chunk->bytes);
+            lb_put_away(chunk);
         chunk = newest[table] = fresh;
     }
     return (char *)(chunk + 1) + chunk->used;

@@ -22,6 +22,7 @@ static LB_PER_FILE struct {
     uint64_t serial;
     struct ring requests, steps;
     struct lb_map by_id;
+    struct lb_map stranded; /* retired, with no room in the log; from 1 */
 } table;
 
 struct lb_slot *lb_slot_of(uint64_t handle) {
@@ -83,18 +84,25 @@ struct lb_slot *lb_slot_named(uint64_t key) {
     return (struct lb_slot *)lb_map_get(&table.by_id, key);
 }
 
-/* With no room in the log a record stays where it is. */
-static void retire(struct lb_slot *slot) {
-    bool is_wanted = slot->rows || slot->logged_rows;
-    forget_name(slot);
+/* With no room in the log a record stays where it is, until there is. */
+static bool log_and_free(struct lb_slot *slot, bool is_wanted) {
     for (struct lb_slot *next; slot; slot = next) {
         next = lb_slot_of(slot->more);
-        if (is_wanted && !lb_append(LB_ENDED_REQUESTS, slot->record, sizeof *slot->record))
-            return;
+        if (is_wanted && !lb_append(LB_ENDED_REQUESTS, slot->record, sizeof *slot->record)) {
+            lb_map_put(&table.stranded, table.stranded.count + 1, (uintptr_t)slot);
+            return false;
+        }
         LB_PUBLISH(slot->record->handle, 0);
         *slot = (struct lb_slot){.record = slot->record, .next_free = table.first_free};
         table.first_free = slot - table.slots + 1;
     }
+    return true;
+}
+
+static void retire(struct lb_slot *slot) {
+    forget_name(slot);
+    if (log_and_free(slot, slot->rows || slot->logged_rows) && table.stranded.count)
+        log_and_free((struct lb_slot *)lb_map_take(&table.stranded, table.stranded.count), true);
 }
 
 void lb_linger(struct lb_slot *slot) {

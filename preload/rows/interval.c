@@ -15,7 +15,8 @@ static LB_PER_FILE struct {
 
 uint32_t lb_current_interval(void) {
     uint32_t adapted = LB_LOAD(sampler.interval);
-    return lb_config.fixed_interval ?: adapted ?: FIRST;
+    uint32_t least = lb_control ? LB_MIN(LB_LOAD(lb_control->least_interval), COARSEST) : 0;
+    return lb_config.fixed_interval ?: LB_MAX(adapted ?: FIRST, least);
 }
 
 void lb_charge_time(uint64_t began) {
@@ -35,5 +36,5 @@ void lb_charge_time(uint64_t began) {
     else if (since && spent * 5 < budget * 2 && interval > FINEST)
         interval /= 2;
     LB_STORE(sampler.interval, interval);
-    LB_STORE(lb_header->interval, interval);
+    LB_STORE(lb_header->interval, lb_current_interval());
 }

@@ -9,9 +9,10 @@ LB_PER_FILE uint8_t lb_filter[1 << LB_FILTER_BITS];
 
 static LB_PER_FILE struct {
     struct lb_map by_address, garbage_stacks;
+    struct lb_map stranded; /* dead rows that found no room in the log, from 1 */
     struct lb_row *unused, *unused_end, *recycled;
     size_t chunk_bytes;
-    uint32_t last_id, chunk_count;
+    uint32_t last_id, count, chunk_count;
     const struct lb_chunk *chunks[4096];
 } table;
 
@@ -34,7 +35,24 @@ static int64_t weight(const struct lb_row *row) {
     return (int64_t)((double)row->size * row->scale);
 }
 
+static void vacate(struct lb_row *row) {
+    LB_PUBLISH(row->id, 0);
+    row->address = (uintptr_t)table.recycled;
+    table.recycled = row;
+    table.count--;
+}
+
+static void log_a_stranded_row(void) {
+    struct lb_row *row = (struct lb_row *)lb_map_get(&table.stranded, table.stranded.count);
+    if (lb_append(LB_DEAD_ROWS, row, sizeof *row)) {
+        lb_map_take(&table.stranded, table.stranded.count);
+        vacate(row);
+    }
+}
+
 static struct lb_row *empty_slot(void) {
+    if (table.stranded.count)
+        log_a_stranded_row();
     struct lb_row *row = table.recycled;
     if (row) {
         table.recycled = (struct lb_row *)row->address;
@@ -67,6 +85,18 @@ lb_each_live_row(void (*visit)(const struct lb_row *, void *), void *argument) {
     }
 }
 
+struct lb_row *lb_next_slot(struct lb_hand *hand) {
+    LB_NEEDS_LOCK();
+    if (++hand->slot >= table.chunks[hand->chunk]->bytes / sizeof(struct lb_row))
+        *hand = (struct lb_hand){(hand->chunk + 1) % table.chunk_count, 1};
+    return (struct lb_row *)table.chunks[hand->chunk] + hand->slot;
+}
+
+bool lb_is_settled(const struct lb_row *row) {
+    LB_NEEDS_LOCK();
+    return row->id && row->address && lb_map_get(&table.by_address, row->address) == (uintptr_t)row;
+}
+
 struct lb_row *lb_copy_row(const struct lb_row *model, uint64_t address, uint64_t size) {
     LB_NEEDS_LOCK();
     struct lb_row *row = lb_header->gap_since ? NULL : empty_slot();
@@ -82,6 +112,7 @@ struct lb_row *lb_copy_row(const struct lb_row *model, uint64_t address, uint64_
     *row = copy;
     table.last_id += table.last_id == UINT32_MAX ? 2 : 1;
     LB_PUBLISH(row->id, table.last_id);
+    table.count++;
     lb_header->live[row->kind] += weight(row);
     return row;
 }
@@ -107,10 +138,9 @@ void lb_end_row(struct lb_row *row) {
     lb_request_release(row->request, kept);
     /* With no room in the log the row stays here, marked dead: a lost free is a false leak. */
     if (kept && !lb_append(LB_DEAD_ROWS, row, sizeof *row))
-        return;
-    LB_PUBLISH(row->id, 0);
-    row->address = (uintptr_t)table.recycled;
-    table.recycled = row;
+        lb_map_put(&table.stranded, table.stranded.count + 1, (uintptr_t)row);
+    else
+        vacate(row);
 }
 
 struct lb_row *lb_begin_row(enum lb_kind kind, size_t size, float scale) {
@@ -122,6 +152,8 @@ struct lb_row *lb_begin_row(enum lb_kind kind, size_t size, float scale) {
     if (!origin.request && !origin.in_python)
         model.request = lb_request_guess(model.born, &model.flags);
     model.requests_seen = lb_header->requests;
+    if (lb_is_rolling())
+        lb_thin_rows(table.count - table.stranded.count, model.born);
     struct lb_row *row = lb_copy_row(&model, 0, LB_MIN(size, 1ull << 56));
     if (row)
         lb_header->allocated[kind] += weight(row);
@@ -144,6 +176,17 @@ static struct lb_row *take(const void *address) {
     if (row)
         count_in_filter(address, -1);
     return row;
+}
+
+void lb_merge_rows(struct lb_row *kept, struct lb_row *dropped) {
+    LB_NEEDS_LOCK();
+    lb_header->live[kept->kind] -= weight(kept);
+    lb_header->live[dropped->kind] -= weight(dropped);
+    kept->scale += (double)dropped->size * dropped->scale / kept->size;
+    lb_header->live[kept->kind] += weight(kept);
+    take((void *)dropped->address);
+    lb_request_release(dropped->request, false);
+    vacate(dropped);
 }
 
 static void index_row(struct lb_row *row, const void *address) {

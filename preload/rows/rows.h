@@ -25,6 +25,16 @@ void lb_each_live_row(void (*visit)(const struct lb_row *, void *), void *argume
 struct lb_row *lb_copy_row(const struct lb_row *model, uint64_t address, uint64_t size);
 void lb_resize_row(struct lb_row *row, uint64_t size);
 void lb_end_row(struct lb_row *row);
+/* Goes round all the slots, of which there must be some. */
+struct lb_hand {
+    uint32_t chunk, slot;
+};
+struct lb_row *lb_next_slot(struct lb_hand *hand);
+bool lb_is_settled(const struct lb_row *row); /* live, and held by no thread */
+void lb_merge_rows(struct lb_row *kept, struct lb_row *dropped);
+
+/* thinning.c; it needs the lock */
+void lb_thin_rows(uint32_t count, uint64_t now);
 
 /* interval.c */
 uint32_t lb_current_interval(void);

@@ -58,6 +58,7 @@ static LB_COLD uint32_t add_nodes(const struct stack *stack, int count, uint64_t
     if (known.nodes.count > MOST_REMEMBERED) {
         lb_map_clear(&known.nodes);
         lb_map_clear(&known.described);
+        lb_header->forgotten = known.last;
     }
     int position = 0;
     uint32_t parent = 0;

@@ -2,7 +2,9 @@
 
 import contextlib
 import ctypes
+import os
 import statistics
+import subprocess
 import time
 
 
@@ -13,6 +15,15 @@ def cpu_seconds(*pids):
             with contextlib.suppress(OSError):
                 total += time.clock_gettime(clock.value)
     return total
+
+
+def measured(command):
+    """Its seconds, and the peak of its resident bytes."""
+    began = time.perf_counter()
+    process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
+    _, status, usage = os.wait4(process.pid, 0)
+    assert status == 0
+    return time.perf_counter() - began, usage.ru_maxrss * 1024
 
 
 def spread(values, unit="×", digits=2):

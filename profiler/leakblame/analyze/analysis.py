@@ -4,8 +4,9 @@ import functools
 
 from ..capture.model import Capture
 from .finding import Finding, worst_first
-from .leaks.causes import find_cases
+from .leaks.causes import find_cases, rows_to_judge
 from .leaks.judge import Judge
+from .leaks.recent import with_recent_leaks
 from .ledger.entries import Ledger
 from .tables.lifetimes import Lifetimes
 from .tables.owners import Blame
@@ -36,7 +37,8 @@ class Analysis:
         self.lifetimes = Lifetimes(capture, self.serving, Blame(capture.stacks))
         self.axes = Axes(capture, self.serving)
         self.judge = Judge(self.lifetimes, self.axes)
-        self.cases = find_cases(self.judge)
+        rows = rows_to_judge(self.lifetimes)
+        self.cases = with_recent_leaks(self.judge, rows, find_cases(self.judge, rows))
 
     @functools.cached_property
     def ledger(self) -> Ledger:
@@ -84,6 +86,7 @@ class Analysis:
             self.capture.labels[label]: round(sum(one.total[-1] for one in several))
             for label, several in self.axes.traffic_counts.items()
         }
+        totals = {label: total for label, total in totals.items() if total}
         return dict(sorted(totals.items(), key=lambda item: -item[1]))
 
     @functools.cached_property

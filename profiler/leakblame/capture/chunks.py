@@ -1,5 +1,6 @@
 """The chain of chunks in a process's file. The process may have written anything there, so nothing is believed."""
 
+import enum
 import os
 import struct
 from collections.abc import Iterator
@@ -8,7 +9,22 @@ from typing import NamedTuple
 HEAD_BYTES = 64
 LARGEST = 1 << 20
 _SMALLEST = 4096
-_LAST_TABLE = 9
+_IS_ARCHIVED_AT = 16
+
+
+class Table(enum.IntEnum):
+    LIVE_ROWS = 1
+    LIVE_REQUESTS = 2
+    LABELS = 3
+    DEAD_ROWS = 4
+    ENDED_REQUESTS = 5
+    NODES = 6
+    TICKS = 7
+    EVENTS = 8
+    TEXTS = 9
+
+
+LOGS = tuple(table for table in Table if table >= Table.DEAD_ROWS)
 
 
 class Chunk(NamedTuple):
@@ -16,6 +32,9 @@ class Chunk(NamedTuple):
     start: int
     size: int
     used: int
+    serial: int
+    """Its place in its table. In format 1 it is 0, and the file has the order."""
+    is_archived: bool
 
     @property
     def end(self) -> int:
@@ -26,12 +45,22 @@ def parse(head: bytes | memoryview, start: int) -> Chunk | None:
     """None for what is no chunk: the spare at the end of the file, or damage."""
     if len(head) < HEAD_BYTES:
         return None
-    table, size, used = struct.unpack_from("<III", head)
-    is_sound = 0 < table <= _LAST_TABLE and _SMALLEST <= size <= LARGEST and used <= size
-    return Chunk(table, start, size, used) if is_sound else None
+    table, size, used, serial, is_archived = struct.unpack_from("<5I", head)
+    is_sound = 0 < table <= Table.TEXTS and _SMALLEST <= size <= LARGEST and used <= size
+    return Chunk(table, start, size, used, serial, bool(is_archived)) if is_sound else None
 
 
 def walk(fd: int, start: int) -> Iterator[Chunk]:
     while chunk := parse(os.pread(fd, HEAD_BYTES, start), start):
         yield chunk
         start = chunk.end
+
+
+def body(fd: int, chunk: Chunk) -> bytes:
+    """It is copied: if its process cut the file short, a mapping would be a SIGBUS."""
+    has_slots = chunk.table in (Table.LIVE_ROWS, Table.LIVE_REQUESTS)
+    return os.pread(fd, chunk.size - HEAD_BYTES if has_slots else chunk.used, chunk.start + HEAD_BYTES)
+
+
+def mark_archived(fd: int, chunk: Chunk) -> None:
+    os.pwrite(fd, b"\1", chunk.start + _IS_ARCHIVED_AT)

@@ -4,8 +4,9 @@ from math import inf
 
 import numpy as np
 
+from .ageing.folding import Program
 from .image import Array
-from .model import ENDINGS, Counts, Process
+from .model import ENDINGS, Counts, FoldedProgram, Process
 
 _UNKNOWN = "batch"
 _OUTCOMES = "ok", "error", "aborted"
@@ -53,3 +54,16 @@ def over_time(process: Process, labels: Array, ticks: Array, tick_times: Array) 
         if counts.total[-1]:
             found[number] = counts
     return found
+
+
+def of_folded(program: Program, labels: dict[str, int], origin: int) -> FoldedProgram:
+    """Each span's requests are spread evenly over it. New labels are added to `labels`."""
+    starts = np.array([(span.start - origin) / 1e9 for span in program.spans])
+    ends = np.maximum([(span.end - origin) / 1e9 for span in program.spans], starts + 1e-6)
+    times = np.unique([*starts, *ends])
+    passed = np.clip((times[:, None] - starts) / (ends - starts), 0, 1)
+    found = {}
+    for name in dict.fromkeys(name for span in program.spans for name in span.counts):
+        totals = passed @ np.array([span.counts.get(name, [0, 0, 0]) for span in program.spans], float)
+        found[labels.setdefault(name or _UNKNOWN, len(labels))] = Counts(times, *totals.T)
+    return FoldedProgram(program.executable, program.continues_requests, program.processes, program.failed, found)

@@ -11,7 +11,9 @@ from ..errors import LeakblameError
 from . import journal
 
 FORMAT = 2
-MANIFEST, PROCESSES = "manifest.json", "processes"
+MANIFEST, PROCESSES, EARLIER = "manifest.json", "processes", "earlier"
+ARCHIVE_SUFFIX = ".old"
+NOT_ITS_OWN = "lost+found", EARLIER
 _LONGEST_PATH = 900  # the shim's buffer
 
 
@@ -28,6 +30,8 @@ class Manifest:
     """Bytes between samples; 0 adapts and 1 is exact."""
     recorder: int
     mode: str = "run"
+    rolling: int = 0
+    """The bytes that it keeps within, or 0."""
 
 
 def boot_id() -> str:
@@ -41,16 +45,19 @@ def default_name() -> Path:
     return Path(f"{name}-{os.getpid()}" if os.path.lexists(name) else name)
 
 
-def create(path: Path, interval: int, mode: str = "run") -> Manifest:
-    """Makes a capture that only its owner can read. An empty folder may exist already."""
+def check_path(path: Path) -> None:
     if len(os.fsencode(path.absolute())) > _LONGEST_PATH:
         raise LeakblameError(f"the capture's path is over {_LONGEST_PATH} bytes long. Choose a shorter one with -o.")
+
+
+def create(path: Path, interval: int, mode: str = "run", rolling: int = 0) -> Manifest:
+    """Makes a capture that only its owner can read. An empty folder may exist already."""
     manifest = Manifest(
-        FORMAT, time.monotonic_ns(), time.time(), os.uname().nodename, boot_id(), interval, os.getpid(), mode
+        FORMAT, time.monotonic_ns(), time.time(), os.uname().nodename, boot_id(), interval, os.getpid(), mode, rolling
     )
     try:
         path.mkdir(mode=0o700, parents=True, exist_ok=True)
-        if any(entry.name != "lost+found" for entry in path.iterdir()):
+        if any(entry.name not in NOT_ITS_OWN for entry in path.iterdir()):
             raise LeakblameError(f"{path} is not empty, and nothing is overwritten. Remove it, or choose another -o.")
         (path / PROCESSES).mkdir(mode=0o700)
         write_private(path / MANIFEST, json.dumps(asdict(manifest)).encode())
@@ -81,7 +88,7 @@ def write_private(path: Path, content: bytes) -> None:
 
 def read_manifest(path: Path) -> Manifest:
     try:
-        fields = json.loads((path / MANIFEST).read_bytes())
+        fields = {"rolling": 0} | json.loads((path / MANIFEST).read_bytes())
         if fields["format"] > FORMAT:
             raise LeakblameError(
                 f"{path} has capture format {fields['format']}, and this leakblame reads up to {FORMAT}. "

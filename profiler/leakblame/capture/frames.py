@@ -1,15 +1,18 @@
 """Turns one image's stack nodes into the capture's, with names."""
 
+from collections.abc import Callable
+
 import numpy as np
 
+from .ageing.references import parent_places, with_ancestors
 from .image import Array, Image, TextType
 from .libraries import Libraries
 from .stacks import Frame, Stacks
+from .steps import positions
 from .symbols import Module, Symbols
 
 _PYTHON = 1 << 63
 _OFFSET_BITS = 44
-_DEEPEST = 400  # the shim writes at most 320 frames; more is damage
 
 
 class ImageFrames:
@@ -18,22 +21,11 @@ class ImageFrames:
         self._symbols, self._package = symbols, libraries.package_of
         self._modules = {t.key: Module(t.first, t.second) for t in image.texts if t.type == TextType.MODULE}
         self._python = {t.key: t for t in image.texts if t.type == TextType.FRAME}
-        # Nodes are numbered from 1 in the order written, each after its parent.
-        numbers = np.arange(len(image.nodes) + 1)
-        parents = np.concatenate([[0], image.nodes["parent"]]).astype(np.int64)
-        self._parents = np.where(parents < numbers, parents, 0)
-        self._words = np.concatenate([np.zeros(1, np.uint64), image.nodes["frame"]])
-        used = np.zeros(len(numbers), bool)
-        reached = np.unique(np.concatenate([image.rows["stack"], image.events["stack"]]))
-        reached = reached[reached < len(numbers)]
-        for _ in range(_DEEPEST):
-            reached = reached[~used[reached]]
-            if not len(reached):
-                break
-            used[reached] = True
-            reached = np.unique(self._parents[reached])
-        self._used = np.flatnonzero(used[1:]) + 1
-        for word in np.unique(self._words[self._used]).tolist():
+        nodes = image.nodes[np.unique(image.nodes["id"], return_index=True)[1]]
+        named = np.unique(np.concatenate([image.rows["stack"], image.events["stack"]]))
+        places = positions(np.ascontiguousarray(nodes["id"]), named)
+        self._used = nodes[with_ancestors(parent_places(nodes), places)]
+        for word in np.unique(self._used["frame"]).tolist():
             if module := self._modules.get(word >> _OFFSET_BITS):
                 symbols.want(module, word & ((1 << _OFFSET_BITS) - 1))
 
@@ -44,16 +36,16 @@ class ImageFrames:
         module = self._modules.get(word >> _OFFSET_BITS)
         return self._symbols.frames(module, word & ((1 << _OFFSET_BITS) - 1)) if module else []
 
-    def merge_into(self, stacks: Stacks) -> Array:
-        """The capture's node for each of the image's, with one more 0 at the end for numbers out of range."""
-        merged = [0] * (len(self._parents) + 1)
+    def merge_into(self, stacks: Stacks) -> Callable[[Array], Array]:
+        """Gives what turns the image's nodes into the capture's. Each comes after its parent."""
+        merged: list[int] = []
         named: dict[int, list[Frame]] = {}
-        columns = self._used, self._parents[self._used], self._words[self._used]
-        for number, parent, word in zip(*(column.tolist() for column in columns), strict=True):
+        for parent, word in zip(parent_places(self._used).tolist(), self._used["frame"].tolist(), strict=True):
             if word not in named:
                 named[word] = self._frames(word)
-            node = merged[parent]
+            node = merged[parent] if parent >= 0 else 0
             for frame in named[word]:
                 node = stacks.child(node, frame)
-            merged[number] = node
-        return np.array(merged, np.int32)
+            merged.append(node)
+        ids, nodes = np.ascontiguousarray(self._used["id"]), np.array([*merged, 0], np.int32)
+        return lambda own: nodes[positions(ids, own)]

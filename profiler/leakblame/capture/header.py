@@ -4,6 +4,7 @@ import enum
 import errno
 import os
 import struct
+from pathlib import Path
 from typing import NamedTuple
 
 BYTES = 4096
@@ -12,12 +13,12 @@ OWN = 11
 LOOKS_AT = BYTES - 32
 """Format 1 has more of the command there."""
 NO_ROOM_LEFT = 1000
-"""In place of an errno: --max-size has been reached."""
+"""In place of an errno: the capture has reached its size."""
 
 _MAGIC = b"LEAKBLAM"
 _LAYOUT = struct.Struct("<8s3I2H9QiIIIQQ12q12Q192s512s3072s")
 _LOOKS = struct.Struct("<I12xIII4x")
-_TRAFFIC = struct.Struct("<QQQ")
+_COUNTS = struct.Struct("<5Q")
 _LOOK_REFUSALS = {0: None, 1001: "seccomp", 1002: "near-limit"}
 _CAUSES = {
     0: "its file could not grow",
@@ -94,6 +95,8 @@ class Header(NamedTuple):
     executable: str
     command: list[str]
     looks: Looks
+    filled: int
+    forgotten: int
     connections: int
     steps: int
     continued: int
@@ -108,14 +111,21 @@ def parse(page: bytes) -> Header | None:
     if len(page) < BYTES or not page.startswith(_MAGIC):
         return None
     fields = _LAYOUT.unpack_from(page)
-    words, looks, traffic = fields[47], Looks(), (0, 0, 0)
+    words, looks, counts = fields[47], Looks(), (0, 0, 0, 0, 0)
     if fields[1] > 1:
-        words, looks = words[: -_LOOKS.size - _TRAFFIC.size], Looks._make(_LOOKS.unpack_from(page, LOOKS_AT))
-        traffic = _TRAFFIC.unpack_from(page, LOOKS_AT - _TRAFFIC.size)
+        words, looks = words[: -_LOOKS.size - _COUNTS.size], Looks._make(_LOOKS.unpack_from(page, LOOKS_AT))
+        counts = _COUNTS.unpack_from(page, LOOKS_AT - _COUNTS.size)
     command = words.rstrip(b"\0").decode(errors="replace").split("\0")
     texts = text(fields[45]), text(fields[46]), command
-    return Header._make((*fields[1:21], fields[21:33], fields[33:45], *texts, looks, *traffic))
+    return Header._make((*fields[1:21], fields[21:33], fields[33:45], *texts, looks, *counts))
 
 
-def cause_of_gap(growth_error: int) -> str:
+def read(path: Path) -> Header | None:
+    with open(path, "rb", buffering=0) as file:
+        return parse(file.read(BYTES))
+
+
+def cause_of_gap(growth_error: int, is_rolling: bool = False) -> str:
+    if is_rolling and growth_error == NO_ROOM_LEFT:
+        return "--rolling had no room left"
     return _CAUSES.get(growth_error) or f"its file could not grow ({os.strerror(growth_error)})"

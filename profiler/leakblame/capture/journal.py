@@ -5,20 +5,27 @@ import json
 import math
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 NAME = "journal.jsonl"
 LONGEST_SHUTDOWN = 90
 """Seconds, as systemd allows. A process that is still there so long after a stop signal has survived it."""
 _ALWAYS = ("full", "no-room", "held-up", "stopping", "finished")
+_TAIL_BYTES = 1 << 18
 
 Entry = dict[str, Any]
 
 
+def _line(entry: Entry) -> bytes:
+    """The newline leads, so that a line cut short does not spoil the next."""
+    return b"\n" + json.dumps(entry, separators=(",", ":")).encode()
+
+
 class Journal:
     def __init__(self, folder: Path, room: float = float("inf")) -> None:
+        self._folder = folder.absolute()
         self._fd = os.open(folder / NAME, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
         self._room = room
         self.is_full = False
@@ -28,19 +35,35 @@ class Journal:
 
     def write(self, type: str, **fields: object) -> None:
         """It is stamped with the present, unless `fields` has a `time`."""
-        line = json.dumps({"type": type, "time": time.monotonic_ns(), **fields}, separators=(",", ":"))
+        line = _line({"type": type, "time": time.monotonic_ns(), **fields})
         if type not in _ALWAYS:
-            self._room -= len(line) + 1
+            self._room -= len(line)
             if self._room < 0:
                 was_full, self.is_full = self.is_full, True
                 return None if was_full else self.write("full")
-        # A full disk must not end the recorder, which is the server's parent. The newline leads, so
-        # that a line cut short does not spoil the next.
+        # A full disk must not end the recorder, which is the server's parent.
         try:
-            os.write(self._fd, f"\n{line}".encode())
+            os.write(self._fd, line)
             self.error = 0
         except OSError as error:
             self.error = error.errno or 0
+
+    def size(self) -> int:
+        return os.fstat(self._fd).st_size
+
+    def replace_with(self, entries: Iterable[Entry]) -> None:
+        """Whole or not at all. Nothing else may write meanwhile."""
+        partial, size_before = self._folder / f".{NAME}", self.size()
+        fd = os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_APPEND, 0o600)
+        try:
+            with open(fd, "ab", closefd=False) as file:
+                file.writelines(map(_line, entries))
+            partial.replace(self._folder / NAME)
+            os.dup2(fd, self._fd, inheritable=False)
+        finally:
+            os.close(fd)
+            partial.unlink(missing_ok=True)
+        self._room += size_before - self.size()
 
 
 def _finite(text: str) -> float:
@@ -49,11 +72,25 @@ def _finite(text: str) -> float:
     return number
 
 
-def read(folder: Path) -> Iterator[Entry]:
+_DECODER = json.JSONDecoder(parse_float=_finite, parse_constant=_finite)
+
+
+def entries(file: BinaryIO) -> Iterator[Entry]:
     """Skips a line that was cut short."""
+    for line in file:
+        with contextlib.suppress(ValueError, RecursionError):
+            entry = _DECODER.decode(line.decode())
+            if isinstance(entry, dict) and isinstance(entry.get("time"), int) and "type" in entry:
+                yield entry
+
+
+def read(folder: Path) -> Iterator[Entry]:
     with contextlib.suppress(FileNotFoundError), open(folder / NAME, "rb") as file:
-        for line in file:
-            with contextlib.suppress(ValueError, RecursionError):
-                entry = json.loads(line, parse_float=_finite, parse_constant=_finite)
-                if isinstance(entry, dict) and isinstance(entry.get("time"), int) and "type" in entry:
-                    yield entry
+        yield from entries(file)
+
+
+def last_entry(folder: Path) -> Entry | None:
+    with contextlib.suppress(FileNotFoundError), open(folder / NAME, "rb") as file:
+        file.seek(max(os.fstat(file.fileno()).st_size - _TAIL_BYTES, 0))
+        return max(entries(file), key=lambda entry: entry["time"], default=None)
+    return None

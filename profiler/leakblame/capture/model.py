@@ -179,6 +179,25 @@ class Process:
 
 
 @dataclass
+class FoldedProgram:
+    """Processes that have ended, and of which only counts are kept."""
+
+    executable: str
+    continues_requests: bool
+    processes: int
+    failed: int
+    counts: dict[int, Counts]
+
+    @property
+    def requests(self) -> int:
+        return round(sum(counts.total[-1] for counts in self.counts.values()))
+
+    @property
+    def job(self) -> tuple[str, bool]:
+        return self.executable, self.continues_requests
+
+
+@dataclass
 class Segment:
     name: str
     device: int
@@ -220,6 +239,12 @@ class Capture:
     looks: list[Look] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     unreadable_files: list[str] = field(default_factory=list)
+    folded: list[FoldedProgram] = field(default_factory=list)
+    is_thinned: bool = False
+    """Some rows stand for others too. Their sums are right, but a freed one says little of any single moment."""
+    since: float = 0.0
+    until: float = inf
+    """The part of the run that is to be judged."""
     end: float = 0.0
     """The last moment that anything is known of."""
     outside_requests: Array | None = None

@@ -2,6 +2,7 @@
 
 import contextlib
 import time
+from collections.abc import Callable, Iterator
 from math import inf
 from pathlib import Path
 
@@ -9,32 +10,54 @@ import numpy as np
 
 from ..errors import LeakblameError
 from ..sizes import format_duration
-from . import counts, folder, image, journal, keepers, lifetimes, looks, segments, steps, stop_signals, watched
+from . import (
+    counts,
+    folder,
+    image,
+    image_file,
+    journal,
+    keepers,
+    lifetimes,
+    listing,
+    looks,
+    segments,
+    steps,
+    stop_signals,
+    watched,
+    window,
+)
+from .ageing import entries, folding
+from .ageing.logs import Wanted
 from .frames import ImageFrames
 from .header import Kind, Notice, cause_of_gap
 from .image import Array, Image, TextType
 from .libraries import Libraries
 from .model import EVENT, REQUEST, ROW, Capture, Event, Gap, Outcome, Process
+from .scope import WHOLE, Scope
 from .stacks import Stacks
 from .steps import ImageSteps
 from .symbols import Symbols
 
-
-def _start_ticks(pid: str) -> int | None:
-    """Of a process that is running."""
-    with contextlib.suppress(OSError, IndexError, ValueError):
-        fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b") ")[2].split()
-        return int(fields[19]) if fields[0] != b"Z" else None
-    return None
+_LARGEST_JOURNAL = 4 << 20
+_LONGEST_SILENCE = 120
+"""Seconds for which a recorder that is running may have written nothing."""
 
 
 class _Reader:
-    def __init__(self, path: Path, name_frames: bool) -> None:
-        self.name_frames = name_frames
+    def __init__(self, path: Path, scope: Scope) -> None:
+        self.scope = scope
         self.path, self.manifest = path, folder.read_manifest(path)
         self.now = (time.monotonic_ns() - self.manifest.started) / 1e9
-        self.watched = watched.parse(journal.read(path), self.manifest.started)
-        self.may_be_running = self.watched.finished == inf and self.manifest.boot == folder.boot_id()
+        last = journal.last_entry(path) or {"type": "", "time": self.manifest.started}
+        self.may_be_running = last["type"] != "finished" and self.manifest.boot == folder.boot_id()
+        length = self.moment(last["time"])
+        if self.may_be_running and listing.start_ticks(self.manifest.recorder) and self.now < length + _LONGEST_SILENCE:
+            length = self.now
+        self.since, self.until = window.bounds(scope, self.manifest, length)
+        self.latest = self.manifest.started + round(min(self.until, length) * 1e9)
+        self.names = listing.names(path)
+        self.folded = folding.load(path) or folding.Folded()
+        self.watched = watched.parse(self.entries(), self.manifest.started)
         self.labels: dict[str, int] = {}
         self.label_names: dict[int, bytes] = {}
         self.outcomes: dict[bytes, int] = {}
@@ -50,31 +73,58 @@ class _Reader:
     def moment(self, nanoseconds: int) -> float:
         return (nanoseconds - self.manifest.started) / 1e9 if nanoseconds else inf
 
+    def entries(self) -> Iterator[journal.Entry]:
+        """Those of folded processes would otherwise pass for processes that were never recorded."""
+        path, is_bounded = self.path / journal.NAME, self.scope.most_rows < inf
+        if is_bounded and len(self.names) > listing.MOST_FILES:
+            command = next((one.get("pid") for one in journal.read(self.path) if one["type"] == "launched"), 0)
+            self.names = listing.fold(self.path, self.names, self.folded, command, self.may_be_running)
+        if path.exists() and (self.folded.programs or (is_bounded and path.stat().st_size > _LARGEST_JOURNAL)):
+            detail = 2 if is_bounded else 64
+            return entries.thinned(self.path, self.manifest.started, self.latest, detail, self.names)
+        return (one for one in journal.read(self.path) if self.until == inf or one["time"] <= self.latest)
+
+    def image(self, path: Path, most_rows: float, wanted: Wanted) -> Iterator[tuple[Process, Image]]:
+        ticks = listing.start_ticks(path.name.partition("-")[0]) if self.may_be_running else None
+        if read := image_file.read(path, ticks is not None, self.latest, most_rows, wanted):
+            if read.damaged:
+                self.warnings.append(f"{path.name} is cut short or damaged, so its memory is not judged.")
+                read.rows = read.rows[:0]
+            process = self.process(read, running=ticks == read.header.start_ticks)
+            process.damaged = read.damaged
+            yield process, read
+        elif path.stat().st_size > 1 << 16:
+            self.warnings.append(f"{path.name} is damaged, and was left out.")
+            self.unreadable_files.append(path.name)
+
     def images(self) -> list[tuple[Process, Image]]:
-        found = []
-        for path in sorted((self.path / folder.PROCESSES).glob("*.lb")):
-            ticks = _start_ticks(path.name.partition("-")[0]) if self.may_be_running else None
-            if read := image.read(path, running=ticks is not None):
-                if read.damaged:
-                    self.warnings.append(f"{path.name} is cut short or damaged, so its memory is not judged.")
-                    read.rows = read.rows[:0]
-                found.append((self.process(read, running=ticks == read.header.start_ticks), read))
-                found[-1][0].damaged = read.damaged
-            elif path.stat().st_size > 1 << 16:
-                self.warnings.append(f"{path.name} is damaged, and was left out.")
-                self.unreadable_files.append(path.name)
+        """The recorder may fold a process while it is read."""
+        paths = [self.path / folder.PROCESSES / name for name in sorted({*self.names} - {*self.folded.names})]
+        most_rows = listing.rows_for_each(paths, self.scope.most_rows)
+        found: list[tuple[Process, Image]] = []
+        wanted = Wanted(self.watched.inodes(), list(entries.starts_by_pid(self.names)))
+        for path in paths:
+            with contextlib.suppress(FileNotFoundError):
+                found += self.image(path, most_rows, wanted)
         return found
+
+    def is_within(self, process: Process) -> bool:
+        if self.since == 0 or process.running:
+            return process.started <= self.until
+        ends = (one.time for one in self.watched.endings if one.pid == process.pid and one.time >= process.started)
+        return process.started <= self.until and min(process.ended, *ends, inf) >= self.since
 
     def gaps(self, read: Image) -> list[Gap]:
         events = read.events[(read.events["type"] == Event.GAP) & (read.events["a"] > 0)]
+        is_rolling = bool(self.manifest.rolling)
         gaps = [
-            Gap(self.moment(start), self.moment(end), missed, cause_of_gap(error & 0xFFFF))
+            Gap(self.moment(start), self.moment(end), missed, cause_of_gap(error & 0xFFFF, is_rolling))
             for start, end, missed, error in events[["a", "time", "b", "c"]].tolist()
             if start <= end
         ]
         # A running process may have ended the gap since its header was read.
         if (since := self.moment(read.header.gap_since)) < inf and all(gap.start < since for gap in gaps):
-            gaps.append(Gap(since, inf, inf, cause_of_gap(read.header.growth_error)))
+            gaps.append(Gap(since, inf, inf, cause_of_gap(read.header.growth_error, is_rolling)))
         return sorted(gaps)
 
     def process(self, read: Image, running: bool) -> Process:
@@ -148,14 +198,16 @@ class _Reader:
         process.continues_requests = read.header.continued > process.requests / 2
         return requests
 
-    def tables(self, index: int, process: Process, read: Image, stack_of: Array) -> tuple[Array, ...]:
+    def tables(
+        self, index: int, process: Process, read: Image, stack_of: Callable[[Array], Array]
+    ) -> tuple[Array, ...]:
         self.shared.append(shared := ImageSteps(read.requests, read.header.format))
         first_request, first_step = self.next_request, self.next_step
         self.next_request += len(shared.requests)
         self.next_step += len(shared.table)
         requests = self.requests(index, process, read, shared)
         raw = read.rows
-        sound = (raw["kind"] <= max(Kind)) & (raw["scale"] >= 1) & (raw["scale"] < 1e10) & (raw["born"] > 0)
+        sound = (raw["kind"] <= max(Kind)) & (raw["scale"] >= 1) & (raw["scale"] < 1e15) & (raw["born"] > 0)
         raw = raw if sound.all() else raw[sound]
         rows, events = np.zeros(len(raw), ROW), np.zeros(len(read.events), EVENT)
 
@@ -163,7 +215,7 @@ class _Reader:
             """Returns the steps."""
             request, step = shared.resolve(source["request"])
             table["process"], table["request"] = index, np.where(request >= 0, request + first_request, -1)
-            table["stack"] = stack_of.take(source["stack"], mode="clip")
+            table["stack"] = stack_of(source["stack"])
             return np.where(step >= 0, step + first_step, 0)
 
         for block in image.blocks(len(raw)):
@@ -180,11 +232,14 @@ class _Reader:
 
     def read(self) -> Capture:
         images = self.images()
+        everyone = [process for process, _ in images]
+        everyone += lifetimes.unrecorded(self.watched, everyone)
+        processes = sorted(filter(self.is_within, everyone), key=lambda process: process.started)
+        index_of = {id(process): index for index, process in enumerate(processes)}
+        images = [(process, read) for process, read in images if id(process) in index_of]
+        is_thinned = any(read.is_thinned for _, read in images)
         self.label_names = counts.names_by_key([read.labels for _, read in images])
         self.outcomes = steps.outcomes_by_id([read.requests for _, read in images])
-        processes = [process for process, _ in images]
-        processes = sorted(processes + lifetimes.unrecorded(self.watched, processes), key=lambda p: p.started)
-        index_of = {id(process): index for index, process in enumerate(processes)}
         symbols, stacks = Symbols(self.path, self.watched.root), Stacks()
         libraries = Libraries(self.path, self.watched.root, (word for one in processes for word in one.command))
         frames = [ImageFrames(read, symbols, libraries) for _, read in images]
@@ -193,8 +248,8 @@ class _Reader:
             for process, read in images
             for look in looks.read(read.path, index_of[id(process)], self.manifest.started, symbols)
         ]
-        if self.name_frames:
-            symbols.resolve()
+        if self.scope.name_frames:
+            symbols.resolve(self.scope.bytes_for_names)
         for look in seen:
             look.name_globals(symbols)
         parts: list[tuple[Array, ...]] = [(np.zeros(0, ROW), np.zeros(0, REQUEST), np.zeros(0, EVENT))]
@@ -206,14 +261,18 @@ class _Reader:
             names.update({(t.number, t.key): t.first for t in read.texts if t.type == TextType.SEGMENT})
         rows, requests, events = (image.joined(tables, tables[0].dtype) for tables in zip(*parts, strict=True))
         del parts
+        folded = [counts.of_folded(program, self.labels, self.manifest.started) for program in self.folded.programs]
         labels = list(self.labels)
         capture = Capture(self.path, self.manifest, processes, rows, requests, events, labels, stacks, self.watched)
-        capture.steps = steps.joined(self.shared)
+        capture.steps, capture.folded, capture.is_thinned = steps.joined(self.shared), folded, is_thinned
         if self.may_be_running:
             for process in processes:
-                process.running = not process.detached and _start_ticks(str(process.pid)) == process.start_ticks
+                process.running = not process.detached and listing.start_ticks(process.pid) == process.start_ticks
+        if self.since or self.until < inf:
+            window.cut(capture, self.since, self.until)
         lifetimes.settle(capture)
         capture.end = self.now if any(process.running for process in processes) else _last_moment(capture)
+        capture.end = min(capture.end, self.until)
         stop_signals.settle(capture)
         capture.looks = seen
         capture.segments, shared = segments.build(capture, names)
@@ -230,8 +289,8 @@ def _last_moment(capture: Capture) -> float:
     return max(capture.watched.last, *(float(column[np.isfinite(column)].max(initial=0)) for column in times))
 
 
-def read(path: Path, name_frames: bool = True) -> Capture:
+def read(path: Path, scope: Scope = WHOLE) -> Capture:
     try:
-        return _Reader(path, name_frames).read()
+        return _Reader(path, scope).read()
     except OSError as error:
         raise LeakblameError(f"cannot read {error.filename or path}: {error.strerror}.") from None

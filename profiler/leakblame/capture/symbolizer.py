@@ -6,8 +6,10 @@ import functools
 import json
 import os
 import re
+import resource
 import struct
 import sys
+from math import inf
 from typing import Any
 
 from symbolic.debuginfo import Archive
@@ -83,9 +85,13 @@ def _resolve(path: str, build_id: str, keys: list[str]) -> dict[str, Any] | None
 
 
 def main() -> None:
+    """Its argument is the most memory that it may take."""
+    if (most_bytes := float(sys.argv[1])) < inf:
+        resource.setrlimit(resource.RLIMIT_DATA, (int(most_bytes), int(most_bytes)))
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     for job in json.load(sys.stdin):
         try:
             answer = _resolve(*job)
-        except (OSError, SymbolicError, StopIteration, ValueError, IndexError, struct.error):
+        except (OSError, SymbolicError, StopIteration, ValueError, IndexError, MemoryError, struct.error):
             answer = None
         print(json.dumps(answer), flush=True)

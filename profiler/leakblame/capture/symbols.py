@@ -5,6 +5,7 @@ import hashlib
 import json
 import subprocess
 import sys
+from math import inf
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -48,13 +49,13 @@ class Symbols:
         if key not in self._known[module]:
             self._wanted.setdefault(module, set()).add(key)
 
-    def resolve(self) -> None:
+    def resolve(self, most_bytes: float = inf) -> None:
         """In a subprocess, since reading debug information takes much memory and may crash."""
         waiting = list(self._wanted)
         unnamed = []
         while waiting:
             jobs = json.dumps([[self._root + m.path, m.build_id, sorted(self._wanted[m])] for m in waiting])
-            command = [sys.executable, "-c", _SYMBOLIZER]
+            command = [sys.executable, "-c", _SYMBOLIZER, str(most_bytes)]
             output = b""
             with contextlib.suppress(subprocess.TimeoutExpired):
                 output = subprocess.run(command, input=jobs.encode(), capture_output=True, timeout=_PATIENCE).stdout
@@ -68,8 +69,9 @@ class Symbols:
             waiting = waiting[len(answers) :]
         if unnamed:
             more = f" and {len(unnamed) - 1} more" if len(unnamed) > 1 else ""
+            large = ", or too large for the memory that is free" if most_bytes < inf else ""
             self.warnings.append(
-                f"Frames in {unnamed[0]}{more} have no names: the file is missing, unreadable or another build. "
+                f"Frames in {unnamed[0]}{more} have no names: the file is missing, unreadable or another build{large}. "
                 "Run `leakblame report` once where it was recorded, and the names are kept in the capture."
             )
 

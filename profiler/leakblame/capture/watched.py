@@ -157,6 +157,10 @@ class Watched:
     """Nothing was journalled after this but the end."""
     last: float = 0.0
 
+    def inodes(self) -> list[int]:
+        """Of the segments that its scans mention."""
+        return list({state.inode for scan in self.scans for state in scan.changed if 0 <= state.inode < 1 << 64})
+
 
 def _cgroup(time: float, figures: Entry) -> tuple[float, ...]:
     return time, *(nan if figures.get(name) is None else float(figures[name]) for name in (CGROUP.names or ())[1:])
@@ -247,7 +251,7 @@ class _Parser:
             case "full":
                 watched.full = time
                 watched.warnings.append(
-                    f"The watcher's share of --max-size ran out after {time:.0f} s. The ledger ends there."
+                    f"The watcher's share of the capture ran out after {time:.0f} s. The ledger ends there."
                 )
             case "stopping":
                 watched.stop_signals.append(StopSignal((entry["arrived"] - self.origin) / 1e9, int(entry["signal"])))

@@ -1,4 +1,4 @@
-from pathlib import Path
+from typing import Any
 
 import click
 
@@ -20,27 +20,19 @@ from .run import print_findings
 )
 def command(
     pid: int,
-    folder: Path | None,
-    sample: int | None,
-    exact: bool,
-    max_size: int | None,
     no_report: bool,
-    no_holders: bool,
     duration: float | None,
     tree: bool,
     watch_only: bool,
     cupti: bool,
+    **recording: Any,
 ) -> None:
     """Record a running process, then leave it running."""
-    from ..capture.folder import default_name
     from ..record.attaching.session import Request, attach
 
-    if watch_only and (cupti or exact or sample):
+    settings = options.settings(**recording)
+    if watch_only and (cupti or settings.interval):
         raise LeakblameError("--watch-only records no allocations, so --sample, --exact and --cupti do not apply.")
-    folder, interval = folder or default_name(), options.interval(sample, exact, max_size)
-    attach(
-        Request(pid, folder, interval, max_size, duration, tree, watch_only, cupti, looks=not no_holders),
-        lambda text: click.echo(text, err=True),
-    )
+    attach(Request(pid, settings, duration, tree, watch_only, cupti), lambda text: click.echo(text, err=True))
     if not no_report:
-        print_findings(folder)
+        print_findings(settings.folder)

@@ -1,10 +1,12 @@
 import sys
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import click
 
 from ..errors import LeakblameError
-from . import options
+from . import bounds, options
 
 
 @click.command()
@@ -18,8 +20,10 @@ from . import options
     help="Leave out findings with this file, function, holder or label.",
 )
 @click.option("--baseline", metavar="DIR", type=options.PATH, help="Leave out findings that this capture has too.")
-def command(folder: Path, budget: int | None, patterns: tuple[str, ...], baseline: Path | None) -> None:
+@options.part
+def command(folder: Path, budget: int | None, patterns: tuple[str, ...], baseline: Path | None, **part: Any) -> None:
     """For CI: exit 0 passes, 1 fails, 3 the capture cannot tell."""
+    scope = bounds.scope(**part)
     from rich.console import Console
 
     from ..analyze.compare import known
@@ -31,11 +35,13 @@ def command(folder: Path, budget: int | None, patterns: tuple[str, ...], baselin
 
     if not all(pattern.strip() for pattern in patterns):
         raise LeakblameError("an empty --ignore would leave out every finding. Give a file, function, holder or label.")
-    with analysed([folder, baseline] if baseline else [folder]) as analyses:
+    with analysed([folder], scope=scope) as analyses:
         ignored = known.ignored(analyses[0], patterns)
         left_out = {id(one): one for several in ignored.values() for one in several}
-        left_out |= {id(one): one for one in known.in_baseline(analyses[0], analyses[-1])} if baseline else {}
-        judgement = check(analyses[0], budget, list(left_out.values()))
+    if baseline:
+        with analysed([baseline], scope=replace(scope, since=None, until=None)) as (earlier,):
+            left_out |= {id(one): one for one in known.in_baseline(analyses[0], earlier)}
+    judgement = check(analyses[0], budget, list(left_out.values()))
     console, describer = Console(), document.Describer(analyses[:1])
     title = {0: "PASS", 1: "FAIL", 3: "CANNOT TELL"}[judgement.status]
     try:

@@ -68,6 +68,8 @@ class _Commands(click.Group):
             os._exit(128 + signal.SIGPIPE)
         except LeakblameError as error:
             message = str(error)
+        except ModuleNotFoundError as error:
+            message = f"this needs {error.name}, which this installation lacks. `pip install leakblame` has it."
         except Exception as error:
             message = _describe_crash(error)
         with contextlib.suppress(OSError):

@@ -9,12 +9,15 @@ from rich.text import Text
 
 from ..analyze.analysis import Analysis
 from ..capture.opening import open_capture
+from ..capture.scope import WHOLE, Scope
 from ..errors import LeakblameError
 from ..text import printable
 
 
 @contextlib.contextmanager
-def analysed(folders: Sequence[Path], request_log: Path | None = None) -> Iterator[list[Analysis]]:
+def analysed(
+    folders: Sequence[Path], request_log: Path | None = None, scope: Scope = WHOLE
+) -> Iterator[list[Analysis]]:
     """Shows progress on a terminal until the block ends, so print only after it."""
     console = Console(stderr=True)
     with console.status("") if console.is_terminal else contextlib.nullcontext() as status:
@@ -26,7 +29,7 @@ def analysed(folders: Sequence[Path], request_log: Path | None = None) -> Iterat
         analyses = []
         for folder in {folder.resolve(): folder for folder in folders}.values():
             tell(f"Reading {folder} and naming its frames")
-            capture = open_capture(folder, request_log)
+            capture = open_capture(folder, request_log, scope)
             tell(f"Judging {len(capture.rows):,} allocations")
             analyses.append(Analysis(capture))
         tell("Writing the report")

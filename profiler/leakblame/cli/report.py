@@ -1,8 +1,9 @@
 from pathlib import Path
+from typing import Any
 
 import click
 
-from . import options
+from . import bounds, options
 
 
 @click.command()
@@ -12,11 +13,15 @@ from . import options
 @click.option(
     "--requests", "request_log", metavar="FILE", type=options.PATH, help="A request log, for a server that marks none."
 )
-def command(folders: tuple[Path, ...], as_json: bool, page_file: Path | None, request_log: Path | None) -> None:
+@options.part
+def command(
+    folders: tuple[Path, ...], as_json: bool, page_file: Path | None, request_log: Path | None, **part: Any
+) -> None:
     """Print the findings, worst first.
 
     Works while the recording goes on. Several DIRs are replicas of one service.
     """
+    scope = bounds.scope(len(folders), **part)
     import json
 
     from rich.console import Console
@@ -24,7 +29,7 @@ def command(folders: tuple[Path, ...], as_json: bool, page_file: Path | None, re
     from ..report import document, page, terminal
     from .reading import analysed, writing
 
-    with analysed(folders, request_log) as analyses:
+    with analysed(folders, request_log, scope) as analyses:
         built = document.build(analyses)
         if page_file:
             with writing(page_file):

@@ -2,6 +2,7 @@ import os
 import subprocess
 import sys
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -24,26 +25,15 @@ def print_findings(folder: Path) -> None:
     "--mark-http", is_flag=True, help="Find HTTP/1.x requests on the sockets of a server that has no adapter."
 )
 @click.argument("words", metavar="-- CMD...", nargs=-1, required=True)
-def command(
-    folder: Path | None,
-    sample: int | None,
-    exact: bool,
-    max_size: int | None,
-    no_report: bool,
-    no_holders: bool,
-    mark_http: bool,
-    words: tuple[str, ...],
-) -> None:
+def command(no_report: bool, mark_http: bool, words: tuple[str, ...], **recording: Any) -> None:
     """Record CMD and every descendant, then print the findings.
 
     Input, output and signals pass through, and the exit status is CMD's.
     """
-    from ..capture.folder import default_name
     from ..record.launch import launch
 
-    folder = folder or default_name()
-    interval = options.interval(sample, exact, max_size)
-    status = launch(words, folder, interval, max_size, looks=not no_holders, marks_http=mark_http)
+    settings = options.settings(**recording)
+    status = launch(words, settings, marks_http=mark_http)
     if not no_report:
-        print_findings(folder)
+        print_findings(settings.folder)
     os._exit(status)

@@ -1,9 +1,10 @@
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import click
 
-from . import options
+from . import bounds, options
 
 
 @click.command()
@@ -11,6 +12,7 @@ from . import options
 @click.option("--once", is_flag=True, help="Print one view and leave, as when the output is no terminal.")
 def command(folder: Path, once: bool) -> None:
     """Watch a recording live, by process, kind and label."""
+    scope = replace(bounds.scope(), name_frames=False)
     import contextlib
 
     from rich.console import Console
@@ -22,12 +24,13 @@ def command(folder: Path, once: bool) -> None:
     with contextlib.suppress(KeyboardInterrupt):
         while True:
             began = time.monotonic()
-            capture = read(folder, name_frames=False)
+            capture = read(folder, scope)
             last = once or not console.is_terminal or not any(process.running for process in capture.processes)
             with console:  # one write, so that it does not flicker
                 if console.is_terminal and not once:
                     console.clear()
                 show(console, capture)
+            del capture
             if last:
                 return
             # This shares the server's cores, so a large capture is read less often.

@@ -18,9 +18,12 @@ _SURELY_SAMPLED = 8 << 20
 
 
 class BlindnessWatch:
-    def __init__(self, folder: Path, journal: Journal, budget: Control | None, is_parent: bool) -> None:
+    def __init__(
+        self, folder: Path, journal: Journal, budget: Control | None, is_parent: bool, is_rolling: bool
+    ) -> None:
         """`is_parent` is False for an attach, where a process has no shim until it is given one."""
         self._folder, self._journal, self._budget, self._is_parent = folder, journal, budget, is_parent
+        self._is_rolling, self._has_no_room = is_rolling, False
         self._said_at: dict[str, float] = {}
         self._unseen_programs: set[str] = set()
         self._has_shim: dict[int, bool] = {}
@@ -28,7 +31,12 @@ class BlindnessWatch:
         self._gaps: dict[int, bool] = {}
         """The PIDs that are in a gap, and whether that was said."""
 
-    def _say(self, text: str, topic: str = "", again_after: float = inf) -> bool:
+    @property
+    def is_recording(self) -> bool:
+        is_writing = not (self._has_no_room or self._journal.is_full or self._journal.error) and self._folder.is_dir()
+        return is_writing and not self._gaps
+
+    def say(self, text: str, topic: str = "", again_after: float = inf) -> bool:
         """Once for each topic, unless `again_after` seconds have passed. This shares the server's log."""
         topic, now = topic or text, time.monotonic()
         if topic in self._said_at and now < self._said_at[topic] + again_after:
@@ -41,14 +49,14 @@ class BlindnessWatch:
     def _say_stopped(self, what: str, cause: str, topic: str = "") -> bool:
         """Many workers that stop for one cause get one line."""
         text = f"recording of {what} has stopped, as {cause}. The server runs on."
-        return self._say(text, topic or cause, _QUIET_SECONDS)
+        return self.say(text, topic or cause, _QUIET_SECONDS)
 
     def note_obstacle(self, program: str, obstacle: binaries.Obstacle) -> None:
         if program not in self._unseen_programs and len(self._unseen_programs) < _MOST_UNSEEN:
             self._unseen_programs.add(program)
             self._journal.write("unseen", program=program, reason=obstacle.reason)
             if self._is_parent:
-                self._say(f"{program} runs unrecorded: {obstacle.reason}.")
+                self.say(f"{program} runs unrecorded: {obstacle.reason}.")
 
     def note_new_program(self, pid: int) -> None:
         self._has_shim.pop(pid, None)
@@ -71,9 +79,9 @@ class BlindnessWatch:
         if header is None:
             self._follow_without_file(pid, name, resident)
         elif header.gap_since and header.growth_error and pid not in self._gaps:
-            self._gaps[pid] = self._say_stopped(f"{name} ({pid})", cause_of_gap(header.growth_error))
+            self._gaps[pid] = self._say_stopped(f"{name} ({pid})", cause_of_gap(header.growth_error, self._is_rolling))
         elif not header.gap_since and self._gaps.pop(pid, False):
-            self._say(f"recording of {name} ({pid}) has resumed.", "resumed", again_after=0)
+            self.say(f"recording of {name} ({pid}) has resumed.", "resumed", again_after=0)
 
     def _follow_without_file(self, pid: int, name: str, resident: int) -> None:
         """A forked child makes its file at its first sample. One that grows without has been unable to."""
@@ -81,7 +89,7 @@ class BlindnessWatch:
         if is_expected and resident > self._first_resident.setdefault(pid, resident) + _SURELY_SAMPLED:
             self._first_resident[pid] = inf
             text = f"{name} ({pid}) is growing, and could not make its file. The server runs on."
-            self._say(text, "no file", _QUIET_SECONDS)
+            self.say(text, "no file", _QUIET_SECONDS)
 
     def forget(self, pid: int) -> None:
         for table in (self._has_shim, self._first_resident, self._gaps):
@@ -89,13 +97,13 @@ class BlindnessWatch:
 
     def check_capture(self) -> None:
         """For the stops that no process's header shows."""
-        if self._budget and self._budget.is_spent():
-            self._budget = None
+        if self._budget and not self._is_rolling and not self._has_no_room and self._budget.is_spent():
+            self._has_no_room = True
             self._journal.write("no-room")
             self._say_stopped("new memory", cause_of_gap(NO_ROOM_LEFT))
         if self._journal.is_full:
-            self._say("the watcher's share of --max-size is spent, so it sees no more. The server runs on.")
+            self.say("the watcher's share of the capture is spent, so it sees no more. The server runs on.")
         if self._journal.error:
             self._say_stopped("the ledger", cause_of_gap(self._journal.error), topic="journal")
         if not self._folder.is_dir():
-            self._say("recording has stopped, as the capture was removed. The server runs on.")
+            self.say("recording has stopped, as the capture was removed. The server runs on.")

@@ -3,42 +3,53 @@
 import mmap
 import os
 import struct
+import threading
 import time
-from pathlib import Path
 
 from ..capture.folder import PROCESSES
+from .settings import Settings
 
 NAME = "control"
 # Of --max-size. The rest is for the names and source lines that a report adds.
 _SHIMS_SHARE, _JOURNAL_SHARE = 3 / 4, 1 / 8
-_LEASE_AT, _GRANTED_AT = 8, 16
+_LEASE_AT, _GRANTED_AT, _LIMITS_AT = 8, 16, 24
 
 
-def journal_room(max_size: int | None) -> float:
-    return max_size * _JOURNAL_SHARE if max_size else float("inf")
+def journal_room(settings: Settings) -> float:
+    size = settings.max_size or settings.rolling
+    return size * _JOURNAL_SHARE if size else float("inf")
 
 
 class Control:
-    def __init__(self, folder: Path, max_size: int | None) -> None:
-        self._fd = os.open(folder / PROCESSES / NAME, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600)
-        self._granted = 0
-        os.write(self._fd, struct.pack("<qQq", int(max_size * _SHIMS_SHARE) if max_size else 1 << 62, 0, 0))
+    def __init__(self, settings: Settings) -> None:
+        """A rolling capture's room and limits are yet to be set."""
+        self._fd = os.open(settings.folder / PROCESSES / NAME, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600)
+        self._granted, self._granting = 0, threading.Lock()
+        room = int(settings.max_size * _SHIMS_SHARE) if settings.max_size else 1 << 62
+        os.write(self._fd, struct.pack("<qQqII", room, 0, 0, 0, 0))
+
+    def set_limits(self, most_rows: int, least_interval: int) -> None:
+        os.pwrite(self._fd, struct.pack("<II", most_rows, least_interval), _LIMITS_AT)
 
     def lease(self, seconds: float) -> None:
         """Attached shims record for this long from now."""
         os.pwrite(self._fd, struct.pack("<Q", time.monotonic_ns() + int(seconds * 1e9)), _LEASE_AT)
 
-    def _room(self) -> int:
+    def room(self) -> int:
         return int.from_bytes(os.pread(self._fd, 8, 0), "little", signed=True) - self._granted
 
     def is_spent(self) -> bool:
         """A new process would get its header at most."""
-        return self._room() < mmap.PAGESIZE
+        return self.room() < mmap.PAGESIZE
 
     def grant(self, size: int) -> bool:
         """Charges for a shim that may not write here. A negative size is given back."""
-        if size > max(self._room(), 0):
+        if size > max(self.room(), 0):
             return False
-        self._granted += size
-        os.pwrite(self._fd, struct.pack("<q", self._granted), _GRANTED_AT)
+        self.take(size)
         return True
+
+    def take(self, size: int) -> None:
+        with self._granting:
+            self._granted += size
+            os.pwrite(self._fd, struct.pack("<q", self._granted), _GRANTED_AT)

@@ -6,7 +6,6 @@ write to its own files alone, what it may ask for is limited, and no peer is eve
 
 import contextlib
 import errno
-import fcntl
 import functools
 import os
 import re
@@ -20,7 +19,7 @@ from pathlib import Path
 
 from ..capture.folder import PROCESSES
 from ..capture.header import NO_ROOM_LEFT
-from . import control, procfs
+from . import control, memory_file, procfs
 
 MOST_FILES_A_PROCESS = 32
 """Each exec takes one."""
@@ -33,10 +32,7 @@ _BOARD_BYTES = 448 << 10
 @functools.cache
 def _board() -> int:
     """For preload/requests/board.c. It is sealed: cut short, it would be a SIGBUS in every process."""
-    fd = os.memfd_create("libleakblame-board", os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING)
-    os.ftruncate(fd, _BOARD_BYTES)
-    fcntl.fcntl(fd, fcntl.F_ADD_SEALS, fcntl.F_SEAL_SHRINK | fcntl.F_SEAL_GROW | fcntl.F_SEAL_SEAL)
-    return fd
+    return memory_file.of_fixed_size("libleakblame-board", _BOARD_BYTES)
 
 
 class _Quota:

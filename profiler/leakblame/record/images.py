@@ -34,6 +34,5 @@ class Images:
     def header(self, pid: int) -> header.Header | None:
         with contextlib.suppress(OSError):
             if path := self.path(pid):
-                with open(path, "rb", buffering=0) as file:
-                    return header.parse(file.read(header.BYTES))
+                return header.read(path)
         return None

@@ -6,15 +6,16 @@ import shutil
 import signal
 import time
 from collections.abc import Sequence
-from pathlib import Path
 
 from ..capture import folder as capture_folder
 from ..capture.journal import LONGEST_SHUTDOWN, Journal
 from ..errors import LeakblameError
-from . import binaries, control, environment, procfs, signals
+from . import binaries, control, earlier, environment, procfs, signals
 from .background import Background
 from .doorman import Doorman
 from .inheritance import Inheritance
+from .listening import Listener
+from .settings import Settings
 from .tree import Tree
 from .watcher import Watcher
 
@@ -75,7 +76,8 @@ class _Supervisor:
                 return
             if not pid:
                 return
-            self._background.note("ended", pid=pid, status=status)
+            if pid not in self._tree.helpers:
+                self._background.note("ended", pid=pid, status=status)
             if pid == self._command and self._status is None:
                 self._status, self._orphans_due = status, time.monotonic() + _ORPHANS_GRACE
                 if time.monotonic() > self._terminated_at + LONGEST_SHUTDOWN:
@@ -101,25 +103,19 @@ class _Supervisor:
             self._told |= pids
 
 
-def launch(
-    command: Sequence[str],
-    folder: Path,
-    interval: int,
-    max_size: int | None = None,
-    looks: bool = True,
-    marks_http: bool = False,
-) -> int:
+def launch(command: Sequence[str], settings: Settings, marks_http: bool = False) -> int:
     """Returns the command's exit status, or 128 + N for signal N."""
-    inheritance = Inheritance()
+    inheritance, folder = Inheritance(), settings.folder
     program, existed = _find_program(command[0]), folder.exists()
     shim = environment.loadable_shim(marks_http)
-    capture_folder.create(folder, interval)
-    journal = Journal(folder, control.journal_room(max_size))
-    budget = control.Control(folder, max_size) if max_size else None
+    listener = Listener(settings.listen) if settings.listen else None
+    earlier.begin(settings, "run")
+    journal = Journal(folder, control.journal_room(settings))
+    budget = control.Control(settings) if settings.max_size or settings.rolling else None
     doorman = Doorman(folder, budget, lambda pid: procfs.descends_from(pid, os.getpid()))
     tree = Tree(os.getpid())
-    watcher = Watcher(folder, journal, tree, budget)
-    setting = environment.capture_setting(folder, interval, doorman.name, bool(budget), looks)
+    watcher = Watcher(settings, journal, tree, budget, listener)
+    setting = environment.capture_setting(folder, settings.interval, doorman.name, bool(budget), settings.looks)
     variables = environment.with_shim(shim, setting)
     if obstacle := binaries.find_obstacle(program):
         watcher.blindness.note_obstacle(os.path.realpath(program), obstacle)
@@ -137,6 +133,8 @@ def launch(
         raise LeakblameError(f"cannot run {command[0]!r}: {error.strerror}. Check its #! line.") from None
     journal.write("launched", pid=pid, program=program)
     doorman.start()
+    if listener:
+        listener.start()
     relay, background = signals.Relay(tree), Background(watcher, journal)
     status = _Supervisor(pid, tree, relay, background).run()
     relay.close()

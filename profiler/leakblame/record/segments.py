@@ -23,6 +23,10 @@ class SegmentWatch:
         left = [segment.bytes for segment in existing.values()]
         journal.write("segments-before", count=len(left), bytes=sum(left))
 
+    def inodes(self) -> set[int]:
+        """Of the target's segments that were there at the last scan."""
+        return {inode for _, inode in self._known}
+
     def _listed(self) -> dict[holders.Key, holders.Segment]:
         found = itertools.chain(holders.system_v(), holders.named(self._root + holders.SHM))
         return dict(itertools.islice(found, MOST_SEGMENTS))

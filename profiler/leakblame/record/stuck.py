@@ -6,6 +6,7 @@ import os
 import shutil
 import struct
 import subprocess
+import sys
 import sysconfig
 import time
 from collections.abc import Iterator
@@ -65,7 +66,8 @@ class StuckWatch:
 
 
 def find_py_spy() -> str | None:
-    return shutil.which("py-spy", path=sysconfig.get_path("scripts")) or shutil.which("py-spy")
+    ours = os.pathsep.join([sysconfig.get_path("scripts"), os.path.dirname(sys.executable)])
+    return shutil.which("py-spy", path=ours) or shutil.which("py-spy")
 
 
 def _dump(pid: int) -> list[list[tuple[str, str, int]]]:

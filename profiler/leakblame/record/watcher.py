@@ -5,7 +5,6 @@ import os
 import resource
 import stat
 import time
-from pathlib import Path
 from typing import Any
 
 from ..capture.header import OWN, Kind
@@ -16,11 +15,14 @@ from .cgroup import Cgroup
 from .control import Control
 from .gpu import GpuWatch
 from .images import Images
+from .listening import Listener
 from .looks.schedule import POLL, Schedule
 from .pacing import Job
 from .segments import SegmentWatch
+from .settings import Settings
 from .stuck import StuckWatch
 from .tree import Tree
+from .upkeep.chores import Chores, Surroundings
 
 _STATUS_FIELDS = ("RssAnon", "RssFile", "RssShmem", "VmSwap", "VmPTE")
 _MOST_FILES = 200
@@ -30,12 +32,18 @@ _LIVE_NOISE = 16 << 20
 
 class Watcher:
     def __init__(
-        self, folder: Path, journal: Journal, tree: Tree, budget: Control | None, target: int | None = None
+        self,
+        settings: Settings,
+        journal: Journal,
+        tree: Tree,
+        budget: Control | None,
+        listener: Listener | None,
+        target: int | None = None,
     ) -> None:
         """`target` is a process that we attach to. Otherwise the tree shares our cgroup and mounts."""
-        self.tree, self.images = tree, Images(folder)
+        self.tree, self.images = tree, Images(settings.folder)
         self._journal = journal
-        self.blindness = BlindnessWatch(self.images.folder, journal, budget, is_parent=target is None)
+        self.blindness = BlindnessWatch(self.images.folder, journal, budget, target is None, bool(settings.rolling))
         self._cgroup = Cgroup.of(target or "self")
         self.looks = Schedule(journal, self._cgroup, is_parent=target is None)
         self._root = procfs.root_of(target) if target else ""
@@ -56,6 +64,8 @@ class Watcher:
         self._oom_kills: int | None = None
         self._snapshots = Job(self._snapshot, 0.002, 0.5, 30, (0.4, 600))
         self._samples = Job(self._sample, 0.003, 0.1, 100, (0.1, 1))
+        around = Surroundings(tree, self.images, self._segments, self.looks, self.blindness)
+        self._chores = Chores(settings, journal, budget, listener, around)
         self._jobs = [
             self._samples,
             Job(lambda: self._segments.scan(self.living()), 0.002, 0.1, 100, (0.2, 10)),
@@ -63,6 +73,7 @@ class Watcher:
             Job(self._keep_up_with_cgroup, 1, float("inf"), 100, (0.25, 1)),
             Job(self._read_gpus, 0.001, 0.1, 50, (0.5, 10)),
             Job(self._find_stuck, 0.0005, 0.02, 10, (2, 5)),
+            *self._chores.jobs,
         ]
         self._sample()
 
@@ -73,6 +84,8 @@ class Watcher:
             self.looks.supervise()
             if self._snapshots.due <= time.monotonic() and self.looks.has_any_copy():
                 self._snapshots.due = time.monotonic() + POLL  # the copy's memory would be unexplained
+            if self._snapshots.due <= time.monotonic() and self._chores.has_helper():
+                self._snapshots.due = time.monotonic() + 10 * POLL  # and so would the helper's
         for job in jobs:
             if job.due <= time.monotonic():
                 # Whatever goes wrong here, the recorder must stay: it is the server's parent.
@@ -88,6 +101,7 @@ class Watcher:
         """A stop signal has come, or a detach is about to. This may be the last look at a whole server."""
         last, self._signalled_at = self._signalled_at, time.monotonic()
         with contextlib.suppress(Exception):
+            self._chores.end_helper()
             self._sample(always=True)
             if self._signalled_at > last + 1:
                 self._snapshot()
@@ -103,6 +117,7 @@ class Watcher:
 
     def finish(self) -> None:
         with contextlib.suppress(Exception):
+            self._chores.end_helper()
             self._sample(always=True)
             self._segments.scan(self.living() or procfs.pids(), final=not self.living())
             self.looks.supervise()

@@ -118,6 +118,13 @@ def run(analysis: Analysis) -> Json:
         "running": any(process.running for process in capture.processes),
         "exact": capture.manifest.interval == 1,
         "requests": analysis.requests_by_label,
+        "since": round(capture.since, 3) or None,
+        "until": round(capture.until, 3) if capture.until < inf else None,
+        "thinned": capture.is_thinned,
+        "folded": [
+            {name: getattr(program, name) for name in ("executable", "processes", "failed", "requests")}
+            for program in capture.folded
+        ],
         "smallest_leak_bytes": coverage.smallest_leak and round(coverage.smallest_leak),
         "coverage": {
             "pids": coverage.pids,

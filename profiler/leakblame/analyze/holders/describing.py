@@ -104,8 +104,8 @@ def _inside(steps: list[Step], at: int) -> str:
     return text
 
 
-def _describe(tree: Tree, step: int) -> tuple[HeldBy, str, int]:
-    """The holder, the way on from it to the block, and the holder's step."""
+def _describe(tree: Tree, step: int, known: dict[int, HeldBy]) -> tuple[HeldBy, str, int]:
+    """The holder, the way on from it to the block, and the holder's step. `known` has holders by their step."""
     look = tree.look
     lineage = look.lineage(step)
     steps = [look.steps[number] for number in lineage]
@@ -116,11 +116,18 @@ def _describe(tree: Tree, step: int) -> tuple[HeldBy, str, int]:
     if steps[0].shape not in (Shape.MODULE, Shape.FRAME, Shape.GLOBAL):
         return unknown("unnamed"), "", 0
     at = tree.holder_on(lineage)
-    return _held(tree, lineage, steps, at), _inside(steps, at) if at else "", lineage[at]
+    if steps[at].limit >= 0 or any(later.shape == Shape.TASK for later in steps[at:]):
+        held_by = _held(tree, lineage, steps, at)  # it depends on the steps below too
+    elif lineage[at] in known:
+        held_by = known[lineage[at]]
+    else:
+        held_by = known[lineage[at]] = _held(tree, lineage, steps, at)
+    return held_by, _inside(steps, at) if at else "", lineage[at]
 
 
 def describe(tree: Tree, ends: list[int]) -> list[tuple[HeldBy, str]]:
     """For each block, its holder and the way on from that. The timers that tasks wait on are those tasks' too."""
-    found = [_describe(tree, step) for step in ends]
+    known: dict[int, HeldBy] = {}
+    found = [_describe(tree, step, known) for step in ends]
     tasks = {step: held_by for held_by, _, step in found if held_by.container == "Task"}
     return [(held_by if held_by.container == "Task" else tasks.get(step, held_by), way) for held_by, way, step in found]

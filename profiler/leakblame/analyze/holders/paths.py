@@ -1,5 +1,6 @@
 """Writes the steps from a root to a holder as a programmer would."""
 
+import functools
 from pathlib import PurePath
 
 from ...capture.definitions import Name
@@ -16,6 +17,7 @@ def type_name(step: Step) -> str:
     return "lru_cache" if step.shape == Shape.LRU_CACHE else step.type.rpartition(".")[2]
 
 
+@functools.lru_cache(maxsize=1024)
 def _stem(file: str) -> str:
     path = PurePath(file)
     return path.parent.name if path.stem in ("__init__", "__main__") else path.stem

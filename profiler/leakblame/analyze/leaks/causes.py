@@ -13,7 +13,7 @@ from ..stats.grouping import distinct, groups, joined
 from ..stats.model import Reason
 from ..stats.trend import LEAST_STEPS
 from ..tables import owners
-from ..tables.lifetimes import FAMILIES
+from ..tables.lifetimes import FAMILIES, Lifetimes
 from . import by_holder, limits, recognising
 from .case import Case
 from .containers import assess_container, find_containers
@@ -205,10 +205,13 @@ def _unless_names(judge: Judge, case: Case) -> Case:
     return case.explained_as(Reason.MAYBE_NAMES) if attribute_cache.could_hold(judge.lifetimes, whole) else case
 
 
-def find_cases(judge: Judge) -> list[Case]:
-    lifetimes = judge.lifetimes
+def rows_to_judge(lifetimes: Lifetimes) -> Array:
     outlasts_its_process = lifetimes.family == FAMILIES[Kind.SHM]
-    rows = np.flatnonzero(~lifetimes.start_up & (lifetimes.serving.lasting[lifetimes.process] | outlasts_its_process))
+    return np.flatnonzero(~lifetimes.start_up & (lifetimes.serving.lasting[lifetimes.process] | outlasts_its_process))
+
+
+def find_cases(judge: Judge, rows: Array) -> list[Case]:
+    lifetimes = judge.lifetimes
     cases = [case for family in groups(lifetimes.family[rows], rows) for case in _of_family(judge, family)]
     cases = [_unless_names(judge, case) for case in cases]
     return [recognising.if_limited(judge, limits.if_limited(judge, case)) for case in cases]

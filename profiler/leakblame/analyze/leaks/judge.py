@@ -1,6 +1,8 @@
 """Lays a set of rows along the right axis, tallies them, and has the model read the tally."""
 
+import copy
 import functools
+from dataclasses import replace
 
 import numpy as np
 
@@ -8,11 +10,11 @@ from ...capture.header import Kind
 from ...capture.image import Array
 from ...capture.model import Flag, Outcome
 from ..holders.table import NONE, Holders
-from ..stats import model, rates, regression
+from ..stats import model, rates, regression, survival
 from ..stats.grouping import distinct, joined
 from ..stats.intervals import z_for
 from ..stats.model import Reading, Reason, Sensitivity
-from ..stats.tally import ALIVE, Tally, epochs_of
+from ..stats.tally import ALIVE, EPOCHS, Tally, epochs_of
 from ..stats.trend import LEAST_STEPS
 from ..tables.lifetimes import Lifetimes
 from ..tables.progress import Axes, Axis
@@ -26,6 +28,7 @@ _MOST_BLOCKS = 0.98
 """A line's axis counts the labels that made this share of its blocks, and of its survivors."""
 _ONE_LABEL = 0.8
 """Of growth that no request owns. A label that explains so much is named."""
+_SPELLS = 4
 _KOLMOGOROV = 1.6
 """His statistic passes this over the root of the count about once in a hundred."""
 
@@ -49,6 +52,14 @@ class Judge:
         self.holder_of = functools.cache(self._holder_of)
         tested = lifetimes.site[lifetimes.survives & ~lifetimes.start_up]
         self._z = z_for(int((np.bincount(tested) >= LEAST_STEPS).sum()))
+
+    def since(self, time: float) -> "Judge":
+        """One that goes by the run from this time on."""
+        if time <= self.axes.since:
+            return self
+        later = copy.copy(self)
+        later.axes = Axes(self.lifetimes.capture, self.lifetimes.serving, time)
+        return later
 
     def survivors(self, rows: Array) -> Array:
         return np.asarray(rows[self.lifetimes.survives[rows]])
@@ -91,12 +102,40 @@ class Judge:
         first_class[list(axis.labels)] = np.arange(len(axis.labels)) * len(Outcome)
         classes = first_class[lifetimes.label[rows]]
         classes = np.where(classes < 0, len(exposure) - 1, classes + lifetimes.outcome[rows])
-        return Tally.of(born, died, classes, lifetimes.weight[rows], lifetimes.scale[rows], exposure)
+        is_brief, in_passing = self._brief_blocks(rows, axis)
+        died[is_brief] = born[is_brief]
+        tally = Tally.of(born, died, classes, lifetimes.weight[rows], lifetimes.scale[rows], exposure)
+        return replace(tally, in_passing=in_passing)
+
+    def _brief_blocks(self, rows: Array, axis: Axis) -> tuple[Array, float]:
+        """Thinned, few of them span the end of an epoch, and those are heavy. Little's law gives their level."""
+        lifetimes = self.lifetimes
+        if not lifetimes.capture.is_thinned:
+            return np.zeros(len(rows), bool), 0.0
+        born = np.minimum(self.births(rows, axis), 1)
+        life = np.maximum(axis.place(lifetimes.process[rows], lifetimes.died[rows]) - born, 0)
+        is_brief = life < 1 / EPOCHS
+        held = (lifetimes.weight[rows][is_brief] * life[is_brief]) * _SPELLS
+        return is_brief, float(np.bincount((born[is_brief] * _SPELLS).astype(int), held).max(initial=0))
+
+    def _horizon_from_before(self, rows: Array, axis: Axis) -> int:
+        """A part of a run does not show lifetimes that are longer than itself."""
+        lifetimes = self.lifetimes
+        if not axis.since or not (life := lifetimes.longest_life[lifetimes.site[rows]].max()):
+            return 0
+        edges = axis.edges(int(lifetimes.process[rows[lifetimes.born[rows].argmax()]]))
+        return survival.with_margin(int((edges[1:] > edges[-1] - life).sum()))
 
     def _interval(self, rows: Array) -> float:
         """What one sample of this line stands for, or would if its blocks were small."""
         lifetimes = self.lifetimes
-        if (lifetimes.kind[rows] > Kind.PYTHON).all() or not (total := lifetimes.weight[rows].sum()):
+        if (lifetimes.kind[rows] > Kind.PYTHON).all():
+            return 0.0
+        if lifetimes.capture.is_thinned:  # a leak's blocks were not thinned with the freed ones
+            intervals = [lifetimes.capture.processes[at].interval for at in distinct(lifetimes.process[rows])]
+            if not len(rows := self.survivors(rows)):
+                return max(intervals)
+        if not (total := lifetimes.weight[rows].sum()):
             return 0.0
         return float(lifetimes.variance[rows].sum() / total)
 
@@ -115,6 +154,7 @@ class Judge:
             if not len(inside):
                 return Case(rows, axis, Reading(Reason.THIN))
         tally = self._tally(rows if axis.labels else inside, axis)
+        least_horizon = max(least_horizon, self._horizon_from_before(rows, axis))
         reading = model.read(tally, Sensitivity(self._interval(rows), self._z), least_horizon)
         has_rate = reading.reason.verdict != "bounded" and not reading.growth
         return Case(rows, axis, reading, tuple(rates.shares(tally, reading, axis.labels)) if has_rate else ())

@@ -14,6 +14,8 @@ from ..tables.pages import Pages
 _OWN_MAPPING = 128 << 10
 """glibc gives no smaller block a mapping of its own."""
 _MOST_SMALL_ROWS = 100_000
+_BRIEF = 1 / 128
+"""Of the run."""
 _REGIONS = {Kind.ARENA: "arenas", Kind.ALLOCATOR: "pool", Kind.JVM: "jvm", Kind.MMAP: "mmap", Kind.PINNED: "pinned"}
 _LEFT_OVER = {
     "malloc": "pool",
@@ -40,6 +42,13 @@ class Splitter:
         self._rows: dict[int, Array] = {}
         for members in groups(np.ascontiguousarray(rows["process"]), np.arange(len(rows))):
             small = (rows["size"][members] < _OWN_MAPPING) & (rows["kind"][members] <= Kind.PYTHON)
+            if capture.is_thinned:  # a brief row then stands for a long time's, and the shim's own total is better
+                is_brief = rows["died"][members] - rows["born"][members] < _BRIEF * capture.end
+                is_passed = rows["died"][members] < (1 - _BRIEF) * capture.end
+                is_wanted = ~(is_brief & is_passed)
+                members, small = members[is_wanted], small[is_wanted]
+                if not len(members):
+                    continue
             every = -(-int(small.sum()) // _MOST_SMALL_ROWS) or 1
             some = (
                 rows[np.random.default_rng(0).choice(members[small], small.sum() // every)]

@@ -36,7 +36,7 @@ def survival(tally: Tally, since: int = 0) -> Array:
     return np.cumprod(1 - deaths / np.maximum(at_risk, 1e-9))
 
 
-def _with_margin(age: int) -> int:
+def with_margin(age: int) -> int:
     return min(age + min(round(_MARGIN * age), _MOST_MARGIN) + SLIVER, EPOCHS)
 
 
@@ -45,9 +45,9 @@ def horizon(tally: Tally, since: int = 0) -> int:
     if not tally.freed.bytes.any():
         return SLIVER
     curve = survival(tally, since)
-    return _with_margin(int(np.argmax(curve <= _LEVEL * curve[-1])))
+    return with_margin(int(np.argmax(curve <= _LEVEL * curve[-1])))
 
 
 def longest_lifetime(tally: Tally) -> int:
     """The horizon if even one stray death is believed."""
-    return _with_margin(int(np.flatnonzero(deaths_by_age(tally)).max(initial=0)))
+    return with_margin(int(np.flatnonzero(deaths_by_age(tally)).max(initial=0)))

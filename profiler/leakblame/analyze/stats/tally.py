@@ -69,6 +69,8 @@ class Tally:
     """By class and epoch of birth."""
     exposure: Array
     """Requests, or else seconds, by class and epoch."""
+    in_passing: float = 0.0
+    """Bytes that are held at any time by blocks whose birth and death are put into one epoch."""
 
     @staticmethod
     def of(born: Array, died: Array, classes: Array, weight: Array, scale: Array, exposure: Array) -> "Tally":
@@ -91,11 +93,12 @@ class Tally:
             self.freed + other.freed,
             self.alive + other.alive,
             self.exposure + other.exposure,
+            self.in_passing + other.in_passing,
         )
 
     def mortal_level(self) -> Array:
         """What blocks that were freed later held at the end of each epoch."""
-        return np.cumsum(self.freed.bytes - self.lifetimes.sum(0))
+        return np.asarray(np.cumsum(self.freed.bytes - self.lifetimes.sum(0)) + self.in_passing)
 
     def level(self) -> Array:
         return np.asarray(self.mortal_level() + np.cumsum(self.alive.bytes.sum(0)))

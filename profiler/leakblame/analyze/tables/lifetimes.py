@@ -1,6 +1,7 @@
 """The rows that outlived their request, with the weight, label and certainty that each is judged by."""
 
 import enum
+import functools
 import re
 from math import inf
 
@@ -91,6 +92,15 @@ class Lifetimes:
         self.start_up &= (self.family == 0) | (self.request < 0)
         # Our own tables are bounded. An object that Python has recycled may be the server's by now.
         self.start_up |= blame.is_ours[self.stack] & (self.family == 0) & (self.flags & Flag.RECYCLABLE == 0)
+        self.start_up |= self.born < capture.since
+
+    @functools.cached_property
+    def longest_life(self) -> Array:
+        """For each site, the most seconds that a block lived which was freed while serving."""
+        freed = np.flatnonzero(~self.survives & ~self.blame.importing[self.stack])
+        longest = np.zeros(len(self.blame.sites))
+        np.maximum.at(longest, self.site[freed], self.died[freed] - self.born[freed])
+        return longest
 
     def _keepers(self) -> Array:
         keepers = np.array([segment.keeper for segment in self.capture.segments], int)

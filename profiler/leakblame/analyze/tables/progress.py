@@ -12,7 +12,7 @@ from math import inf
 import numpy as np
 
 from ...capture.image import Array
-from ...capture.model import ENDINGS, Capture, Counts, Gap, Outcome
+from ...capture.model import ENDINGS, Capture, Counts, FoldedProgram, Gap, Outcome, Process
 from ..stats.grouping import distinct, groups
 from ..stats.tally import EPOCHS
 from . import cycles
@@ -35,6 +35,8 @@ class Axis:
     """The requests are not the rows' own."""
     explaining_label: int | None = None
     """Of such requests, it counts only those with this label."""
+    since: float = 0.0
+    """It leaves out what came before this time."""
 
     def length(self, processes: Array) -> float:
         """Requests or seconds in the longest of these processes."""
@@ -75,8 +77,11 @@ def _without_gaps(curve: Curve, gaps: list[Gap]) -> Curve:
 
 
 class Axes:
-    def __init__(self, capture: Capture, serving: Serving) -> None:
+    def __init__(self, capture: Capture, serving: Serving, since: float = 0.0) -> None:
         self._capture, self._serving = capture, serving
+        self.since = since = max(since, capture.since)
+        self._started = np.maximum(serving.started, np.minimum(since, serving.stop))
+        self._ready = np.maximum(serving.ready, self._started)
         self.of_requests = functools.cache(self._of_requests)
         self.exposure = functools.lru_cache(maxsize=1024)(self._exposure)
         self._by_outcome = functools.cache(self._count_by_outcome)
@@ -84,11 +89,11 @@ class Axes:
         self._hung = hung[np.argsort(capture.requests["began"][hung])]
         self.traffic_counts = self._traffic_counts()
         """For each label, the whole service's counts."""
-        self.clock = Axis(self._recorded(self._clock), serving.holding, by_requests=False)
-        self.cpu = Axis(self._recorded(self._cpu), serving.holding, by_requests=False)
-        self.cycles = Axis(self._recorded(self._cycles), serving.holding, by_requests=False)
+        self.clock = Axis(self._recorded(self._clock), serving.holding, by_requests=False, since=since)
+        self.cpu = Axis(self._recorded(self._cpu), serving.holding, by_requests=False, since=since)
+        self.cycles = Axis(self._recorded(self._cycles), serving.holding, by_requests=False, since=since)
         end = np.where(np.isfinite(serving.first), serving.last, np.minimum(serving.holding, serving.tree_last))
-        self.traffic = Axis(self._recorded(self._traffic), end, by_requests=True, statistical=True)
+        self.traffic = Axis(self._recorded(self._traffic), end, by_requests=True, statistical=True, since=since)
 
     def _recorded(self, curve: Callable[[int], Curve]) -> Callable[[int], Curve]:
         return functools.cache(lambda process: _without_gaps(curve(process), self._capture.processes[process].gaps))
@@ -112,11 +117,11 @@ class Axes:
             for outcome, curve in self._by_outcome(process, label).items()
             if outcome in outcomes
         ]
-        return _sum(curves, self._serving.started[process], self._serving.last[process])
+        return _sum(curves, self._started[process], self._serving.last[process])
 
     def _of_requests(self, labels: tuple[int, ...], outcomes: tuple[Outcome, ...] = tuple(Outcome)) -> Axis:
         curve = self._recorded(lambda process: self._requests(process, labels, outcomes))
-        return Axis(curve, self._serving.last, True, labels)
+        return Axis(curve, self._serving.last, True, labels, since=self.since)
 
     def _exposure(self, axis: Axis, process: int) -> Array:
         """Requests by class and epoch. Each label has a class for each outcome, and the last class is all of them."""
@@ -129,9 +134,7 @@ class Axes:
         return np.array([*classes, np.full(EPOCHS, axis.curve(process)[1][-1] / EPOCHS)])
 
     def _clock(self, process: int) -> Curve:
-        started, ready, stop = (
-            one[process] for one in (self._serving.started, self._serving.ready, self._serving.holding)
-        )
+        started, ready, stop = (one[process] for one in (self._started, self._ready, self._serving.holding))
         return np.array([ready, max(stop, started)]), np.array([0, max(stop - ready, 0)])
 
     def _cpu(self, process: int) -> Curve:
@@ -166,33 +169,38 @@ class Axes:
                 found[int(mine["label"][0])] = [Counts(times, *ended)]
             return found
         # A frontend and its workers may each count the same request: believe the program that saw most.
-        first_to_see = [one for one in self._capture.processes if one.requests and not one.continues_requests]
+        everyone: list[Process | FoldedProgram] = [*self._capture.processes, *self._capture.folded]
+        first_to_see = [one for one in everyone if one.requests and not one.continues_requests]
         totals: dict[tuple[str, bool], int] = {}
-        for process in first_to_see or self._capture.processes:
+        for process in first_to_see or everyone:
             totals[process.job] = totals.get(process.job, 0) + process.requests
-        for process in self._capture.processes:
-            for label, counts in process.counts.items() if process.job == max(totals, key=totals.__getitem__) else ():
+        busiest = max(totals, key=totals.__getitem__, default=None)
+        for process in everyone:
+            for label, counts in process.counts.items() if process.job == busiest else ():
                 found.setdefault(label, []).append(counts)
         return found
 
     def traffic_with(self, label: int) -> Axis:
         curves = [(one.time, one.total) for one in self.traffic_counts[label]]
-        curve = self._recorded(
-            lambda process: _sum(curves, self._serving.started[process], self._serving.stop[process])
+        curve = self._recorded(lambda process: _sum(curves, self._started[process], self._serving.stop[process]))
+        return Axis(
+            curve, self.traffic.end, by_requests=True, statistical=True, explaining_label=label, since=self.since
         )
-        return Axis(curve, self.traffic.end, by_requests=True, statistical=True, explaining_label=label)
 
     def _traffic(self, process: int) -> Curve:
         counts = list(self._capture.processes[process].counts.values())
         counts = counts or [one for several in self.traffic_counts.values() for one in several]
         curves = [(one.time, one.total) for one in counts]
-        return _sum(curves, self._serving.started[process], self._serving.stop[process])
+        return _sum(curves, self._started[process], self._serving.stop[process])
 
     def served(self, axis: Axis, processes: Array, outcomes: tuple[Outcome, ...] = tuple(Outcome)) -> float:
         """Requests with the axis's labels, in these processes and the others that run the same program."""
-        everyone = self._capture.processes
-        programs = {everyone[index].executable for index in distinct(processes)}
+        everyone, these = self._capture.processes, distinct(processes)
+        programs = {everyone[index].executable for index in these}
         alike = [index for index, one in enumerate(everyone) if one.executable in programs and one.first_request < inf]
+        # A worker that was recycled before any of these, and has no such block, served before the growth began.
+        first_end, last_start = self._serving.end[these].min(initial=inf), self._serving.started[these].max(initial=0)
+        alike = [index for index in alike if self._serving.end[index] >= min(first_end, last_start)]
         if axis.labels:
             return self._counted_once(self.of_requests(axis.labels, outcomes), alike)
         if alike := [index for index in alike if everyone[index].counts]:

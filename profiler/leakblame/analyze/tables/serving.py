@@ -72,6 +72,7 @@ class Serving:
         self.tree_end = float(self.end.max(initial=0))
         ready = np.where(np.isfinite(self.first), self.first, self.tree_first)
         self.ready = np.where((ready > self.started) & (ready < self.end), ready, self.started)
+        self.ready = np.maximum(self.ready, np.minimum(capture.since, self.end))
         """When start-up was over, as far as requests show it."""
         # A helper that grew and then finished while the server went on has leaked nothing.
         killed = np.array([bool(process.signal) for process in capture.processes], bool)

@@ -108,20 +108,22 @@ class _Survey:
     def _smallest_leak(self) -> float | None:
         processes, served = self._capture.processes, self._served
         if not any(one.recorded for one in processes) or (
-            served < LEAST_REQUESTS and self._serving.tree_stop < LEAST_SECONDS
+            served < LEAST_REQUESTS and self._serving.tree_stop - self._capture.since < LEAST_SECONDS
         ):
             return None
         rows = self._capture.rows[:: len(self._capture.rows) // 100_000 + 1]
         busy = [at for at, one in enumerate(processes) if one.requests or not served]
         rows = rows[(rows["kind"] <= Kind.PYTHON) & (rows["scale"] > 4) & np.isin(rows["process"], busy)]
         rows = rows[rows["born"] >= self._serving.ready[rows["process"]]]
+        if self._capture.is_thinned:  # a leak's blocks were not thinned with the freed ones
+            rows = rows[rows["died"] > np.minimum(self._serving.last, self._serving.holding)[rows["process"]]]
         interval: float = max((processes[at].interval for at in busy), default=0)
         interval = max(interval, float(np.median(rows["size"] * rows["scale"]))) if len(rows) >= 10 else interval
         return max(SMALLEST_LEAK, _SAMPLES_TO_SEE * interval)
 
     def _crash_at_start_up(self) -> Iterator[BlindSpot]:
         capture = self._capture
-        if self._served >= LEAST_REQUESTS:
+        if self._served >= LEAST_REQUESTS or capture.since:
             return
         # The command may be a wrapper, or a supervisor whose workers keep dying. A helper that fails is neither.
         dead_workers = {one.pid for one in self._findings if one.verdict == "worker-died"}
@@ -213,7 +215,7 @@ class _Survey:
         processes = [one for _, one in self._lasting]
         unrecorded = [one.pid for one in processes if self._lacks_its_heap(one) or one.damaged]
         recorded = [one for one in processes if one.recorded and one.pid not in unrecorded]
-        start = serving.tree_first if serving.tree_first < serving.tree_stop else 0.0
+        start = serving.tree_first if serving.tree_first < serving.tree_stop else self._capture.since
         pids = [one.pid for one in processes if one.pid not in unrecorded]
         unrecorded += self._capture.watched.left_out
         return Coverage(pids, unrecorded, start, serving.tree_stop, self._span, self._kinds(recorded), smallest, spots)

@@ -113,6 +113,11 @@ class _Coroner:
         )
 
 
+def times_of_deaths(capture: Capture) -> list[float]:
+    coroner = _Coroner(capture)
+    return [process.ended for at, process in enumerate(capture.processes) if coroner.is_death(at, process)]
+
+
 def find_deaths(capture: Capture) -> Iterator[Finding]:
     """Processes that ended by a signal or a crash, untold, while the server went on."""
     coroner = _Coroner(capture)

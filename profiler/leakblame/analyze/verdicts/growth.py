@@ -270,5 +270,6 @@ def find_growth(judge: Judge, cases: list[Case]) -> Iterator[Finding]:
         chosen = [case for case in cases if case.verdict == verdict and _is_worth_showing(judge, case)]
         chosen.sort(key=lambda case: -_size(judge, case))
         for case in chosen if verdict == "leak" else chosen[:_MOST_SHOWN]:
-            yield _finding(judge, case)
-    yield from _start_up(judge.lifetimes)
+            yield _finding(judge.since(case.axis.since), case)
+    if not judge.lifetimes.capture.since:
+        yield from _start_up(judge.lifetimes)

@@ -18,7 +18,8 @@ def install(module: Any) -> None:
                 exchange.is_aborted = isinstance(result, tuple) and bool(result[1])  # the response could not be sent
                 return result
             except ConnectionError:
-                exchange.is_aborted = True
+                # It may also be from a call that the handler made.
+                exchange.is_aborted = request.transport is None or request.transport.is_closing()
                 raise
             finally:
                 route = getattr(getattr(request, "_match_info", None), "route", None)

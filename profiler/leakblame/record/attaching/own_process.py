@@ -13,6 +13,7 @@ from pathlib import Path
 
 from ...errors import LeakblameError
 from .. import procfs
+from ..settings import Settings
 from . import injection, obstacles, session
 
 _RECORDER = f"import sys; del sys.path[0]; from {__name__} import recorder; recorder(*sys.argv[1:])"
@@ -25,7 +26,9 @@ def recorder(folder: str, interval: str) -> None:
     def ask_parent(pid: int, setting: str, options: int) -> None:
         print(json.dumps({"setting": setting}), flush=True)
 
-    request = session.Request(os.getppid(), Path(folder), int(interval), None, None, False, False, False, ask_parent)
+    request = session.Request(
+        os.getppid(), Settings(Path(folder), int(interval)), None, False, False, False, ask_parent
+    )
     try:
         session.attach(request, lambda text: print("{}", flush=True))
     except LeakblameError as error:

@@ -15,8 +15,10 @@ from ...capture.header import Notice
 from ...capture.journal import Journal
 from ...errors import LeakblameError
 from ...sizes import MIB
-from .. import control, environment, procfs
+from .. import control, earlier, environment, procfs
 from ..doorman import Doorman
+from ..listening import Listener
+from ..settings import Settings
 from ..tree import Tree
 from ..watcher import Watcher
 from . import obstacles
@@ -35,27 +37,23 @@ _NEW_NETWORK = 0x40000000
 @dataclass
 class Request:
     pid: int
-    folder: Path
-    interval: int
-    max_size: int | None
+    settings: Settings
     duration: float | None
     tree: bool
     watch_only: bool
     cupti: bool
     load: Callable[[int, str, int], None] = inject
     """Puts the shim into a process, given its PID, the setting and the options."""
-    looks: bool = True
 
 
 class _Session:
-    def __init__(self, request: Request) -> None:
-        self.request, pid, folder = request, request.pid, request.folder
-        self.journal = Journal(folder, control.journal_room(request.max_size))
-        self.control = control.Control(folder, request.max_size)
+    def __init__(self, request: Request, listener: Listener | None) -> None:
+        self.request, pid, folder = request, request.pid, request.settings.folder
+        self.journal = Journal(folder, control.journal_room(request.settings))
+        self.control = control.Control(request.settings)
         self.journal.write("launched", pid=pid, root=procfs.root_of(pid))
-        self.watcher = Watcher(
-            folder, self.journal, Tree(pid, with_root=True, descendants=request.tree), self.control, pid
-        )
+        tree = Tree(pid, with_root=True, descendants=request.tree)
+        self.watcher = Watcher(request.settings, self.journal, tree, self.control, listener, pid)
         children = [] if request.tree else self.watcher.tree.children()
         if left_out := [child for child in children if child != os.getpid()]:
             self.journal.write("left-out", pids=left_out[:100])
@@ -82,7 +80,7 @@ class _Session:
                             f"cannot attach to {pid}: it is in another network namespace, and entering that takes "
                             "CAP_SYS_ADMIN. Run as root on the host, or in Docker add --network container:NAME."
                         )
-            return Doorman(self.request.folder, self.control, lambda peer: peer in self.attached)
+            return Doorman(self.request.settings.folder, self.control, lambda peer: peer in self.attached)
 
         network = os.readlink(f"/proc/{pid}/ns/net")
         if network not in self.doormen:
@@ -95,9 +93,9 @@ class _Session:
         request = self.request
         self.programs[pid] = procfs.read(f"/proc/{pid}/auxv"), float("inf")
         # With other mounts, the same path would be another folder. The doorman then opens every file.
-        folder = Path("/dev/null") if procfs.root_of(pid) else request.folder
+        folder = Path("/dev/null") if procfs.root_of(pid) else request.settings.folder
         setting = environment.capture_setting(
-            folder, request.interval, self._doorman(pid).name, True, request.looks, pid
+            folder, request.settings.interval, self._doorman(pid).name, True, request.settings.looks, pid
         )
         small = procfs.size(procfs.status(pid), "RssAnon") < _LARGEST_COUNTED_HEAP
         self.attached.add(pid)
@@ -182,10 +180,13 @@ def attach(request: Request, tell: Callable[[str], None]) -> None:
         raise LeakblameError(
             f"cannot watch {request.pid}: its /proc files are closed to us. Run as its user, or as root."
         )
-    existed = request.folder.exists()
-    capture_folder.create(request.folder, request.interval, "attach")
+    existed = request.settings.folder.exists()
+    listener = Listener(request.settings.listen) if request.settings.listen else None
+    earlier.begin(request.settings, "attach")
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, _STOPPING)
-    session = _Session(request)
+    session = _Session(request, listener)
+    if listener:
+        listener.start()
     keeper = threading.Thread(target=session.renew_lease)
     keeper.start()
     try:
@@ -193,10 +194,11 @@ def attach(request: Request, tell: Callable[[str], None]) -> None:
             try:
                 session.start()
             except (LeakblameError, PermissionError) as error:
-                capture_folder.discard(request.folder, keep_folder=existed)
+                capture_folder.discard(request.settings.folder, keep_folder=existed)
                 raise error if isinstance(error, LeakblameError) else obstacles.refusal(request.pid) from None
         until = "Ctrl-C" if request.duration is None else f"{request.duration:g} s have passed, or Ctrl-C"
-        tell(f"{'Watching' if request.watch_only else 'Recording'} {request.pid} into {request.folder} until {until}.")
+        doing = "Watching" if request.watch_only else "Recording"
+        tell(f"{doing} {request.pid} into {request.settings.folder} until {until}.")
         session.record()
     finally:
         session.over.set()

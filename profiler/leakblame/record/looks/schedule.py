@@ -171,6 +171,13 @@ class Schedule:
                 process.had_last_chance |= is_last_chance
                 self._ask(process, free)
 
+    def hasten(self, pids: list[int]) -> None:
+        """A leak was found in these, and not what holds it. If they have ended, it is those that serve now."""
+        named = [self._processes[pid] for pid in pids if pid in self._processes]
+        for process in (named or self._worth_a_last_look())[:1]:
+            if not self._busy and self._account_of(process).has_any():
+                self._ask(process, safety.free_bytes(self._cgroup))
+
     def ask_before_shutdown(self) -> None:
         """Of those that have something new to show. It may be the last moment at which they are whole."""
         free = safety.free_bytes(self._cgroup)

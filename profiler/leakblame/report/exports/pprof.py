@@ -8,6 +8,7 @@ from ...analyze.tables import owners
 from ...analyze.tables.lifetimes import KIND_NAMES
 from ...analyze.views import profile
 from ...capture.header import Kind
+from ...capture.image import Array
 from ...capture.stacks import Frame
 
 
@@ -29,7 +30,8 @@ def _message(*values: int | bytes) -> bytes:
     return b"".join(_field(number, value) for number, value in enumerate(values, 1))
 
 
-def write(analysis: Analysis, path: Path) -> None:
+def encode(analysis: Analysis, found: Array, at: float, seconds: float) -> bytes:
+    """`found` are the profile's samples. It covers so many seconds from a time of day."""
     capture = analysis.capture
     strings, frames, locations = {"": 0}, dict[Frame, int](), dict[int, bytes]()
 
@@ -37,7 +39,7 @@ def write(analysis: Analysis, path: Path) -> None:
         return strings.setdefault(value, len(strings))
 
     parts = [_field(1, _message(text("inuse_space"), text("bytes")))]
-    samples = profile.merged(profile.samples(analysis), "stack", "label", "request", "kind", "group")
+    samples = profile.merged(found, "stack", "label", "request", "kind", "group")
     for stack, label, request, kind, group, size in samples.tolist():
         if stack not in locations:
             shown = reversed(owners.shown(capture.stacks.path(stack)))
@@ -55,6 +57,12 @@ def write(analysis: Analysis, path: Path) -> None:
         parts.append(_field(4, _message(number, 1, 0, _message(number, frame.line or 0))))
         # pprof cuts <...> from a name that it takes for C++, as it does when there is no other system name.
         parts.append(_field(5, _message(number, text(frame.function), 0, text(frame.file))))
+    parts += [_field(11, _message(text("space"), text("bytes"))), _field(12, 1)]
     parts += [_field(6, value.encode(errors="replace")) for value in strings]
-    parts += [_field(9, round(capture.manifest.started_at * 1e9)), _field(10, round(capture.end * 1e9))]
-    path.write_bytes(gzip.compress(b"".join(parts), 6))
+    parts += [_field(9, round(at * 1e9)), _field(10, round(seconds * 1e9))]
+    return gzip.compress(b"".join(parts), 6)
+
+
+def write(analysis: Analysis, path: Path) -> None:
+    capture = analysis.capture
+    path.write_bytes(encode(analysis, profile.samples(analysis), capture.manifest.started_at, capture.end))

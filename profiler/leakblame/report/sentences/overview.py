@@ -50,7 +50,10 @@ def heading(document: Json) -> str:
     what = runs[0]["capture"] if len(runs) == 1 else count(len(runs), "replica")
     seconds = format_duration(max(run["seconds"] for run in runs))
     state = " so far" if any(run["running"] for run in runs) else ""
-    return f"{what}: {count(served, 'request')}, {count(len(document['processes']), 'process')}, {seconds}{state}"
+    if since := min(run["since"] or 0 for run in runs):
+        seconds = f"from {format_duration(since)} to {seconds} into the run"
+    processes = len(document["processes"]) + sum(one["processes"] for run in runs for one in run["folded"])
+    return f"{what}: {count(served, 'request')}, {count(processes, 'process')}, {seconds}{state}"
 
 
 def blindness(document: Json) -> Json | None:
@@ -85,12 +88,32 @@ def covered(runs: list[Json]) -> str:
     return f"This covers {what} in {who}, {when}.{but}"
 
 
+def _judged_requests(run: Json) -> int:
+    """Folded workers' requests were not. Several programs may have counted the same ones."""
+    folded = max((program["requests"] for program in run["folded"]), default=0)
+    return int(max(sum(run["requests"].values()) - folded, 0))
+
+
+def _what_is_kept(runs: list[Json]) -> list[str]:
+    found, folded = [], [program for run in runs for program in run["folded"]]
+    if folded:
+        most = sorted(folded, key=lambda program: -program["processes"])
+        names = list(dict.fromkeys(file_name(program["executable"]) for program in most))
+        who = count(sum(program["processes"] for program in folded), "earlier process")
+        failed = sum(program["failed"] for program in folded)
+        badly = f" {failed:,} of them failed or were killed." if failed else ""
+        found.append(f"Only counts are kept of {who} ({', '.join(names[:3])}{', …' if names[3:] else ''}).{badly}")
+    if any(run["thinned"] for run in runs):
+        found.append("Older allocations were thinned. Sums allow for that, but fewer requests can be named.")
+    return found
+
+
 def assurance(document: Json) -> str:
     """What a report with no leak and no blind spot can promise."""
     runs = document["runs"]
     if "filtered" in document or blindness(document) or any(one["verdict"] == "leak" for one in document["findings"]):
         return ""
-    sizes = [(run["smallest_leak_bytes"], sum(run["requests"].values()), run["seconds"]) for run in runs]
+    sizes = [(run["smallest_leak_bytes"], _judged_requests(run), run["seconds"] - (run["since"] or 0)) for run in runs]
     if all(served for _, served, _ in sizes):
         least = f"{format_size(max(size / served for size, served, _ in sizes))} per request"
     else:
@@ -203,7 +226,7 @@ def notes(document: Json) -> list[str]:
     for process in document["processes"]:
         if process["signal"] in _CRASHES and process["pid"] not in explained:
             found.append(f"Process {process['pid']} ended by {signal_name(process['signal'])}.")
-    del found[3:]
+    found = found[:3] + _what_is_kept(document["runs"])
     if (age := document["accounting"]["age_seconds"]) >= 1:
         found.insert(0, f"Memory was last measured by part {format_duration(age)} before the end.")
     for use in document["accounting"]["gpu"]:

@@ -1,0 +1,38 @@
+# Prometheus alert rules for `leakblame run --listen`. docs/long-runs.md describes the metrics.
+groups:
+  - name: leakblame
+    rules:
+      - alert: LeakblameLeak
+        expr: >-
+          max by (job, instance, label, site, kind) (leakblame_leak_bytes_per_second)
+          * on (job, instance, label, site, kind) group_left (holder) leakblame_leak_holder_info
+        for: 30s
+        labels:
+          severity: warning
+        annotations:
+          summary: >-
+            {{ $labels.instance }} leaks {{ $value | humanize1024 }}B a second
+            {{- if $labels.label }} in {{ $labels.label }}{{ end }}
+          description: >-
+            Made at {{ or $labels.site "an unknown line" }}, held by {{ or $labels.holder "something not yet found" }}.
+            Run `leakblame report` on its capture for the requests and the fix.
+      - alert: LeakblameLimitNear
+        expr: leakblame_seconds_to_limit < 3600
+        for: 2m
+        labels:
+          severity: critical
+        annotations:
+          summary: "A leak will take {{ $labels.instance }} to its memory limit in {{ $value | humanizeDuration }}"
+      - alert: LeakblameWorkerDied
+        expr: increase(leakblame_worker_deaths_total[10m]) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: "A worker of {{ $labels.instance }} has died. `leakblame report` says how."
+      - alert: LeakblameBlind
+        expr: leakblame_recording == 0 or leakblame_blind_spots > 0 or time() - leakblame_verdict_timestamp_seconds > 300
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: "leakblame could miss a leak in {{ $labels.instance }}. Its stderr, or `leakblame report`, says why."

@@ -1,0 +1,61 @@
+"""A leak that began lately is a sliver of a long run, so ever shorter ends of the run are judged too."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from ...capture.image import Array
+from ..stats.grouping import joined
+from ..stats.survival import SLIVER
+from ..stats.trend import LEAST_STEPS
+from .case import Case
+from .causes import find_cases
+from .judge import Judge
+
+_SHORTER_BY = 4
+_SHORTEST = 600
+"""Seconds."""
+_TOO_YOUNG = 1 / 64
+"""Of the part that is judged."""
+
+
+def _starts(judge: Judge) -> Iterator[float]:
+    end = judge.lifetimes.serving.tree_stop
+    length = end - judge.axes.since
+    while length > 2 * _SHORTEST:
+        length = max(length / _SHORTER_BY, _SHORTEST)
+        yield end - length
+
+
+def _worth_judging(judge: Judge, rows: Array, start: float) -> Array:
+    """Those that were born since, on lines where many have outlived all that were ever freed there."""
+    lifetimes, end = judge.lifetimes, judge.lifetimes.serving.tree_stop
+    rows = rows[lifetimes.born[rows] >= start]
+    survivors = judge.survivors(rows)
+    least_age = np.maximum(lifetimes.longest_life[lifetimes.site[survivors]], _TOO_YOUNG * (end - start))
+    old = survivors[end - lifetimes.born[survivors] > least_age]
+    counts = np.bincount(lifetimes.site[old], minlength=len(lifetimes.blame.sites))
+    return np.asarray(rows[counts[lifetimes.site[rows]] >= LEAST_STEPS])
+
+
+def _rows_of(cases: list[Case]) -> Array:
+    return joined([one.rows for case in cases for one in case.with_others()])
+
+
+def _is_replaced(judge: Judge, case: Case, rows: Array) -> bool:
+    return judge.level(np.intersect1d(case.rows, rows)) > judge.level(case.rows) / 2 or case.verdict == "undecided"
+
+
+def with_recent_leaks(judge: Judge, rows: Array, cases: list[Case]) -> list[Case]:
+    """A leak counts only if it began within the part. One that is older is for a longer part to judge."""
+    for start in _starts(judge):
+        settled = _rows_of([case for case in cases if case.verdict == "leak" or case.grew_like_a_leak])
+        suspects = _worth_judging(judge, np.setdiff1d(rows, settled), start)
+        found = find_cases(judge.since(start), suspects) if len(suspects) else []
+        leaks = [case for case in found if case.verdict == "leak" and case.reading.since > SLIVER]
+        leaking = _rows_of(leaks)
+        others = [
+            case for case in cases if not (np.isin(case.rows, leaking).any() and _is_replaced(judge, case, leaking))
+        ]
+        cases = others + leaks
+    return cases

@@ -1,0 +1,191 @@
+"""Of the processes that have ended, a few are kept whole. The rest are folded into counts, in folded.json.
+
+The recorder runs this too, so it needs no numpy.
+"""
+
+import contextlib
+import itertools
+import json
+import struct
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+from .. import chunks, header
+from ..chunks import Table
+from ..folder import write_private
+from ..header import Header
+from .spacing import slot
+
+NAME = "folded.json"
+_MOST_PROGRAMS, _MOST_LABELS, _SLICES = 50, 100, 64
+_OTHER_PROGRAMS, _OTHER_LABELS = "other programs", "(too many labels)"
+_LONG_LIFE = 10 * 10**9
+_MOST_MAKERS = 500
+_LABEL, _FORMAT_1_LABEL = struct.Struct("<3Q8x112s"), struct.Struct("<2Q112s")
+_EVENT = struct.Struct("<16xQQ8xI4x")
+_SHM_OPENED = 5
+
+
+class Span(NamedTuple):
+    start: int
+    end: int
+    counts: dict[str, list[int]]
+    """By label, the requests with each outcome."""
+
+
+@dataclass
+class Program:
+    executable: str
+    continues_requests: bool
+    processes: int = 0
+    failed: int = 0
+    """Those that did not exit with 0."""
+    spans: list[Span] = field(default_factory=list)
+
+
+def _records(path: Path, found: Header, table: Table, layout: struct.Struct) -> Iterator[tuple[int | bytes, ...]]:
+    with contextlib.suppress(OSError), open(path, "rb", buffering=0) as file:
+        for chunk in chunks.walk(file.fileno(), found.first_chunk):
+            if chunk.table == table:
+                body = chunks.body(file.fileno(), chunk)
+                yield from layout.iter_unpack(body[: len(body) - len(body) % layout.size])
+
+
+@dataclass(eq=False)
+class Ended:
+    """A process, with a file for each program that it ran."""
+
+    files: list[tuple[Path, Header]]
+    bytes: int = 0
+    made: frozenset[int] = frozenset()
+    """The inodes of its shared memory segments."""
+
+    @property
+    def last(self) -> Header:
+        return self.files[-1][1]
+
+    @property
+    def time(self) -> int:
+        """One that was killed is last known of at its last request."""
+        return max(self.last.ended, self.last.last_request, self.last.started)
+
+    @property
+    def is_a_worker(self) -> bool:
+        return any(found.requests for _, found in self.files) or self.time - self.last.started > _LONG_LIFE
+
+    def find_segments(self) -> None:
+        events = (event for path, found in self.files for event in _records(path, found, Table.EVENTS, _EVENT))
+        self.made = frozenset(int(inode) for inode, is_new, type in events if type == _SHM_OPENED and is_new)
+
+    def spans(self) -> Iterator[Span]:
+        for path, found in self.files:
+            labels = _records(path, found, Table.LABELS, _FORMAT_1_LABEL if found.format == 1 else _LABEL)
+            counts = {header.text(bytes(name)): [*map(int, totals), 0][:3] for *totals, name in labels if any(totals)}
+            if counts and found.last_request:
+                yield Span(found.first_request, found.last_request, counts)
+
+
+def by_process(files: Iterable[tuple[Path, Header]]) -> list[Ended]:
+    found = defaultdict(list)
+    for path, one in sorted(files, key=lambda file: file[1].started):
+        found[one.pid, one.start_ticks].append((path, one))
+    return [Ended(several) for several in found.values()]
+
+
+def _newest_and_spread(newest_first: list[Ended], each: int) -> list[Ended]:
+    if not newest_first:
+        return []
+    start, now = newest_first[-1].time, newest_first[0].time
+    oldest_in_slot = {slot(one.time, start, now, each): one for one in newest_first}
+    spread = list(oldest_in_slot.values())
+    return list(dict.fromkeys([*newest_first[: each // 2], *spread[:: len(spread) // (each // 2) + 1]]))
+
+
+def to_fold(ended: list[Ended], each: int, most_bytes: float, segments: set[int]) -> list[Ended]:
+    """Keeps so many of each sort in turn, while they fit. Makers of these segments are a sort, with a higher limit."""
+    newest_first = sorted(ended, key=lambda one: -one.time)
+    sorts = defaultdict(list)
+    for one in newest_first:
+        sorts[one.is_a_worker, one.last.exit_code != 0].append(one)
+    queues = [
+        sorts[True, True][:each],
+        _newest_and_spread(sorts[True, False] or sorts[True, True], each),
+        [one for one in newest_first if one.made & segments][:_MOST_MAKERS],
+        sorts[False, True][:each],
+        sorts[False, False][:each],
+    ]
+    kept: set[Ended] = set()
+    for one in itertools.chain.from_iterable(itertools.zip_longest(*queues)):
+        if one and one not in kept and (one.bytes <= most_bytes or not kept):
+            kept.add(one)
+            most_bytes -= one.bytes
+    return [one for one in ended if one not in kept]
+
+
+def _merged(spans: list[Span]) -> list[Span]:
+    start, now = min(span.start for span in spans), max(span.end for span in spans)
+    labels = set(list(dict.fromkeys(label for span in spans for label in span.counts))[:_MOST_LABELS])
+    by_slot: dict[tuple[int, int], Span] = {}
+    for span in spans:
+        place = slot(span.end, start, now, _SLICES)
+        both = by_slot.get(place, Span(span.start, span.end, {}))
+        for label, counts in span.counts.items():
+            totals = both.counts.setdefault(label if label in labels else _OTHER_LABELS, [0, 0, 0])
+            totals[:] = map(sum, zip(totals, counts, strict=True))
+        by_slot[place] = Span(min(both.start, span.start), max(both.end, span.end), both.counts)
+    return list(by_slot.values())
+
+
+@dataclass
+class Folded:
+    programs: list[Program] = field(default_factory=list)
+    names: list[str] = field(default_factory=list)
+    """The files that were folded last. They are removed after this is saved, so they may still be there."""
+
+    def _program(self, last: Header) -> Program:
+        job = last.executable, last.continued > last.requests / 2
+        jobs = [(one.executable, one.continues_requests) for one in self.programs]
+        if job not in jobs and len(jobs) >= _MOST_PROGRAMS:
+            job = _OTHER_PROGRAMS, False
+        if job not in jobs:
+            self.programs.append(Program(*job))
+            return self.programs[-1]
+        return self.programs[jobs.index(job)]
+
+    def add(self, ended: list[Ended]) -> None:
+        for one in ended:
+            program = self._program(one.last)
+            program.processes += 1
+            program.failed += one.last.exit_code != 0
+            program.spans += one.spans() if one.is_a_worker else ()
+        for program in self.programs:
+            program.spans = _merged(program.spans) if program.spans else []
+        self.names = [path.name for one in ended for path, _ in one.files]
+
+    def save(self, folder: Path) -> None:
+        write_private(folder / NAME, json.dumps(asdict(self)).encode())
+
+
+def _span(start: int, end: int, counts: dict[str, list[int]]) -> Span:
+    return Span(int(start), int(end), {label: [int(a), int(b), int(c)] for label, (a, b, c) in counts.items()})
+
+
+def load(folder: Path) -> Folded | None:
+    """None if the file is damaged."""
+    try:
+        stored = json.loads((folder / NAME).read_bytes())
+        programs = [
+            Program(
+                *(str(one["executable"]), bool(one["continues_requests"]), int(one["processes"]), int(one["failed"])),
+                spans=[_span(*span) for span in one["spans"]],
+            )
+            for one in stored["programs"]
+        ]
+        return Folded(programs, [*map(str, stored["names"])])
+    except FileNotFoundError:
+        return Folded()
+    except (ValueError, KeyError, TypeError, AttributeError, OverflowError, RecursionError):
+        return None

@@ -1,0 +1,92 @@
+"""Keeps fewer rows, each standing for more, so that every sum stays unbiased.
+
+Rows are grouped by stack, by length of life and by age, the last two in powers of four. A group's share of the rows
+rises only slowly with its bytes, so small lines, rare lifetimes and the recent past keep their detail. Within a group
+the choice is systematic along time, which keeps its bytes in each epoch to within one row.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from ..header import Header, Kind
+from ..image import ROW, Array, joined
+
+_SURVIVORS_SHARE = 2 / 3
+_SURVIVORS_POWER, _DEAD_POWER = 0.5, 0.25
+"""Of a group's bytes. Survivors give a leak's size and onset, and the dead only how long blocks live."""
+_LEAST_BATCH = 100_000
+_IN_THE_LEDGER = Kind.MMAP, Kind.PINNED, Kind.ARENA, Kind.ALLOCATOR, Kind.JVM
+"""It lays each of these over the resident pages."""
+
+
+def _band(nanoseconds: Array) -> Array:
+    return np.asarray(np.frexp(np.maximum(nanoseconds, 1))[1] // 2)
+
+
+def _chances(worth: Array, most: float) -> Array:
+    """In proportion to `worth`, but none over 1, and adding up to `most`."""
+    ordered = np.sort(worth)
+    certain = np.arange(len(worth))[::-1]
+    factors = (most - certain) / np.cumsum(ordered)
+    return np.asarray(np.minimum(worth * factors[np.flatnonzero(factors * ordered <= 1)[-1]], 1))
+
+
+def _thin(rows: Array, most: int, now: int, survive: bool) -> Array:
+    if len(rows) <= most:
+        return rows
+    born, died = rows["born"].astype(float), rows["died"].astype(float)
+    group = rows["stack"].astype(np.int64) << 24 | rows["kind"].astype(np.int64) << 16
+    group |= _band(now - born) if survive else _band(died - born) << 8 | _band(now - died)
+    order = np.lexsort((born, group))
+    weight = np.nan_to_num(rows["size"] * rows["scale"].astype(float))[order].clip(1, 1e30)
+    numbers = np.cumsum(np.diff(group[order], prepend=group[order[0]]) != 0)
+    totals = np.bincount(numbers, weight) ** ((_SURVIVORS_POWER if survive else _DEAD_POWER) - 1)
+    chances = _chances(weight * totals[numbers], most)
+    start = np.random.default_rng([len(rows), int(rows["born"].max())]).random()
+    is_kept = np.diff(np.floor(start + np.cumsum(np.where(chances < 1, chances, 0))), prepend=0) + (chances >= 1) > 0
+    kept: Array = rows.take(order[is_kept])
+    kept["scale"] /= chances[is_kept]
+    return kept
+
+
+def thin(rows: Array, most: int, now: int, serving_until: int = 0) -> Array:
+    """What was freed after `serving_until`, by a shutdown, counts with the live rows."""
+    survives = (rows["died"] == 0) | ((rows["born"] < serving_until) & (rows["died"] >= serving_until))
+    is_spared = survives & np.isin(rows["kind"], _IN_THE_LEDGER)
+    is_spared &= is_spared.sum() <= most / 3
+    survivors, dead = rows[survives & ~is_spared], rows[~survives]
+    most -= int(is_spared.sum())
+    survivors = _thin(survivors, max(most - len(dead), round(most * _SURVIVORS_SHARE), 1), now, survive=True)
+    return joined([rows[is_spared], survivors, _thin(dead, max(most - len(survivors), 1), now, survive=False)], ROW)
+
+
+class Thinner:
+    """Takes any number of rows, and never holds many more than `most`."""
+
+    def __init__(self, most: float, now: int, header: Header) -> None:
+        self.most, self.has_thinned = most, False
+        self._now, self._serving_until = now, header.last_request or header.stopping
+        self._parts: list[Array] = []
+        self._count = 0
+
+    def _thin(self) -> None:
+        rows, self._parts = joined(self._parts, ROW), []
+        self._parts = [thin(rows, int(self.most), self._now, self._serving_until)]
+        self._count, self.has_thinned = len(self._parts[0]), True
+
+    def add(self, rows: Array) -> None:
+        self._parts.append(rows)
+        self._count += len(rows)
+        if self._count > self.most + _LEAST_BATCH:
+            self._thin()
+
+    def keep_only(self, is_wanted: Callable[[Array], Array]) -> None:
+        for at, rows in enumerate(self._parts):
+            if not (wanted := is_wanted(rows)).all():
+                self._parts[at] = rows[wanted]
+
+    def rows(self) -> Array:
+        if self._count > self.most:
+            self._thin()
+        return joined(self._parts, ROW)

@@ -1,0 +1,157 @@
+"""Reads the file of one process image, with its archive, a chunk at a time."""
+
+import os
+import struct
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from . import chunks, header
+from .ageing import archive, references
+from .ageing.archive import Archive
+from .ageing.logs import Wanted, thin_events, thin_ticks
+from .ageing.rows import Thinner
+from .chunks import Chunk, Table
+from .image import EVENT, FORMAT_1_LABEL, LABEL, NODE, REQUEST, ROW, TICK, Array, Image, Text, joined
+
+_TRIES = 5
+_MOST_TICKS = _MOST_EVENTS = 50_000
+
+
+class ImageFile:
+    def __init__(self, fd: int, first_chunk: int, archived: Archive) -> None:
+        self._fd, self._first, self.archived = fd, first_chunk, archived
+        self.chunks: list[Chunk] = []
+        self.look_again()
+
+    def look_again(self) -> None:
+        """A running process may have added chunks."""
+        size = os.fstat(self._fd).st_size
+        found = chunks.walk(self._fd, self._first) if self._first >= header.BYTES else ()
+        self.chunks = sorted((chunk for chunk in found if chunk.end <= size), key=lambda chunk: chunk.serial)
+
+    def is_damaged(self) -> bool:
+        """What follows the chunks is spare, and all zeros but for the size of one that was about to be begun."""
+        rest = os.pread(self._fd, chunks.LARGEST, max((chunk.end for chunk in self.chunks), default=self._first))
+        return self._first < header.BYTES or any(rest[:4]) or bool(np.frombuffer(rest[8:], "u1").any())
+
+    def chunks_of(self, table: Table) -> list[Chunk]:
+        return [chunk for chunk in self.chunks if chunk.table == table and not self.archived.has(chunk)]
+
+    def records_in(self, chunk: Chunk, dtype: np.dtype[Any]) -> Array:
+        body = chunks.body(self._fd, chunk)
+        return np.frombuffer(body, dtype, len(body) // dtype.itemsize)
+
+    def parts(self, table: Table, dtype: np.dtype[Any]) -> Iterator[Array]:
+        if table in self.archived.tables:
+            yield self.archived.tables[table]
+        yield from (self.records_in(chunk, dtype) for chunk in self.chunks_of(table))
+
+    def records(self, table: Table, dtype: np.dtype[Any]) -> Array:
+        return joined(list(self.parts(table, dtype)), dtype).copy()
+
+    def texts(self) -> Iterator[Text]:
+        for part in self.parts(Table.TEXTS, np.dtype("u1")):
+            yield from (text for text, _ in texts_in(part.tobytes()))
+
+    def labels(self, format: int) -> Array:
+        stored = self.records(Table.LABELS, FORMAT_1_LABEL if format == 1 else LABEL)
+        labels = np.zeros(len(stored), LABEL)
+        for name in stored.dtype.names or ():
+            labels[name] = stored[name]
+        return labels
+
+    def live_rows(self, running: bool) -> Iterator[Array]:
+        """A slot that a running process changed while it was copied is left out: its row is not old."""
+        for chunk in self.chunks_of(Table.LIVE_ROWS):
+            rows = self.records_in(chunk, ROW)
+            again = self.records_in(chunk, ROW) if running else rows
+            if len(again) == len(rows):
+                filled = (rows["id"] != 0) & (_keys(rows) == _keys(again))
+                yield again if filled.all() else again[filled]
+
+
+def texts_in(data: bytes) -> Iterator[tuple[Text, bytes]]:
+    """Each with its record."""
+    at = 0
+    while at + 16 <= len(data):
+        key, number, type, size = struct.unpack_from("<QiHH", data, at)
+        first, _, rest = data[at + 16 : at + size].partition(b"\0")
+        yield Text(type, key, number, header.text(first), header.text(rest)), data[at : at + size]
+        at += max(size, 16)
+
+
+def _keys(rows: Array) -> Array:
+    """IDs alone come round again."""
+    return np.asarray(rows["born"] ^ rows["id"].astype(np.uint64) << np.uint64(32))
+
+
+def _rows(file: ImageFile, running: bool, thinner: Thinner) -> Array:
+    """A row may be both in its slot and in the log: it was logged after its slot was read, or a kill fell between."""
+    already_full = len(file.chunks_of(Table.DEAD_ROWS)[:-1])
+    for part in file.live_rows(running):
+        thinner.add(part)
+    if running:
+        file.look_again()
+    newest = file.chunks_of(Table.DEAD_ROWS)[max(already_full - 1, 0) :]
+    logged = _keys(joined([file.records_in(chunk, ROW) for chunk in newest], ROW))
+    thinner.keep_only(lambda rows: ~np.isin(_keys(rows), logged))
+    for part in file.parts(Table.DEAD_ROWS, ROW):
+        thinner.add(part)
+    return thinner.rows()
+
+
+def _condensed(parts: Iterator[Array], dtype: np.dtype[Any], most: float, thin: Callable[[Array], Array]) -> Array:
+    """Thinned whenever `most` more have come."""
+    kept, count = [], 0
+    for part in parts:
+        kept.append(part)
+        if (count := count + len(part)) > most:
+            kept, count = [thin(joined(kept, dtype))], 0
+    return joined(kept, dtype).copy()
+
+
+def _read(path: Path, fd: int, found: header.Header, running: bool, thinner: Thinner, wanted: Wanted) -> Image:
+    file = ImageFile(fd, found.first_chunk, archive.load(path))
+    labels, is_bounded = file.labels(found.format), thinner.most < np.inf
+    ticks = _condensed(file.parts(Table.TICKS, TICK), TICK, _MOST_TICKS if is_bounded else np.inf, thin_ticks)
+    rows = _rows(file, running, thinner)
+    most_events = max(_MOST_EVENTS, thinner.most)
+    events = _condensed(file.parts(Table.EVENTS, EVENT), EVENT, most_events, lambda all: thin_events(all, wanted))
+    in_slots = file.records(Table.LIVE_REQUESTS, REQUEST)
+    if running:
+        file.look_again()
+    if thinner.has_thinned:
+        named = np.concatenate([rows["request"], events["request"]])
+        ended = references.requests_behind(named, lambda: file.parts(Table.ENDED_REQUESTS, REQUEST), in_slots)
+    else:
+        ended = file.records(Table.ENDED_REQUESTS, REQUEST)
+    requests = joined([ended, in_slots], REQUEST)
+    handles, first = np.unique(requests["handle"], return_index=True)
+    return Image(
+        *(path, found, rows, requests.take(first[handles != 0]), labels, ticks),
+        *(file.records(Table.NODES, NODE), events, list(dict.fromkeys(file.texts()))),
+        damaged=file.archived.is_damaged or (not running and file.is_damaged()),
+        is_thinned=thinner.has_thinned or file.archived.is_thinned,
+    )
+
+
+def count_rows(path: Path) -> int:
+    """At most so many, by the size of its files."""
+    return (path.stat().st_size + archive.unpacked_size(path)) // ROW.itemsize
+
+
+def read(path: Path, running: bool, now: int, most_rows: float, wanted: Wanted) -> Image | None:
+    """Chunks are used again only after a new archive has taken them in, so one that stays means none was missed."""
+    with open(path, "rb", buffering=0) as file:
+        for _ in range(_TRIES):
+            version = archive.version(path)
+            if not (found := header.parse(os.pread(file.fileno(), header.BYTES, 0))):
+                return None
+            read = _read(path, file.fileno(), found, running, Thinner(most_rows, now, found), wanted)
+            if archive.version(path) == version:
+                return read
+    read.damaged = True
+    return read

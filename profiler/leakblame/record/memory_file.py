@@ -1,0 +1,21 @@
+"""Files in memory. Pythons that were built for an old glibc, as conda's are, lack `os.memfd_create` and the seals."""
+
+import ctypes
+import fcntl
+import os
+
+_CLOSE_ON_EXEC, _ALLOW_SEALING = 1, 2
+_ADD_SEALS, _NO_MORE_SEALS, _NO_SHRINKING, _NO_GROWING = 1033, 1, 2, 4
+
+
+def create(name: str) -> int:
+    fd: int = ctypes.CDLL(None, use_errno=True).memfd_create(name.encode(), _CLOSE_ON_EXEC | _ALLOW_SEALING)
+    if fd < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return fd
+
+
+def of_fixed_size(name: str, size: int) -> int:
+    os.ftruncate(fd := create(name), size)
+    fcntl.fcntl(fd, _ADD_SEALS, _NO_SHRINKING | _NO_GROWING | _NO_MORE_SEALS)
+    return fd

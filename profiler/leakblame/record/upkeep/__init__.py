@@ -1,0 +1,1 @@
+"""What a long recording needs done now and then: folding, compaction and live verdicts."""

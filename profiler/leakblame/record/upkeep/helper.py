@@ -1,0 +1,57 @@
+"""The process that does what takes numpy. It ends after each job, so the recorder stays small."""
+
+import contextlib
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from typing import Any
+
+from .. import memory_file
+from ..tree import Tree
+
+_PATIENCE = 600
+# Not `-m`, which would import from the server's working folder.
+_PROGRAM = "import sys; del sys.path[0]; from leakblame.cli.helper import main; main()"
+
+Json = dict[str, Any]
+
+
+class Helper:
+    def __init__(self, order: Json, tree: Tree) -> None:
+        self.order, self.started, self._tree = order, time.monotonic(), tree
+        self._answers = memory_file.create("leakblame-helper")
+        # OpenBLAS would start a thread for each of the host's cores.
+        variables = os.environ | {"OPENBLAS_NUM_THREADS": "1"}
+        with open(memory_file.create("leakblame-order"), "w+") as given:
+            json.dump(order, given)
+            given.seek(0)
+            self._process = subprocess.Popen(
+                [sys.executable, "-c", _PROGRAM],
+                stdin=given,
+                stdout=self._answers,
+                stderr=None if os.environ.get("LEAKBLAME_TRACEBACK") else subprocess.DEVNULL,
+                env=variables,
+                start_new_session=True,
+            )
+        tree.helpers.add(self._process.pid)
+
+    def is_running(self) -> bool:
+        return self._process.poll() is None and time.monotonic() < self.started + _PATIENCE
+
+    def end(self) -> Json:
+        """Gives all that it had answered, a line for each part of the order."""
+        if self._process.poll() is None:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(self._process.pid, signal.SIGKILL)
+            self._process.wait()
+        self._tree.helpers.discard(self._process.pid)
+        answers: Json = {}
+        with open(self._answers, "rb") as lines:
+            lines.seek(0)
+            for line in lines:
+                with contextlib.suppress(ValueError):
+                    answers |= json.loads(line)
+        return answers

@@ -1,0 +1,112 @@
+"""Keeps a capture within --rolling: it shares the size out, and says when and how hard to compact.
+
+| Sixteenths | For |
+| 9 | What the shims write, processes that have ended, and the names that reports keep |
+| 2 + 2 | Running processes' archives, and the next copy of one |
+| 2 + 1 | The journal, and its next copy |
+"""
+
+import time
+from pathlib import Path
+
+from ...capture import journal
+from ...capture.folder import ARCHIVE_SUFFIX, PROCESSES
+from ...sizes import KIB, MIB
+from ..control import Control
+from ..images import Images
+from .folder import sizes
+from .helper import Json
+
+_SHIMS_SHARE, _ARCHIVES_SHARE = 9 / 16, 2 / 16
+_BACKLOG_SHARE, _LARGEST_BACKLOG = 1 / 8, 8 * MIB
+_LEAST_BACKLOG = 64 * KIB
+"""For one process's logs to be worth compacting."""
+_BYTES_FOR_A_LIVE_ROW, _BYTES_FOR_A_DEAD_ROW = 1024, 2048
+"""Of the size. A row brings its request and its stack with it."""
+_MOST_LIVE_ROWS, _MOST_DEAD_ROWS, _LEAST_ROWS = 100_000, 50_000, 256
+_LEAST_DETAIL = 1 / 32
+_TOO_OFTEN, _SELDOM = 20, 90
+"""Seconds between compactions."""
+_FINEST, _COARSEST = 16 * KIB, 2 * MIB
+
+
+class Rolling:
+    def __init__(self, folder: Path, size: int, control: Control, images: Images) -> None:
+        self._folder, self._size, self._control, self._images = folder, size, control, images
+        self._filled: dict[str, int] = {}
+        self._filled_when_compacted: dict[str, int] = {}
+        self._busy = 1
+        self._detail, self._least_interval = 1.0, _FINEST
+        self._compacted_at = self._interval_changed_at = time.monotonic()
+        self._compactions = 0
+        self._room_when_counted = 0.0
+        self._set_limits()
+        self.count_room()
+
+    def _rows_each(self, bytes_for_one: int, most: int) -> int:
+        return max(round(min(self._size / bytes_for_one, most) * self._detail / self._busy), _LEAST_ROWS)
+
+    def _set_limits(self) -> None:
+        self._control.set_limits(self._rows_each(_BYTES_FOR_A_LIVE_ROW, _MOST_LIVE_ROWS), self._least_interval)
+
+    def _archived_bytes(self, files: dict[str, int]) -> int:
+        return sum(files.get(name + ARCHIVE_SUFFIX, 0) for name in self._filled)
+
+    def count_room(self) -> None:
+        """The room is read first, so that a file which grows meanwhile is counted twice rather than not at all."""
+        room, files = self._control.room(), sizes(self._folder / PROCESSES)
+        others = sizes(self._folder) | sizes(self._folder / "symbols")
+        used = sum(files.values()) + sum(others.values()) - others.get(journal.NAME, 0)
+        left = self._size * _SHIMS_SHARE - used + min(self._archived_bytes(files), self._size * _ARCHIVES_SHARE)
+        self._control.take(round(room - left))
+        self._room_when_counted = left
+
+    def has_lost_much_room(self) -> bool:
+        """Since it was counted, as when many children come and go."""
+        return self._control.room() < self._room_when_counted - self._size * _BACKLOG_SHARE / 2
+
+    def follow(self, pids: list[int]) -> None:
+        headers = {
+            path.name: found for pid in pids if (path := self._images.path(pid)) and (found := self._images.header(pid))
+        }
+        self._filled = {name: found.filled for name, found in headers.items()}
+        self._filled_when_compacted = {name: self._filled_when_compacted.get(name, 0) for name in headers}
+        self._busy = max(sum(filled > _LEAST_BACKLOG for filled in self._filled.values()), 1)
+        if time.monotonic() > max(self._compacted_at, self._interval_changed_at) + _SELDOM and not self.is_due():
+            self._change_interval(1 / 2)
+        self._set_limits()
+
+    def _backlogs(self) -> dict[str, int]:
+        return {name: filled - self._filled_when_compacted[name] for name, filled in self._filled.items()}
+
+    def is_due(self) -> bool:
+        backlog = sum(one for one in self._backlogs().values() if one >= _LEAST_BACKLOG)
+        most = min(self._size * _BACKLOG_SHARE, _LARGEST_BACKLOG)
+        return backlog >= (most / 4 if self._control.room() < most else most)
+
+    def _change_interval(self, factor: float) -> None:
+        self._least_interval = round(min(max(self._least_interval * factor, _FINEST), _COARSEST))
+        self._interval_changed_at = time.monotonic()
+
+    def cannot_compact(self) -> None:
+        """The room that is left must then last."""
+        if time.monotonic() > self._interval_changed_at + _TOO_OFTEN:
+            self._change_interval(2)
+
+    def order(self) -> Json:
+        filled = {name: self._filled[name] for name, backlog in self._backlogs().items() if backlog >= _LEAST_BACKLOG}
+        dead_rows = self._rows_each(_BYTES_FOR_A_DEAD_ROW, _MOST_DEAD_ROWS)
+        return {"filled": filled, "dead_rows": dead_rows, "detail": self._detail * min(self._size / (32 * MIB), 1)}
+
+    def take_in(self, order: Json) -> None:
+        """Once it has been carried out. The first few come quickly, with all that start-up logs."""
+        self._filled_when_compacted |= order["filled"]
+        self._compactions += 1
+        if time.monotonic() < self._compacted_at + _TOO_OFTEN and self._compactions > 2:
+            self._change_interval(2)
+        self._compacted_at = time.monotonic()
+        fullness = self._archived_bytes(sizes(self._folder / PROCESSES)) / (self._size * _ARCHIVES_SHARE)
+        if fullness > 3 / 4:
+            self._detail = max(self._detail / 2, _LEAST_DETAIL)
+        elif fullness < 1 / 2:
+            self._detail = min(self._detail * 1.25, 1)

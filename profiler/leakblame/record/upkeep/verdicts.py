@@ -1,0 +1,78 @@
+"""The newest live verdict: when the next is due, what is served of it, and what is said on stderr."""
+
+import base64
+import time
+from collections.abc import Callable
+
+from ..blindness import BlindnessWatch
+from ..listening import Listener, Page
+from .helper import Json
+
+_SOONEST, _OLDEST = 3, 55
+"""Seconds. The oldest is counted from when the capture was read to when the next verdict is ready."""
+_TO_CONFIRM = 8
+_MOST_OF_A_CORE, _FOR_NAMES = 0.1, 0.002
+"""Past the first, verdicts are let grow older. The second is for naming native frames that no leak has."""
+_MOST_LINES = 100
+_METRICS = "text/plain; version=0.0.4; charset=utf-8"
+
+
+class Verdicts:
+    def __init__(self, listener: Listener, blindness: BlindnessWatch, look_in: Callable[[list[int]], None]) -> None:
+        self._blindness, self._look_in = blindness, look_in
+        self._started = time.monotonic()
+        self.due, self._names_due = self._started + _SOONEST, self._started
+        self._metrics, self._profile, self._judged_at = b"", b"", 0.0
+        self._deaths, self._last_death = 0, 0.0
+        self._suspected: set[str] = set()
+        self._said: set[str] = set()
+        self.is_recording = True
+        listener.pages |= {"/metrics": self._metrics_page, "/debug/pprof/heap": self._profile_page}
+
+    def _metrics_page(self) -> Page:
+        """These three must be right even when no verdict can be made."""
+        own = (
+            ("recording", "gauge", "1 while nothing keeps the capture from being written.", int(self.is_recording)),
+            ("worker_deaths_total", "counter", "Workers that died while the server went on.", self._deaths),
+            ("verdict_timestamp_seconds", "gauge", "When the other figures are from.", self._judged_at),
+        )
+        lines = (
+            f"# HELP leakblame_{name} {description}\n# TYPE leakblame_{name} {kind}\nleakblame_{name} {value}\n"
+            for name, kind, description, value in own
+        )
+        return _METRICS, self._metrics + "".join(lines).encode()
+
+    def _profile_page(self) -> Page | None:
+        return ("application/octet-stream", self._profile) if self._profile else None
+
+    def order(self) -> Json:
+        return {"name_frames": time.monotonic() >= self._names_due}
+
+    def put_off(self) -> None:
+        self.due = time.monotonic() + _OLDEST / 2
+
+    def _tell_of(self, leaks: list[Json]) -> bool:
+        """A leak is said once two verdicts in a row have it. True if one is waiting for its second."""
+        new = [leak for leak in leaks if leak["key"] not in self._said and len(self._said) < _MOST_LINES]
+        for leak in new:
+            if leak["key"] in self._suspected:
+                self._said.add(leak["key"])
+                self._blindness.say(leak["line"])
+        was_waiting, self._suspected = bool(self._suspected), {leak["key"] for leak in new} - self._said
+        return bool(self._suspected) and not was_waiting
+
+    def take_in(self, order: Json, answer: Json, started: float) -> None:
+        now, leaks = time.monotonic(), answer["leaks"]
+        self._metrics, self._profile = answer["metrics"].encode(), base64.b64decode(answer["profile"])
+        self._judged_at = round(time.time() - (now - started), 3)
+        self._deaths += sum(death > self._last_death for death in answer["deaths"])
+        self._last_death = max([self._last_death, *answer["deaths"]])
+        if order["name_frames"]:
+            self._names_due = now + answer["naming_seconds"] / _FOR_NAMES
+        if any(leak["lacks_names"] and leak["key"] not in self._said for leak in leaks):
+            self._names_due = now
+        if without_holder := [pid for leak in leaks if leak["wants_a_look"] for pid in leak["pids"]]:
+            self._look_in(without_holder)
+        took, pause = now - started, max((now - self._started) / 4, _SOONEST)
+        pause = min(pause, _TO_CONFIRM) if self._tell_of(leaks) else pause
+        self.due = now + max(min(pause, _OLDEST - 2 * took), answer["seconds"] / _MOST_OF_A_CORE)

@@ -1,0 +1,100 @@
+"""What --listen serves of a verdict. Anyone who can reach the port reads it, so it has no request's ID, no source
+text and no command line."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from math import inf
+from typing import NamedTuple
+
+import numpy as np
+from prometheus_client import CollectorRegistry, Gauge, generate_latest
+
+from ..analyze.analysis import Analysis
+from ..analyze.finding import Finding
+from ..analyze.views import profile
+from ..text import printable
+from .exports import pprof
+from .sentences import holders, overview, words
+
+MOST_LEAKS = 20
+"""Smaller ones are summed under one more series."""
+_LONGEST_VALUE = 200
+_MOST_SAMPLES = 1000
+
+
+class Series(NamedTuple):
+    label: str
+    site: str
+    kind: str
+
+
+def _value(text: str) -> str:
+    return printable(text)[:_LONGEST_VALUE]
+
+
+def series_of(leak: Finding) -> Series:
+    site = overview.place(leak.site._asdict()) if leak.site else ""
+    return Series(_value(leak.label or ""), _value(site), leak.kind or "")
+
+
+def holder_of(leak: Finding) -> str:
+    """Empty if it is not known."""
+    held_by = leak.held_by
+    return _value(holders.held(held_by, None)[0]) if held_by and held_by.status != "unknown" else ""
+
+
+def line_about(leak: Finding) -> str:
+    site, holder = series_of(leak).site, holder_of(leak)
+    return f"LEAK {words(leak).summary}" + f", held by {holder}" * bool(holder) + f", made at {site}" * bool(site)
+
+
+def leaks_of(analysis: Analysis) -> list[Finding]:
+    return [finding for finding in analysis.findings if finding.verdict == "leak"]
+
+
+def _by_series(leaks: list[Finding]) -> Iterator[tuple[Series, list[Finding]]]:
+    found: dict[Series, list[Finding]] = defaultdict(list)
+    for leak in leaks:
+        series = series_of(leak)
+        found[series if series in found or len(found) < MOST_LEAKS else Series("", "(others)", "")].append(leak)
+    return iter(found.items())
+
+
+def exposition(analysis: Analysis) -> bytes:
+    registry, leaks = CollectorRegistry(), leaks_of(analysis)
+
+    def gauge(name: str, description: str, *labels: str) -> Gauge:
+        return Gauge(f"leakblame_{name}", description, labels, registry=registry)
+
+    size = gauge("leak_bytes", "What a leak has left so far.", *Series._fields)
+    rate = gauge("leak_bytes_per_second", "A leak's current rate.", *Series._fields)
+    held = gauge("leak_holder_info", "What holds a leak's memory, if that is known.", *Series._fields, "holder")
+    for series, several in _by_series(leaks):
+        size.labels(*series).set(sum(leak.bytes for leak in several))
+        rate.labels(*series).set(sum(leak.rate.per_second or 0 for leak in several))
+        held.labels(*series, holder_of(several[0])).set(1)
+    memory = gauge("memory_bytes", "What the kernel charges, by part of the ledger.", "part")
+    for part, amount in analysis.ledger.last.parts.items() if analysis.ledger.last else ():
+        memory.labels(part).set(amount)
+    gauge("seconds_to_limit", "Until the leaks reach a limit. +Inf without either.").set(_seconds_left(leaks))
+    gauge("blind_spots", "Reasons why no all-clear can be given.").set(len(analysis.coverage.blind_spots))
+    return generate_latest(registry)
+
+
+def _seconds_left(leaks: list[Finding]) -> float:
+    """Leaks that fill the same room do so together."""
+    shares_a_second: dict[str, float] = defaultdict(float)
+    for leak in leaks:
+        if leak.time_left:
+            shares_a_second[leak.time_left.bound] += 1 / max(leak.time_left.seconds, 1e-3)
+    return min((1 / share for share in shares_a_second.values()), default=inf)
+
+
+def leak_profile(analysis: Analysis) -> bytes:
+    """Leaks first, then the heaviest stacks. The rest are summed, so that the total stays right."""
+    found = profile.samples(analysis)
+    found["request"] = -1
+    found = profile.merged(found, "stack", "label", "kind", "group")
+    found = found[np.lexsort([-found["bytes"], found["group"]])]
+    found["stack"][_MOST_SAMPLES:], found["label"][_MOST_SAMPLES:] = 0, -1
+    return pprof.encode(analysis, found, analysis.capture.manifest.started_at + analysis.capture.end, 0)

@@ -1,0 +1,55 @@
+"""A real Prometheus with the alert rules that we ship."""
+
+import contextlib
+import json
+import subprocess
+import urllib.parse
+from pathlib import Path
+
+import environments
+from harness import started, wait_for
+from traffic import ask, connect, free_port, is_up
+
+DEPLOY = Path(__file__).parents[1] / "deploy"
+
+
+def program():
+    return environments.conda("prometheus", "prometheus") / "bin/prometheus"
+
+
+class Prometheus:
+    def __init__(self, port):
+        self.port = port
+
+    def _get(self, path):
+        with connect(self.port) as connection:
+            answer = json.loads(ask(connection, "GET", f"/api/v1/{path}").body)
+        assert answer["status"] == "success", answer
+        return answer["data"]
+
+    def query(self, expression):
+        return self._get(f"query?{urllib.parse.urlencode({'query': expression})}")["result"]
+
+    def rules(self):
+        return self._get("rules")["groups"][0]["rules"]
+
+    def firing(self, name):
+        alerts = self._get("alerts")["alerts"]
+        return [one for one in alerts if (one["labels"]["alertname"], one["state"]) == (name, "firing")]
+
+
+@contextlib.contextmanager
+def scraping(folder, ports, every, rules=DEPLOY / "alerts.yaml"):
+    settings = {
+        "global": {"scrape_interval": every, "evaluation_interval": every},
+        "rule_files": [str(rules)],
+        "scrape_configs": [
+            {"job_name": "servers", "static_configs": [{"targets": [f"127.0.0.1:{one}" for one in ports]}]}
+        ],
+    }
+    (folder / "prometheus.yaml").write_text(json.dumps(settings))
+    command = [program(), f"--web.listen-address=127.0.0.1:{(port := free_port())}"]
+    with started([*command, "--config.file=prometheus.yaml"], cwd=folder, stderr=subprocess.DEVNULL) as process:
+        wait_for(lambda: process.poll() is not None or is_up(port, "/-/ready"))
+        assert process.poll() is None
+        yield Prometheus(port)

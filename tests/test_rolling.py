@@ -1,0 +1,191 @@
+"""--rolling: what is kept of a long run, within a fixed size."""
+
+import json
+import os
+import subprocess
+from datetime import timedelta
+
+import numpy as np
+import pytest
+from harness import (
+    KIB,
+    MIB,
+    Report,
+    assert_measures,
+    assert_refused,
+    build,
+    cli,
+    kill_tree,
+    line_of,
+    python,
+    run_command,
+    started,
+    wait_for,
+)
+from leakblame.capture import chunks, reader
+from leakblame.capture.ageing import archive, folding
+from leakblame.capture.scope import Scope
+from month import A_MEBIBYTE_AN_HOUR, quarter_days, simulate, size_of
+
+LATE = 4000
+SLOW_LINE, LATE_LINE = line_of("month.c", "slow"), line_of("month.c", "late")
+DAYS = 8
+
+
+def by_line(report):
+    return {leak["site"]["line"]: leak for leak in report.all("leak")}
+
+
+def test_a_slow_leak_and_one_of_ten_minutes_are_found_after_days(tmp_path):
+    sizes = simulate(tmp_path, DAYS, A_MEBIBYTE_AN_HOUR, LATE, size=8 * MIB)
+    assert max(sizes) < 8 * MIB and sizes[-1] < 1.25 * sizes[len(sizes) // 2]
+    report = Report(tmp_path)
+    slow, late = by_line(report)[SLOW_LINE], by_line(report)[LATE_LINE]
+    assert len(report.all("leak")) == 2 and not report.blind_spots()
+    assert slow["label"] == late["label"] == "POST /embed"
+    assert slow["bytes"] == pytest.approx(DAYS * 24 * MIB, rel=0.05) and "since" not in slow["facts"]
+    assert_measures(slow, "bytes_per_request", A_MEBIBYTE_AN_HOUR, 0.05)
+    assert_measures(late, "bytes_per_request", LATE, 0.1)
+    assert late["facts"]["since"] == pytest.approx(DAYS * 86400 - 600, abs=90)
+    assert all(int(id.removeprefix("req-")) % 4 for id in slow["requests"] + late["requests"])
+    # 12,000 samples of the slow leak were made, and the size allows for 8,192 live rows.
+    assert (report.capture.rows["died"] == np.inf).sum() <= 8192
+    assert sum(report.json["runs"][0]["requests"].values()) == pytest.approx(DAYS * 86400, rel=1e-3)
+
+
+def test_caches_that_turn_over_for_days_are_no_leak_in_the_whole_or_in_a_part(tmp_path):
+    simulate(tmp_path, DAYS, size=8 * MIB)
+    report = Report(tmp_path)
+    report.assert_none("leak", "undecided")
+    assert report.json["runs"][0]["thinned"] and report.json["runs"][0]["smallest_leak_bytes"] < 4 * MIB
+    # In its last hour, all that went into the day's cache is still there.
+    assert not Report(tmp_path, scope=Scope(since=timedelta(hours=1))).all("leak")
+
+
+def contents(folder):
+    """What a kill may not change."""
+    capture = reader.read(folder, Scope(name_frames=False))
+    assert not capture.warnings
+    live = np.sort(capture.rows[capture.rows["died"] == np.inf], order="born")
+    named = [capture.request_id(request) for request in live["request"].tolist() if request >= 0]
+    stacks = [capture.stacks.path(stack) for stack in live["stack"][::50].tolist()]
+    freed = capture.rows[capture.rows["died"] < np.inf]
+    assert len(np.unique(capture.rows["born"])) == len(capture.rows)
+    return (live["born"].tolist(), named, stacks), (freed["size"] * freed["scale"]).sum()
+
+
+class Killed(BaseException):
+    pass
+
+
+@pytest.mark.parametrize(
+    ("module", "step", "calls"), [(os, "replace", 0), (chunks, "mark_archived", 0), (chunks, "mark_archived", 9)]
+)
+def test_a_compaction_that_is_cut_short_loses_nothing_and_counts_nothing_twice(
+    tmp_path, monkeypatch, module, step, calls
+):
+    real, left = getattr(module, step), iter(range(calls))
+
+    def until_killed(*arguments):
+        if next(left, None) is None:
+            raise Killed
+        real(*arguments)
+
+    for number, compact in enumerate(quarter_days(tmp_path, 1, A_MEBIBYTE_AN_HOUR, size=16 * MIB)):
+        if number != 1:
+            compact()
+            continue
+        live, freed = contents(tmp_path)
+        with monkeypatch.context() as patch, pytest.raises(Killed):
+            patch.setattr(module, step, until_killed)
+            compact()
+        assert contents(tmp_path) == (live, pytest.approx(freed, rel=0.02))
+    assert_measures(by_line(Report(tmp_path))[SLOW_LINE], "bytes_per_request", A_MEBIBYTE_AN_HOUR, 0.1)
+
+
+def test_recording_resumes_after_the_room_ran_out(tmp_path):
+    for number, compact in enumerate(quarter_days(tmp_path, 3, A_MEBIBYTE_AN_HOUR, size=8 * MIB)):
+        assert size_of(tmp_path) < 8 * MIB
+        if not 1 <= number <= 3:
+            compact()
+    report = Report(tmp_path)
+    assert report.warns("--rolling had no room left") and report.capture.processes[0].complete_until == np.inf
+    report.assert_none("leak")  # with no watcher, nothing shows that the growth after the gap replaced nothing
+    slow = report.one("undecided", reason="maybe-replacing")
+    assert slow["site"]["line"] == SLOW_LINE and 48 * MIB < slow["bytes"] < 70 * MIB
+
+
+def test_a_damaged_archive_is_a_blind_spot(tmp_path):
+    simulate(tmp_path, 0.5)
+    (path,) = tmp_path.glob("processes/*.old")
+    path.write_bytes(path.read_bytes()[:-100])
+    assert archive.load(path.with_suffix("")).is_damaged and "damaged" in Report(tmp_path).blind_spots()
+
+
+def test_a_real_run_stays_within_its_size_and_opens_after_a_kill(tmp_path):
+    command = run_command(tmp_path / "capture", python("churning.py", 3000), "--rolling", "4M", "--sample", "2K")
+    folder, sizes = tmp_path / "capture", []
+
+    def has_rolled():
+        sizes.append(size_of(folder))
+        serials = [archive.load(path.with_suffix("")).serials for path in folder.glob("processes/*.old")]
+        is_folded = (folded := folding.load(folder)) and sum(one.processes for one in folded.programs) > 20
+        return is_folded and sum(sum(one.values()) for one in serials) * 32 * KIB > 4 * MIB
+
+    with started(command, stderr=subprocess.DEVNULL) as recorder:
+        wait_for(has_rolled, 200)
+        assert Report(folder).all("leak")
+        kill_tree(recorder.pid)
+    report = Report(folder)
+    leak = report.one("leak")
+    assert max(sizes) <= 4 * MIB
+    assert (leak["label"], leak["site"]["line"]) == ("POST /embed", line_of("churning.py", "churning"))
+    assert_measures(leak, "bytes_per_request", 3000, 0.1)
+    report.assert_none("worker-died")
+
+
+def test_children_and_recycled_workers_are_folded_without_rolling_too(record):
+    report = record([build("recycler.c"), 600, 20], "--sample", "1K")
+    (folded,) = report.json["runs"][0]["folded"]
+    assert len(list(report.folder.glob("processes/*.lb"))) == 601 - folded["processes"] < 300
+    assert report.json["runs"][0]["requests"] == {"work": 600 * 20}
+    assert_measures(report.one("leak"), "bytes_per_request", 5000, 0.1)
+    report.assert_none("worker-died")
+    assert not report.blind_spots() and "Only counts are kept of" in cli("report", report.folder).stdout
+
+
+def test_a_restart_into_the_same_folder_keeps_the_earlier_captures(tmp_path):
+    for script in (python("service.py", 2000), ["true"], ["true"]):
+        done = cli("run", "--no-report", "--sample", "4K", "--rolling", "16M", "-o", tmp_path, "--", *script)
+        assert done.returncode == 0
+    first, second = sorted((tmp_path / "earlier").iterdir())
+    assert str(second) in done.stderr and Report(first).all("leak") and not Report(tmp_path).all("leak")
+    assert_refused(cli("run", "-o", tmp_path, "--", "true"), "nothing is overwritten")
+
+
+def test_a_crash_loop_does_not_push_out_the_run_that_led_to_it(tmp_path):
+    for seconds in (2, 0, 0, 0, 0):
+        fill = f"sleep {seconds}; head -c 3M /dev/zero > {tmp_path}/processes/filler"
+        assert cli("run", "--no-report", "--rolling", "4M", "-o", tmp_path, "--", "sh", "-c", fill).returncode == 0
+    lengths = [
+        json.loads(cli("report", "--json", one).stdout)["runs"][0]["seconds"] for one in tmp_path.glob("earlier/*")
+    ]
+    assert len(lengths) == 2 and max(lengths) >= 2
+
+
+def test_a_folder_in_use_or_with_other_files_is_left_alone(tmp_path):
+    again = "run", "--rolling", "8M", "-o"
+    with started(run_command(tmp_path / "live", ["sleep", 60], "--rolling", "8M")):
+        wait_for((tmp_path / "live/journal.jsonl").exists)
+        assert_refused(cli(*again, tmp_path / "live", "--", "true"), "being recorded into")
+    assert_refused(cli(*again, tmp_path, "--", "true"), "not empty")
+    (tmp_path / "manifest.json").write_text("{}")
+    assert_refused(cli(*again, tmp_path, "--", "true"), "another program's")
+    assert sorted(os.listdir(tmp_path)) == ["live", "manifest.json"]
+
+
+@pytest.mark.parametrize(
+    ("words", "phrase"), [("--rolling 1M", "from 4M"), ("--rolling 8M --max-size 8M", "Give one of them")]
+)
+def test_wrong_sizes(tmp_path, words, phrase):
+    assert_refused(cli("run", *words.split(), "--", "true", cwd=tmp_path), phrase)
