@@ -1,6 +1,7 @@
 # Sourced from the repository's root. Installs what the tests need, and this checkout into .venv.
 if ! command -v micromamba >/dev/null; then
   echo "The tests take other Pythons from conda-forge. Install micromamba, put it on PATH, and run this again." >&2
+  echo "For a GPU machine with no network, see tests/pack." >&2
   exit 1
 fi
 packages="build-essential buildah busybox-static chromium cmake cpio crun g++-aarch64-linux-gnu gdb heaptrack libjemalloc2

@@ -5,10 +5,11 @@ import subprocess
 import sys
 
 import pytest
+import stand_ins
 from harness import KIB, MIB, Report, attached, build, functions, line_of, python, started
 from leakblame.capture.header import Kind
+from stand_ins import SHARED
 
-SHARED = ("-shared", "-fPIC")
 PINNING = {"cuMemHostAlloc", "cuMemAllocHost", "cuMemHostRegister"}
 TAKING = {
     "cuMemAlloc",
@@ -23,9 +24,7 @@ FREEING = {"cuMemFree", "cuMemFreeAsync", "cuMemFreeHost", "cuMemHostUnregister"
 
 @pytest.fixture(scope="module")
 def driver():
-    return build(
-        "cuda/stand_in_driver.c", *SHARED, "-Wl,-Bsymbolic,-z,nodelete,-soname,libcuda.so.1", name="libcuda.so.1"
-    )
+    return stand_ins.driver()
 
 
 @pytest.fixture
@@ -104,6 +103,54 @@ def test_a_failed_allocation_has_its_size_and_stack(record, env):
     assert "too_much" in functions(failed)
 
 
+def test_a_call_that_the_driver_refuses_changes_nothing_and_keeps_its_error(record, env):
+    report = record(ctypes_program("refused"), env=env)
+    rows = cuda_rows(report)
+    assert rows["size"][rows["died"] == float("inf")].tolist() == [1000]
+    assert [one["cuda_error"] for one in report.json["failed_allocations"]] == [712]
+    report.assert_none("limit")
+
+
+def test_a_failure_is_a_verdict_unless_the_next_try_succeeds(record, env):
+    assert "too_much" in functions(record(ctypes_program("too_much"), env=env).one("limit", reason="too-small"))
+    record(ctypes_program("retried"), env=env).assert_none("limit")
+
+
+def test_memory_lasts_while_it_has_a_handle_or_a_mapping(record, env):
+    rows = cuda_rows(record(ctypes_program("handles"), env=env))
+    assert sorted(rows["size"][rows["died"] == float("inf")]) == [1000, 2000]
+
+
+@pytest.mark.parametrize("what", ["streams", "events", "graphs"])
+def test_objects_that_pile_up_are_named_with_their_line(record, env, what):
+    report = record(ctypes_program("objects", what), env=env)
+    (pile,) = [one for one in report.all("undecided") if one["reason"].startswith("cuda-")]
+    assert (pile["reason"], pile["site"]["line"]) == (f"cuda-{what}", line_of("cuda/through_ctypes.py", "object"))
+    assert pile["facts"]["last_count"] == pytest.approx(1500, rel=0.25)
+
+
+def test_the_steps_of_a_pinned_pool_name_no_request(record, env):
+    pool = build("cuda/stand_in_runtime.c", *SHARED, "-DcudaHostAlloc=pin", name="libtorch_cuda.so")
+    leak = record(ctypes_program("pinned_pool", pool), env=env).one("leak", kind="pinned")
+    assert (leak["bytes"], leak["requests"], leak["attribution"]) == (200 * MIB, [], "inferred")
+
+
+@pytest.mark.parametrize("library", ["cupy", "jax"])
+def test_other_pools_are_read_by_their_own_figures(record, env, library):
+    leaky, healthy = (record(python("cuda/other_pools.py", library, way), env=env) for way in ("leak", "healthy"))
+    leak = leaky.one("leak")
+    assert (leak["kind"], leak["label"], leak["bytes_per_request"]) == (
+        "device",
+        "generate",
+        pytest.approx(MIB, rel=0.05),
+    )
+    healthy.assert_healthy()
+    parts = healthy.json["accounting"]["devices"][0]["parts"]
+    assert (parts["tensors"], parts["cached"], parts["other"]) == (100 * MIB, 924 * MIB, 0) and not healthy.warns(
+        "adapter"
+    )
+
+
 @pytest.mark.parametrize("runtime", ["static", "shared"])
 def test_nvccs_real_runtime_is_handed_our_wrappers(record, env, runtime):
     program = build("cuda/requests.cu", f"--cudart={runtime}")
@@ -129,10 +176,18 @@ def test_nvccs_real_runtime_is_handed_our_wrappers(record, env, runtime):
     ids=["our PID", "the host's PID", "no figure"],
 )
 def test_recorded_memory_stands_beside_nvmls_figure(record, driver, tmp_path, nvml_says, amount, scope):
-    nvml = build("cuda/stand_in_nvml.c", *SHARED, name="libnvidia-ml.so.1")
+    nvml = stand_ins.nvml()
     env = {"LD_LIBRARY_PATH": f"{driver.parent}:{nvml.parent}", "STAND_IN_NVML": tmp_path / "nvml"}
     report = record(ctypes_program("hold", nvml_says), env=env)
     assert report.json["accounting"]["gpu"] == [{"recorded_bytes": 5 * MIB, "nvml_bytes": amount, "nvml_scope": scope}]
+    (ledger,) = report.json["accounting"]["devices"]
+    assert (ledger["uuid"], ledger["parts"]["other"], sum(filter(None, ledger["parts"].values()))) == (
+        "a0" * 16,
+        5 * MIB,
+        3 << 30,
+    )
+    known = (700_000_000 - 5 * MIB, (3 << 30) - 700_000_000) if scope == "processes" else (None, None)
+    assert (ledger["parts"]["context"], ledger["parts"]["other_processes"]) == known
 
 
 def test_without_cuda_nothing_is_said_of_it(healthy):

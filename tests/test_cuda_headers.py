@@ -12,7 +12,7 @@ LISTED = (Path(__file__).parents[1] / "preload/cuda/cuda.h").read_text()
 def test_signatures_suffixes_and_cupti_numbers(tmp_path):
     driver = re.findall(r"X\((cu[A-Z]\w+), (\w+), (\d+)\)", LISTED)
     runtime = re.findall(r"X\((cuda\w+), (\w+)\)", LISTED)
-    assert (len(driver), len(runtime)) == (22, 16)
+    assert (len(driver), len(runtime)) == (34, 16)
     lines = [f"static_assert(CUPTI_DRIVER_TRACE_CBID_{name} == {number});" for name, _, number in driver]
     for name, action, *_ in driver + runtime:
         base = re.sub("_v2$|_ptsz$", "", name)

@@ -45,8 +45,8 @@ static void on_call(void *unused, int domain, uint32_t id, const struct callback
         } else {
             uint64_t held = *data->carried & ~1ull;
             struct lb_cuda_visit visit = {*data->carried & 1,
-                                          action <= LB_CUDA_CREATE ? (void *)held : NULL,
-                                          action <= LB_CUDA_CREATE ? 0 : held};
+                                          lb_cuda_carries_a_row(action) ? (void *)held : NULL,
+                                          lb_cuda_carries_a_row(action) ? 0 : held};
             lb_cuda_after(visit, action, data->arguments, *data->result);
         }
     }

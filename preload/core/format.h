@@ -17,9 +17,11 @@ enum lb_kind {
     LB_ALLOCATOR, /* what jemalloc and its like map for themselves */
     LB_JVM,
     LB_SHM_POOL, /* in use inside a segment; the address is its inode */
-    LB_TENSORS,  /* in use inside PyTorch's device cache */
+    LB_TENSORS,  /* in use inside a library's GPU pool; the address is the pool << 8 | the device */
     LB_OWN,      /* no row has it: the shim's own anonymous memory, in the header's `live` */
-    LB_KINDS
+    LB_KINDS,    /* that have a total in the header */
+    LB_POOLED = LB_KINDS, /* one tensor in PyTorch's GPU cache; its total is that of LB_TENSORS */
+    LB_CUDA_OBJECT,       /* a stream, event or graph, of size 1; `resident` says which */
 };
 
 enum lb_row_flag {
@@ -27,7 +29,7 @@ enum lb_row_flag {
     LB_ROW_INFERRED = 1 << 1,   /* the request had ended */
     LB_ROW_RECYCLABLE = 1 << 2, /* a CPython free list may since have handed it to someone else */
     LB_ROW_COLLECTED = 1 << 3,  /* freed by Python's cycle collector */
-    LB_ROW_FAILED = 1 << 4,     /* the allocation was refused */
+    LB_ROW_FAILED = 1 << 4,     /* the allocation was refused. CUDA's error is the address. */
     LB_ROW_PROBED = 1 << 5,     /* `resident` is known */
     LB_ROW_GUESSED = 1 << 6,    /* a native thread made it while the request was in flight */
     LB_ROW_ALONE = 1 << 7,      /* and no other was */
@@ -128,7 +130,7 @@ struct lb_row {
     uint32_t requests_seen; /* requests that had ended when it was born */
     uint32_t thread;
     uint8_t kind, flags;
-    uint8_t resident; /* percent of a mapping's pages; a failed CUDA call's error */
+    uint8_t resident; /* percent of a mapping's pages */
     uint8_t device;
 };
 
@@ -190,11 +192,15 @@ enum lb_event_type {
     LB_EVENT_SHM_SIZED,       /* c: the new size */
     LB_EVENT_SHM_MAPPED,      /* c: the size of the segment */
     LB_EVENT_SHM_UNLINKED,
-    LB_EVENT_GAUGE,  /* PyTorch's cache. a: device, or 255 for pinned; b: used, c: reserved */
+    LB_EVENT_GAUGE,  /* a pool, between requests. a: as for LB_TENSORS, or 255; b: used, c: reserved
+                      */
     LB_EVENT_TOTALS, /* a: 0, b: bytes in use by glibc's own count; or a: 1, b: CPython's blocks */
     LB_EVENT_GAP,    /* it ends now. a: when it began, b: bytes that got no row, c: growth_error */
     LB_EVENT_THREAD, /* `stack` made a thread that has lasted */
     LB_EVENT_DESCRIPTOR, /* `stack` made a descriptor that has lasted. a: its number */
+    LB_EVENT_CACHE,      /* PyTorch's, at any moment. a: interval << 8 | device, then as a gauge */
+    LB_EVENT_GPU,        /* a: device; b and c: its UUID */
+    LB_EVENT_GPU_ROOM,   /* a: device, b: free bytes or -1, c: all its bytes */
 };
 
 struct lb_event {

@@ -3,6 +3,8 @@
 #pragma once
 #include "hooks/hooks.h"
 
+#define LB_CUDA_OUT_OF_MEMORY 2
+
 enum lb_cuda_action {
     LB_CUDA_HOST,     /* (void **out, size, ...) */
     LB_CUDA_REGISTER, /* (void *given, size, ...) */
@@ -10,11 +12,17 @@ enum lb_cuda_action {
     LB_CUDA_ASYNC,    /* the same, from a pool, which no context owns */
     LB_CUDA_PITCHED,  /* (pointer *out, size_t *pitch, width, height, ...) */
     LB_CUDA_CREATE,   /* (handle *out, size, const properties *, ...) */
-    LB_CUDA_FREE,     /* (pointer, ...) */
-    LB_CUDA_RELEASE,  /* (handle) */
-    LB_CUDA_DESTROY,  /* (context) */
-    LB_CUDA_RESET,    /* (device): ends its primary context */
-    LB_CUDA_LET_GO,   /* (device): ends it if this was its last user */
+    LB_CUDA_STREAM,   /* (object *out, ...), as are the next two */
+    LB_CUDA_EVENT,
+    LB_CUDA_GRAPH,
+    LB_CUDA_FREE,    /* (pointer or object, ...) */
+    LB_CUDA_RELEASE, /* (handle) */
+    LB_CUDA_RETAIN,  /* (handle *out, address) */
+    LB_CUDA_MAP,     /* (address, size, offset, handle, ...) */
+    LB_CUDA_UNMAP,   /* (address, size) */
+    LB_CUDA_DESTROY, /* (context) */
+    LB_CUDA_RESET,   /* (device): ends its primary context */
+    LB_CUDA_LET_GO,  /* (device): ends it if this was its last user */
     LB_CUDA_RESET_CURRENT,
 };
 
@@ -38,6 +46,18 @@ enum lb_cuda_action {
     X(cuMemFreeAsync, FREE, 600)                                                                   \
     X(cuMemFreeAsync_ptsz, FREE, 601)                                                              \
     X(cuMemRelease, RELEASE, 550)                                                                  \
+    X(cuMemRetainAllocationHandle, RETAIN, 565)                                                    \
+    X(cuMemMap, MAP, 551)                                                                          \
+    X(cuMemUnmap, UNMAP, 552)                                                                      \
+    X(cuStreamCreate, STREAM, 124)                                                                 \
+    X(cuStreamCreateWithPriority, STREAM, 367)                                                     \
+    X(cuStreamDestroy_v2, FREE, 326)                                                               \
+    X(cuEventCreate, EVENT, 118)                                                                   \
+    X(cuEventDestroy_v2, FREE, 325)                                                                \
+    X(cuGraphInstantiateWithFlags, GRAPH, 643)                                                     \
+    X(cuGraphInstantiateWithParams, GRAPH, 656)                                                    \
+    X(cuGraphInstantiateWithParams_ptsz, GRAPH, 657)                                               \
+    X(cuGraphExecDestroy, FREE, 516)                                                               \
     X(cuCtxDestroy_v2, DESTROY, 322)                                                               \
     X(cuDevicePrimaryCtxReset, RESET, 389)                                                         \
     X(cuDevicePrimaryCtxReset_v2, RESET, 545)                                                      \
@@ -64,7 +84,28 @@ enum lb_cuda_action {
     X(cudaFreeAsync_ptsz, FREE)                                                                    \
     X(cudaDeviceReset, RESET_CURRENT)
 
-/* What is carried from before a call to after it. */
+/* driver.c: what we ask the driver. With none loaded, the answers are 0. */
+uint64_t lb_cuda_context(void);
+int lb_cuda_device(void);
+bool lb_cuda_is_active(int device);
+uint64_t lb_cuda_primary_context(int device);
+/* Once for each device. Both must be called in a visit, without the lock. */
+void lb_note_gpu(int device);
+void lb_note_gpu_room(int device);
+
+/* handles.c. cuMemCreate's memory lasts while it has a handle or a mapping. All need the lock. */
+#define LB_CUDA_HANDLE (1ull << 63) /* keeps handles apart from addresses */
+void lb_hold_handle(uint64_t handle);
+void lb_map_handle(uint64_t address, uint64_t size, uint64_t handle);
+/* These call `end` for each handle that has no use left. */
+void lb_let_go_of_handle(uint64_t handle, void (*end)(uint64_t key));
+void lb_unmap_handles(uint64_t address, uint64_t size, void (*end)(uint64_t key));
+
+/* memory.c. What is carried from before a call to after it has a row or a context, by its action.
+ */
+LB_INLINE bool lb_cuda_carries_a_row(enum lb_cuda_action action) {
+    return action <= LB_CUDA_FREE;
+}
 struct lb_cuda_visit {
     bool outermost;
     struct lb_row *row;

@@ -1,59 +1,18 @@
-/* Rows for pinned and device memory. None is sampled away. */
-#include <dlfcn.h>
-
+/* Rows for pinned and device memory, of which none is sampled away, and for streams, events and
+ * graphs. */
 #include "cuda.h"
-#include "lookup/lookup.h"
 #include "rows/rows.h"
 
 /* In foreign_mmap: the runtime's call of the driver, and the driver's mmap, are not counted again.
  */
 #define INSIDE_CUDA (2 + LB_KINDS)
-#define HANDLE (1ull << 63) /* keeps cuMemCreate's handles apart from addresses */
+/* Some servers make an event for each kernel. */
+#define ONE_EVENT_IN 8
 
 static LB_PER_FILE struct {
     struct lb_map rows, contexts; /* both by address */
+    uint64_t events;
 } table;
-
-/* Asks the driver, if it has been loaded. Nonzero is an error. */
-#define DRIVER(name, ...)                                                                          \
-    ({                                                                                             \
-        static int (*found_)(uint64_t, void *, void *);                                            \
-        if (!LB_LOAD(found_))                                                                      \
-            LB_STORE(found_, in_driver(name));                                                     \
-        LB_LOAD(found_) ? LB_LOAD(found_)(__VA_ARGS__) : -1;                                       \
-    })
-
-static void *in_driver(const char *name) {
-    void *driver = LB_NEXT(dlopen)("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD);
-    if (!driver)
-        lb_clear_loader_error();
-    return driver ? lb_real_dlsym(driver, name) : NULL;
-}
-
-static uint64_t current_context(void) {
-    uint64_t context = 0;
-    return DRIVER("cuCtxGetCurrent", (uintptr_t)&context, NULL, NULL) ? 0 : context;
-}
-
-static int current_device(void) {
-    int device = 0;
-    return DRIVER("cuCtxGetDevice", (uintptr_t)&device, NULL, NULL) ? 0 : device;
-}
-
-static bool is_active(int device) {
-    int flags, active = 0;
-    return !DRIVER("cuDevicePrimaryCtxGetState", device, &flags, &active) && active;
-}
-
-/* Retaining one that is not active would create it. */
-static uint64_t primary_context(int device) {
-    uint64_t context = 0;
-    if (!is_active(device) ||
-        DRIVER("cuDevicePrimaryCtxRetain", (uintptr_t)&context, (void *)(intptr_t)device, NULL))
-        return 0;
-    DRIVER("cuDevicePrimaryCtxRelease_v2", device, NULL, NULL);
-    return context;
-}
 
 static void end_row(uint64_t key) {
     LB_NEEDS_LOCK();
@@ -61,13 +20,6 @@ static void end_row(uint64_t key) {
     lb_map_take(&table.contexts, key);
     if (row)
         lb_end_row(row);
-}
-
-static void forget(uint64_t key) {
-    LB_ENTER_OR_RETURN();
-    lb_lock();
-    end_row(key);
-    lb_unlock();
 }
 
 static void forget_context(uint64_t context) {
@@ -91,8 +43,17 @@ static const struct properties *on_device(const uint64_t *arguments) {
     return lb_readable(arguments[2]) && given->location_type == LOCATION_DEVICE ? given : NULL;
 }
 
+static struct lb_row *begin_object(enum lb_cuda_action action) {
+    if (action != LB_CUDA_EVENT || lb_config.exact)
+        return lb_begin_row(LB_CUDA_OBJECT, 1, 1);
+    uint64_t number = __atomic_add_fetch(&table.events, 1, __ATOMIC_RELAXED);
+    return lb_mix(number, 0) % ONE_EVENT_IN ? NULL : lb_begin_row(LB_CUDA_OBJECT, 1, ONE_EVENT_IN);
+}
+
 static struct lb_row *begin_row(enum lb_cuda_action action, const uint64_t *arguments) {
     LB_ENTER_OR_RETURN(NULL);
+    if (action >= LB_CUDA_STREAM)
+        return begin_object(action);
     uint64_t size = action == LB_CUDA_PITCHED ? arguments[2] * arguments[3] : arguments[1];
     bool pinned = action <= LB_CUDA_REGISTER || (action == LB_CUDA_CREATE && !on_device(arguments));
     return size ? lb_begin_row(pinned ? LB_PINNED : LB_DEVICE, size, 1) : NULL;
@@ -100,28 +61,33 @@ static struct lb_row *begin_row(enum lb_cuda_action action, const uint64_t *argu
 
 static void settle_row(struct lb_row *row, enum lb_cuda_action action, const uint64_t *arguments,
                        int error) {
-    uint64_t context =
-        error || action == LB_CUDA_ASYNC || action == LB_CUDA_CREATE ? 0 : current_context();
-    int device = error ? 0 : current_device();
+    bool has_context = !error && action != LB_CUDA_ASYNC && action != LB_CUDA_CREATE;
+    uint64_t context = has_context ? lb_cuda_context() : 0, key = 0;
+    int device = !error || error == LB_CUDA_OUT_OF_MEMORY ? lb_cuda_device() : 0;
     __attribute__((cleanup(lb_leave))) struct lb_visit visit = lb_enter_open_file();
     lb_count_users(-1);
     if (!visit.inside)
         return;
-    uint64_t key = error                        ? 0
-                   : action == LB_CUDA_REGISTER ? arguments[0]
-                                                : *(uint64_t *)arguments[0];
-    if (!error && action == LB_CUDA_CREATE) {
+    if (!error)
+        key = action == LB_CUDA_REGISTER ? arguments[0] : *(uint64_t *)arguments[0];
+    if (action == LB_CUDA_CREATE) {
         device = on_device(arguments) ? on_device(arguments)->location : device;
-        key |= HANDLE;
+        key |= error ? 0 : LB_CUDA_HANDLE;
     }
+    if (row->kind == LB_DEVICE && !error)
+        lb_note_gpu(device);
+    if (row->kind == LB_DEVICE && error == LB_CUDA_OUT_OF_MEMORY)
+        lb_note_gpu_room(device);
     lb_lock();
     if (key)
         end_row(key);
+    if (key && action == LB_CUDA_CREATE)
+        lb_hold_handle(key);
     if (!error && action == LB_CUDA_PITCHED)
         lb_resize_row(row, *(uint64_t *)arguments[1] * arguments[3]);
-    row->address = key & ~HANDLE;
+    row->address = error ? (uint32_t)error : key & ~LB_CUDA_HANDLE;
     row->device = device;
-    row->resident = LB_MIN(error, 255);
+    row->resident = action >= LB_CUDA_STREAM ? action - LB_CUDA_STREAM : 0;
     row->flags = (row->flags & ~LB_ROW_PENDING) | (error ? LB_ROW_FAILED : 0);
     if (!key || !lb_map_put(&table.rows, key, (uintptr_t)row))
         lb_end_row(row);
@@ -130,30 +96,74 @@ static void settle_row(struct lb_row *row, enum lb_cuda_action action, const uin
     lb_unlock();
 }
 
+/* Out of the index first: once the real free returns, another thread may be handed this address. */
+static struct lb_row *begin_free(uint64_t key) {
+    LB_ENTER_OR_RETURN(NULL);
+    lb_lock();
+    struct lb_row *row = key ? (void *)lb_map_take(&table.rows, key) : NULL;
+    lb_unlock();
+    lb_count_users(!!row);
+    return row;
+}
+
+static void settle_free(struct lb_row *row, uint64_t key, int error) {
+    __attribute__((cleanup(lb_leave))) struct lb_visit visit = lb_enter_open_file();
+    lb_count_users(-1);
+    if (!visit.inside)
+        return;
+    lb_lock();
+    bool is_reused = lb_map_get(&table.rows, key);
+    if (is_reused || !error || !lb_map_put(&table.rows, key, (uintptr_t)row)) {
+        if (!is_reused)
+            lb_map_take(&table.contexts, key);
+        lb_end_row(row);
+    }
+    lb_unlock();
+}
+
+/* Should another thread be handed the same handle before this, the count still comes out right. */
+static void count_use(enum lb_cuda_action action, const uint64_t *arguments) {
+    LB_ENTER_OR_RETURN();
+    lb_lock();
+    if (action == LB_CUDA_RELEASE)
+        lb_let_go_of_handle(arguments[0], end_row);
+    else if (action == LB_CUDA_RETAIN)
+        lb_hold_handle(*(uint64_t *)arguments[0]);
+    else if (action == LB_CUDA_MAP)
+        lb_map_handle(arguments[0], arguments[1], arguments[3]);
+    else
+        lb_unmap_handles(arguments[0], arguments[1], end_row);
+    lb_unlock();
+}
+
 struct lb_cuda_visit lb_cuda_before(enum lb_cuda_action action, const uint64_t *arguments) {
     struct lb_cuda_visit visit = {.outermost =
                                       !lb_thread.foreign_mmap && LB_LOAD(lb_config.recording)};
-    /* Rows go first, as with free. */
-    if ((action == LB_CUDA_FREE || action == LB_CUDA_RELEASE) && arguments[0])
-        forget(arguments[0] | (action == LB_CUDA_RELEASE ? HANDLE : 0));
+    if (action == LB_CUDA_FREE)
+        visit.row = begin_free(arguments[0]);
     if (!visit.outermost)
         return visit;
     lb_thread.foreign_mmap = INSIDE_CUDA;
-    if (action <= LB_CUDA_CREATE)
+    if (action < LB_CUDA_FREE)
         visit.row = begin_row(action, arguments);
     else if (action == LB_CUDA_DESTROY)
         visit.context = arguments[0];
+    else if (action == LB_CUDA_RESET_CURRENT)
+        visit.context = lb_cuda_primary_context(lb_cuda_device());
     else if (action > LB_CUDA_DESTROY)
-        visit.context =
-            primary_context(action == LB_CUDA_RESET_CURRENT ? current_device() : (int)arguments[0]);
+        visit.context = lb_cuda_primary_context(arguments[0]);
     return visit;
 }
 
 void lb_cuda_after(struct lb_cuda_visit visit, enum lb_cuda_action action,
                    const uint64_t *arguments, int error) {
-    if (visit.row)
+    if (visit.row && action == LB_CUDA_FREE)
+        settle_free(visit.row, arguments[0], error);
+    else if (visit.row)
         settle_row(visit.row, action, arguments, error);
-    if (visit.context && !error && (action != LB_CUDA_LET_GO || !is_active(arguments[0])))
+    if (visit.outermost && !error && action >= LB_CUDA_RELEASE && action <= LB_CUDA_UNMAP)
+        count_use(action, arguments);
+    if (visit.context && !error && (action != LB_CUDA_LET_GO || !lb_cuda_is_active(arguments[0])))
         forget_context(visit.context);
     if (visit.outermost)
         lb_thread.foreign_mmap = 0;

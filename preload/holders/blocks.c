@@ -129,6 +129,23 @@ static void read_region(void *argument) {
     }
 }
 
+/* Targets must not overlap, and a tensor says more than the segment around it. They are in order.
+ */
+static void drop_segments_of_tensors(void) {
+    struct lb_target *targets = lb_job->targets;
+    size_t kept = 0;
+    for (size_t at = 0; at < lb_job->target_count; at++) {
+        const struct lb_target *last = &targets[kept - !!kept];
+        bool overlaps = kept && targets[at].range.low < last->range.high;
+        if (overlaps && last->kind == LB_DEVICE && targets[at].kind == LB_POOLED)
+            kept--;
+        else if (overlaps && last->kind == LB_POOLED && targets[at].kind == LB_DEVICE)
+            continue;
+        targets[kept++] = targets[at];
+    }
+    lb_job->target_count = kept;
+}
+
 /* Shell's sort, as qsort allocates. Each item begins with a range. */
 static void sort_ranges(void *items, size_t count, size_t size) {
     char moved[sizeof(struct lb_target)], *bytes = items;
@@ -152,6 +169,7 @@ void lb_find_blocks(void) {
         if (region->is_writable && region->is_anonymous && !lb_try(read_region, region))
             lb_note_incomplete();
     sort_ranges(lb_job->targets, lb_job->target_count, sizeof *lb_job->targets);
+    drop_segments_of_tensors();
     sort_ranges(lb_job->pools, lb_job->pool_count, sizeof *lb_job->pools);
 }
 

@@ -30,8 +30,8 @@ void lb_count_shared_mapping(void) {
 }
 
 static bool is_of_interest(const struct lb_row *row, uint64_t since) {
-    return row->kind <= LB_DEVICE && !(row->flags & LB_ROW_PENDING) && !row->died &&
-           row->born >= since;
+    return (row->kind <= LB_DEVICE || row->kind == LB_POOLED) && !(row->flags & LB_ROW_PENDING) &&
+           !row->died && row->born >= since;
 }
 
 static struct lb_range range_of(const struct lb_row *row) {

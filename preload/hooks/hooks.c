@@ -34,7 +34,8 @@ EVERY_SLOT(WRAPPER)
 static lb_function *const wrappers[SLOTS] = {EVERY_SLOT(ENTRY)};
 
 const struct lb_hook *lb_hook_named(const char *name) {
-    if (strncmp(name, "cu", 2) && strncmp(name, "TRITON", 6))
+    if (strncmp(name, "cu", 2) && strncmp(name, "TRITON", 6) &&
+        strncmp(name, "_ZN3c1027report", 15))
         return NULL;
     for (const struct lb_hook *hook = __start_lb_hooks; hook < __stop_lb_hooks; hook++)
         if (!strcmp(name, hook->name))

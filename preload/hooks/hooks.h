@@ -1,4 +1,4 @@
-/* Hooks on other libraries' functions: CUDA's and Triton's.
+/* Hooks on other libraries' functions: CUDA's, PyTorch's and Triton's.
  *
  * All of these take at most six integers or pointers and return one, so a single shape of wrapper
  * serves them. A process may hold several definitions of one name, such as two CUDA runtimes, and

@@ -141,6 +141,16 @@ FUNCTION(gauge) {
     return none();
 }
 
+FUNCTION(sees_tensors) {
+    return lb_python.PyLong_FromUnsignedLongLong(LB_LOAD(lb_sees_tensors));
+}
+
+FUNCTION(gpu_bytes) {
+    const struct lb_header *header = LB_ACQUIRE(lb_header);
+    return lb_python.PyLong_FromUnsignedLongLong(header ? LB_LOAD(header->allocated[LB_DEVICE])
+                                                        : 0);
+}
+
 FUNCTION(event) {
     uint64_t type = number(arguments[0]), a = number(arguments[1]), b = number(arguments[2]),
              c = number(arguments[3]);
@@ -258,6 +268,8 @@ lb_object *lb_python_make_module(void) {
                      ENTRY(observe_requests),
                      ENTRY(in_flight),
                      ENTRY(gauge),
+                     ENTRY(sees_tensors),
+                     ENTRY(gpu_bytes),
                      ENTRY(event),
                      ENTRY(bracket),
                      ENTRY(intercept),

@@ -28,11 +28,16 @@ static bool died_young(const struct lb_row *row) {
     uint32_t requests = (uint32_t)lb_header->requests - row->requests_seen;
     return age < LB_MIN(YOUNG_AT_MOST, (row->died - lb_header->started) / YOUNG_SHARE) &&
            requests <= lb_header->requests / YOUNG_SHARE && row->born > stopping &&
-           row->size < NEVER_FOLDED_BYTES;
+           (row->size < NEVER_FOLDED_BYTES || row->kind == LB_POOLED);
 }
 
 static int64_t weight(const struct lb_row *row) {
     return (int64_t)((double)row->size * row->scale);
+}
+
+static void add_to_total(const struct lb_row *row, int sign) {
+    if (row->kind <= LB_POOLED)
+        lb_header->live[row->kind == LB_POOLED ? LB_TENSORS : row->kind] += sign * weight(row);
 }
 
 static void vacate(struct lb_row *row) {
@@ -113,21 +118,21 @@ struct lb_row *lb_copy_row(const struct lb_row *model, uint64_t address, uint64_
     table.last_id += table.last_id == UINT32_MAX ? 2 : 1;
     LB_PUBLISH(row->id, table.last_id);
     table.count++;
-    lb_header->live[row->kind] += weight(row);
+    add_to_total(row, 1);
     return row;
 }
 
 void lb_resize_row(struct lb_row *row, uint64_t size) {
     LB_NEEDS_LOCK();
-    lb_header->live[row->kind] -= weight(row);
+    add_to_total(row, -1);
     row->size = size;
-    lb_header->live[row->kind] += weight(row);
+    add_to_total(row, 1);
 }
 
 void lb_end_row(struct lb_row *row) {
     LB_NEEDS_LOCK();
     row->died = lb_now();
-    lb_header->live[row->kind] -= weight(row);
+    add_to_total(row, -1);
     if (lb_python_collecting()) {
         row->flags |= LB_ROW_COLLECTED;
         if (row->stack && !lb_map_get(&table.garbage_stacks, row->stack) &&
@@ -155,12 +160,12 @@ struct lb_row *lb_begin_row(enum lb_kind kind, size_t size, float scale) {
     if (lb_is_rolling())
         lb_thin_rows(table.count - table.stranded.count, model.born);
     struct lb_row *row = lb_copy_row(&model, 0, LB_MIN(size, 1ull << 56));
-    if (row)
+    if (row && kind < LB_KINDS)
         lb_header->allocated[kind] += weight(row);
     lb_unlock();
     lb_count_users(!!row);
     if (!lb_config.fixed_interval)
-        lb_charge_time(model.born);
+        lb_charge_time(kind, model.born);
     return row;
 }
 
@@ -180,10 +185,10 @@ static struct lb_row *take(const void *address) {
 
 void lb_merge_rows(struct lb_row *kept, struct lb_row *dropped) {
     LB_NEEDS_LOCK();
-    lb_header->live[kept->kind] -= weight(kept);
-    lb_header->live[dropped->kind] -= weight(dropped);
+    add_to_total(kept, -1);
+    add_to_total(dropped, -1);
     kept->scale += (double)dropped->size * dropped->scale / kept->size;
-    lb_header->live[kept->kind] += weight(kept);
+    add_to_total(kept, 1);
     take((void *)dropped->address);
     lb_request_release(dropped->request, false);
     vacate(dropped);

@@ -37,8 +37,9 @@ void lb_merge_rows(struct lb_row *kept, struct lb_row *dropped);
 void lb_thin_rows(uint32_t count, uint64_t now);
 
 /* interval.c */
-uint32_t lb_current_interval(void);
-void lb_charge_time(uint64_t began);
+extern bool lb_sees_tensors; /* those in PyTorch's cache */
+uint32_t lb_current_interval(enum lb_kind kind);
+void lb_charge_time(enum lb_kind kind, uint64_t began);
 
 /* gauges.c; it needs the lock */
 void lb_gauge(const struct lb_row *model, uint64_t level);

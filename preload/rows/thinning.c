@@ -22,7 +22,7 @@ static void merge_a_pair(uint64_t now) {
     } least = {NULL, INFINITY}, next = least;
     for (int seen = 0; seen < SLOTS_SEEN; seen++) {
         struct lb_row *row = lb_next_slot(&hand);
-        if (row->kind > LB_PYTHON || row->born >= now || !lb_is_settled(row))
+        if (row->born >= now || !lb_is_settled(row))
             continue;
         struct candidate this = {row, weight(row) / sqrt(now - row->born)};
         if (this.worth < least.worth) {

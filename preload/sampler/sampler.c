@@ -18,7 +18,7 @@ static LB_PER_FILE uint64_t threads;
 
 static uint64_t draw_distance(void) {
     struct lb_thread *thread = &lb_thread;
-    thread->interval = lb_current_interval();
+    thread->interval = lb_current_interval(LB_HEAP);
     thread->random += 0x9e3779b97f4a7c15;
     double uniform = ((lb_mix(thread->random, 0) >> 11) + 1) * 0x1p-53;
     return (uint64_t)(-log(uniform) * thread->interval) + 1;

@@ -2,19 +2,24 @@
 
 import functools
 
+from ..capture.header import Kind
 from ..capture.model import Capture
 from .finding import Finding, worst_first
 from .leaks.causes import find_cases, rows_to_judge
 from .leaks.judge import Judge
-from .leaks.recent import with_recent_leaks
+from .leaks.parts import with_leaks_that_filled_a_gpu, with_recent_leaks
 from .ledger.entries import Ledger
+from .tables import exhaustion
+from .tables.gpus import find_gpus
 from .tables.lifetimes import Lifetimes
 from .tables.owners import Blame
 from .tables.progress import Axes
 from .tables.serving import Serving
 from .verdicts import (
     bundled,
+    cuda_objects,
     deaths,
+    gpu,
     growth,
     handles,
     jvm,
@@ -39,6 +44,9 @@ class Analysis:
         self.judge = Judge(self.lifetimes, self.axes)
         rows = rows_to_judge(self.lifetimes)
         self.cases = with_recent_leaks(self.judge, rows, find_cases(self.judge, rows))
+        self.gpus, self._gpu_failures = find_gpus(capture), exhaustion.failures(capture)
+        if len(self._gpu_failures):
+            self.cases = with_leaks_that_filled_a_gpu(self.judge, rows, self.cases, self._gpu_failures["born"][0])
 
     @functools.cached_property
     def ledger(self) -> Ledger:
@@ -52,9 +60,15 @@ class Analysis:
             *jvm.find_jvm_growth(capture, serving, axes),
         ]
         leaks = [finding for finding in found if finding.verdict == "leak"]
+        if len(self._gpu_failures):
+            found += gpu.find_full_gpus(self.gpus, serving, self._gpu_failures, leaks)
+        else:
+            found = [gpu.with_time_left(self.gpus, self.lifetimes, one) for one in found]
         if killed := list(oom.find_kill(capture, leaks)):
             return found + killed
-        found = [oom.with_time_left(capture, one) if one.verdict == "leak" else one for one in found]
+        found = [
+            oom.with_time_left(capture, one) if one.verdict == "leak" and one.kind != "device" else one for one in found
+        ]
         return [*found, *oom.find_throttling(capture, leaks)]
 
     @functools.cached_property
@@ -77,6 +91,7 @@ class Analysis:
             *deaths.find_deaths(capture),
             *stuck.find_stuck(capture),
             *handles.find_handles(lifetimes, self.axes),
+            *cuda_objects.find_cuda_objects(lifetimes, self.axes),
         ]
         return worst_first(one_cause.joined_across_kinds(bundled.without_what_is_retained(found)))
 
@@ -91,5 +106,7 @@ class Analysis:
 
     @functools.cached_property
     def coverage(self) -> Coverage:
-        served, unseen_bytes = sum(self.requests_by_label.values()), growth.most_unseen(self.judge, self.cases)
-        return survey(self.capture, self.serving, self.findings, served, unseen_bytes)
+        of_tensors = [case for case in self.cases if self.lifetimes.kind[case.rows[0]] == Kind.POOLED]
+        others = [case for case in self.cases if case not in of_tensors]
+        unseen_bytes = [growth.most_unseen(self.judge, cases) for cases in (others, of_tensors)]
+        return survey(self.capture, self.serving, self.findings, sum(self.requests_by_label.values()), *unseen_bytes)

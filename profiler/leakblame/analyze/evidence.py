@@ -19,7 +19,7 @@ class Cycles:
 @dataclass(frozen=True)
 class TimeLeft:
     seconds: float
-    bound: Literal["limit", "high", "shm"]
+    bound: Literal["limit", "high", "shm", "gpu"]
     bound_bytes: float
 
 
@@ -98,7 +98,10 @@ class Growth:
     open_requests: OpenRequests | None = None
     segments: tuple[str, ...] = ()
     blocks: (
-        Literal["container", "larger-blocks", "recycled", "lost-and-recycled", "segments", "region", "tensors"] | None
+        Literal[
+            "container", "larger-blocks", "recycled", "lost-and-recycled", "segments", "region", "tensors", "pool-steps"
+        ]
+        | None
     ) = None
     """What its rows are, where that changes what can be said of them."""
     full_size: FullSize | None = None
@@ -155,6 +158,26 @@ class Kill:
     """What the leak or the request had taken."""
     is_inferred: bool
     last_allocation: Literal["in-flight", "done"] | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class GpuFull:
+    """Bytes are as they were at the first failure."""
+
+    process: Process
+    device: int
+    time: float
+    times: int
+    total: float | None
+    free: float | None
+    in_use: float
+    cached: float
+    others: float
+    """In other processes."""
+    others_are_ours: bool
+    leaked: float
+    by_request: float
+    """What the failing request held and asked for."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -233,6 +256,7 @@ Evidence = (
     | Death
     | Stuck
     | Kill
+    | GpuFull
     | Throttling
     | JvmHeap
     | Logs

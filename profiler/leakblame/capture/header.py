@@ -8,8 +8,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 BYTES = 4096
-OWN = 11
-"""The place in `live` of the shim's own anonymous memory."""
 LOOKS_AT = BYTES - 32
 """Format 1 has more of the command there."""
 NO_ROOM_LEFT = 1000
@@ -46,6 +44,9 @@ class Kind(enum.IntEnum):
     JVM = 8
     SHM_POOL = 9
     TENSORS = 10
+    OWN = 11
+    POOLED = 12
+    CUDA_OBJECT = 13
 
 
 class Notice(enum.IntFlag):

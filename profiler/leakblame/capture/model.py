@@ -80,6 +80,9 @@ class Event(enum.IntEnum):
     GAP = 11
     THREAD = 12
     DESCRIPTOR = 13
+    CACHE = 14
+    GPU = 15
+    GPU_ROOM = 16
 
 
 class Counts(NamedTuple):

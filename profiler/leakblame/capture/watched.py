@@ -131,6 +131,7 @@ class Watched:
     shm_fill: Array = field(default_factory=lambda: np.zeros(0, SHM_FILL))
     gpu: Array = field(default_factory=lambda: np.zeros(0, GPU))
     """A PID of 0 is the whole device."""
+    gpu_uuids: list[str] = field(default_factory=list)
     snapshots: list[Snapshot] = field(default_factory=list)
     sightings: list[Sighting] = field(default_factory=list)
     endings: list[Ending] = field(default_factory=list)
@@ -205,6 +206,7 @@ class _Parser:
                 watched.held_up = True
                 watched.warnings.append("The watcher was held up, and missed the end of the run.")
             case "gpu":
+                watched.gpu_uuids = [*map(str, entry.get("uuids", ()))]
                 for figures in entry["figures"]:
                     self._record("gpu", time, *figures)
             case "residency":

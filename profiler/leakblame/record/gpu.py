@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+from collections.abc import Iterator
 from typing import Any
 
 
@@ -12,13 +13,33 @@ class GpuWatch:
 
         return pynvml
 
+    def _instances(self, device: Any) -> Iterator[Any]:
+        """Those that MIG has cut it into."""
+        with contextlib.suppress(self._nvml.NVMLError):
+            for at in range(self._nvml.nvmlDeviceGetMaxMigDeviceCount(device)):
+                with contextlib.suppress(self._nvml.NVMLError):
+                    yield self._nvml.nvmlDeviceGetMigDeviceHandleByIndex(device, at)
+
     @functools.cached_property
     def devices(self) -> list[Any]:
-        """None with no driver."""
+        """None with no driver. One that NVML refuses is left out."""
+        found = []
         with contextlib.suppress(self._nvml.NVMLError):
             self._nvml.nvmlInit()
-            return [self._nvml.nvmlDeviceGetHandleByIndex(at) for at in range(self._nvml.nvmlDeviceGetCount())]
-        return []
+            for at in range(self._nvml.nvmlDeviceGetCount()):
+                with contextlib.suppress(self._nvml.NVMLError):
+                    device = self._nvml.nvmlDeviceGetHandleByIndex(at)
+                    found += list(self._instances(device)) or [device]
+        return found
+
+    @functools.cached_property
+    def uuids(self) -> list[str]:
+        """Their hexadecimal digits alone; empty for one that is unknown."""
+        found = [""] * len(self.devices)
+        for at, device in enumerate(self.devices):
+            with contextlib.suppress(self._nvml.NVMLError):
+                found[at] = self._nvml.nvmlDeviceGetUUID(device).replace("-", "")[-32:]
+        return found
 
     def figures(self, cuda_users: set[int]) -> list[list[int]]:
         """Device, PID, used and total, where PID 0 is the whole device.

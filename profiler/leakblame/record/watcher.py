@@ -7,7 +7,7 @@ import stat
 import time
 from typing import Any
 
-from ..capture.header import OWN, Kind
+from ..capture.header import Kind
 from ..capture.journal import LONGEST_SHUTDOWN, Journal
 from . import holders, jvm, procfs, residency
 from .blindness import BlindnessWatch
@@ -241,7 +241,7 @@ class Watcher:
                 *_, page_tables, _, _, heap, _, _, _ = figures
                 self.blindness.note_mappings(pid, bool(measured.pop("has_shim")))
                 header = self.images.header(pid)
-                most_own = header.live[OWN] if header else 0
+                most_own = header.live[Kind.OWN] if header else 0
                 self._journal.write("residency", **measured, page_tables=page_tables, heap=heap, most_own=most_own)
                 self._add_written_files(pid, files)
                 self._cuda_users |= {pid} if measured["cuda"] else set()
@@ -280,7 +280,7 @@ class Watcher:
     def _read_gpus(self) -> None:
         self._cuda_users &= self.tree.members.keys()
         if self._cuda_users and (figures := self._gpu.figures(self._cuda_users)):
-            self._journal.write("gpu", figures=figures)
+            self._journal.write("gpu", figures=figures, uuids=self._gpu.uuids)
 
     def _find_stuck(self) -> None:
         serving = (pid for pid in self.living() if (found := self.images.header(pid)) and found.requests)

@@ -9,7 +9,7 @@ from ..analyze.analysis import Analysis
 from ..analyze.compare import replicas
 from ..analyze.evidence import HeldBy
 from ..analyze.finding import Finding
-from ..analyze.ledger.devices import device_use
+from ..analyze.ledger.devices import device_use, gpu_ledger
 from ..analyze.ledger.entries import PARTS
 from ..analyze.ledger.refusals import find_refusals
 from ..analyze.tables import owners
@@ -103,6 +103,11 @@ def _accounting(analyses: Sequence[Analysis]) -> Json:
         "limit_bytes": round(sum(limits)) if all(limit > 0 for limit in limits) else None,
         "high_bytes": round(sum(highs)) if all(high > 0 for high in highs) else None,
         "gpu": [use._asdict() for use in devices],
+        "devices": [
+            gpu_ledger(gpu, analysis.serving)._asdict() | {"capture": str(analysis.capture.path)}
+            for analysis in analyses
+            for gpu in analysis.gpus
+        ],
     }
 
 
@@ -126,6 +131,7 @@ def run(analysis: Analysis) -> Json:
             for program in capture.folded
         ],
         "smallest_leak_bytes": coverage.smallest_leak and round(coverage.smallest_leak),
+        "smallest_tensor_leak_bytes": coverage.smallest_tensor_leak and round(coverage.smallest_tensor_leak),
         "coverage": {
             "pids": coverage.pids,
             "unrecorded_pids": coverage.unrecorded_pids,

@@ -71,6 +71,17 @@ def _own_facts(finding: Finding) -> dict[str, Any]:
                 "least_limit_bytes": found.least_limit if found.at_own_limit else None,
                 "at_own_limit": bool(found.at_own_limit),
             }
+        case kinds.GpuFull():
+            return {
+                "device": found.device,
+                "time": found.time,
+                "times": found.times,
+                "limit_bytes": found.total and round(found.total),
+                "free_bytes": found.free and round(found.free),
+                "use_bytes": round(found.in_use),
+                "cached_bytes": round(found.cached),
+                "allocation_bytes": finding.bytes,
+            }
         case kinds.Throttling():
             return {"limit_bytes": round(found.high), "use_bytes": finding.bytes}
         case kinds.JvmHeap():

@@ -11,6 +11,7 @@ from prometheus_client import CollectorRegistry, Gauge, generate_latest
 
 from ..analyze.analysis import Analysis
 from ..analyze.finding import Finding
+from ..analyze.ledger.devices import gpu_ledger
 from ..analyze.views import profile
 from ..text import printable
 from .exports import pprof
@@ -76,6 +77,11 @@ def exposition(analysis: Analysis) -> bytes:
     memory = gauge("memory_bytes", "What the kernel charges, by part of the ledger.", "part")
     for part, amount in analysis.ledger.last.parts.items() if analysis.ledger.last else ():
         memory.labels(part).set(amount)
+    on_gpus = gauge("gpu_memory_bytes", "What each GPU holds, by part of its ledger.", "gpu", "part")
+    for ledger in (gpu_ledger(gpu, analysis.serving) for gpu in analysis.gpus):
+        for part, known in ledger.parts.items():
+            if known is not None:
+                on_gpus.labels(ledger.uuid or ledger.device, part).set(known)
     gauge("seconds_to_limit", "Until the leaks reach a limit. +Inf without either.").set(_seconds_left(leaks))
     gauge("blind_spots", "Reasons why no all-clear can be given.").set(len(analysis.coverage.blind_spots))
     return generate_latest(registry)

@@ -158,6 +158,7 @@ def report(analyses: Sequence[Analysis], document: Json) -> str:
             "parts": overview.PART_NAMES,
             "timelines": [_timeline(analysis) for analysis in analyses],
         },
+        "gpus": overview.gpu_ledgers(document),
         "flame": flame.data(),
         "holders": _by_holder(analyses, describer),
         "requests": requests,

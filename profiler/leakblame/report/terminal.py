@@ -74,6 +74,9 @@ def report(console: Console, document: Json) -> None:
         say(console, f"{overview.ledger_title(accounting)}:", "bold")
         rows = overview.ledger_rows(accounting)
         table(console, ["", ">last seen", ">growth"], ([f"  {name}", *figures] for name, *figures in rows))
+    for title, parts in overview.gpu_ledgers(document):
+        say(console, f"{title}:", "bold")
+        table(console, ["", ">last seen"], ([f"  {name}", size] for name, size in parts))
     for note in overview.notes(document):
         say(console, note)
     if any(found["request_bytes"] for found in document["findings"]) and not all(

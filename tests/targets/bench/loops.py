@@ -1,7 +1,9 @@
 """python loops.py objects|malloc|gpu [LIBRARY]: for each line read, does that many rounds."""
 
 import ctypes
+import functools
 import json
+import os
 import sys
 import threading
 
@@ -23,10 +25,17 @@ def malloc(count):
         thread.join()
 
 
-def gpu(count):
+@functools.lru_cache
+def on_the_gpu():
     import torch
 
-    layer = torch.nn.TransformerEncoderLayer(512, 8, batch_first=True, device="cuda").eval()
+    if os.environ.get("MEMORY_HISTORY"):
+        torch.cuda.memory._record_memory_history(max_entries=100_000)
+    return torch, torch.nn.TransformerEncoderLayer(512, 8, batch_first=True, device="cuda").eval()
+
+
+def gpu(count):
+    torch, layer = on_the_gpu()
     with torch.inference_mode():
         for _ in range(count):
             layer(torch.ones(8, 64, 512).pin_memory().cuda(non_blocking=True)).sum().item()

@@ -12,8 +12,14 @@ enum Action {
     ASYNC,
     PITCHED,
     CREATE,
+    STREAM,
+    EVENT,
+    GRAPH,
     FREE,
     RELEASE,
+    RETAIN,
+    MAP,
+    UNMAP,
     DESTROY,
     RESET,
     LET_GO,
@@ -43,7 +49,8 @@ constexpr bool named(const char *one, const char *other) {
 template <class Result, class... Parameters>
 constexpr bool fits(Result (*)(Parameters...), Action action) {
     const char letters[] = {letter<Parameters>()..., 0};
-    const char *wanted[] = {"os", "ps", "os", "os", "ooss", "osp", "p", "s", "p", "i", "i", ""};
+    const char *wanted[] = {"os", "ps", "os", "os",   "ooss", "osp", "o", "o", "o",
+                            "p",  "s",  "op", "ssss", "ss",   "p",   "i", "i", ""};
     return sizeof(Result) == 4 && sizeof...(Parameters) <= 6 &&
            (starts(letters, wanted[action]) || (action == FREE && starts(letters, "s")));
 }

@@ -12,17 +12,33 @@ enum { OUT_OF_MEMORY = 2, NOT_SUPPORTED = 801, HEADER = 4096 };
 static _Alignas(8) char contexts[2][8], *current = contexts[0];
 static int primary_users = 1;
 
+/* Tests set these: the GPU's size, what others have of it, and an error for the next call. */
+size_t stand_in_total = 1ul << 40, stand_in_used;
+int stand_in_error;
+
+static int refusal(void) {
+    return __atomic_exchange_n(&stand_in_error, 0, __ATOMIC_RELAXED);
+}
+
 static int take(void **out, size_t size) {
-    if (size > 1ul << 40)
-        return OUT_OF_MEMORY;
-    size_t *start = mmap(NULL, size + HEADER, 3, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    int error = refusal();
+    if (error || size > stand_in_total - stand_in_used)
+        return error ?: OUT_OF_MEMORY;
+    __atomic_add_fetch(&stand_in_used, size, __ATOMIC_RELAXED);
+    size_t *start =
+        mmap(NULL, size + HEADER, 3, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     *start = size + HEADER;
     *out = (char *)start + HEADER;
     return 0;
 }
 
 static int give_back(char *block) {
-    return munmap(block - HEADER, *(size_t *)(block - HEADER));
+    int error = refusal();
+    if (error)
+        return error;
+    size_t bytes = *(size_t *)(block - HEADER);
+    __atomic_sub_fetch(&stand_in_used, bytes - HEADER, __ATOMIC_RELAXED);
+    return munmap(block - HEADER, bytes);
 }
 
 static void (*callback)(void *, int, uint32_t, void *);
@@ -81,7 +97,23 @@ GIVES_BACK(cuMemFreeHost)
 GIVES_BACK(cuMemFree_v2)
 GIVES_BACK(cuMemFreeAsync)
 GIVES_BACK(cuMemFreeAsync_ptsz)
-GIVES_BACK(cuMemRelease)
+DOES(cuMemRelease, (void))
+DOES(cuMemMap, (void))
+DOES(cuMemUnmap, (void))
+DOES(cuMemRetainAllocationHandle, (void **handle, void *address), *handle = address)
+DOES(cuMemGetInfo_v2, (size_t *free, size_t *total),
+     *free = (*total = stand_in_total) - stand_in_used)
+DOES(cuDeviceTotalMem_v2, (size_t *total), *total = stand_in_total)
+DOES(cuDeviceGetUuid_v2, (char *uuid, int device), memset(uuid, 0xa0 + device, 16))
+
+static uintptr_t objects = 1 << 20;
+#define MAKES(name) DOES(name, (uintptr_t *out), *out = objects += 16)
+MAKES(cuStreamCreate)
+MAKES(cuEventCreate)
+MAKES(cuGraphInstantiateWithFlags)
+DOES(cuStreamDestroy_v2, (void))
+DOES(cuEventDestroy_v2, (void))
+DOES(cuGraphExecDestroy, (void))
 DOES(cuMemAllocPitch_v2, (void **out, size_t *pitch, size_t width, size_t height),
      take(out, (*pitch = (width + 511) / 512 * 512) * height))
 DOES(cuMemHostRegister_v2, (void))

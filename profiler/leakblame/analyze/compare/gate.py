@@ -4,10 +4,13 @@ from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from ..analysis import Analysis
+from ..evidence import GpuFull, Throttling
 from ..finding import Finding
 
-Ground = Literal["killed", "throttled", "leak", "over", "near", "blind", "unmarked", "coarse", "undecided", "clear"]
-_STATUS: dict[Ground, Literal[0, 1]] = {"killed": 1, "throttled": 1, "leak": 1, "over": 1, "clear": 0}
+Ground = Literal[
+    "killed", "throttled", "gpu-full", "leak", "over", "near", "blind", "unmarked", "coarse", "undecided", "clear"
+]
+_STATUS: dict[Ground, Literal[0, 1]] = {"killed": 1, "throttled": 1, "gpu-full": 1, "leak": 1, "over": 1, "clear": 0}
 
 
 class Judgement(NamedTuple):
@@ -36,7 +39,8 @@ def check(analysis: Analysis, budget: int | None, known: Sequence[Finding] = ())
     served = sum(analysis.requests_by_label.values())
     leaks = [one for one in findings if one.verdict == "leak"]
     if killed := [one for one in findings if one.verdict == "limit"]:
-        return Judgement("throttled" if killed[0].reason == "throttled" else "killed", killed + leaks)
+        grounds: dict[type, Ground] = {Throttling: "throttled", GpuFull: "gpu-full"}
+        return Judgement(grounds.get(type(killed[0].evidence), "killed"), killed + leaks)
     if leaks and budget is None:
         return Judgement("leak", leaks)
     if over := [leak for leak in leaks if _total(leak, leaks, served)[0] > (budget or 0)]:
@@ -48,7 +52,7 @@ def check(analysis: Analysis, budget: int | None, known: Sequence[Finding] = ())
         return Judgement("blind", [one for one in findings if one.reason == "unseen"])
     if budget is not None and not served:
         return Judgement("unmarked", [])
-    if budget and smallest / served > budget:
+    if budget and max(smallest, analysis.coverage.smallest_tensor_leak or 0) / served > budget:
         return Judgement("coarse", [])
     least = max(smallest, (budget or 0) * served)
     if undecided := [one for one in findings if one.verdict == "undecided" and one.bytes > least]:

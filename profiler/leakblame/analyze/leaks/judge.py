@@ -3,6 +3,7 @@
 import copy
 import functools
 from dataclasses import replace
+from math import inf
 
 import numpy as np
 
@@ -53,13 +54,13 @@ class Judge:
         tested = lifetimes.site[lifetimes.survives & ~lifetimes.start_up]
         self._z = z_for(int((np.bincount(tested) >= LEAST_STEPS).sum()))
 
-    def since(self, time: float) -> "Judge":
-        """One that goes by the run from this time on."""
-        if time <= self.axes.since:
+    def within(self, since: float, until: float = inf) -> "Judge":
+        """One that goes by this part of the run."""
+        if since <= self.axes.since and until == inf:
             return self
-        later = copy.copy(self)
-        later.axes = Axes(self.lifetimes.capture, self.lifetimes.serving, time)
-        return later
+        other = copy.copy(self)
+        other.axes = Axes(self.lifetimes.capture, self.lifetimes.serving, since, until)
+        return other
 
     def survivors(self, rows: Array) -> Array:
         return np.asarray(rows[self.lifetimes.survives[rows]])
@@ -129,7 +130,7 @@ class Judge:
     def _interval(self, rows: Array) -> float:
         """What one sample of this line stands for, or would if its blocks were small."""
         lifetimes = self.lifetimes
-        if (lifetimes.kind[rows] > Kind.PYTHON).all():
+        if ((lifetimes.kind[rows] > Kind.PYTHON) & (lifetimes.kind[rows] != Kind.POOLED)).all():
             return 0.0
         if lifetimes.capture.is_thinned:  # a leak's blocks were not thinned with the freed ones
             intervals = [lifetimes.capture.processes[at].interval for at in distinct(lifetimes.process[rows])]

@@ -1,11 +1,13 @@
-"""Recorded GPU memory, against what NVML reports."""
+"""Where each GPU's memory has gone: what was recorded, against what NVML reports."""
 
 from typing import NamedTuple
 
 import numpy as np
 
 from ...capture.header import Kind
+from ...capture.image import Array
 from ...capture.model import Capture, Flag
+from ..tables.gpus import Gpu
 from ..tables.serving import Serving
 
 
@@ -31,3 +33,41 @@ def device_use(capture: Capture, serving: Serving) -> DeviceUse | None:
     last = figures[figures["time"] == figures["time"].max(initial=0)]
     scope = None if not len(last) else "processes" if len(ours) else "devices"
     return DeviceUse(round(rows["size"][alive].sum()), round(last["used"].sum()) if scope else None, scope)
+
+
+class GpuLedger(NamedTuple):
+    device: int
+    uuid: str | None
+    total_bytes: int | None
+    parts: dict[str, int | None]
+    """With NVML's figure they add up to what it says is in use. One that cannot be told is None."""
+
+
+def _serving_at(serving: Serving, time: float) -> Array:
+    return np.flatnonzero((serving.started <= time) & (serving.stop >= time - 1))
+
+
+def _beyond_what_is_recorded(gpu: Gpu, serving: Serving, time: float) -> float | None:
+    reported = gpu.reported(time)
+    return reported.ours - sum(gpu.use(time, _serving_at(serving, time))) if reported and reported.ours else None
+
+
+def gpu_ledger(gpu: Gpu, serving: Serving) -> GpuLedger:
+    """At the end of serving. The contexts are taken to be all that no row explained when NVML first named ours."""
+    end = serving.tree_last if serving.tree_last > 0 else serving.tree_stop
+    use, reported = gpu.use(end, _serving_at(serving, end)), gpu.reported(end)
+    context = others = unexplained = None
+    if reported:
+        if reported.ours and (beyond := _beyond_what_is_recorded(gpu, serving, end)) is not None:
+            figures = gpu.capture.watched.gpu
+            named = figures["time"][(figures["device"] == gpu.in_nvml) & (figures["pid"] > 0)]
+            start = min(
+                named[named >= (serving.tree_first if serving.tree_first < np.inf else 0)].min(initial=end), end
+            )
+            context = max(min(beyond, _beyond_what_is_recorded(gpu, serving, start) or beyond), 0)
+            others = max(reported.used - reported.ours, 0)
+        unexplained = reported.used - sum(use) - (context or 0) - (others or 0)
+    parts = use._asdict() | {"context": context, "other_processes": others, "unexplained": unexplained}
+    total = gpu.total
+    rounded = {name: None if size is None else round(size) for name, size in parts.items()}
+    return GpuLedger(gpu.number, gpu.uuid or None, round(total) if total else None, rounded)

@@ -10,6 +10,7 @@ from ...capture.stacks import Frame
 from ..stats.grouping import groups
 from ..tables import owners
 from ..tables.lifetimes import KIND_NAMES
+from ..tables.pools import pool_steps
 
 _MOST_SHOWN = 10
 
@@ -25,9 +26,9 @@ class Refusal(NamedTuple):
 
 
 def find_refusals(capture: Capture) -> list[Refusal]:
-    """The largest from each stack. An allocator's own mmap is left out, as the malloc above it failed too."""
-    rows = capture.rows[capture.rows["flags"] & Flag.FAILED != 0]
-    rows = rows[rows["kind"] <= Kind.DEVICE]
+    """The largest from each stack. An allocator's own mmap is left out, as is a pool's step: the call above tells."""
+    rows = capture.rows[(capture.rows["flags"] & Flag.FAILED != 0) & ~pool_steps(capture)]
+    rows = rows[(rows["kind"] <= Kind.DEVICE) | (rows["kind"] == Kind.POOLED)]
     found = []
     for members in groups(rows["stack"], np.arange(len(rows))):
         row = rows[members[rows["size"][members].argmax()]]
@@ -40,7 +41,7 @@ def find_refusals(capture: Capture) -> list[Refusal]:
                     capture.processes[row["process"]].pid,
                 ),
                 request=capture.request_id(row["request"]) if row["request"] >= 0 else None,
-                cuda_error=int(row["resident"]) if row["kind"] >= Kind.PINNED else None,
+                cuda_error=int(row["address"] or row["resident"]) if row["kind"] >= Kind.PINNED else None,
                 stack=owners.shown(capture.stacks.path(int(row["stack"]))),
             )
         )

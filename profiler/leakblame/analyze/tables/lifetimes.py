@@ -13,7 +13,7 @@ from ...capture.model import Capture, Flag, Outcome
 from . import sharing
 from .owners import Blame
 from .pages import Pages
-from .pools import pool_steps
+from .pools import pinned_steps, pool_steps
 from .serving import Serving
 
 # Kinds that may be one cause, and so one finding, share a family.
@@ -26,11 +26,14 @@ FAMILIES = {
     Kind.SHM: 3,
     Kind.SHM_POOL: 4,
     Kind.TENSORS: 5,
+    Kind.POOLED: 6,
 }
+ON_THE_GPU = Kind.DEVICE, Kind.TENSORS, Kind.POOLED
 KIND_NAMES = {
     **{kind: kind.name.lower() for kind in Kind},
     Kind.SHM_POOL: "shm",
     Kind.TENSORS: "device",
+    Kind.POOLED: "device",
 }
 
 # A request that lasts this share of the run, such as a stream, is judged as if it were none.
@@ -148,6 +151,9 @@ class Lifetimes:
         self.grade = np.where(steps["count"][self.step] > 1, Grade.BATCH, Grade.DIRECT)
         self.grade[steps["is_guessed"][self.step]] = Grade.INFERRED
         self.grade[self.flags & (Flag.INFERRED | Flag.GUESSED | Flag.RECYCLABLE) != 0] = Grade.INFERRED
+        self.is_a_pools_step = pinned_steps(self.capture, self.kind, self.stack)
+        """The request that found the pool empty may be innocent."""
+        self.grade[self.is_a_pools_step] = Grade.INFERRED
         self.grade[self.request < 0] = Grade.NONE
         # A pool thread's guess is sure when one request was in flight. Such rows speak for the rest.
         guessed = np.flatnonzero((self.flags & Flag.GUESSED != 0) & (self.request >= 0))

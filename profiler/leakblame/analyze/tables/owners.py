@@ -25,7 +25,7 @@ _LIBRARY = re.compile(r"/backends/python/|^<attrs|^<cattrs")
 _OURS = re.compile(r"^<leakblame>|/leakblame/inside/")
 _INTERPRETER = re.compile(r"/(lib)?python[\d.]*[td]?(\.so[\d.]*)?$")
 _SYSTEM_MODULE = re.compile(
-    r"/(ld-|lib(c|m|dl|rt|pthread|stdc\+\+|c\+\+|gcc_s|ffi|(je|tc|mi)malloc\w*)[-.])[^/]*$|/_ctypes\."
+    r"/(ld-|lib(c|m|dl|rt|pthread|stdc\+\+|c\+\+|gcc_s|ffi|c10_cuda|(je|tc|mi)malloc\w*)[-.])[^/]*$|/_ctypes\."
 )
 _SYSTEM_SOURCE = re.compile(r"^/usr/(lib/gcc|include)/|/include/c\+\+/|^/rustc/|^library/(alloc|core|std)/")
 _SYSTEM_FUNCTION = re.compile(

@@ -1,23 +1,62 @@
-"""Pools whose own use is recorded: Triton's regions and PyTorch's CUDA caches."""
+"""The rows by which a pool grew: Triton's regions, and libraries' pools of GPU and pinned memory."""
+
+import re
 
 import numpy as np
 
 from ...capture.header import Kind
 from ...capture.image import Array
-from ...capture.model import Capture
+from ...capture.model import Capture, Event
+
+_GPU_POOLS = [re.compile(pattern) for pattern in (r"libc10_cuda", r"/cupy/cuda/memory\.", r"xla_cuda|/jaxlib/")]
+"""By their numbers in the capture: PyTorch's, CuPy's and JAX's."""
+_PINNED_POOLS = re.compile(r"libtorch_cuda|/cupy/cuda/pinned_memory\.")
+_INNERMOST = 8
+_SLACK = 1.25
+
+
+def _made_in(capture: Capture, stacks: Array, library: re.Pattern[str]) -> Array:
+    inside = [
+        stack
+        for stack in np.unique(stacks).tolist()
+        if any(library.search(frame.module) for frame in capture.stacks.path(stack)[-_INNERMOST:])
+    ]
+    return np.isin(stacks, inside)
+
+
+def _segments(capture: Capture, rows: Array, pool: int) -> Array:
+    """Of one pool, in the processes where what is inside it is seen."""
+    is_inside = (rows["kind"] == Kind.TENSORS) & (rows["address"] >> 8 == pool)
+    caches, gauges = (capture.events[capture.events["type"] == type] for type in (Event.CACHE, Event.GAUGE))
+    gauges = gauges[gauges["a"] >> 8 == pool]
+    seen = np.union1d(rows["process"][is_inside], gauges["process"] if pool else caches["process"])
+    found = (rows["kind"] == Kind.DEVICE) & np.isin(rows["process"], seen)
+    found[found] = _made_in(capture, rows["stack"][found], _GPU_POOLS[pool])
+    # The same code may serve a pool of the user's own, which no figure covers.
+    for process in seen.tolist() if pool else ():
+        mine, readings = found & (rows["process"] == process), gauges[gauges["process"] == process]
+        held = (
+            mine & (rows["born"] <= readings["time"].max(initial=0)) & (rows["died"] > readings["time"].max(initial=0))
+        )
+        reserved = sum(readings["c"][readings["a"] == key].max() for key in np.unique(readings["a"]))
+        found[mine] = rows["size"][held].sum() <= _SLACK * reserved
+    return np.asarray(found)
 
 
 def pool_steps(capture: Capture) -> Array:
-    """The rows by which such a pool grew. The request behind a step may be innocent, and the use inside tells more."""
-    rows = capture.rows
-    steps = np.zeros(len(rows), bool)
-    special = np.flatnonzero(rows["kind"] >= Kind.DEVICE)
-    kind, address, process = (rows[name][special] for name in ("kind", "address", "process"))
-    watched = set(address[kind == Kind.SHM_POOL].tolist())
+    """Where the use inside is recorded, that tells more, and the request behind a step may be innocent."""
+    steps, special = np.zeros(len(capture.rows), bool), np.flatnonzero(capture.rows["kind"] >= Kind.DEVICE)
+    rows = capture.rows[special]
+    watched = set(rows["address"][rows["kind"] == Kind.SHM_POOL].tolist())
     regions = [at for at, segment in enumerate(capture.segments) if segment.inode in watched]
-    steps[special[(kind == Kind.SHM) & np.isin(address, regions)]] = True
-    device = special[(kind == Kind.DEVICE) & np.isin(process, process[kind == Kind.TENSORS])]
-    for stack in np.unique(rows["stack"][device]).tolist():
-        if any("libc10_cuda" in frame.module for frame in capture.stacks.path(stack)[-6:]):
-            steps[device[rows["stack"][device] == stack]] = True
+    steps[special[(rows["kind"] == Kind.SHM) & np.isin(rows["address"], regions)]] = True
+    for pool in range(len(_GPU_POOLS)):
+        steps[special[_segments(capture, rows, pool)]] = True
     return steps
+
+
+def pinned_steps(capture: Capture, kinds: Array, stacks: Array) -> Array:
+    """These pools show no more than their steps."""
+    found = kinds == Kind.PINNED
+    found[found] = _made_in(capture, stacks[found], _PINNED_POOLS)
+    return np.asarray(found)

@@ -36,7 +36,8 @@ class Axis:
     explaining_label: int | None = None
     """Of such requests, it counts only those with this label."""
     since: float = 0.0
-    """It leaves out what came before this time."""
+    until: float = inf
+    """It leaves out what came before the first and after the second."""
 
     def length(self, processes: Array) -> float:
         """Requests or seconds in the longest of these processes."""
@@ -77,8 +78,9 @@ def _without_gaps(curve: Curve, gaps: list[Gap]) -> Curve:
 
 
 class Axes:
-    def __init__(self, capture: Capture, serving: Serving, since: float = 0.0) -> None:
-        self._capture, self._serving = capture, serving
+    def __init__(self, capture: Capture, serving: Serving, since: float = 0.0, until: float = inf) -> None:
+        serving = serving.cut_at(until)
+        self._capture, self._serving, self.until = capture, serving, until
         self.since = since = max(since, capture.since)
         self._started = np.maximum(serving.started, np.minimum(since, serving.stop))
         self._ready = np.maximum(serving.ready, self._started)
@@ -89,11 +91,13 @@ class Axes:
         self._hung = hung[np.argsort(capture.requests["began"][hung])]
         self.traffic_counts = self._traffic_counts()
         """For each label, the whole service's counts."""
-        self.clock = Axis(self._recorded(self._clock), serving.holding, by_requests=False, since=since)
-        self.cpu = Axis(self._recorded(self._cpu), serving.holding, by_requests=False, since=since)
-        self.cycles = Axis(self._recorded(self._cycles), serving.holding, by_requests=False, since=since)
+        self.clock = Axis(self._recorded(self._clock), serving.holding, by_requests=False, since=since, until=until)
+        self.cpu = Axis(self._recorded(self._cpu), serving.holding, by_requests=False, since=since, until=until)
+        self.cycles = Axis(self._recorded(self._cycles), serving.holding, by_requests=False, since=since, until=until)
         end = np.where(np.isfinite(serving.first), serving.last, np.minimum(serving.holding, serving.tree_last))
-        self.traffic = Axis(self._recorded(self._traffic), end, by_requests=True, statistical=True, since=since)
+        self.traffic = Axis(
+            self._recorded(self._traffic), end, by_requests=True, statistical=True, since=since, until=until
+        )
 
     def _recorded(self, curve: Callable[[int], Curve]) -> Callable[[int], Curve]:
         return functools.cache(lambda process: _without_gaps(curve(process), self._capture.processes[process].gaps))
@@ -121,7 +125,7 @@ class Axes:
 
     def _of_requests(self, labels: tuple[int, ...], outcomes: tuple[Outcome, ...] = tuple(Outcome)) -> Axis:
         curve = self._recorded(lambda process: self._requests(process, labels, outcomes))
-        return Axis(curve, self._serving.last, True, labels, since=self.since)
+        return Axis(curve, self._serving.last, True, labels, since=self.since, until=self.until)
 
     def _exposure(self, axis: Axis, process: int) -> Array:
         """Requests by class and epoch. Each label has a class for each outcome, and the last class is all of them."""

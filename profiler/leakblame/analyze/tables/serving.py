@@ -1,5 +1,6 @@
 """When each process was serving. Shutdown frees the very globals that leaked, so it is never judged."""
 
+import copy
 from math import inf
 
 import numpy as np
@@ -90,6 +91,13 @@ class Serving:
             if (process := capture.processes[index]).recorded and not process.detached:
                 own = samples[(samples["pid"] == process.pid) & (samples["time"] >= process.started)]
                 self.intact[index] = _before_winding_down(own, self.end[index])
+
+    def cut_at(self, time: float) -> "Serving":
+        """As if it had ended then."""
+        cut = copy.copy(self)
+        cut.stop, cut.last, cut.holding = (np.minimum(ends, time) for ends in (self.stop, self.last, self.holding))
+        cut.tree_last = min(self.tree_last, time)
+        return cut
 
     def _until_teardown(self, capture: Capture, exits: Array, has_requests: Array) -> Array:
         holding, rows = self.stop.copy(), capture.rows

@@ -13,12 +13,13 @@ from typing import Literal
 import numpy as np
 
 from ...capture.header import Kind
-from ...capture.model import Capture, Process
+from ...capture.model import Capture, Event, Process
 from ...sizes import MIB
 from ..finding import Finding
 from ..leaks.judge import LEAST_REQUESTS, LEAST_SECONDS
 from ..stats.model import SMALLEST_LEAK
 from ..tables import endings
+from ..tables.lifetimes import ON_THE_GPU
 from ..tables.serving import Serving
 
 Reason = Literal["crashed", "stopped", "gap", "damaged", "unrecorded", "unexplained", "short"]
@@ -64,6 +65,8 @@ class Coverage:
     smallest_leak: float | None
     """The least total that a leak needed to be seen; None if none could have been."""
     blind_spots: list[BlindSpot]
+    smallest_tensor_leak: float | None
+    """The same for tensors on a GPU, which are sampled apart; None without any."""
 
 
 def _in(process: Process, reason: Reason, what: What = "process", seconds: float = 0, count: float = 0) -> BlindSpot:
@@ -195,12 +198,18 @@ class _Survey:
             "mmap": bool(recorded),
             "shm": capture.manifest.mode != "memray",
             "pinned": (capture.rows["kind"] == Kind.PINNED).any(),
-            "device": np.isin(capture.rows["kind"], (Kind.DEVICE, Kind.TENSORS)).any(),
+            "device": np.isin(capture.rows["kind"], ON_THE_GPU).any(),
             "jvm": len(capture.watched.jvm) > 0,
         }
         return [kind for kind, seen in is_seen.items() if seen]
 
-    def coverage(self, unseen: float) -> Coverage:
+    def _smallest_tensor_leak(self, unseen: float) -> float | None:
+        readings = self._capture.events[self._capture.events["type"] == Event.CACHE]
+        while_serving = readings[readings["time"] >= self._serving.ready[readings["process"]]]
+        intervals = (while_serving if len(while_serving) else readings)["a"] >> 8
+        return max(SMALLEST_LEAK, _SAMPLES_TO_SEE * float(np.median(intervals)), unseen) if len(readings) else None
+
+    def coverage(self, unseen: float, unseen_tensors: float) -> Coverage:
         smallest, serving = self._smallest_leak(), self._serving
         spots = [
             *self._crash_at_start_up(),
@@ -218,9 +227,10 @@ class _Survey:
         start = serving.tree_first if serving.tree_first < serving.tree_stop else self._capture.since
         pids = [one.pid for one in processes if one.pid not in unrecorded]
         unrecorded += self._capture.watched.left_out
-        return Coverage(pids, unrecorded, start, serving.tree_stop, self._span, self._kinds(recorded), smallest, spots)
+        kinds, of_tensors = self._kinds(recorded), self._smallest_tensor_leak(unseen_tensors)
+        return Coverage(pids, unrecorded, start, serving.tree_stop, self._span, kinds, smallest, spots, of_tensors)
 
 
-def survey(capture: Capture, serving: Serving, findings: list[Finding], served: int, unseen: float) -> Coverage:
-    """`unseen` is the highest high end among the lines that were found bounded."""
-    return _Survey(capture, serving, findings, served).coverage(unseen)
+def survey(capture: Capture, serving: Serving, findings: list[Finding], served: int, *unseen: float) -> Coverage:
+    """`unseen` is the highest high end among the lines that were found bounded: of all but tensors, and of those."""
+    return _Survey(capture, serving, findings, served).coverage(*unseen)

@@ -122,7 +122,9 @@ def _with_kind_of_blocks(lifetimes: Lifetimes, case: Case, own: Array, evidence:
     if np.isin(kinds, (Kind.SHM, Kind.SHM_POOL)).all():
         is_a_region = (kinds == Kind.SHM_POOL).all()
         return replace(evidence, blocks="region" if is_a_region else "segments", segments=_segments(lifetimes, own))
-    return replace(evidence, blocks="tensors") if (kinds == Kind.TENSORS).all() else evidence
+    if lifetimes.is_a_pools_step[own].all():
+        return replace(evidence, blocks="pool-steps")
+    return replace(evidence, blocks="tensors") if np.isin(kinds, (Kind.TENSORS, Kind.POOLED)).all() else evidence
 
 
 def _evidence(judge: Judge, case: Case, own: Array) -> Growth:
@@ -270,6 +272,6 @@ def find_growth(judge: Judge, cases: list[Case]) -> Iterator[Finding]:
         chosen = [case for case in cases if case.verdict == verdict and _is_worth_showing(judge, case)]
         chosen.sort(key=lambda case: -_size(judge, case))
         for case in chosen if verdict == "leak" else chosen[:_MOST_SHOWN]:
-            yield _finding(judge.since(case.axis.since), case)
+            yield _finding(judge.within(case.axis.since, case.axis.until), case)
     if not judge.lifetimes.capture.since:
         yield from _start_up(judge.lifetimes)

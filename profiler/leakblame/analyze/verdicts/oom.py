@@ -190,7 +190,7 @@ def with_time_left(capture: Capture, leak: Finding) -> Finding:
     end = min(capture.watched.stopping, max((p.last_request for p in capture.processes if p.requests), default=inf))
     cgroup, shm = cgroup[cgroup["time"] <= end + 0.5], shm[shm["time"] <= end + 0.5]
     ends = []
-    if len(cgroup) and leak.kind != "device":
+    if len(cgroup):
         last = cgroup[-1]
         use = last["use"] - last["page_cache"]
         if last["limit"] > 0:

@@ -11,13 +11,14 @@ import numpy as np
 
 from ..header import Header, Kind
 from ..image import ROW, Array, joined
+from ..model import Flag
 
 _SURVIVORS_SHARE = 2 / 3
 _SURVIVORS_POWER, _DEAD_POWER = 0.5, 0.25
 """Of a group's bytes. Survivors give a leak's size and onset, and the dead only how long blocks live."""
 _LEAST_BATCH = 100_000
-_IN_THE_LEDGER = Kind.MMAP, Kind.PINNED, Kind.ARENA, Kind.ALLOCATOR, Kind.JVM
-"""It lays each of these over the resident pages."""
+_IN_THE_LEDGER = Kind.MMAP, Kind.PINNED, Kind.DEVICE, Kind.ARENA, Kind.ALLOCATOR, Kind.JVM
+"""It counts each of these by itself."""
 
 
 def _band(nanoseconds: Array) -> Array:
@@ -37,6 +38,7 @@ def _thin(rows: Array, most: int, now: int, survive: bool) -> Array:
         return rows
     born, died = rows["born"].astype(float), rows["died"].astype(float)
     group = rows["stack"].astype(np.int64) << 24 | rows["kind"].astype(np.int64) << 16
+    group |= (rows["flags"] & Flag.FAILED != 0).astype(np.int64) << 23
     group |= _band(now - born) if survive else _band(died - born) << 8 | _band(now - died)
     order = np.lexsort((born, group))
     weight = np.nan_to_num(rows["size"] * rows["scale"].astype(float))[order].clip(1, 1e30)

@@ -104,7 +104,7 @@ class _Session:
         if b"/libcuda.so" in procfs.read(f"/proc/{pid}/maps") and not request.cupti:
             text = (
                 "CUDA had started before the attach, so only calls into a shared runtime, NVML's figures and "
-                "PyTorch's are seen. Add --cupti for the rest."
+                "PyTorch's tensors are seen. Add --cupti for the rest."
             )
             self.journal.write("warning", text=text)
 

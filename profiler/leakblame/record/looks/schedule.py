@@ -99,7 +99,10 @@ class Schedule:
         # A mapping may be a pool that fills, so those count by what is resident.
         resident = procfs.size(status, "RssAnon") if header.live[Kind.MMAP] > _POOL_BYTES else header.live[Kind.MMAP]
         outside = (
-            header.live[Kind.PINNED] + header.live[Kind.DEVICE] + max(procfs.size(status, "RssShmem"), in_segments)
+            header.live[Kind.PINNED]
+            + header.live[Kind.DEVICE]
+            + header.live[Kind.TENSORS]
+            + max(procfs.size(status, "RssShmem"), in_segments)
         )
         process.level = in_the_heap + resident + outside
         is_old = now - header.started / 1e9 >= _START_UP_SECONDS

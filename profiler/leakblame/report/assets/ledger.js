@@ -35,3 +35,14 @@ function drawLedger({ title, rows, parts, timelines }) {
     for (const [time, pid] of deaths) mark(x(time), 0, x(time), HEIGHT - BOTTOM, `${pid} died`);
   }
 }
+
+function drawGpus(ledgers) {
+  const section = d3.select("#gpus").attr("hidden", null);
+  for (const [title, parts] of ledgers) {
+    const table = section.append("table");
+    table.append("caption").text(title);
+    const row = table.append("tbody").selectAll("tr").data(parts).join("tr");
+    row.append("td").text(([name]) => name);
+    row.append("td").attr("class", "number").text(([, size]) => size);
+  }
+}

@@ -53,6 +53,7 @@ d3.select("#heading").text(data.heading);
 document.title = `leakblame: ${data.heading}`;
 if (data.findings) drawFindings(data);
 if (data.ledger) drawLedger(data.ledger);
+if (data.gpus?.length) drawGpus(data.gpus);
 const showRequest = drawFlame(data.flame);
 if (data.holders?.samples.length) drawHolders(data.holders);
 if (data.requests?.length) drawRequests(data.requests, showRequest);

@@ -5,7 +5,7 @@ from dataclasses import replace
 from ...analyze import evidence as kinds
 from ...analyze.finding import Finding
 from ...sizes import format_duration, format_size
-from . import growth, outside, processes, retention
+from . import gpu, growth, outside, processes, retention
 from .known_causes import ADVICE
 from .phrases import Words
 
@@ -13,6 +13,7 @@ _BOUNDS = {
     "limit": "the {} limit",
     "high": "the {} memory.high, where the kernel holds it back,",
     "shm": "/dev/shm's size of {}",
+    "gpu": "the GPU's size of {}",
 }
 
 
@@ -26,6 +27,8 @@ def _by_kind(finding: Finding) -> Words:
             return processes.stuck(finding, evidence)
         case kinds.Kill():
             return processes.kill(finding, evidence)
+        case kinds.GpuFull():
+            return gpu.full(finding, evidence)
         case kinds.Throttling():
             return processes.throttling(finding, evidence)
         case kinds.Retention():

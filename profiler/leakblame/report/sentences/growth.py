@@ -63,6 +63,8 @@ _BLOCKS = {
     "larger-blocks": "Its blocks are freed, but each is replaced by a larger one.",
     "recycled": "These are dicts, lists, tuples or floats, which Python recycles: the line and the label may be those "
     "of an earlier user, and no request is named.",
+    "pool-steps": "These are the steps by which a pool grew. The request that found it empty may be innocent, so none "
+    "is named, and so may the line and the label.",
     "lost-and-recycled": "Python recycles objects of that type, so the line may be that of an earlier user.",
 }
 _ATTRIBUTIONS = {

@@ -32,6 +32,7 @@ _BLIND_SPOTS = {
 _GROUNDS = {
     "killed": "a process was killed for want of memory",
     "throttled": "a process was held back for want of memory",
+    "gpu-full": "a GPU ran out of memory",
     "leak": "there is a leak",
     "over": "a leak is over {allowed}",
     "near": "a leak's error bars span {allowed}; send more requests or use --exact",
@@ -70,7 +71,10 @@ def ground(judgement: Judgement, analysis: Analysis, budget: int | None) -> str:
         return blind_spot(analysis.coverage.blind_spots[0], analysis)
     if judgement.ground == "clear" and not budget:
         return "no leak"
-    smallest = (analysis.coverage.smallest_leak or 0) / max(sum(analysis.requests_by_label.values()), 1)
+    coverage = analysis.coverage
+    smallest = max(coverage.smallest_leak or 0, coverage.smallest_tensor_leak or 0) / max(
+        sum(analysis.requests_by_label.values()), 1
+    )
     allowed = f"{format_size(budget or 0)} per request"
     return _GROUNDS[judgement.ground].format(allowed=allowed, smallest=format_size(smallest))
 

@@ -61,6 +61,10 @@ def orphans(finding: Finding, left: Orphans) -> Words:
 def handles(finding: Finding, pile: Handles) -> Words:
     rate = f"{pile.per_second:,.1f} a second" if pile.per_request is None else f"{pile.per_request:.2g} per request"
     which = f"those made at {short_place(finding.site)}" if finding.site else "them"
+    if finding.reason.startswith("cuda-"):
+        what = finding.reason.replace("cuda-", "CUDA ")
+        summary = f"the {what} of {named(pile.process)} grew from {pile.first:,} to {pile.last:,}, {rate}"
+        return Words(summary, ["They are still rising, and each takes memory."], f"Destroy or reuse {which}.")
     fix = f"Let {which} end, or use a pool" if finding.reason == "threads" else f"Close {which}"
     return Words(
         f"the {finding.reason} of {named(pile.process)} grew from {pile.first:,} to {pile.last:,}, {rate}",

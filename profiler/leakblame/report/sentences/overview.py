@@ -7,6 +7,7 @@ from ...analyze.views.profile import GROUPS
 from ...capture.image import Array
 from ...sizes import format_duration, format_size
 from ...text import file_name
+from . import gpu
 from .phrases import count, signal_name
 
 Json = dict[str, Any]
@@ -40,6 +41,7 @@ _KINDS = {
 }
 _MOST_BLIND_SPOTS = 4
 _MOST_ENTRIES = 4
+_MOST_GPUS = 16
 _DEATHS = ("limit", "worker-died")
 _CRASHES = (signal.SIGABRT, signal.SIGSEGV, signal.SIGBUS, signal.SIGILL, signal.SIGFPE)
 
@@ -119,6 +121,8 @@ def assurance(document: Json) -> str:
     else:
         least = f"{format_size(max(size / max(seconds, 1e-3) for size, _, seconds in sizes))} per second"
     least += f" ({format_size(max(size for size, _, _ in sizes))} in all)"
+    if on_gpu := max(run["smallest_tensor_leak_bytes"] or 0 for run in runs):
+        least = least.removesuffix(")") + f", or {format_size(on_gpu)} of tensors on a GPU)"
     if any(finding["verdict"] == "undecided" and finding["reason"] != "stuck" for finding in document["findings"]):
         return f"No leak was proved, but what is undecided may be one. Elsewhere, {least} or more would have shown."
     life = max((finding["facts"].get("longest_life", 0) for finding in document["findings"]), default=0)
@@ -190,7 +194,7 @@ def named_requests(finding: Json, most: int = 3) -> str:
         return ""
     names = [f"{id} ({format_size(held[at])})" if held else id for at, id in enumerate(ids)]
     title = {"leak": "worst requests", "orphan": "made for"}.get(
-        finding["verdict"], "worst requests" if held else "in flight"
+        finding["verdict"], "worst requests" if held else "failed" if finding["kind"] == "device" else "in flight"
     )
     more = len(finding["requests"]) - len(ids)
     return f"{title}: {', '.join(names)}" + (", …" if more else "")
@@ -221,6 +225,14 @@ def ledger_title(accounting: Json) -> str:
     return f"These processes hold {size}{limit} (their own total: the cgroup is shared or unreadable)"
 
 
+def gpu_ledgers(document: Json) -> list[tuple[str, list[tuple[str, str]]]]:
+    """The fullest, if there are many."""
+    devices = document["accounting"]["devices"]
+    fullest = sorted(devices, key=lambda device: -sum(size or 0 for size in device["parts"].values()))[:_MOST_GPUS]
+    ledgers = [(device["capture"], *gpu.ledger(device)) for device in devices if device in fullest]
+    return [(f"{capture}: {title}" if len(document["runs"]) > 1 else title, rows) for capture, title, rows in ledgers]
+
+
 def notes(document: Json) -> list[str]:
     found, explained = [], {finding["pid"] for finding in document["findings"] if finding["verdict"] in _DEATHS}
     for process in document["processes"]:
@@ -229,10 +241,6 @@ def notes(document: Json) -> list[str]:
     found = found[:3] + _what_is_kept(document["runs"])
     if (age := document["accounting"]["age_seconds"]) >= 1:
         found.insert(0, f"Memory was last measured by part {format_duration(age)} before the end.")
-    for use in document["accounting"]["gpu"]:
-        scope = {"processes": "these processes", "devices": "the whole of each GPU"}.get(use["nvml_scope"])
-        nvml = f"NVML reports {format_size(use['nvml_bytes'])} for {scope}" if scope else "NVML gave no figure"
-        found.append(f"GPU memory: {format_size(use['recorded_bytes'])} was recorded. {nvml}.")
     for refusal in document["failed_allocations"]:
         where = " < ".join(map(place, telling_frames(refusal["stack"])[:2])) or "an unknown place"
         error = f" with CUDA error {refusal['cuda_error']}" if refusal["cuda_error"] else ""

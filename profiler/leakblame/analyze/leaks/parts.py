@@ -1,4 +1,4 @@
-"""A leak that began lately is a sliver of a long run, so ever shorter ends of the run are judged too."""
+"""Leaks that show only in a part of the run: those that began lately, and those that a full GPU has stopped."""
 
 from collections.abc import Iterator
 
@@ -8,6 +8,7 @@ from ...capture.image import Array
 from ..stats.grouping import joined
 from ..stats.survival import SLIVER
 from ..stats.trend import LEAST_STEPS
+from ..tables.lifetimes import ON_THE_GPU
 from .case import Case
 from .causes import find_cases
 from .judge import Judge
@@ -46,16 +47,27 @@ def _is_replaced(judge: Judge, case: Case, rows: Array) -> bool:
     return judge.level(np.intersect1d(case.rows, rows)) > judge.level(case.rows) / 2 or case.verdict == "undecided"
 
 
+def _with(judge: Judge, cases: list[Case], leaks: list[Case]) -> list[Case]:
+    leaking = _rows_of(leaks)
+    others = [case for case in cases if not (np.isin(case.rows, leaking).any() and _is_replaced(judge, case, leaking))]
+    return others + leaks
+
+
 def with_recent_leaks(judge: Judge, rows: Array, cases: list[Case]) -> list[Case]:
-    """A leak counts only if it began within the part. One that is older is for a longer part to judge."""
+    """Judges ever shorter ends of a long run. A leak that began before one of them is for a longer one to judge."""
     for start in _starts(judge):
         settled = _rows_of([case for case in cases if case.verdict == "leak" or case.grew_like_a_leak])
         suspects = _worth_judging(judge, np.setdiff1d(rows, settled), start)
-        found = find_cases(judge.since(start), suspects) if len(suspects) else []
+        found = find_cases(judge.within(start), suspects) if len(suspects) else []
         leaks = [case for case in found if case.verdict == "leak" and case.reading.since > SLIVER]
-        leaking = _rows_of(leaks)
-        others = [
-            case for case in cases if not (np.isin(case.rows, leaking).any() and _is_replaced(judge, case, leaking))
-        ]
-        cases = others + leaks
+        cases = _with(judge, cases, leaks)
     return cases
+
+
+def with_leaks_that_filled_a_gpu(judge: Judge, rows: Array, cases: list[Case], full_at: float) -> list[Case]:
+    """From then on such a leak cannot grow, and looks like a cache that has filled."""
+    lifetimes = judge.lifetimes
+    rows = rows[np.isin(lifetimes.kind[rows], ON_THE_GPU) & (lifetimes.born[rows] < full_at)]
+    rows = np.setdiff1d(rows, _rows_of([case for case in cases if case.verdict == "leak"]))
+    found = find_cases(judge.within(0, full_at), rows) if len(rows) else []
+    return _with(judge, cases, [case for case in found if case.verdict == "leak"])

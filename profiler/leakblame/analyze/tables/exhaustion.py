@@ -1,0 +1,47 @@
+"""The allocations with which a GPU ran out of memory."""
+
+import re
+
+import numpy as np
+
+from ...capture.header import Kind
+from ...capture.image import Array
+from ...capture.model import Capture, Event, Flag
+from .pools import pool_steps
+
+_OUT_OF_MEMORY = 2
+_RETRIED_WITHIN = 1.0
+"""Seconds."""
+_TRIES_ANOTHER_WAY = re.compile(r"cudnn|try_plans|try_configs|run_conv_plan|generate_and_filter_plans", re.IGNORECASE)
+"""PyTorch's convolutions catch the error, and choose an algorithm that needs less."""
+
+
+def _was_made_good(allocated: Array, failure: np.void) -> bool:
+    """A pool gives back what it has cached and asks again, and a probe asks for ever less."""
+    later = allocated[(allocated["born"] > failure["born"]) & (allocated["born"] < failure["born"] + _RETRIED_WITHIN)]
+    is_its_next = (later["process"] == failure["process"]) & (later["thread"] == failure["thread"])
+    return bool((is_its_next & (later["request"] == failure["request"])).any())
+
+
+def failures(capture: Capture) -> Array:
+    """Rows, oldest first. Format 1 has CUDA's error in `resident`."""
+    rows = capture.rows
+    places = np.flatnonzero(np.isin(rows["kind"], (Kind.DEVICE, Kind.POOLED)) & (rows["flags"] & Flag.FAILED != 0))
+    if not len(places):
+        return rows[:0]
+    tells_of_its_own = np.isin(
+        rows["process"][places], capture.events["process"][capture.events["type"] == Event.CACHE]
+    )
+    failed = rows[places[~(pool_steps(capture)[places] & tells_of_its_own)]]
+    failed = np.sort(failed[np.maximum(failed["address"], failed["resident"]) == _OUT_OF_MEMORY], order="born")
+    harmless = [
+        stack
+        for stack in np.unique(failed["stack"]).tolist()
+        if any(
+            one.language == "native" and _TRIES_ANOTHER_WAY.search(one.function) for one in capture.stacks.path(stack)
+        )
+    ]
+    failed = failed[~np.isin(failed["stack"], harmless)]
+    allocated = rows[(rows["kind"] == Kind.DEVICE) & (rows["flags"] & Flag.FAILED == 0)]
+    is_final = [one["kind"] == Kind.POOLED or not _was_made_good(allocated, one) for one in failed]
+    return np.asarray(failed[np.array(is_final, bool)])
