@@ -33,7 +33,7 @@ class Chunk(NamedTuple):
     size: int
     used: int
     serial: int
-    """Its place in its table. In format 1 it is 0, and the file has the order."""
+    """The chunk's place in its table. In format 1 it is 0, and the file has the order."""
     is_archived: bool
 
     @property
@@ -42,7 +42,8 @@ class Chunk(NamedTuple):
 
 
 def parse(head: bytes | memoryview, start: int) -> Chunk | None:
-    """None for what is no chunk: the spare at the end of the file, or damage."""
+    """The chunk that has this head and lies at `start`.
+    None for what is no chunk: the spare at the end of the file, or damage."""
     if len(head) < HEAD_BYTES:
         return None
     table, size, used, serial, is_archived = struct.unpack_from("<5I", head)
@@ -57,7 +58,8 @@ def walk(fd: int, start: int) -> Iterator[Chunk]:
 
 
 def body(fd: int, chunk: Chunk) -> bytes:
-    """It is copied: if its process cut the file short, a mapping would be a SIGBUS."""
+    """The chunk's bytes after its head.
+    They are copied: if its process cut the file short, a mapping would be a SIGBUS."""
     has_slots = chunk.table in (Table.LIVE_ROWS, Table.LIVE_REQUESTS)
     return os.pread(fd, chunk.size - HEAD_BYTES if has_slots else chunk.used, chunk.start + HEAD_BYTES)
 

@@ -17,7 +17,8 @@ def names_by_key(tables: list[Array]) -> dict[int, bytes]:
 
 
 def names_of(labels: Array, by_key: dict[int, bytes]) -> list[str]:
-    """One with no name is another process's. In format 1, two that were cut short may have the same."""
+    """A distinct name for each label. One with no name is another process's, and is looked up in `by_key`. In format 1,
+    two that were cut short may have the same name, so the later gets a number."""
     names: dict[str, None] = {}
     for key, raw in labels[["key", "name"]].tolist():
         name = (raw or by_key.get(key, b"")).decode(errors="replace") or _UNKNOWN * bool(key)
@@ -26,7 +27,8 @@ def names_of(labels: Array, by_key: dict[int, bytes]) -> list[str]:
 
 
 def add_uncounted(process: Process, labels: Array, numbers: Array, requests: Array) -> None:
-    """Requests that ended, but that the shim did not get to count. It numbers labels from 1."""
+    """Adds to the counts of `process` and `labels` the requests that ended, but that the shim did not get to count.
+    `numbers` has each one's label, numbered from 1."""
     if len(numbers):
         has_label = (numbers > 0) & (numbers <= len(labels))
         for name, outcome in zip(_OUTCOMES, ENDINGS, strict=True):
@@ -37,7 +39,8 @@ def add_uncounted(process: Process, labels: Array, numbers: Array, requests: Arr
 
 
 def over_time(process: Process, labels: Array, ticks: Array, tick_times: Array) -> dict[int, Counts]:
-    """By label number. A tick lists only the labels that changed, so each had stood still until the one before."""
+    """The running counts of requests, by label number.
+    A tick lists only the labels that changed, so each had stood still until the tick before."""
     if process.first_request == inf or process.last_request == inf:
         return {}
     times = np.maximum.accumulate(np.nan_to_num(tick_times, posinf=0))
@@ -57,7 +60,8 @@ def over_time(process: Process, labels: Array, ticks: Array, tick_times: Array) 
 
 
 def of_folded(program: Program, labels: dict[str, int], origin: int) -> FoldedProgram:
-    """Each span's requests are spread evenly over it. New labels are added to `labels`."""
+    """A folded program with its counts over time.
+    Each span's requests are spread evenly over it. New labels are added to `labels`."""
     starts = np.array([(span.start - origin) / 1e9 for span in program.spans])
     ends = np.maximum([(span.end - origin) / 1e9 for span in program.spans], starts + 1e-6)
     times = np.unique([*starts, *ends])

@@ -16,7 +16,7 @@ class Name(NamedTuple):
 
 
 def _bindings(node: ast.AST, text: str, scopes: tuple[ast.AST, ...]) -> Iterator[tuple[int, bool, tuple[ast.AST, ...]]]:
-    """Each with its line, whether it is after a dot, and the functions and classes around it."""
+    """Yields each binding of `text`: its line, whether it is after a dot, and the functions and classes around it."""
     for child in ast.iter_child_nodes(node):
         match child:
             case ast.Attribute(attr=name, ctx=ast.Store()) if name == text:

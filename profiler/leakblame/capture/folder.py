@@ -21,7 +21,7 @@ _LONGEST_PATH = 900  # the shim's buffer
 class Manifest:
     format: int
     started: int
-    """CLOCK_MONOTONIC nanoseconds, the clock of every time in the capture."""
+    """When the recording began, in CLOCK_MONOTONIC nanoseconds, the clock of every time in the capture."""
     started_at: float
     """The same moment, in seconds since 1970."""
     host: str
@@ -31,11 +31,11 @@ class Manifest:
     recorder: int
     mode: str = "run"
     rolling: int = 0
-    """The bytes that it keeps within, or 0."""
+    """The bytes that a rolling capture keeps within, or 0."""
 
 
 def boot_id() -> str:
-    """Empty where there is none, as in older releases of gVisor."""
+    """The kernel's ID for this boot. Empty where there is none, as in older releases of gVisor."""
     path = Path("/proc/sys/kernel/random/boot_id")
     return path.read_text().strip() if path.exists() else ""
 
@@ -76,7 +76,7 @@ def discard(path: Path, keep_folder: bool) -> None:
 
 
 def write_private(path: Path, content: bytes) -> None:
-    """Whole or not at all, as a report may be reading."""
+    """Writes a file that only its owner can read. It appears whole or not at all, as a report may be reading."""
     partial = path.with_name(f".{path.name}.{os.getpid()}")
     try:
         with open(os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:

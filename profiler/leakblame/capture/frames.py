@@ -37,7 +37,8 @@ class ImageFrames:
         return self._symbols.frames(module, word & ((1 << _OFFSET_BITS) - 1)) if module else []
 
     def merge_into(self, stacks: Stacks) -> Callable[[Array], Array]:
-        """Gives what turns the image's nodes into the capture's. Each comes after its parent."""
+        """Adds the image's stacks to `stacks`, and gives a function from the image's node IDs to the capture's.
+        Each node must come after its parent."""
         merged: list[int] = []
         named: dict[int, list[Frame]] = {}
         for parent, word in zip(parent_places(self._used).tolist(), self._used["frame"].tolist(), strict=True):

@@ -25,7 +25,7 @@ class GoTable:
         return self._data[at : at + 1000].partition(b"\0")[0].decode(errors="replace")
 
     def _varint(self, at: int) -> tuple[int, int]:
-        """The number, and where the next begins."""
+        """The number that is coded at `at`, and where the next begins."""
         value = 0
         for place, byte in enumerate(self._data[at : at + 5]):
             value |= (byte & 0x7F) << 7 * place
@@ -34,7 +34,8 @@ class GoTable:
         return 0, at
 
     def _value_at(self, table: int, distance: int) -> int:
-        """A table is pairs of a change in the value, zigzag-coded, and the stretch of code that it holds for."""
+        """A table's value at `distance` bytes into its function, or -1.
+        A table is pairs of a change in the value, zigzag-coded, and the stretch of code that it holds for."""
         at, value, reached = self._runs + table, -1, 0
         while reached <= distance:
             change, at = self._varint(at)
@@ -46,7 +47,7 @@ class GoTable:
         return value
 
     def frame_at(self, address: int) -> tuple[str, str, int] | None:
-        """Function, file and line."""
+        """The function, file and line at an address, or None outside Go's code."""
         index = bisect.bisect(self._entries, address - self._text) - 1
         if not 0 <= index < len(self._records):
             return None
@@ -62,7 +63,8 @@ class GoTable:
 
 
 def find(path: str, segments: list[tuple[int, int]]) -> GoTable | None:
-    """`segments` has the offset in the file and the address of each loaded segment, in order."""
+    """The table of a Go program, or None for another file.
+    `segments` has the offset in the file and the address of each loaded segment, in order."""
     with open(path, "rb") as file:
         if _GO_NOTE not in file.read(8192):
             return None

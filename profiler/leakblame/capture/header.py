@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 BYTES = 4096
 LOOKS_AT = BYTES - 32
-"""Format 1 has more of the command there."""
+"""The offset of the words about looks. Format 1 has more of the command there."""
 NO_ROOM_LEFT = 1000
-"""In place of an errno: the capture has reached its size."""
+"""Stands in place of an errno when the capture has reached its size."""
 
 _MAGIC = b"LEAKBLAM"
 _LAYOUT = struct.Struct("<8s3I2H9QiIIIQQ12q12Q192s512s3072s")
@@ -65,7 +65,7 @@ class Looks(NamedTuple):
 
     @property
     def refusal(self) -> str | None:
-        """Why the last was not started."""
+        """Why the last look was not started, or None if it was."""
         return _LOOK_REFUSALS.get(self.error, "refused")
 
 
@@ -108,7 +108,7 @@ def text(raw: bytes) -> str:
 
 
 def parse(page: bytes) -> Header | None:
-    """None for a file whose process has yet to fill it in, or that is not ours."""
+    """The header in a file's first page. None for a file whose process has yet to fill it in, or that is not ours."""
     if len(page) < BYTES or not page.startswith(_MAGIC):
         return None
     fields = _LAYOUT.unpack_from(page)

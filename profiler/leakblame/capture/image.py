@@ -59,7 +59,7 @@ class Image:
     header: Header
     rows: Array
     requests: Array
-    """And steps, in the order of their handles."""
+    """The records of requests and of steps, in the order of their handles."""
     labels: Array
     ticks: Array
     nodes: Array
@@ -67,17 +67,19 @@ class Image:
     texts: list[Text]
     damaged: bool
     is_thinned: bool
-    """Some of its rows stand for others too."""
+    """Whether some of the image's rows stand for others too."""
 
 
 def joined(parts: Sequence[Array], dtype: np.dtype[Any]) -> Array:
-    """As bytes, since numpy would copy structures one field at a time."""
+    """Concatenates tables of one dtype.
+    They are copied as bytes, since numpy would copy structures one field at a time."""
     parts = [part for part in parts if len(part)] or [np.zeros(0, dtype)]
     return parts[0] if len(parts) == 1 else np.concatenate([part.view(np.uint8) for part in parts]).view(dtype)
 
 
 def blocks(count: int) -> Iterator[slice]:
-    """Going field by field through a large table is several times faster in pieces that fit the cache."""
+    """Slices that cover `count` rows, a few thousand at a time.
+    Going field by field through a large table is several times faster in pieces that fit the cache."""
     return (slice(start, start + 8192) for start in range(0, count, 8192))
 
 

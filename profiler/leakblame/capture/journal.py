@@ -11,7 +11,8 @@ from typing import Any, BinaryIO
 
 NAME = "journal.jsonl"
 LONGEST_SHUTDOWN = 90
-"""Seconds, as systemd allows. A process that is still there so long after a stop signal has survived it."""
+"""The most seconds that a shutdown takes, as systemd allows.
+A process that is still there so long after a stop signal has survived it."""
 _ALWAYS = ("full", "no-room", "held-up", "stopping", "finished")
 _TAIL_BYTES = 1 << 18
 
@@ -19,7 +20,7 @@ Entry = dict[str, Any]
 
 
 def _line(entry: Entry) -> bytes:
-    """The newline leads, so that a line cut short does not spoil the next."""
+    """An entry as a line of JSON. The newline leads, so that a line cut short does not spoil the next."""
     return b"\n" + json.dumps(entry, separators=(",", ":")).encode()
 
 
@@ -29,12 +30,12 @@ class Journal:
         self._fd = os.open(folder / NAME, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
         self._room = room
         self.is_full = False
-        """Its share of --max-size is spent."""
+        """Whether the journal's share of --max-size is spent."""
         self.error = 0
         """The errno of the last write, if it failed."""
 
     def write(self, type: str, **fields: object) -> None:
-        """It is stamped with the present, unless `fields` has a `time`."""
+        """Appends an entry, if there is room. It is stamped with the present, unless `fields` has a `time`."""
         line = _line({"type": type, "time": time.monotonic_ns(), **fields})
         if type not in _ALWAYS:
             self._room -= len(line)
@@ -52,7 +53,7 @@ class Journal:
         return os.fstat(self._fd).st_size
 
     def replace_with(self, entries: Iterable[Entry]) -> None:
-        """Whole or not at all. Nothing else may write meanwhile."""
+        """Replaces the journal's content with these entries, whole or not at all. Nothing else may write meanwhile."""
         partial, size_before = self._folder / f".{NAME}", self.size()
         fd = os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_APPEND, 0o600)
         try:
@@ -76,7 +77,7 @@ _DECODER = json.JSONDecoder(parse_float=_finite, parse_constant=_finite)
 
 
 def entries(file: BinaryIO) -> Iterator[Entry]:
-    """Skips a line that was cut short."""
+    """Yields the file's entries, skipping any line that was cut short or is no entry."""
     for line in file:
         with contextlib.suppress(ValueError, RecursionError):
             entry = _DECODER.decode(line.decode())

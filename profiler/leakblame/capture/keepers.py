@@ -9,7 +9,8 @@ from .model import Capture, Event
 
 _MOST_IN_A_LOOK = 8192
 _LEAST_SEGMENTS = 8
-"""A few are a region that two processes share on purpose."""
+"""The fewest segments of one stack that make a process their keeper.
+A few are a region that two processes share on purpose."""
 
 
 def _inodes_held(look: Look) -> Array:

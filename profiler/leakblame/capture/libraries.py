@@ -20,7 +20,7 @@ _APPLICATION = re.compile(r"([A-Za-z_]\w*)(\.\w+)*:[A-Za-z_][\w.]*(\(.*\))?")
 
 
 def installed_package(file: str) -> str:
-    """Its folder, if it is in site-packages."""
+    """The folder of the file's package if that is in site-packages, or else an empty string."""
     return match[0] if (match := _INSTALLED.match(file)) else ""
 
 
@@ -44,12 +44,13 @@ class Libraries:
         return self._installed[folder]
 
     def _package_of(self, file: str) -> str:
-        """Its folder, or nothing."""
+        """The folder of the library that the file belongs to; empty if it is in none, or in the user's own package."""
         folder = installed_package(file) or self._elsewhere(file)
         return "" if os.path.basename(folder).removesuffix(".py") in self._own else folder
 
     def _elsewhere(self, file: str) -> str:
-        """As after `pip install --target`."""
+        """The folder of the file's package if it was installed outside site-packages, as by `pip install --target`; or
+        else an empty string."""
         path = file if os.path.isabs(file) else "/"
         for _ in range(_DEEPEST):
             folder, name = os.path.split(path)

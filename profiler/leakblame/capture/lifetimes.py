@@ -29,7 +29,8 @@ def unrecorded(watched: Watched, recorded: list[Process]) -> list[Process]:
 
 
 def settle(capture: Capture) -> None:
-    """The processes must be in the order of their start."""
+    """Sets when and how each of the capture's processes ended, and its title.
+    The processes must be in the order of their start."""
     newest: dict[tuple[int, int], Process] = {}
     for process in capture.processes:
         if before := newest.get((process.pid, process.start_ticks)):

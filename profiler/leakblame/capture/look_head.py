@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 COPY_NAME = "leakblame-look"
 LONGEST_LOOK = 15
-"""Seconds."""
+"""The most seconds that a look may take."""
 CALLED_OFF_AT = 8
 
 _MAGIC = b"LEAKLOOK"
@@ -35,10 +35,10 @@ class LookHead(NamedTuple):
     ended: int
     pause: int
     cpu: int
-    """Nanoseconds, as are the three before."""
+    """The CPU time that the look took, in nanoseconds, as are the three fields before."""
     own_bytes: int
     arrow_bytes: int
-    """In use, by its own count; -1 if it is not loaded."""
+    """The bytes that Arrow has in use, by its own count; -1 if it is not loaded."""
     flags: int
     reached: int
     held_count: int

@@ -76,16 +76,16 @@ class Step(NamedTuple):
     link: int
     shape: int
     name: str
-    """For a native global, its symbol."""
+    """The name by which its parent has it, if any. For a native global, its symbol."""
     type: str
     scope: str
     """The module, class or function that assigns its children. For a block, the C++ classes on the way to it."""
     file: str
     items: int
     limit: int
-    """-1, as is `items`, if it has none."""
+    """The most items that the container declares it will hold. It is -1, as is `items`, if it has none."""
     is_shared: bool = False
-    """It has more references than a cache's own."""
+    """Whether the object has more references than a cache's own."""
 
 
 @dataclass
@@ -95,16 +95,17 @@ class Look:
     flags: int
     arrow_bytes: int
     steps: list[Step]
-    """Step 0 is none, and each comes after its parent."""
+    """The tree of steps. Step 0 is none, and each comes after its parent."""
     held: Array
-    """`key` is when the block was born, in the file's nanoseconds, or a segment's inode."""
+    """The blocks that were found, each with its step.
+    `key` is when the block was born, in the file's nanoseconds, or a segment's inode."""
 
     @property
     def is_complete(self) -> bool:
         return bool(self.flags & LookFlag.COMPLETE)
 
     def lineage(self, step: int) -> list[int]:
-        """From the root."""
+        """The numbers of the steps from a root down to `step`."""
         found = []
         while step:
             found.append(step)
@@ -145,7 +146,8 @@ def _read(path: Path) -> tuple[LookHead, list[Step], Array] | None:
 
 
 def read(image: Path, process: int, origin: int, symbols: Symbols) -> Iterator[Look]:
-    """Tells `symbols` which globals will be asked for. One that is unfinished or damaged is left out."""
+    """Yields an image's looks, and tells `symbols` which globals will be asked for.
+    A look that is unfinished or damaged is left out."""
     for path in look_head.files_of(image):
         with contextlib.suppress(FileNotFoundError, ValueError):
             if found := _read(path):

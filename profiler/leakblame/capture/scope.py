@@ -11,7 +11,7 @@ _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 _AGE_PART = r"(\d{1,9}(?:\.\d+)?) ?(s(?:ec(?:ond)?s?)?|m(?:in(?:ute)?s?)?|h(?:ours?|rs?)?|d(?:ays?)?|w(?:eeks?)?) ?"
 
 Moment = datetime | timedelta
-"""An age counts back from the end of the capture, which is now while it is being recorded."""
+"""A date or an age. An age counts back from the end of the capture, which is now while it is being recorded."""
 
 
 @dataclass(frozen=True)
@@ -19,9 +19,10 @@ class Scope:
     since: Moment | None = None
     until: Moment | None = None
     most_rows: float = inf
-    """With more, rows are thinned and processes that have ended are folded."""
+    """The most rows that are read. With more, rows are thinned and processes that have ended are folded."""
     name_frames: bool = True
-    """Otherwise native frames have only the names that the capture has kept."""
+    """Whether native frames are named from their files.
+    Otherwise they have only the names that the capture has kept."""
     bytes_for_names: float = inf
     """The most that reading a library's symbols may take."""
 

@@ -92,7 +92,7 @@ class _Book:
                 segment_gone.died = scan.time
 
     def _lasting_stacks(self, times: list[float]) -> set[int]:
-        """Those whose segments were nearly all there at the last scan that saw any of them."""
+        """The stacks whose segments were nearly all there at the last scan that saw any of them."""
         by_stack: dict[int, list[Key]] = {}
         for key, segment in self.segments.items():
             by_stack.setdefault(segment.stack, []).append(key)
@@ -107,14 +107,15 @@ class _Book:
         return lasting
 
     def _last_seen_by_looks(self) -> dict[int, float]:
-        """By inode."""
+        """For each segment's inode, the time of the last look that found it."""
         looks = sorted(self.capture.looks, key=lambda look: look.time)
         return {
             inode: look.time for look in looks for inode in look.held["key"][look.held["kind"] == Kind.SHM].tolist()
         }
 
     def close(self) -> None:
-        """One that no scan saw had gone by the next scan. Without a name, it cannot outlive its users."""
+        """Settles when each segment ended, once all events and scans are in.
+        One that no scan saw had gone by the next scan. Without a name, it cannot outlive its users."""
         times = [scan.time for scan in self.capture.watched.scans]
         finished, lasting = self.capture.watched.finished, self._lasting_stacks(times)
         looked_at = self._last_seen_by_looks()

@@ -20,7 +20,8 @@ class Stacks:
         self._children: dict[tuple[int, Frame], int] = {}
 
     def child(self, parent: int, frame: Frame) -> int:
-        """A child's number is always higher than its parent's."""
+        """The node for `frame` under `parent`, added if it is new.
+        A child's number is always higher than its parent's."""
         node = self._children.setdefault((parent, frame), len(self.parents))
         if node == len(self.parents):
             self.parents.append(parent)
@@ -28,7 +29,7 @@ class Stacks:
         return node
 
     def lineage(self, node: int) -> list[int]:
-        """Outermost first."""
+        """The nodes on the path to `node`, outermost first."""
         nodes = []
         while node:
             nodes.append(node)

@@ -21,7 +21,7 @@ class Mark(enum.IntEnum):
 
 @dataclass
 class Steps:
-    """Step 0 is none. Only steps that left a block are known."""
+    """A capture's shared steps and their members. Step 0 is none. Only steps that left a block are known."""
 
     table: Array = field(default_factory=lambda: np.zeros(1, STEP))
     members: Array = field(default_factory=lambda: np.zeros(0, MEMBER))
@@ -35,7 +35,7 @@ class Steps:
 
 
 def positions(handles: Array, wanted: Array) -> Array:
-    """In `handles`, which are in order; -1 for one that is not there."""
+    """The position of each of `wanted` in `handles`, which must be in order; -1 for one that is not there."""
     if not len(handles):
         return np.full(wanted.shape, -1)
     at = np.minimum(np.searchsorted(handles, wanted), len(handles) - 1)
@@ -55,7 +55,8 @@ class ImageSteps:
             self._from_lists(records[is_step])
 
     def _from_batches(self) -> None:
-        """Format 1 has one step for each request. Its `step` is the first request's handle, which the rows name."""
+        """Builds the steps of format 1, which has one for each request.
+        A request's `step` is the handle of the first in its batch, which the rows name."""
         batched = np.flatnonzero(self.requests["step"])
         self.requests["steps"] = 1
         self.handles, steps = np.unique(self.requests["step"][batched], return_inverse=True)
@@ -83,7 +84,7 @@ class ImageSteps:
         self.table["first"] = np.cumsum(self.table["count"]) - self.table["count"]
 
     def resolve(self, handles: Array) -> tuple[Array, Array]:
-        """The request and the step that each names, or -1. A step's first member stands in for its requests."""
+        """The request and the step that each handle names, or -1. A step's first member stands in for its requests."""
         requests, steps = positions(self.request_handles, handles), positions(self.handles, handles)
         if len(self.members):
             steps[np.append(self.table["count"], 0)[steps] == 0] = -1
@@ -92,14 +93,15 @@ class ImageSteps:
         return requests, np.full(len(handles), -1)
 
     def idle_guests(self) -> Array:
-        """A guest is seen to have ended only at a later step. These were waiting for one when the recording ended."""
+        """The indices of the guests that were waiting for a step when the recording ended.
+        A guest is seen to have ended only at a later step."""
         is_idle = (self.requests["flags"] & Mark.GUEST != 0) & (self.requests["outcome"] == 0)
         is_idle[self.members["request"][np.repeat(self.table["is_open"], self.table["count"])]] = False
         return np.flatnonzero(is_idle & (self.requests["ended"] > 0))
 
 
 def outcomes_by_id(tables: Sequence[Array]) -> dict[bytes, int]:
-    """For guests that had yet to hear of it, how their requests ended where they began."""
+    """The outcomes, by ID, that requests had where they began, for guests that had yet to hear of them."""
     waiting = [one["id"][(one["flags"] & Mark.GUEST != 0) & (one["outcome"] == 0)] for one in tables]
     if not sum(map(len, waiting)):
         return {}
@@ -111,7 +113,7 @@ def outcomes_by_id(tables: Sequence[Array]) -> dict[bytes, int]:
 
 
 def joined(parts: Sequence[ImageSteps]) -> Steps:
-    """In the order that their requests have in the capture."""
+    """The steps of all images as one table. `parts` must be in the order that their requests have in the capture."""
     tables, members = [np.zeros(1, STEP)], [np.zeros(0, MEMBER)]
     first_request = first_member = 0
     for part in parts:

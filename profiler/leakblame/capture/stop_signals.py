@@ -22,7 +22,7 @@ _STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGQUIT)
 _FIRST_SECONDS = 2
 _FIRST_ALLOWANCE, _LATER_ALLOWANCE = 8 * MIB, 256 * KIB
 _RELEASED_SHARE = 1 / 16
-"""Of the growth. A process that frees less of its older memory than this is not taking itself apart."""
+"""A process that frees less of its older memory than this share of its growth is not taking itself apart."""
 _STEPS = 256
 
 
@@ -38,7 +38,7 @@ def _highest_rise(rows: Array, start: float, end: float) -> float:
 
 
 def _growth_past_allowance(rows: Array, samples: Array, start: float, end: float) -> float:
-    """0 if it is no more than a shutdown's."""
+    """The bytes that the process gained from `start` to `end`, or 0 if that is no more than a shutdown takes."""
     if (net := _change(rows, start, end)) > _FIRST_ALLOWANCE:
         return net
     if (net := _change(rows, start + _FIRST_SECONDS, end)) > _LATER_ALLOWANCE:
@@ -53,7 +53,8 @@ def _growth_past_allowance(rows: Array, samples: Array, start: float, end: float
 
 
 def _first_heeded(capture: Capture, index: int, times: list[float], rows: Array) -> float:
-    """Goes back from the exit, for as long as the process did nothing but wind down."""
+    """The earliest of the signals' `times` that the process heeded; infinite if none.
+    It goes back from the exit, for as long as the process did nothing but wind down."""
     process, samples = capture.processes[index], capture.watched.samples
     if process.running or process.detached or process.replaced_by_exec:
         return inf

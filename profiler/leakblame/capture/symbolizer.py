@@ -46,7 +46,7 @@ def demangle(name: str) -> str:
 
 
 def _loaded_segments(path: str) -> list[tuple[int, int]]:
-    """The offset in the file and the address of each."""
+    """The offset in the file and the address of each loaded segment."""
     with open(path, "rb") as file:
         offset, size, count = struct.unpack_from("<Q14xHH", file.read(64), 32)
         segments = (struct.unpack("<I4xQQ", os.pread(file.fileno(), 24, offset + size * at)) for at in range(count))
@@ -85,7 +85,7 @@ def _resolve(path: str, build_id: str, keys: list[str]) -> dict[str, Any] | None
 
 
 def main() -> None:
-    """Its argument is the most memory that it may take."""
+    """Answers the jobs on stdin. The command's argument is the most bytes of memory that it may take."""
     if (most_bytes := float(sys.argv[1])) < inf:
         resource.setrlimit(resource.RLIMIT_DATA, (int(most_bytes), int(most_bytes)))
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))

@@ -13,7 +13,7 @@ from .folder import write_private
 from .stacks import Frame
 
 VARIABLE = "variable "
-"""Before an offset in a file's data, where the others are in its code."""
+"""The prefix of a key that is an offset in a file's data. Other keys are offsets in its code."""
 _PATIENCE = 300
 # Not `-m`, which would import from the working folder.
 _SYMBOLIZER = "import sys; del sys.path[0]; from leakblame.capture.symbolizer import main; main()"
@@ -50,7 +50,8 @@ class Symbols:
             self._wanted.setdefault(module, set()).add(key)
 
     def resolve(self, most_bytes: float = inf) -> None:
-        """In a subprocess, since reading debug information takes much memory and may crash."""
+        """Names all the wanted addresses, and warns of files that it could not read.
+        It works in a subprocess, since reading debug information takes much memory and may crash."""
         waiting = list(self._wanted)
         unnamed = []
         while waiting:
@@ -82,7 +83,7 @@ class Symbols:
             write_private(self._file(module), json.dumps(self._known[module]).encode())
 
     def frames(self, module: Module, offset: int) -> list[Frame]:
-        """Outermost first: inlining puts several functions at one address."""
+        """The frames at an offset in a module, outermost first: inlining puts several functions at one address."""
         found = self._known[module].get(str(offset)) or [(f"{module.path.rpartition('/')[2]}+{offset:#x}", "", 0)]
         return [Frame(name, file or module.path, line or None, "native", module.path) for name, file, line in found]
 

@@ -6,7 +6,7 @@ import struct
 import numpy as np
 
 _SYMBOL_TABLES, _OBJECT = (2, 11), 1
-"""The full table, and the exported names that a stripped file still has."""
+"""The ELF section types of the full table, and of the exported names that a stripped file still has."""
 _SYMBOL = np.dtype([("name", "<u4"), ("info", "u1"), ("other", "u1"), ("at", "<u2"), ("start", "<u8"), ("size", "<u8")])
 _LONGEST_NAME = 4096
 

@@ -23,10 +23,11 @@ SAMPLE = _floats(
     *("time", "pid", "anonymous", "file", "shared", "swap", "page_tables", "threads", "descriptors"),
     *("heap", "python", "mmap", "cpu"),
 )
-"""`cpu` is clock ticks so far. Format 1 lacks it, and there it is NaN."""
+"""One process's figures at one time. `cpu` is clock ticks so far. Format 1 lacks it, and there it is NaN."""
 _FIGURES_IN_FORMAT_1 = 11
 CGROUP = _floats("time", "limit", "use", "page_cache", "shared", "kernel", "oom_kills", "ooms", "high", "throttles")
-"""`ooms` counts the times that its own limit was the cause. What is not set or not known is NaN."""
+"""The cgroup's figures at one time.
+`ooms` counts the times that its own limit was the cause. What is not set or not known is NaN."""
 JVM = _floats("time", "pid", "used", "committed", "old", "young_collections", "old_collections", "zgc_maximum")
 SHM_FILL = _floats("time", "used", "size")
 GPU = _floats("time", "device", "pid", "used", "total")
@@ -49,12 +50,12 @@ class Residency(NamedTuple):
     own: float
     page_tables: float
     heap: float
-    """Live by the shim's count, with the brief blocks that have no row."""
+    """The heap's live bytes by the shim's count, with the brief blocks that have no row."""
     jvm: float
     most_own: float
     """Of the pieces whose role is `own`, no more than this is the shim's."""
     lazy: float
-    """Freed with MADV_FREE, and still resident."""
+    """The bytes that were freed with MADV_FREE, and are still resident."""
     pieces: Array
 
 
@@ -71,7 +72,7 @@ class Snapshot(NamedTuple):
     cgroup: Any
     """A CGROUP record, or None."""
     others: int
-    """Processes in the cgroup that are not the target's."""
+    """How many processes in the cgroup are not the target's."""
     recorder: float
     files: dict[str, WrittenFile]
 
@@ -94,7 +95,7 @@ class Ending(NamedTuple):
 class StopSignal(NamedTuple):
     time: float
     number: int
-    """0 for a detach."""
+    """The signal's number, or 0 for a detach."""
 
 
 class SegmentState(NamedTuple):
@@ -130,7 +131,7 @@ class Watched:
     jvm: Array = field(default_factory=lambda: np.zeros(0, JVM))
     shm_fill: Array = field(default_factory=lambda: np.zeros(0, SHM_FILL))
     gpu: Array = field(default_factory=lambda: np.zeros(0, GPU))
-    """A PID of 0 is the whole device."""
+    """NVML's figures over time. A PID of 0 is the whole device."""
     gpu_uuids: list[str] = field(default_factory=list)
     snapshots: list[Snapshot] = field(default_factory=list)
     sightings: list[Sighting] = field(default_factory=list)
@@ -143,7 +144,7 @@ class Watched:
     segments_before: tuple[int, int] = (0, 0)
     stop_signals: list[StopSignal] = field(default_factory=list)
     stopping: float = inf
-    """The first of those that the whole server heeded. `stop_signals.settle` decides."""
+    """The time of the first stop signal that the whole server heeded. `stop_signals.settle` decides."""
     shimless: list[tuple[float, int]] = field(default_factory=list)
     """When a PID was found to be running a program without the shim."""
     left_out: list[int] = field(default_factory=list)
@@ -151,15 +152,15 @@ class Watched:
     no_looks: dict[int, str] = field(default_factory=dict)
     """For each PID, the last reason why a look was skipped or gave no answer."""
     no_room: float = inf
-    """No new process could be recorded after this."""
+    """The time after which no new process could be recorded."""
     finished: float = inf
     held_up: bool = False
     full: float = inf
-    """Nothing was journalled after this but the end."""
+    """The time after which nothing was journalled but the end."""
     last: float = 0.0
 
     def inodes(self) -> list[int]:
-        """Of the segments that its scans mention."""
+        """The inodes of the segments that the watcher's scans mention."""
         return list({state.inode for scan in self.scans for state in scan.changed if 0 <= state.inode < 1 << 64})
 
 

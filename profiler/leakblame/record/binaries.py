@@ -14,9 +14,10 @@ _SANITIZERS = tuple(b"__%ssan_init" % name for name in (b"a", b"hwa", b"l", b"m"
 
 class Obstacle(NamedTuple):
     reason: str
-    """It completes "the heap of this program was not seen: ..."."""
+    """The words that complete "the heap of this program was not seen: ..."."""
     is_hurt_by_preload: bool = False
-    """Otherwise the preload is left in place, for its children."""
+    """Whether the program must be started without the preload.
+    Otherwise the preload is left in place, for its children."""
 
 
 def is_static(path: str) -> bool:
@@ -37,7 +38,7 @@ def _in_contents(elf: Elf) -> Obstacle | None:
 
 
 def _behind_scripts(path: str) -> str:
-    """The program that the kernel starts, by their #! lines."""
+    """The program that the kernel starts for `path`, found by following scripts' #! lines."""
     for _ in range(_MOST_SCRIPTS):
         with open(path, "rb") as file:
             if not (line := re.match(rb"#![ \t]*([^\s\0]+)", file.read(256))):

@@ -37,7 +37,8 @@ class BlindnessWatch:
         return is_writing and not self._gaps
 
     def say(self, text: str, topic: str = "", again_after: float = inf) -> bool:
-        """Once for each topic, unless `again_after` seconds have passed. This shares the server's log."""
+        """Writes `text` to stderr, and gives whether it did.
+        That is shared with the server's log, so each topic is said once, unless `again_after` seconds have passed."""
         topic, now = topic or text, time.monotonic()
         if topic in self._said_at and now < self._said_at[topic] + again_after:
             return False
@@ -47,7 +48,8 @@ class BlindnessWatch:
         return True
 
     def _say_stopped(self, what: str, cause: str, topic: str = "") -> bool:
-        """Many workers that stop for one cause get one line."""
+        """Says that a recording has stopped, and gives whether it did.
+        Many workers that stop for one cause get one line."""
         text = f"recording of {what} has stopped, as {cause}. The server runs on."
         return self.say(text, topic or cause, _QUIET_SECONDS)
 
@@ -65,7 +67,8 @@ class BlindnessWatch:
                 self.note_obstacle(os.readlink(f"/proc/{pid}/exe"), obstacle)
 
     def note_mappings(self, pid: int, has_shim: bool) -> None:
-        """It looks again after taking the time, so that a shim which was about to start has a later one."""
+        """Notes whether the process has the shim mapped, and journals it once if not.
+        It looks again after taking the time, so that a shim which was about to start has a later one."""
         now = time.monotonic_ns()
         if has_shim:
             self._has_shim[pid] = True
@@ -84,7 +87,8 @@ class BlindnessWatch:
             self.say(f"recording of {name} ({pid}) has resumed.", "resumed", again_after=0)
 
     def _follow_without_file(self, pid: int, name: str, resident: int) -> None:
-        """A forked child makes its file at its first sample. One that grows without has been unable to."""
+        """Says so if a process that has no file is growing.
+        A forked child makes its file at its first sample. One that grows without has been unable to."""
         is_expected = self._is_parent and self._has_shim.get(pid)
         if is_expected and resident > self._first_resident.setdefault(pid, resident) + _SURELY_SAMPLED:
             self._first_resident[pid] = inf
@@ -96,7 +100,7 @@ class BlindnessWatch:
             table.pop(pid, None)
 
     def check_capture(self) -> None:
-        """For the stops that no process's header shows."""
+        """Reports the stops that no process's header shows: no room, a full or failing journal, a removed capture."""
         if self._budget and not self._is_rolling and not self._has_no_room and self._budget.is_spent():
             self._has_no_room = True
             self._journal.write("no-room")

@@ -37,7 +37,7 @@ def _mounts(mountinfo: str, version: int) -> list[tuple[str, str]]:
 
 
 def _held_open(folder: Path) -> Path:
-    """A path that still leads there when the process whose root it went through has been killed."""
+    """A path that still leads to `folder` when the process whose root it went through has been killed."""
     with contextlib.suppress(OSError):
         return Path(f"/proc/self/fd/{os.open(folder, os.O_PATH | os.O_DIRECTORY)}")
     return folder
@@ -50,7 +50,8 @@ class Cgroup:
 
     @classmethod
     def of(cls, pid: int | str = "self", root: Path = Path("/")) -> "Cgroup | None":
-        """`root` is where /proc and /sys are found. A sidecar's own mount lacks the target's cgroup, and its has it."""
+        """The process's memory cgroup, or None if none can be read. `root` is where /proc and /sys are found. A
+        sidecar's own mount lacks the target's cgroup, so the target's mounts are tried too."""
         lines = procfs.read(f"{root}/proc/{pid}/cgroup").decode(errors="replace").splitlines()
         entries = (fields for line in lines if len(fields := line.split(":", 2)) == 3)
         paths = {name: path for _, names, path in entries for name in names.split(",")}
@@ -69,29 +70,31 @@ class Cgroup:
         return _number(self.folder / ("memory.current" if self.version == 2 else "memory.usage_in_bytes"))
 
     def limit(self) -> int | None:
-        """The lowest on the way to the root: a pod's limit binds its containers."""
+        """The lowest memory limit on the way to the root, or None: a pod's limit binds its containers."""
         if self.version == 2:
             return min(filter(None, (_number(path / "memory.max") for path in self._ancestry)), default=None)
         limit = _table(self.folder / "memory.stat").get("hierarchical_memory_limit", _UNLIMITED)
         return limit if limit < _UNLIMITED else _number(self.folder / "memory.limit_in_bytes")
 
     def high(self) -> int | None:
-        """Above this the kernel reclaims and holds the processes back, but kills none."""
+        """The lowest memory.high on the way to the root, or None.
+        Above this the kernel reclaims and holds the processes back, but kills none."""
         return min(filter(None, (_number(path / "memory.high") for path in self._ancestry)), default=None)
 
     def _events(self, name: str) -> int | None:
-        """At a limit that binds this cgroup: an ancestor's own, but not one of a sibling's. v1 counts none."""
+        """The count of a memory event at the limits that bind this cgroup: its own and its ancestors', but no
+        sibling's. None under v1, which counts none."""
         if self.version == 1:
             return None
         above = sum(_table(path / "memory.events.local").get(name, 0) for path in self._ancestry[1:])
         return _table(self.folder / "memory.events").get(name, 0) + above
 
     def oom_kills(self) -> int:
-        """By any OOM killer, the host's too."""
+        """How many of the cgroup's processes any OOM killer has killed, the host's too."""
         return _table(self.folder / ("memory.events" if self.version == 2 else "memory.oom_control")).get("oom_kill", 0)
 
     def pids(self) -> set[int]:
-        """0 stands for processes of another PID namespace."""
+        """The PIDs in this cgroup and those below it. 0 stands for processes of another PID namespace."""
         lists = (procfs.read(str(path)) for path in self.folder.rglob("cgroup.procs"))
         return {int(pid) for listed in lists for pid in listed.split()}
 

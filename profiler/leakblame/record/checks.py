@@ -88,7 +88,7 @@ def _shared_memory() -> Check:
 
 
 def _attaching() -> Check:
-    """To a process that is not our descendant, as a server is not."""
+    """Checks whether ptrace is allowed on a process that is not our descendant, as a server is not."""
     try:
         obstacles.check_host()
     except LeakblameError as error:
@@ -97,7 +97,7 @@ def _attaching() -> Check:
 
 
 def run_checks() -> list[Check]:
-    """The first is whether `run` records at all."""
+    """Runs every check. The first is whether `run` records at all."""
     spy, devices = stuck.find_py_spy(), gpu.GpuWatch().devices
     return [
         *_recording(),

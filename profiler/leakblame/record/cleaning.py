@@ -29,7 +29,7 @@ class Entry:
     linked: bool
     holders: list[int]
     is_open: bool | None = None
-    """The kernel's word, where it gives one."""
+    """Whether any process has the segment open or mapped, by the kernel's word; None where it gives none."""
     action: str = ""
 
     @property
@@ -48,10 +48,8 @@ class Entry:
 
 
 def _is_open_anywhere(path: str) -> bool | None:
-    """The kernel grants a write lease only on a file that nobody else has open or mapped, in any namespace.
-
-    None if it will not say: only the file's owner, or root, may ask.
-    """
+    """Whether any process, in any namespace, has the file open or mapped: the kernel grants a write lease only if not.
+    None if it will not say: only the file's owner, or root, may ask."""
     signal.signal(signal.SIGIO, signal.SIG_IGN)  # sent if someone opens the file in this moment
     try:
         fd = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
@@ -97,11 +95,12 @@ class Survey:
         self.blind_spots = self._blind_spots(closed)
 
     def _removable(self) -> list[Entry]:
-        """System V segments are listed, and left to ipcrm."""
+        """The orphans that we may remove. System V segments are listed, and left to ipcrm."""
         return [entry for entry in self.entries if entry.orphan and entry.key[0] != holders.SYSTEM_V]
 
     def _add_holders(self, segments: dict[holders.Key, holders.Segment]) -> list[int]:
-        """By device and inode, since a holder may know the folder by another path. Returns those we may not see."""
+        """Adds each segment's holders to it, and returns the PIDs that we may not look into.
+        It matches by device and inode, since a holder may know the folder by another path."""
         closed = []
         for pid in sorted(procfs.pids()):
             try:
@@ -114,7 +113,8 @@ class Survey:
         return closed
 
     def _blind_spots(self, closed: list[int]) -> list[str]:
-        """None matters where the kernel has vouched for every candidate."""
+        """The reasons why a holder may have been missed, in words.
+        None matters where the kernel has vouched for every candidate."""
         if all(entry.is_open is False for entry in self._removable()):
             return []
         spots = [f"{len(closed)} processes are another user's (run as root)"] if closed else []
@@ -135,7 +135,8 @@ class Survey:
 
     @staticmethod
     def _remove(entry: Entry, min_age: float) -> None:
-        """Looks again, as the survey took time."""
+        """Unlinks the segment if it is still the same file, old enough and not open.
+        It looks again, as the survey took time."""
         try:
             with contextlib.suppress(FileNotFoundError):
                 info = os.lstat(entry.path)

@@ -22,7 +22,7 @@ def journal_room(settings: Settings) -> float:
 
 class Control:
     def __init__(self, settings: Settings) -> None:
-        """A rolling capture's room and limits are yet to be set."""
+        """Creates the control file. A rolling capture's room and limits are yet to be set."""
         self._fd = os.open(settings.folder / PROCESSES / NAME, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600)
         self._granted, self._granting = 0, threading.Lock()
         room = int(settings.max_size * _SHIMS_SHARE) if settings.max_size else 1 << 62
@@ -32,18 +32,19 @@ class Control:
         os.pwrite(self._fd, struct.pack("<II", most_rows, least_interval), _LIMITS_AT)
 
     def lease(self, seconds: float) -> None:
-        """Attached shims record for this long from now."""
+        """Lets attached shims record for so many seconds from now."""
         os.pwrite(self._fd, struct.pack("<Q", time.monotonic_ns() + int(seconds * 1e9)), _LEASE_AT)
 
     def room(self) -> int:
         return int.from_bytes(os.pread(self._fd, 8, 0), "little", signed=True) - self._granted
 
     def is_spent(self) -> bool:
-        """A new process would get its header at most."""
+        """Whether the room is used up, so that a new process would get its header at most."""
         return self.room() < mmap.PAGESIZE
 
     def grant(self, size: int) -> bool:
-        """Charges for a shim that may not write here. A negative size is given back."""
+        """Takes `size` bytes of room for a shim that may not write here; False if there are too few left.
+        A negative size is given back."""
         if size > max(self.room(), 0):
             return False
         self.take(size)

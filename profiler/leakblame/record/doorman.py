@@ -22,7 +22,7 @@ from ..capture.header import NO_ROOM_LEFT
 from . import control, memory_file, procfs
 
 MOST_FILES_A_PROCESS = 32
-"""Each exec takes one."""
+"""The most files that are made for one process. Each exec takes one."""
 _MOST_FILES_AT_ONCE, _FILES_A_SECOND = 8192, 50
 _LARGEST_STEP = 16 << 20
 _MOST_WAITING = 64
@@ -31,7 +31,8 @@ _BOARD_BYTES = 448 << 10
 
 @functools.cache
 def _board() -> int:
-    """For preload/requests/board.c. It is sealed: cut short, it would be a SIGBUS in every process."""
+    """The descriptor of the board of requests, for preload/requests/board.c.
+    It is sealed: cut short, it would be a SIGBUS in every process."""
     return memory_file.of_fixed_size("libleakblame-board", _BOARD_BYTES)
 
 
@@ -80,7 +81,8 @@ class Doorman:
                 waiting.pop(0).close()
 
     def _answer(self, peer: socket.socket) -> None:
-        """The question is a name and a length. The answer is an errno, with a descriptor if that is 0."""
+        """Answers one peer, if it is admitted.
+        The question is a name and a length. The answer is an errno, with a descriptor if that is 0."""
         peer.setblocking(False)
         pid = struct.unpack("3i", peer.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))[0]
         question = re.fullmatch(rb"(board|control|%d-\d{1,20}\.lb(?:\.look[0-2])?) (\d{1,15})" % pid, peer.recv(96))

@@ -19,7 +19,8 @@ _ITS_OWN = MANIFEST, PROCESSES, journal.NAME, "symbols", "folded.json", "sources
 
 
 def _claim(folder: Path) -> None:
-    """For as long as this process lives. A file system without locks cannot tell."""
+    """Locks the folder for as long as this process lives, and raises if another recorder has it.
+    A file system without locks cannot tell."""
     try:
         fcntl.flock(os.open(folder, os.O_RDONLY | os.O_DIRECTORY), fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:
@@ -29,7 +30,8 @@ def _claim(folder: Path) -> None:
 
 
 def _move_aside(folder: Path) -> Path:
-    """The manifest goes last, so that a move which was cut short is taken up again."""
+    """Moves the folder's capture into `earlier`, and gives its new place.
+    The manifest goes last, so that a move which was cut short is taken up again."""
     moving = folder / EARLIER / _MOVING
     moving.mkdir(mode=0o700, parents=True, exist_ok=True)
     for name in sorted(os.listdir(folder), key=lambda name: name == MANIFEST):
@@ -42,7 +44,8 @@ def _move_aside(folder: Path) -> Path:
 
 
 def _has_only_its_own(capture: Path) -> bool:
-    """One into which the user has put a file, such as a page, is never removed."""
+    """Whether the capture holds only leakblame's files.
+    One into which the user has put a file, such as a page, is never removed."""
     return all(name.lstrip(".").startswith(_ITS_OWN) for name in os.listdir(capture))
 
 
@@ -52,7 +55,8 @@ def _length(capture: Path) -> int:
 
 
 def _prune(newest: Path, size: int) -> None:
-    """The newest stays, and then the longest, so that a crash loop does not push out the run that led to it."""
+    """Removes earlier captures until they fit in twice `size`.
+    The newest stays, and then the longest, so that a crash loop does not push out the run that led to it."""
     captures = []
     for path in newest.parent.iterdir():
         with contextlib.suppress(LeakblameError):
@@ -68,7 +72,8 @@ def _prune(newest: Path, size: int) -> None:
 
 
 def _make_way(folder: Path, rolling: int | None) -> Path | None:
-    """Gives the old capture's new place. A folder with no capture is left for `create` to judge."""
+    """Claims the folder and, for a rolling recording, moves an old capture aside and gives its new place.
+    A folder with no capture is left for `create` to judge."""
     try:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         _claim(folder)

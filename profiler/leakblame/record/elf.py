@@ -22,7 +22,7 @@ class _Segment(NamedTuple):
 
 class Elf:
     def __init__(self, file: BinaryIO) -> None:
-        """Another kind of file, or a 32-bit one, has no segments."""
+        """Reads the file's table of segments. Another kind of file, or a 32-bit one, has no segments."""
         self._fd = file.fileno()
         head = self._read(0, 64)
         self.is_32_bit = head.startswith(b"\x7fELF\x01")
@@ -51,7 +51,8 @@ class Elf:
 
     @property
     def is_static(self) -> bool:
-        """The loader, run as a program, has no loader either. It has a library's name."""
+        """Whether the program is statically linked.
+        The loader, run as a program, has no loader either, but it has a library's name."""
         return bool(self._segments) and not self.loader and _LIBRARY_NAME not in self._tags()
 
     @property

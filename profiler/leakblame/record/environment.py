@@ -16,12 +16,13 @@ _FILTERS_SHIFT = 8
 
 
 def _fits_the_variable(path: Path) -> bool:
-    """LD_PRELOAD cannot quote."""
+    """Whether the path can go into LD_PRELOAD, which cannot quote a space or a colon."""
     return not {" ", ":"} & set(str(path))
 
 
 def _loads_for_everyone(path: Path) -> bool:
-    """Root's workers often become a user who cannot enter root's folders."""
+    """Whether the shim at this path can be preloaded into all of the server's processes.
+    Root's workers often become a user who cannot enter root's folders."""
     hidden = os.geteuid() == 0 and any(not folder.stat().st_mode & stat.S_IXOTH for folder in path.parents)
     return not hidden and _fits_the_variable(path)
 
@@ -32,7 +33,8 @@ def _only_we_can_change(folder: Path) -> bool:
 
 
 def _copy_under(base: Path, shim: Path) -> Path | None:
-    """One for each build. It stays, since a server may start children long after we have gone."""
+    """A copy of the shim under `base` that everyone can load, or None if that is no safe place.
+    There is one for each build. It stays, since a server may start children long after we have gone."""
     content = shim.read_bytes()
     copy = base / f"leakblame-{zlib.crc32(content):08x}" / shim.name
     if not _only_we_can_change(base) or os.statvfs(base).f_flag & os.ST_NOEXEC:
@@ -48,7 +50,8 @@ def _copy_under(base: Path, shim: Path) -> Path | None:
 
 
 def loadable_shim(marks_http: bool = False) -> Path:
-    """Never in the temporary folder: once that is cleaned, anyone could put their own library at the path."""
+    """The path to preload: the installed shim, or a copy where that could not be loaded.
+    A copy is never in the temporary folder: once that is cleaned, anyone could put their own library at the path."""
     shim = HTTP_SHIM if marks_http else SHIM
     if not shim.exists():
         raise LeakblameError(f"{shim} is missing. Install leakblame with pip, which compiles it.")
@@ -69,14 +72,15 @@ def loadable_shim(marks_http: bool = False) -> Path:
 def capture_setting(
     folder: Path, interval: int, socket_name: str, controlled: bool, looks: bool = False, target: int | str = "self"
 ) -> str:
-    """The seccomp filters that `target` has now are taken to allow a look."""
+    """The value of LEAKBLAME_CAPTURE, which tells the shim where and how to record.
+    The seccomp filters that `target` has now are taken to allow a look."""
     seed = os.environ.get("LEAKBLAME_SEED", "")
     flags = _CONTROLLED * controlled | _LOOKS * looks | procfs.seccomp_filters(procfs.status(target)) << _FILTERS_SHIFT
     return f"{interval}:{seed if seed.isdigit() else 0}:{flags}:{socket_name}:{folder.absolute()}"
 
 
 def as_given() -> dict[bytes, bytes]:
-    """Ours, without what Python adds to it in the C locale."""
+    """The environment that we were started with, without what Python adds to it in the C locale."""
     entries = (entry.partition(b"=") for entry in procfs.read("/proc/self/environ").split(b"\0"))
     return {name: value for name, equals, value in entries if name and equals}
 

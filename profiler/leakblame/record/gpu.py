@@ -14,7 +14,7 @@ class GpuWatch:
         return pynvml
 
     def _instances(self, device: Any) -> Iterator[Any]:
-        """Those that MIG has cut it into."""
+        """The instances that MIG has cut the device into, if any."""
         with contextlib.suppress(self._nvml.NVMLError):
             for at in range(self._nvml.nvmlDeviceGetMaxMigDeviceCount(device)):
                 with contextlib.suppress(self._nvml.NVMLError):
@@ -22,7 +22,8 @@ class GpuWatch:
 
     @functools.cached_property
     def devices(self) -> list[Any]:
-        """None with no driver. One that NVML refuses is left out."""
+        """NVML's handle for each GPU, or for each of its MIG instances.
+        Empty with no driver. A GPU that NVML refuses is left out."""
         found = []
         with contextlib.suppress(self._nvml.NVMLError):
             self._nvml.nvmlInit()
@@ -34,7 +35,7 @@ class GpuWatch:
 
     @functools.cached_property
     def uuids(self) -> list[str]:
-        """Their hexadecimal digits alone; empty for one that is unknown."""
+        """Each device's UUID, as its hexadecimal digits alone; empty for one that is unknown."""
         found = [""] * len(self.devices)
         for at, device in enumerate(self.devices):
             with contextlib.suppress(self._nvml.NVMLError):
@@ -42,10 +43,8 @@ class GpuWatch:
         return found
 
     def figures(self, cuda_users: set[int]) -> list[list[int]]:
-        """Device, PID, used and total, where PID 0 is the whole device.
-
-        In a container NVML may give the host's PIDs, which could match any of ours by chance, or no amounts.
-        """
+        """A list of [device, PID, used, total] for each device and each of `cuda_users` on it. PID 0 is the whole
+        device. In a container NVML may give the host's PIDs, which could match any of ours by chance, or no amounts."""
         found = []
         for number, device in enumerate(self.devices):
             with contextlib.suppress(self._nvml.NVMLError):

@@ -14,7 +14,7 @@ _KEPT_FREE = 8 * MIB
 
 
 def free_bytes() -> float:
-    """Under our own cgroup's limit; infinite with none."""
+    """The bytes that may still be taken under our own cgroup's limit; infinite with none."""
     cgroup = Cgroup.of()
     figures = cgroup.figures() if cgroup else {}
     if not (limit := min(filter(None, (figures.get("limit"), figures.get("high"))), default=0)):

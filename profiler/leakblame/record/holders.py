@@ -24,7 +24,7 @@ class Segment:
     name: str
     size: int
     bytes: int
-    """In memory: a sparse segment has less than its size."""
+    """The bytes that are in memory: a sparse segment has less than its size."""
     linked: bool
     changed: float = 0.0
     holders: list[int] = field(default_factory=list)
@@ -36,7 +36,8 @@ def _from_stat(name: str, info: os.stat_result) -> Segment:
 
 
 def named(folder: str) -> Iterator[tuple[Key, Segment]]:
-    """Regular files only: links are not followed, and other mounts are not entered."""
+    """Yields the key and segment of each regular file under `folder`.
+    Links are not followed, and other mounts are not entered."""
     with contextlib.suppress(OSError):
         device = os.stat(folder).st_dev
         for entry in os.scandir(folder):
@@ -66,7 +67,8 @@ def open_files(pid: int) -> Iterator[tuple[str, str]]:
 
 
 def held_by(pid: int, prefixes: tuple[str, ...]) -> dict[Key, Segment]:
-    """Raises PermissionError for a process that we may not look into."""
+    """The segments that the process has open or mapped, at paths that start with one of `prefixes`.
+    Raises PermissionError for a process that we may not look into."""
     held: dict[Key, Segment] = {}
     for link, target in open_files(pid):
         if target.startswith(prefixes):

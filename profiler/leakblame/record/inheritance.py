@@ -9,17 +9,15 @@ from . import procfs
 
 _FROM_LAUNCHER = "LEAKBLAME_IGNORED_SIGNALS"
 _HELD_ALLOCATOR = b"LEAKBLAME_PYTHONMALLOC"
-"""Both are set by launcher/leakblame.c."""
+"""These two environment variables are set by launcher/leakblame.c."""
 _IGNORED_BY_PYTHON = (signal.SIGPIPE, signal.SIGXFSZ)
 _OWN_PID_VARIABLES = (b"LISTEN_PID", b"WATCHDOG_PID")
-"""systemd's: a program takes its sockets or its watchdog only if the PID in these is its own."""
+"""Variables that systemd sets. A program takes its sockets or its watchdog only if the PID in these is its own."""
 
 
 def _ignored_before_python() -> int:
-    """A mask as in /proc. `python -m leakblame` has no launcher to tell it, and goes by its parent's.
-
-    A parent that is Python ignores them for itself alone.
-    """
+    """The signals that were ignored before Python started, as a mask like those in /proc. `python -m leakblame` has no
+    launcher to tell it, and goes by its parent's. A parent that is Python ignores them for itself alone."""
     if _FROM_LAUNCHER in os.environ:
         return int(os.environ[_FROM_LAUNCHER], 16)
     with contextlib.suppress(OSError):
@@ -30,7 +28,7 @@ def _ignored_before_python() -> int:
 
 class Inheritance:
     def __init__(self) -> None:
-        """Make it before opening a file or changing a signal."""
+        """Notes the signal settings that we inherited. Make it before opening a file or changing a signal."""
         before = _ignored_before_python()
         self._is_ignored = {number: bool(before >> (number - 1) & 1) for number in _IGNORED_BY_PYTHON}
         for number in (signal.SIGINT, signal.SIGCHLD):
@@ -54,7 +52,7 @@ class Inheritance:
         os.execve(program, list(command), environment)
 
     def start(self, program: str, command: Sequence[str], environment: dict[bytes, bytes]) -> int:
-        """Returns its PID, or raises OSError. There must be no other thread yet."""
+        """Starts the command and returns its PID, or raises OSError. There must be no other thread yet."""
         reader, writer = os.pipe()
         if not (pid := os.fork()):
             try:
@@ -73,7 +71,8 @@ class Inheritance:
 
 
 def _let_go_of(descriptors: Iterable[int]) -> None:
-    """Whoever waits for the command to close a pipe or a socket must not be kept waiting by our copy."""
+    """Closes our copies of the descriptors that the command inherited, but for stderr.
+    Whoever waits for the command to close a pipe or a socket must not be kept waiting by our copy."""
     with open(os.devnull, "r+b") as nothing:
         for fd in descriptors:
             with contextlib.suppress(OSError):

@@ -11,10 +11,10 @@ from . import procfs, untrusted
 ZGC_HEAP = "/memfd:java_heap"
 _WANTED = re.compile(rb"sun\.gc\.(generation\.\d\.(space\.\d\.used|capacity|maxCapacity)|collector\.\d\.invocations)")
 _LARGEST_FILE = 2 << 20
-"""The most that HotSpot allows."""
+"""The largest hsperfdata file that HotSpot allows."""
 _MOST_COUNTERS, _LONGEST_NAME, _MOST_FOLDERS = 4096, 128, 100
 _G1_STARTS_MARKING = 0.45
-"""The share of the heap, by default."""
+"""The share of the heap at which G1 starts a marking cycle, by default."""
 
 
 def _offsets(data: bytes) -> dict[str, int]:
@@ -40,7 +40,7 @@ class _Jvm:
             raise OSError("no counters yet")
         self._is_zgc = "collector.0.invocations" not in self._offsets
         self._counts_no_cycles = b"GarbageFirst" in data and "collector.2.invocations" not in self._offsets
-        """G1 before Java 11."""
+        """Whether the collector is G1 before Java 11, which has no counter for its marking cycles."""
         self._counters: dict[str, int] = {}
         self._lowest_old: int | None = None
         self._uncounted_cycles = 0
@@ -61,7 +61,8 @@ class _Jvm:
             self._uncounted_cycles += self._total("collector.0", "") > young_before
 
     def take_figures(self) -> dict[str, int]:
-        """`old` is the lowest since the last call. Every collector but number 0 reaches the old generation."""
+        """The heap's sizes and counts of collections.
+        `old` is the lowest since the last call. Every collector but number 0 reaches the old generation."""
         self.poll()
         old, self._lowest_old = self._lowest_old or 0, None
         young = self._total("collector.0", "")
@@ -80,7 +81,8 @@ class JvmWatch:
         self._jvms: dict[int, _Jvm] = {}
 
     def look_for(self, pid: int) -> None:
-        """Anyone can write to the temporary folder, so the file must be a plain one of the process's own user."""
+        """Starts to follow the process's heap, if it has an hsperfdata file.
+        Anyone can write to the temporary folder, so the file must be a plain one of the process's own user."""
         status = procfs.status(pid)
         if pid in self._jvms or "Uid" not in status:
             return
@@ -93,7 +95,8 @@ class JvmWatch:
         self._jvms.pop(pid, None)
 
     def poll(self) -> None:
-        """Often, as a concurrent collector leaves the heap at its lowest only for a moment."""
+        """Reads every JVM's counters.
+        Call it often, as a concurrent collector leaves the heap at its lowest only for a moment."""
         for jvm in self._jvms.values():
             with contextlib.suppress(OSError):
                 jvm.poll()

@@ -35,7 +35,8 @@ def _find_program(name: str) -> str:
 
 
 class _Supervisor:
-    """Reaps, and passes signals on. It reads no file but /proc's stat and status, and writes none."""
+    """Reaps the command's processes, and passes signals on.
+    It reads no file but /proc's stat and status, and writes none."""
 
     def __init__(self, command_pid: int, tree: Tree, relay: signals.Relay, background: Background) -> None:
         self._command, self._tree, self._relay, self._background = command_pid, tree, relay, background
@@ -61,7 +62,8 @@ class _Supervisor:
         return code if code >= 0 else 128 - code
 
     def _next_signal(self) -> signal.struct_siginfo | None:
-        """Never a timed wait: if we are stopped past its end, Python's returns a signal that nobody sent."""
+        """Waits for a signal. While orphans are awaited it polls instead, and may give None. Never a timed wait: if we
+        are stopped past its end, Python's returns a signal that nobody sent."""
         if not self._termination or self._status is None:
             return signal.sigwaitinfo(_AWAITED)
         if not (info := signal.sigtimedwait(_AWAITED, 0)):
@@ -96,7 +98,8 @@ class _Supervisor:
             os.kill(os.getpid(), signal.SIGSTOP)
 
     def _tell(self, number: int, reached_group: bool, skipping: set[int]) -> None:
-        """The command speaks for its tree. Once it has gone, each daemon that it left is told."""
+        """Passes a signal on to the command, which speaks for its tree.
+        Once that has gone, each daemon that it left is told."""
         pids = {self._command} if self._status is None else set(self._tree.children()) - skipping
         self._relay.forward(number, pids, reached_group)
         if number in signals.TERMINATING:
@@ -104,7 +107,7 @@ class _Supervisor:
 
 
 def launch(command: Sequence[str], settings: Settings, marks_http: bool = False) -> int:
-    """Returns the command's exit status, or 128 + N for signal N."""
+    """Runs the command under the shim, and returns its exit status, or 128 + N for signal N."""
     inheritance, folder = Inheritance(), settings.folder
     program, existed = _find_program(command[0]), folder.exists()
     shim = environment.loadable_shim(marks_http)

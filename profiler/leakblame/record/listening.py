@@ -15,14 +15,14 @@ from ..errors import LeakblameError
 from .settings import Address
 
 MOST_CLIENTS = 64
-"""One more drops the oldest."""
+"""The most clients that are served at once. One more drops the oldest."""
 _LONGEST_HEAD = 16 << 10
 _PATIENCE = 10
-"""Seconds, for a whole exchange."""
+"""The seconds that a client is given for its whole exchange."""
 _SHARE_OF_A_CORE = 0.02
 
 Page = tuple[str, bytes]
-"""Its type and its content."""
+"""A page's content type and its content."""
 
 
 @dataclass
@@ -41,7 +41,7 @@ def _response(status: str, page: Page, with_body: bool = True) -> bytes:
 class Listener:
     def __init__(self, address: Address) -> None:
         self.pages: dict[str, Callable[[], Page | None]] = {}
-        """By path. None is a page that is not ready."""
+        """For each path, the function that gives its page, or None if that is not ready."""
         try:
             family, *_, place = socket.getaddrinfo(*address, type=socket.SOCK_STREAM)[0]
             self._socket = socket.create_server(place, family=family)
@@ -82,7 +82,7 @@ class Listener:
         self._selector.register(peer, selectors.EVENT_READ)
 
     def _is_done_with(self, peer: socket.socket) -> bool:
-        """Takes the exchange one step on."""
+        """Takes the exchange with a client one step on, and gives whether it is over."""
         client = self._clients[peer]
         if client.unsent is None:
             client.asked += (more := peer.recv(_LONGEST_HEAD))

@@ -5,10 +5,8 @@ from collections.abc import Callable
 
 
 class Job:
-    """Runs every uptime / `slices`, within bounds, unless that would take more than `share` of a core.
-
-    `credit` is CPU seconds that it may spend beyond its share at first, so that a short run is seen too.
-    """
+    """A job that runs every uptime / `slices`, within `bounds`, unless that would take more than `share` of a core.
+    `credit` is CPU seconds that it may spend beyond its share at first, so that a short run is seen too."""
 
     def __init__(
         self, work: Callable[[], None], share: float, credit: float, slices: int, bounds: tuple[float, float]

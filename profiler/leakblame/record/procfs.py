@@ -13,7 +13,7 @@ class Stat(NamedTuple):
     threads: int
     start_ticks: int
     wait_status: int
-    """Of a zombie."""
+    """How the process ended, if it is a zombie."""
     cpu_ticks: int
     exit_signal: int
 
@@ -49,7 +49,8 @@ def stat(pid: int) -> Stat | None:
 
 
 def title(pid: int, name: str) -> str:
-    """One that it gave itself, such as `VLLM::EngineCore`, of which `name` is the start. Options are cut off."""
+    """The title that the process gave itself, such as `VLLM::EngineCore`, or an empty string.
+    `name` must be its start. Options are cut off."""
     first = read(f"/proc/{pid}/cmdline").partition(b"\0")[0].decode(errors="replace").partition(" -")[0].strip()
     return first[:60] if first.startswith(name) and ":" in first and "/" not in first else ""
 
@@ -72,7 +73,7 @@ def size(fields: dict[str, str], name: str) -> int:
 
 
 def seccomp_filters(status: dict[str, str]) -> int:
-    """Before Linux 5.9 the kernel tells only whether there are any."""
+    """How many seccomp filters the process has. Before Linux 5.9 the kernel tells only whether there are any."""
     return int(status.get("Seccomp_filters", status.get("Seccomp", "0") != "0"))
 
 
@@ -85,7 +86,7 @@ def descends_from(pid: int, ancestor: int) -> bool:
 
 
 def memory_filesystems(pid: int) -> set[int]:
-    """The devices of its tmpfs mounts."""
+    """The device numbers of the process's tmpfs mounts."""
     mounts = (
         line.split()[2].split(b":") for line in read(f"/proc/{pid}/mountinfo").splitlines() if b" - tmpfs " in line
     )
@@ -93,7 +94,7 @@ def memory_filesystems(pid: int) -> set[int]:
 
 
 def root_of(pid: int) -> str:
-    """What leads to its files from here: nothing, unless it has other mounts or another root than we do."""
+    """The prefix that leads to the process's files from here: empty, unless it has other mounts or another root."""
     with contextlib.suppress(OSError):
         if all(os.path.samefile(f"/proc/{pid}/{name}", f"/proc/self/{name}") for name in ("ns/mnt", "root")):
             return ""

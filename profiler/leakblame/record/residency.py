@@ -40,7 +40,7 @@ class _Mapping(NamedTuple):
     pss: int
     anonymous: int
     lazy: int
-    """Marked with MADV_FREE, and resident until the kernel needs it."""
+    """The bytes that are marked with MADV_FREE, and resident until the kernel needs them."""
     flags: bytes
 
 
@@ -58,7 +58,8 @@ def _mappings(pid: int, has_copy: bool) -> Iterator[_Mapping]:
 
 
 def _starts_with_a_guard(pagemap: int | None, mapping: _Mapping) -> bool:
-    """From glibc 2.42 a stack's guard is a marked page inside it. Before Linux 6.15 that looks like a swapped one."""
+    """Whether the mapping's first page is a stack's guard.
+    From glibc 2.42 a stack's guard is a marked page inside it. Before Linux 6.15 that looks like a swapped one."""
     if pagemap is None:
         return False
     entry = int.from_bytes(os.pread(pagemap, 8, mapping.start // mmap.PAGESIZE * 8), "little")
@@ -85,14 +86,15 @@ def _role(pagemap: int | None, mapping: _Mapping, below: _Mapping | None) -> str
 
 @functools.lru_cache(maxsize=256)
 def _bss_bytes(pid: int, path: bytes) -> float:
-    """Without limit if the file cannot be read."""
+    """The size of the bss of the process's file at `path`; infinite if the file cannot be read."""
     with contextlib.suppress(OSError), untrusted.open_regular(f"/proc/{pid}/root{os.fsdecode(path)}") as file:
         return Elf(file).bss_bytes
     return float("inf")
 
 
 def _cut_at_end_of_bss(pieces: list[list[Any]], end: float) -> list[list[Any]]:
-    """The kernel joins a library's bss to whatever anonymous mapping lies above it."""
+    """The pieces, parted into `bss` below the address `end` and `other` above it.
+    The kernel joins a library's bss to whatever anonymous mapping lies above it."""
     cut = []
     for _, start, length, size, share in pieces:
         inside = int(min(max(end - start, 0), length))
@@ -128,10 +130,9 @@ def _pieces(pagemap: int | None, mapping: _Mapping, role: str) -> list[list[Any]
 
 
 def measure(pid: int, capture: str, has_copy: bool = False) -> dict[str, Any] | None:
-    """Proportional (PSS) bytes, so that processes add up. A piece is [role, start, length, bytes, share].
-
-    A look's copy takes half of the share of each anonymous page, which is then given back.
-    """
+    """The process's resident memory as totals and pieces, or None if it cannot be read.
+    Bytes are proportional (PSS), so that processes add up. A piece is [role, start, length, bytes, share]. A look's
+    copy takes half of the share of each anonymous page, which `has_copy` gives back."""
     totals = {"files": 0, "data": 0, "own": 0, "pss": 0, "cuda": 0, "jvm": 0, "lazy": 0, "has_shim": 0}
     pieces: list[list[Any]] = []
     below = None

@@ -19,12 +19,13 @@ class SegmentWatch:
         self._existing, self._foreign = set(existing), set(existing)
         self._known: dict[holders.Key, int] = {}
         self.bytes_held: dict[int, int] = {}
-        """By PID, at the last scan. A process that never touches its segments has none of them resident."""
+        """The bytes of the segments that each PID held at the last scan.
+        A process that never touches its segments has none of them resident."""
         left = [segment.bytes for segment in existing.values()]
         journal.write("segments-before", count=len(left), bytes=sum(left))
 
     def inodes(self) -> set[int]:
-        """Of the target's segments that were there at the last scan."""
+        """The inodes of the target's segments that were there at the last scan."""
         return {inode for _, inode in self._known}
 
     def _listed(self) -> dict[holders.Key, holders.Segment]:

@@ -22,7 +22,7 @@ _MOST_DUMPS = 20
 _LIVE_REQUESTS = 2
 _REQUEST = struct.Struct("<4QII88x")
 _CHUNK_BYTES, _MOST_CHUNKS = 127 * _REQUEST.size, 516
-"""As in preload/requests/requests.c."""
+"""The size of a chunk of live requests, and the most such chunks, as in preload/requests/requests.c."""
 
 
 class StuckWatch:

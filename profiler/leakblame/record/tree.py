@@ -10,13 +10,13 @@ from . import procfs
 
 
 def is_a_copy(found: procfs.Stat) -> bool:
-    """A look's copy of a process, or the go-between that makes it, which tells no parent of its end."""
+    """Whether the process is a look's copy, or the go-between that makes it, which tells no parent of its end."""
     return found.name == COPY_NAME or (found.exit_signal == 0 and found.threads == 1 and _own_exit_signal() != 0)
 
 
 @functools.cache
 def _own_exit_signal() -> int:
-    """gVisor gives 0 for every process."""
+    """The signal that our own end sends to our parent. gVisor gives 0 for every process."""
     found = procfs.stat(os.getpid())
     return found.exit_signal if found else 0
 
@@ -34,7 +34,8 @@ class Tree:
 
     @contextlib.contextmanager
     def starting_helper(self) -> Iterator[set[int]]:
-        """Add its PID to the set. Until then a refresh, on another thread, takes in nobody."""
+        """Yields the set of helpers, to which the caller must add the new helper's PID.
+        Until then a refresh, on another thread, takes in nobody."""
         self._is_starting_helper = True
         try:
             yield self.helpers
@@ -42,7 +43,7 @@ class Tree:
             self._is_starting_helper = False
 
     def refresh(self) -> dict[int, procfs.Stat]:
-        """Returns the members that have gone."""
+        """Brings `members` up to date, and returns those that have gone."""
         present = procfs.pids() if self._descendants else set()
         fresh = {pid: found for pid in present - self._seen - self.members.keys() if (found := procfs.stat(pid))}
         if self._is_starting_helper:
@@ -67,6 +68,7 @@ class Tree:
         return gone
 
     def children(self) -> list[int]:
-        """Looked up afresh: the recorder leaves when there are none."""
+        """The PIDs of the root's children, without helpers.
+        They are looked up afresh, as the recorder leaves when there are none."""
         candidates = procfs.pids() - self.helpers
         return [pid for pid in candidates if (found := procfs.stat(pid)) and found.ppid == self._root]

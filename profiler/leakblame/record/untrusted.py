@@ -6,7 +6,8 @@ from typing import BinaryIO
 
 
 def open_regular(path: str, owner: int | None = None) -> BinaryIO:
-    """Raises OSError for a link, a FIFO or a device, without having opened it; and for another owner's file."""
+    """Opens a regular file for reading.
+    Raises OSError for a link, a FIFO or a device, without having opened it; and for another owner's file."""
     place = os.open(path, os.O_PATH | os.O_NOFOLLOW)
     try:
         info = os.fstat(place)

@@ -55,7 +55,7 @@ class Watcher:
         self._written: tuple[int, object] = 0, None
         self._signalled_at, self._changed_at = float("-inf"), self._started
         self._sampled = self._in_snapshot = 0, 0
-        """Resident and live bytes."""
+        """The tree's resident and live bytes, at the last sample and at the last snapshot."""
         self._gpu = GpuWatch()
         self._cuda_users: set[int] = set()
         self._is_serving = False
@@ -98,7 +98,8 @@ class Watcher:
         return min(pause, POLL) if self.looks.is_busy else pause
 
     def look_before_shutdown(self) -> None:
-        """A stop signal has come, or a detach is about to. This may be the last look at a whole server."""
+        """Takes a sample and a snapshot and asks for looks, when a stop signal has come or a detach is about to.
+        This may be the last look at a whole server."""
         last, self._signalled_at = self._signalled_at, time.monotonic()
         with contextlib.suppress(Exception):
             self._chores.end_helper()
@@ -148,7 +149,7 @@ class Watcher:
                 self.blindness.note_new_program(pid)
 
     def _figures(self, pid: int) -> list[int] | None:
-        """In the order of capture.watched.SAMPLE."""
+        """One process's figures, in the order of capture.watched.SAMPLE without the time; None if it has ended."""
         status = procfs.status(pid)
         if not procfs.size(status, "VmRSS"):
             return None
@@ -185,12 +186,14 @@ class Watcher:
         self._journal.write("sample", processes=rows, cgroup=cgroup, shm=self._shm_fill(), jvm=heaps)
 
     def _cgroup_figures(self) -> dict[str, int | None] | None:
-        """None too once it has been removed, as a container's is when it ends."""
+        """The cgroup's figures.
+        None if there is no cgroup, or once it has been removed, as a container's is when it ends."""
         figures = self._cgroup.figures() if self._cgroup else None
         return figures if figures and figures["use"] is not None else None
 
     def _keep_up_with_cgroup(self) -> None:
-        """Samples of a large tree, or on a slow machine, are far apart. An OOM kill is inferred from these figures."""
+        """Journals the cgroup's figures if no sample has read them lately.
+        Samples of a large tree, or on a slow machine, are far apart. An OOM kill is inferred from these figures."""
         now = time.monotonic()
         if now - self._cgroup_read_at > min((now - self._started) / 20, _LONGEST_SILENCE) + 0.25 and (
             figures := self._cgroup_figures()
@@ -205,7 +208,7 @@ class Watcher:
                 self._samples.catch_up(now - self._written_at)
 
     def _notice_change(self, now: float, resident: int, live: int) -> None:
-        """Once a large change has settled, the last snapshot no longer describes the server."""
+        """Brings the next snapshot forward once a large change has settled, as the last is then out of date."""
 
         def differs(then: tuple[int, int]) -> bool:
             return abs(resident - then[0]) > resident / 8 or abs(live - then[1]) > max(resident / 8, _LIVE_NOISE)
@@ -230,7 +233,8 @@ class Watcher:
         return measured
 
     def _snapshot(self) -> None:
-        """One entry a process, so that our own memory stays small, then one that closes the round."""
+        """Measures every process, and journals the results.
+        It writes one entry a process, so that our own memory stays small, then one that closes the round."""
         files: dict[str, list[int]] = {}
         self._follow_tree()
         self._in_snapshot = self._sampled
@@ -262,13 +266,14 @@ class Watcher:
         return sum(not pid or (procfs.stat(pid) is not None and not self._is_ours(pid)) for pid in strangers)
 
     def _is_ours(self, pid: int) -> bool:
-        """Our helpers, and the shell or init that started us, whose memory is too little to matter."""
+        """Whether the process is one of our helpers, or too small to matter, like the shell or init above us."""
         small = procfs.size(procfs.status(pid), "RssAnon") < 2 << 20
         return procfs.descends_from(pid, os.getpid()) or small
 
     @staticmethod
     def _add_written_files(pid: int, files: dict[str, Any]) -> None:
-        """Logs fill the page cache, which the cgroup is charged for."""
+        """Adds to `files` the regular files that the process has open for writing.
+        Logs fill the page cache, which the cgroup is charged for."""
         in_memory = procfs.memory_filesystems(pid)
         with contextlib.suppress(OSError):
             for link, target in holders.open_files(pid):

@@ -11,7 +11,7 @@ from ...capture.image import Array
 from ...capture.looks import Link, Look, Shape, Step
 
 _LONG_SPAN = 1 / 8
-"""Of the time in which all the look's blocks were born."""
+"""Births are far apart if they span this share of the time in which all the look's blocks were born."""
 _LEAST_BRANCHES = 4
 _LEAST_CHAIN = 3
 _CACHES = (Shape.LRU_CACHE, Shape.CACHETOOLS)
@@ -27,7 +27,8 @@ def _is_sizeable(step: Step) -> bool:
 
 
 def _chain_start(steps: list[Step]) -> int | None:
-    """The first of several objects of one type that each lead to the next by one name, as in a linked list."""
+    """Where a chain such as a linked list starts, or None: the first of several objects of one type that each lead to
+    the next by one name."""
     objects = [at for at, step in enumerate(steps) if step.link != Link.ATTRIBUTES]
     for first in range(len(objects) - _LEAST_CHAIN):
         head, *rest = (steps[at] for at in objects[first : first + _LEAST_CHAIN + 1])
@@ -37,7 +38,8 @@ def _chain_start(steps: list[Step]) -> int | None:
 
 
 def owning_cache(steps: list[Step], at: int) -> int:
-    """A cache's own dicts and lists of entries stand for the cache."""
+    """The place of the cache that owns the step at `at`, or else `at`.
+    A cache's own dicts and lists of entries stand for the cache."""
     above = at - 2 if at >= 2 and steps[at - 1].link == Link.ATTRIBUTES else at - 1
     if above < 0 or steps[above].shape not in _CACHES:
         return at
@@ -50,17 +52,17 @@ class Tree:
     """A look's steps, with the births of the blocks under each."""
 
     def __init__(self, look: Look, ends: Array, born: Array) -> None:
-        """`ends` has the step of each block."""
+        """`ends` has the step of each block, and `born` its time of birth."""
         self.look, steps = look, look.steps
         self._first, self._last, self._blocks = [inf] * len(steps), [-inf] * len(steps), [0] * len(steps)
         self._branches: Counter[int] = Counter()
-        """For each step, its children that are items."""
+        """For each step, how many of its children are items."""
         self._unnamed: Counter[int] = Counter()
-        """Those that a type written in C or C++ keeps in some way of its own."""
+        """For each step, how many children it keeps in some way of its own, as a type written in C or C++ does."""
         self._aging, self._alike = Counter[int](), Counter[int]()
-        """Children with several blocks, by whether those were born far apart."""
+        """For each step, how many of its items have several blocks that were born far apart, or close together."""
         self._shared: Counter[int] = Counter()
-        """Items that have more references than the one from it."""
+        """For each step, how many of its items have more references than the one from it."""
         self._long = _LONG_SPAN * float(born.max() - born.min()) if len(born) else inf
         for step, time in zip(ends.tolist(), born.tolist(), strict=True):
             self._add(step, time, time, 1)
@@ -100,23 +102,25 @@ class Tree:
         return [lineage[below] for below in range(at, len(steps)) if owning_cache(steps, below) == at]
 
     def has_shared_items(self, lineage: list[int], at: int) -> bool:
-        """No other object that has a name refers to them, or they would have been reached through it."""
+        """Whether many of the container's items have other references too.
+        No other object that has a name refers to them, or they would have been reached through it."""
         tables = self._tables(lineage, at)
         return sum(self._shared[one] for one in tables) > max(sum(self._branches[one] for one in tables) / 4, 2)
 
     def _or_what_has_many_like_it(self, lineage: list[int], steps: list[Step], at: int) -> int:
-        """A limit on each bounds nothing if there are ever more of them."""
+        """The place of the outermost container of many items above `at`, if the one at `at` has a limit; or else `at`.
+        A limit on each bounds nothing if there are ever more of them."""
         outer = [above for above in range(at) if self._branches[lineage[above]] >= _LEAST_BRANCHES]
         outer = [above for above in outer if steps[above + 1].link == Link.ITEM]
         return owning_cache(steps, outer[0]) if outer and steps[at].limit >= 0 else at
 
     def has_growing_items(self, lineage: list[int], at: int) -> bool:
-        """Then a limit on their number is no limit on its size."""
+        """Whether the container's items themselves grow. Then a limit on their number is no limit on its size."""
         tables = self._tables(lineage, at)
         return sum(self._aging[one] for one in tables) > max(sum(self._alike[one] for one in tables), 1)
 
     def holder_on(self, lineage: list[int]) -> int:
-        """Its place in the lineage."""
+        """The holder's place in the lineage, which has the steps from a root to a block."""
         steps = [self.look.steps[number] for number in lineage]
         return self._or_what_has_many_like_it(lineage, steps, self._innermost_that_grows(lineage, steps))
 

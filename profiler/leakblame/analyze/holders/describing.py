@@ -14,10 +14,11 @@ _NOT_THE_USERS = re.compile(r"/(site|dist)-packages/|/lib(64)?/python3[.\d]*/|^$
 _WEAK_CONTAINERS = ("WeakSet", "WeakKeyDictionary", "WeakValueDictionary")
 _MOST_INSIDE = 12
 _DEEPEST = 48
-"""The shim leaves out the steps beyond, native or not."""
+"""The most steps on a path. The shim leaves out the steps beyond, native or not."""
 
 _OTHER_RUNTIMES = re.compile(r"(^|/)(node(js)?|deno|bun|lib(node|v8|jvm)\.so[.\d]*)$")
-"""Any of their globals leads to their whole collected heap, and so to everything that it keeps."""
+"""Matches the files of runtimes with a collector of their own.
+Any of their globals leads to their whole collected heap, and so to everything that it keeps."""
 
 
 def unknown(reason: str) -> HeldBy:
@@ -39,7 +40,8 @@ def _lost(look: Look, steps: list[Step]) -> HeldBy:
 
 
 def _waiting_task(steps: list[Step], at: int) -> Step | None:
-    """If the holder is only a library's list of what is waiting, the outermost function of a task that is not its."""
+    """The step of the waiting task's outermost function, the user's if there is one.
+    None unless the holder is only a library's list of what is waiting."""
     names = paths.names_on(steps[: at + 1])
     task = next((later for later in range(at, len(steps)) if steps[later].shape == Shape.TASK), None)
     if task is None or (names and not _NOT_THE_USERS.search(names[0].file)):
@@ -73,7 +75,8 @@ def _held(tree: Tree, lineage: list[int], steps: list[Step], at: int) -> HeldBy:
 
 
 def _class_name(mangled: str) -> str:
-    """The first that is no wrapper of the standard library's. Each part of a name comes after its length."""
+    """The first class in a mangled C++ name that is no wrapper of the standard library's.
+    Each part of a name comes after its length."""
     at = 0
     while match := _LENGTH.search(mangled, at):
         at = match.end() + int(match[0])
@@ -88,7 +91,7 @@ def _native_way(block: Step) -> str:
 
 
 def _inside(steps: list[Step], at: int) -> str:
-    """From one of the holder's items to the block. Repeats are written once."""
+    """The way from one of the holder's items to the block, as text. Repeats are written once."""
     first = at + 1 if has_items(steps[at]) else at
     while first < len(steps) and first > at and owning_cache(steps, first) == at:
         first += 1

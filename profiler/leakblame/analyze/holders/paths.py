@@ -24,7 +24,7 @@ def _stem(file: str) -> str:
 
 
 def running(what: str, step: Step) -> str:
-    """A thread or a task, by the function that has the variable."""
+    """Names a thread or a task by the function that has the variable, as in `<task app.handle>`."""
     module = "" if step.file.startswith("<") else _stem(step.file)
     return f"<{what} {'.'.join(filter(None, (module, step.scope)))}>"
 
@@ -65,7 +65,7 @@ def _piece(step: Step, parent: Step) -> str:
 
 
 def pieces_after(steps: list[Step], start: int) -> list[str]:
-    """One for each step after `start`."""
+    """The text that each step after `start` adds to the path, such as `.name`. It may be empty."""
     pieces = [""]
     for at in range(start + 1, len(steps)):
         step = steps[at]

@@ -26,7 +26,7 @@ from .describing import describe, is_by_conjecture, unknown
 NONE = -1
 _MOST_OF_IT = 0.6
 _LEAST_KNOWN = 0.1
-"""Of a finding's bytes must be from stacks that were looked at."""
+"""A finding's holders count only if more than this share of its bytes is from stacks that were looked at."""
 _FREED_BY_SHUTDOWN = 0.1
 _UNKNOWN = unknown("")
 _STRIDE = 7919
@@ -67,12 +67,12 @@ class Holders:
     def __init__(self, lifetimes: Lifetimes) -> None:
         self._lifetimes = lifetimes
         self.sightings: list[list[Sighting]] = []
-        """For each holder, oldest first."""
+        """For each holder, its sightings, oldest first."""
         self._numbers: dict[Hashable, int] = {}
         self._insides: dict[int, str] = {}
         self.of_row = np.full(len(lifetimes.index), NONE, np.int32)
         self.is_table = np.zeros(len(lifetimes.index), bool)
-        """Of a holder itself. The request that made it larger is innocent."""
+        """For each row, whether it is a holder's own table. The request that made it larger is innocent."""
         looks = sorted(lifetimes.capture.looks, key=lambda look: look.time)
         later = np.flatnonzero(~lifetimes.start_up) if looks else np.zeros(0, int)
         by_process = {int(lifetimes.keeper[rows[0]]): rows for rows in groups(lifetimes.keeper[later], later)}
@@ -85,7 +85,8 @@ class Holders:
             self.of_row[rest] = self.like(rest, np.flatnonzero(self.was_looked_at & lifetimes.survives))
 
     def _rows_in(self, look: Look, own: Array) -> tuple[Array, Array]:
-        """Rows, and the step of each. Those of requests in flight have yet to come to their holder."""
+        """The rows among `own` that the look found, and the step of each.
+        Those of requests in flight are left out, as they have yet to come to their holder."""
         lifetimes, capture = self._lifetimes, self._lifetimes.capture
         rows = own[(lifetimes.died[own] > look.time) & (lifetimes.when[own] <= look.time)]
         blocks, segments = (rows[(lifetimes.kind[rows] == Kind.SHM) == wanted] for wanted in (False, True))
@@ -108,14 +109,16 @@ class Holders:
         return number
 
     def _stacks_partly_freed(self, own: Array, time: float) -> Array:
-        """Shutdown has begun on their blocks, so what has the rest may not be what had them."""
+        """The stacks whose surviving blocks shutdown had begun to free by `time`.
+        What has the rest of their blocks may not be what had them."""
         survivors = own[self._lifetimes.survives[own]]
         stacks, inverse = np.unique(self._lifetimes.stack[survivors], return_inverse=True)
         freed = np.bincount(inverse, self._lifetimes.died[survivors] <= time, len(stacks))
         return np.asarray(stacks[freed > _FREED_BY_SHUTDOWN * np.bincount(inverse, minlength=len(stacks))])
 
     def _outvote_stale_pointers(self, look: Look, rows: Array, steps: Array, numbers: Array) -> None:
-        """Where most of a stack's blocks are lost, so are those that only a word like a pointer leads to."""
+        """Corrects the holders in `numbers`.
+        Where most of a stack's blocks are lost, so are those that only a word like a pointer leads to."""
         lost = [number for number, seen in enumerate(self.sightings) if seen[-1].held_by.status == "lost"]
         for members in groups(self._lifetimes.stack[rows], np.arange(len(rows))) if lost else ():
             is_lost = np.isin(numbers[members], lost)
@@ -124,14 +127,15 @@ class Holders:
                 numbers[doubtful] = np.bincount(numbers[members[is_lost]]).argmax()
 
     def _is_a_stranger(self, library: str, stack: int) -> bool:
-        """To a native program's block. Globals are searched before threads' variables, so one stale pointer in a
-        library that had no part in making a list or tree can claim all of it."""
+        """Whether the stack is all native and has no frame in `library`. Globals are searched before threads'
+        variables, so one stale pointer in a library that had no part in making a list or tree can claim all of it."""
         frames = self._lifetimes.capture.stacks.path(stack)
         name = file_name(library)
         return not any(frame.language == "python" or file_name(frame.module) == name for frame in frames)
 
     def _take_in(self, look: Look, own: Array) -> None:
-        """It replaces what earlier looks said of its stacks. But shutdown makes garbage of whatever `main` kept."""
+        """Sets the holders that a look found, in place of what earlier looks said of the same stacks.
+        A late look is trusted less, as shutdown makes garbage of whatever `main` kept."""
         lifetimes = self._lifetimes
         rows, steps = self._rows_in(look, own)
         is_late = bool(look.flags & LookFlag.AT_THE_END) or look.time > lifetimes.serving.stop[look.process]
@@ -174,7 +178,8 @@ class Holders:
         return found
 
     def shares(self, rows: Array) -> dict[int, float]:
-        """Of the bytes whose holder is known, largest first. Empty if those are too few to go by."""
+        """Each holder's share of the rows' bytes whose holder is known, largest first.
+        Empty if those are too few to go by."""
         weight, holders = self._lifetimes.weight[rows] + 1e-9, self.of_row[rows]
         totals = np.bincount(holders[holders != NONE], weight[holders != NONE])
         if totals.sum() <= _LEAST_KNOWN * weight.sum():
@@ -188,11 +193,11 @@ class Holders:
         return self._numbers.get(_key(held_by), NONE)
 
     def held_by(self, number: int) -> HeldBy:
-        """As it was last seen."""
+        """The holder with this number, as it was last seen."""
         return self.sightings[number][-1].held_by if number != NONE else _UNKNOWN
 
     def newest_sightings(self, number: int) -> list[Sighting]:
-        """One for each process."""
+        """The holder's newest sighting in each process."""
         return list({one.process: one for one in self.sightings[number]}.values())
 
     def _why_none(self, rows: Array) -> str:

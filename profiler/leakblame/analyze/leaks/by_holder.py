@@ -20,11 +20,12 @@ _VERDICTS = ("leak", "undecided", "bounded")
 _LARGEST_SCRAP = 128 << 10
 _LEAST_LOST = 2
 _LEAST_SHARE = 0.005
-"""Of a line's leak, for a second holder to be a finding of its own."""
+"""The least share of a line's leak that a second holder needs, to be a finding of its own."""
 
 
 def keeper_of(judge: Judge, case: Case) -> int:
-    """Its holder, if that has a path. A weak container only grows with what something else keeps."""
+    """The number of the case's holder, if that has a path and is not weak; or else NONE.
+    A weak container only grows with what something else keeps."""
     number = judge.holder_of(case)
     if number == NONE and case.along:  # what joined it has other holders, so its finding would show that of its line
         number = judge.holders.main_one(judge.leaked(case))
@@ -33,14 +34,16 @@ def keeper_of(judge: Judge, case: Case) -> int:
 
 
 def may_have_one_cause(judge: Judge, one: Case, other: Case) -> bool:
-    """False where the looks show that they have not."""
+    """Whether two cases may have one cause.
+    They have not if they have different holders, or one is held and one lost."""
     statuses = {judge.holders.held_by(judge.holder_of(case)).status for case in (one, other)}
     keepers = {keeper_of(judge, case) for case in (one, other)}
     return statuses != {"held", "lost"} and len(keepers - {NONE}) < 2
 
 
 def split(judge: Judge, line: Case) -> list[Case]:
-    """A line that fills several holders, if each of them leaks."""
+    """Splits a leaking line into a case for each holder that it fills.
+    It stays whole unless one of those leaks alone."""
     holders = judge.holders
     if line.verdict != "leak":
         return [line]
@@ -64,7 +67,7 @@ def split(judge: Judge, line: Case) -> list[Case]:
 
 
 def pool(judge: Judge, thin: list[Case]) -> list[Case]:
-    """Lines that are too thin alone are judged together, where they have one holder."""
+    """Judges together the thin cases that have one holder. Their whole replaces them only if it is a leak."""
     under = defaultdict(list)
     for case in thin:
         under[keeper_of(judge, case)].append(case)
@@ -78,7 +81,8 @@ def pool(judge: Judge, thin: list[Case]) -> list[Case]:
 
 
 def _is_other_label_of_its_line(judge: Judge, one: Case, other: Case) -> bool:
-    """Those were parted as their rates differ, and each keeps its own."""
+    """Whether the two are leaks on one line under different labels.
+    Those were parted as their rates differ, and each keeps its own."""
     are_apart = bool(one.labels and other.labels) and not set(one.labels) & set(other.labels)
     if not are_apart or not one.verdict == other.verdict == "leak":
         return False
@@ -87,7 +91,8 @@ def _is_other_label_of_its_line(judge: Judge, one: Case, other: Case) -> bool:
 
 
 def _together(judge: Judge, lead: Case, others: list[Case]) -> Case:
-    """A finding's rate is over its lead's labels. So where the others add labels, their rows are judged with it."""
+    """The lead, joined by the others.
+    A finding's rate is over its lead's labels. So where the others add labels, their rows are judged with it."""
     adding = [case for case in others if lead.labels and not case.is_container and set(case.labels) - set(lead.labels)]
     adding = [case for case in adding if case.verdict == "leak" and not case.reading.growth]
     if adding:
@@ -99,12 +104,13 @@ def _together(judge: Judge, lead: Case, others: list[Case]) -> Case:
 
 
 def _precedence(judge: Judge, case: Case) -> tuple[int, bool, bool, float]:
-    """Lowest first. A lead gives its finding the line and the requests, so they must be ones to trust."""
+    """A sort key: the case with the lowest leads its group.
+    A lead gives its finding the line and the requests, so they must be ones to trust."""
     return _VERDICTS.index(case.verdict), case.is_container, judge.is_recycled(case), -judge.level(case.rows)
 
 
 def join_groups(judge: Judge, cases: list[Case], causes: list[object]) -> list[Case]:
-    """`causes` has one for each case. Those that are None stay alone."""
+    """Joins the cases that have equal causes. `causes` has one for each case, and a case with None stays alone."""
     by_cause: dict[object, list[list[Case]]] = defaultdict(list)
     found = [case for case, cause in zip(cases, causes, strict=True) if cause is None]
     shared = [(case, cause) for case, cause in zip(cases, causes, strict=True) if cause is not None]
@@ -119,7 +125,7 @@ def join_groups(judge: Judge, cases: list[Case], causes: list[object]) -> list[C
 
 
 def join(judge: Judge, cases: list[Case]) -> list[Case]:
-    """Leaks and undecided scraps, of one family."""
+    """Joins the leaks, undecided cases and bounded scraps that have one holder. The cases must be of one family."""
     growing = {keeper_of(judge, case) for case in cases if case.verdict != "bounded"} - {NONE}
     causes: list[object] = []
     for case in cases:
@@ -147,7 +153,8 @@ def _blamed_on_the_lost(judge: Judge, case: Case, everything: Array) -> Case:
 
 
 def join_to_lost_objects(judge: Judge, cases: list[Case]) -> list[Case]:
-    """The object with a reference too many is the cause. What it keeps was made by innocent lines."""
+    """Joins the cases that one type of lost object keeps, and blames the line that made that object.
+    The object with a reference too many is the cause. What it keeps was made by innocent lines."""
     held_by = {case: judge.holders.held_by(judge.holder_of(case)) for case in cases if case.verdict != "bounded"}
     keeping = {one.lost_type for one in held_by.values() if one.lost_type and one.is_behind_lost}
     if not keeping:
@@ -155,7 +162,8 @@ def join_to_lost_objects(judge: Judge, cases: list[Case]) -> list[Case]:
     everything = judge.survivors(joined([one.rows for case in cases for one in case.with_others()]))
 
     def cause(case: Case) -> str | None:
-        """The code that misses one reference often misses another. Scraps and recycled objects cannot show if not."""
+        """The type of lost object that the case is joined under, or None.
+        The code that misses one reference often misses another. Scraps and recycled objects cannot show if not."""
         own = held_by[case].lost_type if case in held_by else None
         has_no_say = case.verdict == "undecided" or judge.is_recycled(case)
         return own if own in keeping else min(keeping) if own and has_no_say else None

@@ -18,17 +18,17 @@ class Case:
     axis: Axis
     reading: Reading
     shares: tuple[Share, ...] = ()
-    """Of its growth, by label."""
+    """Each label's part of the growth, largest first."""
     is_container: bool = False
-    """The rows are the ever larger tables of one list, dict or vector."""
+    """Whether the rows are the ever larger tables of one list, dict or vector."""
     stack_ends_at: int | None = None
-    """A chain of callers, when the rows have many sites."""
+    """The chain of callers at which the case's stack is cut off, when the rows have many sites."""
     along: tuple["Case", ...] = ()
     """Other cases with the same cause."""
     blamed_rows: Array | None = None
-    """Those that give it its stack, where its own lines are innocent."""
+    """The rows that give the case its stack, where its own lines are innocent."""
     grew_like_a_leak: bool = False
-    """It had the evidence of a leak, before something else was found that could explain it."""
+    """Whether the case had the evidence of a leak, before something else was found that could explain it."""
 
     @property
     def reason(self) -> Reason:
@@ -45,7 +45,7 @@ class Case:
 
     @property
     def labels(self) -> tuple[int, ...]:
-        """Those that nearly all of the growth comes from."""
+        """The labels that nearly all of the growth comes from."""
         labelled = [share for share in self.shares if share.label != NO_LABEL]
         if not self.shares:
             return self.axis.labels

@@ -44,12 +44,12 @@ def _blocks(judge: Judge, case: Case) -> float:
 
 
 def _leaks_among(cases: list[Case]) -> list[Case]:
-    """Largest first."""
+    """The cases that are leaks, largest growth first."""
     return sorted((case for case in cases if case.verdict == "leak"), key=lambda case: -case.growth.value)
 
 
 def _join_siblings(judge: Judge, leaks: list[Case]) -> list[Case]:
-    """Many leaking sites under one caller are one structure being kept."""
+    """Joins leaks where many sites lie under one caller, as those are one structure being kept."""
     chains = [callers_of(judge, case) for case in leaks]
     tree, leads = judge.lifetimes.blame.chains, dict(enumerate(leaks))
     for depth in range(min(max(map(len, chains), default=0), DEEPEST_CALLER), 0, -1):
@@ -68,7 +68,7 @@ def _join_siblings(judge: Judge, leaks: list[Case]) -> list[Case]:
 
 
 def _is_follower(judge: Judge, case: Case) -> bool:
-    """Scattered sites and the server's own, which follow from the user's keeping something."""
+    """Whether the case has scattered sites or the server's own, which follow from the user's keeping something."""
     chain = callers_of(judge, case)
     is_plumbing = not chain or owners.is_plumbing(judge.lifetimes.blame.chains.frames[chain[-1]])
     return case.stack_ends_at is not None or is_plumbing
@@ -84,7 +84,8 @@ def _is_server_code(judge: Judge, case: Case) -> bool:
 
 
 def _lead_of(judge: Judge, case: Case, leads: list[Case]) -> int | None:
-    """A container's table, and a kept request's objects, belong to the leak that fills or keeps them."""
+    """The index of the lead that the case belongs to, or None.
+    A container's table, and a kept request's objects, belong to the leak that fills or keeps them."""
     near = [at for at, lead in enumerate(leads) if _programs(judge, case) & _programs(judge, lead)]
     for at in near:
         is_other_label = case.labels and leads[at].labels and not set(case.labels) & set(leads[at].labels)
@@ -104,7 +105,8 @@ def _lead_of(judge: Judge, case: Case, leads: list[Case]) -> int | None:
 
 
 def _hung_lead_of(judge: Judge, case: Case, leads: list[Case]) -> int | None:
-    """A request that hangs keeps all that it has made, and the task and connection that were made for it."""
+    """The index of the lead whose hung requests explain the case, or None.
+    A request that hangs keeps all that it has made, and the task and connection that were made for it."""
     for at, lead in enumerate(leads):
         if _is_of_hung_requests(lead) and _programs(judge, case) & _programs(judge, lead):
             is_its_own = _is_of_hung_requests(case) and case.labels == lead.labels
@@ -114,7 +116,8 @@ def _hung_lead_of(judge: Judge, case: Case, leads: list[Case]) -> int | None:
 
 
 def _lost_lead_of(judge: Judge, case: Case, leads: list[Case]) -> int | None:
-    """One line made both a block that was lost and, through a constructor, those that only it points to."""
+    """The index of a lead that is lost along with the case, or None.
+    One line made both a block that was lost and, through a constructor, those that only it points to."""
     for at, lead in enumerate(leads):
         statuses = {judge.holders.held_by(judge.holder_of(one)).status for one in (case, lead)}
         if statuses == {"lost"} and case.labels == lead.labels:
@@ -130,7 +133,7 @@ def _lost_lead_of(judge: Judge, case: Case, leads: list[Case]) -> int | None:
 def _join(
     judge: Judge, leads: list[Case], followers: list[Case], lead_of: LeadOf, across_holders: bool = False
 ) -> list[Case]:
-    """Each follower joins its lead, or else becomes one."""
+    """The leads, after each follower has joined the one that `lead_of` picks, or else become a lead itself."""
     leads = list(leads)
     for case in followers:
         near = [
@@ -145,8 +148,9 @@ def _join(
 
 
 def _owner_of_recycled(judge: Judge, case: Case, leads: list[Case]) -> int | None:
-    """A free list hands a dead dict, list, tuple or float to the leaking request, and the next request to find the
-    list empty allocates. So these rows tell how much leaks, and other rows tell where."""
+    """The index of the lead that a case of recycled objects belongs to, or None.
+    A free list hands a dead dict, list, tuple or float to the leaking request, and the next request to find the list
+    empty allocates. So these rows tell how much leaks, and other rows tell where."""
     processes = judge.lifetimes.capture.processes
     python = [at for at, lead in enumerate(leads) if processes[judge.lifetimes.process[lead.rows[0]]].python]
     same_line = [at for at in python if _sites(judge, case) <= _sites(judge, leads[at])]
@@ -157,7 +161,8 @@ def _owner_of_recycled(judge: Judge, case: Case, leads: list[Case]) -> int | Non
 
 
 def _of_recycled(judge: Judge, rows: Array) -> list[Case]:
-    """Their lines may be innocent, so the thin ones are pooled whoever called them."""
+    """Judges the rows of recycled objects by line.
+    Their lines may be innocent, so the thin ones are pooled whoever called them."""
     cases = by_line(judge, rows)
     thin = [case for case in cases if case.verdict != "leak" and case.reason not in _TURNS_OVER]
     pooled = with_doubts(judge, judge.assess(joined([case.rows for case in thin]))) if len(thin) > 1 else None
@@ -165,7 +170,8 @@ def _of_recycled(judge: Judge, rows: Array) -> list[Case]:
 
 
 def _as_its_items(judge: Judge, container: Case, lines: list[Case]) -> Case:
-    """A table steps so seldom that its items, where they share its line, know better."""
+    """The container's case, with its reason taken from its items where they share its line.
+    A table steps so seldom that they know better."""
     site = judge.lifetimes.site[container.rows[0]]
     items = [
         case for case in lines if len(case.rows) >= LEAST_STEPS and (judge.lifetimes.site[case.rows] == site).any()
@@ -197,7 +203,8 @@ def _of_family(judge: Judge, rows: Array) -> list[Case]:
 
 
 def _unless_names(judge: Judge, case: Case) -> Case:
-    """Asked of a whole cause, as a growing table or larger blocks in it rule the attribute cache out."""
+    """The case, made undecided if it is a leak that CPython's attribute cache could hold.
+    Pass a whole cause, as a growing table or larger blocks in it rule that cache out."""
     held_by = judge.holders.held_by(judge.holder_of(case))
     if case.verdict != "leak" or held_by.status != "unknown":
         return case

@@ -20,19 +20,20 @@ from .judge import Judge
 _SMALLEST = 4096
 _LEAST_STEPS = 3
 _AFTER_WARM_UP = 0.18
-"""Of the run. A table that doubles has three steps after this."""
+"""The share of the run that is left out as warm-up. A table that doubles has three steps after this."""
 _LEAST_STEP = 1.06
-"""A list's own factor is 1.125."""
+"""The least factor that a step is taken to grow by. A list's own factor is 1.125."""
 _OVERDUE = 1.5
-"""Steps. With none for so long, it has stopped."""
+"""A container has stopped growing once it has gone without a step for this many steps' time."""
 _FULL_BY, _STILL_STEPPING_AT, _BEGUN_BY = 0.8, 0.75, 0.6
-"""Shares of the run."""
+"""Shares of the run. A container that stopped before the first has filled. A leaking one has a step after the second,
+and one by the third."""
 _STEADY = 0.7
-"""Its later rate over its earlier."""
+"""A container's growth is steady if its later rate is at least this share of its earlier."""
 
 
 def find_containers(lifetimes: Lifetimes, members: Array) -> Iterator[Array]:
-    """Each is the rows of one container, oldest first. Only the last is alive."""
+    """Yields the rows of each container among `members`, oldest first. Only its last row is alive."""
     members = members[(lifetimes.kind[members] <= Kind.MMAP) & (lifetimes.size[members] > 512)]
     key = lifetimes.process[members].astype(np.int64) << 32 | lifetimes.site[members]
     wanted = np.isin(key, key[lifetimes.survives[members] & (lifetimes.size[members] >= _SMALLEST)])
@@ -57,7 +58,8 @@ def _tail(lifetimes: Lifetimes, stack: int) -> object:
 
 
 def _read(places: Array, sizes: Array) -> Reading:
-    """Leaking, its size is in proportion to how far the run has come, and the next step is not overdue."""
+    """Judges a container from the size of each of its tables, and the place in the run where each was born.
+    If it leaks, its size is in proportion to how far the run has come, and the next step is not overdue."""
     first = min(int(np.searchsorted(places, _AFTER_WARM_UP)), len(places) - 2)
     places, sizes = np.maximum(places[first:], 1e-9), sizes[first:]
     step = float((sizes[1:] / sizes[:-1]).min())

@@ -16,7 +16,8 @@ from .case import Case
 from .judge import Judge
 
 _MOSTLY_SURE = 0.8
-"""Of the bytes. Guessed, batched and recycled blocks land on innocent labels, which would become findings."""
+"""A line is split only if this share of its bytes is tied directly to requests.
+Guessed, batched and recycled blocks land on innocent labels, which would become findings."""
 _MOST_JUDGED_ALONE = 32
 _LIKELIEST = 3
 """Recycled objects land on every label. One that gets this many times the next one's rate is the guilty one."""
@@ -45,7 +46,8 @@ def _still_growing(judge: Judge, line: Case, horizon: int) -> list[Share]:
 
 
 def _part(judge: Judge, line: Case, group: list[Share], horizon: int) -> Case | None:
-    """With its own onset, if its rows alone show one."""
+    """The case for one group of labels, or None if its rows alone are bounded.
+    It has its own onset, if they show one."""
     rows = _rows_of(judge, line, group)
     alone = judge.assess(rows, horizon)
     if alone.verdict == "leak":

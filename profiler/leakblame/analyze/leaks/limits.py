@@ -14,13 +14,15 @@ from .case import Case
 from .judge import Judge
 
 _NEARLY_ALL = 0.85
-"""Of the bytes. What has another holder may be a leak beside the cache."""
+"""The least share of a case's bytes that the cache must hold.
+What has another holder may be a leak beside the cache."""
 _RISE, _BYTES_RISE = 1.05, 1.25
 """Between two looks, the items must have risen by the first where the bytes have by the second."""
 
 
 def _is_filling(judge: Judge, rows: Array, seen: list[Sighting]) -> bool:
-    """Growth is the cache's filling only if its items became more. Otherwise the items themselves grow."""
+    """Whether the growth is the cache's filling, which needs its items to have become more.
+    Otherwise the items themselves grow."""
     last = seen[-1].held_by
     if any(one.held_by.has_growing_items for one in seen) or not last.items or not last.max_items:
         return False
@@ -39,7 +41,8 @@ def _is_filling(judge: Judge, rows: Array, seen: list[Sighting]) -> bool:
 
 
 def if_limited(judge: Judge, case: Case) -> Case:
-    """Not of shared memory: a segment that is dropped from a cache may yet stay linked."""
+    """The case, made bounded if it is only a cache that fills towards a declared limit.
+    Shared memory never is: a segment that is dropped from a cache may yet stay linked."""
     number = judge.holder_of(case)
     if case.verdict == "bounded" or judge.holders.held_by(number).max_items is None:
         return case
@@ -58,7 +61,8 @@ def if_limited(judge: Judge, case: Case) -> Case:
 
 
 def full_size(judge: Judge, case: Case) -> FullSize | None:
-    """In all of its processes. Items are taken to stay the size that they were at the last look."""
+    """What the case's cache will hold in all of its processes once it is full; None if it declares no limit.
+    Items are taken to stay the size that they were at the last look."""
     lifetimes, number = judge.lifetimes, judge.holder_of(case)
     if judge.holders.held_by(number).max_items is None:
         return None

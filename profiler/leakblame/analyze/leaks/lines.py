@@ -36,7 +36,7 @@ def by_line(judge: Judge, rows: Array) -> list[Case]:
 
 
 def callers_of(judge: Judge, case: Case) -> list[int]:
-    """Its heaviest chain of callers, outermost first."""
+    """The case's heaviest chain of callers, outermost first."""
     lifetimes, rows = judge.lifetimes, judge.survivors(case.rows)
     rows = rows if len(rows) else case.rows
     chains = lifetimes.blame.chain_of[lifetimes.stack[rows]]
@@ -44,7 +44,8 @@ def callers_of(judge: Judge, case: Case) -> list[int]:
 
 
 def _is_thin(judge: Judge, case: Case) -> bool:
-    """With few samples, an early one may be the leak's too: leaving those out would make growth of chance."""
+    """Whether the case is no leak alone, but may be part of one when pooled with others.
+    With few samples, an early one may be the leak's too: leaving those out would make growth of chance."""
     has_few = len(case.rows) < 2 * LEAST_STEPS and bool(judge.lifetimes.variance[case.rows].any())
     is_small = case.reading.lately > judge.level(case.rows) / 4
     return case.verdict != "leak" and (case.reason == Reason.THIN or has_few or is_small)

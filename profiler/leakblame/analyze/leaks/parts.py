@@ -15,9 +15,9 @@ from .judge import Judge
 
 _SHORTER_BY = 4
 _SHORTEST = 600
-"""Seconds."""
+"""The seconds in the shortest end of a run that is judged on its own."""
 _TOO_YOUNG = 1 / 64
-"""Of the part that is judged."""
+"""A block is too young to count until it has lived for this share of the part that is judged."""
 
 
 def _starts(judge: Judge) -> Iterator[float]:
@@ -29,7 +29,7 @@ def _starts(judge: Judge) -> Iterator[float]:
 
 
 def _worth_judging(judge: Judge, rows: Array, start: float) -> Array:
-    """Those that were born since, on lines where many have outlived all that were ever freed there."""
+    """The rows that were born since `start`, on lines where many have outlived all that were ever freed there."""
     lifetimes, end = judge.lifetimes, judge.lifetimes.serving.tree_stop
     rows = rows[lifetimes.born[rows] >= start]
     survivors = judge.survivors(rows)
@@ -65,7 +65,8 @@ def with_recent_leaks(judge: Judge, rows: Array, cases: list[Case]) -> list[Case
 
 
 def with_leaks_that_filled_a_gpu(judge: Judge, rows: Array, cases: list[Case], full_at: float) -> list[Case]:
-    """From then on such a leak cannot grow, and looks like a cache that has filled."""
+    """Adds to `cases` the GPU leaks that show in the run up to `full_at`.
+    From then on such a leak cannot grow, and looks like a cache that has filled."""
     lifetimes = judge.lifetimes
     rows = rows[np.isin(lifetimes.kind[rows], ON_THE_GPU) & (lifetimes.born[rows] < full_at)]
     rows = np.setdiff1d(rows, _rows_of([case for case in cases if case.verdict == "leak"]))

@@ -17,7 +17,7 @@ _MOST_STACKS = 50
 
 
 def cause_by_stacks(judge: Judge, rows: Array) -> KnownCause | None:
-    """That of over half of the bytes of the heaviest stacks."""
+    """The known cause that over half of the bytes of the heaviest stacks have, or None."""
     lifetimes = judge.lifetimes
     stacks, inverse = np.unique(lifetimes.stack[rows], return_inverse=True)
     weights = np.bincount(inverse, lifetimes.weight[rows] + 1, len(stacks))
@@ -40,7 +40,7 @@ def cause_of(judge: Judge, case: Case) -> KnownCause | None:
 
 
 def join(judge: Judge, cases: list[Case]) -> list[Case]:
-    """Of one family."""
+    """Joins the cases that have the same known cause, where that counts as one cause. They must be of one family."""
     causes = [cause_of(judge, case) if case.verdict != "bounded" else None for case in cases]
     return by_holder.join_groups(judge, cases, [one if one and one.is_one_cause else None for one in causes])
 

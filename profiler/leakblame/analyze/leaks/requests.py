@@ -17,12 +17,12 @@ from .judge import Judge
 from .labels import likeliest_labels
 
 _ONE_OUTCOME = 0.8
-"""Of the growth must be in labels that leak with that outcome alone."""
+"""An outcome is named only if this share of the growth is in labels that leak with that outcome alone."""
 _SINGLED_OUT = 0.95
-"""The chance that a shared step's block is one member's."""
+"""A member of a shared step is singled out once a block is its own with this chance."""
 _ENOUGH_NAMES = 50
 _CLOCKS_AGREE = 0.95
-"""Of blocks that were born while one logged request ran. With fewer under the right label, none is named."""
+"""Logged requests are named only if this share of the blocks born while just one ran fall under the right label."""
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,8 @@ def _named(capture: Capture, held: Array) -> dict[str, int]:
 
 
 def _per_second(judge: Judge, case: Case, rows: Array, growth: float) -> float | None:
-    """At the pace that the run had while the rate was measured."""
+    """The growth in bytes per second, at the pace that the run had while the rate was measured.
+    None if there is none."""
     processes = distinct(judge.lifetimes.process[rows])
     edges = np.array([case.axis.edges(process) for process in processes])
     epochs = case.reading.epochs if len(case.reading.epochs) else np.arange(EPOCHS)
@@ -57,7 +58,8 @@ def _per_request(growth: Estimate, served: float) -> Amount | None:
 
 
 def _only_outcome(case: Case, labels: tuple[int, ...]) -> Outcome | None:
-    """A label with few samples may fail to show it, and so has no veto."""
+    """The one outcome that these labels leak with, or None.
+    A label with few samples may fail to show it, and so has no veto."""
     shares = [share for share in case.shares if share.label in labels]
     if not shares or shares[0].only is None:
         return None
@@ -68,7 +70,8 @@ def _only_outcome(case: Case, labels: tuple[int, ...]) -> Outcome | None:
 def _held_by_the_likeliest(
     lifetimes: Lifetimes, rows: Array, labels: tuple[int, ...], outcome: Outcome | None
 ) -> Array:
-    """Of the members of shared steps, those that were singled out; failing that, all that are of the guilty kind."""
+    """The bytes that each request holds of these rows. Where steps were shared, only the members that were singled out
+    count; failing that, all that are of the guilty kind."""
     held, requests = blame.bytes_by_request(lifetimes, rows), lifetimes.capture.requests
     is_shared = lifetimes.step[rows] > 0
     if not is_shared.any():
@@ -115,7 +118,8 @@ def _by_own_requests(judge: Judge, case: Case, rows: Array, growth: Estimate, ra
 
 
 def _by_log(judge: Judge, rows: Array, label: int) -> tuple[Outcome | None, dict[str, int]]:
-    """By time: a request is named for a block that was born while it alone was in flight."""
+    """The outcome that leaks, if only one does, and the worst requests' bytes by ID, from the request log.
+    A request is named for a block that was born while it alone was in flight."""
     logged, born = judge.lifetimes.capture.outside_requests, judge.lifetimes.born[rows]
     if logged is None:
         return None, {}
@@ -147,7 +151,7 @@ def _by_regression(judge: Judge, case: Case, rows: Array, growth: Estimate, rate
 
 
 def _by_streams(judge: Judge, rows: Array, rate: Rate) -> Blamed:
-    """Growth by the second, which long requests may have made."""
+    """Blames growth by the second on long requests, if they made over half of its bytes."""
     lifetimes, capture = judge.lifetimes, judge.lifetimes.capture
     streamed = rows[lifetimes.stream[rows] >= 0]
     if lifetimes.weight[streamed].sum() <= lifetimes.weight[rows].sum() / 2:
@@ -159,7 +163,8 @@ def _by_streams(judge: Judge, rows: Array, rate: Rate) -> Blamed:
 
 
 def blame_requests(judge: Judge, case: Case, rows: Array) -> Blamed:
-    """`rows` are what the case, and those with the same cause, have left."""
+    """The case's rate, labels, outcome and worst requests.
+    `rows` are what the case, and those with the same cause, have left."""
     growth = sum((one.growth for one in case.with_others()), Estimate())
     rate = Rate(per_second=_per_second(judge, case, rows, growth.value))
     if not case.axis.by_requests:

@@ -19,7 +19,8 @@ class DeviceUse(NamedTuple):
 
 
 def device_use(capture: Capture, serving: Serving) -> DeviceUse | None:
-    """At the end of serving. NVML's figure is higher by each context's own few hundred MiB."""
+    """The GPU memory in use at the end of serving, by the rows and by NVML.
+    NVML's figure is higher by each context's own few hundred MiB."""
     rows = capture.rows[capture.rows["kind"] == Kind.DEVICE]
     rows = rows[rows["flags"] & (Flag.FAILED | Flag.PENDING) == 0]
     end = serving.tree_last if serving.tree_last > 0 else serving.tree_stop
@@ -40,7 +41,7 @@ class GpuLedger(NamedTuple):
     uuid: str | None
     total_bytes: int | None
     parts: dict[str, int | None]
-    """With NVML's figure they add up to what it says is in use. One that cannot be told is None."""
+    """Bytes by part. With NVML's figure they add up to what it says is in use. A part that cannot be told is None."""
 
 
 def _serving_at(serving: Serving, time: float) -> Array:
@@ -53,7 +54,8 @@ def _beyond_what_is_recorded(gpu: Gpu, serving: Serving, time: float) -> float |
 
 
 def gpu_ledger(gpu: Gpu, serving: Serving) -> GpuLedger:
-    """At the end of serving. The contexts are taken to be all that no row explained when NVML first named ours."""
+    """One GPU's memory by part, at the end of serving.
+    The contexts are taken to be all that no row explained when NVML first named ours."""
     end = serving.tree_last if serving.tree_last > 0 else serving.tree_stop
     use, reported = gpu.use(end, _serving_at(serving, end)), gpu.reported(end)
     context = others = unexplained = None

@@ -40,7 +40,7 @@ class Entry:
     time: float
     charged: int
     parts: dict[str, int]
-    """With the unexplained, they add up to `charged`."""
+    """Bytes by part. With the unexplained part, they add up to `charged`."""
     source: str
     """`cgroup`, or `tree` when the cgroup holds other processes too."""
     processes: dict[int, Counter[str]] = field(repr=False)
@@ -68,10 +68,10 @@ class Ledger:
         self.entries = [self._entry(snapshot) for snapshot in shown]
         self.last = self.entries[-1] if self.entries else None
         self.first = next((entry for entry in self.entries if entry.time >= ready), self.last)
-        """The first once start-up was over."""
+        """The first entry once start-up was over."""
 
     def _while_serving(self, serving: Serving) -> list[Snapshot]:
-        """Shutdown frees what leaked, so those after it began are left out."""
+        """The snapshots from before shutdown began, which frees what leaked. Failing those, the first snapshot."""
         watched = self._capture.watched
         end = serving.intact.max(initial=0) if watched.stopping == np.inf else watched.stopping
         snapshots = [one for one in watched.snapshots if one.time <= end]
@@ -85,7 +85,8 @@ class Ledger:
         return snapshots or watched.snapshots[:1]
 
     def _is_intact(self, snapshot: Snapshot, since: float) -> bool:
-        """The signal is not held back for a snapshot, so that one counts only if shutdown had yet to undo anything."""
+        """Whether shutdown had yet to undo anything between `since` and the snapshot.
+        The signal is not held back for a snapshot, so that one may come too late."""
         capture, rows = self._capture, self._capture.rows
         alive = {one.pid for one in capture.processes if one.started < since - 1 and since < one.ended}
         freed = rows[(rows["born"] <= since) & (rows["died"] > since) & (rows["died"] <= snapshot.time)]
@@ -95,7 +96,7 @@ class Ledger:
 
     @staticmethod
     def _is_whole(snapshot: Snapshot, serving: Serving) -> bool:
-        """No process that served to the end had begun to stop."""
+        """Whether, at the snapshot, no process that served to the end had begun to stop."""
         stops = serving.end[np.isfinite(serving.first) & (serving.end >= serving.tree_last)]
         return bool(snapshot.time <= stops.min(initial=np.inf))
 
@@ -103,7 +104,7 @@ class Ledger:
         return [(entry.time, entry.processes[index]) for entry in self.entries if index in entry.processes]
 
     def _set_aside_older(self, index: int, parts: Counter[str]) -> None:
-        """What no row explains, up to its amount at the attach."""
+        """Moves what no row explains to the part `before_attach`, up to its amount at the attach."""
         before = self._before.setdefault(index, parts.copy())
         for name in _OLDER_THAN_THE_ATTACH:
             older = min(parts[name], before[name])

@@ -26,7 +26,8 @@ class Refusal(NamedTuple):
 
 
 def find_refusals(capture: Capture) -> list[Refusal]:
-    """The largest from each stack. An allocator's own mmap is left out, as is a pool's step: the call above tells."""
+    """The largest refused allocation from each stack, largest first.
+    An allocator's own mmap is left out, as is a pool's step: the call above tells."""
     rows = capture.rows[(capture.rows["flags"] & Flag.FAILED != 0) & ~pool_steps(capture)]
     rows = rows[(rows["kind"] <= Kind.DEVICE) | (rows["kind"] == Kind.POOLED)]
     found = []

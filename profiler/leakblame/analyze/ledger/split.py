@@ -15,7 +15,7 @@ _OWN_MAPPING = 128 << 10
 """glibc gives no smaller block a mapping of its own."""
 _MOST_SMALL_ROWS = 100_000
 _BRIEF = 1 / 128
-"""Of the run."""
+"""A row is brief if it lived for under this share of the run."""
 _REGIONS = {Kind.ARENA: "arenas", Kind.ALLOCATOR: "pool", Kind.JVM: "jvm", Kind.MMAP: "mmap", Kind.PINNED: "pinned"}
 _LEFT_OVER = {
     "malloc": "pool",
@@ -60,7 +60,7 @@ class Splitter:
             self._rows[int(mine["process"][0])] = mine[mine["flags"] & (Flag.FAILED | Flag.PENDING) == 0]
 
     def live_rows(self, index: int, time: float) -> Array:
-        """With those that it inherited by fork."""
+        """The process's rows that were alive at `time`, with those that it inherited by fork."""
         rows = self._rows.get(index, self._capture.rows[:0])
         rows = rows[(rows["born"] <= time) & (rows["died"] > time)]
         process = self._capture.processes[index]

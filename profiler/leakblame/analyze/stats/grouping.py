@@ -17,7 +17,7 @@ def groups(keys: Array, members: Array) -> Iterator[Array]:
 
 
 def distinct(small_numbers: Array) -> list[int]:
-    """Counting is faster than np.unique over millions of them."""
+    """The distinct values, in order. None may be negative. Counting is faster than np.unique over millions of them."""
     return list(np.flatnonzero(np.bincount(small_numbers)).tolist())
 
 

@@ -14,7 +14,7 @@ _FALSE_ALARMS = 0.025
 
 
 def _gamma_quantile(mean: float, variance: float, z: float) -> float:
-    """Wilson and Hilferty's cube-root approximation."""
+    """A gamma distribution's quantile at the normal score `z`, by Wilson and Hilferty's cube-root approximation."""
     spread = variance / (9 * mean * mean)
     return mean * max(0.0, 1 - spread + z * sqrt(spread)) ** 3
 
@@ -27,7 +27,7 @@ def bounds(total: float, variance: float, heaviest: float, z: float = Z_95) -> t
 
 
 def z_for(lines: int) -> float:
-    """Bonferroni's allowance for testing so many."""
+    """The normal score for a low end when so many lines are tested, with Bonferroni's allowance."""
     return NormalDist().inv_cdf(1 - _FALSE_ALARMS / max(lines, 1))
 
 
@@ -43,7 +43,8 @@ class Estimate:
         return Estimate(self.value * factor, self.variance * factor**2)
 
     def bounds(self) -> tuple[float, float]:
-        """95%. Half a sample is added, as in Jeffreys's interval: a whole one would cover more than it says."""
+        """The low and high end of the 95% interval.
+        Half a sample is added, as in Jeffreys's interval: a whole one would cover more than it says."""
         if self.value <= 0 or self.variance <= 0:
             return self.value, self.value
         mean = self.value + self.variance / self.value / 2

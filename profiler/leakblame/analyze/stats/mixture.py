@@ -10,9 +10,11 @@ from ...capture.image import Array
 
 _ROUNDS, _SETTLED = 300, 1e-4
 _SIGNIFICANT = 8.0
-"""A gain in log likelihood. With three more rates, chance gives it about once in a thousand."""
+"""The gain in log likelihood that a source must bring.
+With three more rates, chance gives it about once in a thousand."""
 _UNEXPLAINED = 1e-3
-"""Of the mean rate. A step that no source explains is unlikely, but one stray block must not decide."""
+"""Sets the floor under a step's rate, as a share of the mean rate.
+A step that no source explains is unlikely, but one stray block must not decide."""
 _PRIOR_BLOCKS = 0.5
 _ROUNDS_BY_REQUEST = 20
 
@@ -32,7 +34,7 @@ def fit(presence: Array, exposure: Array, blocks: Array) -> tuple[Array, float]:
 
 
 def is_needed(presence: Array, exposure: Array, blocks: Array, sources: Array) -> bool:
-    """Whether the blocks are much less likely without these."""
+    """Whether the blocks are much less likely without the sources that the mask `sources` picks."""
     without = fit(presence[:, ~sources], exposure[~sources], blocks)[1]
     return fit(presence, exposure, blocks)[1] - without > _SIGNIFICANT
 
@@ -60,7 +62,7 @@ def guilty_rates(presence: Array, exposure: Array, blocks: Array, classes: Array
 
 
 def shares_within(steps: Array, weight: Array) -> Array:
-    """Of each member's weight, in its step. Where no member has any, they share evenly."""
+    """Each member's share of the total weight in its step. Where no member has any, they share evenly."""
     weight = weight + 1e-12
     return np.asarray(weight / np.bincount(steps, weight)[steps])
 

@@ -15,28 +15,31 @@ from .tally import EPOCHS, Tally
 from .trend import LEAST_STEPS, LONGEST_WAIT, SETTLED, Trend, current_trend, split
 
 SMALLEST_LEAK = 8 << 10
-"""Bytes. Every healthy interpreter keeps about this much somewhere."""
+"""The fewest bytes that are called a leak. Every healthy interpreter keeps about this much somewhere."""
 _FLOOR_SAMPLES = 2
 """A leak's low end must be over this many samples' worth too."""
 _CEILING_SAMPLES = 7.5
-"""A bounded line's high end must be under this many. Two samples found give 7.2."""
+"""A bounded line's high end must be under this many samples' worth. Two samples found give 7.2."""
 _LEAST_WINDOW = EPOCHS // 4
 """Blocks must have been born over this many epochs and outlived the horizon, for the curve to have levelled off."""
 _SURE = 3
-"""Standard errors."""
+"""The standard errors by which a rise must exceed zero to be believed."""
 _UNUSUAL_LEVEL = 2
-"""Times the most that the line's mortal blocks were seen to hold."""
+"""A level is unusual at this many times the most that the line's mortal blocks were seen to hold."""
 _NOTABLE = 1.5
-"""A smaller change of rate is no onset."""
+"""A change of rate by less than this factor is no onset."""
 _JITTER = 1.1
-"""A smaller one is no change at all. Requests are counted at ticks, so an uneven pace moves blocks between epochs."""
+"""A change of rate by less than this factor is no change at all.
+Requests are counted at ticks, so an uneven pace moves blocks between epochs."""
 _CRUMBS = 0.01
-"""Of a leak. So few freed bytes, such as a list's outgrown tables, cast no doubt on its newest blocks."""
+"""Freed bytes under this share of a leak, such as a list's outgrown tables, cast no doubt on its newest blocks."""
 _FULL = 0.9
 _POOL_STEPS, _POOL_SHARE = 3, 0.2
-"""A pool steps at each new peak of demand, which comes ever more seldom: so often and so much in the later half."""
+"""The most steps, and the largest share of its bytes, that a pool gains in the later half.
+It steps at each new peak of demand, which comes ever more seldom."""
 _LARGER_BLOCKS = 1.8
-"""From the second quarter of the run to the last. Growth in proportion to the run gives 2.3."""
+"""The factor by which blocks must grow from the second quarter of the run to the last, to count as ever larger.
+Growth in proportion to the run gives 2.3."""
 
 
 class Reason(enum.Enum):
@@ -86,7 +89,7 @@ _BOUNDED = {
 class Reading:
     reason: Reason
     epochs: Array = field(default_factory=lambda: np.zeros(0, int))
-    """Those that its current rate is measured over."""
+    """The epochs that the line's current rate is measured over."""
     since: int = 0
     """The epoch in which the leak began, or the cache was full."""
     first: int = 0
@@ -95,7 +98,7 @@ class Reading:
     """Live blocks from this epoch on may yet be freed."""
     bursts: tuple[tuple[int, int], ...] = ()
     height: float = 0.0
-    """The most that it held."""
+    """The most bytes that a sawtooth held."""
     unseen: float = 0.0
     """The high end: the most that a leak could have left here, if none was found."""
     lately: float = 0.0
@@ -123,7 +126,7 @@ def _series(tally: Tally, window: int, classes: Array) -> Series:
 
 
 def _has_stopped(tally: Tally, everything: Series, trend: Trend, window: int) -> bool:
-    """The line no longer even allocates at that rate, as when a full cache's traffic ends."""
+    """Whether the line no longer even allocates at the trend's rate, as when a full cache's traffic ends."""
     young = everything[window:]
     born, expected = young.bytes + tally.freed.bytes[window:].sum(), trend.stretch.rate * young.share
     is_telling = EPOCHS - window > 2 * survival.SLIVER and not trend.bursts
@@ -131,7 +134,8 @@ def _has_stopped(tally: Tally, everything: Series, trend: Trend, window: int) ->
 
 
 def _awaits_a_flush(tally: Tally, everything: Series, trend: Trend) -> bool:
-    """Like blocks were all freed before, none of these has been passed over, and they are not yet unusually many."""
+    """Whether the trend's blocks may merely be due for a flush.
+    Like blocks were all freed before, none of these has been passed over, and they are not yet unusually many."""
     start = int(trend.stretch.epochs[0])
     before = everything[:start]
     if not before.share or tally.freed.bytes[start + survival.SLIVER :].sum() > trend.stretch.bytes / 4:
@@ -169,10 +173,8 @@ def _leak(tally: Tally, everything: Series, window: int, starts: list[int], test
 
 
 def _first_epoch(old: Series, starts: list[int], trend: Trend) -> int:
-    """Earlier growth at a like or lower rate is the same leak. A long pause, or much faster growth, ends that.
-
-    A stall, and the catching up after it, do not.
-    """
+    """The epoch at which the leak began. Earlier growth at a like or lower rate is the same leak. A long pause, or much
+    faster growth, ends that. A stall, and the catching up after it, do not."""
     first = int(trend.stretch.epochs[0])
     for part in reversed([part for part in split(old, starts) if part.epochs[0] < first]):
         between = old[part.epochs[0] : first]
@@ -184,7 +186,8 @@ def _first_epoch(old: Series, starts: list[int], trend: Trend) -> int:
 
 
 def _ever_larger_blocks(tally: Tally) -> Estimate | None:
-    """Blocks are replaced by larger ones, so none is old, and yet their sum rises through every eighth of the run."""
+    """The growth over a whole run if blocks are replaced by larger ones, or else None.
+    No block is then old, and yet their sum rises through every eighth of the run."""
     births = tally.freed + tally.alive.over_classes()
     # Means, as single moments can fall ever higher on the teeth of a regular flush.
     marks = tally.level().reshape(8, -1).mean(1)[1:]
@@ -261,7 +264,8 @@ def _no_leak(tally: Tally, everything: Series, window: int, starts: list[int], t
 
 
 def _bursts(parts: list[Series]) -> tuple[tuple[int, int], ...]:
-    """If growth started again after a pause, and the lull since is not much longer than that. No cache does so."""
+    """The first and last epoch of each burst, if growth started again after a pause and the lull since is not much
+    longer than that. No cache does so."""
     lengthy = [at for at, part in enumerate(parts) if part.steps >= LEAST_STEPS / 2]
     fastest = max((parts[at].rate for at in lengthy), default=0)
     growing = [at for at in lengthy if parts[at].rate > fastest / 4]
@@ -276,7 +280,7 @@ def _is_a_high_water_mark(old: Series, late: Series) -> bool:
 
 
 def _has_filled(old: Series, late: Series, last: Series) -> bool:
-    """It grew from early on, in many steps, and then came a long last segment."""
+    """Whether the line has filled: it grew from early on, in many steps, and then came a long last segment."""
     is_continuous = late.steps >= LEAST_STEPS / 2 or last.share >= late.share
     return last.share >= SETTLED and is_continuous and late.bytes <= old.bytes / 2
 
@@ -289,8 +293,8 @@ def _read_at(tally: Tally, horizon: int, classes: Array, test: Sensitivity) -> R
 
 
 def _read(tally: Tally, horizon: int, classes: Array, test: Sensitivity) -> Reading:
-    """Beside a large cache that never lets go, the deaths of a small one hardly move the curve. So a leak is checked
-    against the curve of its own blocks."""
+    """Reads the tally at `horizon`, and checks a leak that began late against the survival curve of its own blocks.
+    Beside a large cache that never lets go, the deaths of a small one hardly move the whole curve."""
     reading = _read_at(tally, horizon, classes, test)
     if reading.reason.verdict != "leak" or not reading.since:
         return reading
@@ -301,7 +305,8 @@ def _read(tally: Tally, horizon: int, classes: Array, test: Sensitivity) -> Read
 
 
 def read(tally: Tally, test: Sensitivity, least_horizon: int = 0) -> Reading:
-    """`least_horizon` is the whole line's, where the tally has only part of it."""
+    """Judges one line's tally: a leak, bounded or undecided, and why.
+    `least_horizon` is the whole line's, where the tally has only part of it."""
     horizon, everyone = max(survival.horizon(tally), least_horizon), np.ones(len(tally.exposure), bool)
     reading = _read(tally, horizon, everyone, test)
     if reading.reason.verdict == "leak":

@@ -12,7 +12,7 @@ from .tally import Tally
 
 NO_LABEL = -1
 _SIGNIFICANT = 7.0
-"""Minus the log of a chance: about one in a thousand."""
+"""The surprise at which outcomes are taken to differ, as minus the log of a chance: about one in a thousand."""
 _ONLY = 20
 """One outcome is the only one that leaks if its rate is this many times that of the others..."""
 _CRUMBS = 0.25
@@ -32,7 +32,7 @@ class Share:
     samples: float
     only: Outcome | None = None
     by_outcome: tuple[tuple[Outcome, float], ...] = ()
-    """Bytes for each request, if they differ."""
+    """Bytes per request for each outcome, if the outcomes differ."""
 
     @property
     def rate(self) -> Estimate:
@@ -40,7 +40,8 @@ class Share:
 
 
 def _outcomes(held: Array, requests: Array, samples: float) -> tuple[Outcome | None, tuple[tuple[Outcome, float], ...]]:
-    """Compares the rate of the outcome that leaks most with that of the others."""
+    """The only outcome that leaks, if there is one, and else each outcome's rate, if they differ.
+    It compares the rate of the outcome that leaks most with that of the others."""
     rates = held / np.maximum(requests, 0.5)
     top = int(rates.argmax())
     other_bytes, other_requests = held.sum() - held[top], requests.sum() - requests[top]
@@ -56,7 +57,7 @@ def _outcomes(held: Array, requests: Array, samples: float) -> tuple[Outcome | N
 
 
 def shares(tally: Tally, reading: Reading, labels: tuple[int, ...]) -> list[Share]:
-    """For each label that left anything, largest first. `labels` are those of the tally's classes."""
+    """A share for each label that left anything, largest first. `labels` are those of the tally's classes."""
     found = []
     for at, label in enumerate([*labels, NO_LABEL]):
         classes = np.arange(len(tally.exposure)) // len(Outcome) == at
@@ -80,7 +81,8 @@ def _are_alike(one: Share, other: Share) -> bool:
 
 
 def alike(found: list[Share]) -> list[list[Share]]:
-    """Each share joins the first group whose largest it is like."""
+    """Groups the shares whose rates are alike.
+    They must come largest first: each joins the first group whose largest it is like."""
     groups: list[list[Share]] = []
     for share in found:
         home = next((group for group in groups if _are_alike(group[0], share)), None)

@@ -8,16 +8,17 @@ from ...capture.image import Array
 from .tally import Sums
 
 _PRICE_OF_A_CHANGE = 7.0
-"""In log likelihood. A steady series of 128 epochs is then cut about once in a hundred."""
+"""What each cut costs, in log likelihood. A steady series of 128 epochs is then cut about once in a hundred."""
 _WILDEST_PAIR = 10
-"""Times the median. A pair of epochs that differ by more has a real change between them."""
+"""The most that a pair of epochs adds to the scatter, in times the median pair.
+A pair that differ by more has a real change between them."""
 
 
 @dataclass(frozen=True)
 class Series:
     sums: Sums
     exposure: Array
-    """As shares of the whole run's."""
+    """Each epoch's share of the whole run's exposure."""
     epochs: Array
 
     def __len__(self) -> int:
@@ -36,7 +37,7 @@ class Series:
 
     @property
     def rate(self) -> float:
-        """Bytes in a whole run."""
+        """The bytes that a whole run would leave at this rate."""
         return self.bytes / self.share if self.share else 0.0
 
     @property

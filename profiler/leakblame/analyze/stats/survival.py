@@ -6,11 +6,13 @@ from ...capture.image import Array
 from .tally import EPOCHS, Tally
 
 SLIVER = 2
-"""Epochs. The shim drops rows that die within one, so blocks this young may be buffers in passing."""
+"""The shortest horizon, in epochs.
+The shim drops rows that die within one, so blocks this young may be buffers in passing."""
 _LEVEL = 1.1
 """The curve has levelled off where it is within this factor of its end."""
 _PRIOR_SAMPLES = 20
-"""Few blocks reach the highest ages. As many more are taken to be at risk, so that a stray death there is no cliff."""
+"""So many more samples are taken to be at risk at each age.
+Few blocks reach the highest ages, and a stray death there must be no cliff."""
 _MARGIN, _MOST_MARGIN = 0.25, 6
 """The next lifetime may be longer than those seen: by this share of them, up to so many epochs."""
 _AGES = np.maximum(np.arange(EPOCHS) - np.arange(EPOCHS)[:, None], 0).ravel()

@@ -14,17 +14,18 @@ from ...capture.image import Array
 EPOCHS = 128
 """The shim keeps no row that dies within 1/128 of the run, so finer epochs would show nothing more."""
 ALIVE = EPOCHS
-"""In place of the epoch of a death."""
+"""Stands in place of the epoch of death, for a block that is still alive."""
 
 
 @dataclass(frozen=True)
 class Sums:
-    """Over sampled blocks. Each stands for `weight` bytes, in `scale` blocks."""
+    """Sums over sampled blocks: of their weights, the weights' squares and their variances.
+    Each sample stands for `weight` bytes, in `scale` blocks."""
 
     bytes: Array
     squares: Array
     variance: Array
-    """Of `bytes`, from sampling alone."""
+    """The variance of `bytes`, from sampling alone."""
 
     @staticmethod
     def of(cells: Array, weight: Array, scale: Array, shape: tuple[int, ...]) -> "Sums":
@@ -53,7 +54,8 @@ class Sums:
         return float(self.squares.sum()) / total if total else 0.0
 
     def usual_size(self) -> float:
-        """Of the block that a byte is in. A mean over blocks would swing with each sample of a tiny one."""
+        """The mean size of the block that a byte is in.
+        A mean over blocks would swing with each sample of a tiny one."""
         total = float(self.bytes.sum())
         return float((self.squares - self.variance).sum()) / total if total else 0.0
 
@@ -66,7 +68,7 @@ class Tally:
     freed: Sums
     """The same blocks, by epoch of birth."""
     alive: Sums
-    """By class and epoch of birth."""
+    """The blocks that are still alive, by class and epoch of birth."""
     exposure: Array
     """Requests, or else seconds, by class and epoch."""
     in_passing: float = 0.0
@@ -74,7 +76,8 @@ class Tally:
 
     @staticmethod
     def of(born: Array, died: Array, classes: Array, weight: Array, scale: Array, exposure: Array) -> "Tally":
-        """`born` and `died` are epochs, and `classes` index the rows of `exposure`."""
+        """Tallies blocks, given an entry for each.
+        `born` and `died` are epochs, and `classes` index the rows of `exposure`."""
         alive, dead = died == ALIVE, died != ALIVE
         cells = born[dead] * EPOCHS + died[dead]
         return Tally(
@@ -86,7 +89,7 @@ class Tally:
         )
 
     def __add__(self, other: "Tally") -> "Tally":
-        """For another process. Its classes must be the same."""
+        """The tally of both, as of two processes. Their classes must be the same."""
         return Tally(
             self.lifetimes + other.lifetimes,
             self.lifetime_squares + other.lifetime_squares,
@@ -97,7 +100,7 @@ class Tally:
         )
 
     def mortal_level(self) -> Array:
-        """What blocks that were freed later held at the end of each epoch."""
+        """The bytes held at the end of each epoch by blocks that were freed later."""
         return np.asarray(np.cumsum(self.freed.bytes - self.lifetimes.sum(0)) + self.in_passing)
 
     def level(self) -> Array:
@@ -105,6 +108,6 @@ class Tally:
 
 
 def epochs_of(places: Array) -> Array:
-    """From shares of the run. What is infinite has not happened."""
+    """The epoch of each place, which is a share of the run. An infinite place has not happened, and gives ALIVE."""
     finite = np.minimum(np.minimum(places, 1) * EPOCHS, EPOCHS - 1).astype(int)
     return np.where(np.isinf(places), ALIVE, finite)

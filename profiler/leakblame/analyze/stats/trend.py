@@ -11,28 +11,30 @@ from .intervals import surprise
 from .series import Series, scatter, segments, unit
 
 LEAST_STEPS = 8
-"""Fewer are what lazy loading and a pool's growth give."""
+"""The fewest steps that a trend needs. Fewer are what lazy loading and a pool's growth give."""
 _LEAST_LATE_STEPS = 2.9
-"""In the later half of a stretch: three, which need not be quite equal."""
+"""The fewest steps in the later half of a stretch: three, which need not be quite equal."""
 SETTLED = 1 / 8
 """The share of the run for which a rate must have held, once it has fallen, to be believed."""
 _LOW = 0.75
 """A rate under this share of another has fallen. Smaller changes are what the mix of requests does."""
 _FADING_SURPRISE = 4.0
-"""Minus the log of a chance. A steady leak passes it about once in a thousand."""
+"""The surprise at which a stretch is fading, as minus the log of a chance.
+A steady leak passes it about once in a thousand."""
 _FEW_SAMPLES = 24
-"""With fewer, no test has the power to show a fall, so one by half is believed as it stands."""
+"""With fewer samples, no test has the power to show a fall, so a fall by half is believed as it stands."""
 _DECAYS, _POWERS = np.geomspace(1, 60, 32)[:, None], np.geomspace(0.4, 6, 32)[:, None]
 """Exponential rates in a run, and exponents: the shapes that a filling cache's misses take."""
 _FLOORS = np.geomspace(0.01, 3, 12)
-"""As shares of the height that a decay starts from."""
+"""The levels that a decay may settle on, as shares of the height that it starts from."""
 _EVIDENCE_OF_A_LEVEL = 3.5
-"""In log likelihood. Choosing the best step or floor gains up to about this much by chance."""
+"""The log likelihood by which a level must beat a decay to nothing.
+Choosing the best step or floor gains up to about this much by chance."""
 LONGEST_WAIT = 2
 """A lull is taken for a pause while it has lasted at most this many times the longest before it."""
 _LEAST_BURSTS, _UNLIKE_BURSTS = 3, 4
 _QUIET = 0.25
-"""Of a stretch's mean rate."""
+"""A segment is quiet at up to this share of its stretch's mean rate."""
 _LUMP_EPOCHS, _LUMP_HEIGHT, _MOST_LUMPS = 2, 3, 8
 _LEAST_STAIRS, _LIKE_STAIRS, _EVEN_STAIRS, _LEAST_STAIR = 5, 0.7, 2.5, 1 << 20
 
@@ -41,7 +43,7 @@ _LEAST_STAIRS, _LIKE_STAIRS, _EVEN_STAIRS, _LEAST_STAIR = 5, 0.7, 2.5, 1 << 20
 class Trend:
     stretch: Series
     bursts: tuple[tuple[int, int], ...] = ()
-    """The first and last epoch of each, if it came in bursts."""
+    """The first and last epoch of each burst, if the growth came in bursts."""
 
 
 def split(series: Series, starts: list[int]) -> list[Series]:
@@ -62,7 +64,7 @@ def _has_many_steps(stretch: Series) -> bool:
 
 
 def _is_fading(stretch: Series) -> bool:
-    """Its later half is lower than its earlier, by more than chance would make it."""
+    """Whether the stretch's later half is lower than its earlier, by more than chance would make it."""
     early, late = stretch.halves()
     if late.rate < early.rate / 2 and stretch.sums.samples() < _FEW_SAMPLES:
         return True
@@ -75,10 +77,8 @@ def _is_fading(stretch: Series) -> bool:
 
 
 def _levels_off(series: Series, before: Series, last: Series) -> bool:
-    """A fall to a level that holds fits the last two segments better than any decay towards nothing does.
-
-    A leak under a warm-up gives the first. A cache of keys that are seen ever more seldom gives the second.
-    """
+    """Whether a fall to a level that holds fits the last two segments better than any decay towards nothing does.
+    A leak under a warm-up gives the first. A cache of keys that are seen ever more seldom gives the second."""
     both = series[-len(before) - len(last) :]
     place = (np.cumsum(series.exposure) - series.exposure / 2)[-len(both) :]
     exponentials = np.exp(-_DECAYS * (place - place[0]))
@@ -96,7 +96,7 @@ def _levels_off(series: Series, before: Series, last: Series) -> bool:
 
 
 def _in_bursts(series: Series, starts: list[int]) -> Iterator[Trend]:
-    """Three or more of like size, back to the first that is like the rest, with the next not overdue."""
+    """Yields trends of three or more bursts of like size, with the next not overdue. The longest comes first."""
     parts = split(series, starts)
     for first, start in enumerate(starts[: 2 - 2 * _LEAST_BURSTS]):
         stretch = series[start:]
@@ -112,7 +112,7 @@ def _in_bursts(series: Series, starts: list[int]) -> Iterator[Trend]:
 
 
 def _steady(series: Series, starts: list[int]) -> Iterator[Trend]:
-    """The last segment alone."""
+    """Yields the last segment as a trend, if it has many steps, is not fading, and has levelled off after any fall."""
     *earlier, last = split(series, starts)
     has_fallen = bool(earlier) and last.rate < earlier[-1].rate
     if not _has_many_steps(last) or _is_fading(last):
@@ -126,12 +126,13 @@ def _gaps(stretch: Series) -> list[float]:
 
 
 def _second_longest(lulls: list[float]) -> float:
-    """One lull is no habit."""
+    """The second longest lull, or 0 if there are fewer than two. One lull is no habit."""
     return sorted([0.0, 0.0, *lulls])[-2]
 
 
 def _uneven(series: Series, starts: list[int]) -> Iterator[Trend]:
-    """The last segment is too short to judge. It may be a rise, or a lull like those before it."""
+    """Yields trends of several segments, for when the last is too short to judge alone.
+    It may be a rise, or a lull like those before it."""
     parts = split(series, starts)
     last = parts[-1]
     for first in reversed(range(len(parts) - 1)):
@@ -149,7 +150,8 @@ def _uneven(series: Series, starts: list[int]) -> Iterator[Trend]:
 
 
 def _stairs(series: Series) -> Iterator[Trend]:
-    """Five or more large, like steps at a regular pace, as reloads give. Chance seldom makes those."""
+    """Yields a trend if there are five or more large, like steps at a regular pace, as reloads give.
+    Chance seldom makes those."""
     amounts = series.sums.bytes
     filled = np.flatnonzero(amounts)
     if len(filled) < _LEAST_STAIRS or _is_noisy(series):
@@ -164,12 +166,13 @@ def _stairs(series: Series) -> Iterator[Trend]:
 
 
 def _is_noisy(series: Series) -> bool:
-    """Sampling makes like steps out of anything."""
+    """Whether the sampling error is over 5% of the bytes. Sampling makes like steps out of anything."""
     return bool(series.sums.variance.sum() > (0.05 * series.bytes) ** 2)
 
 
 def _without_lumps(series: Series, starts: list[int]) -> Series:
-    """A pool's growth step, or a lazily loaded model, would drown a small leak on the same line."""
+    """The series without its few tall, brief segments.
+    A pool's growth step, or a lazily loaded model, would drown a small leak on the same line."""
     filled = series.sums.bytes[series.sums.bytes > 0]
     parts = split(series, starts)
     lumps = [
@@ -187,7 +190,8 @@ def _trends(series: Series, starts: list[int]) -> Iterator[Trend]:
 
 
 def current_trend(series: Series, starts: list[int]) -> Trend | None:
-    """None if growth has stopped, is fading, or came in too few steps. `starts` are the series' segments."""
+    """The growth that is still going on, or None if it has stopped, is fading, or came in too few steps.
+    `starts` are where the series' segments start."""
     smooth = _without_lumps(series, starts)
     if 0 < len(smooth) < len(series) and (trend := next(_trends(smooth, segments(smooth)), None)):
         return trend

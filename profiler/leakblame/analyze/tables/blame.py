@@ -24,10 +24,8 @@ def bytes_by_request(lifetimes: Lifetimes, rows: Array) -> Array:
 
 
 def typical_stack(lifetimes: Lifetimes, rows: Array, ends_at: int | None = None) -> tuple[list[Frame], Frame | None]:
-    """The heaviest stack, followed inwards past its site only as far as half of its weight agrees.
-
-    With `ends_at`, a chain of callers, it stops there.
-    """
+    """The stack that stands for these rows, and its site. It is the heaviest, followed inwards past its site only as
+    far as half of its weight agrees. With `ends_at`, a chain of callers, it stops there."""
     blame, stacks = lifetimes.blame, lifetimes.capture.stacks
     weight = lifetimes.weight[rows] + 1e-9
     chains = blame.chain_of[lifetimes.stack[rows]]

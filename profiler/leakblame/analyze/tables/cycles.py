@@ -14,7 +14,7 @@ _LEAST_SWING = 8 * MIB
 
 
 def unloads(capture: Capture, serving: Serving, index: int) -> list[float]:
-    """When each cycle ended."""
+    """When each of the process's cycles ended. Empty if the swings are too small, too few or too many."""
     rows = capture.rows
     mine = (rows["process"] == index) & (rows["kind"] <= Kind.MMAP)
     weight = rows["size"][mine] * rows["scale"][mine]
@@ -35,7 +35,8 @@ def unloads(capture: Capture, serving: Serving, index: int) -> list[float]:
 
 
 def cycles_of(capture: Capture, serving: Serving, index: int, size: float) -> Cycles | None:
-    """Only where nothing marks requests: under traffic, such swings have other causes."""
+    """The process's count of cycles, with `size` spread over them.
+    None if anything marks requests: under traffic, such swings have other causes."""
     if any(process.requests for process in capture.processes) or not size:
         return None
     count = len(unloads(capture, serving, index))

@@ -9,7 +9,7 @@ from ...capture.image import Array
 from ...capture.model import Capture, Process
 
 LONGEST_START = 600
-"""Seconds. A server that has marked no request by then is taken to be one that marks none."""
+"""A server that has marked no request after so many seconds is taken to be one that marks none."""
 
 
 def is_over(process: Process) -> bool:
@@ -17,7 +17,8 @@ def is_over(process: Process) -> bool:
 
 
 def may_have_been_killed(process: Process) -> bool:
-    """The shim notes every exit, so an end without one was by some signal."""
+    """Whether SIGKILL may have ended the process.
+    The shim notes every exit, so an end without one was by some signal."""
     return is_over(process) and process.exit_code is None and process.signal in (None, signal.SIGKILL)
 
 
@@ -28,7 +29,8 @@ def _earliest_end(capture: Capture, process: Process) -> float:
 
 
 def oom_victims(capture: Capture) -> set[int]:
-    """For each rise in the cgroup's count of OOM kills, the killed process that ended nearest to it."""
+    """The indices of the processes that the OOM killer ended.
+    Each rise in the cgroup's count of OOM kills goes to the killed process that ended nearest to it."""
     cgroup = capture.watched.cgroup
     killed = [at for at, one in enumerate(capture.processes) if may_have_been_killed(one) and one.ended < inf]
     killed = [at for at in killed if capture.processes[at].recorded or capture.processes[at].signal]
@@ -47,7 +49,7 @@ def oom_victims(capture: Capture) -> set[int]:
 
 
 def in_flight(capture: Capture, index: int) -> Array:
-    """The indices of the requests that it never finished, oldest first."""
+    """The indices of the requests that the process never finished, oldest first."""
     found = np.flatnonzero((capture.requests["process"] == index) & (capture.requests["ended"] == inf))
     return found[np.argsort(capture.requests["began"][found])]
 

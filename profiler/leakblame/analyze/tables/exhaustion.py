@@ -11,20 +11,23 @@ from .pools import pool_steps
 
 _OUT_OF_MEMORY = 2
 _RETRIED_WITHIN = 1.0
-"""Seconds."""
+"""The seconds after a failure in which a success counts as its retry."""
 _TRIES_ANOTHER_WAY = re.compile(r"cudnn|try_plans|try_configs|run_conv_plan|generate_and_filter_plans", re.IGNORECASE)
-"""PyTorch's convolutions catch the error, and choose an algorithm that needs less."""
+"""Matches functions whose failures are harmless.
+PyTorch's convolutions catch the error, and choose an algorithm that needs less."""
 
 
 def _was_made_good(allocated: Array, failure: np.void) -> bool:
-    """A pool gives back what it has cached and asks again, and a probe asks for ever less."""
+    """Whether the same thread and request got GPU memory soon after the failure.
+    A pool gives back what it has cached and asks again, and a probe asks for ever less."""
     later = allocated[(allocated["born"] > failure["born"]) & (allocated["born"] < failure["born"] + _RETRIED_WITHIN)]
     is_its_next = (later["process"] == failure["process"]) & (later["thread"] == failure["thread"])
     return bool((is_its_next & (later["request"] == failure["request"])).any())
 
 
 def failures(capture: Capture) -> Array:
-    """Rows, oldest first. Format 1 has CUDA's error in `resident`."""
+    """The rows of allocations for which a GPU had no memory, oldest first, less those that were recovered from.
+    Format 1 has CUDA's error in `resident`."""
     rows = capture.rows
     places = np.flatnonzero(np.isin(rows["kind"], (Kind.DEVICE, Kind.POOLED)) & (rows["flags"] & Flag.FAILED != 0))
     if not len(places):

@@ -19,7 +19,7 @@ _NVML_LAGS = 0.5
 
 
 class Use(NamedTuple):
-    """The server's own, in bytes."""
+    """The server's own use of a GPU, in bytes."""
 
     tensors: float
     cached: float
@@ -27,7 +27,8 @@ class Use(NamedTuple):
 
 
 class Reported(NamedTuple):
-    """By NVML. `ours` is None where it names none of the server's processes, as in a container."""
+    """A GPU's bytes as NVML reports them.
+    `ours` is None where it names none of the server's processes, as in a container."""
 
     used: float
     total: float
@@ -44,7 +45,7 @@ class Gpu:
 
     @property
     def number(self) -> int:
-        """As the first of them knows it."""
+        """The GPU's number in the first process that used it."""
         return self.numbers[0][1]
 
     def has(self, processes: Array, devices: Array) -> Array:
@@ -55,7 +56,7 @@ class Gpu:
         return np.sort(events[self.has(events["process"], events["a"])], order="time")
 
     def use(self, time: float, processes: Array) -> Use:
-        """Of these processes. Pools count by their own last figures, which are exact."""
+        """What these processes held on the GPU at `time`. Pools count by their own last figures, which are exact."""
         readings, pools = self.events(Event.CACHE, Event.GAUGE), {}
         for reading in readings[(readings["time"] <= time) & np.isin(readings["process"], processes)]:
             pool = reading["a"] >> 8 if reading["type"] == Event.GAUGE else 0

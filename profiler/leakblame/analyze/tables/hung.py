@@ -9,7 +9,7 @@ from ...capture.model import Capture, Outcome
 from ..stats.grouping import groups
 
 _LEAST_PILE = 8
-"""Fewer are slow or stuck requests, and show no trend."""
+"""The fewest overdue requests of one label that make a pile. Fewer are slow or stuck requests, and show no trend."""
 _TIMES_THE_SLOWEST = 2
 _LEAST_SHARE_OF_THE_RUN = 1 / 64
 _CANCELLING = 1.0
@@ -32,7 +32,7 @@ def patience(capture: Capture, span: Array) -> Array:
 
 
 def _piles(requests: Array, chosen: Array) -> Array:
-    """Those of `chosen` whose label has many."""
+    """Narrows the mask `chosen` to the requests whose label has enough chosen ones to make a pile."""
     counts = np.bincount(requests["label"][chosen] + 1, minlength=requests["label"].max(initial=0) + 2)
     return np.asarray(chosen & (counts[requests["label"] + 1] >= _LEAST_PILE))
 

@@ -55,7 +55,8 @@ def weights(rows: Array) -> Array:
 
 
 class Lifetimes:
-    """Columns over the chosen rows. `index` leads back to the capture's."""
+    """A table of the rows that outlived their request, with an array for each column.
+    `index` has each row's place in the capture's rows."""
 
     def __init__(self, capture: Capture, serving: Serving, blame: Blame) -> None:
         self.capture, self.serving, self.blame = capture, serving, blame
@@ -74,20 +75,20 @@ class Lifetimes:
         self.index = np.flatnonzero(chosen & ~pool_steps(capture))
         self.request, ended = request[self.index], ended[self.index]
         self.stream = stream[self.index]
-        """The long request that made it, where `request` is none."""
+        """For each row, the long request that made it, where `request` is none."""
         self.process, self.stack, self.kind, self.flags, self.born, self.died, self.size, scale = columns(
             rows, self.index, "process", "stack", "kind", "flags", "born", "died", "size", "scale"
         )
         self.step, self.chance = rows["step"][self.index], shared.chance[self.index]
         """A shared step's row is given to one of its members, whose it is with this chance."""
         self.keeper = self._keepers()
-        """The process that has it, which for a segment may not be the one that made it."""
+        """For each row, the process that has it, which for a segment may not be the one that made it."""
         self.family, self.site = family_of[self.kind].astype(np.int8), blame.site_of[self.stack]
         self.weight, self.scale = self.size * scale, scale
         self.untouched = self._discount_untouched()
         self.variance = self.weight**2 * (1 - 1 / scale) if scale.max(initial=1) > 1 else np.zeros(len(scale))
         self.when = np.maximum(self.born, ended)
-        """Its place among the requests: the end of its own."""
+        """For each row, its time among the requests: the end of its own, or its birth if that is later."""
         self._grade()
         until = np.where(self.request >= 0, serving.last[self.process], serving.holding[self.process])
         self.survives = self.died > until
@@ -152,7 +153,8 @@ class Lifetimes:
         self.grade[steps["is_guessed"][self.step]] = Grade.INFERRED
         self.grade[self.flags & (Flag.INFERRED | Flag.GUESSED | Flag.RECYCLABLE) != 0] = Grade.INFERRED
         self.is_a_pools_step = pinned_steps(self.capture, self.kind, self.stack)
-        """The request that found the pool empty may be innocent."""
+        """For each row, whether a pool of pinned memory grew by it.
+        The request that found the pool empty may be innocent."""
         self.grade[self.is_a_pools_step] = Grade.INFERRED
         self.grade[self.request < 0] = Grade.NONE
         # A pool thread's guess is sure when one request was in flight. Such rows speak for the rest.
@@ -165,7 +167,7 @@ class Lifetimes:
                 self.label[members] = labels[counts.argmax()]
 
     def _discount_untouched(self) -> Array:
-        """Mapped is not resident. Returns the bytes taken off each row."""
+        """Takes the part of each mapping that is not resident off its weight. Returns the bytes taken off each row."""
         untouched = np.zeros(len(self.index))
         mapped = np.flatnonzero(self.kind == Kind.MMAP)
         mine = self.capture.rows[self.index[mapped]]

@@ -10,7 +10,7 @@ from ...capture.stacks import Frame, Stacks
 
 
 class Owner(enum.IntEnum):
-    """A stack is blamed on its innermost frame of the highest owner."""
+    """Whose code a frame is. A stack is blamed on its innermost frame of the highest owner."""
 
     HIDDEN = 0
     SYSTEM = 1
@@ -59,7 +59,8 @@ def owner(frame: Frame) -> Owner:
 
 
 def _hands_over(frame: Frame) -> bool:
-    """Whoever started the server is not to blame for what its loop or its handlers do."""
+    """Whether the frames above this one are cleared of blame.
+    Whoever started the server is not to blame for what its loop or its handlers do."""
     if frame.file.startswith("<leakblame>"):
         return frame.file != "<leakblame>/bootstrap.py" and frame.file != "<leakblame>/request.py"
     if frame.function in _WORKER_FUNCTIONS and "/multiprocessing/" in frame.file:
@@ -68,7 +69,7 @@ def _hands_over(frame: Frame) -> bool:
 
 
 def is_plumbing(frame: Frame) -> bool:
-    """Code that builds a request's objects, which leak when the user's code keeps the request."""
+    """Whether the frame's code builds a request's objects, which leak when the user's code keeps the request."""
     whose = owner(frame)
     return whose == Owner.STANDARD or (
         whose != Owner.USER and bool(_PLUMBING.search(frame.file if frame.language == "python" else frame.module))
@@ -85,7 +86,7 @@ def site_of(frames: list[Frame]) -> Frame | None:
 
 
 class Blame:
-    """For each stack, its chain: the frames of its highest owner. A chain's last frame is the site."""
+    """Gives each stack its chain: the frames of its highest owner. A chain's last frame is the site."""
 
     def __init__(self, stacks: Stacks) -> None:
         self.chains = Stacks()
@@ -108,7 +109,7 @@ class Blame:
         self.chain_of = np.array(chain, np.int32)
         self.importing = np.array(importing)
         self.is_ours = np.array(ours)
-        """An adapter's own line allocated, and not anything that it called."""
+        """For each stack, whether an adapter's own line allocated, and not anything that it called."""
         # A comprehension or a lambda is a function of its own on the line that holds it. They are one site.
         first: dict[object, tuple[int, Frame]] = {}
         sites = [

@@ -9,7 +9,7 @@ from ...capture.image import Array
 from ...capture.model import Capture, Event
 
 _GPU_POOLS = [re.compile(pattern) for pattern in (r"libc10_cuda", r"/cupy/cuda/memory\.", r"xla_cuda|/jaxlib/")]
-"""By their numbers in the capture: PyTorch's, CuPy's and JAX's."""
+"""Patterns for the GPU pools' libraries, by the pools' numbers in the capture: PyTorch's, CuPy's and JAX's."""
 _PINNED_POOLS = re.compile(r"libtorch_cuda|/cupy/cuda/pinned_memory\.")
 _INNERMOST = 8
 _SLACK = 1.25
@@ -25,7 +25,7 @@ def _made_in(capture: Capture, stacks: Array, library: re.Pattern[str]) -> Array
 
 
 def _segments(capture: Capture, rows: Array, pool: int) -> Array:
-    """Of one pool, in the processes where what is inside it is seen."""
+    """A mask of the rows by which one GPU pool grew, in the processes where what is inside it is seen."""
     is_inside = (rows["kind"] == Kind.TENSORS) & (rows["address"] >> 8 == pool)
     caches, gauges = (capture.events[capture.events["type"] == type] for type in (Event.CACHE, Event.GAUGE))
     gauges = gauges[gauges["a"] >> 8 == pool]
@@ -44,7 +44,8 @@ def _segments(capture: Capture, rows: Array, pool: int) -> Array:
 
 
 def pool_steps(capture: Capture) -> Array:
-    """Where the use inside is recorded, that tells more, and the request behind a step may be innocent."""
+    """A mask of the capture's rows by which a pool grew, where the use inside that pool is recorded.
+    That use tells more, and the request behind a step may be innocent."""
     steps, special = np.zeros(len(capture.rows), bool), np.flatnonzero(capture.rows["kind"] >= Kind.DEVICE)
     rows = capture.rows[special]
     watched = set(rows["address"][rows["kind"] == Kind.SHM_POOL].tolist())
@@ -56,7 +57,7 @@ def pool_steps(capture: Capture) -> Array:
 
 
 def pinned_steps(capture: Capture, kinds: Array, stacks: Array) -> Array:
-    """These pools show no more than their steps."""
+    """A mask of the rows by which a pool of pinned memory grew. These pools show no more than their steps."""
     found = kinds == Kind.PINNED
     found[found] = _made_in(capture, stacks[found], _PINNED_POOLS)
     return np.asarray(found)

@@ -20,24 +20,25 @@ from .serving import Serving
 
 Curve = tuple[Array, Array]
 _IDLE_CPU = 0.25
-"""Of its usual use. A process that is idle still ages, or whatever filled while it was busy would seem to go on."""
+"""The least share of its usual CPU use that a process counts as using.
+A process that is idle still ages, or whatever filled while it was busy would seem to go on."""
 
 
 @dataclass(frozen=True, eq=False)
 class Axis:
     curve: Callable[[int], Curve]
-    """Times and running totals, for a process."""
+    """Takes a process's index, and gives times and the running totals of its progress."""
     end: Array
     """For each process, the time after which a death no longer counts."""
     by_requests: bool
     labels: tuple[int, ...] = ()
     statistical: bool = False
-    """The requests are not the rows' own."""
+    """Whether the requests that are counted are other than the rows' own."""
     explaining_label: int | None = None
-    """Of such requests, it counts only those with this label."""
+    """If set, a statistical axis counts only the requests with this label."""
     since: float = 0.0
     until: float = inf
-    """It leaves out what came before the first and after the second."""
+    """The axis leaves out what came before `since` and after `until`."""
 
     def length(self, processes: Array) -> float:
         """Requests or seconds in the longest of these processes."""
@@ -53,7 +54,7 @@ class Axis:
         return np.where(times > self.end[processes], inf, places)
 
     def edges(self, process: int) -> Array:
-        """The times at which its epochs begin, and the last one ends."""
+        """The times at which the process's epochs begin, and the last one ends."""
         at, totals = self.curve(process)
         edges = np.interp(np.linspace(0, totals[-1], EPOCHS + 1), totals, at)
         edges[-1] = at[np.argmax(totals == totals[-1])]
@@ -67,7 +68,7 @@ def _sum(curves: list[Curve], start: float, end: float) -> Curve:
 
 
 def _without_gaps(curve: Curve, gaps: list[Gap]) -> Curve:
-    """It stands still through each gap, as no block could be recorded for those requests or seconds."""
+    """The curve, made to stand still through each gap, as no block could be recorded for those requests or seconds."""
     times, totals = curve
     edges = [edge for gap in gaps if gap.end < inf for edge in (gap.start, gap.end)]
     if not edges:
@@ -103,7 +104,8 @@ class Axes:
         return functools.cache(lambda process: _without_gaps(curve(process), self._capture.processes[process].gaps))
 
     def _count_by_outcome(self, process: int, label: int) -> dict[Outcome, Curve]:
-        """A hung request counts from its start, and others from their end."""
+        """The running count of one label's requests in a process, for each outcome.
+        A hung request counts from its start, and others from their end."""
         curves = {}
         if counts := self._capture.processes[process].counts.get(label):
             curves = {outcome: (counts.time, counts.of(outcome)) for outcome in ENDINGS}
@@ -198,7 +200,7 @@ class Axes:
         return _sum(curves, self._started[process], self._serving.stop[process])
 
     def served(self, axis: Axis, processes: Array, outcomes: tuple[Outcome, ...] = tuple(Outcome)) -> float:
-        """Requests with the axis's labels, in these processes and the others that run the same program."""
+        """How many requests with the axis's labels these processes served, with others of the same program."""
         everyone, these = self._capture.processes, distinct(processes)
         programs = {everyone[index].executable for index in these}
         alike = [index for index, one in enumerate(everyone) if one.executable in programs and one.first_request < inf]
@@ -212,7 +214,8 @@ class Axes:
         return self.traffic.length(processes)
 
     def _counted_once(self, axis: Axis, processes: list[int]) -> float:
-        """A request that passes through several processes is counted where it began, if it has these labels there."""
+        """The number of requests on the axis in these processes.
+        A request that passes through several processes is counted where it began, if it has these labels there."""
         begun, continued = (
             sum(
                 float(axis.curve(at)[1][-1]) for at in processes if self._capture.processes[at].continues_requests == on

@@ -14,12 +14,13 @@ from . import hung
 from .teardown import teardown_began
 
 _WINDING_DOWN, _HELD = 0.5, 1.0
-"""Seconds."""
+"""The seconds that winding down may take, and for which unused memory must have been held before that."""
 _LEAST_HELD = 16 * MIB
 
 
 def _before_winding_down(samples: Array, stop: float) -> float:
-    """A program joins its threads before it exits, and their allocator may give back what it had kept until then."""
+    """The last time up to `stop` at which the allocator still held its unused memory.
+    A program joins its threads before it exits, and their allocator may give back what it had kept until then."""
     samples = samples[samples["time"] <= stop]
     unused = unused_bytes(samples)
     first, last = np.searchsorted(samples["time"], [stop - _WINDING_DOWN - _HELD, stop - _WINDING_DOWN], "right") - 1
@@ -46,24 +47,24 @@ class Serving:
         has_requests = np.isfinite(last)
         known = np.minimum(column("ended"), capture.end)
         self.end = np.minimum(np.maximum(column("stopping"), np.where(has_requests, last, -inf)), known)
-        """When it stopped serving, whether or not it was still being recorded."""
+        """For each process, when it stopped serving, whether or not it was still being recorded."""
         self.stop = np.minimum(self.end, column("complete_until"))
-        """The end of what is judged by time."""
+        """For each process, the end of what is judged by time."""
         self.patience = hung.patience(capture, np.maximum(self.stop - np.minimum(self.first, self.stop), 0))
         """For each request, the age from which it is overdue."""
         self.stop = np.minimum(self.stop, hung.cancelled_from(capture, self.patience, self.stop))
         self.is_hung = hung.piled_up(capture, self.patience, self.stop)
         self.hung_count = hung.stands_for(capture, self.is_hung, self.stop)
-        """Both are for each request."""
+        """For each request, whether it hung (`is_hung`), and how many hung requests it stands for."""
         for request in capture.requests[self.is_hung][["process", "began"]].tolist():
             index, began = request
             last[index] = max(last[index], began) if has_requests[index] else began
             has_requests[index] = True
         self.last = np.minimum(last, self.stop)
-        """The end of what is judged by requests."""
+        """For each process, the end of what is judged by requests."""
         told = np.array([process.told_to_stop or process.running for process in capture.processes], bool)
         self.idle_until = np.where(told, self.stop - _WINDING_DOWN, -inf)
-        """A free before this was no part of shutdown."""
+        """For each process, the time before which a free was no part of shutdown."""
         self.tree_first = float(self.first.min(initial=inf))
         self.tree_last = float(self.last[has_requests].max(initial=-inf))
         if capture.outside_requests is not None and len(capture.outside_requests):
@@ -74,7 +75,7 @@ class Serving:
         ready = np.where(np.isfinite(self.first), self.first, self.tree_first)
         self.ready = np.where((ready > self.started) & (ready < self.end), ready, self.started)
         self.ready = np.maximum(self.ready, np.minimum(capture.since, self.end))
-        """When start-up was over, as far as requests show it."""
+        """For each process, when start-up was over, as far as requests show it."""
         # A helper that grew and then finished while the server went on has leaked nothing.
         killed = np.array([bool(process.signal) for process in capture.processes], bool)
         end = self.tree_last if self.tree_last > 0 else self.tree_end
@@ -83,9 +84,9 @@ class Serving:
             # With no requests to show which is the server, a small helper that outlives it must not make it the helper.
             self.lasting[largest] |= self.end[largest] - self.started[largest] >= self.tree_end / 2
         self.holding = self._until_teardown(capture, self.lasting & ~told & ~killed, has_requests)
-        """The end of what is judged of blocks that no request made."""
+        """For each process, the end of what is judged of blocks that no request made."""
         self.intact = self.end.copy()
-        """The end of what is judged by resident memory."""
+        """For each process, the end of what is judged by resident memory."""
         samples = capture.watched.samples
         for index in np.flatnonzero(self.lasting & ~told & ~killed & (self.end - self.started > _HELD)):
             if (process := capture.processes[index]).recorded and not process.detached:
@@ -93,7 +94,7 @@ class Serving:
                 self.intact[index] = _before_winding_down(own, self.end[index])
 
     def cut_at(self, time: float) -> "Serving":
-        """As if it had ended then."""
+        """A copy in which serving ends at `time` at the latest."""
         cut = copy.copy(self)
         cut.stop, cut.last, cut.holding = (np.minimum(ends, time) for ends in (self.stop, self.last, self.holding))
         cut.tree_last = min(self.tree_last, time)

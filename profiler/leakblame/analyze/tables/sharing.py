@@ -10,13 +10,13 @@ from .serving import Serving
 
 _LEAST_STEPS = 12
 _MOST_STEPS = 2000
-"""So many settle the rates, and more would only take longer."""
+"""The most steps that are fitted. So many settle the rates, and more would only take longer."""
 _MOST_CLASSES = 24
 _STAGES = 4
 _FIRST, _BETWEEN, _LAST, _ANY = range(_STAGES)
 """A request may leak as it joins, in between, as it leaves, or all along."""
 _LEAST_SHARE = 0.1
-"""Of an even share. A member with less is held to be innocent."""
+"""A member with less than this part of an even share is held to be innocent."""
 _GOLDEN = (5**0.5 - 1) / 2
 
 
@@ -50,7 +50,7 @@ class _Line:
         self._stages[:, _ANY] = 1 / np.maximum(length, 1)
 
     def _rates(self) -> tuple[Array, float]:
-        """Blocks for a whole request, by member and stage; and for a step, whoever is in it."""
+        """The fitted rates of blocks: for a whole request, by member and stage; and for a step, whoever is in it."""
         found, place = np.unique(_classes(self._capture, self.request), return_inverse=True)
         if len(self._blocks) < _LEAST_STEPS or len(found) > _MOST_CLASSES:
             return np.tile(np.arange(_STAGES) == _ANY, (len(place), 1)), 0.0
@@ -84,7 +84,7 @@ class _Line:
 
 
 def _draw(line: _Line, shares: Array) -> Array:
-    """A member for each row, as often as its share says. The draws are spread evenly, and the same every time."""
+    """Draws a member for each row, as often as its share says. The draws are spread evenly, and the same every time."""
     draws = (np.arange(1, len(line.step_of_row) + 1) * _GOLDEN) % 1
     drawn = np.searchsorted(np.cumsum(shares), line.step_of_row + draws)
     first, last = (np.searchsorted(line.step, line.step_of_row, side) for side in ("left", "right"))
@@ -92,7 +92,8 @@ def _draw(line: _Line, shares: Array) -> Array:
 
 
 def _last_to_end(capture: Capture) -> Array:
-    """For each step. What it holds has outlived its requests only once they have all ended."""
+    """For each step, the member request that ended last.
+    What a step holds has outlived its requests only once they have all ended."""
     steps = capture.steps
     places, members = steps.members_of(np.arange(len(steps.table)))
     order = np.lexsort((capture.requests["ended"][members["request"]], places))
@@ -102,7 +103,7 @@ def _last_to_end(capture: Capture) -> Array:
 
 
 class Shared:
-    """For each of the capture's rows, a `request`, and the `chance` that it is that request's."""
+    """Gives each of the capture's rows a `request`, and the `chance` that the row is that request's."""
 
     def __init__(self, capture: Capture, serving: Serving, site_of: Array) -> None:
         rows = capture.rows

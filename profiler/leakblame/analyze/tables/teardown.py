@@ -7,14 +7,16 @@ from ...capture.header import Kind
 from ...capture.image import Array
 
 _LEAST_SECONDS, _SHARE_OF_THE_RUN = 0.3, 0.1
-"""It takes at most the longer of these. What was freed earlier was freed while the program went on."""
+"""Teardown takes at most the longer of these. What was freed earlier was freed while the program went on."""
 _OLD = 0.3
-"""Of the run. Healthy lifetimes are taken to be shorter, so it is teardown that frees a block this old."""
+"""A block is old after this share of the run.
+Healthy lifetimes are taken to be shorter, so it is teardown that frees a block this old."""
 _LEAST_BLOCKS = 8
 
 
 def teardown_began(rows: Array, started: float, stop: float) -> float:
-    """Just before old blocks began to be freed in the last moments; `stop` if they were not. For one process."""
+    """The time just before old blocks began to be freed in the last moments, or `stop` if they were not.
+    `rows` must be those of one process."""
     span = stop - started
     start = max(stop - max(_LEAST_SECONDS, _SHARE_OF_THE_RUN * span), started + span / 2)
     freed = rows[(rows["kind"] <= Kind.MMAP) & (rows["died"] > start) & (rows["died"] <= stop)]

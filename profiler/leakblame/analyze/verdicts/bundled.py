@@ -72,7 +72,7 @@ def find_bundled_retention(lifetimes: Lifetimes, ledger: Ledger) -> Iterator[Fin
 
 
 def with_its_allocator(unseen: Finding, lifetimes: Lifetimes, ledger: Ledger) -> Finding:
-    """Growth that no row shows, where such an allocator has at least that much."""
+    """The finding of unseen growth, with a bundled allocator as its known cause if that has nearly as much resident."""
     for seen in ledger.last.snapshot.processes if ledger.last else ():
         if seen.pid == unseen.pid and (index := lifetimes.capture.process_at(seen.pid, seen.time)) >= 0:
             for name, rows in _mappings(lifetimes, ledger, index, seen.time).items():
@@ -82,7 +82,7 @@ def with_its_allocator(unseen: Finding, lifetimes: Lifetimes, ledger: Ledger) ->
 
 
 def without_what_is_retained(findings: list[Finding]) -> list[Finding]:
-    """The mappings' growth is then no finding of its own, nor is their filling."""
+    """The findings, less those on the growth or filling of mappings that a bundled allocator's retention explains."""
     retained = [one for one in findings if isinstance(one.evidence, Bundled)]
 
     def is_explained(one: Finding) -> bool:

@@ -30,13 +30,14 @@ _SAMPLES_TO_SEE = 16
 _SLIVER = 0.01
 """A share of the run that is too little to change a verdict."""
 _MAJOR_SHARE = 0.25
-"""Of the tree's anonymous memory. A smaller process that is not recorded is named, and blinds only if it grows."""
+"""A process is major with this share of the tree's anonymous memory.
+A smaller process that is not recorded is named, and blinds only if it grows."""
 _SMALLEST_SERVER = MIB
 """A tree that holds less has no process beside which another is small: the largest may be the shell around it."""
 _CRASH_LOOP = 3
 _LEAST_UNRECORDED_GROWTH = MIB
 _WATCHERS_PAUSE = 12
-"""Seconds: it writes a sample at least every ten."""
+"""The longest silence of a working watcher, in seconds: it writes a sample at least every ten."""
 _ASKED_TO_END = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGKILL, signal.SIGPIPE, signal.SIGTERM)
 
 
@@ -47,7 +48,7 @@ class BlindSpot:
     pid: int | None = None
     process: Process | None = None
     seconds: float = 0.0
-    """When it began, or for a gap how long it took."""
+    """When the blind spot began, or for a gap how long it took."""
     count: float = 0
     """Requests served before a crash, or bytes that nothing explains."""
     file: str = ""
@@ -60,7 +61,7 @@ class Coverage:
     start: float
     end: float
     seconds: float
-    """Of the whole run."""
+    """The length of the whole run."""
     kinds: list[str]
     smallest_leak: float | None
     """The least total that a leak needed to be seen; None if none could have been."""
@@ -97,7 +98,8 @@ class _Survey:
         return bool(self._resident.get(process.pid, 0) >= _MAJOR_SHARE * self._all_resident)
 
     def _grows_unrecorded(self, process: Process) -> bool:
-        """In the second half of its life. A forked child with no file is either idle or was unable to make one."""
+        """Whether a process that is not recorded grew in the second half of its life.
+        A forked child with no file is either idle or was unable to make one."""
         if process.recorded:
             return False
         samples = self._capture.watched.samples
@@ -232,5 +234,6 @@ class _Survey:
 
 
 def survey(capture: Capture, serving: Serving, findings: list[Finding], served: int, *unseen: float) -> Coverage:
-    """`unseen` is the highest high end among the lines that were found bounded: of all but tensors, and of those."""
+    """Works out what the capture covers, and its blind spots.
+    `unseen` is the highest high end among the lines that were found bounded: of all but tensors, and of those."""
     return _Survey(capture, serving, findings, served).coverage(*unseen)

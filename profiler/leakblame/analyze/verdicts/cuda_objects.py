@@ -14,12 +14,14 @@ from ..tables.serving import Serving
 from .watched import keeps_rising, rate_between
 
 _LEAST_OBJECTS = {"streams": 200, "events": 256, "graphs": 64}
-"""In the order of their numbers. PyTorch makes 128 streams at once."""
+"""The least growth that is reported for each sort of object, in the order of the sorts' numbers.
+PyTorch makes 128 streams at once."""
 _MOST_SHOWN = 4
 
 
 def _pile(lifetimes: Lifetimes, axes: Axes, rows: Array) -> Finding | None:
-    """`rows` are one process's objects of one sort that were still there at the end."""
+    """A finding if the objects keep piling up, or else None.
+    `rows` are one process's objects of one sort that were still there at the end."""
     capture, index = lifetimes.capture, int(rows["process"][0])
     what, ready = list(_LEAST_OBJECTS)[rows["resident"][0]], lifetimes.serving.ready[index]
     end, later = _end_of(lifetimes.serving)[index], np.sort(rows[rows["born"] > ready], order="born")

@@ -31,10 +31,8 @@ class _Coroner:
         return self.capture.processes[sent["process"][-1]] if len(sent) else None
 
     def is_probe(self, process: Process) -> bool:
-        """A program that the server started for a moment and killed when it had its answer, as ollama does.
-
-        Go signals and waits by raw system calls, so neither the sender nor the signal need be known.
-        """
+        """Whether the server started the program for a moment and killed it when it had its answer, as ollama does.
+        Go signals and waits by raw system calls, so neither the sender nor the signal need be known."""
         killer, everyone = self.killer(process), self.capture.processes
         is_brief = process.ended - process.started < _PROBE_SECONDS and process.first_request == inf
         if not is_brief or process.signal not in (None, signal.SIGKILL) or (killer and killer.pid != process.ppid):
@@ -128,7 +126,7 @@ def find_deaths(capture: Capture) -> Iterator[Finding]:
 
 
 def doubtful_probes(capture: Capture) -> list[Process]:
-    """Those that may have crashed instead, as nobody saw their signal."""
+    """The processes that were taken for probes but may have crashed instead, as nobody saw their signal."""
     coroner = _Coroner(capture)
     unknown = [
         one for one in capture.processes if one.recorded and endings.may_have_been_killed(one) and not one.signal

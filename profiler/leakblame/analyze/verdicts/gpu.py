@@ -18,7 +18,7 @@ from ..tables.lifetimes import ON_THE_GPU, Lifetimes, weights
 from ..tables.serving import Serving
 
 _A_CAUSE = 0.15
-"""Of the GPU."""
+"""The least share of the GPU's memory that something must take to be named as the cause."""
 _LARGEST_CONTEXT = GIB
 _ROOM_IS_READ_WITHIN = 1.0
 
@@ -62,7 +62,8 @@ def _state(gpu: Gpu, serving: Serving, failure: np.void, leaks: list[Finding]) -
 
 
 def _cause(state: GpuFull, asked: float) -> str:
-    """The largest of those without which the allocation would have fitted."""
+    """The reason why the GPU was full: the largest use without which the allocation would have fitted.
+    It is `quota` if there seemed to be ample room, and `too-small` if no use stands out."""
     missing, scale = asked - (state.free or 0), state.total or state.in_use + state.cached + asked
     amounts = {
         "leak": state.leaked,
@@ -77,7 +78,7 @@ def _cause(state: GpuFull, asked: float) -> str:
 
 
 def find_full_gpus(gpus: list[Gpu], serving: Serving, failed: Array, leaks: list[Finding]) -> Iterator[Finding]:
-    """One for each GPU, about its first failure. The server may have caught it and gone on."""
+    """A finding for each GPU that ran out, about its first failure. The server may have caught it and gone on."""
     for gpu in gpus:
         if not len(mine := failed[gpu.has(failed["process"], failed["device"])]):
             continue
@@ -101,7 +102,8 @@ def find_full_gpus(gpus: list[Gpu], serving: Serving, failed: Array, leaks: list
 
 
 def with_time_left(gpus: list[Gpu], lifetimes: Lifetimes, leak: Finding) -> Finding:
-    """On the GPU where its processes have gained most. What a pool has cached is room too."""
+    """A GPU leak with the time left on the GPU where its processes have gained most; any other finding as it is.
+    What a pool has cached is room too."""
     if leak.kind != "device" or leak.verdict != "leak" or not leak.rate.per_second:
         return leak
     capture = lifetimes.capture

@@ -15,7 +15,7 @@ from .watched import keeps_rising, rate_between
 
 _EVENTS = {"threads": Event.THREAD, "descriptors": Event.DESCRIPTOR}
 _LEAST_GROWTH = {"threads": 48, "descriptors": 128}
-"""More than the thread pools and connection pools of common servers come to."""
+"""The least growth that is reported: more than the thread pools and connection pools of common servers come to."""
 _MOST_SHOWN = 4
 
 
@@ -55,7 +55,8 @@ def _of_process(lifetimes: Lifetimes, axes: Axes, index: int, samples: Array, wh
 
 
 def find_handles(lifetimes: Lifetimes, axes: Axes) -> Iterator[Finding]:
-    """`undecided`, as they are not memory, and clients that stay connected look the same."""
+    """Findings for processes whose threads or descriptors keep rising.
+    They are `undecided`, as those are not memory, and clients that stay connected look the same."""
     capture, serving, everything = lifetimes.capture, lifetimes.serving, lifetimes.capture.watched.samples
     for what in _EVENTS:
         found = []

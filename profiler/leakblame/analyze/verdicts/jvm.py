@@ -17,7 +17,8 @@ from .watched import keeps_rising, rate_between, serving_window
 _LEAST_GROWTH = 4 * MIB
 _LEAST_FLOORS, _MOST_FLOORS = 4, 8
 _ZGC_WARM_UP_PAUSES = 9
-"""Its first three cycles come at a tenth, a fifth and three tenths of the heap, whatever is live."""
+"""The pauses that ZGC's warm-up makes, which are left out.
+Its first three cycles come at a tenth, a fifth and three tenths of the heap, whatever is live."""
 
 
 def _floors(heap: Array, starts: Array) -> Array:
@@ -32,7 +33,8 @@ def _is_steady(floors: Array) -> bool:
 
 
 def _floors_between_collections(heap: Array, after: Array) -> Array:
-    """A collector may leave the old generation alone until it is half full. The last few floors then say little."""
+    """The floors of the old generation, with some from before the first collection if that came late.
+    A collector may leave the old generation alone until it is half full. The last few floors then say little."""
     floors, first = _floors(heap, after), after[0]
     if _is_steady(floors) or first <= max(len(heap) // 2, _LEAST_FLOORS):
         return floors

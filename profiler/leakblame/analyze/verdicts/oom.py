@@ -32,7 +32,8 @@ def _alive(capture: Capture) -> Array:
 
 
 def _last_allocation(rows: Array) -> Array:
-    """The one in flight, or else the latest large one: a heap block kills at its first touch, after the call."""
+    """The row of the allocation in flight, or else of the latest large one, in an array of at most one.
+    A heap block kills at its first touch, after the call."""
     large = rows[rows["size"] >= min(MIB, rows["size"].max(initial=0))]
     large = np.sort(large, order="born")[-8:]
     large = large[large["size"] >= large["size"].max(initial=0) / 8]
@@ -58,7 +59,8 @@ def _still_filling(capture: Capture, rows: Array) -> float:
 
 
 def _killed_with_the_recorder(capture: Capture) -> list[int]:
-    """The recorder saw the kill or the death at most. Failing the kill, the evidence is that use reached the limit."""
+    """The index of the largest process that an OOM kill took along with the recorder, in a list of at most one.
+    The recorder saw the kill or the death at most. Failing the kill, the evidence is that use reached the limit."""
     cgroup = capture.watched.cgroup
     if capture.watched.finished < inf or not len(cgroup) or any(one.running for one in capture.processes):
         return []
@@ -79,7 +81,8 @@ def _killed_with_the_recorder(capture: Capture) -> list[int]:
 
 
 def _was_at_its_own_limit(cgroup: Array, ended: float, most_use: float) -> bool:
-    """`oom_kills` counts the host's OOM killer too. v1 has no count of its own OOMs, so there the use must tell."""
+    """Whether the kill came at the cgroup's own limit.
+    `oom_kills` counts the host's OOM killer too. v1 has no count of its own OOMs, so there the use must tell."""
     if not cgroup["limit"][-1] > 0:
         return False
     around = cgroup[max(np.searchsorted(cgroup["time"], ended - _SETTLING) - 1, 0) :]
@@ -89,7 +92,7 @@ def _was_at_its_own_limit(cgroup: Array, ended: float, most_use: float) -> bool:
 
 
 def _own_bytes(capture: Capture, rows: Array) -> float:
-    """Of a shared step's rows, one member's even share."""
+    """The bytes that one request's rows stand for, with only an even share of a shared step's rows."""
     return float((weights(rows) / np.maximum(capture.steps.table["count"][rows["step"]], 1)).sum())
 
 
@@ -165,7 +168,8 @@ def find_kill(capture: Capture, leaks: list[Finding]) -> Iterator[Finding]:
 
 
 def find_throttling(capture: Capture, leaks: list[Finding]) -> Iterator[Finding]:
-    """At memory.high with little page cache left to take back, the kernel stalls each allocation instead of killing."""
+    """A finding if the cgroup was throttled.
+    At memory.high with little page cache left to take back, the kernel stalls each allocation instead of killing."""
     cgroup = capture.watched.cgroup
     is_near, rises = cgroup["use"] - cgroup["page_cache"] >= _NEAR * cgroup["high"], np.diff(cgroup["throttles"]) > 0
     # The recorder is held back too, so only one of the samples around a rise may be near.

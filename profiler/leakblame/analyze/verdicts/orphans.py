@@ -12,7 +12,8 @@ from ..tables import endings, owners
 _MOST_LISTED_SINGLY = 8
 _MOST_OTHER_USERS = 3
 _TIME_TO_HAND_OVER = 2
-"""A worker may leave a segment for another process to pick up."""
+"""The seconds for which a segment may lie unused while the server runs.
+A worker may leave a segment for another process to pick up."""
 
 
 def _is_orphan(capture: Capture, segment: Segment) -> bool:

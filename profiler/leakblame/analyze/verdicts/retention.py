@@ -21,11 +21,11 @@ from ..tables.pages import Pages
 
 LEAST_BYTES = 32 * MIB
 LEAST_SHARE = 0.2
-"""Of the process's anonymous memory, unless it is `_PLENTY`."""
+"""The least share of the process's anonymous memory that is reported as retained, unless it comes to `_PLENTY`."""
 _PLENTY = 512 * MIB
 _WINDOW = MIB
 _LAST_MOMENT = 0.8
-"""Seconds."""
+"""The length of a process's last moment, in seconds. What is freed within it is not counted as retained."""
 
 
 def _allocator(process: Process) -> str:
@@ -51,7 +51,8 @@ def _at_end(lifetimes: Lifetimes, index: int, time: float, parts: Counter[str]) 
 
 
 def _freed_at_the_last_moment(lifetimes: Lifetimes, index: int) -> float:
-    """What an allocator has had no time to give back, and what a program frees as it returns, is not retained."""
+    """The bytes that the process freed just before its end.
+    What an allocator has had no time to give back, and what a program frees as it returns, is not retained."""
     samples, end = lifetimes.capture.watched.samples, lifetimes.serving.intact[index]
     samples = samples[(samples["pid"] == lifetimes.capture.processes[index].pid) & (samples["time"] <= end)]
     unused = unused_bytes(samples)
@@ -61,7 +62,8 @@ def _freed_at_the_last_moment(lifetimes: Lifetimes, index: int) -> float:
 
 
 def _idle_when_ready(lifetimes: Lifetimes, index: int, history: list[tuple[float, Counter[str]]]) -> float:
-    """From the next snapshot, less what the cheap samples show was added to it in between."""
+    """The free bytes that the allocators kept when start-up was over.
+    They are taken from the next snapshot, less what the cheap samples show was added in between."""
     ready, samples = lifetimes.serving.ready[index], lifetimes.capture.watched.samples
     time, parts = next(((at, parts) for at, parts in history if at >= ready), history[-1])
     samples = samples[samples["pid"] == lifetimes.capture.processes[index].pid]

@@ -14,7 +14,7 @@ _PINNED = 255  # in place of a device
 
 
 def find_cached_blocks(capture: Capture) -> Iterator[Finding]:
-    """PyTorch holds much more than its tensors use, and has come to since its first requests."""
+    """A finding for each of PyTorch's caches whose unused part has grown by much since its first requests."""
     gauges = capture.events[(capture.events["type"] == Event.GAUGE) & (capture.events["a"] <= _PINNED)]
     for index, device in sorted(set(gauges[["process", "a"]].tolist())):
         mine = np.sort(gauges[(gauges["process"] == index) & (gauges["a"] == device)], order="time")

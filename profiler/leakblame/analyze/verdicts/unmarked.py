@@ -9,7 +9,8 @@ _KNOWN_SERVERS = re.compile(
     r"|mlserver|llama-server|ollama|tensorflow_model_server|nginx|node)\b"
 )
 _MANY_CONNECTIONS = 50
-"""Any other program may have a few among its own processes."""
+"""The connections that make a program a server, if it is not a known one.
+Any program may have a few among its own processes."""
 
 
 def _is_a_server(process: Process) -> bool:

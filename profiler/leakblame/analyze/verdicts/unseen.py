@@ -21,7 +21,8 @@ from .watched import rate_between
 _LEAST = 16 * MIB
 _LEAST_SHARE = 1 / 20
 _LEAST_SHARE_BY_SAMPLES = 1 / 5
-"""Of resident memory. Samples are only as good as the shim's estimate of the live heap."""
+"""The least share of resident memory that is reported from samples alone.
+Samples are only as good as the shim's estimate of the live heap."""
 _TIME_TO_TOUCH = 0.2
 
 
@@ -63,7 +64,7 @@ class _Growth:
         return np.asarray(pieces[np.array(covered) < pieces["bytes"] / 2][:3])
 
     def where_no_row_lies(self) -> Finding | None:
-        """Raw system calls, a process without the shim, or a gap."""
+        """A finding for growth that no row covers, as from raw system calls, a process without the shim, or a gap."""
         heap = self._series("unrecorded_heap")
         unseen = self._series("unexplained") + heap
         if len(unseen) < 3 or (growth := unseen[-2:].min() - unseen[0]) < self._least:
@@ -80,7 +81,8 @@ class _Growth:
         return self._finding(growth, self._times[0], self._times[-1], evidence, kind)
 
     def _filled_since_first_seen(self) -> Array:
-        """A large block's row tells when it was made, and not when its pages were touched."""
+        """For each snapshot, the resident bytes that large blocks have gained since each was first measured.
+        A large block's row tells when it was made, and not when its pages were touched."""
         rows = self._ledger.splitter.live_rows(self._index, self._times[-1])
         rows = rows[np.isin(rows["kind"], (Kind.HEAP, Kind.MMAP)) & (rows["size"] >= MIB)]
         at_first, totals = np.full(len(rows), np.nan), []
@@ -91,7 +93,8 @@ class _Growth:
         return np.array(totals)
 
     def inside_what_was_there(self) -> Finding | None:
-        """Such memory fills during any warm-up, so it must still be rising in the last third."""
+        """A finding for growth inside stacks, static data, large blocks or a JVM.
+        Such memory fills during any warm-up, so it must still be rising in the last third."""
         if len(self._times) < 3:
             return None
         series: dict[Literal["stacks", "static", "mappings", "jvm"], Array] = {
@@ -111,7 +114,7 @@ class _Growth:
         return self._finding(growth, start, end, Unseen(process=self._process, where=name))
 
     def since_last_snapshot(self) -> Finding | None:
-        """By the cheap samples, for a run that had few snapshots or that grew after the last."""
+        """A finding for growth that only the cheap samples show, where snapshots were few, or after the last."""
         serving, samples = self._lifetimes.serving, self._lifetimes.capture.watched.samples
         since = self._times[-1] if len(self._times) >= 3 else serving.ready[self._index]
         during = (samples["time"] >= since) & (samples["time"] <= serving.intact[self._index])
@@ -128,7 +131,8 @@ class _Growth:
 
 
 def find_unseen_growth(lifetimes: Lifetimes, axes: Axes, ledger: Ledger, retaining: set[int]) -> Iterator[Finding]:
-    """At most one for each process. `retaining` has the PIDs whose allocator is known to keep what was freed."""
+    """Yields at most one finding of unseen growth for each process.
+    `retaining` has the PIDs whose allocator is known to keep what was freed."""
     sampled = set(lifetimes.capture.watched.samples["pid"].tolist())
     for index, process in enumerate(lifetimes.capture.processes):
         if lifetimes.serving.lasting[index] and process.pid in sampled and not process.replaced_by_exec:

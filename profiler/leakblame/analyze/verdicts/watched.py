@@ -20,7 +20,7 @@ def rate_between(axes: Axes, start: float, end: float, growth: float) -> Rate:
 
 
 def keeps_rising(time: Array, level: Array) -> bool:
-    """In each third of the time, by at least half of an even share."""
+    """Whether `level` rises in each third of the time, by at least half of an even share. It takes four points."""
     marks = np.interp(np.linspace(time[0], time[-1], 4), time, level)
     return len(time) >= 4 and bool(np.diff(marks).min() > (marks[-1] - marks[0]) / 6 > 0)
 

@@ -27,7 +27,8 @@ _MEMFD_CREATE, _CLOSE = 319, 3
 _RTLD_NOW, _AS_DLOPEN = 2, 0x80000000
 _LIBC = re.compile(r"/libc(\.so\.6|-[\d.]+\.so)( \(deleted\))?$")
 BUSY = 1
-"""Also the answer of a shim that has let go of its file, until its thread next runs."""
+"""The shim's answer when it is already recording.
+A shim that has let go of its file gives it too, until its thread next runs."""
 _OUTCOMES = {
     BUSY: "it is already being recorded, or is still detaching",
     2: "the shim refused its settings",
@@ -54,7 +55,8 @@ class _Injection:
         return base and self.memory.symbol(base, "leakblame_attach")
 
     def _call_in_place(self, tracee: Tracee, name: str, *arguments: int) -> int:
-        """For functions that need no more stack than the word they return to."""
+        """Calls a libc function on the thread's own stack, and gives its result.
+        The function must need no more stack than the word that it returns to."""
         stack = (tracee.saved.rsp - _RED_ZONE - 16) // 16 * 16 + 8
         before = self.memory.read(stack - 64, 72)
         self.memory.write(stack, bytes(8))
@@ -95,7 +97,7 @@ class _Injection:
 
     @contextlib.contextmanager
     def _borrowed_thread(self) -> Iterator[tuple[Tracee, int]]:
-        """With the address of room for a text. The stack for its calls lies below that."""
+        """Yields a stopped thread, and the address of room for a text. The stack for its calls lies below that."""
         with Moment(self.pid, self.memory, self.regions).borrowed_thread() as tracee:
             errno_at = self._call_in_place(tracee, "__errno_location")
             errno = self.memory.read(errno_at, 4)
@@ -139,8 +141,8 @@ def _attempt(pid: int, work: Callable[[_Injection], None]) -> str:
 
 
 def _from_a_child(pid: int, work: Callable[[_Injection], None]) -> str:
-    """Gives what went wrong. If a tracer is killed in mid-call its thread is never given back, so it has a session of
-    its own."""
+    """Does the work in a forked child, and gives what went wrong, or an empty string.
+    If a tracer is killed in mid-call its thread is never given back, so the child has a session of its own."""
     reader, writer = os.pipe()
     if not (child := os.fork()):
         try:

@@ -35,7 +35,7 @@ class Memory:
         return struct.unpack(layout, self.read(address, struct.calcsize(layout)))
 
     def regions(self) -> list[Region]:
-        """Those of files."""
+        """The process's mappings of files."""
         lines = (line.split(None, 5) for line in os.fsdecode(procfs.read(f"/proc/{self._pid}/maps")).splitlines())
         return [
             Region(int(span.partition("-")[0], 16), int(span.partition("-")[2], 16), access, int(offset, 16), path[0])

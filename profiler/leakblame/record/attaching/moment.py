@@ -38,13 +38,15 @@ class Moment:
         self._idle = _IDLE_CALLS | (set() if any(_SPINS.search(one.path) for one in self._code) else _SLEEPS)
 
     def _is_idle_call(self, number: int, second: int, fourth: int) -> bool:
-        """Locks and conditions wait by different operations. A read that must fill its buffer would end short."""
+        """Whether a thread in this system call, with these arguments, is idle and may be interrupted.
+        Locks and conditions wait by different operations. A read that must fill its buffer would end short."""
         if number == _FUTEX:
             return second & 0x7F == _WAIT_FOR_CONDITION
         return number in self._idle and not (number == _RECVFROM and fourth & _WAIT_ALL)
 
     def _candidates(self) -> list[int]:
-        """Idle threads, else running ones. One in any other call is not even stopped: a write would come back short."""
+        """The IDs of a few threads to try: idle ones first, then running ones.
+        One in any other call is not even stopped: a write would come back short."""
         idle, running = [], []
         for tid in procfs.list_folder(f"/proc/{self._pid}/task")[:500]:
             state = procfs.read(f"/proc/{self._pid}/task/{tid}/syscall").split() or [b"gone"]

@@ -71,7 +71,8 @@ def check_exists(pid: int) -> None:
 
 
 def is_recorded(maps: bytes) -> bool:
-    """The attach shim stays loaded after a detach. Only the file that it writes shows that it is at work."""
+    """Whether a process with this /proc/PID/maps is being recorded.
+    The attach shim stays loaded after a detach. Only the file that it writes shows that it is at work."""
     return bool(_RECORDED.search(maps))
 
 

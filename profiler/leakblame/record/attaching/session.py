@@ -28,9 +28,11 @@ _STOPPING = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP}
 _LEASE_SECONDS = 3
 _CUPTI, SMALL_HEAP = 1, 2
 _LARGEST_COUNTED_HEAP = 128 * MIB
-"""Asking glibc for its totals locks the heap while it is walked, which is brief only in a small one."""
+"""The largest heap for which glibc is asked for its totals.
+That locks the heap while it is walked, which is brief only in a small one."""
 _YOUNGEST = 0.3
-"""Most new processes are about to exec or to end."""
+"""The seconds that a new process must have run before it is attached to.
+Most new processes are about to exec or to end."""
 _NEW_NETWORK = 0x40000000
 
 
@@ -70,7 +72,8 @@ class _Session:
         self.control.lease(0)
 
     def _doorman(self, pid: int) -> Doorman:
-        """An abstract socket is reached only from its own network namespace."""
+        """The doorman for the process's network namespace, started if need be.
+        An abstract socket is reached only from its own network namespace."""
 
         def make() -> Doorman:
             if network != os.readlink("/proc/self/ns/net"):
@@ -109,7 +112,8 @@ class _Session:
             self.journal.write("warning", text=text)
 
     def attach_newcomers(self) -> None:
-        """A process that has called exec is new too."""
+        """Attaches to each process of the tree that is new, once it has run for a moment.
+        A process that has called exec is new too."""
         now, living = time.monotonic(), self.watcher.living()
         self.programs = {pid: self.programs[pid] for pid in living if pid in self.programs}
         for pid in living:
@@ -167,7 +171,7 @@ class _Session:
         self.watcher.await_looks()
 
     def has_detached(self, pid: int) -> bool:
-        """Its file is the last thing that the shim lets go of."""
+        """Whether the process no longer maps its file, which is the last thing that the shim lets go of."""
         path = self.watcher.images.path(pid)
         return not path or f"/{path.name}".encode() not in procfs.read(f"/proc/{pid}/maps")
 

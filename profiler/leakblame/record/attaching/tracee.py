@@ -33,7 +33,7 @@ class CallFailed(Exception):
 
 
 class Tracee:
-    """Stopped from `__enter__` to `__exit__`. The process's other threads run on."""
+    """A thread under ptrace, stopped from `__enter__` to `__exit__`. The process's other threads run on."""
 
     def __init__(self, tid: int) -> None:
         self.tid, self.saved = tid, Registers()
@@ -47,7 +47,8 @@ class Tracee:
             raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
 
     def _wait(self, flags: int = 0) -> int | None:
-        """The signal that it stopped for; 0 for a stop of ptrace's own."""
+        """Waits for the thread to stop, and gives the signal that it stopped for.
+        That is 0 for a stop of ptrace's own, and None if, under WNOHANG, it has not stopped."""
         tid, status = os.waitpid(self.tid, _ALL_CHILDREN | flags)
         if tid and not os.WIFSTOPPED(status):
             raise ProcessLookupError
@@ -76,7 +77,7 @@ class Tracee:
 
     @property
     def waiting_in(self) -> int | None:
-        """The system call that it was blocked in."""
+        """The number of the system call that the thread was blocked in, or None."""
         return int(self.saved.orig_rax) if self.saved.orig_rax >= 0 and self.saved.rax in _RESTARTING else None
 
     def _borrow(self) -> None:
@@ -91,7 +92,8 @@ class Tracee:
             return file.read().split()[0] == str(_FUTEX)
 
     def call(self, function: int, stack: int, *arguments: int) -> int:
-        """`stack` must point at a zero, the return address, and lie 8 bytes off a multiple of 16."""
+        """Has the thread call the function at this address, and gives its result.
+        `stack` must point at a zero, the return address, and lie 8 bytes off a multiple of 16."""
         if not self._borrowed:
             self._borrow()
         registers = Registers.from_buffer_copy(self.saved)

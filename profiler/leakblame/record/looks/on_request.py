@@ -16,7 +16,7 @@ from .orders import Orders
 from .schedule import POLL
 
 _BY_ITSELF, _ONCE_WOKEN = 0.5, 5
-"""Seconds that a process is given to begin."""
+"""The seconds that a process is given to begin its look: by itself, and then once it has been woken."""
 
 
 def _living(folder: Path) -> dict[int, tuple[Path, Header]]:
@@ -44,7 +44,8 @@ def _await_end(orders: Orders, cgroup: Cgroup | None) -> None:
 
 
 def look(pid: int, orders: Orders, recorder: int | None) -> str | None:
-    """Gives the reason if it did not. `recorder` is its PID under `run`, where the shim has no thread of its own."""
+    """Has one process look, and waits for the end. Gives the reason if it made no look. `recorder` is the recorder's
+    PID under `run`, where the shim has no thread of its own."""
     cgroup = Cgroup.of(pid)
     _await_end(orders, cgroup)
     status = procfs.status(pid)
@@ -69,7 +70,7 @@ def look(pid: int, orders: Orders, recorder: int | None) -> str | None:
 
 
 def look_now(folder: Path) -> Iterator[tuple[int, str | None]]:
-    """Each process's PID, with the reason if it made no look."""
+    """Has each process of the recording look in turn, and yields its PID, with the reason if it made no look."""
     manifest = capture_folder.read_manifest(folder)
     living = _living(folder) if manifest.boot == capture_folder.boot_id() else {}
     if not living:

@@ -26,7 +26,8 @@ def _write(path: Path, offset: int, data: bytes) -> None:
 
 
 def is_running(head: LookHead) -> bool:
-    """A copy that was killed has had no chance to say so."""
+    """Whether the look's copy may still be there.
+    One that was killed has had no chance to say so, hence the time limit."""
     now = time.monotonic_ns()
     if head.state == State.RUNNING:
         return 0 <= now - head.began < (look_head.LONGEST_LOOK + 1) * 1e9
@@ -46,7 +47,7 @@ class Orders:
         return [head for head in found if head]
 
     def is_waiting(self) -> bool:
-        """It has been asked, and has yet to come to a safe moment."""
+        """Whether the process has been asked to look, and has yet to come to a safe moment."""
         found = self.header()
         return bool(found and found.looks.asked > found.looks.answered)
 

@@ -14,17 +14,17 @@ Obstacle = Literal["near-limit", "long-pause", "seccomp", "pinned"]
 
 LONGEST_PAUSE = 0.25
 _PAUSE_FOR_A_GIB = 0.024
-"""For a heap of small objects. Large arrays take under half of that."""
+"""The seconds of pause for each GiB of a heap of small objects. Large arrays take under half of that."""
 _PAUSE_FOR_A_GIB_READ = 0.4
-"""Of rows, and of pinned pages, which the kernel copies at once."""
+"""The seconds of pause for each GiB of rows, and of pinned pages, which the kernel copies at once."""
 _KEPT_FREE = 0.1
-"""Of a cgroup's limit."""
+"""The share of a cgroup's limit, and of the machine's available memory, that a look must leave free."""
 _TABLES_RESERVED = 3 * GIB
-"""Address space, which matters only where the kernel refuses to overcommit."""
+"""The address space that a look reserves for its tables. It matters only where the kernel refuses to overcommit."""
 
 
 class Room(NamedTuple):
-    """MiB."""
+    """The limits that a look is given, in MiB."""
 
     for_tables: int
     most_anonymous: int
@@ -32,19 +32,22 @@ class Room(NamedTuple):
 
 
 def _allowance(status: dict[str, str]) -> int:
-    """For the copy's tables: they take 16 bytes for each object, of 32 or more. It changes in steps."""
+    """The bytes allowed for the copy's tables, which take 16 bytes for each object, of 32 or more.
+    It changes in steps."""
     step = 16 * MIB
     return min(procfs.size(status, "RssAnon") // 2 // step * step + step, 512 * MIB)
 
 
 def need(status: dict[str, str]) -> int:
-    """A large server writes only part of its memory in a few seconds. If it writes more, the look is called off."""
+    """The bytes that must be free for the process to look.
+    A large server writes only part of its memory in a few seconds. If it writes more, the look is called off."""
     anonymous = procfs.size(status, "RssAnon")
     return min(anonymous, max(anonymous // 4, GIB)) + _allowance(status) + procfs.size(status, "VmPTE")
 
 
 def room(status: dict[str, str], spare: float) -> Room:
-    """`spare` is what would be free during a look now. Each byte of growth takes up to two and a half of those."""
+    """The limits for the process's look.
+    `spare` is what would be free during a look now. Each byte of growth takes up to two and a half of those."""
     growth = 2 ** (int(max(spare / 3, 1)).bit_length() - 1)  # rounded down, so that it seldom changes
     most = (procfs.size(status, "RssAnon") + growth) // MIB + 1
     return Room((_allowance(status) + min(growth // 2, 256 * MIB)) // MIB, most)
@@ -69,7 +72,8 @@ def _would_overcommit(status: dict[str, str]) -> bool:
 
 
 def pauses_too_long(pid: int, status: dict[str, str], image: Path) -> bool:
-    """The pause is the kernel's copying of page tables, of which huge pages need few, and a pass over the rows."""
+    """Whether a look would pause the process for over LONGEST_PAUSE.
+    The pause is the kernel's copying of page tables, of which huge pages need few, and a pass over the rows."""
     read = procfs.size(status, "VmPin")
     with contextlib.suppress(OSError):
         read += min(image.stat().st_size, procfs.size(status, "RssFile"))
@@ -81,7 +85,8 @@ def pauses_too_long(pid: int, status: dict[str, str], image: Path) -> bool:
 
 
 def _would_break_transfers(status: dict[str, str]) -> bool:
-    """Before Linux 5.12, a device goes on with the copy's page once the server has written to one that is pinned."""
+    """Whether a look could break a device's transfers.
+    Before Linux 5.12, a device goes on with the copy's page once the server has written to one that is pinned."""
     release = tuple(int(number) for number in re.findall(r"\d+", os.uname().release)[:2])
     if release >= (5, 12):
         return False
@@ -89,7 +94,8 @@ def _would_break_transfers(status: dict[str, str]) -> bool:
 
 
 def obstacle(status: dict[str, str], free: float, usual_filters: int) -> Obstacle | None:
-    """A filter that a server has put on itself may kill it for making a process."""
+    """Why the process must not look now, or None.
+    A seccomp filter that a server has put on itself, beyond `usual_filters`, may kill it for making a process."""
     if procfs.seccomp_filters(status) > usual_filters:
         return "seccomp"
     if _would_break_transfers(status):

@@ -15,12 +15,13 @@ from .orders import Orders, is_running
 
 _POOL_BYTES = 256 * MIB
 _START_UP_SECONDS = 1
-"""With no request to show when start-up is over."""
+"""The seconds that start-up is taken to last, with no request to show when it is over."""
 _LEAST_GROWTH, _PLENTY_OF_GROWTH = 64 * KIB, 16 * MIB
 _SPACING, _LONGEST_SPACING = 2.5, 600
 """A look comes this many times as far into the growth as the last, or so many seconds after it."""
 _PAUSES_IN_A_COST = 3
-"""Making the copy, taking it down, and the faults on the pages that the server then writes, each cost about one."""
+"""A look is charged this many times its pause.
+Making the copy, taking it down, and the faults on the pages that the server then writes, each cost about one."""
 _PATIENCE = 2
 """Seconds that a process is given to come to a safe moment."""
 _MOST_AT_THE_END = 4
@@ -28,7 +29,7 @@ POLL = 0.02
 
 
 class _Account:
-    """CPU seconds, earned at a share of one core. The credit lets a short run be looked at too."""
+    """A budget of CPU seconds, earned at a share of one core. The credit lets a short run be looked at too."""
 
     def __init__(self, share: float, credit: float) -> None:
         self._share, self._most, self._left, self._at = share, credit, credit, time.monotonic()
@@ -50,7 +51,7 @@ class _Process:
     usual_filters: int
     level: int = 0
     first_level: int | None = None
-    """Once start-up was over."""
+    """The process's `level` once start-up was over; None until then."""
     level_at_look: int = 0
     ready_at: float = 0.0
     due: float = 0.0
@@ -77,10 +78,11 @@ class Schedule:
         self._own_filters = procfs.seccomp_filters(procfs.status("self"))
         self._processes: dict[int, _Process] = {}
         self._busy: dict[int, _Process] = {}
-        """Those that have been asked, or are looking."""
+        """The processes that have been asked, or are looking, by PID."""
         self._while_serving, self._at_the_end = _Account(0.0025, 1), _Account(0.001, 5)
         self._without_requests = _Account(0.001, 1)
-        """Kept apart, so that loading a model does not use up the looks that serving will need."""
+        """The budget of processes that have had no request.
+        It is kept apart, so that loading a model does not use up the looks that serving will need."""
 
     def _account_of(self, process: _Process) -> _Account:
         return self._while_serving if process.has_requests else self._without_requests
@@ -140,12 +142,13 @@ class Schedule:
         return True
 
     def _worth_a_last_look(self) -> list[_Process]:
-        """Most grown first."""
+        """The few processes that are worth a look at their end, most grown first."""
         found = [one for one in self._processes.values() if one.has_requests or one.growth >= _LEAST_GROWTH]
         return sorted(found, key=lambda one: -one.growth)[:_MOST_AT_THE_END]
 
     def _give_orders_for_the_end(self, free: float) -> None:
-        """Workers end together, so all that may look must fit at once."""
+        """Tells each process whether it may look as it ends.
+        Workers end together, so all that may look must fit at once."""
         allowed = set()
         for process in self._worth_a_last_look() if self._at_the_end.has_any() else ():
             if self._fits(process, free):
@@ -161,7 +164,8 @@ class Schedule:
             process.orders.allow_at_the_end(process.pid in allowed, room)
 
     def plan(self) -> None:
-        """After each round of samples. One process looks at a time."""
+        """Gives orders for the end, and asks for a look if one is due.
+        Call it after each round of samples. One process looks at a time."""
         if not self._processes:
             return
         free = safety.free_bytes(self._cgroup)
@@ -175,14 +179,16 @@ class Schedule:
                 self._ask(process, free)
 
     def hasten(self, pids: list[int]) -> None:
-        """A leak was found in these, and not what holds it. If they have ended, it is those that serve now."""
+        """Asks for a look out of turn in one of `pids`, where a leak was found but not what holds it.
+        If they have all ended, one that serves now is asked."""
         named = [self._processes[pid] for pid in pids if pid in self._processes]
         for process in (named or self._worth_a_last_look())[:1]:
             if not self._busy and self._account_of(process).has_any():
                 self._ask(process, safety.free_bytes(self._cgroup))
 
     def ask_before_shutdown(self) -> None:
-        """Of those that have something new to show. It may be the last moment at which they are whole."""
+        """Asks for a look in the processes that have something new to show.
+        It may be the last moment at which they are whole."""
         free = safety.free_bytes(self._cgroup)
         for process in self._worth_a_last_look() if self._at_the_end.has_any() else ():
             is_new = not process.taken or process.level - process.level_at_look >= _LEAST_GROWTH
@@ -190,7 +196,7 @@ class Schedule:
                 free -= safety.need(process.status)
 
     def _charge(self, process: _Process) -> bool:
-        """For its looks that have ended. True if one has not."""
+        """Charges the budget for the process's looks that have ended, and journals them. True if one has not ended."""
         heads = process.orders.heads()
         for head in heads:
             if head.began not in process.charged and not is_running(head):
@@ -202,7 +208,8 @@ class Schedule:
         return any(map(is_running, heads))
 
     def _is_still_asked(self, process: _Process) -> bool:
-        """An order is not left standing, as there may be no room by the time that it is carried out."""
+        """Whether the process has yet to act on its order.
+        One that has waited too long is taken back, as there may be no room by the time that it is carried out."""
         if process.asked_at is not None and not process.orders.is_waiting():
             process.asked_at = None
         elif process.asked_at is not None and time.monotonic() > process.asked_at + _PATIENCE:
@@ -216,7 +223,8 @@ class Schedule:
         return bool(self._busy)
 
     def supervise(self) -> None:
-        """While it is busy, call this every POLL seconds."""
+        """Follows the looks that are under way, and calls them off if memory runs short.
+        While `is_busy`, call this every POLL seconds."""
         if self._busy and safety.free_bytes(self._cgroup) < 0:
             for process in self._busy.values():
                 process.orders.take_back()

@@ -12,7 +12,7 @@ from ...tables.lifetimes import Lifetimes
 
 _ENTRIES = 4096
 _SMALLEST_NAME, _LARGEST_NAME = 42, 149
-"""An ASCII str of one character from 3.12 on, and one of 100, the most that is cached, before it."""
+"""The bytes of an ASCII str of one character from 3.12 on, and of one of 100, the most that is cached, before it."""
 
 
 def could_hold(lifetimes: Lifetimes, survivors: Array) -> bool:

@@ -12,7 +12,7 @@ from ...tables.lifetimes import Lifetimes
 _FEW = 1 / 8
 """If less than this share of the bytes has come through a full collection, none is taken to have."""
 _IN_USE = 0.05
-"""Seconds. A block that is younger at a collection may still be in use."""
+"""A block that is younger than so many seconds at a collection may still be in use."""
 
 
 def last_collections(capture: Capture, before: Array | None = None) -> Array:
@@ -33,14 +33,16 @@ def is_freed_by_the_collector(lifetimes: Lifetimes, rows: Array) -> bool:
 
 
 def has_outlived_a_collection(lifetimes: Lifetimes, rows: Array) -> bool:
-    """A full one, while serving. Such blocks were in use then, or gc.freeze() hides them from the collector."""
+    """Whether enough of the rows' bytes came through a full collection while serving.
+    Such blocks were in use then, or gc.freeze() hides them from the collector."""
     last = last_collections(lifetimes.capture, lifetimes.serving.last)[lifetimes.process[rows]]
     weight = lifetimes.weight[rows]
     return bool(weight[lifetimes.born[rows] < last - _IN_USE].sum() >= _FEW * weight.sum())
 
 
 def doubt(lifetimes: Lifetimes, rows: Array, suspects: Array) -> Reason | None:
-    """`suspects` are those of the line's `rows` that seem to have leaked."""
+    """GARBAGE or MAYBE_GARBAGE if the suspects may only be waiting for the collector, or else None.
+    `suspects` are those of the line's `rows` that seem to have leaked."""
     capture, weight = lifetimes.capture, lifetimes.weight[suspects]
     born, process = lifetimes.born[suspects], lifetimes.process[suspects]
     if weight[lifetimes.flags[suspects] & Flag.COLLECTED != 0].sum() > weight.sum() / 2:

@@ -10,7 +10,8 @@ from ...tables.lifetimes import Lifetimes, weights
 
 _LEAST_SAMPLES = 8
 _JUDGED_SHARE = 1 / 8
-"""A leak must grow in its last quarter, which less than this of its bytes cannot fake."""
+"""A gap casts doubt only if more than this share of the bytes came after it.
+A leak must grow in its last quarter, which less than this cannot fake."""
 
 
 def is_turnover(lifetimes: Lifetimes, survivors: Array) -> bool:
@@ -19,12 +20,13 @@ def is_turnover(lifetimes: Lifetimes, survivors: Array) -> bool:
 
 
 def is_unconfirmed(lifetimes: Lifetimes, survivors: Array) -> bool:
-    """The totals did not follow, but they vary too much to tell against it."""
+    """Whether the process's totals fell short of these rows' growth since the attach, if only within their noise."""
     return _shortfall_since_attach(lifetimes, survivors)[0] > 0
 
 
 def _replacements(lifetimes: Lifetimes, index: int) -> float:
-    """Growth after its gaps that resident memory did not follow. It may have taken unrecorded blocks' place."""
+    """The bytes that the process gained after its gaps, and that resident memory did not follow.
+    They may have taken unrecorded blocks' place."""
     process, samples = lifetimes.capture.processes[index], lifetimes.capture.watched.samples
     samples, rows = samples[samples["pid"] == process.pid], lifetimes.capture.rows
     rows = rows[(rows["process"] == index) & (rows["kind"] <= Kind.MMAP)]
@@ -56,7 +58,7 @@ def _since_gap(lifetimes: Lifetimes, survivors: Array) -> bool:
 
 
 def _swing(samples: Array, level: Array) -> float:
-    """How far buffers in passing move it about its trend."""
+    """How far buffers in passing move `level` about its trend: from the 10th percentile to the 90th."""
     if len(samples) < _LEAST_SAMPLES:
         return 0.0
     time = samples["time"] - samples["time"][0]

@@ -9,11 +9,11 @@ from ..judge import Judge, distance_from_even
 
 _START_UP_SECONDS = 10
 _JVM_WARM_UP = 64 << 20
-"""Its compilers, monitors and classes grow for many minutes, by up to about this much."""
+"""A JVM's compilers, monitors and classes grow for many minutes, by up to about this many bytes."""
 _UNEVEN = 0.25
-"""Kolmogorov's statistic."""
+"""Births are uneven if Kolmogorov's statistic, their distance from an even spread, is over this."""
 _LATEST_ONSET = 0.6
-"""Of a short run. What starts later may be the next phase of start-up."""
+"""Growth that starts after this share of a short run may be the next phase of start-up."""
 
 
 def may_be_warming(judge: Judge, case: Case, suspects: Array) -> bool:
