@@ -13,7 +13,7 @@ RECORDING = "-o --output --sample --exact --max-size --rolling --listen --no-rep
 OPTIONS = {
     "run": f"{RECORDING} --mark-http",
     "attach": f"{RECORDING} --duration --tree --watch-only --cupti",
-    "report": "--json --html --requests --since --until",
+    "report": "--json --html --requests --log-label --since --until",
     "requests": "--json --label --limit",
     "flamegraph": "-o --output --request --label --kind --all",
     "export": "--format -o --output",

@@ -85,6 +85,8 @@ class OpenRequests:
 class Growth:
     """A line's blocks, by the model."""
 
+    case: int | None = None
+    """Its place among the analysis's cases."""
     started_at: float = 0.0
     """When the run began, in seconds since 1970."""
     since: float | None = None

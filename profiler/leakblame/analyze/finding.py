@@ -50,6 +50,8 @@ class Replicas:
     """Those that have the finding, largest first."""
     total: int
     largest: "Finding"
+    each: tuple[tuple[str, "Finding"], ...]
+    """Every replica's own finding, with its name."""
 
 
 @dataclass(frozen=True, kw_only=True)

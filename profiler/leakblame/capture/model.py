@@ -45,6 +45,16 @@ EVENT = np.dtype(
 )
 
 
+LONGEST_ID = 87
+"""Bytes."""
+
+
+def id_text(stored: bytes) -> str:
+    """One that was cut inside a character loses the rest of that."""
+    text = stored.decode(errors="replace")
+    return text.removesuffix("\ufffd") if len(stored) >= LONGEST_ID else text
+
+
 class Flag(enum.IntEnum):
     PENDING = 1
     INFERRED = 2
@@ -200,6 +210,16 @@ class FoldedProgram:
         return self.executable, self.continues_requests
 
 
+class RequestLog(NamedTuple):
+    """What was understood of one."""
+
+    file: str
+    requests: int
+    other_lines: int
+    outside_the_capture: int
+    label_field: str | None
+
+
 @dataclass
 class Segment:
     name: str
@@ -252,11 +272,12 @@ class Capture:
     """The last moment that anything is known of."""
     outside_requests: Array | None = None
     """Requests from a log, for a server that marks none."""
+    request_log: RequestLog | None = None
 
     def request_id(self, index: int) -> str:
         """One that came without an ID is named by its process and its start."""
         request = self.requests[index]
-        given = bytes(request["id"]).decode(errors="replace")
+        given = id_text(bytes(request["id"]))
         return given or f"{self.processes[request['process']].pid}@{request['began']:.6f}"
 
     def process_at(self, pid: int, time: float) -> int:

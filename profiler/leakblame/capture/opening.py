@@ -13,9 +13,7 @@ def open_capture(path: Path, request_log: Path | None = None, scope: Scope = WHO
         raise LeakblameError("--since and --until do not apply to a memray file. Leave them out.")
     capture = memray_file.read(path) if memray_file.is_one(path) else reader.read(path, scope)
     if request_log:
-        from .request_log import add_requests  # pandas is slow to import
+        from .request_logs.requests import add_requests  # pandas is slow to import
 
-        add_requests(capture, request_log)
-        if (logged := capture.outside_requests) is not None and scope.is_a_part:
-            capture.outside_requests = logged[(logged["ended"] >= capture.since) & (logged["ended"] <= capture.until)]
+        add_requests(capture, request_log, scope.log_label)
     return capture

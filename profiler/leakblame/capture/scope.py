@@ -25,6 +25,8 @@ class Scope:
     Otherwise they have only the names that the capture has kept."""
     bytes_for_names: float = inf
     """The most that reading a library's symbols may take."""
+    log_label: str | None = None
+    """The field of a request log that is its label."""
 
     @property
     def is_a_part(self) -> bool:

@@ -1,8 +1,10 @@
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import click
 
+from ..errors import LeakblameError
 from . import bounds, options
 
 
@@ -13,15 +15,25 @@ from . import bounds, options
 @click.option(
     "--requests", "request_log", metavar="FILE", type=options.PATH, help="A request log, for a server that marks none."
 )
+@click.option(
+    "--log-label", metavar="FIELD", help="The field of that log which tells one sort of request from another."
+)
 @options.part
 def command(
-    folders: tuple[Path, ...], as_json: bool, page_file: Path | None, request_log: Path | None, **part: Any
+    folders: tuple[Path, ...],
+    as_json: bool,
+    page_file: Path | None,
+    request_log: Path | None,
+    log_label: str | None,
+    **part: Any,
 ) -> None:
     """Print the findings, worst first.
 
     Works while the recording goes on. Several DIRs are replicas of one service.
     """
-    scope = bounds.scope(len(folders), **part)
+    if log_label is not None and not request_log:
+        raise LeakblameError("--log-label names a field of a request log. Give the log with --requests.")
+    scope = replace(bounds.scope(len(folders), **part), log_label=log_label)
     import json
 
     from rich.console import Console

@@ -130,6 +130,7 @@ def run(analysis: Analysis) -> Json:
             {name: getattr(program, name) for name in ("executable", "processes", "failed", "requests")}
             for program in capture.folded
         ],
+        "request_log": capture.request_log and capture.request_log._asdict(),
         "smallest_leak_bytes": coverage.smallest_leak and round(coverage.smallest_leak),
         "smallest_tensor_leak_bytes": coverage.smallest_tensor_leak and round(coverage.smallest_tensor_leak),
         "coverage": {
@@ -147,6 +148,7 @@ def run(analysis: Analysis) -> Json:
 
 
 def build(analyses: Sequence[Analysis]) -> Json:
+    """Its findings are in the order of `replicas.merge`."""
     describer = Describer(analyses)
     several = len(analyses) > 1
     document = {

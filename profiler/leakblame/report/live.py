@@ -7,18 +7,33 @@ from ..analyze.tables.lifetimes import KIND_NAMES, Lifetimes
 from ..analyze.tables.owners import Blame
 from ..analyze.tables.serving import Serving
 from ..capture.header import Kind
-from ..capture.model import ENDINGS, Capture
+from ..capture.model import ENDINGS, Capture, Process
 from ..sizes import format_duration, format_size
-from .terminal_text import say, table
+from .terminal_text import narrow_table, say
 
 _MOST_ROWS = 15
+_MOST_KINDS = 4
+"""Those that hold most. With more, a row would not fit 80 columns."""
+
+
+def _short(size: float) -> str:
+    return format_size(size).replace(" ", "").replace("iB", "")
+
+
+def _program(process: Process) -> str:
+    """A Python that has no title goes by its script or module."""
+    if process.title or not process.python or not process.name.startswith("python"):
+        return process.name
+    first = next((word for word in process.command[1:] if not word.startswith("-") and " " not in word), "")
+    return first.rpartition("/")[2] if first and "-c" not in process.command[:3] else process.name
 
 
 def show(console: Console, capture: Capture) -> None:
     lifetimes = Lifetimes(capture, Serving(capture), Blame(capture.stacks))
     alive = np.flatnonzero(lifetimes.survives)
     process, kind, weight = lifetimes.process[alive], lifetimes.kind[alive], lifetimes.weight[alive]
-    kinds = list(dict.fromkeys(KIND_NAMES[Kind(number)] for number in np.unique(kind).tolist()))
+    largest = sorted(np.unique(kind).tolist(), key=lambda number: -weight[kind == number].sum())
+    kinds = list(dict.fromkeys(KIND_NAMES[Kind(number)] for number in largest))[:_MOST_KINDS]
     running = [at for at, one in enumerate(capture.processes) if one.running]
     shown = running or [at for at, one in enumerate(capture.processes) if not one.replaced_by_exec]
     held = np.bincount(process, weight, len(capture.processes))
@@ -38,11 +53,9 @@ def show(console: Console, capture: Capture) -> None:
         by_kind = np.bincount(kind[process == at], weight[process == at], len(Kind))
         sizes = (sum(by_kind[number] for number in Kind if KIND_NAMES[number] == name) for name in kinds)
         counts = (f"{figure.sum():.0f}" for figure in (mine["threads"], mine["descriptors"]))
-        rows.append(
-            [str(one.pid), one.name, format_size(resident), *map(format_size, sizes), *counts, f"{one.requests:,}"]
-        )
-    table(
-        console, [">PID", "program", ">RSS", *(f">{name}" for name in kinds), ">threads", ">files", ">requests"], rows
+        rows.append([str(one.pid), _program(one), _short(resident), *map(_short, sizes), *counts, f"{one.requests:,}"])
+    narrow_table(
+        console, [">PID", "program", ">RSS", *(f">{name}" for name in kinds), ">thr", ">files", ">requests"], rows
     )
     by_label = np.bincount(lifetimes.label[alive] + 1, weight * ~lifetimes.start_up[alive], len(capture.labels) + 1)[1:]
     rows = []
@@ -55,4 +68,4 @@ def show(console: Console, capture: Capture) -> None:
             rows.append([capture.labels[label], *(f"{number:,.0f}" for number in ended), *sizes_of])
     if rows:
         console.print()
-        table(console, ["label", ">ok", ">failed", ">aborted", ">still held", ">per request"], rows[:_MOST_ROWS])
+        narrow_table(console, ["label", ">ok", ">failed", ">aborted", ">still held", ">per request"], rows[:_MOST_ROWS])

@@ -60,7 +60,7 @@ def draw(stacks: Stacks, samples: Array, title: str) -> str:
             x, deepest = x + width, max(deepest, depth)
     height = _TOP + (deepest + 1) * _ROW + 6
     return (
-        f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {_WIDTH} {height}" width="100%" '
+        f'<svg xmlns="http://www.w3.org/2000/svg" width="{_WIDTH}" height="{height}" '
         'font-family="monospace" font-size="12"><rect width="100%" height="100%" fill="#fff"/>'
         f'<text x="4" y="22" font-size="16" font-weight="bold">'
         f"{html.escape(printable(title))}: {format_size(root.bytes)}</text>\n" + "\n".join(shapes) + "</svg>\n"

@@ -9,7 +9,6 @@ from .sentences import overview
 from .terminal_text import say, table
 
 _COLOURS = {"leak": "red", "limit": "red", "worker-died": "red", "retention": "yellow", "orphan": "yellow"}
-_MOST_BOUNDED = 6
 _INDENT = "      "
 
 
@@ -43,19 +42,14 @@ def known(console: Console, found: Json) -> None:
     _head(console, f"KNOWN {found['verdict'].upper()}", "cyan", found | {"details": where})
 
 
-def _is_telling(bounded: Json) -> bool:
-    return (
-        bounded["kind"] in ("jvm", "page-cache") or bounded["reason"] == "limited" or "known_cause" in bounded["facts"]
-    )
-
-
 def report(console: Console, document: Json) -> None:
-    say(console, overview.heading(document), "dim")
+    for line in (overview.heading(document), *overview.log_lines(document)):
+        say(console, line, "dim")
     console.print()
     if blind := overview.blindness(document):
         _head(console, blind["title"], "yellow", blind)
         console.print()
-    bounded = [found for found in document["findings"] if found["verdict"] == "bounded"]
+    bounded = [document["findings"][at] for at in overview.not_leaks(document)]
     for found in document["findings"]:
         if found["verdict"] != "bounded":
             finding(console, found)
@@ -65,8 +59,7 @@ def report(console: Console, document: Json) -> None:
         console.print()
     if bounded:
         say(console, "Not leaks:", "bold")
-        first = sorted(bounded, key=lambda found: not _is_telling(found))[:_MOST_BOUNDED]
-        for found in (found for found in bounded if found in first):
+        for found in bounded:
             say(console, f"  {found['summary']}" + (f". {found['advice']}" if found["advice"] else ""))
         console.print()
     accounting = document["accounting"]

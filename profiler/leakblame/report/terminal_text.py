@@ -22,3 +22,16 @@ def table(console: Console, columns: Sequence[str], rows: Iterable[Sequence[str]
     for row in rows:
         drawn.add_row(*(Text(printable(cell)) for cell in row))
     console.print(drawn, width=console.width if console.is_terminal else 1000, crop=False)
+
+
+def narrow_table(console: Console, columns: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
+    """As `table`, with each row on one line of the console: its one column of text is cut, and no number is."""
+    cells = [[Text(printable(cell)) for cell in row] for row in ([name.lstrip(">") for name in columns], *rows)]
+    widths = [max(row[at].cell_len for row in cells) for at in range(len(columns))]
+    (text,) = (at for at, name in enumerate(columns) if not name.startswith(">"))
+    widths[text] -= min(max(sum(widths) + 2 * (len(columns) - 1) - console.width, 0), max(widths[text] - 8, 0))
+    for row in cells:
+        for at, cell in enumerate(row):
+            cell.truncate(widths[at], overflow="ellipsis")
+            cell.align("left" if at == text else "right", widths[at])
+        console.print(Text("  ").join(row), style="bold" if row is cells[0] else "", soft_wrap=True)

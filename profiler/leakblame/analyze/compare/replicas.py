@@ -38,7 +38,7 @@ def _merge(found: list[tuple[str, Finding]], total: int) -> Finding:
         largest,
         amount=largest.amount and sum((one.amount for one in findings if one.amount), Amount.exactly(0)),
         rate=_merged_rate([one.rate for one in findings]),
-        replicas=Replicas(tuple(dict.fromkeys(name for name, _ in found)), total, largest),
+        replicas=Replicas(tuple(dict.fromkeys(name for name, _ in found)), total, largest, tuple(found)),
     )
     held = [pair for one in findings for pair in zip(one.requests, one.request_bytes, strict=False)]
     if worst := sorted(held, key=lambda pair: -pair[1])[:MOST_REQUESTS]:

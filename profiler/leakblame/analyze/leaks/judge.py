@@ -84,6 +84,12 @@ class Judge:
         chosen = rows[(born >= reading.first) & (born < reading.young)]
         return chosen if len(chosen) else rows
 
+    def left_by(self, case: Case) -> Array:
+        """The rows that its finding's size is the sum of, with those of the cases that have its cause."""
+        if case.along:
+            return joined([self.leaked(one) for one in case.with_others()])
+        return self.leaked(case) if case.verdict == "leak" else self.survivors(case.rows)
+
     def _holder_of(self, case: Case) -> int:
         """Of what it has leaked, together with the cases that have its cause."""
         if not self.holders.sightings:

@@ -19,7 +19,6 @@ from ..leaks.doubts import garbage, turnover
 from ..leaks.judge import Judge
 from ..leaks.requests import Blamed, blame_requests
 from ..stats import intervals
-from ..stats.grouping import joined
 from ..stats.model import Reason
 from ..stats.survival import SLIVER
 from ..stats.tally import EPOCHS
@@ -187,10 +186,10 @@ def _needs_no_cure(judge: Judge, case: Case, cause: KnownCause) -> bool:
     return not cause.has_a_limit or (not case.grew_like_a_leak and _size(judge, case) < _WORTH_A_SETTING)
 
 
-def _finding(judge: Judge, case: Case) -> Finding:
+def _finding(judge: Judge, case: Case, number: int) -> Finding:
     lifetimes = judge.lifetimes
     own = judge.leaked(case) if case.verdict == "leak" else judge.survivors(case.rows)
-    left = joined([judge.leaked(one) for one in case.with_others()]) if case.along else own
+    left = judge.left_by(case)
     own = own if len(own) else case.rows
     rows = left if len(left) else own
     finding = _plain_finding(lifetimes, case.reason, rows, own, case.stack_ends_at)
@@ -201,7 +200,7 @@ def _finding(judge: Judge, case: Case) -> Finding:
         cause = None
     held_by = None if cause and cause.is_an_allocator else _held_by(judge, case, rows)
     finding = replace(finding, held_by=held_by, known_cause=cause.name if cause else None)
-    blamed, evidence = blame_requests(judge, case, rows), _evidence(judge, case, own)
+    blamed, evidence = blame_requests(judge, case, rows), replace(_evidence(judge, case, own), case=number)
     finding = replace(
         finding,
         amount=_amount(lifetimes, left),
@@ -272,6 +271,6 @@ def find_growth(judge: Judge, cases: list[Case]) -> Iterator[Finding]:
         chosen = [case for case in cases if case.verdict == verdict and _is_worth_showing(judge, case)]
         chosen.sort(key=lambda case: -_size(judge, case))
         for case in chosen if verdict == "leak" else chosen[:_MOST_SHOWN]:
-            yield _finding(judge.within(case.axis.since, case.axis.until), case)
+            yield _finding(judge.within(case.axis.since, case.axis.until), case, cases.index(case))
     if not judge.lifetimes.capture.since:
         yield from _start_up(judge.lifetimes)

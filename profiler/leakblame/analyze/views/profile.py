@@ -4,13 +4,25 @@ import numpy as np
 
 from ...capture.header import Kind
 from ...capture.image import Array, blocks
+from ...capture.model import LONGEST_ID
 from ...errors import LeakblameError
 from ..analysis import Analysis
 from ..tables.lifetimes import KIND_NAMES
 
 GROUPS = ("leak", "undecided", "bounded", "start-up")
 KINDS = sorted({KIND_NAMES[kind] for kind in Kind if kind <= Kind.SHM})
-SAMPLE = np.dtype([*[(name, "i4") for name in ("stack", "label", "request", "kind", "group")], ("bytes", "f8")])
+SAMPLE = np.dtype(
+    [*[(name, "i4") for name in ("stack", "label", "request", "kind", "group", "case", "row")], ("bytes", "f8")]
+)
+"""`case` is the place among the analysis's cases of the one that has left the block, or -1."""
+
+
+def cases_of_rows(analysis: Analysis) -> Array:
+    """For each row of the lifetimes, the case whose finding counts it, or -1."""
+    found = np.full(len(analysis.lifetimes.index), -1)
+    for number, case in enumerate(analysis.cases):
+        found[analysis.judge.left_by(case)] = number
+    return found
 
 
 def groups_of_rows(analysis: Analysis) -> Array:
@@ -35,7 +47,9 @@ def label_index(analysis: Analysis, label: str) -> int:
 
 def request_indices(analysis: Analysis, id: str) -> Array:
     capture = analysis.capture
-    found = np.flatnonzero(capture.requests["id"] == id.encode(errors="surrogateescape")[:87]).tolist() if id else []
+    raw = id.encode(errors="surrogateescape")[:LONGEST_ID]
+    alike = np.flatnonzero(np.char.startswith(capture.requests["id"], raw)).tolist() if id else []
+    found = [at for at in alike if capture.requests["id"][at] == raw or capture.request_id(at) == id]
     pid, _, began = id.partition("@")
     if not len(found) and pid.isdigit() and began.replace(".", "", 1).isdigit():
         near = np.flatnonzero(abs(capture.requests["began"] - float(began)) < 1e-5)
@@ -67,7 +81,7 @@ def samples(
     if kind is not None:
         chosen &= np.isin(lifetimes.kind, [number for number, name in KIND_NAMES.items() if name == kind])
     fields = {name: getattr(lifetimes, name) for name in ("stack", "label", "request", "kind")}
-    fields["group"] = groups_of_rows(analysis)
+    fields |= {"group": groups_of_rows(analysis), "case": cases_of_rows(analysis), "row": np.arange(len(chosen))}
     fields["bytes"] = lifetimes.weight if request is None else lifetimes.size - lifetimes.untouched
     index = np.flatnonzero(chosen & (fields["bytes"] > 0))
     found = np.zeros(len(index), SAMPLE)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ...capture.image import Array
-from ...capture.model import Capture, Outcome
+from ...capture.model import Capture, Outcome, id_text
 from ..leaks.case import Case
 from ..leaks.judge import Judge
 from ..stats.grouping import groups
@@ -27,7 +27,12 @@ class RankedRequest(NamedTuple):
 
 
 def retained_bytes(judge: Judge, cases: list[Case]) -> Array:
-    """For each request. Leaves out what is not its fault: imports, first use, caches, garbage, a container's table."""
+    """For each request, the real size of the blocks that count against it."""
+    return blame.bytes_by_request(judge.lifetimes, np.flatnonzero(counts_against_its_request(judge, cases)))
+
+
+def counts_against_its_request(judge: Judge, cases: list[Case]) -> Array:
+    """For each row. Not so for imports, first use, caches, garbage and a container's table."""
     lifetimes = judge.lifetimes
     blameless = (
         lifetimes.start_up
@@ -44,7 +49,7 @@ def retained_bytes(judge: Judge, cases: list[Case]) -> Array:
             blameless[case.rows] = True
         elif case.verdict == "leak":
             blameless[np.setdiff1d(case.rows, judge.leaked(case), assume_unique=True)] = True
-    return blame.bytes_by_request(lifetimes, np.flatnonzero(~blameless))
+    return np.asarray(~blameless)
 
 
 def worst(held: Array, limit: int | None = None) -> Array:
@@ -56,7 +61,7 @@ def describe(capture: Capture, held: Array, indices: Array) -> list[RankedReques
     fields = capture.requests[indices][["id", "label", "outcome", "process", "began", "ended"]].tolist()
     return [
         RankedRequest(
-            *(id.decode(errors="replace") or capture.request_id(at), labels[label], outcomes[outcome], round(size)),
+            *(id_text(id) or capture.request_id(at), labels[label], outcomes[outcome], round(size)),
             *(capture.processes[process].pid, round(began, 6), round(ended - began, 6) if ended < inf else None),
         )
         for at, size, (id, label, outcome, process, began, ended) in zip(

@@ -1,56 +1,59 @@
 // The flame graph: builds a tree from the samples that pass the filters.
-function drawFlame({ frames, parents, frameOf, samples }) {
-  const [NODE, LABEL, REQUEST, KIND, GROUP, BYTES] = [0, 1, 2, 3, 4, 5];
-  const control = (id) => document.getElementById(id);
-  const chart = makeChart(control("flame"), control("detail"));
+function drawFlame({ frames, parents, frameOf, samples, ofRequests }) {
+  const [NODE, LABEL, REQUEST, KIND, GROUP, FINDING, BYTES] = [0, 1, 2, 3, 4, 5, 6];
+  const LONGEST_WHOLE_ID = 83;
+  const show = makeChart(byId("flame"), byId("detail"), "zoom");
 
-  for (const [id, field] of [["label", LABEL], ["kind", KIND], ["request-ids", REQUEST]]) {
-    const values = [...new Set(samples.map((sample) => sample[field]))].filter((value) => value !== null);
-    for (const value of values.sort()) control(id).append(new Option(value, value));
+  for (const [id, field, among] of [["label", LABEL, samples], ["kind", KIND, samples], ["request-ids", REQUEST, ofRequests]]) {
+    const values = [...new Set(among.map((sample) => sample[field]))].filter((value) => value !== null);
+    for (const value of values.sort()) byId(id).append(new Option(value, value));
   }
-  control("group").value = [0, 2, 3].find((group) => samples.some((sample) => sample[GROUP] <= group)) ?? 3;
+  const mostTelling = [0, 2, 3].find((group) => samples.some((sample) => sample[GROUP] <= group)) ?? 3;
+  byId("group").querySelector(`[value="${mostTelling}"]`).value = "";
+  const withSamples = new Set(samples.map((sample) => sample[FINDING]));
 
   function isShown([, owner, language]) {
-    if (language === "native") return !control("hide-native").checked;
-    return owner === "user" || !control("hide-library").checked;
+    if (language === "native") return !state.get("hide-native");
+    return owner === "user" || !state.get("hide-library");
   }
 
-  function tree() {
-    const wanted = [["label", LABEL], ["kind", KIND], ["request", REQUEST]]
-      .map(([id, field]) => [control(id).value, field])
-      .filter(([value]) => value);
-    const worst = Number(control("group").value);
-    const passing = samples.filter((one) => one[GROUP] <= worst && wanted.every(([value, field]) => one[field] === value));
+  // The capture has only the start of a long ID.
+  const isCalled = (kept, id) => kept === id || (new Blob([kept]).size > LONGEST_WHOLE_ID && id.startsWith(kept));
+
+  function passing() {
+    const [id, label, kind] = ["request", "label", "kind"].map((name) => state.get(name));
+    const worst = Number(state.get("group") || mostTelling);
+    const isOfTheFinding = (one) => one[FINDING] === state.finding;
+    let chosen = samples.filter(state.finding === null ? (one) => one[GROUP] <= worst : isOfTheFinding);
+    if (id) chosen = ofRequests.filter((one) => id.startsWith(one[REQUEST]) && isCalled(one[REQUEST], id));
+    if (id && withSamples.has(state.finding)) chosen = chosen.filter(isOfTheFinding);
+    return chosen.filter((one) => (!label || one[LABEL] === label) && (!kind || one[KIND] === kind));
+  }
+
+  function whyEmpty() {
+    const id = state.get("request");
+    if (id && !ofRequests.some((one) => isCalled(one[REQUEST], id)))
+      return `No blocks of that request are on this page. Try: leakblame flamegraph --request`;
+    if (state.finding !== null && !withSamples.has(state.finding)) return "This finding has no blocks of its own to draw.";
+    return "Nothing passes these filters.";
+  }
+
+  function draw() {
     const shown = frames.map(isShown);
-    const byNode = d3.rollup(passing, (some) => d3.sum(some, (one) => one[BYTES]), (one) => one[NODE]);
+    const byNode = d3.rollup(passing(), (some) => d3.sum(some, (one) => one[BYTES]), (one) => one[NODE]);
     function pathTo(node) {
       const path = [];
       for (let at = node; at; at = parents[at]) if (shown[frameOf[at]]) path.push(frameOf[at]);
-      return control("invert").checked ? path : path.reverse();
+      return state.get("invert") ? path : path.reverse();
     }
     const boxFor = (index) => ({ name: frames[index][0], owner: frames[index][1], source: frames[index][3] });
-    return sumPaths([...byNode].map(([node, bytes]) => [pathTo(node), bytes]), boxFor);
+    byId("group").disabled = state.finding !== null || Boolean(state.get("request"));
+    show(sumPaths([...byNode].map(([node, bytes]) => [pathTo(node), bytes]), boxFor), state.get("search"), byNode.size ? "" : whyEmpty());
   }
 
-  const search = () => chart.search(control("search").value);
-
-  function draw() {
-    chart.show(tree());
-    if (control("search").value) search();
-  }
-
-  control("controls").addEventListener("change", (event) => event.target.id === "search" || draw());
-  control("controls").addEventListener("submit", (event) => event.preventDefault());
-  control("search").addEventListener("input", search);
-  control("reset").addEventListener("click", chart.resetZoom);
-  addEventListener("resize", draw);
-  draw();
-
-  return function showRequest(id) {
-    control("request").value = id;
-    control("label").value = control("kind").value = "";
-    control("group").value = 3;
-    draw();
-    control("flame-section").scrollIntoView();
-  };
+  const filters = ["group", "label", "kind", "request", "invert", "hide-library", "hide-native"];
+  for (const id of filters) state.bind(id, { zoom: "" });
+  state.bind("search");
+  byId("controls").addEventListener("submit", (event) => event.preventDefault());
+  state.watch([...filters, "search", "finding", "width"], draw);
 }

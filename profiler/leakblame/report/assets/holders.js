@@ -1,17 +1,18 @@
 // The second flame graph: each holder's path from its root, then the lines that fill it.
 function drawHolders({ boxes, samples }) {
-  const control = (id) => document.getElementById(id);
-  control("holders").hidden = false;
-  const chart = makeChart(control("holder-flame"), control("holder-detail"));
-  control("holder-group").value = samples.some(([, group]) => group === 0) ? 0 : 2;
+  byId("holders").hidden = false;
+  const show = makeChart(byId("holder-flame"), byId("holder-detail"), "holder-zoom");
+  const mostTelling = samples.some(([, group]) => group === 0) ? 0 : 2;
+  byId("holder-group").querySelector(`[value="${mostTelling}"]`).value = "";
 
   function draw() {
-    const passing = samples.filter(([, group]) => group <= Number(control("holder-group").value));
+    const worst = Number(state.get("holder-group") || mostTelling);
+    const passing = samples.filter(([, group, finding]) => (state.finding === null ? group <= worst : finding === state.finding));
     const boxFor = (key) => ({ name: boxes[key][0], owner: boxes[key][1], source: boxes[key][2] });
-    chart.show(sumPaths(passing.map(([path, , bytes]) => [path, bytes]), boxFor));
+    byId("holder-group").disabled = state.finding !== null;
+    show(sumPaths(passing.map(([path, , , bytes]) => [path, bytes]), boxFor), "", "Nothing here has a holder.");
   }
 
-  control("holder-group").addEventListener("change", draw);
-  addEventListener("resize", draw);
-  draw();
+  state.bind("holder-group", { "holder-zoom": "" });
+  state.watch(["holder-group", "finding", "width"], draw);
 }

@@ -42,6 +42,7 @@ _KINDS = {
 _MOST_BLIND_SPOTS = 4
 _MOST_ENTRIES = 4
 _MOST_GPUS = 16
+_MOST_NOT_LEAKS = 6
 _DEATHS = ("limit", "worker-died")
 _CRASHES = (signal.SIGABRT, signal.SIGSEGV, signal.SIGBUS, signal.SIGILL, signal.SIGFPE)
 
@@ -88,6 +89,38 @@ def covered(runs: list[Json]) -> str:
     more = ", …" if missing[5:] else ""
     but = f" It does not cover the heap of process {', '.join(missing[:5])}{more}." if missing else ""
     return f"This covers {what} in {who}, {when}.{but}"
+
+
+def log_lines(document: Json) -> list[str]:
+    """What was understood of each request log."""
+    found = []
+    for log in filter(None, (run["request_log"] for run in document["runs"])):
+        label = f", labelled by {log['label_field']}" if log["label_field"] else ", with no label"
+        left_out = [count(log["other_lines"], "other line")] if log["other_lines"] else []
+        if log["outside_the_capture"]:
+            left_out.append(f"{count(log['outside_the_capture'], 'request')} at other times")
+        rest = f" Left out: {' and '.join(left_out)}." if left_out else ""
+        found.append(f"{log['file']} gave {count(log['requests'], 'request')}{label}.{rest}")
+    return found[:1]
+
+
+def _is_telling(bounded: Json) -> bool:
+    return (
+        bounded["kind"] in ("jvm", "page-cache") or bounded["reason"] == "limited" or "known_cause" in bounded["facts"]
+    )
+
+
+def not_leaks(document: Json) -> list[int]:
+    """The places of the `bounded` findings that are worth a line: one for each site that someone could change."""
+    findings, chosen = document["findings"], dict[object, int]()
+    bounded = [at for at, one in enumerate(findings) if one["verdict"] == "bounded"]
+    for at in sorted(bounded, key=lambda at: not _is_telling(findings[at])):
+        one, site = findings[at], findings[at]["site"]
+        if _is_telling(one) or one["reason"] in ("start-up", "untouched"):
+            chosen[at] = at
+        elif site and site["owner"] not in ("hidden", "system"):
+            chosen.setdefault((site["file"], site["line"] or site["function"], one["kind"] == "device"), at)
+    return sorted(list(chosen.values())[:_MOST_NOT_LEAKS])
 
 
 def _judged_requests(run: Json) -> int:

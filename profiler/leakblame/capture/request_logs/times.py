@@ -7,9 +7,9 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
-from ..errors import LeakblameError
-from ..sizes import format_duration
-from .image import Array
+from ...errors import LeakblameError
+from ...sizes import format_duration
+from ..image import Array
 
 _SPREADSHEET_DAYS, _SPREADSHEET_EPOCH = (20_000, 80_000), 25_569
 _SLACK = 2

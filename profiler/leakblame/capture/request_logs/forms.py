@@ -1,0 +1,96 @@
+"""Turns one line of a log into a record of named texts: JSON, logfmt, or a server's own access line."""
+
+import contextlib
+import json
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from .fields import role_of
+
+Record = dict[str, str]
+
+_DEEPEST = 6
+_LONGEST_TEXT = 16 << 10
+"""No access line is longer."""
+_ASKED = r'"(?P<method>[A-Z]{3,7}) (?P<path>[^\s"]+)[^"]*"'
+_ACCESS_LINES = [
+    re.compile(pattern)
+    for pattern in (
+        # Envoy's default, which gives the start.
+        rf'^\[(?P<start>\d{{4}}-\S+)\] {_ASKED} (?P<status>\d+) [^"]*?(?:"[^"]*" )?\d+ \d+ (?P<duration_ms>\d+) \S+ '
+        r'"[^"]*" "[^"]*" "(?P<request_id>[^"]*)"',
+        # An AWS Application Load Balancer's.
+        rf"^\w+ (?P<time>\d{{4}}-\S+) (?:\S+ ){{4}}(?P<duration_s>\S+) \S+ (?P<status>\d{{3}}) (?:\S+ ){{3}}{_ASKED}",
+        # Gin's, as ollama writes it.
+        r"^\[GIN\] (?P<date>[\d/]+) - (?P<time>[\d:]+) \| *(?P<status>\d{3}) *\| *(?P<duration>\S+) *\|[^|]*\| *"
+        r'(?P<method>[A-Z]+) +"(?P<path>[^"]*)"',
+        # The common format, and uvicorn's and others' with a time anywhere in the line.
+        rf"{_ASKED} (?P<status>\d{{3}})\b",
+    )
+]
+_A_TIME = re.compile(
+    r"(?<=\[)\d\d?/\w{3}/\d{4}[: ][^\]]{5,30}(?=\])"
+    r"|\d{4}[-/]\d\d[-/]\d\d[T ]\d\d:\d\d:\d\d(?:[.,]\d+)?(?: ?(?:Z\b|UTC|[+-]\d\d:?\d\d))?"
+)
+_PAIR = re.compile(r'(?:^|(?<=\s))([\w.@-]+)=("(?:[^"\\]|\\.)*"|\S*)')
+
+
+def _flattened(record: dict[str, Any], above: str = "") -> Iterator[tuple[str, str]]:
+    for name, value in record.items():
+        if isinstance(value, dict):
+            yield from _flattened(value, f"{above}{name}.") if above.count(".") < _DEEPEST else ()
+        elif value is not None and value != []:
+            yield above + name, str(value[0] if isinstance(value, list) else value)
+
+
+def _from_json(text: str) -> Record | None:
+    with contextlib.suppress(ValueError, RecursionError):
+        if isinstance(parsed := json.loads(text.rstrip().rstrip(","), parse_float=str, parse_int=str), dict):
+            record = dict(_flattened(parsed))
+            # Two proxies give a duration with no unit.
+            if "DownstreamStatus" in record and "Duration" in record:
+                record["duration_ns"] = record.pop("Duration")
+            if record.get("logger", "").startswith("http.log.access") and "duration" in record:
+                record["duration_s"] = record.pop("duration")
+            return record
+    return None
+
+
+def _from_access_line(text: str) -> Record | None:
+    for pattern in _ACCESS_LINES if '"' in text else ():
+        if match := pattern.search(text):
+            record = {name: value for name, value in match.groupdict().items() if value not in ("-", "-1")}
+            if not record.keys() & {"time", "start"} and (time := _A_TIME.search(text[: match.start()])):
+                record["time"] = time[0]
+            return record
+    return None
+
+
+def _from_logfmt(text: str) -> Record | None:
+    pairs = _PAIR.findall(text) if "=" in text else []
+    if len(pairs) < 2:
+        return None
+    record = {name: re.sub(r"\\(.)", r"\1", value[1:-1]) if value.startswith('"') else value for name, value in pairs}
+    if time := _A_TIME.match(text.lstrip("[")):
+        record.setdefault("time", time[0])
+    return record
+
+
+def _with_its_message(record: Record) -> Record:
+    """A logger may have put a whole access line into one field. That line's own time is often the coarser."""
+    for name, value in record.items():
+        if (role_of(name) or [""])[0] == "message" and (inside := _from_access_line(value[:_LONGEST_TEXT])):
+            return inside | record
+    return record
+
+
+def parse(text: str) -> Record | None:
+    """None for a line that is in none of these forms."""
+    if text.lstrip().startswith("{"):
+        record = _from_json(text)
+        return record and _with_its_message(record)
+    text = text[:_LONGEST_TEXT]
+    if _PAIR.match(text) and (record := _from_logfmt(text)):
+        return _with_its_message(record)
+    return _from_access_line(text) or _from_logfmt(text)

@@ -1,0 +1,64 @@
+// The findings. Choosing one shows its curve, and narrows the graphs and the requests to it.
+function drawFindings({ findings, notLeaks, blindness, assurance, notes }) {
+  const section = d3.select("#findings").attr("hidden", null);
+
+  function addChooser(parent, place) {
+    const choose = () => state.set({ finding: state.finding === place ? "" : place + 1, request: "", label: "", kind: "", zoom: "", "holder-zoom": "", filter: "" });
+    return parent.append("button").attr("class", "choose").datum(place).on("click", choose);
+  }
+
+  function addArticle(finding, place) {
+    const article = section.append("article").attr("class", finding.verdict);
+    const title = place === null ? article.append("h3") : addChooser(article.append("h3"), place);
+    title.append("span").attr("class", "verdict").text(finding.title ?? finding.verdict);
+    title.append("span").text(finding.summary);
+    for (const [what, answer, remark] of finding.held ?? []) {
+      const line = article.append("p").attr("class", "held");
+      line.append("span").text(what);
+      line.append("code").text(answer);
+      line.append("span").text(remark);
+    }
+    for (const detail of finding.details) article.append("p").text(detail);
+    article.append("div").attr("class", "curve").datum(place);
+    const frames = article.append("div").attr("class", "frames");
+    for (const [where, source, isSite] of finding.frames ?? [])
+      for (const text of [where, source]) frames.append("span").attr("class", isSite ? "site" : "caller").text(text);
+    for (const text of [finding.named, finding.advice].filter(Boolean)) article.append("p").text(text);
+  }
+
+  function drawCurve(parent, { unit, points, onset, replica }) {
+    const progress = (value) => `${unit === "requests" ? formatCount(value) : value.toFixed(1)} ${unit}`;
+    const plot = makePlot(parent, {
+      title: `What it held, against ${unit}`,
+      scale: d3.scaleLinear([0, points.at(-1)[0]], []),
+      format: (value) => `${d3.format("~s")(value)}${unit === "seconds" ? " s" : ""}`,
+      top: d3.max(points, (point) => point[1]),
+      places: points.map((point) => point[0]),
+      describe: (at) => [`After ${progress(points[at][0])}: ${formatSize(points[at][1])}${replica ? `, in ${replica}` : ""}`],
+    });
+    plot.layer.append("path").attr("class", "line").attr("d", d3.line(([at]) => plot.x(at), ([, size]) => plot.y(size))(points));
+    if (onset !== null) plot.markPlace(onset, "began here");
+  }
+
+  if (blindness) addArticle({ ...blindness, verdict: "undecided" }, null);
+  findings.forEach((finding, place) => finding.verdict === "bounded" || addArticle(finding, place));
+  if (assurance) section.append("p").attr("class", "assurance").text(assurance);
+  if (notLeaks.length) section.append("p").text("Not leaks:");
+  const list = section.append("ul");
+  for (const place of notLeaks) {
+    const [item, finding] = [list.append("li"), findings[place]];
+    (finding.curve ? addChooser(item, place) : item.append("span")).text([finding.summary, finding.advice].filter(Boolean).join(". "));
+    item.append("div").attr("class", "curve").datum(place);
+  }
+  for (const note of notes) section.append("p").attr("class", "note").text(note);
+
+  state.watch(["finding", "width"], () => {
+    const chosen = findings[state.finding];
+    section.selectAll(".choose").attr("aria-pressed", (place) => place === state.finding);
+    section.selectAll(".curve").each(function (place) {
+      this.replaceChildren();
+      if (chosen?.curve && place === state.finding) drawCurve(d3.select(this), chosen.curve);
+    });
+    d3.selectAll(".narrowed").text(chosen ? `Only: ${chosen.summary}` : "");
+  });
+}

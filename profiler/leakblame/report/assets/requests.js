@@ -1,0 +1,58 @@
+// The table of requests. With a finding chosen it has that one's worst, and what each holds of it.
+function drawRequests({ rows, total, isAFleet }) {
+  const [ID, BYTES] = [0, 6];
+  const milliseconds = (seconds) => (seconds === null ? "" : `${(seconds * 1000).toFixed(1)} ms`);
+  const columns = [["ID"], ["Label"], ["Outcome"], ["Replica"], ["PID", String], ["Took", milliseconds], ["Left behind", formatSize]]
+    .map(([name, format], at) => ({ name, format, at }))
+    .filter(({ name }) => isAFleet || name !== "Replica");
+  const section = d3.select("#requests").attr("hidden", null);
+  const naturally = new Intl.Collator("en", { numeric: true }).compare;
+
+  // The state has a column's name, after a minus if it is sorted downwards.
+  function sorting() {
+    const text = state.get("sort") || "-Left behind";
+    return [columns.find(({ name }) => name === text.replace("-", "")) ?? columns.at(-1), text.startsWith("-")];
+  }
+
+  function sortBy(column) {
+    const [current, downwards] = sorting();
+    const wantsDownwards = column === current ? !downwards : Boolean(column.format);
+    state.set({ sort: (wantsDownwards ? "-" : "") + column.name });
+  }
+
+  function ofTheFinding() {
+    const { requests, request_bytes } = data.findings[state.finding];
+    const held = new Map(requests.map((id, at) => [id, request_bytes[at]]));
+    return rows.filter(([id]) => held.has(id)).map((row) => row.with(BYTES, held.get(row[ID]) ?? row[BYTES]));
+  }
+
+  function showRequest(id) {
+    state.set({ request: id, label: "", kind: "", zoom: "" });
+    byId("flame").focus({ preventScroll: true });
+    byId("flame-section").scrollIntoView();
+  }
+
+  const heads = section.select("thead tr").selectAll("th").data(columns).join("th").classed("number", ({ format }) => format);
+  heads.append("button").text(({ name }) => name).on("click", (_, column) => sortBy(column));
+
+  function draw() {
+    const [{ at, format }, downwards] = sorting();
+    const compare = (a, b) => (format ? (a[at] ?? -1) - (b[at] ?? -1) : naturally(a[at] ?? "", b[at] ?? ""));
+    const term = state.get("filter").toLowerCase();
+    const among = state.finding === null ? rows : ofTheFinding();
+    const shown = among.filter((row) => columns.some((one) => !one.format && row[one.at]?.toLowerCase().includes(term)));
+    shown.sort((a, b) => (downwards ? compare(b, a) : compare(a, b)));
+    heads.attr("aria-sort", (column) => (column.at !== at ? null : downwards ? "descending" : "ascending"));
+    const lines = section.select("tbody").html("").selectAll("tr").data(shown).join("tr");
+    lines.append("td").append("button").text(([id]) => id).on("click", (_, [id]) => showRequest(id));
+    for (const column of columns.slice(1))
+      lines.append("td").classed("number", column.format).text((row) => (column.format ?? ((text) => text))(row[column.at]));
+    let count = state.finding === null ? `All ${formatCount(total)} that are known.` : `This finding's ${formatCount(among.length)} worst.`;
+    if (state.finding === null && rows.length < total)
+      count = `The worst ${formatCount(rows.length)} of ${formatCount(total)}, with each finding's worst. For all of them, run leakblame requests.`;
+    byId("request-count").textContent = term ? `${count} ${formatCount(shown.length)} pass the filter.` : count;
+  }
+
+  state.bind("filter");
+  state.watch(["filter", "sort", "finding"], draw);
+}

@@ -1,0 +1,54 @@
+// What the reader has chosen. It is kept in the URL, so that a link opens the same view. An empty value is the default.
+const state = {
+  values: new URLSearchParams(location.hash.slice(1)),
+  listeners: [],
+
+  get(name) {
+    return this.values.get(name) ?? "";
+  },
+
+  set(changes) {
+    for (const [name, value] of Object.entries(changes))
+      if (value === "" || value === false) this.values.delete(name);
+      else this.values.set(name, value);
+    history.replaceState(null, "", `#${this.values}`);
+    this.tell(Object.keys(changes));
+  },
+
+  reset() {
+    this.set(Object.fromEntries([...this.values.keys()].map((name) => [name, ""])));
+  },
+
+  // Calls `draw` now, and whenever one of these changes. The name "width" stands for the window's.
+  watch(names, draw) {
+    this.listeners.push([names, draw]);
+    draw();
+  },
+
+  tell(changed) {
+    for (const [names, draw] of this.listeners) if (!changed || names.some((name) => changed.includes(name))) draw();
+  },
+
+  // Ties the control with this ID to the value of that name. A change to it also sets `also`.
+  bind(id, also = {}) {
+    const control = byId(id);
+    const property = control.type === "checkbox" ? "checked" : "value";
+    control.addEventListener("input", () => this.set({ ...also, [id]: control[property] }));
+    this.watch([id], () => (control[property] = this.get(id)));
+  },
+
+  // The place of the chosen finding, or null.
+  get finding() {
+    const place = Number(this.get("finding")) - 1;
+    return data.findings?.[place] ? place : null;
+  },
+};
+
+addEventListener("hashchange", () => {
+  state.values = new URLSearchParams(location.hash.slice(1));
+  state.tell();
+});
+let lastWidth = innerWidth;
+addEventListener("resize", () => {
+  if (lastWidth !== (lastWidth = innerWidth)) state.tell(["width"]);
+});

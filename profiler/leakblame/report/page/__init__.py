@@ -1,0 +1,133 @@
+"""The report as one HTML file. Its data is JSON, which the script puts into the page only ever as text."""
+
+import base64
+import hashlib
+import json
+from collections.abc import Sequence
+from importlib import resources
+
+from ...analyze.analysis import Analysis
+from ...analyze.compare import replicas
+from ...analyze.evidence import Death, GpuFull, Growth, Kill
+from ...analyze.finding import Finding
+from ...analyze.views import profile
+from ...analyze.views.curve import curve_of
+from ...capture.image import Array
+from ..document import Describer, Json
+from ..sentences import overview
+from . import graphs, request_table
+from .request_table import MOST_REQUESTS
+
+_VENDORED = ("vendor/d3.min.js", "vendor/d3-flamegraph.umd.min.js")
+_OURS = ("format", "state", "chart", "flame", "holders", "plot", "ledger", "findings", "requests", "page")
+_SCRIPTS = (*_VENDORED, *(f"{name}.js" for name in _OURS))
+
+
+def _marks(analysis: Analysis) -> list[tuple[float, str]]:
+    """Moments on the ledger's chart. Its growth counts from the first."""
+    first, has_requests = analysis.ledger.first, bool(analysis.requests_by_label)
+    marks = [(first.time, "start-up ends")] if first and has_requests and not analysis.capture.since else []
+    for finding in analysis.findings:
+        match finding.evidence:
+            case Death(process=process):
+                marks.append((process.ended, f"{process.pid} died"))
+            case Kill(time=time):
+                marks.append((time, "OOM kill"))
+            case GpuFull(time=time):
+                marks.append((time, "GPU full"))
+    return marks
+
+
+def _timeline(analysis: Analysis) -> Json:
+    cgroup = analysis.capture.watched.cgroup
+    return {
+        "name": str(analysis.capture.path),
+        "startedAt": analysis.capture.manifest.started_at,
+        "entries": [{"time": entry.time, "charged": entry.charged, **entry.parts} for entry in analysis.ledger.entries],
+        "limit": float(cgroup["limit"][-1]) if len(cgroup) and cgroup["limit"][-1] > 0 else None,
+        "marks": _marks(analysis),
+    }
+
+
+def _in_each_replica(finding: Finding, analyses: Sequence[Analysis]) -> list[tuple[int, Finding]]:
+    """The place of each analysis that has the finding, with its own. The largest is first."""
+    names = [str(analysis.capture.path) for analysis in analyses]
+    return [(names.index(name), own) for name, own in finding.replicas.each] if finding.replicas else [(0, finding)]
+
+
+def _finding(found: Json, finding: Finding, analyses: Sequence[Analysis]) -> Json:
+    frames = overview.telling_frames(found["stack"], found["site"])
+    replica, largest = _in_each_replica(finding, analyses)[0]
+    curve = curve_of(analyses[replica], largest)
+    return {name: found[name] for name in ("verdict", "summary", "details", "advice", "requests", "request_bytes")} | {
+        "frames": [[overview.place(frame), frame["source"], frame == found["site"]] for frame in frames],
+        "held": overview.holder_lines(found),
+        "named": overview.named_requests(found),
+        "curve": curve and curve._asdict() | {"replica": finding.replicas and finding.replicas.names[0]},
+    }
+
+
+def _places(findings: list[Finding], analyses: Sequence[Analysis]) -> list[graphs.Places]:
+    places: list[graphs.Places] = [{} for _ in analyses]
+    for place, finding in enumerate(findings):
+        for replica, own in _in_each_replica(finding, analyses):
+            if isinstance(own.evidence, Growth) and own.evidence.case is not None:
+                places[replica][own.evidence.case] = place
+    return places
+
+
+def _render(data: Json) -> str:
+    assets = resources.files("leakblame.report") / "assets"
+    script = "\n;".join((assets / name).read_text("utf-8") for name in _SCRIPTS)
+    digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+    head, middle, tail = (assets / "page.html").read_text("utf-8").replace("@DIGEST@", digest).split("@SPLIT@")
+    payload = json.dumps(data, separators=(",", ":")).replace("<", "\\u003c")
+    style = (assets / "page.css").read_text("utf-8")
+    scripts = f'<script id="data" type="application/json">{payload}</script><script>{script}</script>'
+    return f"{head}{style}{middle}{scripts}{tail}"
+
+
+def flame_graph(analysis: Analysis, samples: Array, title: str) -> str:
+    describer, chosen = Describer([analysis]), request_table.choose(analysis, MOST_REQUESTS)
+    flame = graphs.Flame(describer)
+    flame.add(analysis, samples, chosen.held, chosen.shown, {}, graphs.MOST_SAMPLES)
+    page = _render({"heading": title, "flame": flame.data()})
+    describer.save()
+    return page
+
+
+def _ledger(analyses: Sequence[Analysis], accounting: Json) -> Json:
+    return {
+        "title": overview.ledger_title(accounting),
+        "rows": overview.ledger_rows(accounting),
+        "parts": overview.PART_NAMES,
+        "timelines": [_timeline(analysis) for analysis in analyses],
+    }
+
+
+def report(analyses: Sequence[Analysis], document: Json) -> str:
+    describer, findings = Describer(analyses), replicas.merge(analyses)
+    flame, places = graphs.Flame(describer), _places(findings, analyses)
+    requests, total = [], 0
+    for analysis, own in zip(analyses, places, strict=True):
+        chosen = request_table.choose(analysis, MOST_REQUESTS // len(analyses))
+        most = graphs.MOST_SAMPLES // len(analyses)
+        flame.add(analysis, profile.samples(analysis), chosen.held, chosen.shown, own, most)
+        requests += request_table.rows(analysis, chosen)
+        total += chosen.total
+    assurance = overview.assurance(document)
+    data = {
+        "heading": overview.heading(document),
+        "findings": [_finding(*pair, analyses) for pair in zip(document["findings"], findings, strict=True)],
+        "notLeaks": overview.not_leaks(document),
+        "blindness": overview.blindness(document),
+        "assurance": assurance and f"{assurance} {overview.covered(document['runs'])}",
+        "notes": overview.log_lines(document) + overview.notes(document) + document["warnings"],
+        "ledger": _ledger(analyses, document["accounting"]) if document["accounting"]["source"] else None,
+        "gpus": overview.gpu_ledgers(document),
+        "flame": flame.data(),
+        "holders": graphs.by_holder(analyses, places, describer),
+        "requests": {"rows": requests, "total": total, "isAFleet": len(analyses) > 1},
+    }
+    describer.save()
+    return _render(data)

@@ -1,0 +1,47 @@
+"""The data of the page's table of requests."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ...analyze.analysis import Analysis
+from ...analyze.views import ranking
+from ...capture.image import Array
+from ...capture.model import LONGEST_ID, Capture
+
+MOST_REQUESTS = 1000
+
+
+class Chosen(NamedTuple):
+    held: Array
+    """For each of the capture's requests, what it is known to hold."""
+    shown: Array
+    total: int
+    """Of those that left anything, or are shown."""
+
+
+def _with_ids(capture: Capture, ids: set[str]) -> Array:
+    """An ID that was cut is told by its start, and one that was made up by its time."""
+    requests, width = capture.requests, LONGEST_ID - 3
+    starts = np.array([id.encode(errors="replace")[:width] for id in ids], f"S{width}")
+    is_near = np.isin(requests["id"].astype(starts.dtype), starts)
+    unnamed = np.flatnonzero(requests["id"] == b"")
+    times = [id.partition("@")[2] for id in ids]
+    microseconds = np.array(
+        [int(time.replace(".", "")) for time in times if time.replace(".", "", 1).isdecimal() and len(time) < 18], int
+    )
+    is_near[unnamed] = np.isin(np.round(requests["began"][unnamed] * 1e6), np.add.outer(microseconds, [-1, 0, 1]))
+    return np.array([at for at in np.flatnonzero(is_near).tolist() if capture.request_id(at) in ids], int)
+
+
+def choose(analysis: Analysis, most: int) -> Chosen:
+    """The worst, and each finding's worst."""
+    held = ranking.retained_bytes(analysis.judge, analysis.cases)
+    of_findings = _with_ids(analysis.capture, {id for finding in analysis.findings for id in finding.requests})
+    everyone = ranking.worst(held)
+    return Chosen(held, np.union1d(everyone[:most], of_findings), len(np.union1d(everyone, of_findings)))
+
+
+def rows(analysis: Analysis, chosen: Chosen) -> list[list[object]]:
+    described, replica = ranking.describe(analysis.capture, chosen.held, chosen.shown), str(analysis.capture.path)
+    return [[one.id, one.label, one.outcome, replica, one.pid, one.seconds, one.retained_bytes] for one in described]
