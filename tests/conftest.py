@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-pytest.register_assert_rewrite("harness", "traffic")
+pytest.register_assert_rewrite("harness", "pages", "traffic")
 pytest_plugins = ["pytester"]
 
 import harness  # noqa: E402

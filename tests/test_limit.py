@@ -4,6 +4,7 @@ import json
 import shutil
 
 import guest
+import pages
 import pytest
 from harness import MIB, Report, build, functions, run_command
 from leakblame.capture import journal
@@ -83,6 +84,12 @@ def test_no_look_is_made_that_could_bring_it_near_the_limit(reports):
     report = reports["crowded"]
     report.assert_none("limit")
     assert report.one("leak")["held_by"]["reason"] == "near-limit" and not list(report.folder.rglob("*.look*"))
+
+
+def test_the_page_of_a_kill_marks_it_and_the_limit(reports, page, tmp_path):
+    pages.assert_agrees_and_fits(page, reports["leak"].folder, tmp_path / "page.html")
+    marks = page.locator("#charts .mark-name").all_text_contents()
+    assert "limit, 128 MiB" in marks and any("killed" in mark for mark in marks)
 
 
 def test_one_huge_request(reports):

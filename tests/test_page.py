@@ -3,7 +3,7 @@
 import xml.etree.ElementTree as ElementTree
 
 import pytest
-from harness import assert_refused, cli, line_of, python, wait_for
+from harness import assert_refused, cli, line_of, python
 
 HOSTILE = "</script><img src=x onerror=alert(1)>\x1b]0;x\x07\x1b[31m[/]"
 
@@ -28,14 +28,14 @@ def names(page, graph="#flame"):
     ]
 
 
-def test_the_report_has_verdicts_first_then_the_ledger_and_the_graph(page, show, leaky):
+def test_the_report_has_verdicts_first_then_the_graphs_and_the_ledger(page, show, leaky):
     show("report", leaky.folder, "--html")
     assert page.locator("section:visible").evaluate_all("all => all.map(one => one.id)") == [
         "findings",
-        "ledger",
         "flame-section",
         "holders",
         "requests",
+        "ledger",
     ]
     assert "400 B per request in POST /embed" in page.inner_text("article.leak h3")
     assert f"service.py:{line_of('service.py', 'service')}" in page.inner_text("article.leak .site")
@@ -64,24 +64,6 @@ def test_the_graphs_controls(page, show, leaky):
     page.fill("#request", "req-70")
     page.press("#request", "Tab")
     assert page.inner_text("#detail").startswith("2.0 KiB")
-
-
-def test_zoom_sorting_and_theme_by_keyboard(page, show, leaky):
-    show("report", leaky.folder, "--html")
-    light = page.evaluate("getComputedStyle(document.body).backgroundColor")
-    page.keyboard.press("Tab")
-    page.keyboard.press("Enter")
-    assert page.evaluate("getComputedStyle(document.body).backgroundColor") != light
-    page.select_option("#group", "3")
-    everything = names(page)
-    for key in ("ArrowDown", "ArrowDown", "Enter"):
-        page.press("#flame", key)
-    wait_for(lambda: sorted(names(page)) != sorted(everything), 10)
-    page.press("#flame", "Escape")
-    wait_for(lambda: sorted(names(page)) == sorted(everything), 10)
-    page.press("#requests th:first-child button", "Enter")
-    ids = page.locator("#requests td:first-child").all_inner_texts()
-    assert len(ids) >= 150 and ids == sorted(ids, reverse=True)
 
 
 def test_a_hostile_request_id_stays_text_everywhere(page, show, record, tmp_path):

@@ -1,9 +1,11 @@
 """--rolling: what is kept of a long run, within a fixed size."""
 
+import itertools
 import json
 import os
+import shlex
 import subprocess
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 import numpy as np
 import pytest
@@ -24,6 +26,7 @@ from harness import (
 )
 from leakblame.capture import chunks, reader
 from leakblame.capture.ageing import archive, folding
+from leakblame.capture.header import Header
 from leakblame.capture.scope import Scope
 from month import A_MEBIBYTE_AN_HOUR, quarter_days, simulate, size_of
 
@@ -152,6 +155,60 @@ def test_children_and_recycled_workers_are_folded_without_rolling_too(record):
     assert_measures(report.one("leak"), "bytes_per_request", 5000, 0.1)
     report.assert_none("worker-died")
     assert not report.blind_spots() and "Only counts are kept of" in cli("report", report.folder).stdout
+
+
+def test_a_part_whose_workers_were_all_folded_gets_no_all_clear(record):
+    report = record([build("recycler.c"), 200, 20], "--sample", "1K", "--rolling", "16M")
+    kept = sorted(one.started for one in report.capture.processes if one.requests)
+    assert len(kept) < 100 and kept[0] < 0.2 * kept[-1] and any(0.3 < one / kept[-1] < 0.7 for one in kept)
+    before, after = max(itertools.pairwise(kept), key=lambda pair: pair[1] - pair[0])
+    started_at = datetime.fromtimestamp(report.capture.manifest.started_at).astimezone()
+    since, until = (started_at + timedelta(seconds=before + (after - before) * share) for share in (0.3, 0.9))
+    done = cli("check", report.folder, "--since", since.isoformat(), "--until", until.isoformat())
+    assert done.returncode == 3 and "only counts are kept of the workers" in done.stdout
+
+
+def test_workers_stay_spread_over_a_month_of_folding():
+    kept, blank = [], Header(*[0] * len(Header._fields))
+    for hour in range(1000, 1720):
+        kept.append(folding.Ended([(None, blank._replace(ended=hour * 3600 * 10**9, requests=1))]))
+        going = folding.to_fold(kept, 16, np.inf, set())
+        kept = [one for one in kept if one not in going]
+    hours = [one.time // (3600 * 10**9) - 1000 for one in kept]
+    assert len(hours) <= 16 and hours[0] == 0 and hours[-8:] == list(range(712, 720)) and max(np.diff(hours)) < 200
+
+
+def test_a_burst_leaves_room_for_a_later_process(record):
+    burst = shlex.join(map(str, python("burst.py")))
+    script = f"{burst} | (read; {build('recycler.c')} 1 200; kill $(pgrep -P $$ -o))"
+    report = record(["bash", "-c", script], "--sample", "1K", "--rolling", "4M")
+    assert any(one.gaps or one.complete_until < np.inf for one in report.capture.processes)
+    assert_measures(report.one("leak", label="work"), "bytes_per_request", 5000, 0.1)
+
+
+def test_a_process_that_reloads_itself_does_not_fill_the_capture(record, tmp_path):
+    script = tmp_path / "reload.sh"
+    script.write_text("[ $1 = 0 ] && exit; read -t 0.05 <> <(:); exec bash $0 $(($1 - 1))")
+    report = record(["bash", script, 60], "--rolling", "16M")
+    pid = report.capture.watched.command_pid
+    assert len(list(report.folder.glob(f"processes/{pid}-*.lb"))) < 40
+    assert not any(program.failed for program in report.capture.folded)
+
+
+@pytest.mark.parametrize("has_empty_manifest", [False, True])
+def test_a_half_made_capture_does_not_keep_the_server_from_starting(tmp_path, has_empty_manifest):
+    (tmp_path / "processes").mkdir()
+    if has_empty_manifest:
+        (tmp_path / "manifest.json").touch()
+    assert cli("run", "--no-report", "--rolling", "4M", "-o", tmp_path, "--", "echo", "up").stdout == "up\n"
+    assert len(list(tmp_path.glob("earlier/2*/processes"))) == 1
+
+
+def test_an_earlier_capture_with_a_users_file_is_never_removed(tmp_path):
+    for name in ("processes.txt", "processes/a", "processes/a", "processes/a", "processes/a"):
+        fill = f"head -c 5M /dev/zero > {tmp_path}/{name}"
+        assert cli("run", "--no-report", "--rolling", "4M", "-o", tmp_path, "--", "sh", "-c", fill).returncode == 0
+    assert len(list(tmp_path.glob("earlier/*"))) == 2 and list(tmp_path.glob("earlier/*/processes.txt"))
 
 
 def test_a_restart_into_the_same_folder_keeps_the_earlier_captures(tmp_path):

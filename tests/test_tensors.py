@@ -7,12 +7,19 @@ import re
 import subprocess
 import sys
 import zipfile
+from datetime import datetime, timedelta
 from pathlib import Path
+from types import SimpleNamespace
 
 import environments
+import numpy as np
+import pages
 import pytest
 import stand_ins
 from harness import MIB, TARGETS, Report, assert_measures, attached, cli, line_of, python, started
+from leakblame.analyze.tables import exhaustion
+from leakblame.capture.model import Outcome
+from leakblame.capture.scope import Scope
 from leakblame.report import metrics
 
 OLDEST, NEWEST = "2.1.0", "2.14.1"
@@ -139,6 +146,35 @@ def test_a_leak_that_fills_the_gpu_is_still_a_leak_while_the_server_goes_on(run)
     assert (limit["reason"], limit["kind"], leak["site"]["line"]) == ("leak", "device", KEPT_AT)
     assert limit["facts"]["times"] > 100 and leak["bytes_per_request"] == pytest.approx(20 * MIB, rel=0.1)
     assert "a GPU ran out of memory" in cli("check", report.folder).stdout
+
+
+def test_the_page_of_a_full_gpu(record, page, tmp_path):
+    report = record(python("cuda/tensors.py", stand_ins.torch_cache(), "full_by_leak"), env=stand_ins.with_driver())
+    pages.assert_agrees_and_fits(page, report.folder, tmp_path / "page.html")
+    assert "tensors" in page.inner_text("#gpus")
+
+
+def test_an_old_failure_neither_hides_the_time_left_nor_fails_a_later_part(record):
+    command = python("cuda/tensors.py", stand_ins.torch_cache(), "leak_after_one_failure")
+    report = record(command, "--sample", "1M", env=stand_ins.with_driver())
+    start = datetime.fromtimestamp(report.capture.manifest.started_at).astimezone()
+    first, last = (start + timedelta(seconds=one) for one in np.quantile(report.capture.requests["began"], [0, 0.8]))
+    going_on = Report(report.folder, scope=Scope(until=last))
+    assert going_on.one("limit") and going_on.one("leak")["facts"]["seconds_left"] > 0
+    Report(report.folder, scope=Scope(since=first)).assert_none("limit")
+
+
+@pytest.mark.parametrize(
+    ("function", "is_limit"), [("at::native::cudnn_convolution", True), ("at::native::try_plans", False)]
+)
+def test_only_a_search_for_an_algorithm_excuses_a_failure(record, monkeypatch, function, is_limit):
+    with_a_failure = python("cuda/tensors.py", stand_ins.torch_cache(), "full_by_too_small")
+    capture = record(with_a_failure, env=stand_ins.with_driver()).capture
+    frame = SimpleNamespace(language="native", function=function, module="libtorch_cuda.so")
+    monkeypatch.setattr(capture.stacks, "path", lambda stack: [frame])
+    assert len(exhaustion.failures(capture))  # its request failed
+    capture.requests["outcome"] = Outcome.OK
+    assert bool(len(exhaustion.failures(capture))) == is_limit
 
 
 @pytest.mark.parametrize("cause", ["request", "fragmentation", "other-process", "too-small"])

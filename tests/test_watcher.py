@@ -49,7 +49,8 @@ def test_top_shows_a_running_server_by_process_kind_and_label(tmp_path):
     command = run_command(tmp_path, python("workloads.py", "mappings", 320, "stay"))
     with started(command, stdout=subprocess.PIPE) as recorder:
         recorder.stdout.readline()
-        shown = cli("top", tmp_path).stdout
+        shown = cli("top", tmp_path, env={"COLUMNS": 80}).stdout
+    assert max(map(len, shown.splitlines())) <= 80 and "workloads.py" in shown
     assert "recording" in shown and "mmap" in shown
     label, ok, failed, aborted, held, unit, *_ = shown.splitlines()[-1].split()
     assert (label, ok, failed, aborted) == ("mappings", "320", "0", "0")

@@ -3,7 +3,7 @@
 #include "core.h"
 
 static LB_PER_FILE struct {
-    struct lb_chunk *chunks[1024];
+    struct lb_chunk *chunks[8192];
     uint64_t first, end;
 } waiting;
 

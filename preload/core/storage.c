@@ -18,6 +18,8 @@
 #define SHORT_PATIENCE (25 * LB_MS)
 /* The first file of an attach is opened on a thread of our own, which serves nobody. */
 #define ATTACH_PATIENCE (1999 * LB_MS)
+/* A rolling file never shrinks, so it leaves this share of its length for other processes. */
+#define SHARE_LEFT 3
 
 LB_PER_FILE struct lb_control *lb_control;
 static LB_PER_FILE struct {
@@ -151,10 +153,10 @@ void *lb_map_board(void) {
     return board;
 }
 
-/* Against --max-size. Negative bytes are given back. */
-static bool charge(int64_t bytes) {
+/* Against --max-size or --rolling, if that leaves `for_others`. Negative bytes are given back. */
+static bool charge(int64_t bytes, int64_t for_others) {
     if (!lb_control ||
-        __atomic_sub_fetch(&lb_control->room, bytes, __ATOMIC_RELAXED) >=
+        __atomic_sub_fetch(&lb_control->room, bytes, __ATOMIC_RELAXED) - for_others >=
             LB_LOAD(lb_control->granted) ||
         bytes < 0)
         return true;
@@ -180,7 +182,7 @@ static int lengthen(int fd, uint64_t from, uint64_t length) {
     /* Writing past it raises SIGXFSZ. Half, as another thread may be appending as much. */
     if (!getrlimit(RLIMIT_FSIZE, &limit) && length > limit.rlim_cur / 2)
         return EFBIG;
-    if (!charge(length - from))
+    if (!charge(length - from, lb_is_rolling() ? length / SHARE_LEFT : 0))
         return LB_NO_ROOM_LEFT;
     int error;
     do
@@ -189,7 +191,7 @@ static int lengthen(int fd, uint64_t from, uint64_t length) {
     if (error == EOPNOTSUPP)
         error = append_zeros(fd, length - from);
     if (error)
-        charge(from - length);
+        charge(from - length, 0);
     return error;
 }
 

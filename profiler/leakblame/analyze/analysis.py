@@ -60,16 +60,19 @@ class Analysis:
             *jvm.find_jvm_growth(capture, serving, axes),
         ]
         leaks = [finding for finding in found if finding.verdict == "leak"]
-        if len(self._gpu_failures):
-            found += gpu.find_full_gpus(self.gpus, serving, self._gpu_failures, leaks)
-        else:
-            found = [gpu.with_time_left(self.gpus, self.lifetimes, one) for one in found]
-        if killed := list(oom.find_kill(capture, leaks)):
-            return found + killed
-        found = [
-            oom.with_time_left(capture, one) if one.verdict == "leak" and one.kind != "device" else one for one in found
-        ]
-        return [*found, *oom.find_throttling(capture, leaks)]
+        full = list(gpu.find_full_gpus(self.gpus, serving, self._gpu_failures, leaks))
+        killed = list(oom.find_kill(capture, leaks))
+        found = [self._with_time_left(one, bool(full if one.kind == "device" else killed)) for one in found]
+        return [*found, *full, *(killed or oom.find_throttling(capture, leaks))]
+
+    def _with_time_left(self, finding: Finding, has_run_out: bool) -> Finding:
+        """Once memory of its kind has run out, a leak has time left only if one of its processes goes on."""
+        going_on = {one.pid for one in self.capture.processes if one.running or one.detached}
+        if finding.verdict != "leak" or (has_run_out and going_on.isdisjoint(finding.pids)):
+            return finding
+        if finding.kind == "device":
+            return gpu.with_time_left(self.gpus, self.lifetimes, finding)
+        return oom.with_time_left(self.capture, finding)
 
     @functools.cached_property
     def findings(self) -> list[Finding]:

@@ -1,5 +1,6 @@
 """A capture's folder and its manifest."""
 
+import contextlib
 import json
 import os
 import shutil
@@ -62,6 +63,8 @@ def create(path: Path, interval: int, mode: str = "run", rolling: int = 0) -> Ma
         (path / PROCESSES).mkdir(mode=0o700)
         write_private(path / MANIFEST, json.dumps(asdict(manifest)).encode())
     except OSError as error:
+        with contextlib.suppress(OSError):
+            (path / PROCESSES).rmdir()
         raise LeakblameError(f"cannot write the capture to {path}: {error.strerror}. Choose another -o.") from None
     return manifest
 

@@ -150,7 +150,8 @@ def read(path: Path, running: bool, now: int, most_rows: float, wanted: Wanted) 
             version = archive.version(path)
             if not (found := header.parse(os.pread(file.fileno(), header.BYTES, 0))):
                 return None
-            read = _read(path, file.fileno(), found, running, Thinner(most_rows, now, found), wanted)
+            thinner = Thinner(most_rows, now, found.last_request or found.stopping)
+            read = _read(path, file.fileno(), found, running, thinner, wanted)
             if archive.version(path) == version:
                 return read
     read.damaged = True

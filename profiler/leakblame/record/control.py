@@ -13,6 +13,8 @@ NAME = "control"
 # Of --max-size. The rest is for the names and source lines that a report adds.
 _SHIMS_SHARE, _JOURNAL_SHARE = 3 / 4, 1 / 8
 _LEASE_AT, _GRANTED_AT, _LIMITS_AT = 8, 16, 24
+_SHARE_LEFT = 1 / 3
+"""As in preload/core/storage.c."""
 
 
 def journal_room(settings: Settings) -> float:
@@ -25,6 +27,7 @@ class Control:
         """Creates the control file. A rolling capture's room and limits are yet to be set."""
         self._fd = os.open(settings.folder / PROCESSES / NAME, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600)
         self._granted, self._granting = 0, threading.Lock()
+        self._share_left = _SHARE_LEFT if settings.rolling else 0
         room = int(settings.max_size * _SHIMS_SHARE) if settings.max_size else 1 << 62
         os.write(self._fd, struct.pack("<qQqII", room, 0, 0, 0, 0))
 
@@ -42,12 +45,12 @@ class Control:
         """Whether the room is used up, so that a new process would get its header at most."""
         return self.room() < mmap.PAGESIZE
 
-    def grant(self, size: int) -> bool:
-        """Takes `size` bytes of room for a shim that may not write here; False if there are too few left.
-        A negative size is given back."""
-        if size > max(self.room(), 0):
+    def grant(self, size: int, length: int) -> bool:
+        """Takes the room for a file to grow from `size` to `length`, for a shim that may not write here.
+        False if too little is left."""
+        if length - size > self.room() - length * self._share_left:
             return False
-        self.take(size)
+        self.take(length - size)
         return True
 
     def take(self, size: int) -> None:

@@ -125,11 +125,11 @@ class Doorman:
             return
         if length - size > _LARGEST_STEP:
             raise OSError(errno.EFBIG, "too large a step")
-        if self._budget and not self._budget.grant(length - size):
+        if self._budget and not self._budget.grant(size, length):
             raise OSError(NO_ROOM_LEFT, "no room")
         try:
             os.posix_fallocate(fd, size, length - size)
         except OSError:
             if self._budget:
-                self._budget.grant(size - length)
+                self._budget.take(size - length)
             raise

@@ -3,6 +3,7 @@
 import contextlib
 import fcntl
 import os
+import re
 import shutil
 import time
 from pathlib import Path
@@ -37,7 +38,8 @@ def _move_aside(folder: Path) -> Path:
     for name in sorted(os.listdir(folder), key=lambda name: name == MANIFEST):
         if name not in NOT_ITS_OWN:
             (folder / name).rename(moving / name)
-    name = time.strftime("%Y%m%d-%H%M%S", time.localtime(read_manifest(moving).started_at))
+    started = (moving / PROCESSES).stat().st_mtime if _is_half_made(moving) else read_manifest(moving).started_at
+    name = time.strftime("%Y%m%d-%H%M%S", time.localtime(started))
     while os.path.lexists(moving.with_name(name)):
         name += "+"
     return moving.rename(moving.with_name(name))
@@ -46,7 +48,15 @@ def _move_aside(folder: Path) -> Path:
 def _has_only_its_own(capture: Path) -> bool:
     """Whether the capture holds only leakblame's files.
     One into which the user has put a file, such as a page, is never removed."""
-    return all(name.lstrip(".").startswith(_ITS_OWN) for name in os.listdir(capture))
+    names = set(os.listdir(capture)) - set(NOT_ITS_OWN)
+    return all(re.sub(r"^\.(.+?)(\.\d+)?$", r"\1", name) in _ITS_OWN for name in names)  # or is on its way to be
+
+
+def _is_half_made(folder: Path) -> bool:
+    """Whether a kill or a loss of power left a capture with no manifest, or an empty one."""
+    manifest = folder / MANIFEST
+    has_manifest = manifest.exists() and manifest.stat().st_size
+    return not has_manifest and (folder / PROCESSES).is_dir() and _has_only_its_own(folder)
 
 
 def _length(capture: Path) -> int:
@@ -79,9 +89,9 @@ def _make_way(folder: Path, rolling: int | None) -> Path | None:
         _claim(folder)
         names = set(os.listdir(folder)) - set(NOT_ITS_OWN)
         was_cut_short = not names and (folder / EARLIER / _MOVING / MANIFEST).exists()
-        if not rolling or not (was_cut_short or MANIFEST in names):
+        if not rolling or not (was_cut_short or MANIFEST in names or _is_half_made(folder)):
             return None
-        if not was_cut_short:
+        if not was_cut_short and not _is_half_made(folder):
             read_manifest(folder)  # it may be another program's
         _prune(moved := _move_aside(folder), rolling)
     except OSError as error:

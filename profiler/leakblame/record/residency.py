@@ -66,12 +66,20 @@ def _starts_with_a_guard(pagemap: int | None, mapping: _Mapping) -> bool:
     return bool(entry & _GUARD_REGION or (entry & _NOT_PRESENT_BUT_MARKED and b" nh" in mapping.flags))
 
 
-def _role(pagemap: int | None, mapping: _Mapping, below: _Mapping | None) -> str:
+def _is_of_an_arena(pagemap: int | None, mapping: _Mapping, arena_end: int) -> bool:
+    """Whether it starts one of glibc's thread arenas, or goes on from the last, which ends at `arena_end`.
+    What an arena gains after a fork is a mapping of its own."""
+    offset, size = mapping.start % _GLIBC_ARENA, mapping.end - mapping.start
+    # gVisor has no pagemap, and no flag for MAP_NORESERVE either.
+    like_an_arena = b" nr" in mapping.flags or (pagemap is None and size <= _GLIBC_ARENA)
+    goes_on = mapping.start == arena_end and offset + size <= _GLIBC_ARENA
+    return like_an_arena and not mapping.path.startswith(b"/") and (not offset or goes_on)
+
+
+def _role(pagemap: int | None, mapping: _Mapping, below: _Mapping | None, arena_end: int) -> str:
     """What an anonymous mapping is, as far as its place shows."""
     adjoins = below is not None and below.end == mapping.start
-    # gVisor has no pagemap, and no flag for MAP_NORESERVE either.
-    like_an_arena = b" nr" in mapping.flags or (pagemap is None and mapping.end - mapping.start <= _GLIBC_ARENA)
-    if mapping.path == b"[heap]" or (mapping.start % _GLIBC_ARENA == 0 and like_an_arena):
+    if mapping.path == b"[heap]" or mapping.end == arena_end:
         return "malloc"
     if b" dc" in mapping.flags or b" wf" in mapping.flags:
         return "own"  # or the server's, which the ledger tells by its rows and by the shim's own count
@@ -135,13 +143,15 @@ def measure(pid: int, capture: str, has_copy: bool = False) -> dict[str, Any] | 
     copy takes half of the share of each anonymous page, which `has_copy` gives back."""
     totals = {"files": 0, "data": 0, "own": 0, "pss": 0, "cuda": 0, "jvm": 0, "lazy": 0, "has_shim": 0}
     pieces: list[list[Any]] = []
-    below = None
+    below, arena_end = None, 0
     with contextlib.ExitStack() as cleanup:
         pagemap = None
         with contextlib.suppress(OSError):
             pagemap = cleanup.enter_context(open(f"/proc/{pid}/pagemap", "rb", buffering=0)).fileno()
         try:
             for mapping in _mappings(pid, has_copy):
+                if _is_of_an_arena(pagemap, mapping, arena_end):
+                    arena_end = mapping.end
                 totals["pss"] += mapping.pss
                 totals["lazy"] += mapping.lazy
                 totals["cuda"] |= b"/libcuda.so" in mapping.path
@@ -159,7 +169,7 @@ def measure(pid: int, capture: str, has_copy: bool = False) -> dict[str, Any] | 
                     totals["data"] += private
                     totals["files"] += 0 if mapping.path.startswith(_SEGMENT_PREFIXES) else mapping.pss - private
                 else:
-                    role = _role(pagemap, mapping, below)
+                    role = _role(pagemap, mapping, below, arena_end)
                     found = _pieces(pagemap, mapping, role)
                     if role == "bss" and below and mapping.pss > _SMALL_BSS:
                         found = _cut_at_end_of_bss(found, mapping.start + _bss_bytes(pid, below.path))

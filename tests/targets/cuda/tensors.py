@@ -77,6 +77,13 @@ def full_by_too_small():
     serve(huge(500 * MIB), 400)
 
 
+def leak_after_one_failure():
+    with contextlib.suppress(MemoryError):
+        Tensor(5 * GIB)
+    time.sleep(1)
+    leak()
+
+
 def on_cue():
     print("ready", flush=True)
     input()

@@ -6,13 +6,13 @@ import numpy as np
 
 from ...capture.header import Kind
 from ...capture.image import Array
-from ...capture.model import Capture, Event, Flag
+from ...capture.model import Capture, Event, Flag, Outcome
 from .pools import pool_steps
 
 _OUT_OF_MEMORY = 2
 _RETRIED_WITHIN = 1.0
 """The seconds after a failure in which a success counts as its retry."""
-_TRIES_ANOTHER_WAY = re.compile(r"cudnn|try_plans|try_configs|run_conv_plan|generate_and_filter_plans", re.IGNORECASE)
+_TRIES_ANOTHER_WAY = re.compile(r"try_plans|try_configs|run_conv_plan|generate_and_filter_plans|AlgoIterator")
 """Matches functions whose failures are harmless.
 PyTorch's convolutions catch the error, and choose an algorithm that needs less."""
 
@@ -37,6 +37,7 @@ def failures(capture: Capture) -> Array:
     )
     failed = rows[places[~(pool_steps(capture)[places] & tells_of_its_own)]]
     failed = np.sort(failed[np.maximum(failed["address"], failed["resident"]) == _OUT_OF_MEMORY], order="born")
+    failed = failed[failed["born"] >= capture.since]
     harmless = [
         stack
         for stack in np.unique(failed["stack"]).tolist()
@@ -44,7 +45,8 @@ def failures(capture: Capture) -> Array:
             one.language == "native" and _TRIES_ANOTHER_WAY.search(one.function) for one in capture.stacks.path(stack)
         )
     ]
-    failed = failed[~np.isin(failed["stack"], harmless)]
+    is_of_a_failed_request = np.isin(failed["request"], np.flatnonzero(capture.requests["outcome"] == Outcome.ERROR))
+    failed = failed[~np.isin(failed["stack"], harmless) | is_of_a_failed_request]
     allocated = rows[(rows["kind"] == Kind.DEVICE) & (rows["flags"] & Flag.FAILED == 0)]
     is_final = [one["kind"] == Kind.POOLED or not _was_made_good(allocated, one) for one in failed]
     return np.asarray(failed[np.array(is_final, bool)])

@@ -23,7 +23,9 @@ from ..tables.lifetimes import ON_THE_GPU
 from ..tables.serving import Serving
 
 Reason = Literal["crashed", "stopped", "gap", "damaged", "unrecorded", "unexplained", "short"]
-What = Literal["process", "file", "room", "watch", "any-heap", "heap", "python", "children", "after-stop", "run"]
+What = Literal[
+    "process", "file", "room", "watch", "any-heap", "heap", "python", "children", "folded", "after-stop", "run"
+]
 
 _SAMPLES_TO_SEE = 16
 """A leak with this many expected samples leaves too few to be shown, as a leak or as undecided, under once in 1,000."""
@@ -182,6 +184,9 @@ class _Survey:
                 yield _in(process, "unrecorded", "python")
         if self._capture.watched.left_out and not self._served:
             yield BlindSpot("unrecorded", "children")
+        folded = max((program.requests for program in self._capture.folded), default=0)
+        if folded >= LEAST_REQUESTS > self._served - folded:
+            yield BlindSpot("unrecorded", "folded")
 
     def _unexplained(self) -> Iterator[BlindSpot]:
         for _, process in self._lasting:

@@ -126,13 +126,21 @@ def _with_kind_of_blocks(lifetimes: Lifetimes, case: Case, own: Array, evidence:
     return replace(evidence, blocks="tensors") if np.isin(kinds, (Kind.TENSORS, Kind.POOLED)).all() else evidence
 
 
+def _onset(lifetimes: Lifetimes, case: Case, own: Array) -> float:
+    """The time of the reading's epoch. In recycled workers that differs for each, and the earliest blocks decide."""
+    times = [case.axis.edges(process)[min(case.reading.since, EPOCHS)] for process in _processes(lifetimes, own)]
+    if case.verdict == "bounded":
+        return float(times[0])
+    return float(np.clip(np.quantile(lifetimes.born[own], 0.01), min(times), max(times)))
+
+
 def _evidence(judge: Judge, case: Case, own: Array) -> Growth:
     lifetimes, reading = judge.lifetimes, case.reading
     edges = case.axis.edges(_processes(lifetimes, own)[0])
     has_onset = case.verdict == "bounded" or reading.since > SLIVER
     return Growth(
         started_at=lifetimes.capture.manifest.started_at,
-        since=float(edges[min(reading.since, EPOCHS)]) if has_onset else None,
+        since=_onset(lifetimes, case, own) if has_onset else None,
         bursts=tuple((float(edges[first]), float(edges[last + 1])) for first, last in reading.bursts),
         seconds_seen=float(edges[-1] - edges[min(reading.first, EPOCHS)]),
         longest_life=float(edges[-1] - edges[reading.young]) if reading.young < EPOCHS - 2 * SLIVER else 0.0,

@@ -19,6 +19,9 @@ from . import archive, references, rows
 from .archive import DTYPES, Archive
 from .logs import Wanted, thin_events, thin_ticks
 
+_ROWS_AT_ONCE = 30_000
+"""Beyond those that are kept. However long compaction was held back, it must fit in `headroom.LEAST`."""
+
 
 class Allowance(NamedTuple):
     dead_rows: int
@@ -55,8 +58,10 @@ def _next_archive(file: ImageFile, forgotten: int, now: int, allowance: Allowanc
 
     live, in_slots = file.records(Table.LIVE_ROWS, ROW), file.records(Table.LIVE_REQUESTS, REQUEST)
     file.look_again()
-    all_dead = whole(Table.DEAD_ROWS)
-    dead = rows.thin(all_dead, allowance.dead_rows, now)
+    thinner = rows.Thinner(allowance.dead_rows, now, serving_until=0, batch=_ROWS_AT_ONCE)
+    for part in log(Table.DEAD_ROWS):
+        thinner.add(part)
+    dead = thinner.rows()
     events = thin_events(whole(Table.EVENTS), wanted, allowance.detail)
     all_events = joined([events, newer(Table.EVENTS)], EVENT)
     users = live[live["id"] != 0], dead, newer(Table.DEAD_ROWS), all_events
@@ -77,7 +82,7 @@ def _next_archive(file: ImageFile, forgotten: int, now: int, allowance: Allowanc
         Table.TEXTS: _texts(whole(Table.TEXTS), np.append(nodes["frame"], newer_nodes["frame"]), all_events["b"]),
     }
     serials = {int(table): full[table][-1].serial if full[table] else old.serials.get(table, 0) for table in LOGS}
-    return Archive(serials, tables, old.is_thinned or len(dead) < len(all_dead))
+    return Archive(serials, tables, old.is_thinned or thinner.has_thinned)
 
 
 def compact(path: Path, now: int, allowance: Allowance, wanted: Wanted) -> None:

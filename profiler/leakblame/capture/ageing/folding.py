@@ -95,13 +95,20 @@ def by_process(files: Iterable[tuple[Path, Header]]) -> list[Ended]:
     return [Ended(several) for several in found.values()]
 
 
+def _spread(newest_first: list[Ended], most: int) -> list[Ended]:
+    """The oldest in each of at most so many equal spans of time, oldest first.
+    The spans are fixed on the clock and only ever double, so choosing again from the chosen does not wear them away."""
+    for power in itertools.count():
+        oldest_in_span = {one.time >> power: one for one in newest_first}
+        if len(oldest_in_span) <= most:
+            break
+    return list(reversed(oldest_in_span.values()))
+
+
 def _newest_and_spread(newest_first: list[Ended], each: int) -> list[Ended]:
-    if not newest_first:
-        return []
-    start, now = newest_first[-1].time, newest_first[0].time
-    oldest_in_slot = {slot(one.time, start, now, each): one for one in newest_first}
-    spread = list(oldest_in_slot.values())
-    return list(dict.fromkeys([*newest_first[: each // 2], *spread[:: len(spread) // (each // 2) + 1]]))
+    """In turn, so that some of both are kept where not all fit."""
+    newest, older = newest_first[: each // 2], newest_first[each // 2 :]
+    return [one for pair in itertools.zip_longest(newest, _spread(older, each // 2)) for one in pair if one]
 
 
 def to_fold(ended: list[Ended], each: int, most_bytes: float, segments: set[int]) -> list[Ended]:

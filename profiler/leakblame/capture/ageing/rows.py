@@ -9,14 +9,13 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ..header import Header, Kind
+from ..header import Kind
 from ..image import ROW, Array, joined
 from ..model import Flag
 
 _SURVIVORS_SHARE = 2 / 3
 _SURVIVORS_POWER, _DEAD_POWER = 0.5, 0.25
 """Of a group's bytes. Survivors give a leak's size and onset, and the dead only how long blocks live."""
-_LEAST_BATCH = 100_000
 _IN_THE_LEDGER = Kind.MMAP, Kind.PINNED, Kind.DEVICE, Kind.ARENA, Kind.ALLOCATOR, Kind.JVM
 """It counts each of these by itself."""
 
@@ -66,9 +65,9 @@ def thin(rows: Array, most: int, now: int, serving_until: int = 0) -> Array:
 class Thinner:
     """Takes any number of rows, and never holds many more than `most`."""
 
-    def __init__(self, most: float, now: int, header: Header) -> None:
+    def __init__(self, most: float, now: int, serving_until: int, batch: int = 100_000) -> None:
         self.most, self.has_thinned = most, False
-        self._now, self._serving_until = now, header.last_request or header.stopping
+        self._now, self._serving_until, self._batch = now, serving_until, batch
         self._parts: list[Array] = []
         self._count = 0
 
@@ -80,7 +79,7 @@ class Thinner:
     def add(self, rows: Array) -> None:
         self._parts.append(rows)
         self._count += len(rows)
-        if self._count > self.most + _LEAST_BATCH:
+        if self._count > self.most + self._batch:
             self._thin()
 
     def keep_only(self, is_wanted: Callable[[Array], Array]) -> None:

@@ -105,9 +105,10 @@ def _with_what_their_starts_say(rows: pd.DataFrame, is_finish: "pd.Series[bool]"
     if "id" in rows:
         earlier = rows[~is_finish & (rows["id"] != "")].replace("", None).groupby("id").first()
         for role in {"label", "method"} & set(rows):
-            finished[role] = finished[role].where(finished[role] != "", finished["id"].map(earlier[role]).fillna(""))
+            at_the_start = finished["id"].map(earlier[role]).astype(object).fillna("")
+            finished[role] = finished[role].where(finished[role] != "", at_the_start)
         if "end" in rows and not {"start", "duration"} & set(rows):
-            finished["start"] = finished["id"].map(earlier["end"]).fillna(finished["end"])
+            finished["start"] = finished["id"].map(earlier["end"]).astype(object).fillna(finished["end"])
     return finished
 
 

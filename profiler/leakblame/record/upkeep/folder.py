@@ -19,6 +19,7 @@ from .. import procfs
 from ..tree import Tree
 
 _KEPT_OF_EACH_SORT, _KEPT_WHEN_ROLLING = 64, 16
+_LAST_PROGRAMS = 4
 _ENDED_SHARE = 1 / 6
 """Of a rolling capture."""
 _FIRST_FOLD = 400
@@ -76,17 +77,28 @@ class Folder:
         waiting = {found.pid for name, found in absent.items() if name not in before}
         return [(self._path / PROCESSES / name, found) for name, found in absent.items() if found.pid not in waiting]
 
+    def _replaced(self, names: list[str]) -> list[Ended]:
+        """Of a running process that reloads itself with exec, all but its first program and its last few."""
+        found = []
+        known = {path.name for one in self._ended for path, _ in one.files}
+        for pid, starts in entries.starts_by_pid([name for name in names if name not in known]).items():
+            for start in sorted(starts)[1:-_LAST_PROGRAMS] if pid in self._tree.members else ():
+                with contextlib.suppress(OSError):
+                    if image := header.read(path := self._path / PROCESSES / f"{pid}-{start}.lb"):
+                        found.append(Ended([(path, image._replace(exit_code=0))]))
+        return found
+
     def fold(self, segments: set[int]) -> int:
         """Gives the bytes that it freed. `segments` are the inodes of those that are still there."""
         listed = procfs.list_folder(str(self._path / PROCESSES))
         names = [name for name in listed if name.endswith(".lb")]
         if not self._rolling and len(names) < _FIRST_FOLD:
             return 0
-        fresh = folding.by_process(self._newly_ended(names))
+        fresh, replaced = folding.by_process(self._newly_ended(names)), self._replaced(names)
         files_of: dict[str, list[Path]] = {}
-        for name in listed if fresh else ():
+        for name in listed if fresh or replaced else ():
             files_of.setdefault(image_of(name), []).append(self._path / PROCESSES / name)
-        for one in fresh:
+        for one in fresh + replaced:
             one.bytes = sum(file.lstat().st_size for path, _ in one.files for file in files_of[path.name])
             if segments:
                 one.find_segments()
@@ -96,7 +108,7 @@ class Folder:
         )
         needed = self._needed(names) if fresh else set()
         candidates = [one for one in self._ended if one.last.pid not in needed]
-        if fresh and (going := folding.to_fold(candidates, each, most_bytes, segments)):
+        if going := replaced + (folding.to_fold(candidates, each, most_bytes, segments) if fresh else []):
             self._folded.add(going)
             self._ended = [one for one in self._ended if one not in going]
             try:

@@ -35,7 +35,7 @@ class Rolling:
         self._folder, self._size, self._control, self._images = folder, size, control, images
         self._filled: dict[str, int] = {}
         self._filled_when_compacted: dict[str, int] = {}
-        self._busy = 1
+        self._busy, self._has_a_gap = 1, False
         self._detail, self._least_interval = 1.0, _FINEST
         self._compacted_at = self._interval_changed_at = time.monotonic()
         self._compactions = 0
@@ -71,6 +71,7 @@ class Rolling:
         }
         self._filled = {name: found.filled for name, found in headers.items()}
         self._filled_when_compacted = {name: self._filled_when_compacted.get(name, 0) for name in headers}
+        self._has_a_gap = any(found.gap_since for found in headers.values())
         self._busy = max(sum(filled > _LEAST_BACKLOG for filled in self._filled.values()), 1)
         if time.monotonic() > max(self._compacted_at, self._interval_changed_at) + _SELDOM and not self.is_due():
             self._change_interval(1 / 2)
@@ -82,7 +83,7 @@ class Rolling:
     def is_due(self) -> bool:
         backlog = sum(one for one in self._backlogs().values() if one >= _LEAST_BACKLOG)
         most = min(self._size * _BACKLOG_SHARE, _LARGEST_BACKLOG)
-        return backlog >= (most / 4 if self._control.room() < most else most)
+        return backlog >= (most / 4 if self._has_a_gap or self._control.room() < most else most)
 
     def _change_interval(self, factor: float) -> None:
         self._least_interval = round(min(max(self._least_interval * factor, _FINEST), _COARSEST))

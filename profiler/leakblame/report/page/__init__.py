@@ -6,11 +6,13 @@ import json
 from collections.abc import Sequence
 from importlib import resources
 
+import numpy as np
+
 from ...analyze.analysis import Analysis
 from ...analyze.compare import replicas
 from ...analyze.evidence import Death, GpuFull, Growth, Kill
 from ...analyze.finding import Finding
-from ...analyze.views import profile
+from ...analyze.views import profile, ranking
 from ...analyze.views.curve import curve_of
 from ...capture.image import Array
 from ..document import Describer, Json
@@ -90,7 +92,9 @@ def _render(data: Json) -> str:
 def flame_graph(analysis: Analysis, samples: Array, title: str) -> str:
     describer, chosen = Describer([analysis]), request_table.choose(analysis, MOST_REQUESTS)
     flame = graphs.Flame(describer)
-    flame.add(analysis, samples, chosen.held, chosen.shown, {}, graphs.MOST_SAMPLES)
+    worst = ranking.worst(chosen.held)
+    named = np.union1d(chosen.shown, worst[np.isin(worst, samples["request"])][:MOST_REQUESTS])
+    flame.add(analysis, samples, chosen.held, named, {}, graphs.MOST_SAMPLES)
     page = _render({"heading": title, "flame": flame.data()})
     describer.save()
     return page

@@ -25,6 +25,7 @@ _BLIND_SPOTS = {
     ("unrecorded", "heap"): "the heap of {who} was not recorded",
     ("unrecorded", "python"): "the Python objects of {who} were not recorded",
     ("unrecorded", "children"): "it served no request itself, and its children take --tree to be recorded",
+    ("unrecorded", "folded"): "only counts are kept of the workers that served in this part. Choose a longer one",
     ("unexplained", "after-stop"): "{who} grew by {size} after a stop signal, which is not judged",
     ("unexplained", "process"): "process {pid} grew by {size} that nothing recorded explains",
     ("short", "run"): "the run is too short to show a leak. Send a few hundred requests, or wait ten seconds",
