@@ -66,7 +66,10 @@ def test_the_ledger_plot_marks_deaths(record):
 @pytest.mark.parametrize(
     ("name", "phrases"),
     [
-        ("find-the-leaking-request", ["LEAK", "POST /embed", "HISTORY.append", "seen.append"]),
+        (
+            "find-the-leaking-request",
+            ["LEAK", "POST /embed", "HISTORY.append", "<td>service.HISTORY[…]", "seen.append"],
+        ),
         ("leak-or-retention", ["RETENTION", "malloc_trim", "LEAK"]),
         ("shared-memory-and-dead-workers", ["WORKER-DIED", "ORPHAN", "job-60"]),
     ],

@@ -13,6 +13,7 @@ pytestmark = [pytest.mark.xdist_group("guest"), pytest.mark.timeout(600)]
 CASES = {
     "start-up": False,
     "leak": False,
+    "drip": False,
     "request": False,
     "modest": False,
     "crowded": False,
@@ -80,6 +81,11 @@ def test_a_leak_that_reached_the_limit(reports, name):
     assert reports[name].one("leak")["bytes_per_request"] == pytest.approx(MIB, rel=0.05)
 
 
+def test_a_kill_by_a_leak_of_small_blocks_shows_no_block_from_start_up(reports):
+    limit = reports["drip"].one("limit")
+    assert (limit["reason"], limit["stack"]) == ("leak", []) and reports["leak"].one("limit")["stack"]
+
+
 def test_no_look_is_made_that_could_bring_it_near_the_limit(reports):
     report = reports["crowded"]
     report.assert_none("limit")
@@ -89,7 +95,7 @@ def test_no_look_is_made_that_could_bring_it_near_the_limit(reports):
 def test_the_page_of_a_kill_marks_it_and_the_limit(reports, page, tmp_path):
     pages.assert_agrees_and_fits(page, reports["leak"].folder, tmp_path / "page.html")
     marks = page.locator("#charts .mark-name").all_text_contents()
-    assert "limit, 128 MiB" in marks and any("killed" in mark for mark in marks)
+    assert "limit, 128 MiB" in marks and "OOM kill" in marks
 
 
 def test_one_huge_request(reports):

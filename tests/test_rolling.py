@@ -152,6 +152,7 @@ def test_children_and_recycled_workers_are_folded_without_rolling_too(record):
     (folded,) = report.json["runs"][0]["folded"]
     assert len(list(report.folder.glob("processes/*.lb"))) == 601 - folded["processes"] < 300
     assert report.json["runs"][0]["requests"] == {"work": 600 * 20}
+    assert len(report.json["processes"]) + folded["processes"] == 601
     assert_measures(report.one("leak"), "bytes_per_request", 5000, 0.1)
     report.assert_none("worker-died")
     assert not report.blind_spots() and "Only counts are kept of" in cli("report", report.folder).stdout

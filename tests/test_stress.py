@@ -32,10 +32,9 @@ def test_starting_inside_newlocale_leaves_its_lock_sound(record, plugin):
 
 def test_5000_short_lived_children(record):
     report = record([build("stress.cpp"), "children"])
-    assert (
-        sum(process["command"] == ["true"] and process["exit_code"] == 0 for process in report.json["processes"])
-        == 5000
-    )
+    kept = sum(process["command"] == ["true"] and process["exit_code"] == 0 for process in report.json["processes"])
+    folded = report.json["runs"][0]["folded"]
+    assert kept + sum(one["processes"] for one in folded) == 5000 and not any(one["failed"] for one in folded)
     report.assert_healthy()
 
 

@@ -117,6 +117,6 @@ def test_a_months_journal_stays_small_and_keeps_what_matters(tmp_path):
     assert np.diff(seen.cgroup["time"]).max() < 86400 / 4 and seen.cgroup["time"][-1] > 30 * 86400 - 301
     (rise,) = np.flatnonzero(np.diff(seen.cgroup["oom_kills"]))
     assert np.diff(seen.cgroup["time"])[rise] == pytest.approx(300)
-    assert len(seen.sightings) == 17 and seen.sightings[0].pid == 105
+    assert [one.pid for one in seen.sightings] == [105]
     made, gone = set(seen.inodes()), {inode for scan in seen.scans for _, inode in scan.gone}
     assert made - gone == {*range(0, 30 * 288, 500), 30 * 288 - 1}

@@ -1,5 +1,6 @@
-/* hungry CAUSE: outgrows a 128 MiB limit at start-up, by a leak or by one request; or stays within
- * it until it is stopped, with a small leak if it is `crowded`. */
+/* hungry CAUSE: outgrows a 128 MiB limit at start-up, by a leak of large blocks or a `drip` of
+ * small ones, or by one request; or stays within it until it is stopped, with a small leak if it is
+ * `crowded`. */
 #include <leakblame.h>
 #include <signal.h>
 #include <stdio.h>
@@ -29,8 +30,9 @@ int main(int count, char **words) {
         char id[32];
         snprintf(id, sizeof id, "req-%d", number);
         leakblame_request_begin(id, "infer");
-        void *block = take(!strcmp(cause, "request") && number == 100 ? 200 << 20 : 1 << 20);
-        if (strcmp(cause, "leak"))
+        size_t size = !strcmp(cause, "drip") ? 900 << 10 : 1 << 20;
+        void *block = take(!strcmp(cause, "request") && number == 100 ? 200 << 20 : size);
+        if (strcmp(cause, "leak") && strcmp(cause, "drip"))
             free(block);
         if (!strcmp(cause, "crowded") && number % 15 == 0)
             take(1 << 20);

@@ -12,7 +12,7 @@ from ..analyze.tables.lifetimes import KIND_NAMES, Grade
 from ..analyze.views import profile, ranking
 from ..capture.header import Kind
 from ..capture.image import Array
-from ..capture.model import Outcome
+from ..capture.model import Outcome, id_text
 from .fields import fields
 
 NESTED = ["requests", "stack"]
@@ -41,9 +41,7 @@ def _table(types: dict[str, str], rows: list[tuple[object, ...]]) -> pd.DataFram
 
 def _ids(analysis: Analysis) -> list[str]:
     capture = analysis.capture
-    return [
-        id.decode(errors="replace") or capture.request_id(at) for at, id in enumerate(capture.requests["id"].tolist())
-    ]
+    return [id_text(id) or capture.request_id(at) for at, id in enumerate(capture.requests["id"].tolist())]
 
 
 def _pids(analysis: Analysis, processes: Array) -> Array:

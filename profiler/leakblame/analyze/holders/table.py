@@ -152,7 +152,9 @@ class Holders:
             if held_by.library and self._is_a_stranger(held_by.library, int(lifetimes.stack[rows[at]])):
                 held_by = unknown("unnamed")
             numbers[at], is_held[at] = self._number(look, held_by), held_by.status == "held"
+        as_found = numbers.copy()
         self._outvote_stale_pointers(look, rows, steps, numbers)
+        self.is_table[rows[numbers != as_found]] = False
         known = own[~np.isin(self.of_row[own], (NONE, self.number_of(unknown("incomplete"))))]
         stacks = lifetimes.stack[rows]
         if is_late and len(rows):

@@ -130,6 +130,8 @@ def _finding(capture: Capture, index: int, leaks: list[Finding], counted: bool) 
     else:
         is_starting = not any(one.requests for one in capture.processes) and capture.end < endings.LONGEST_START
         reason = "start-up" if is_starting else "working-set"
+    if reason == "leak" and len(last) and last["born"][0] < process.first_request < inf:
+        last, size = last[:0], 0  # a block from start-up says nothing of a leak of small ones
     evidence = Kill(
         process=process,
         time=min(process.ended, capture.end),

@@ -1,15 +1,18 @@
 """What a finding's blocks held as the run went on: the picture of why it is a leak, or is none."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
+from ...capture.image import Array
 from ..analysis import Analysis
 from ..evidence import Growth
 from ..finding import Finding
+from ..stats.grouping import distinct
 from ..stats.model import Reason
-from ..stats.survival import SLIVER
 from ..stats.tally import EPOCHS, epochs_of
+from ..tables.progress import Axis
 
 
 class Curve(NamedTuple):
@@ -18,6 +21,14 @@ class Curve(NamedTuple):
     points: list[tuple[float, float]]
     """Progress in that unit, and bytes."""
     onset: float | None
+
+
+def _placing_in_all(axis: Axis, processes: Array) -> Callable[[Array], Array]:
+    """Gives a function from times to the share of these processes' progress that had then been made.
+    Recycled workers thus follow one another, where the model lays their lives over each other."""
+    curves = [axis.curve(process) for process in distinct(processes)]
+    whole = sum(totals[-1] for _, totals in curves) or 1
+    return lambda times: np.asarray(sum(np.interp(times, *curve) for curve in curves) / whole)
 
 
 def curve_of(analysis: Analysis, finding: Finding) -> Curve | None:
@@ -32,18 +43,15 @@ def curve_of(analysis: Analysis, finding: Finding) -> Curve | None:
     length = finding.rate.requests_seen if axis.by_requests else axis.length(processes)
     if not len(rows) or not length:
         return None
-    born = epochs_of(np.minimum(judge.births(rows, axis), 1))
-    died = np.maximum(
-        epochs_of(axis.place(processes, np.where(lifetimes.survives[rows], np.inf, lifetimes.died[rows]))), born
-    )
+    place = _placing_in_all(axis, processes)
+    dies = ~lifetimes.survives[rows] & (lifetimes.died[rows] <= axis.end[processes])
+    born = np.minimum(epochs_of(place(lifetimes.born[rows])), EPOCHS - 1)
+    died = np.maximum(epochs_of(np.where(dies, place(lifetimes.died[rows]), np.inf)), born)
     gained, lost = (np.bincount(epochs, lifetimes.weight[rows], EPOCHS + 1)[:EPOCHS] for epochs in (born, died))
     level = np.append(0, np.cumsum(gained - lost))[
         : born.max() + 2 if is_a_steady_leak and case.reading.young < EPOCHS else None
     ]
     points = [(round(length * at / EPOCHS, 3), round(size)) for at, size in enumerate(level.tolist())]
-    has_onset = case.verdict == "leak" and case.reading.since > SLIVER
-    return Curve(
-        "requests" if axis.by_requests else "seconds",
-        points,
-        length * case.reading.since / EPOCHS if has_onset else None,
-    )
+    since = finding.evidence.since if case.verdict == "leak" else None
+    onset = None if since is None else length * float(place(np.array(since)))
+    return Curve("requests" if axis.by_requests else "seconds", points, onset)

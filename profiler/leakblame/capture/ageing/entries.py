@@ -46,7 +46,8 @@ class _Choice:
         self._previous: dict[str, int] = {}
         self._by_type: dict[str, _Ends] = defaultdict(_Ends)
         self._living: dict[int, tuple[int, _Ends]] = {}
-        self._without_file = {is_notable: deque[list[int]](maxlen=_ENDED_WITH_NO_FILE) for is_notable in (False, True)}
+        self._without_file = deque[list[int]](maxlen=_ENDED_WITH_NO_FILE)
+        self._shimless: set[int] = set()
         self._residencies: list[int] = []
         self._round: list[int] = []
         self._oom_kills: object = None
@@ -78,6 +79,8 @@ class _Choice:
         pid, time = entry["pid"], entry["time"]
         first_seen, lines = self._living.setdefault(pid, (time, _Ends()))
         lines.add(line)
+        if entry["type"] == "shimless":
+            self._shimless.add(pid)
         if entry["type"] != "ended":
             return
         del self._living[pid]
@@ -85,9 +88,10 @@ class _Choice:
         has_file = any(first_seen - _LATE_SIGHTING <= started <= time for started in self._images.get(pid, ()))
         if has_file or pid == self._command:
             self._lines.update(with_last_sample)
-        else:
-            is_notable = bool((entry["status"] or 0) & 0x7F) or time - first_seen > _NOTABLE_LIFE
-            self._without_file[is_notable].append(with_last_sample)
+        elif (entry["status"] or 0) & 0x7F or (pid in self._shimless and time - first_seen > _NOTABLE_LIFE):
+            # Any other may have been folded, and would be counted again as one that was never recorded.
+            self._without_file.append(with_last_sample)
+        self._shimless.discard(pid)
 
     def _of_segments(self, line: int, entry: Entry) -> None:
         """A segment keeps its first mention in each slot and its last, until many have gone after it."""
@@ -121,10 +125,9 @@ class _Choice:
             self._by_type[type].add(line)
 
     def lines(self) -> set[int]:
-        ended = [lines for several in self._without_file.values() for lines in several]
         living = [list(lines) for _, lines in self._living.values()]
         others = [self._round, self._residencies, list(self._previous.values()), *map(list, self._by_type.values())]
-        return self._lines.union(*ended, *living, *others, *self._mentions.values())
+        return self._lines.union(*self._without_file, *living, *others, *self._mentions.values())
 
     def with_kept_segments(self, line: int, entry: Entry) -> Entry:
         kept = {

@@ -50,5 +50,6 @@ addEventListener("hashchange", () => {
 });
 let lastWidth = innerWidth;
 addEventListener("resize", () => {
-  if (lastWidth !== (lastWidth = innerWidth)) state.tell(["width"]);
+  // Nothing can be drawn in a window that is folded away.
+  if (innerWidth > 200 && lastWidth !== (lastWidth = innerWidth)) state.tell(["width"]);
 });

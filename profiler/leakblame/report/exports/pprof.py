@@ -39,8 +39,9 @@ def encode(analysis: Analysis, found: Array, at: float, seconds: float) -> bytes
         return strings.setdefault(value, len(strings))
 
     parts = [_field(1, _message(text("inuse_space"), text("bytes")))]
-    samples = profile.merged(found, "stack", "label", "request", "kind", "group")
-    for stack, label, request, kind, group, size in samples.tolist():
+    keys = "stack", "label", "request", "kind", "group"
+    samples = profile.merged(found, *keys)
+    for stack, label, request, kind, group, size in samples[[*keys, "bytes"]].tolist():
         if stack not in locations:
             shown = reversed(owners.shown(capture.stacks.path(stack)))
             locations[stack] = b"".join(_varint(frames.setdefault(frame, len(frames) + 1)) for frame in shown)

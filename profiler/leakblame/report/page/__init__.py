@@ -28,7 +28,9 @@ _SCRIPTS = (*_VENDORED, *(f"{name}.js" for name in _OURS))
 def _marks(analysis: Analysis) -> list[tuple[float, str]]:
     """Moments on the ledger's chart. Its growth counts from the first."""
     first, has_requests = analysis.ledger.first, bool(analysis.requests_by_label)
-    marks = [(first.time, "start-up ends")] if first and has_requests and not analysis.capture.since else []
+    served_before = analysis.capture.since or any(program.requests for program in analysis.capture.folded)
+    name = "growth counts from here" if served_before else "start-up ends"
+    marks = [(first.time, name)] if first and has_requests else []
     for finding in analysis.findings:
         match finding.evidence:
             case Death(process=process):
