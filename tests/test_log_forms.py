@@ -110,6 +110,30 @@ FORMS = {
     "gin": lambda one: [
         f'[GIN] {one.local("%Y/%m/%d - %H:%M:%S")} | {one.status} |     25ms |  10.0.0.1 | POST     "{one.path}"'
     ],
+    "steps with the same id": lambda one: [
+        as_json(time=one.at(is_start=True), event="inference done", request_id=one.id, duration_ms=4, path=one.path),
+        plain_json(one),
+    ],
+    "the application's pairs between": lambda one: [
+        f"{one.at()} {line}" for line in ("INFO:app:embedding batch model=minilm size=8", uvicorn(one))
+    ],
+    "the application's json between": lambda one: [
+        f"{one.at()} {line}" for line in (as_json(timestamp=one.at(), event="a miss", model="minilm"), uvicorn(one))
+    ],
+    "each request in two forms": lambda one: [plain_json(one), common(one)],
+    "outgoing calls": lambda one: [
+        f"{one.at()} {line}" for line in ('DEBUG http://store:6333 "PUT /points HTTP/1.1" 200 45', uvicorn(one))
+    ],
+    "no route on failures": lambda one: [
+        as_json(
+            time=one.at(),
+            method="POST",
+            route=one.path if one.status == 200 else None,
+            path=one.path,
+            status="completed" if one.status == 200 else "failed",
+        )
+    ],
+    "single quotes": lambda one: [f"timestamp='{one.at()}' method='POST' path='{one.path}' status={one.status}"],
     "a json line on top": lambda one: [as_json(time=one.at(), msg="up")] * (one.id == "r-0") + [common(one)],
 }
 IN_WHOLE_SECONDS = "gin", "a json line on top"
@@ -167,6 +191,14 @@ def test_a_label_under_an_unknown_name_is_asked_for(read, requests):
     assert "--log-label" in read(log).warnings[0]
     for name in ("job.task", "Task"):
         assert read(log, name).labels == list(PATHS)
+
+
+def test_a_label_after_an_access_line(read, requests):
+    assert read(written(lambda one: [f"{common(one)} rt=0.002 tier=A"], requests), "tier").labels == ["A"]
+
+
+def test_ids_that_repeat_get_a_warning(read, requests):
+    assert "repeat an ID" in read(written(lambda one: [plain_json(one)] * 2, requests)).warnings[0]
 
 
 def test_the_report_says_what_was_understood(healthy, tmp_path):

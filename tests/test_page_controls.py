@@ -112,6 +112,13 @@ def test_a_link_and_a_resize_keep_the_view(opened):
         assert (reader.functions(), reader.ids(), page.url) == ({"keep_large"}, ids, link)
 
 
+def test_a_link_with_values_that_no_control_has_opens_the_plain_view(opened):
+    plain = opened.inner_text("#flame-section"), opened.inner_text("#holders")
+    opened.goto(f"{opened.url}#group=x&holder-group=x&invert=false&finding=99&zoom=9.9&label=none")
+    opened.reload()
+    assert (opened.inner_text("#flame-section"), opened.inner_text("#holders")) == plain
+
+
 def test_the_cursor_never_goes_to_a_hidden_frame(opened):
     for key in ("ArrowDown", "ArrowDown", "Enter", "ArrowRight", "ArrowDown", "Enter"):
         opened.press("#flame", key)

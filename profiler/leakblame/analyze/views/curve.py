@@ -31,6 +31,11 @@ def _placing_in_all(axis: Axis, processes: Array) -> Callable[[Array], Array]:
     return lambda times: np.asarray(sum(np.interp(times, *curve) for curve in curves) / whole)
 
 
+def _placing_by_the_clock(start: float, end: float) -> Callable[[Array], Array]:
+    """The model's seconds may be bent by the use of the CPU. A reader's are the clock's."""
+    return lambda times: np.asarray(np.interp(times, [start, end], [0, 1]))
+
+
 def curve_of(analysis: Analysis, finding: Finding) -> Curve | None:
     """None for a finding that is no line's growth. A leak's ends where its blocks are too young to be judged."""
     if not isinstance(finding.evidence, Growth) or finding.evidence.case is None:
@@ -40,10 +45,11 @@ def curve_of(analysis: Analysis, finding: Finding) -> Curve | None:
     is_a_steady_leak = case.verdict == "leak" and case.reason != Reason.AMORTIZED
     rows = judge.left_by(case) if is_a_steady_leak else case.rows
     processes = lifetimes.process[rows]
-    length = finding.rate.requests_seen if axis.by_requests else axis.length(processes)
+    end = max((float(axis.curve(process)[0][-1]) for process in distinct(processes)), default=0)
+    length = finding.rate.requests_seen if axis.by_requests else end - axis.since
     if not len(rows) or not length:
         return None
-    place = _placing_in_all(axis, processes)
+    place = _placing_in_all(axis, processes) if axis.by_requests else _placing_by_the_clock(axis.since, end)
     dies = ~lifetimes.survives[rows] & (lifetimes.died[rows] <= axis.end[processes])
     born = np.minimum(epochs_of(place(lifetimes.born[rows])), EPOCHS - 1)
     died = np.maximum(epochs_of(np.where(dies, place(lifetimes.died[rows]), np.inf)), born)

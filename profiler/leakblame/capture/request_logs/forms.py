@@ -4,11 +4,17 @@ import contextlib
 import json
 import re
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 from .fields import role_of
 
 Record = dict[str, str]
+
+
+class Parsed(NamedTuple):
+    form: Literal["json", "logfmt", "access"]
+    record: Record
+
 
 _DEEPEST = 6
 _LONGEST_TEXT = 16 << 10
@@ -33,7 +39,9 @@ _A_TIME = re.compile(
     r"(?<=\[)\d\d?/\w{3}/\d{4}[: ][^\]]{5,30}(?=\])"
     r"|\d{4}[-/]\d\d[-/]\d\d[T ]\d\d:\d\d:\d\d(?:[.,]\d+)?(?: ?(?:Z\b|UTC|[+-]\d\d:?\d\d))?"
 )
-_PAIR = re.compile(r'(?:^|(?<=\s))([\w.@-]+)=("(?:[^"\\]|\\.)*"|\S*)')
+_PAIR = re.compile(r"""(?:^|(?<=\s))([\w.@-]+)=("(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|\S*)""")
+_AFTER_A_SERVERS_ADDRESS = re.compile(r"https?://\S+ $")
+"""So urllib3 logs a call that the server makes."""
 
 
 def _flattened(record: dict[str, Any], above: str = "") -> Iterator[tuple[str, str]]:
@@ -59,38 +67,46 @@ def _from_json(text: str) -> Record | None:
 
 def _from_access_line(text: str) -> Record | None:
     for pattern in _ACCESS_LINES if '"' in text else ():
-        if match := pattern.search(text):
+        if (match := pattern.search(text)) and not _AFTER_A_SERVERS_ADDRESS.search(text[: match.start()][-300:]):
             record = {name: value for name, value in match.groupdict().items() if value not in ("-", "-1")}
             if not record.keys() & {"time", "start"} and (time := _A_TIME.search(text[: match.start()])):
                 record["time"] = time[0]
-            return record
+            return _pairs(text[match.end() :]) | record
     return None
 
 
+def _pairs(text: str) -> Record:
+    return {
+        name: re.sub(r"\\(.)", r"\1", value[1:-1]) if value.startswith(('"', "'")) else value
+        for name, value in (_PAIR.findall(text) if "=" in text else ())
+    }
+
+
 def _from_logfmt(text: str) -> Record | None:
-    pairs = _PAIR.findall(text) if "=" in text else []
-    if len(pairs) < 2:
+    if len(record := _pairs(text)) < 2:
         return None
-    record = {name: re.sub(r"\\(.)", r"\1", value[1:-1]) if value.startswith('"') else value for name, value in pairs}
     if time := _A_TIME.match(text.lstrip("[")):
         record.setdefault("time", time[0])
     return record
 
 
-def _with_its_message(record: Record) -> Record:
+def _with_its_message(parsed: Parsed) -> Parsed:
     """A logger may have put a whole access line into one field. That line's own time is often the coarser."""
-    for name, value in record.items():
+    for name, value in parsed.record.items():
         if (role_of(name) or [""])[0] == "message" and (inside := _from_access_line(value[:_LONGEST_TEXT])):
-            return inside | record
-    return record
+            return Parsed("access", inside | parsed.record)
+    return parsed
 
 
-def parse(text: str) -> Record | None:
+def parse(text: str) -> Parsed | None:
     """None for a line that is in none of these forms."""
     if text.lstrip().startswith("{"):
         record = _from_json(text)
-        return record and _with_its_message(record)
+        return _with_its_message(Parsed("json", record)) if record else None
     text = text[:_LONGEST_TEXT]
     if _PAIR.match(text) and (record := _from_logfmt(text)):
-        return _with_its_message(record)
-    return _from_access_line(text) or _from_logfmt(text)
+        return _with_its_message(Parsed("logfmt", record))
+    if record := _from_access_line(text):
+        return Parsed("access", record)
+    record = _from_logfmt(text)
+    return Parsed("logfmt", record) if record else None

@@ -47,7 +47,7 @@ def _failed(column: "pd.Series[str]") -> Array:
     return np.where(
         np.isfinite(code),
         (code >= 400) | ((code > 0) & (code < 17)),
-        ~column.str.lower().str.match(r"$|ok|succe|[23]\d\d"),
+        ~column.str.lower().str.match(r"$|ok|succe|complete|done|finish|pass|[23]\d\d"),
     )
 
 
@@ -104,6 +104,12 @@ def add_requests(capture: Capture, path: Path, label_field: str | None = None) -
     )
     if "id" in columns:
         logged["id"] = columns["id"].str.encode("utf-8", "replace").to_numpy()
+        again = int(columns["id"][~columns["id"].isin(["", "-"])].duplicated().sum())
+        if again > len(kept) / 10:
+            capture.warnings.append(
+                f"{again:,} of the request log's lines repeat an ID, and each was counted as a request. "
+                "If they are not, keep one line for each."
+            )
     capture.outside_requests = logged
     capture.request_log = RequestLog(str(path), len(kept), log.skipped, len(ended) - len(kept), log.names.get("label"))
     if "label" not in log.names:

@@ -47,13 +47,26 @@ def _is_the_label(name: str, label_field: str | None) -> bool:
     return label_field is not None and plain(label_field) in (plain(name), plain(name.rpartition(".")[2]))
 
 
+def _with_a_status(records: list[forms.Record]) -> int:
+    names = {name for name in set().union(*records) if (role_of(name) or [""])[0] == "status"}
+    return sum(not names.isdisjoint(record) for record in records)
+
+
 def _records(found: list[Line], label_field: str | None) -> pd.DataFrame:
-    records = []
+    """The lines of one form: the requests' own, as statuses tell. The others are the application's, or the same
+    requests again. Where two forms have about as many, named fields win over access lines."""
+    by_form: dict[str, list[forms.Record]] = {"json": [], "logfmt": [], "access": []}
     for line in found:
-        if record := forms.parse(line.text):
-            record = {name: text for name, text in record.items() if role_of(name) or _is_the_label(name, label_field)}
-            records.append(record | {_WRAPPERS_TIME: line.time} if line.time else record)
-    return pd.DataFrame(records)
+        if parsed := forms.parse(line.text):
+            record = {
+                name: text for name, text in parsed.record.items() if role_of(name) or _is_the_label(name, label_field)
+            }
+            by_form[parsed.form].append(record | {_WRAPPERS_TIME: line.time} if line.time else record)
+    with_times = [some for some in by_form.values() if any(_WRAPPERS_TIME in one or has_a_time([*one]) for one in some)]
+    counts = [_with_a_status(some) for some in with_times]
+    counts = counts if any(counts) else [len(some) for some in with_times]
+    about_as_many = (some for some, count in zip(with_times, counts, strict=True) if count >= _AS_MANY * max(counts))
+    return pd.DataFrame(next(about_as_many, []))
 
 
 def _by_role(fields: pd.DataFrame, label_field: str | None) -> tuple[pd.DataFrame, dict[str, str]]:
@@ -73,6 +86,8 @@ def _by_role(fields: pd.DataFrame, label_field: str | None) -> tuple[pd.DataFram
         if filled:
             names[role] = next(name for name in filled if filled[name] >= max(filled.values()) / 2)
     rows = pd.DataFrame({role: fields[name].str.strip() for role, name in names.items()}, index=fields.index)
+    for _, name in sorted(candidates.get("label", [])):  # such as a path, where a request has no route or model
+        rows["label"] = rows["label"].where(rows["label"] != "", fields[name].str.strip())
     if _WRAPPERS_TIME in fields and ("end" not in rows or not rows["end"].str.contains(r"[.,]\d").any()):
         # It is finer than the line's own, and has a zone.
         rows["end"], names["end"] = fields[_WRAPPERS_TIME], _WRAPPERS_TIME
@@ -84,9 +99,19 @@ def _has_any(rows: pd.DataFrame, *roles: str) -> "pd.Series[bool]":
     return (rows[[role for role in roles if role in rows]] != "").any(axis=1)
 
 
+def _have_the_others_ids(rows: pd.DataFrame, chosen: "pd.Series[bool]") -> bool:
+    """Whether other lines have IDs, and nearly all of those are also on a chosen line."""
+    if "id" not in rows:
+        return False
+    others = rows["id"][~chosen & (rows["id"] != "")]
+    return bool(len(others) and others.isin(rows["id"][chosen]).mean() >= _AS_MANY)
+
+
 def _finishes(rows: pd.DataFrame) -> "pd.Series[bool] | None":
     """Where each request has several lines, which of them finish one. None if each has a single line."""
-    has_result = _has_any(rows, "status", "duration")
+    has_status, has_result = _has_any(rows, "status"), _has_any(rows, "status", "duration")
+    if _have_the_others_ids(rows, has_status):
+        return has_status
     if "message" in rows:
         words = rows["message"].str.replace(r"/\S*", "", regex=True)
         starts, ends = words.str.contains(_STARTS), words.str.contains(_FINISHES)
@@ -94,8 +119,8 @@ def _finishes(rows: pd.DataFrame) -> "pd.Series[bool] | None":
         if starts.any() and ends.sum() >= _AS_MANY * starts.sum():
             return ends
     # A status may also be left out of every line but the failures'.
-    if "id" in rows and (others := rows["id"][~has_result & (rows["id"] != "")]).any():
-        return has_result if others.isin(rows["id"][has_result]).mean() >= _AS_MANY else None
+    if "id" in rows and (rows["id"][~has_result] != "").any():
+        return has_result if _have_the_others_ids(rows, has_result) else None
     without = (~has_result & _has_any(rows, *_OF_A_REQUEST)).sum()
     return has_result if "duration" in rows and _AS_MANY * without <= (rows["duration"] != "").sum() else None
 

@@ -48,6 +48,7 @@ function drawRequests({ rows, total, isAFleet }) {
     for (const column of columns.slice(1))
       lines.append("td").classed("number", column.format).text((row) => (column.format ?? ((text) => text))(row[column.at]));
     let count = state.finding === null ? `All ${formatCount(total)} that are known.` : `This finding's ${formatCount(among.length)} worst.`;
+    if (state.finding !== null && !among.length) count = "This finding names no requests.";
     if (state.finding === null && rows.length < total)
       count = `The worst ${formatCount(rows.length)} of ${formatCount(total)}, with each finding's worst. For all of them, run leakblame requests.`;
     byId("request-count").textContent = term ? `${count} ${formatCount(shown.length)} pass the filter.` : count;

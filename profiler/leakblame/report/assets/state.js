@@ -34,7 +34,11 @@ const state = {
     const control = byId(id);
     const property = control.type === "checkbox" ? "checked" : "value";
     control.addEventListener("input", () => this.set({ ...also, [id]: control[property] }));
-    this.watch([id], () => (control[property] = this.get(id)));
+    this.watch([id], () => {
+      const choices = control.type === "checkbox" ? ["true"] : control.options && [...control.options].map((one) => one.value);
+      if (choices && !choices.includes(this.get(id))) this.values.delete(id);
+      control[property] = this.get(id);
+    });
   },
 
   // The place of the chosen finding, or null.
