@@ -40,11 +40,8 @@ def show(console: Console, capture: Capture) -> None:
     cgroup, samples = capture.watched.cgroup, capture.watched.samples
     use = f", cgroup at {format_size(cgroup['use'][-1])}" if len(cgroup) and cgroup["use"][-1] > 0 else ""
     limit = f" of {format_size(cgroup['limit'][-1])}" if use and cgroup["limit"][-1] > 0 else ""
-    say(
-        console,
-        f"{capture.path}: {format_duration(capture.end)}, {'recording' if running else 'ended'}{use}{limit}",
-        "bold",
-    )
+    heading = f"{capture.path}: {format_duration(capture.end)}, {'recording' if running else 'ended'}{use}{limit}"
+    say(console, heading if len(heading) <= console.width else f"…{heading[1 - console.width :]}", "bold")
     rows = []
     for at in sorted(shown, key=lambda at: -held[at])[:_MOST_ROWS]:
         one = capture.processes[at]
