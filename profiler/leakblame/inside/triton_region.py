@@ -35,6 +35,8 @@ class Region:
         self._called: list[weakref.ref[Any]] = []
         """The last batch's BLS requests and responses."""
         self._keeps_calls = self._has_waited = False
+        self._early_rises_left = 2
+        """Until the model is known to keep calls, a late free looks like a kept exception. These name no request."""
         self._known = self._check_layout()
 
     def _counts(self) -> tuple[int, ...]:
@@ -72,6 +74,8 @@ class Region:
                 self._has_waited = True
                 return
             owner = 0
+        elif owner and called and self._early_rises_left:
+            owner, self._early_rises_left = 0, self._early_rises_left - 1
         if level != self._level:
             native.gauge(_SHM_POOL, self._inode, level, owner, *self._place)
         self._level, self._count = level, len(requests)

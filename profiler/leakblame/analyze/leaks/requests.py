@@ -57,13 +57,19 @@ def _per_request(growth: Estimate, served: float) -> Amount | None:
     return Amount(growth.value, *growth.bounds()).times(1 / served) if growth.value and served else None
 
 
-def _only_outcome(case: Case, labels: tuple[int, ...]) -> Outcome | None:
+def _only_outcome(judge: Judge, case: Case, labels: tuple[int, ...]) -> Outcome | None:
     """The one outcome that these labels leak with, or None.
     A label with few samples may fail to show it, and so has no veto."""
     shares = [share for share in case.shares if share.label in labels]
     if not shares or shares[0].only is None:
         return None
-    agreeing = sum(share.growth.value for share in shares if share.only == shares[0].only)
+    rows, lifetimes = judge.leaked(case), judge.lifetimes
+    with_others = set(lifetimes.label[rows[lifetimes.outcome[rows] != shares[0].only]].tolist())
+    agreeing = sum(
+        share.growth.value
+        for share in shares
+        if share.only == shares[0].only or (share.only is None and share.label not in with_others)
+    )
     return shares[0].only if agreeing >= _ONE_OUTCOME * sum(share.growth.value for share in shares) else None
 
 
@@ -106,7 +112,7 @@ def _worst(judge: Judge, lead: Case, outcome: Outcome | None) -> tuple[Attributi
 def _by_own_requests(judge: Judge, case: Case, rows: Array, growth: Estimate, rate: Rate) -> Blamed:
     lifetimes, names, labels = judge.lifetimes, judge.lifetimes.capture.labels, likeliest_labels(judge, case)
     served = judge.axes.served(judge.axes.of_requests(labels), lifetimes.process[rows])
-    outcome = _only_outcome(case, labels)
+    outcome = _only_outcome(judge, case, labels)
     attribution, worst = _worst(judge, case, outcome)
     own = judge.leaked(case)
     held = {names[at]: round(lifetimes.weight[own[lifetimes.label[own] == at]].sum()) for at in labels}
