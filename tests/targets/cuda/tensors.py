@@ -30,8 +30,13 @@ def serve(handler, count=1200, threads=1):
             handler(number)
             del activations
 
+    def work(numbers):
+        for number in numbers:
+            one(number)
+
+    # A future and a result for each request would be a small leak of its own.
     with ThreadPoolExecutor(threads) as pool:
-        list(pool.map(one, range(count)))
+        list(pool.map(work, [iter(range(count))] * threads))
 
 
 def keep(size, every=4):
