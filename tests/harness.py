@@ -55,10 +55,10 @@ def python(script, *arguments, interpreter=sys.executable):
 
 
 def build(source, *flags, compiler=None, name=None):
-    """Compiles a target once for each content and set of flags."""
+    """Compiles a target once for each content, set of flags and checkout, whose path is in its debug information."""
     path = TARGETS / source
     sources = b"".join(file.read_bytes() for file in sorted(path.parent.glob("*.h"))) + path.read_bytes()
-    key = hashlib.sha256(sources + repr((flags, compiler, name)).encode()).hexdigest()[:16]
+    key = hashlib.sha256(sources + repr((path, flags, compiler, name)).encode()).hexdigest()[:16]
     output = environments.CACHE / f"built-{key}" / (name or path.stem)
     with environments.building(output.parent.name) as folder:
         if folder:

@@ -46,7 +46,7 @@ def graph():
 
     def handler(number):
         score = layers(torch.ones(100, 256)).mean()
-        KEPT.append(score.detach() if IS_FIXED else score)
+        KEPT.append(score.item() if IS_FIXED else score)
 
     serve(handler)
 

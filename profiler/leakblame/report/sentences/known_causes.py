@@ -1,8 +1,8 @@
 """The fix for each of analyze/known_causes.py. tests/test_known_causes.py applies each."""
 
 ADVICE = {
-    "autograd-graph": "Each tensor that is kept holds its whole autograd graph. Keep tensor.detach() or tensor.item(), "
-    "or run the model under torch.inference_mode().",
+    "autograd-graph": "Each tensor that is kept holds its whole autograd graph. Keep tensor.item() for a number, "
+    "or else tensor.detach(), or run the model under torch.inference_mode().",
     "reraised-exception": "One exception object is raised again and again, and each raise adds frames and their "
     "variables to its traceback. Raise a new exception each time.",
     "kept-traceback": "A kept exception holds its traceback, and so every variable of the frames that it came through. "
