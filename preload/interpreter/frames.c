@@ -48,11 +48,16 @@ void lb_python_close(void) {
         sched_yield();
 }
 
+/* As it changes nothing, what has been read need not be read again after it. */
+static __attribute__((pure, cold, noinline)) bool is_readable(const char *at) {
+    return lb_readable((uintptr_t)at);
+}
+
 #define FIELD(type, object, offset)                                                                \
     ({                                                                                             \
         const char *at_ = (const char *)(object) + (offset);                                       \
         type value_ = 0;                                                                           \
-        if (LB_LIKELY(!on_trial) || lb_readable((uintptr_t)at_))                                   \
+        if (LB_LIKELY(!on_trial) || is_readable(at_))                                   \
             memcpy(&value_, at_, sizeof value_);                                                   \
         value_;                                                                                    \
     })
@@ -60,14 +65,14 @@ void lb_python_close(void) {
 
 enum { TYPE = 8, LENGTH = 16, STRING_HASH = 24, TYPE_NAME = 24, OWNED_BY_C_STACK = 3 };
 
-static const void *code_of(const void *frame) {
+LB_INLINE const void *code_of(const void *frame) {
     /* From 3.14 the low bits are a tag. */
     const void *code = (void *)(FIELD(uintptr_t, frame, lb_python.layout->frame_code) & ~7ul);
     return code && POINTER(code, TYPE) == lb_python.PyCode_Type ? code : NULL;
 }
 
 /* The byte offset of the current instruction, or -1 in a frame that has yet to start. */
-static int position_in(const void *frame, const void *code) {
+LB_INLINE int position_in(const void *frame, const void *code) {
     const struct lb_layout *layout = lb_python.layout;
     if (!layout->code_instructions)
         return FIELD(int, frame, layout->frame_position) * (layout->version == 0x0309 ? 1 : 2);
@@ -98,7 +103,7 @@ static void anchor_by_name(struct lb_python_frame *frames, int count,
 
 /* From 3.10 each call of the interpreter loop keeps a structure on the C stack, whose address says
  * which native frame runs which Python frames, whatever the loop was compiled or renamed into. */
-int lb_python_walk(const void *thread, struct lb_python_frame *frames,
+int lb_python_walk(const void *thread, struct lb_python_frame *restrict frames,
                    const struct lb_native_frame *native, int natives) {
     const struct lb_layout *layout = lb_python.layout;
     const void *call = layout->thread_cframe ? POINTER(thread, layout->thread_cframe) : NULL;

@@ -1,4 +1,6 @@
 /* Merges the native and Python stacks, and gives each distinct stack a number. */
+#include <stdlib.h>
+
 #include "interpreter/interpreter.h"
 #include "stack.h"
 
@@ -58,6 +60,7 @@ static LB_COLD uint32_t add_nodes(const struct stack *stack, int count, uint64_t
     if (known.nodes.count > MOST_REMEMBERED) {
         lb_map_clear(&known.nodes);
         lb_map_clear(&known.described);
+        lb_forget_trails();
         lb_header->forgotten = known.last;
     }
     int position = 0;
@@ -80,14 +83,10 @@ static LB_COLD uint32_t add_nodes(const struct stack *stack, int count, uint64_t
     return parent;
 }
 
-struct lb_origin lb_lock_at_origin(void) {
+/* It takes the lock. */
+static LB_COLD uint32_t unwound(const void *thread, struct lb_trail *trail) {
     struct stack stack;
-    const void *thread = lb_python_enter();
-    struct lb_origin origin = {0, thread,
-                               lb_thread.request
-                                   ?: thread ? lb_python_request(thread)
-                                             : 0};
-    int natives = lb_unwind(stack.native);
+    int natives = lb_unwind(stack.native, trail);
     int pythons = thread ? lb_python_walk(thread, stack.python, stack.native, natives) : 0;
     int count = merge(&stack, natives, pythons);
     uint64_t hash = 0;
@@ -95,7 +94,54 @@ struct lb_origin lb_lock_at_origin(void) {
         hash = extend(hash, frame_at(&stack, position));
     lb_make_room(count * sizeof(struct lb_node) + pythons * USUAL_FRAME_TEXT);
     lb_lock();
-    origin.stack = lb_map_get(&known.nodes, hash | 1) ?: add_nodes(&stack, count, hash);
+    return lb_map_get(&known.nodes, hash | 1) ?: add_nodes(&stack, count, hash);
+}
+
+/* All that a stack depends on, but for its trail. */
+static LB_COLD uint64_t key_of_trail(const void *thread, uintptr_t base) {
+    struct lb_python_frame python[LB_MAX_PYTHON];
+    uint64_t key = extend(base, LB_LOAD(lb_unloads) << 48);
+    for (int at = thread ? lb_python_walk(thread, python, NULL, 0) : 0; at--;)
+        key = extend(key, python[at].frame + python[at].anchor);
+    return key;
+}
+
+static void check_now_and_then(const void *thread, uint32_t stack) {
+    static LB_PER_FILE unsigned calls;
+    if (++calls % 64)
+        return;
+    lb_unlock();
+    uint32_t right = unwound(thread, NULL);
+    if (right && right != stack && stack > lb_header->forgotten)
+        abort();
+}
+
+/* As `unwound`. It pays only where stacks are taken so often that their trails stay in the
+ * processor's cache. */
+static LB_COLD uint32_t retraced(const void *thread) {
+    uintptr_t base = (uintptr_t)__builtin_frame_address(0);
+    uint64_t key = key_of_trail(thread, base);
+    lb_lock();
+    uint32_t stack = lb_retrace(key, base);
+    if (LB_CHECKED && stack)
+        check_now_and_then(thread, stack);
+    if (stack)
+        return stack;
+    lb_unlock();
+    struct lb_trail trail;
+    trail.base = base;
+    trail.count = trail.is_broken = 0;
+    stack = unwound(thread, &trail);
+    lb_keep_trail(key, &trail, stack);
+    return stack;
+}
+
+struct lb_origin lb_lock_at_origin(void) {
+    const void *thread = lb_python_enter();
+    struct lb_origin origin = {.in_python = thread, .request = lb_thread.request};
+    if (thread && !origin.request)
+        origin.request = lb_python_request(thread);
+    origin.stack = lb_config.exact ? retraced(thread) : unwound(thread, NULL);
     if (thread) {
         lb_python_observe();
         lb_python_leave();
