@@ -72,12 +72,13 @@ def server(name):
     return CACHE / name / "bin/python"
 
 
-def library(requirement):
-    """A folder for PYTHONPATH with this one release in it, for CPython 3.11."""
+def library(requirement, is_alone=True):
+    """A folder for PYTHONPATH with this release in it, alone or with what it needs, for CPython 3.11."""
     name = requirement.replace("==", "-")
     with building(name) as folder:
         if folder:
-            options = ["--no-deps", "--only-binary", ":all:", "--python-version", "3.11", "--target", folder]
+            options = ["--only-binary", ":all:", "--python-version", "3.11", "--target", folder]
+            options += ["--no-deps"] * is_alone
             subprocess.run([sys.executable, "-m", "pip", "install", "-q", *options, requirement], check=True)
     return CACHE / name
 

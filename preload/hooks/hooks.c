@@ -71,15 +71,21 @@ void *lb_unbind(const void *wrapper) {
 
 /* The caller's own dependencies come first: of two CUDA runtimes, they hold the one it was built
  * for. A word of the cache has a slot in its low byte, and above that a hash of the calling
- * library. */
+ * library; or, in the last word, of the latest call site, which spares the search for that. */
 lb_function *lb_definition_for(const struct lb_hook *hook, const void *caller, uint64_t *cache) {
+    uint64_t latest = LB_ACQUIRE(cache[4]),
+             call = (lb_mix((uintptr_t)caller, LB_LOAD(lb_unloads)) | 256) >> 8;
+    if (latest >> 8 == call)
+        return slots[latest & 255].real;
     struct lb_module module;
     uint64_t site = lb_find_module(caller, &module) ? module.range.low : 0;
     uint64_t key = (lb_mix(site, LB_LOAD(lb_unloads)) | 256) >> 8;
     for (int way = 0; way < 4; way++) {
         uint64_t word = LB_ACQUIRE(cache[way]);
-        if (word >> 8 == key)
+        if (word >> 8 == key) {
+            LB_PUBLISH(cache[4], call << 8 | (word & 255));
             return slots[word & 255].real;
+        }
     }
     void *real = lb_needed_by(hook->name, caller) ?: lb_next(hook->name) ?: lb_find_anywhere(hook->name);
     int slot = slot_for(hook, real);

@@ -43,7 +43,7 @@ lb_function *lb_definition_for(const struct lb_hook *hook, const void *caller, u
 #define LB_EXPORTED_HOOK(name, handle, detail, absent)                                             \
     LB_HOOK(name, handle, detail)                                                                  \
     LB_EXPORT uint64_t name(LB_WORDS) {                                                            \
-        static uint64_t cache[4];                                                                  \
+        static uint64_t cache[5];                                                                  \
         struct lb_call call = {&hook_##name, NULL, {a, b, c, d, e, f}, LB_CALLER};                 \
         call.real = lb_definition_for(call.hook, call.caller, cache);                              \
         return call.real ? handle(&call) : (uint64_t)(absent);                                     \

@@ -57,7 +57,7 @@ static __attribute__((pure, cold, noinline)) bool is_readable(const char *at) {
     ({                                                                                             \
         const char *at_ = (const char *)(object) + (offset);                                       \
         type value_ = 0;                                                                           \
-        if (LB_LIKELY(!on_trial) || is_readable(at_))                                   \
+        if (LB_LIKELY(!on_trial) || is_readable(at_))                                              \
             memcpy(&value_, at_, sizeof value_);                                                   \
         value_;                                                                                    \
     })

@@ -45,6 +45,22 @@ struct lb_arena_allocator {
     X(lb_object *, Py_CompileString, (const char *, const char *, int))                            \
     X(lb_object *, PyEval_EvalCode, (lb_object *, lb_object *, lb_object *))                       \
     X(lb_object *, PyContextVar_New, (const char *, lb_object *))                                  \
+    X(int, PyContextVar_Get, (lb_object *, lb_object *, lb_object **))                             \
+    X(lb_object *, PyContextVar_Set, (lb_object *, lb_object *))                                   \
+    X(lb_object *, PyDict_New, (void))                                                             \
+    X(int, PyDict_SetItem, (lb_object *, lb_object *, lb_object *))                                \
+    X(int, PyDict_DelItem, (lb_object *, lb_object *))                                             \
+    X(lb_object *, PyType_FromSpec, (void *))                                                      \
+    X(void *, PyType_GetSlot, (lb_object *, int))                                                  \
+    X(lb_object *, PyObject_Type, (lb_object *))                                                   \
+    X(int, PyObject_RichCompareBool, (lb_object *, lb_object *, int))                              \
+    X(long, PyLong_AsLong, (lb_object *))                                                          \
+    X(lb_object *, PyDict_GetItem, (lb_object *, lb_object *))                                     \
+    X(lb_object *, PyNumber_Long, (lb_object *))                                                   \
+    X(intptr_t, PySequence_Size, (lb_object *))                                                    \
+    X(lb_object *, PySequence_GetItem, (lb_object *, intptr_t))                                    \
+    X(lb_object *, PyUnicode_InternFromString, (const char *))                                     \
+    X(lb_object *, PyBytes_FromStringAndSize, (const char *, intptr_t))                            \
     X(intptr_t, PyObject_Hash, (lb_object *))                                                      \
     X(int, PyObject_IsTrue, (lb_object *))                                                         \
     X(lb_object *, PyLong_FromUnsignedLongLong, (unsigned long long))                              \

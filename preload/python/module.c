@@ -13,38 +13,28 @@
                            __attribute__((unused)) intptr_t count)
 #define FAST_CALL 0x80
 
-static lb_object *none(void) {
-    lb_python.Py_IncRef(lb_python._Py_NoneStruct);
-    return lb_python._Py_NoneStruct;
-}
-
-/* The text of a str or bytes; NULL for None. */
-static const char *text(lb_object *object) {
-    if (object == lb_python._Py_NoneStruct)
-        return NULL;
-    const char *result =
-        object->type == lb_python.PyBytes_Type ? NULL : lb_python.PyUnicode_AsUTF8(object);
-    if (!result) {
-        lb_python.PyErr_Clear();
-        result = lb_python.PyBytes_AsString(object);
-        lb_python.PyErr_Clear();
-    }
-    return result;
-}
-
 static uint64_t number(lb_object *object) {
     return lb_python.PyLong_AsUnsignedLongLongMask(object);
 }
 
 FUNCTION(begin) {
     return lb_python.PyLong_FromUnsignedLongLong(
-        lb_request_begin(text(arguments[0]), text(arguments[1])));
+        lb_request_begin(lb_python_text(arguments[0]), lb_python_text(arguments[1])));
+}
+
+FUNCTION(begin_asgi) {
+    return lb_python_begin_asgi(arguments[0], arguments[1]);
+}
+
+FUNCTION(note_sent) {
+    lb_python_note_sent(arguments[0], arguments[1], arguments[2]);
+    return lb_python_none();
 }
 
 static uint64_t member(lb_object *given) {
     if (given->type == lb_python.PyLong_Type)
         return number(given);
-    return lb_request_named(text(given));
+    return lb_request_named(lb_python_text(given));
 }
 
 FUNCTION(begin_step) {
@@ -57,29 +47,30 @@ FUNCTION(begin_step) {
 FUNCTION(add_to_step) {
     for (intptr_t i = 1; i < count; i++)
         lb_step_add(number(arguments[0]), member(arguments[i]));
-    return none();
+    return lb_python_none();
 }
 
 FUNCTION(end_step) {
     lb_step_end(number(arguments[0]));
     lb_end_absent_guests();
     lb_look_if_asked();
-    return none();
+    return lb_python_none();
 }
 
 FUNCTION(post_alias) {
-    lb_post_alias(number(arguments[0]), text(arguments[1]));
-    return none();
+    lb_post_alias(number(arguments[0]), lb_python_text(arguments[1]));
+    return lb_python_none();
 }
 
 FUNCTION(find_alias) {
     char id[LB_ID_BYTES];
-    return lb_find_alias(text(arguments[0]), id) ? lb_python.PyBytes_FromString(id) : none();
+    return lb_find_alias(lb_python_text(arguments[0]), id) ? lb_python.PyBytes_FromString(id)
+                                                           : lb_python_none();
 }
 
 FUNCTION(set_id) {
-    lb_request_rename(number(arguments[0]), text(arguments[1]));
-    return none();
+    lb_request_rename(number(arguments[0]), lb_python_text(arguments[1]));
+    return lb_python_none();
 }
 
 static bool is_named(uint64_t handle) {
@@ -95,13 +86,9 @@ FUNCTION(has_id) {
     return lb_python.PyLong_FromUnsignedLongLong(is_named(number(arguments[0])));
 }
 
-static lb_object *request_observer;
-
 FUNCTION(observe_requests) {
-    lb_python.Py_IncRef(arguments[0]);
-    lb_python.Py_DecRef(request_observer);
-    request_observer = arguments[0];
-    return none();
+    lb_python_observe_requests(arguments[0]);
+    return lb_python_none();
 }
 
 static uint32_t count_in_flight(void) {
@@ -113,13 +100,7 @@ static uint32_t count_in_flight(void) {
 }
 
 FUNCTION(end) {
-    lb_request_end(number(arguments[0]), text(arguments[1]), number(arguments[2]));
-    lb_look_if_asked();
-    if (!request_observer || request_observer == lb_python._Py_NoneStruct)
-        return none();
-    lb_object *result =
-        lb_python.PyObject_CallFunctionObjArgs(request_observer, arguments[0], NULL);
-    return result ?: lb_python_swallow_error() ? none() : NULL;
+    return lb_python_end_request(arguments[0], lb_python_text(arguments[1]), number(arguments[2]));
 }
 
 FUNCTION(in_flight) {
@@ -131,14 +112,14 @@ FUNCTION(gauge) {
                            .address = number(arguments[1]),
                            .request = number(arguments[3])};
     uint64_t level = number(arguments[2]), line = number(arguments[6]);
-    const char *function = text(arguments[4]), *file = text(arguments[5]);
-    LB_ENTER_OR_RETURN(none());
+    const char *function = lb_python_text(arguments[4]), *file = lb_python_text(arguments[5]);
+    LB_ENTER_OR_RETURN(lb_python_none());
     lb_lock();
     model.stack = lb_named_stack(function ?: "", file ?: "", line);
     if (model.kind == LB_SHM_POOL || model.kind == LB_TENSORS)
         lb_gauge(&model, level);
     lb_unlock();
-    return none();
+    return lb_python_none();
 }
 
 FUNCTION(sees_tensors) {
@@ -154,11 +135,11 @@ FUNCTION(gpu_bytes) {
 FUNCTION(event) {
     uint64_t type = number(arguments[0]), a = number(arguments[1]), b = number(arguments[2]),
              c = number(arguments[3]);
-    LB_ENTER_OR_RETURN(none());
+    LB_ENTER_OR_RETURN(lb_python_none());
     lb_lock();
     lb_append_event(type, a, b, c, 0, 0);
     lb_unlock();
-    return none();
+    return lb_python_none();
 }
 
 FUNCTION(bracket) {
@@ -172,7 +153,7 @@ FUNCTION(intercept) {
 
 FUNCTION(end_interceptions) {
     lb_python_end_interceptions();
-    return none();
+    return lb_python_none();
 }
 
 FUNCTION(directory) {
@@ -184,17 +165,17 @@ FUNCTION(attached) {
 }
 
 FUNCTION(warn) {
-    const char *message = text(arguments[0]);
-    LB_ENTER_OR_RETURN(none());
+    const char *message = lb_python_text(arguments[0]);
+    LB_ENTER_OR_RETURN(lb_python_none());
     lb_lock();
     lb_append_text(LB_TEXT_WARNING, 0, 0, message ?: "", "");
     lb_unlock();
-    return none();
+    return lb_python_none();
 }
 
 FUNCTION(source) {
-    const char *found = lb_embedded_source(text(arguments[0]) ?: "");
-    return found ? lb_python.PyUnicode_FromString(found) : none();
+    const char *found = lb_embedded_source(lb_python_text(arguments[0]) ?: "");
+    return found ? lb_python.PyUnicode_FromString(found) : lb_python_none();
 }
 
 FUNCTION(open_frames) {
@@ -204,30 +185,30 @@ FUNCTION(open_frames) {
 
 FUNCTION(hook_allocators) {
     lb_python_hook_allocators();
-    return none();
+    return lb_python_none();
 }
 
 FUNCTION(find_collector) {
     lb_python_find_collector(arguments[0], number(arguments[1]));
-    return none();
+    return lb_python_none();
 }
 
 FUNCTION(note_collections) {
-    LB_ENTER_OR_RETURN(none());
+    LB_ENTER_OR_RETURN(lb_python_none());
     lb_lock();
     lb_python_observe();
     lb_unlock();
-    return none();
+    return lb_python_none();
 }
 
 FUNCTION(remember_interpreter) {
     lb_remember_interpreter(arguments[0], arguments[1], arguments[2], arguments[3]);
-    return none();
+    return lb_python_none();
 }
 
 FUNCTION(look_at_the_end) {
     lb_look_at_the_end();
-    return none();
+    return lb_python_none();
 }
 
 FUNCTION(closing) {
@@ -237,7 +218,7 @@ FUNCTION(closing) {
     lb_look_at_the_end();
     lb_python_last_collection(lb_python.PyObject_IsTrue(arguments[0]) > 0);
     lb_python_close();
-    return none();
+    return lb_python_none();
 }
 
 lb_object *lb_python_make_module(void) {
@@ -249,6 +230,8 @@ lb_object *lb_python_make_module(void) {
         const char *documentation;
     } functions[] = {ENTRY(begin),
                      ENTRY(end),
+                     ENTRY(begin_asgi),
+                     ENTRY(note_sent),
                      ENTRY(warn),
                      ENTRY(source),
                      ENTRY(open_frames),
@@ -281,7 +264,8 @@ lb_object *lb_python_make_module(void) {
     lb_object *module = py->PyImport_AddModule("_leakblame.native");
     py->request_variable = module ? py->PyContextVar_New("leakblame_request", NULL) : NULL;
     if (!py->request_variable || py->PyModule_AddFunctions(module, functions) ||
-        py->PyDict_SetItemString(py->PyModule_GetDict(module), "current", py->request_variable))
+        py->PyDict_SetItemString(py->PyModule_GetDict(module), "current", py->request_variable) ||
+        !lb_python_prepare_asgi() || !lb_python_add_exchange(py->PyModule_GetDict(module)))
         return NULL;
     /* Folded to 32 bits as the context's own table folds it. */
     uint64_t hash = py->PyObject_Hash(py->request_variable);

@@ -82,14 +82,20 @@ void lb_drop_provisional_request(void) {
     lb_thread.is_provisional = false;
 }
 
-uint64_t lb_request_begin(const char *id, const char *label) {
+uint64_t lb_request_begin_route(const char *id, const char *route, const char *method,
+                                bool *is_known) {
     lb_drop_provisional_request();
     LB_ENTER_OR_RETURN(0);
     lb_prepare_requests(id && *id, 0);
     lb_lock();
-    uint64_t handle = lb_open_request(id, label);
+    *is_known = *route && lb_is_label(route);
+    uint64_t handle = lb_open_request(id, *is_known ? route : method);
     lb_unlock();
     return handle;
+}
+
+uint64_t lb_request_begin(const char *id, const char *label) {
+    return lb_request_begin_route(id, "", label, &(bool){0});
 }
 
 void lb_dismiss(struct lb_slot *slot, enum lb_outcome outcome, uint64_t ended) {

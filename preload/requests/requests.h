@@ -4,6 +4,9 @@
 
 /* requests.c. A `label` at the end replaces the one that the request began with. */
 uint64_t lb_request_begin(const char *id, const char *label);
+/* Its label is `route` if that is one already, and otherwise `method`. */
+uint64_t lb_request_begin_route(const char *id, const char *route, const char *method,
+                                bool *is_known);
 void lb_request_end(uint64_t handle, const char *label, enum lb_outcome outcome);
 void lb_drop_provisional_request(void);
 void lb_request_rename(uint64_t handle, const char *id);

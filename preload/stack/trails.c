@@ -49,7 +49,8 @@ __attribute__((no_sanitize("thread"))) static bool stands(const struct kept *kep
 uint32_t lb_retrace(uint64_t key, uintptr_t base) {
     LB_NEEDS_LOCK();
     /* What is known to be mapped may be another fiber's stack. */
-    uint32_t at = trails.store && base >= lb_thread.readable_low ? trails.store->heads[key % HEADS] : 0;
+    uint32_t at =
+        trails.store && base >= lb_thread.readable_low ? trails.store->heads[key % HEADS] : 0;
     for (int tries = 0; at && tries < MOST_TRIES; tries++) {
         const struct kept *kept = (void *)&trails.store->words[at];
         if (kept->key == key && stands(kept, (uintptr_t *)base))

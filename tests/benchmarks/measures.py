@@ -6,6 +6,7 @@ import os
 import statistics
 import subprocess
 import time
+from pathlib import Path
 
 
 def cpu_seconds(*pids):
@@ -15,6 +16,12 @@ def cpu_seconds(*pids):
             with contextlib.suppress(OSError):
                 total += time.clock_gettime(clock.value)
     return total
+
+
+def reaped_seconds(pid):
+    """The CPU time of its children that have ended."""
+    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+    return (int(fields[13]) + int(fields[14])) / os.sysconf("SC_CLK_TCK")
 
 
 def measured(command):

@@ -43,14 +43,21 @@ _unfinished: dict[int, tuple[int, set[int]]] = {}
 def begin(ids: Iterable[str | bytes | bytearray | None], label: str) -> list[int]:
     """Begins requests that arrive together. Their step is the current one, and lasts until `end` has had them all."""
     handles = [native.begin(bytes(id) if isinstance(id, bytearray) else id, label) for id in ids]
-    members = set(filter(None, handles))
-    if len(members) < 2:
-        native.current.set(sum(members))
-    else:
-        step = native.begin_step(*handles)
-        native.current.set(step)
-        _unfinished.update(dict.fromkeys(members, (step, members)))
+    join(handles)
     return handles
+
+
+def join(handles: list[int]) -> int:
+    """As `begin`, for requests that have just begun. Gives what is now current: their step, or the only one."""
+    if len(handles) == 1:
+        current = handles[0]
+    elif len(members := set(filter(None, handles))) < 2:
+        current = sum(members)
+    else:
+        current = native.begin_step(*handles)
+        _unfinished.update(dict.fromkeys(members, (current, members)))
+    native.current.set(current)
+    return current
 
 
 def end(handle: int, outcome: int) -> None:

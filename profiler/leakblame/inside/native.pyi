@@ -2,10 +2,38 @@
 
 from collections.abc import Callable
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, TypeVar
 
 current: ContextVar[int]
 """The handle of the request being served. The shim reads it at each sample."""
+
+class Exchange:
+    """Marks one HTTP request, from now until `end`. Until then it has its route's label if that is known, or else its
+    method's. A subclass gives `label(status)`, which is asked unless the route is that known one."""
+
+    method: str
+    path: str
+    handle: int
+    status: int | None
+    """None counts as 500."""
+    template: str | None
+    is_aborted: bool
+    has_failed: bool
+    is_answered: bool
+    """All of the response was sent while the client was there. What happens later does not abort it."""
+    def __init__(self, method: str, path: str, id: str | bytes | None, /) -> None: ...
+    def end(self) -> None: ...
+
+exchanges: dict[int, Any]
+"""Those in flight, by handle."""
+
+_Exchange = TypeVar("_Exchange", bound=Exchange)
+
+def begin_asgi(exchange: type[_Exchange], scope: Any, /) -> _Exchange | None:
+    """None unless the scope is of HTTP or a WebSocket."""
+
+def note_sent(scope: Any, message: Any, is_gone: bool, /) -> None:
+    """For each message that an ASGI application sends, with whether the client has left."""
 
 def begin(id: str | bytes | None, label: str | None, /) -> int: ...
 def end(handle: int, label: str | None, outcome: int, /) -> None: ...

@@ -3,17 +3,14 @@
 from __future__ import annotations
 
 from . import native
-from .request import ABORTED, ERROR, OK, outcome_of
+from .request import ABORTED, outcome_of
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-_MOST_REMEMBERED = 1024
-_settled: dict[int, str] = {}
-"""Labels, by the hash of a method and a path. The strings themselves are the server's, and would seem to leak."""
 _MODEL_ROUTES = "/v1/models/{model_name}", "/v2/models/{model_name}"
-in_flight: dict[int, Exchange] = {}
+in_flight: dict[int, Exchange] = native.exchanges
 """By handle. A server and its framework may both be adapted, and only the outer one marks."""
 
 
@@ -57,53 +54,30 @@ def _find_word(text: str, word: str) -> int:
     return at
 
 
-def _label(method: str, path: str, template: str | None, status: int) -> str:
-    key, is_unmatched = hash((method, path)), status in (404, 405)
-    if template is None and not is_unmatched and key in _settled:
-        return _settled[key]
-    if template is None:
-        template = "(unmatched)" if is_unmatched else guess_template(path)
-    elif template.startswith(_MODEL_ROUTES) and not is_unmatched and path.count("/") == template.count("/"):
-        template = template.replace("{model_name}", path.split("/")[3].partition(":")[0])
-    label = f"{method} {template}"
-    # Only fixed paths: others would fill this table at once.
-    if template == path and len(_settled) < _MOST_REMEMBERED:
-        _settled[key] = label
-    return label
-
-
 def id_in(headers: Any) -> str | None:
     """From a mapping that ignores letter case, or whose names are in capitals."""
     return headers.get("X-REQUEST-ID") or trace_id(headers.get("TRACEPARENT"))
 
 
-class Exchange:
+class Exchange(native.Exchange):
     """Marks one HTTP request, from now until `end` or the end of a `with` block. Set what is known before that."""
 
-    status = 500
-    template: str | None = None
-    is_aborted = has_failed = False
+    __slots__ = ()
 
-    def __init__(self, method: str, path: str, id: str | bytes | None) -> None:
-        self.method, self.path = method, path
-        # Until it has been routed, it has the label that its path had before, or else its method.
-        self._outer, self.handle = native.current.get(0), native.begin(id, _settled.get(hash((method, path)), method))
-        native.current.set(self.handle)
-        if self.handle:
-            in_flight[self.handle] = self
-
-    def end(self) -> None:
-        if in_flight.pop(self.handle, None):
-            if native.current.get(0) == self.handle:
-                native.current.set(self._outer)
-            outcome = ABORTED if self.is_aborted else ERROR if self.has_failed or self.status >= 400 else OK
-            native.end(self.handle, _label(self.method, self.path, self.template, self.status), outcome)
+    def label(self, status: int) -> str:
+        template, path, is_unmatched = self.template, self.path, status in (404, 405)
+        if template is None:
+            template = "(unmatched)" if is_unmatched else guess_template(path)
+        elif template.startswith(_MODEL_ROUTES) and not is_unmatched and path.count("/") == template.count("/"):
+            template = template.replace("{model_name}", path.split("/")[3].partition(":")[0])
+        return f"{self.method} {template}"
 
     def __enter__(self) -> Exchange:
         return self
 
     def __exit__(self, error_type: type[BaseException] | None, *details: object) -> None:
-        self.is_aborted |= outcome_of(error_type) == ABORTED
+        if error_type and outcome_of(error_type) == ABORTED:
+            self.is_aborted = True
         self.end()
 
 

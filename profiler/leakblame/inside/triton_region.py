@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import os
-import struct
 import weakref
 from typing import Any
 
 from . import native
 
 _SHM_POOL = 9
-_COUNTS, _COUNTS_AT = struct.Struct("<QQ"), 40
+_COUNTS = slice(40, 56)
 """Boost's segment manager keeps the bytes allocated and the size there."""
 _MOST_OVERHEAD = 4096
 _MOST_CALLS = 256
@@ -30,7 +29,9 @@ class Region:
         code = getattr(execute, "__code__", None)
         self._place = ("execute", code.co_filename, code.co_firstlineno) if code else ("execute", "model.py", 0)
         self._name, self._path = name, f"/dev/shm/{name.lstrip('/')}"
-        self._used = self._level = self._count = self._owner = 0
+        self._used = self._level = self._count = 0
+        self.owner = 0
+        """The handle of the last batch."""
         self._inode = 0
         self._called: list[weakref.ref[Any]] = []
         """The last batch's BLS requests and responses."""
@@ -39,17 +40,14 @@ class Region:
         """Until the model is known to keep calls, a late free looks like a kept exception. These name no request."""
         self._known = self._check_layout()
 
-    def _counts(self) -> tuple[int, ...]:
-        return _COUNTS.unpack(self._memory)
-
     def _check_layout(self) -> bool:
         import mmap
 
         with open(self._path, "rb") as file:
             info = os.fstat(file.fileno())
-            self._memory = memoryview(mmap.mmap(file.fileno(), 64, prot=mmap.PROT_READ))[_COUNTS_AT : _COUNTS_AT + 16]
+            self._counts = memoryview(mmap.mmap(file.fileno(), 64, prot=mmap.PROT_READ))[_COUNTS].cast("Q")
         self._inode = info.st_ino
-        used, size = self._counts()
+        used, size = self._counts
         if 0 < used < size and 0 <= info.st_size - size < _MOST_OVERHEAD:
             return True
         native.warn(
@@ -58,13 +56,13 @@ class Region:
         return False
 
     def read(self, requests: Any, alone: bool) -> None:
-        used, called, self._called = self._counts()[0], self._called, []
+        used, called, self._called = self._counts[0], self._called, []
         if not self._known or (used == self._used and not self._has_waited):  # measuring the inputs is the costly part
             return
         self._used, level = used, max(used - sum(map(_input_bytes, requests)), 0)
         # A request's ID and other fields take room too, which is not taken off.
         slack = _SLACK + _SLACK_A_REQUEST * max(len(requests) - self._count, 0)
-        owner = self._owner if alone and level - self._level > slack else 0
+        owner = self.owner if alone and level - self._level > slack else 0
         had_waited, self._has_waited = self._has_waited, False
         # A busy server is late to free a call's response. If the next batch keeps its own, the level stays as it is.
         if owner and any(one() is not None for one in called):
@@ -83,6 +81,3 @@ class Region:
     def note_call(self, part: Any) -> None:
         if len(self._called) < _MOST_CALLS:
             self._called.append(weakref.ref(part))
-
-    def charge_next_to(self, handle: int) -> None:
-        self._owner = handle

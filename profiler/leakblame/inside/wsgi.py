@@ -29,7 +29,7 @@ def identity(environ: Any) -> tuple[str, str, str | None]:
 class _FrameworksExchange(routes.Exchange):
     """A streamed body is read after the application has returned, on the same thread. The request lasts until then."""
 
-    has_returned = is_answered = False
+    has_returned = False
     response = 0
 
     def end(self) -> None:

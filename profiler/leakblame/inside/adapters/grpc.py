@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import functools
+import inspect
 from typing import Any
 
+from .. import native
 from ..patching import around
-from ..request import request
+from ..request import ABORTED, ERROR, OK, outcome_of, request
 from ..routes import trace_id
 
 _SHAPES = ("unary_unary", "unary_stream", "stream_unary", "stream_stream")
@@ -21,18 +24,15 @@ def _has_lost_its_client(context: Any) -> bool:
     return bool(getattr(context, "cancelled", bool)())
 
 
-class _Call(request):
-    def __exit__(self, error_type: type[BaseException] | None, *details: object) -> None:
-        context = self._arguments[1]
-        code = getattr(context, "code", lambda: None)()
-        name = getattr(code, "name", code)  # grpcio 1.68's asyncio server gives a number
-        if name in ("CANCELLED", 1) or (not name and _has_lost_its_client(context)):
-            self.abort()
-        elif name and name != "OK":
-            self.fail()
-        if self._label in _NAMING_A_MODEL and name not in ("NOT_FOUND", 5):
-            self._final_label = f"{self._label} {getattr(self._arguments[0], 'model_name', '')}".strip()
-        super().__exit__(error_type)
+def _ending(label: str, message: Any, context: Any) -> tuple[str | None, int]:
+    """The label, if it is to be another, and the outcome."""
+    code = context.code() if hasattr(context, "code") else None
+    name = getattr(code, "name", code)  # grpcio 1.68's asyncio server gives a number
+    names_a_model = label in _NAMING_A_MODEL and name not in ("NOT_FOUND", 5)
+    final_label = f"{label} {getattr(message, 'model_name', '')}".strip() if names_a_model else None
+    if name in ("CANCELLED", 1) or (not name and _has_lost_its_client(context)):
+        return final_label, ABORTED
+    return final_label, ERROR if name and name != "OK" else OK
 
 
 def _request_id(message: Any, context: Any, *more: Any) -> Any:
@@ -40,15 +40,45 @@ def _request_id(message: Any, context: Any, *more: Any) -> Any:
     return metadata.get("x-request-id") or trace_id(metadata.get("traceparent"))
 
 
+class _Call(request):
+    def __exit__(self, error_type: type[BaseException] | None, *details: object) -> None:
+        self._final_label, self._outcome = _ending(str(self._label), *self._arguments[:2])
+        super().__exit__(error_type)
+
+
+def _marking(label: str, behaviour: Any) -> Any:
+    """A plain function, the usual case, goes straight to the shim."""
+    if (
+        inspect.iscoroutinefunction(behaviour)
+        or inspect.isasyncgenfunction(behaviour)
+        or inspect.isgeneratorfunction(behaviour)
+    ):
+        return _Call(lambda *args: _request_id(*args), label)(behaviour)
+
+    @functools.wraps(behaviour)
+    def marked(message: Any, context: Any, *more: Any) -> Any:
+        handle, raised = native.begin(_request_id(message, context), label), OK
+        token = native.current.set(handle)
+        try:
+            return behaviour(message, context, *more)
+        except BaseException as error:
+            raised = outcome_of(type(error))
+            raise
+        finally:
+            native.current.reset(token)
+            final_label, outcome = _ending(label, message, context)
+            native.end(handle, final_label, max(outcome, raised))
+
+    return marked
+
+
 def _mark(method: Any, handler: Any) -> Any:
     if not hasattr(handler, "_replace") or (len(_marked) >= _MOST_METHODS and method not in _marked):
         return handler
     known = _marked.get(method)
     if not known or known[0] is not handler:
-        call = _Call(
-            lambda *args: _request_id(*args), method.decode(errors="replace") if isinstance(method, bytes) else method
-        )
-        behaviours = {shape: call(getattr(handler, shape)) for shape in _SHAPES if getattr(handler, shape)}
+        label = method.decode(errors="replace") if isinstance(method, bytes) else method
+        behaviours = {shape: _marking(label, getattr(handler, shape)) for shape in _SHAPES if getattr(handler, shape)}
         known = _marked[method] = handler, handler._replace(**behaviours)
     return known[1]
 

@@ -12,8 +12,10 @@ _WORKERS = {"sync": "SyncWorker", "gthread": "ThreadWorker", "base_async": "Asyn
 
 
 def _handle(original: Any, worker: Any, /, *args: Any, **kwargs: Any) -> Any:
-    request = next((one for one in args if hasattr(one, "headers")), None)
-    if request is None:
+    for request in args:
+        if hasattr(request, "headers"):
+            break
+    else:
         return original(worker, *args, **kwargs)
     with routes.Exchange(request.method, request.path, routes.id_in(dict(request.headers))) as exchange:
         try:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from .. import asgi
+from .. import asgi, native
 from ..patching import around
 
 
@@ -15,7 +15,7 @@ def _call(original: Any, wrapper: Any, scope: Any, receive: Any, send: Any, /, *
 
 def _send(original: Any, stream: Any, message: Any, /) -> Any:
     if message:
-        asgi.note_sent(stream.scope, message, stream.closed)
+        native.note_sent(stream.scope, message, stream.closed)
     return original(stream, message)
 
 

@@ -35,12 +35,14 @@ class _Model:
         self.name = arguments["model_name"]
 
     def executing(self, model: Any, requests: Any) -> list[int]:
-        self.region.read(requests, alone=not self.open)
-        ids = [request.request_id() or self.calls.caller_of(request) for request in requests]
-        handles = batches.begin(ids, self.name)
-        self.region.charge_next_to(native.current.get(0))
-        self.open.update(zip(handles, ids))
-        self.handles.update(zip(map(id, requests), handles))
+        self.region.read(requests, not self.open)
+        handles = []
+        for request in requests:
+            name = request.request_id() or self.calls.caller_of(request)
+            handle = self.handles[id(request)] = native.begin(name, self.name)
+            self.open[handle] = name
+            handles.append(handle)
+        self.region.owner = batches.join(handles)
         return handles
 
     def executed(self, handles: list[int], responses: Any = ()) -> None:
@@ -75,12 +77,13 @@ class _Model:
             self.cancelled.add(self.handles[id(asked)])
 
     def end(self, handle: int, failed: bool) -> None:
-        if self.open.pop(handle, None) is not None:
-            batches.end(handle, ABORTED if handle in self.cancelled else ERROR if failed else OK)
-            self.cancelled.discard(handle)
-            for key, known in self.handles.copy().items():
-                if known == handle:
-                    self.handles.pop(key, None)
+        if self.open.pop(handle, None) is None:
+            return
+        batches.end(handle, ABORTED if handle in self.cancelled else ERROR if failed else OK)
+        self.cancelled.discard(handle)
+        for key, known in self.handles.copy().items():
+            if known == handle:
+                self.handles.pop(key, None)
 
     def got_sender(self, request: Any, sender: Any = None) -> None:
         if sender is not None and id(request) in self.handles:

@@ -19,7 +19,7 @@ def _mark_requests(cycle: Any) -> None:
 
     @functools.wraps(original_send)
     async def send(self: Any, message: Any) -> Any:
-        asgi.note_sent(self.scope, message, self.disconnected)
+        native.note_sent(self.scope, message, self.disconnected)
         return await original_send(self, message)
 
     replace(cycle, "run_asgi", run_asgi)

@@ -1,0 +1,102 @@
+/* Reads ASGI's scopes and messages for leakblame/inside/asgi.py. Anything may be in them, and what
+ * is not as the specification says is passed over. */
+#include "python.h"
+
+#define TEXTS(X) X(type) X(method) X(path) X(headers) X(status) X(more_body) X(WEBSOCKET)
+#define X(name) lb_object *name;
+static struct {
+    TEXTS(X)
+} texts;
+#undef X
+static lb_object *by_scope; /* exchanges, by the address of their scope */
+
+bool lb_python_prepare_asgi(void) {
+#define X(name) (texts.name = lb_python.PyUnicode_InternFromString(#name)) &&
+    return TEXTS(X)(by_scope = lb_python.PyDict_New());
+#undef X
+}
+
+/* A new reference. */
+static lb_object *id_in_header(lb_object *header, bool *is_final) {
+    enum { TRACE_ID_AT = 3, TRACE_ID_BYTES = 32, TRACEPARENT_BYTES = 55 };
+    const struct lb_python *py = &lb_python;
+    lb_object *name = py->PySequence_GetItem(header, 0), *value = NULL, *id = NULL;
+    const char *spelt = lb_python_text(name) ?: "";
+    bool is_own = !strcmp(spelt, "x-request-id");
+    if (is_own || !strcmp(spelt, "traceparent"))
+        value = py->PySequence_GetItem(header, 1);
+    const char *text = lb_python_text(value) ?: "";
+    if (is_own && *text)
+        id = py->PyBytes_FromString(text);
+    else if (strlen(text) >= TRACEPARENT_BYTES)
+        id = py->PyBytes_FromStringAndSize(text + TRACE_ID_AT, TRACE_ID_BYTES);
+    *is_final = is_own && id;
+    py->Py_DecRef(name);
+    py->Py_DecRef(value);
+    py->PyErr_Clear();
+    return id;
+}
+
+static lb_object *request_id(lb_object *headers) {
+    const struct lb_python *py = &lb_python;
+    lb_object *found = NULL;
+    bool is_final = false;
+    intptr_t count = headers ? py->PySequence_Size(headers) : 0;
+    for (intptr_t at = 0; at < count && !is_final; at++) {
+        lb_object *header = py->PySequence_GetItem(headers, at);
+        lb_object *id = header ? id_in_header(header, &is_final) : NULL;
+        if (id)
+            lb_python_assign(&found, id);
+        py->Py_DecRef(id);
+        py->Py_DecRef(header);
+    }
+    py->PyErr_Clear();
+    return found ?: lb_python_none();
+}
+
+static lb_object *key_of(const lb_object *scope) {
+    return lb_python.PyLong_FromUnsignedLongLong((uintptr_t)scope);
+}
+
+lb_object *lb_python_begin_asgi(lb_object *type, lb_object *scope) {
+    const struct lb_python *py = &lb_python;
+    const char *kind = lb_python_text(py->PyDict_GetItem(scope, texts.type)) ?: "";
+    lb_object *path = py->PyDict_GetItem(scope, texts.path);
+    if (!path || (strcmp(kind, "http") && strcmp(kind, "websocket")))
+        return lb_python_none();
+    lb_object *method = py->PyDict_GetItem(scope, texts.method) ?: texts.WEBSOCKET;
+    lb_object *id = request_id(py->PyDict_GetItem(scope, texts.headers));
+    lb_object *made = py->PyObject_CallFunctionObjArgs(type, method, path, id, NULL);
+    py->Py_DecRef(id);
+    struct lb_exchange *exchange = (struct lb_exchange *)made;
+    if (!made || !exchange->is_open)
+        return made;
+    exchange->status = py->PyLong_FromUnsignedLongLong(0);
+    exchange->scope_key = key_of(scope);
+    if (!exchange->scope_key || py->PyDict_SetItem(by_scope, exchange->scope_key, made))
+        py->PyErr_Clear();
+    return made;
+}
+
+void lb_python_forget_scope(struct lb_exchange *exchange) {
+    if (exchange->scope_key && lb_python.PyDict_DelItem(by_scope, exchange->scope_key))
+        lb_python.PyErr_Clear();
+}
+
+void lb_python_note_sent(lb_object *scope, lb_object *message, lb_object *is_gone) {
+    const struct lb_python *py = &lb_python;
+    lb_object *key = key_of(scope);
+    struct lb_exchange *exchange = key ? (void *)py->PyDict_GetItem(by_scope, key) : NULL;
+    py->Py_DecRef(key);
+    lb_object *status = exchange ? py->PyDict_GetItem(message, texts.status) : NULL;
+    if (status) {
+        status = py->PyNumber_Long(status);
+        py->Py_DecRef(exchange->status);
+        exchange->status = status;
+    } else if (exchange && !py->PyObject_IsTrue(is_gone)) {
+        lb_object *more = py->PyDict_GetItem(message, texts.more_body);
+        bool has_begun = !exchange->status || py->PyObject_IsTrue(exchange->status);
+        exchange->is_answered |= has_begun && !(more && py->PyObject_IsTrue(more));
+    }
+    py->PyErr_Clear();
+}

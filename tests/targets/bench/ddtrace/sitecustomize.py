@@ -1,0 +1,3 @@
+"""Starts Datadog's profiler without its tracer."""
+
+import ddtrace.profiling.auto  # noqa: F401
