@@ -25,7 +25,7 @@ list(TRANSFORM layers APPEND /*.c OUTPUT_VARIABLE patterns)
 file(GLOB all_sources RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} CONFIGURE_DEPENDS ${patterns})
 
 set_source_files_properties(start/sanitizers.c PROPERTIES
-  COMPILE_OPTIONS "-ffreestanding;-fno-plt;-fno-stack-protector")
+  COMPILE_OPTIONS "-ffreestanding;-fno-stack-protector")
 
 function(add_objects name attached selection pattern)
   set(sources ${all_sources} ${CMAKE_CURRENT_BINARY_DIR}/embedded.c)
@@ -40,7 +40,7 @@ function(add_objects name attached selection pattern)
   # bad_alloc and thread cancellation can pass through.
   target_compile_options(${name} PRIVATE
     -O2 -g -Wall -Wextra $<$<BOOL:${LEAKBLAME_STRICT}>:-Werror> -U_FORTIFY_SOURCE
-    -fasynchronous-unwind-tables -fno-strict-aliasing -fno-delete-null-pointer-checks
+    -fasynchronous-unwind-tables -fno-plt -fno-strict-aliasing -fno-delete-null-pointer-checks
     -fno-builtin-malloc -fno-builtin-calloc -fno-builtin-realloc -fno-builtin-free)
 endfunction()
 

@@ -77,7 +77,7 @@ def library(requirement, is_alone=True):
     name = requirement.replace("==", "-")
     with building(name) as folder:
         if folder:
-            options = ["--only-binary", ":all:", "--python-version", "3.11", "--target", folder]
+            options = ["--only-binary", ":all:", "--python-version", "3.11.2", "--target", folder]
             options += ["--no-deps"] * is_alone
             subprocess.run([sys.executable, "-m", "pip", "install", "-q", *options, requirement], check=True)
     return CACHE / name

@@ -96,6 +96,7 @@ bool lb_read_setting(const char *entry);
 
 /* system.c: raw system calls, so that none is a cancellation point or someone's wrapper */
 uint64_t lb_now(void);
+uint64_t lb_soon(void); /* no earlier than now, by a clock that costs less */
 size_t lb_read_file(const char *path, char *buffer, size_t capacity);
 bool lb_readable(uintptr_t address);
 unsigned long lb_status_figure(const char *status, const char *name);

@@ -9,6 +9,8 @@
 #include "interpreter.h"
 #include "lookup/lookup.h"
 
+#define MOST_STEPS (4 * LB_MAX_PYTHON)
+
 static bool gate_open;
 static LB_PER_PROCESS int walkers;
 static bool on_trial; /* the layout is not trusted yet, so every address is checked */
@@ -81,17 +83,52 @@ LB_INLINE int position_in(const void *frame, const void *code) {
     return offset < FIELD(uintptr_t, code, LENGTH) * 2 ? (int)offset : -1;
 }
 
-/* Code objects are freed and their addresses reused, so the key takes in what they hold. */
-static uint64_t key_of(const void *code, int position) {
+/* Code objects are freed and their addresses reused, so this takes in what they hold. */
+LB_INLINE uint64_t identity_of(const void *code) {
     const struct lb_layout *layout = lb_python.layout;
     const void *file = POINTER(code, layout->code_file), *name = POINTER(code, layout->code_name);
-    uint64_t key = (uintptr_t)code * 31 + FIELD(uintptr_t, code, layout->code_lines);
+    uint64_t key =
+        (uintptr_t)code * 31 + FIELD(uintptr_t, code, layout->code_lines) + ((uintptr_t)file << 16);
     if (POINTER(file, TYPE) == lb_python.PyUnicode_Type)
         key += FIELD(uint64_t, file, layout->ascii_data + FIELD(size_t, file, LENGTH) - 8);
-    key =
-        lb_mix(key ^ FIELD(uint64_t, name, STRING_HASH),
-               (uint64_t)FIELD(uint32_t, code, layout->code_first_line) << 32 | (uint32_t)position);
-    return (key + (uintptr_t)file) | LB_PYTHON_FRAME;
+    return key ^ FIELD(uint64_t, name, STRING_HASH);
+}
+
+LB_INLINE uint64_t place_in(const void *frame, const void *code) {
+    uint64_t first_line = FIELD(uint32_t, code, lb_python.layout->code_first_line);
+    return first_line << 32 | (uint32_t)position_in(frame, code);
+}
+
+LB_INLINE const void *innermost_frame(const void *thread) {
+    const struct lb_layout *layout = lb_python.layout;
+    if (layout->thread_frame)
+        return POINTER(thread, layout->thread_frame);
+    const void *call = POINTER(thread, layout->thread_cframe);
+    return call ? POINTER(call, layout->cframe_frame) : NULL;
+}
+
+/* From 3.12 a call of the interpreter loop begins with a frame that runs nothing. */
+LB_INLINE bool is_entry(const void *frame) {
+    uint16_t owner = lb_python.layout->frame_owner;
+    return owner && FIELD(uint8_t, frame, owner) >= OWNED_BY_C_STACK;
+}
+
+/* Differs wherever lb_python_walk would, on one native stack, and costs much less. */
+uint64_t lb_python_fingerprint(const void *thread) {
+    const struct lb_layout *layout = lb_python.layout;
+    const void *frame = innermost_frame(thread);
+    uint64_t print = 0;
+    for (int steps = 0; frame && steps < MOST_STEPS; steps++) {
+        const void *code = is_entry(frame) ? NULL : code_of(frame);
+        uint64_t begins_a_call =
+            layout->frame_is_entry && FIELD(bool, frame, layout->frame_is_entry);
+        uint64_t word = code ? identity_of(code) +
+                                   (place_in(frame, code) * 2 + begins_a_call) * 0xa0761d6478bd642f
+                             : 1;
+        print = (print ^ print >> 32 ^ word) * 0xd1342543de82ef95;
+        frame = POINTER(frame, layout->frame_previous);
+    }
+    return print;
 }
 
 static void anchor_by_name(struct lb_python_frame *frames, int count,
@@ -107,17 +144,15 @@ int lb_python_walk(const void *thread, struct lb_python_frame *restrict frames,
                    const struct lb_native_frame *native, int natives) {
     const struct lb_layout *layout = lb_python.layout;
     const void *call = layout->thread_cframe ? POINTER(thread, layout->thread_cframe) : NULL;
-    const void *frame = layout->thread_frame ? POINTER(thread, layout->thread_frame)
-                        : call               ? POINTER(call, layout->cframe_frame)
-                                             : NULL;
+    const void *frame = innermost_frame(thread);
     int count = 0, anchored = 0;
-    for (int steps = 0; frame && count < LB_MAX_PYTHON && steps < 4 * LB_MAX_PYTHON; steps++) {
-        bool entry =
-            layout->frame_owner && FIELD(uint8_t, frame, layout->frame_owner) >= OWNED_BY_C_STACK;
+    for (int steps = 0; frame && count < LB_MAX_PYTHON && steps < MOST_STEPS; steps++) {
+        bool entry = is_entry(frame);
         const void *code = entry ? NULL : code_of(frame);
         if (code)
-            frames[count++] = (struct lb_python_frame){key_of(code, position_in(frame, code)),
-                                                       (uintptr_t)call ?: UINTPTR_MAX, frame};
+            frames[count++] = (struct lb_python_frame){
+                lb_mix(identity_of(code), place_in(frame, code)) | LB_PYTHON_FRAME,
+                (uintptr_t)call ?: UINTPTR_MAX, frame};
         while (entry && anchored < count)
             frames[anchored++].anchor = (uintptr_t)frame;
         if (call && !layout->frame_owner &&

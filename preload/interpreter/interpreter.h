@@ -156,6 +156,7 @@ void lb_python_encode(const lb_object *string, char *utf8, size_t capacity);
 bool lb_python_open(int line, uint64_t handle);
 int lb_python_walk(const void *thread, struct lb_python_frame *frames,
                    const struct lb_native_frame *native, int natives);
+uint64_t lb_python_fingerprint(const void *thread);
 bool lb_python_describe(const struct lb_python_frame *frame);
 uint64_t lb_python_request(const void *thread);
 

@@ -23,10 +23,10 @@ static LB_PER_FILE struct {
 /* The ledger wants to see these even when they are brief. */
 #define NEVER_FOLDED_BYTES (32 << 20)
 
-static bool died_young(const struct lb_row *row) {
-    uint64_t age = row->died - row->born, stopping = LB_LOAD(lb_header->stopping);
+static bool is_young(const struct lb_row *row, uint64_t now) {
+    uint64_t age = now - row->born, stopping = LB_LOAD(lb_header->stopping);
     uint32_t requests = (uint32_t)lb_header->requests - row->requests_seen;
-    return age < LB_MIN(YOUNG_AT_MOST, (row->died - lb_header->started) / YOUNG_SHARE) &&
+    return age < LB_MIN(YOUNG_AT_MOST, (now - lb_header->started) / YOUNG_SHARE) &&
            requests <= lb_header->requests / YOUNG_SHARE && row->born > stopping &&
            (row->size < NEVER_FOLDED_BYTES || row->kind == LB_POOLED);
 }
@@ -102,19 +102,30 @@ bool lb_is_settled(const struct lb_row *row) {
     return row->id && row->address && lb_map_get(&table.by_address, row->address) == (uintptr_t)row;
 }
 
-struct lb_row *lb_copy_row(const struct lb_row *model, uint64_t address, uint64_t size) {
+inline __attribute__((always_inline)) struct lb_row *lb_copy_row(const struct lb_row *model,
+                                                                 uint64_t address, uint64_t size) {
     LB_NEEDS_LOCK();
     struct lb_row *row = lb_header->gap_since ? NULL : empty_slot();
     if (!row) {
         lb_note_missed((double)size * model->scale);
         return NULL;
     }
-    struct lb_row copy = *model;
-    copy.id = 0;
-    copy.address = address;
-    copy.size = size;
-    copy.request = lb_request_hold(model->request, &copy.flags);
-    *row = copy;
+    uint8_t flags = model->flags;
+    uint64_t request = model->request ? lb_request_hold(model->request, &flags) : 0;
+    *row = (struct lb_row){0,
+                           model->stack,
+                           address,
+                           size,
+                           model->born,
+                           model->died,
+                           request,
+                           model->scale,
+                           model->requests_seen,
+                           model->thread,
+                           model->kind,
+                           flags,
+                           model->resident,
+                           model->device};
     table.last_id += table.last_id == UINT32_MAX ? 2 : 1;
     LB_PUBLISH(row->id, table.last_id);
     table.count++;
@@ -131,7 +142,15 @@ void lb_resize_row(struct lb_row *row, uint64_t size) {
 
 void lb_end_row(struct lb_row *row) {
     LB_NEEDS_LOCK();
-    row->died = lb_now();
+    /* The exact time is dear, and matters only for a row that is kept. */
+    bool may_go = !(row->flags & LB_ROW_FAILED);
+    uint64_t died = lb_soon();
+    bool kept = !may_go || !is_young(row, died);
+    if (kept) {
+        died = lb_now();
+        kept = !may_go || !is_young(row, died);
+    }
+    row->died = kept ? died : 0;
     add_to_total(row, -1);
     if (lb_python_collecting()) {
         row->flags |= LB_ROW_COLLECTED;
@@ -139,34 +158,13 @@ void lb_end_row(struct lb_row *row) {
             lb_map_put(&table.garbage_stacks, row->stack, 1))
             lb_append_event(LB_EVENT_GARBAGE, 0, 0, 0, row->stack, 0);
     }
-    bool kept = row->flags & LB_ROW_FAILED || !died_young(row);
-    lb_request_release(row->request, kept);
+    if (row->request)
+        lb_request_release(row->request, kept);
     /* With no room in the log the row stays here, marked dead: a lost free is a false leak. */
     if (kept && !lb_append(LB_DEAD_ROWS, row, sizeof *row))
         lb_map_put(&table.stranded, table.stranded.count + 1, (uintptr_t)row);
     else
         vacate(row);
-}
-
-struct lb_row *lb_begin_row(enum lb_kind kind, size_t size, float scale) {
-    struct lb_row model = {.born = lb_now(), .scale = scale, .kind = kind, .flags = LB_ROW_PENDING};
-    model.thread = (uintptr_t)&lb_thread >> 8;
-    struct lb_origin origin = lb_lock_at_origin();
-    model.stack = origin.stack;
-    model.request = origin.request;
-    if (!origin.request && !origin.in_python)
-        model.request = lb_request_guess(model.born, &model.flags);
-    model.requests_seen = lb_header->requests;
-    if (lb_is_rolling())
-        lb_thin_rows(table.count - table.stranded.count, model.born);
-    struct lb_row *row = lb_copy_row(&model, 0, LB_MIN(size, 1ull << 56));
-    if (row && kind < LB_KINDS)
-        lb_header->allocated[kind] += weight(row);
-    lb_unlock();
-    lb_count_users(!!row);
-    if (!lb_config.fixed_interval)
-        lb_charge_time(kind, model.born);
-    return row;
 }
 
 /* A counter that has reached its top stays there: it no longer knows how many it stands for. */
@@ -209,6 +207,31 @@ static void index_row(struct lb_row *row, const void *address) {
     if (row->kind == LB_PYTHON && row->flags & LB_ROW_PENDING)
         lb_python_grade_later(row);
     row->flags &= ~LB_ROW_PENDING;
+}
+
+struct lb_row *lb_add_row(enum lb_kind kind, size_t size, float scale, const void *address) {
+    struct lb_row model = {.born = lb_now(), .scale = scale, .kind = kind, .flags = LB_ROW_PENDING};
+    model.thread = (uintptr_t)&lb_thread >> 8;
+    struct lb_origin origin = lb_lock_at_origin();
+    model.stack = origin.stack;
+    model.request = origin.request;
+    if (!origin.request && !origin.in_python)
+        model.request = lb_request_guess(model.born, &model.flags);
+    model.requests_seen = lb_header->requests;
+    if (lb_is_rolling())
+        lb_thin_rows(table.count - table.stranded.count, model.born);
+    struct lb_row *row = lb_copy_row(&model, 0, LB_MIN(size, 1ull << 56));
+    if (row && kind < LB_KINDS)
+        lb_header->allocated[kind] += weight(row);
+    if (row && address) {
+        index_row(row, address);
+        row = NULL;
+    }
+    lb_unlock();
+    lb_count_users(!!row);
+    if (!lb_config.fixed_interval)
+        lb_charge_time(kind, model.born);
+    return row;
 }
 
 /* A free never opens the file. */

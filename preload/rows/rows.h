@@ -18,7 +18,11 @@ struct lb_row *lb_detach(const void *address);
 /* Gives a detached or pending row its address, or with NULL ends it. */
 void lb_settle(struct lb_row *row, const void *address);
 void lb_forget(const void *address);
-struct lb_row *lb_begin_row(enum lb_kind kind, size_t size, float scale);
+/* With an address the row is settled at once, and NULL is given. Without, it is pending. */
+struct lb_row *lb_add_row(enum lb_kind kind, size_t size, float scale, const void *address);
+LB_INLINE struct lb_row *lb_begin_row(enum lb_kind kind, size_t size, float scale) {
+    return lb_add_row(kind, size, scale, NULL);
+}
 /* Without the lock, so a row may change while it is read. */
 void lb_each_live_row(void (*visit)(const struct lb_row *, void *), void *argument);
 /* These need the lock. */

@@ -54,14 +54,16 @@ static float decide(size_t size) {
     return scale;
 }
 
-struct lb_row *lb_sample(enum lb_kind kind, size_t size) {
+/* Without a block yet, it gives a pending row. */
+LB_INLINE struct lb_row *sample(enum lb_kind kind, size_t size, const void *block) {
     if (lb_thread.busy) {
         lb_thread.countdown += size;
         return NULL;
     }
     if (!LB_LOAD(lb_config.recording))
         lb_start();
-    lb_look_if_asked();
+    if (!block)
+        lb_look_if_asked();
     __attribute__((cleanup(lb_leave))) struct lb_visit visit = lb_enter();
     if (!visit.inside) {
         lb_thread.countdown = ALWAYS;
@@ -69,5 +71,15 @@ struct lb_row *lb_sample(enum lb_kind kind, size_t size) {
         return NULL;
     }
     float scale = decide(size);
-    return scale > 0 && size ? lb_begin_row(kind, size, scale) : NULL;
+    return scale > 0 && size ? lb_add_row(kind, size, scale, block) : NULL;
+}
+
+struct lb_row *lb_sample(enum lb_kind kind, size_t size) {
+    return sample(kind, size, NULL);
+}
+
+void lb_sample_afterwards(enum lb_kind kind, size_t size, const void *block) {
+    struct lb_row *refused = sample(kind, size, block);
+    if (refused)
+        lb_settle(refused, NULL);
 }

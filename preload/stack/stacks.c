@@ -97,15 +97,6 @@ static LB_COLD uint32_t unwound(const void *thread, struct lb_trail *trail) {
     return lb_map_get(&known.nodes, hash | 1) ?: add_nodes(&stack, count, hash);
 }
 
-/* All that a stack depends on, but for its trail. */
-static LB_COLD uint64_t key_of_trail(const void *thread, uintptr_t base) {
-    struct lb_python_frame python[LB_MAX_PYTHON];
-    uint64_t key = extend(base, LB_LOAD(lb_unloads) << 48);
-    for (int at = thread ? lb_python_walk(thread, python, NULL, 0) : 0; at--;)
-        key = extend(key, python[at].frame + python[at].anchor);
-    return key;
-}
-
 static void check_now_and_then(const void *thread, uint32_t stack) {
     static LB_PER_FILE unsigned calls;
     if (++calls % 64)
@@ -120,7 +111,9 @@ static void check_now_and_then(const void *thread, uint32_t stack) {
  * processor's cache. */
 static LB_COLD uint32_t retraced(const void *thread) {
     uintptr_t base = (uintptr_t)__builtin_frame_address(0);
-    uint64_t key = key_of_trail(thread, base);
+    /* All that a stack depends on, but for its trail. */
+    uint64_t key =
+        extend(base + (LB_LOAD(lb_unloads) << 48), thread ? lb_python_fingerprint(thread) : 0);
     lb_lock();
     uint32_t stack = lb_retrace(key, base);
     if (LB_CHECKED && stack)

@@ -1,4 +1,4 @@
-"""What `speed` runs. Each workload yields its process, and a function that does a burst of work and gives its latencies."""
+"""What `speed` runs. Each yields its process, and a function that does a burst of work and gives its latencies."""
 
 import contextlib
 import os

@@ -10,7 +10,7 @@ from collections.abc import Callable
 import numpy as np
 
 from ..header import Kind
-from ..image import ROW, Array, joined
+from ..image import ROW, Array, blocks, joined
 from ..model import Flag
 
 _SURVIVORS_SHARE = 2 / 3
@@ -24,6 +24,13 @@ def _band(nanoseconds: Array) -> Array:
     return np.asarray(np.frexp(np.maximum(nanoseconds, 1))[1] // 2)
 
 
+def _group(rows: Array, now: int, survive: bool) -> Array:
+    born, died = rows["born"].astype(float), rows["died"].astype(float)
+    group = rows["stack"].astype(np.int64) << 24 | rows["kind"].astype(np.int64) << 16
+    group |= (rows["flags"] & Flag.FAILED != 0).astype(np.int64) << 23
+    return np.asarray(group | (_band(now - born) if survive else _band(died - born) << 8 | _band(now - died)))
+
+
 def _chances(worth: Array, most: float) -> Array:
     """In proportion to `worth`, but none over 1, and adding up to `most`."""
     ordered = np.sort(worth)
@@ -32,21 +39,23 @@ def _chances(worth: Array, most: float) -> Array:
     return np.asarray(np.minimum(worth * factors[np.flatnonzero(factors * ordered <= 1)[-1]], 1))
 
 
-def _thin(rows: Array, most: int, now: int, survive: bool) -> Array:
-    if len(rows) <= most:
-        return rows
-    born, died = rows["born"].astype(float), rows["died"].astype(float)
-    group = rows["stack"].astype(np.int64) << 24 | rows["kind"].astype(np.int64) << 16
-    group |= (rows["flags"] & Flag.FAILED != 0).astype(np.int64) << 23
-    group |= _band(now - born) if survive else _band(died - born) << 8 | _band(now - died)
+def _thin(rows: Array, places: Array, most: int, now: int, survive: bool) -> Array:
+    """Of the rows at these places."""
+    if len(places) <= most:
+        return rows.take(places)
+    group, born, weight = np.empty(len(places), np.int64), np.empty(len(places), np.uint64), np.empty(len(places))
+    for block in blocks(len(places)):
+        part = rows.take(places[block])
+        group[block], born[block] = _group(part, now, survive), part["born"]
+        weight[block] = part["size"] * part["scale"].astype(float)
     order = np.lexsort((born, group))
-    weight = np.nan_to_num(rows["size"] * rows["scale"].astype(float))[order].clip(1, 1e30)
+    weight = np.nan_to_num(weight[order], copy=False).clip(1, 1e30)
     numbers = np.cumsum(np.diff(group[order], prepend=group[order[0]]) != 0)
     totals = np.bincount(numbers, weight) ** ((_SURVIVORS_POWER if survive else _DEAD_POWER) - 1)
     chances = _chances(weight * totals[numbers], most)
-    start = np.random.default_rng([len(rows), int(rows["born"].max())]).random()
+    start = np.random.default_rng([len(places), int(born.max())]).random()
     is_kept = np.diff(np.floor(start + np.cumsum(np.where(chances < 1, chances, 0))), prepend=0) + (chances >= 1) > 0
-    kept: Array = rows.take(order[is_kept])
+    kept: Array = rows.take(places[order[is_kept]])
     kept["scale"] /= chances[is_kept]
     return kept
 
@@ -56,10 +65,11 @@ def thin(rows: Array, most: int, now: int, serving_until: int = 0) -> Array:
     survives = (rows["died"] == 0) | ((rows["born"] < serving_until) & (rows["died"] >= serving_until))
     is_spared = survives & np.isin(rows["kind"], _IN_THE_LEDGER)
     is_spared &= is_spared.sum() <= most / 3
-    survivors, dead = rows[survives & ~is_spared], rows[~survives]
+    living, dead = np.flatnonzero(survives & ~is_spared), np.flatnonzero(~survives)
     most -= int(is_spared.sum())
-    survivors = _thin(survivors, max(most - len(dead), round(most * _SURVIVORS_SHARE), 1), now, survive=True)
-    return joined([rows[is_spared], survivors, _thin(dead, max(most - len(survivors), 1), now, survive=False)], ROW)
+    survivors = _thin(rows, living, max(most - len(dead), round(most * _SURVIVORS_SHARE), 1), now, survive=True)
+    freed = _thin(rows, dead, max(most - len(survivors), 1), now, survive=False)
+    return joined([rows[is_spared], survivors, freed], ROW)
 
 
 class Thinner:

@@ -6,7 +6,7 @@ import numpy as np
 
 from ...analyze.analysis import Analysis
 from ...analyze.views import ranking
-from ...capture.image import Array
+from ...capture.image import Array, blocks
 from ...capture.model import LONGEST_ID, Capture
 
 MOST_REQUESTS = 1000
@@ -24,7 +24,9 @@ def _with_ids(capture: Capture, ids: set[str]) -> Array:
     """An ID that was cut is told by its start, and one that was made up by its time."""
     requests, width = capture.requests, LONGEST_ID - 3
     starts = np.array([id.encode(errors="replace")[:width] for id in ids], f"S{width}")
-    is_near = np.isin(requests["id"].astype(starts.dtype), starts)
+    is_near = np.zeros(len(requests), bool)
+    for block in blocks(len(requests)):
+        is_near[block] = np.isin(requests["id"][block].astype(starts.dtype), starts)
     unnamed = np.flatnonzero(requests["id"] == b"")
     times = [id.partition("@")[2] for id in ids]
     microseconds = np.array(
