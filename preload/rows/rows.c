@@ -112,20 +112,20 @@ inline __attribute__((always_inline)) struct lb_row *lb_copy_row(const struct lb
     }
     uint8_t flags = model->flags;
     uint64_t request = model->request ? lb_request_hold(model->request, &flags) : 0;
-    *row = (struct lb_row){0,
-                           model->stack,
-                           address,
-                           size,
-                           model->born,
-                           model->died,
-                           request,
-                           model->scale,
-                           model->requests_seen,
-                           model->thread,
-                           model->kind,
-                           flags,
-                           model->resident,
-                           model->device};
+    /* Field by field: copying a model that has just been written stalls the processor. */
+    *row = (struct lb_row){.stack = model->stack,
+                           .address = address,
+                           .size = size,
+                           .born = model->born,
+                           .died = model->died,
+                           .request = request,
+                           .scale = model->scale,
+                           .requests_seen = model->requests_seen,
+                           .thread = model->thread,
+                           .kind = model->kind,
+                           .flags = flags,
+                           .resident = model->resident,
+                           .device = model->device};
     table.last_id += table.last_id == UINT32_MAX ? 2 : 1;
     LB_PUBLISH(row->id, table.last_id);
     table.count++;

@@ -20,7 +20,7 @@ from .measures import cpu_seconds, reaped_seconds, row, spread
 from .tools import CHEAP, TOOLS
 from .workloads import WORKLOADS
 
-GENERATIONS = 7
+GENERATIONS = 5
 
 
 class Cost(NamedTuple):
