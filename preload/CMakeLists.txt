@@ -37,10 +37,11 @@ function(add_objects name attached selection pattern)
   target_compile_definitions(${name} PRIVATE
     _GNU_SOURCE LB_ATTACHED=${attached} LB_CHECKED=$<BOOL:${LEAKBLAME_CHECKED}>)
   # Without -fno-builtin the compiler may turn a wrapper into a call to itself. With unwind tables,
-  # bad_alloc and thread cancellation can pass through.
+  # bad_alloc and thread cancellation can pass through. Aligned, a wrapper is fetched in one piece.
   target_compile_options(${name} PRIVATE
     -O2 -g -Wall -Wextra $<$<BOOL:${LEAKBLAME_STRICT}>:-Werror> -U_FORTIFY_SOURCE
-    -fasynchronous-unwind-tables -fno-plt -fno-strict-aliasing -fno-delete-null-pointer-checks
+    -fno-plt -falign-functions=64
+    -fasynchronous-unwind-tables -fno-strict-aliasing -fno-delete-null-pointer-checks
     -fno-builtin-malloc -fno-builtin-calloc -fno-builtin-realloc -fno-builtin-free)
 endfunction()
 

@@ -3,9 +3,11 @@
 #include "holders/holders.h"
 #include "rows/rows.h"
 
+/* The countdown has run out, or the size is so absurd that it has come round. One test does both.
+ */
 LB_INLINE bool lb_due(size_t size) {
-    return LB_UNLIKELY(__builtin_sub_overflow(lb_thread.countdown, size, &lb_thread.countdown) |
-                       (lb_thread.countdown <= 0));
+    uint64_t left = lb_thread.countdown = (uint64_t)lb_thread.countdown - size;
+    return LB_UNLIKELY((int64_t)((left - 1) | size) < 0);
 }
 /* Call when lb_due said so, before the real allocation. Gives a pending row, or NULL. */
 struct lb_row *lb_sample(enum lb_kind kind, size_t size);
