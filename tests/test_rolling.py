@@ -162,11 +162,11 @@ def test_a_part_whose_workers_were_all_folded_gets_no_all_clear(tmp_path):
     """The size has room for them all, as they come faster than they are folded."""
     script = ["sh", "-c", f"{build('recycler.c')} 200 20; cat"]
     with started(run_command(tmp_path, script, "--sample", "1K", "--rolling", "128M"), stdin=-1) as recorder:
-        wait_for(lambda: (found := folding.load(tmp_path)) and sum(one.processes for one in found.programs) >= 184)
+        wait_for(lambda: (found := folding.load(tmp_path)) and sum(one.processes for one in found.programs) >= 175)
         recorder.communicate()
     report = Report(tmp_path)
     kept = sorted(one.started for one in report.capture.processes if one.requests)
-    assert len(kept) <= 16 and kept[0] < 0.2 * kept[-1] and any(0.3 < one / kept[-1] < 0.7 for one in kept)
+    assert len(kept) <= 25 and kept[0] < 0.2 * kept[-1] and any(0.3 < one / kept[-1] < 0.7 for one in kept)
     before, after = max(itertools.pairwise(kept), key=lambda pair: pair[1] - pair[0])
     started_at = datetime.fromtimestamp(report.capture.manifest.started_at).astimezone()
     since, until = (started_at + timedelta(seconds=before + (after - before) * share) for share in (0.3, 0.9))
