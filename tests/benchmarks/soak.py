@@ -10,7 +10,6 @@ import subprocess
 import sys
 import threading
 import time
-from pathlib import Path
 
 import prometheus
 from harness import LEAKBLAME, MIB, cli, descendants
@@ -18,7 +17,7 @@ from leakblame.record import procfs
 from month import size_of
 from traffic import ask, connect, free_port, serving
 
-from .measures import cpu_seconds, measured, row
+from .measures import cpu_seconds, measured, reaped_seconds, row
 
 RATE, CLIENTS = 1000, 4
 
@@ -32,12 +31,6 @@ def client(port, number, until, served):
                 sent += 1
                 ask(connection, "GET", "/embed" if sent % 4 else "/health", None, {"X-Request-ID": f"{number}-{sent}"})
                 served[number] += 1
-
-
-def helpers_cpu(recorder):
-    """The server's master is its only other child, and is not reaped until the end."""
-    fields = Path(f"/proc/{recorder}/stat").read_text().rpartition(") ")[2].split()
-    return (int(fields[13]) + int(fields[14])) / os.sysconf("SC_CLK_TCK")
 
 
 def watch(folder, recorder, alerts, switch, seconds):
@@ -54,7 +47,8 @@ def watch(folder, recorder, alerts, switch, seconds):
         if not alerted and (firing := alerts.firing("LeakblameLeak")):
             alerted = now - 0.8 * seconds, firing[0]
         if now >= tenth * seconds / 10:
-            before, spent = spent, (cpu_seconds(recorder), helpers_cpu(recorder))
+            # These are its helpers: the server's master is its only other child, and is not reaped until the end.
+            before, spent = spent, (cpu_seconds(recorder), reaped_seconds(recorder))
             shares = (f"{(new - old) / (seconds / 10):.2%}" for old, new in zip(before, spent, strict=True))
             took, peak = measured([*LEAKBLAME, "report", folder])
             sizes = (f"{size / MIB:.1f} MiB" for size in (most_disk, most_memory))

@@ -9,7 +9,6 @@ import time
 import timeit
 
 import environments
-import grpc
 import servers
 from harness import TARGETS, build, started, wait_for
 from traffic import ask, connect, free_port, is_up
@@ -91,6 +90,8 @@ def gunicorn(wrap):
 
 @contextlib.contextmanager
 def grpc_server(wrap):
+    import grpc  # `gpu` loads this file where only what tests/pack carries is installed
+
     port = free_port()
     with started(wrap([sys.executable, TARGETS / "bench/empty.py", port])) as process:
         wait_for(lambda: is_up(port))
