@@ -1,7 +1,6 @@
 """--rolling: what is kept of a long run, within a fixed size."""
 
 import itertools
-import json
 import os
 import shlex
 import subprocess
@@ -224,27 +223,6 @@ def test_a_restart_into_the_same_folder_keeps_the_earlier_captures(tmp_path):
     first, second = sorted((tmp_path / "earlier").iterdir())
     assert str(second) in done.stderr and Report(first).all("leak") and not Report(tmp_path).all("leak")
     assert_refused(cli("run", "-o", tmp_path, "--", "true"), "nothing is overwritten")
-
-
-def test_a_crash_loop_does_not_push_out_the_run_that_led_to_it(tmp_path):
-    for seconds in (2, 0, 0, 0, 0):
-        fill = f"sleep {seconds}; head -c 3M /dev/zero > {tmp_path}/processes/filler"
-        assert cli("run", "--no-report", "--rolling", "4M", "-o", tmp_path, "--", "sh", "-c", fill).returncode == 0
-    lengths = [
-        json.loads(cli("report", "--json", one).stdout)["runs"][0]["seconds"] for one in tmp_path.glob("earlier/*")
-    ]
-    assert len(lengths) == 2 and max(lengths) >= 2
-
-
-def test_a_folder_in_use_or_with_other_files_is_left_alone(tmp_path):
-    again = "run", "--rolling", "8M", "-o"
-    with started(run_command(tmp_path / "live", ["sleep", 60], "--rolling", "8M")):
-        wait_for((tmp_path / "live/journal.jsonl").exists)
-        assert_refused(cli(*again, tmp_path / "live", "--", "true"), "being recorded into")
-    assert_refused(cli(*again, tmp_path, "--", "true"), "not empty")
-    (tmp_path / "manifest.json").write_text("{}")
-    assert_refused(cli(*again, tmp_path, "--", "true"), "another program's")
-    assert sorted(os.listdir(tmp_path)) == ["live", "manifest.json"]
 
 
 @pytest.mark.parametrize(

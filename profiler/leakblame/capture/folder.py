@@ -51,11 +51,12 @@ def check_path(path: Path) -> None:
         raise LeakblameError(f"the capture's path is over {_LONGEST_PATH} bytes long. Choose a shorter one with -o.")
 
 
-def create(path: Path, interval: int, mode: str = "run", rolling: int = 0) -> Manifest:
-    """Makes a capture that only its owner can read. An empty folder may exist already."""
-    manifest = Manifest(
-        FORMAT, time.monotonic_ns(), time.time(), os.uname().nodename, boot_id(), interval, os.getpid(), mode, rolling
-    )
+def create(path: Path, interval: int, mode: str = "run", rolling: int = 0, started: int = 0) -> Manifest:
+    """Makes a capture that only its owner can read. An empty folder may exist already.
+    `started` is when the run began, if that was before now."""
+    now = time.monotonic_ns()
+    moment = started or now, time.time() - (now - (started or now)) / 1e9
+    manifest = Manifest(FORMAT, *moment, os.uname().nodename, boot_id(), interval, os.getpid(), mode, rolling)
     try:
         path.mkdir(mode=0o700, parents=True, exist_ok=True)
         if any(entry.name not in NOT_ITS_OWN for entry in path.iterdir()):

@@ -13,7 +13,7 @@ NAME = "journal.jsonl"
 LONGEST_SHUTDOWN = 90
 """The most seconds that a shutdown takes, as systemd allows.
 A process that is still there so long after a stop signal has survived it."""
-_ALWAYS = ("full", "no-room", "held-up", "stopping", "finished")
+_ALWAYS = ("full", "no-room", "held-up", "stopping", "server-ended", "left-behind", "finished")
 _TAIL_BYTES = 1 << 18
 
 Entry = dict[str, Any]
@@ -48,6 +48,9 @@ class Journal:
             self.error = 0
         except OSError as error:
             self.error = error.errno or 0
+
+    def close(self) -> None:
+        os.close(self._fd)
 
     def size(self) -> int:
         return os.fstat(self._fd).st_size

@@ -52,6 +52,9 @@ def settle(capture: Capture) -> None:
         if ending.status is not None and not process.signal:
             number = ending.status & 0x7F
             process.signal, process.exit_code = (number, None) if number else (None, ending.status >> 8 & 0xFF)
+    for process in capture.processes:
+        # What a dead server left behind does not serve, and how it goes on or ends is no finding.
+        process.stopping = min(process.stopping, max(capture.watched.server_ended, process.started))
     if capture.manifest.mode == "attach":
         _settle_attach(capture)
 

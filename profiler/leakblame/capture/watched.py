@@ -149,6 +149,10 @@ class Watched:
     """When a PID was found to be running a program without the shim."""
     left_out: list[int] = field(default_factory=list)
     """The children of a process that was attached to without --tree."""
+    server_ended: float = inf
+    """When the command ended in a way that ends the run, whatever it left behind."""
+    left_behind: list[int] = field(default_factory=list)
+    """The orphans that were still there when the recorder left."""
     no_looks: dict[int, str] = field(default_factory=dict)
     """For each PID, the last reason why a look was skipped or gave no answer."""
     no_room: float = inf
@@ -262,6 +266,10 @@ class _Parser:
                 watched.shimless.append((time, int(entry["pid"])))
             case "left-out":
                 watched.left_out = [*map(int, entry["pids"])]
+            case "server-ended":
+                watched.server_ended = time
+            case "left-behind":
+                watched.left_behind = [*map(int, entry["pids"])]
             case "no-look":
                 watched.no_looks[int(entry["pid"])] = str(entry["reason"])
             case "look" if entry["state"] != State.DONE:

@@ -33,7 +33,7 @@ def command(no_report: bool, mark_http: bool, words: tuple[str, ...], **recordin
     from ..record.launch import launch
 
     settings = options.settings(**recording)
-    status = launch(words, settings, marks_http=mark_http)
-    if not no_report:
+    status, was_recorded = launch(words, settings, marks_http=mark_http)
+    if was_recorded and not no_report:
         print_findings(settings.folder)
     os._exit(status)

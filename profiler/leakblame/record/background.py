@@ -9,39 +9,55 @@ import threading
 import time
 from collections.abc import Callable
 
-from ..capture.journal import Journal
-from .watcher import Watcher
+from .recording import Capture, Recording
+from .stderr import say
 
 _PATIENCE = 10
 """Seconds that the end of the run waits for the watcher's last look."""
+_BETWEEN_TRIES = 1
+"""Seconds between tries to make a capture that could not be made."""
 
 
 class Background:
-    def __init__(self, watcher: Watcher, journal: Journal) -> None:
-        self._watcher, self._journal = watcher, journal
-        self._errands: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
+    def __init__(self, recording: Recording) -> None:
+        self._recording, self._has_failed = recording, False
+        self._errands: queue.SimpleQueue[Callable[[Capture], None] | None] = queue.SimpleQueue()
         self._thread = threading.Thread(target=self._run, daemon=True)
-        self._thread.start()
+        self._next_try = time.monotonic() + _BETWEEN_TRIES
+        try:
+            self._thread.start()
+        except RuntimeError as error:
+            say(f"the watcher cannot run: {error}. The server runs on.")
+
+    def _step(self) -> float:
+        """Does what is due, and returns the seconds until more is."""
+        if not self._recording.capture and time.monotonic() >= self._next_try:
+            self._recording.try_again()
+            self._next_try = time.monotonic() + _BETWEEN_TRIES
+        return self._recording.capture.watcher.step() if self._recording.capture else _BETWEEN_TRIES
 
     def _run(self) -> None:
         while True:
             with contextlib.suppress(queue.Empty):
-                errand = self._errands.get(timeout=self._watcher.step())
+                errand, capture = self._errands.get(timeout=self._step()), self._recording.capture
                 if errand is None:
-                    return self._watcher.finish()
-                errand()
+                    return capture.watcher.finish(self._has_failed) if capture else None
+                if capture:
+                    errand(capture)
 
     def note(self, type: str, **fields: object) -> None:
         now = time.monotonic_ns()
-        self._errands.put(lambda: self._journal.write(type, time=now, **fields))
+        self._errands.put(lambda capture: capture.journal.write(type, time=now, **fields))
 
     def note_stop_signal(self, number: int) -> None:
         self.note("stopping", signal=number, arrived=time.monotonic_ns())
-        self._errands.put(self._watcher.look_before_shutdown)
+        self._errands.put(lambda capture: capture.watcher.look_before_shutdown())
 
-    def finish(self) -> None:
+    def finish(self, has_failed: bool) -> None:
+        self._has_failed = has_failed
         self._errands.put(None)
-        self._thread.join(_PATIENCE)
-        if self._thread.is_alive():
-            self._journal.write("held-up")
-            self._journal.write("finished")
+        if has_run := self._thread.ident is not None:
+            self._thread.join(_PATIENCE)
+        if (capture := self._recording.capture) and (self._thread.is_alive() or not has_run):
+            capture.journal.write("held-up")
+            capture.journal.write("finished", failed=has_failed)

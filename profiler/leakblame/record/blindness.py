@@ -8,8 +8,7 @@ from pathlib import Path
 
 from ..capture.header import NO_ROOM_LEFT, Header, cause_of_gap
 from ..capture.journal import Journal
-from ..text import printable
-from . import binaries, procfs
+from . import binaries, procfs, stderr
 from .control import Control
 
 _QUIET_SECONDS = 60
@@ -43,8 +42,7 @@ class BlindnessWatch:
         if topic in self._said_at and now < self._said_at[topic] + again_after:
             return False
         self._said_at[topic] = now
-        with contextlib.suppress(OSError):
-            os.write(2, f"leakblame: {printable(text)}\n".encode())
+        stderr.say(text)
         return True
 
     def _say_stopped(self, what: str, cause: str, topic: str = "") -> bool:

@@ -29,7 +29,14 @@ class Control:
         self._granted, self._granting = 0, threading.Lock()
         self._share_left = _SHARE_LEFT if settings.rolling else 0
         room = int(settings.max_size * _SHIMS_SHARE) if settings.max_size else 1 << 62
-        os.write(self._fd, struct.pack("<qQqII", room, 0, 0, 0, 0))
+        try:
+            os.write(self._fd, struct.pack("<qQqII", room, 0, 0, 0, 0))
+        except OSError:
+            self.close()
+            raise
+
+    def close(self) -> None:
+        os.close(self._fd)
 
     def set_limits(self, most_rows: int, least_interval: int) -> None:
         os.pwrite(self._fd, struct.pack("<II", most_rows, least_interval), _LIMITS_AT)

@@ -55,13 +55,19 @@ class _Quota:
 
 
 class Doorman:
-    def __init__(self, folder: Path, budget: control.Control | None, admits: Callable[[int], bool]) -> None:
+    def __init__(self, admits: Callable[[int], bool]) -> None:
         self.name = f"leakblame-{os.urandom(8).hex()}"
-        self._folder = os.open(folder / PROCESSES, os.O_PATH | os.O_DIRECTORY)
-        self._budget, self._admits, self._quota = budget, admits, _Quota()
+        self._folder: int | None = None
+        self._budget: control.Control | None = None
+        self._admits, self._quota = admits, _Quota()
         self._listener = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET | socket.SOCK_NONBLOCK)
         self._listener.bind(f"\0{self.name}")
         self._listener.listen(128)
+
+    def serve_files(self, folder: Path, budget: control.Control | None) -> None:
+        """Until this is called, only the board is handed out."""
+        self._budget = budget
+        self._folder = os.open(folder / PROCESSES, os.O_PATH | os.O_DIRECTORY)
 
     def start(self) -> None:
         threading.Thread(target=self._serve, daemon=True).start()
@@ -102,6 +108,8 @@ class Doorman:
         carefully = os.O_NOFOLLOW | os.O_NONBLOCK
         if name == "board":
             return os.dup(_board())
+        if self._folder is None:
+            raise OSError(errno.EAGAIN, "there is no capture yet")
         if name == control.NAME:  # to read only: cut short, it would be a SIGBUS in every other process
             return os.open(name, os.O_RDONLY | carefully, dir_fd=self._folder)
         try:

@@ -6,24 +6,27 @@ import os
 import re
 import shutil
 import time
+from collections.abc import Iterator
 from pathlib import Path
 
 from ..capture import journal
-from ..capture.folder import EARLIER, MANIFEST, NOT_ITS_OWN, PROCESSES, check_path, create, read_manifest
+from ..capture.folder import EARLIER, MANIFEST, NOT_ITS_OWN, PROCESSES, check_path, create, discard, read_manifest
 from ..errors import LeakblameError
-from ..text import printable
+from . import past_runs
 from .settings import Settings
+from .stderr import say
 
 _TIMES_THE_SIZE = 2
 _MOVING = ".moving"
 _ITS_OWN = MANIFEST, PROCESSES, journal.NAME, "symbols", "folded.json", "sources.json", "libraries.json"
 
 
-def _claim(folder: Path) -> None:
+def _claim(folder: Path, undoing: contextlib.ExitStack) -> None:
     """Locks the folder for as long as this process lives, and raises if another recorder has it.
     A file system without locks cannot tell."""
     try:
-        fcntl.flock(os.open(folder, os.O_RDONLY | os.O_DIRECTORY), fcntl.LOCK_EX | fcntl.LOCK_NB)
+        undoing.callback(os.close, fd := os.open(folder, os.O_RDONLY | os.O_DIRECTORY))
+        fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:
         raise LeakblameError(f"{folder} is being recorded into now. Choose another -o.") from None
     except OSError:
@@ -38,7 +41,10 @@ def _move_aside(folder: Path) -> Path:
     for name in sorted(os.listdir(folder), key=lambda name: name == MANIFEST):
         if name not in NOT_ITS_OWN:
             (folder / name).rename(moving / name)
-    started = (moving / PROCESSES).stat().st_mtime if _is_half_made(moving) else read_manifest(moving).started_at
+    try:
+        started = read_manifest(moving).started_at
+    except LeakblameError:
+        started = time.time()
     name = time.strftime("%Y%m%d-%H%M%S", time.localtime(started))
     while os.path.lexists(moving.with_name(name)):
         name += "+"
@@ -52,57 +58,50 @@ def _has_only_its_own(capture: Path) -> bool:
     return all(re.sub(r"^\.(.+?)(\.\d+)?$", r"\1", name) in _ITS_OWN for name in names)  # or is on its way to be
 
 
-def _is_half_made(folder: Path) -> bool:
-    """Whether a kill or a loss of power left a capture with no manifest, or an empty one."""
-    manifest = folder / MANIFEST
-    has_manifest = manifest.exists() and manifest.stat().st_size
-    return not has_manifest and (folder / PROCESSES).is_dir() and _has_only_its_own(folder)
-
-
-def _length(capture: Path) -> int:
-    last = journal.last_entry(capture)
-    return int(last["time"]) - read_manifest(capture).started if last else 0
+def _holds_a_capture(folder: Path) -> bool:
+    """Whether the folder holds a capture, however damaged, and not another program's files.
+    It raises where only a manifest could tell, and that is not ours."""
+    names = set(os.listdir(folder)) - set(NOT_ITS_OWN)
+    if (folder / EARLIER / _MOVING).exists() and _has_only_its_own(folder):
+        return bool(names or os.listdir(folder / EARLIER / _MOVING))
+    if PROCESSES in names and (journal.NAME in names or _has_only_its_own(folder)):
+        return True
+    return MANIFEST in names and bool(read_manifest(folder))
 
 
 def _prune(newest: Path, size: int) -> None:
-    """Removes earlier captures until they fit in twice `size`.
-    The newest stays, and then the longest, so that a crash loop does not push out the run that led to it."""
-    captures = []
+    """Removes earlier captures, those that tell least first, until they fit in twice `size`. The newest stays."""
+    runs = []
     for path in newest.parent.iterdir():
-        with contextlib.suppress(LeakblameError):
-            if read_manifest(path).rolling and path != newest and _has_only_its_own(path):
-                captures.append(path)
+        with contextlib.suppress(LeakblameError, OSError):
+            if path == newest or (read_manifest(path).rolling and _has_only_its_own(path)):
+                runs.append(past_runs.read(path))
     room = _TIMES_THE_SIZE * size
-    for path in [newest, *sorted(captures, key=_length, reverse=True)]:
+    for path in dict.fromkeys([newest, *(run.path for run in past_runs.by_worth(runs))]):
         taken = sum(file.lstat().st_size for file in path.rglob("*"))
         if taken > room and path != newest:
-            shutil.rmtree(path)
+            shutil.rmtree(path, ignore_errors=True)
+            say(f"the earlier capture {path} was removed, to keep within twice the size of --rolling.")
         else:
             room -= taken
 
 
-def _make_way(folder: Path, rolling: int | None) -> Path | None:
-    """Claims the folder and, for a rolling recording, moves an old capture aside and gives its new place.
-    A folder with no capture is left for `create` to judge."""
+@contextlib.contextmanager
+def beginning(settings: Settings, mode: str, started: int) -> Iterator[contextlib.ExitStack]:
+    """Makes the capture's folder, for the caller to fill. If either fails, all is undone, so that it can be tried
+    again. It yields the stack of what undoes it."""
+    folder = settings.folder
     try:
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        _claim(folder)
-        names = set(os.listdir(folder)) - set(NOT_ITS_OWN)
-        was_cut_short = not names and (folder / EARLIER / _MOVING / MANIFEST).exists()
-        if not rolling or not (was_cut_short or MANIFEST in names or _is_half_made(folder)):
-            return None
-        if not was_cut_short and not _is_half_made(folder):
-            read_manifest(folder)  # it may be another program's
-        _prune(moved := _move_aside(folder), rolling)
+        with contextlib.ExitStack() as undoing:
+            check_path(folder)
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            _claim(folder, undoing)
+            if settings.rolling and _holds_a_capture(folder):
+                say(f"the earlier capture is now in {(moved := _move_aside(folder))}")
+                _prune(moved, settings.rolling)
+            create(folder, settings.interval, mode, settings.rolling or 0, started)
+            undoing.callback(discard, folder, keep_folder=True)
+            yield undoing
+            undoing.pop_all()
     except OSError as error:
         raise LeakblameError(f"cannot write the capture to {folder}: {error.strerror}. Choose another -o.") from None
-    return moved
-
-
-def begin(settings: Settings, mode: str) -> None:
-    """Makes the capture's folder."""
-    check_path(settings.folder)
-    if moved := _make_way(settings.folder, settings.rolling):
-        with contextlib.suppress(OSError):
-            os.write(2, f"leakblame: the earlier capture is now in {printable(str(moved))}\n".encode())
-    create(settings.folder, settings.interval, mode, settings.rolling or 0)

@@ -13,6 +13,7 @@ from dataclasses import dataclass
 
 from ..errors import LeakblameError
 from .settings import Address
+from .stderr import say
 
 MOST_CLIENTS = 64
 """The most clients that are served at once. One more drops the oldest."""
@@ -20,9 +21,12 @@ _LONGEST_HEAD = 16 << 10
 _PATIENCE = 10
 """The seconds that a client is given for its whole exchange."""
 _SHARE_OF_A_CORE = 0.02
+_BETWEEN_TRIES = 2
 
 Page = tuple[str, bytes]
 """A page's content type and its content."""
+Pages = dict[str, Callable[[], Page | None]]
+"""For each path, the function that gives its page, or None if that is not ready."""
 
 
 @dataclass
@@ -39,9 +43,13 @@ def _response(status: str, page: Page, with_body: bool = True) -> bytes:
 
 
 class Listener:
-    def __init__(self, address: Address) -> None:
-        self.pages: dict[str, Callable[[], Page | None]] = {}
-        """For each path, the function that gives its page, or None if that is not ready."""
+    def __init__(self, address: Address, pages: Pages) -> None:
+        self.pages, self._address = pages, address
+        self._selector = selectors.PollSelector()
+        self._clients: dict[socket.socket, _Client] = {}
+
+    def bind(self) -> None:
+        address = self._address
         try:
             family, *_, place = socket.getaddrinfo(*address, type=socket.SOCK_STREAM)[0]
             self._socket = socket.create_server(place, family=family)
@@ -51,11 +59,10 @@ class Listener:
                 f"cannot listen on {address.host}:{address.port}: {cause}. Give --listen another address."
             ) from None
         self._socket.setblocking(False)
-        self._selector = selectors.PollSelector()
         self._selector.register(self._socket, selectors.EVENT_READ)
-        self._clients: dict[socket.socket, _Client] = {}
 
     def start(self) -> None:
+        """Serves on a thread. If the port could not be bound, that thread first tries until it can."""
         threading.Thread(target=self._serve, daemon=True).start()
 
     def _answer(self, head: bytes) -> bytes:
@@ -109,6 +116,11 @@ class Listener:
             self._drop(next(iter(self._clients)))
 
     def _serve(self) -> None:
+        while not self._selector.get_map():
+            time.sleep(_BETWEEN_TRIES)
+            with contextlib.suppress(LeakblameError):
+                self.bind()
+                say(f"listening on {self._address.host}:{self._address.port}.")
         while True:
             before = time.thread_time()
             self._serve_ready()

@@ -116,13 +116,13 @@ class Watcher:
             self.looks.ask_before_shutdown()  # of those that were in an earlier look at the time
             self.looks.wait()
 
-    def finish(self) -> None:
+    def finish(self, has_failed: bool = False) -> None:
         with contextlib.suppress(Exception):
             self._chores.end_helper()
             self._sample(always=True)
             self._segments.scan(self.living() or procfs.pids(), final=not self.living())
             self.looks.supervise()
-        self._journal.write("finished")
+        self._journal.write("finished", failed=has_failed)
 
     def living(self) -> list[int]:
         return [pid for pid in self.tree.members if pid not in self._dead]

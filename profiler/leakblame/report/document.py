@@ -118,6 +118,8 @@ def run(analysis: Analysis) -> Json:
         "capture": str(capture.path),
         "host": capture.manifest.host,
         "command": launched[0].command if launched else [],
+        "pid": capture.watched.command_pid or None,
+        "ending": limits.end_of_the_command(capture, launched[-1]) if launched else None,
         "started_at": capture.manifest.started_at,
         "seconds": round(capture.end, 3),
         "running": any(process.running for process in capture.processes),

@@ -83,7 +83,9 @@ class _Session:
                             f"cannot attach to {pid}: it is in another network namespace, and entering that takes "
                             "CAP_SYS_ADMIN. Run as root on the host, or in Docker add --network container:NAME."
                         )
-            return Doorman(self.request.settings.folder, self.control, lambda peer: peer in self.attached)
+            doorman = Doorman(lambda peer: peer in self.attached)
+            doorman.serve_files(self.request.settings.folder, self.control)
+            return doorman
 
         network = os.readlink(f"/proc/{pid}/ns/net")
         if network not in self.doormen:
@@ -185,10 +187,12 @@ def attach(request: Request, tell: Callable[[str], None]) -> None:
             f"cannot watch {request.pid}: its /proc files are closed to us. Run as its user, or as root."
         )
     existed = request.settings.folder.exists()
-    listener = Listener(request.settings.listen) if request.settings.listen else None
-    earlier.begin(request.settings, "attach")
-    mask = signal.pthread_sigmask(signal.SIG_BLOCK, _STOPPING)
-    session = _Session(request, listener)
+    listener = Listener(request.settings.listen, {}) if request.settings.listen else None
+    if listener:
+        listener.bind()
+    with earlier.beginning(request.settings, "attach", time.monotonic_ns()):
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, _STOPPING)
+        session = _Session(request, listener)
     if listener:
         listener.start()
     keeper = threading.Thread(target=session.renew_lease)

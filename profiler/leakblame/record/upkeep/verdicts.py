@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 
 from ..blindness import BlindnessWatch
-from ..listening import Listener, Page
+from ..listening import Listener, Page, Pages
 from .helper import Json
 
 _SOONEST, _OLDEST = 3, 55
@@ -15,6 +15,24 @@ _MOST_OF_A_CORE, _FOR_NAMES = 0.1, 0.002
 """Past the first, verdicts are let grow older. The second is for naming native frames that no leak has."""
 _MOST_LINES = 100
 _METRICS = "text/plain; version=0.0.4; charset=utf-8"
+
+
+def _own_metrics(is_recording: bool, deaths: int, judged_at: float) -> bytes:
+    """The three metrics that must be right even when no verdict can be made."""
+    own = (
+        ("recording", "gauge", "1 while nothing keeps the capture from being written.", int(is_recording)),
+        ("worker_deaths_total", "counter", "Workers that died while the server went on.", deaths),
+        ("verdict_timestamp_seconds", "gauge", "When the other figures are from.", judged_at),
+    )
+    lines = (
+        f"# HELP leakblame_{name} {description}\n# TYPE leakblame_{name} {kind}\nleakblame_{name} {value}\n"
+        for name, kind, description, value in own
+    )
+    return "".join(lines).encode()
+
+
+def pages_without_a_capture() -> Pages:
+    return {"/metrics": lambda: (_METRICS, _own_metrics(False, 0, 0.0))}
 
 
 class Verdicts:
@@ -30,17 +48,7 @@ class Verdicts:
         listener.pages |= {"/metrics": self._metrics_page, "/debug/pprof/heap": self._profile_page}
 
     def _metrics_page(self) -> Page:
-        """These three must be right even when no verdict can be made."""
-        own = (
-            ("recording", "gauge", "1 while nothing keeps the capture from being written.", int(self.is_recording)),
-            ("worker_deaths_total", "counter", "Workers that died while the server went on.", self._deaths),
-            ("verdict_timestamp_seconds", "gauge", "When the other figures are from.", self._judged_at),
-        )
-        lines = (
-            f"# HELP leakblame_{name} {description}\n# TYPE leakblame_{name} {kind}\nleakblame_{name} {value}\n"
-            for name, kind, description, value in own
-        )
-        return _METRICS, self._metrics + "".join(lines).encode()
+        return _METRICS, self._metrics + _own_metrics(self.is_recording, self._deaths, self._judged_at)
 
     def _profile_page(self) -> Page | None:
         return ("application/octet-stream", self._profile) if self._profile else None

@@ -9,8 +9,9 @@ from ...analyze.evidence import Growth
 from ...analyze.verdicts.coverage import BlindSpot
 from ...analyze.verdicts.deaths import doubtful_probes
 from ...analyze.verdicts.unmarked import unmarked_server
+from ...capture.model import Capture, Process
 from ...sizes import MIB, format_duration, format_size
-from .phrases import ending, named
+from .phrases import count, ending, named
 
 _MANY_OLD_SEGMENTS = 64 * MIB
 _BLIND_SPOTS = {
@@ -91,6 +92,16 @@ def note_on(difference: Difference, before: Analysis, after: Analysis) -> str | 
     return f"Afterwards {text}." if difference.before else f"It may have been there before, when {text}."
 
 
+def end_of_the_command(capture: Capture, command: Process) -> str | None:
+    """How the command ended, if it failed or the recorder left some of its processes behind."""
+    left = capture.watched.left_behind
+    if not left and (capture.watched.server_ended == inf or not (command.signal or command.exit_code)):
+        return None
+    text = f"The command, {named(command)}, {ending(command)} after {format_duration(min(command.ended, capture.end))}."
+    pids = ", ".join(map(str, left[:5])) + ", …" * bool(left[5:])
+    return f"{text} It left {count(len(left), 'process')} behind ({pids})." if left else text
+
+
 def warnings(analysis: Analysis) -> list[str]:
     capture = analysis.capture
     found = list(capture.warnings)
@@ -116,9 +127,9 @@ def warnings(analysis: Analysis) -> list[str]:
                 f"{finding.held_by.path} will reach about {format_size(full.bytes)}, "
                 f"which would pass the {format_size(full.limit)} memory limit. Lower its maximum size."
             )
-    count, size = capture.watched.segments_before
+    number, size = capture.watched.segments_before
     if size >= _MANY_OLD_SEGMENTS:
-        found.append(f"{count:,} shared memory segments ({format_size(size)}) were there before. See `leakblame shm`.")
+        found.append(f"{number:,} shared memory segments ({format_size(size)}) were there before. See `leakblame shm`.")
     if capture.watched.finished == inf and not any(process.running for process in capture.processes):
         found.append("The recorder did not finish. What was written until it was killed is whole, and is judged.")
     return found

@@ -267,7 +267,9 @@ def gpu_ledgers(document: Json) -> list[tuple[str, list[tuple[str, str]]]]:
 
 
 def notes(document: Json) -> list[str]:
-    found, explained = [], {finding["pid"] for finding in document["findings"] if finding["verdict"] in _DEATHS}
+    explained = {finding["pid"] for finding in document["findings"] if finding["verdict"] in _DEATHS}
+    found = [run["ending"] for run in document["runs"] if run["ending"]]
+    explained |= {run["pid"] for run in document["runs"] if run["ending"]}
     for process in document["processes"]:
         if process["signal"] in _CRASHES and process["pid"] not in explained:
             found.append(f"Process {process['pid']} ended by {signal_name(process['signal'])}.")

@@ -1,0 +1,41 @@
+"""Ranks a server's earlier runs by what they can tell of why it is being restarted."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+from ..capture import journal
+from ..capture.folder import read_manifest
+
+_STANDS_OUT = 2
+"""A run stands out from a crash loop if it is so many times as long as every run after it."""
+
+
+class Run(NamedTuple):
+    started_at: float
+    seconds: float
+    has_failed: bool
+    path: Path
+
+
+def read(path: Path) -> Run:
+    """A run has failed if its command failed without being told to stop, or its recorder was killed with it."""
+    manifest, last = read_manifest(path), journal.last_entry(path)
+    if not last:
+        return Run(manifest.started_at, 0, True, path)
+    has_failed = last["type"] != "finished" or bool(last.get("failed"))
+    return Run(manifest.started_at, (last["time"] - manifest.started) / 1e9, has_failed, path)
+
+
+def by_worth(runs: list[Run]) -> list[Run]:
+    """First come the failed runs that stand out, the clearest first: one of them led to the crash loop, if there is
+    one. Then each first failure and each healthy run that stands out, and then the rest, the newest first."""
+    runs, ranked, longest_later = sorted(runs, reverse=True), [], 0.0
+    for age, run in enumerate(runs):
+        times = run.seconds / longest_later if longest_later else 0
+        is_first_failure = run.has_failed and not any(before.has_failed for before in runs[age + 1 : age + 2])
+        if run.has_failed and times >= _STANDS_OUT:
+            ranked.append((0, -times, run))
+        else:
+            ranked.append((1 if is_first_failure or times >= _STANDS_OUT else 2, age, run))
+        longest_later = max(longest_later, run.seconds)
+    return [run for *_, run in sorted(ranked)]

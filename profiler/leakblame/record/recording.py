@@ -1,0 +1,109 @@
+"""The recording of a launched command: its capture, its port and its watcher.
+
+Without --rolling somebody is waiting for this one capture, so a failure is an error. With it, the server matters more:
+the failure is said, the command runs, and what failed is tried again.
+"""
+
+import contextlib
+import os
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from ..capture import folder as capture_folder
+from ..capture.journal import Journal
+from . import binaries, control, earlier, environment, procfs
+from .doorman import Doorman
+from .listening import Listener
+from .settings import Settings
+from .stderr import say
+from .tree import Tree
+from .upkeep.verdicts import pages_without_a_capture
+from .watcher import Watcher
+
+
+class Capture(NamedTuple):
+    journal: Journal
+    watcher: Watcher
+
+
+class Recording:
+    def __init__(self, settings: Settings, program: str, tree: Tree) -> None:
+        self._settings, self._program, self._tree = settings, program, tree
+        self._started, self._had_folder = time.monotonic_ns(), os.path.exists(settings.folder)
+        self._obstacle = binaries.find_obstacle(program)
+        self._listener = Listener(settings.listen, pages_without_a_capture()) if settings.listen else None
+        self._doorman: Doorman | None = None
+        self._pid = 0
+        self.capture: Capture | None = None
+
+    @contextlib.contextmanager
+    def _surviving(self, consequence: str) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            if not self._settings.rolling and not self._pid:
+                raise
+            say(f"{str(error).rstrip('.')}. {consequence}")
+
+    def _open(self) -> None:
+        settings = self._settings
+        with earlier.beginning(settings, "run", self._started) as undoing:
+            journal = Journal(settings.folder, control.journal_room(settings))
+            undoing.callback(journal.close)
+            budget = control.Control(settings) if settings.max_size or settings.rolling else None
+            if budget:
+                undoing.callback(budget.close)
+            watcher = Watcher(settings, journal, self._tree, budget, self._listener)
+            if self._doorman:
+                self._doorman.serve_files(settings.folder, budget)
+        if self._obstacle:
+            watcher.blindness.note_obstacle(os.path.realpath(self._program), self._obstacle)
+        self.capture = Capture(journal, watcher)
+
+    def prepare(self, marks_http: bool) -> dict[bytes, bytes]:
+        """Makes what must be there before the command starts, and gives the command's environment."""
+        settings, shim = self._settings, None
+        with self._surviving("The command runs, and is only watched from outside."):
+            shim = environment.loadable_shim(marks_http)
+            self._doorman = Doorman(lambda pid: procfs.descends_from(pid, os.getpid()))
+        if self._listener:
+            with self._surviving("The command runs, and the port is opened as soon as it can be."):
+                self._listener.bind()
+        with self._surviving("The command runs, and is recorded as soon as it can be."):
+            self._open()
+        if not shim or not self._doorman or (self._obstacle and self._obstacle.is_hurt_by_preload):
+            return environment.as_given()
+        # A folder that is not ours yet may hold another's capture. The doorman then opens every file.
+        folder = settings.folder if self.capture else Path(os.devnull)
+        is_controlled = bool(settings.max_size or settings.rolling)
+        setting = environment.capture_setting(
+            folder, settings.interval, self._doorman.name, is_controlled, settings.looks
+        )
+        return environment.with_shim(shim, setting)
+
+    def discard(self) -> None:
+        if self.capture:
+            capture_folder.discard(self._settings.folder, keep_folder=self._had_folder or bool(self._settings.rolling))
+
+    def _note_launch(self) -> None:
+        if self.capture:
+            self.capture.journal.write("launched", pid=self._pid, program=self._program)
+
+    def follow(self, pid: int) -> None:
+        """Starts the threads, which must not be there when the command is forked."""
+        self._pid = pid
+        self._note_launch()
+        with self._surviving("The server runs on."):
+            if self._doorman:
+                self._doorman.start()
+            if self._listener:
+                self._listener.start()
+
+    def try_again(self) -> None:
+        """Makes the capture that could not be made at first."""
+        with contextlib.suppress(Exception):
+            self._open()
+            self._note_launch()
+            say(f"recording into {self._settings.folder} has begun.")

@@ -1,0 +1,11 @@
+"""The recorder's own lines in the server's log."""
+
+import contextlib
+import os
+
+from ..text import printable
+
+
+def say(text: str) -> None:
+    with contextlib.suppress(OSError):
+        os.write(2, f"leakblame: {printable(text)}\n".encode())

@@ -1,0 +1,114 @@
+"""Reaps the command's processes, passes signals on, and decides when the run is over."""
+
+import os
+import signal
+import time
+from math import inf
+
+from ..capture.journal import LONGEST_SHUTDOWN
+from . import procfs, signals
+from .background import Background
+from .tree import Tree
+
+AWAITED = signals.FORWARDED | {signal.SIGCHLD}
+_ORPHANS_GRACE = 1.0
+"""The seconds that orphans get to follow their parent by themselves."""
+_ORPHANS_SHUTDOWN = 10.0
+"""The seconds that they get after a stop signal, which may have ended a shell and not yet the server under it."""
+_ORPHANS_POLL = 0.02
+
+
+def is_init() -> bool:
+    """Whether we are a container's first process, with whose end the container ends."""
+    return os.getpid() == 1
+
+
+class Supervisor:
+    """It reads no file but /proc's stat and status, and writes none."""
+
+    def __init__(self, command_pid: int, tree: Tree, relay: signals.Relay, background: Background) -> None:
+        self._command, self._tree, self._relay, self._background = command_pid, tree, relay, background
+        self._status: int | None = None
+        self._termination: tuple[int, bool] | None = None
+        self._terminated_at = 0.0
+        self._told: set[int] = set()
+        self._orphans_due = self._leaving_at = inf
+
+    @property
+    def has_failed(self) -> bool:
+        """Whether the command failed without having been told to stop."""
+        return bool(self._status) and not self._termination
+
+    def run(self) -> int:
+        """Returns the command's exit status, or 128 + N for signal N."""
+        while self._status is None or time.monotonic() < self._leaving_at:
+            info = self._next_signal()
+            if info and info.si_signo != signal.SIGCHLD:
+                self._pass_on(info)
+            elif info:
+                self._reap()
+                if self._status is not None and not self._tree.children():
+                    break
+            if self._termination and time.monotonic() > self._orphans_due:
+                self._tell(*self._termination, skipping=self._told)
+                self._orphans_due = time.monotonic() + _ORPHANS_GRACE
+        if left := self._tree.children():
+            self._background.note("left-behind", pids=left[:100])
+        code = os.waitstatus_to_exitcode(self._status)
+        return code if code >= 0 else 128 - code
+
+    def _next_signal(self) -> signal.struct_siginfo | None:
+        """Waits for a signal. While orphans are awaited it polls instead, and may give None. Never a timed wait: if we
+        are stopped past its end, Python's returns a signal that nobody sent."""
+        if self._status is None or (not self._termination and self._leaving_at == inf):
+            return signal.sigwaitinfo(AWAITED)
+        if not (info := signal.sigtimedwait(AWAITED, 0)):
+            time.sleep(_ORPHANS_POLL)
+        return info
+
+    def _reap(self) -> None:
+        while True:
+            try:
+                pid, status = os.waitpid(-1, os.WNOHANG)
+            except ChildProcessError:
+                return
+            if not pid:
+                return
+            if pid not in self._tree.helpers:
+                self._background.note("ended", pid=pid, status=status)
+            if pid == self._command and self._status is None:
+                self._note_the_end(status)
+
+    def _note_the_end(self, status: int) -> None:
+        """Only a command that succeeded can have been a daemon's launcher.
+        After any other end, whoever restarts the server is waiting for ours."""
+        now = time.monotonic()
+        self._status, self._orphans_due = status, now + _ORPHANS_GRACE
+        if now > self._terminated_at + LONGEST_SHUTDOWN:
+            self._termination = None
+        if is_init():
+            self._leaving_at = now
+        elif status:
+            self._leaving_at = now + (_ORPHANS_SHUTDOWN if self._termination else _ORPHANS_GRACE)
+        if self._leaving_at < inf and not self._termination:
+            self._background.note("server-ended")
+
+    def _pass_on(self, info: signal.struct_siginfo) -> None:
+        if info.si_signo in signals.TERMINATING:
+            self._background.note_stop_signal(info.si_signo)
+        reached_group = self._relay.reached_group(info)
+        if info.si_signo in signals.TERMINATING:
+            self._termination, self._terminated_at = (info.si_signo, reached_group), time.monotonic()
+        elif not reached_group and procfs.descends_from(info.si_pid, os.getpid()):
+            return  # a server that signals its parent, to say that it is ready, must not get that back
+        self._tell(info.si_signo, reached_group, skipping=set())
+        if signals.suspends_the_job(info):
+            os.kill(os.getpid(), signal.SIGSTOP)
+
+    def _tell(self, number: int, reached_group: bool, skipping: set[int]) -> None:
+        """Passes a signal on to the command, which speaks for its tree.
+        Once that has gone, each daemon that it left is told."""
+        pids = {self._command} if self._status is None else set(self._tree.children()) - skipping
+        self._relay.forward(number, pids, reached_group)
+        if number in signals.TERMINATING:
+            self._told |= pids
