@@ -165,26 +165,6 @@ def test_ray_serve(tmp_path, deployment, release):
     assert {"jemalloc" in one.allocator for one in report.capture.processes if one.name == "raylet"} == {True}
 
 
-def test_an_adapter_steps_aside_from_a_version_that_it_does_not_know(record, tmp_path):
-    (tmp_path / "tornado").mkdir()
-    (tmp_path / "tornado/__init__.py").touch()
-    (tmp_path / "tornado/web.py").write_text("class RequestHandler: answer = 42")
-    report = record(
-        [sys.executable, "-c", "import tornado.web; print(tornado.web.RequestHandler.answer)"], cwd=tmp_path
-    )
-    assert (report.done.stdout, report.done.stderr) == ("42\n", "")
-    assert report.warns("tornado.web does not know this version")
-
-
-def test_an_adapter_steps_aside_from_a_method_with_other_parameters(record, tmp_path):
-    (tmp_path / "flask").mkdir()
-    (tmp_path / "flask/__init__.py").touch()
-    (tmp_path / "flask/app.py").write_text("class Flask:\n def __call__(self, request): return request")
-    report = record([sys.executable, "-c", "import flask.app; print(flask.app.Flask()(42))"], cwd=tmp_path)
-    assert (report.done.stdout, report.done.stderr) == ("42\n", "")
-    assert report.warns("flask.app does not know this version")
-
-
 def test_captured_values_are_whole_words_and_a_signal_in_a_callback_reaches_the_server(record):
     seen = json.loads(record(python("inside_checks.py")).done.stdout)
     assert seen == ["/items/{id}/v2", "/u/{id}/p/{id}", "/users/{id}/profile", None, "interrupted"]

@@ -52,18 +52,21 @@ ADAPTERS = {
     "sglang.srt.managers.scheduler": "sglang",
     "sglang.srt.managers.tokenizer_manager": "sglang",
     "sglang.srt.utils.common": "sglang",
+    "sglang.utils": "sglang",
     "starlette.applications": "starlette",
     "torch.cuda": "torch_cuda",
     "tornado.web": "tornado",
     "ts.async_service": "torchserve",
     "ts.service": "torchserve",
     "uvicorn.server": "uvicorn",
+    "vllm.executor.ray_utils": "vllm",
     "vllm.v1.core.sched.scheduler": "vllm",
     "vllm.v1.engine.core": "vllm",
-    "vllm.v1.engine.input_processor": "vllm",
     "vllm.v1.engine.output_processor": "vllm",
     "vllm.v1.executor.multiproc_executor": "vllm",
+    "vllm.v1.executor.ray_utils": "vllm",
     "vllm.v1.worker.worker_base": "vllm",
+    "vllm.worker.worker_base": "vllm",
 }
 _TOTALS = 10
 
@@ -87,9 +90,9 @@ def _adapter_for(name: str) -> "str | None":
 
 def _adapt(name: str, module: "ModuleType") -> None:
     try:
-        __import__(f"_leakblame.adapters.{_adapter_for(name)}", fromlist=["install"]).install(module)
+        __import__("_leakblame.patching", fromlist=["install"]).install(_adapter_for(name), module)
     except Exception as error:
-        native.warn(f"The adapter for {name} does not know this version, and stepped aside ({error!r}).")
+        native.warn(f"The adapter for {name} could not be loaded ({type(error).__name__}).")
 
 
 class _Embedded:

@@ -1,38 +1,163 @@
 """Changes to a server's classes, which a detach takes back.
 
-A library's method gives way to another of the same type, name and signature. What the user made (an application, a
+A library's method gives way to another of the same kind, name and signature. What the user made (an application, a
 handler, a model or its methods) is never replaced.
 """
 
 from __future__ import annotations
 
+import _thread
 import functools
 import types
 
-from . import native
+from . import fitting, native
+from .fitting import Misfit
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
-_HAS_ARGS, _HAS_KWARGS, _IS_COROUTINE = 0x04, 0x08, 0x80
+    Change = Callable[[], Callable[[], object]]
+    """Makes a change, and gives the function that takes it back."""
+
 _MISSING = object()
-_made: list[tuple[Any, str, Any, Any]] = []
+_NAMES = "co_name", "co_qualname"
+_undoing: list[tuple[str, Callable[[], object]]] = []
+"""For each change that is in place: its adapter, and what takes it back."""
+_stepped_aside: set[str] = set()
+_installing = _thread._local()
 
 
-def replace(owner: Any, name: str, value: Any) -> None:
-    _made.append((owner, name, vars(owner).get(name, _MISSING), value))
-    setattr(owner, name, value)
+def change(make: Change) -> None:
+    """Makes a change now or, while an adapter is being installed, once all of its changes fit."""
+    if (waiting := getattr(_installing, "changes", None)) is not None:
+        waiting.append(make)
+    else:
+        _undoing.append(("", make()))
+
+
+def _reason(error: Exception) -> str:
+    """Another exception's text may quote what a request held."""
+    if isinstance(error, Misfit):
+        return str(error)
+    missing = getattr(error, "name", None) if isinstance(error, (AttributeError, ImportError)) else None
+    return f"there is no {missing}" if missing else type(error).__name__
+
+
+def install(adapter: str, module: Any) -> None:
+    """Has an adapter patch one of its modules. Its changes are made only once all of them have been found to fit.
+    If one does not, those to its other modules are taken back too."""
+    if adapter in _stepped_aside:
+        return
+    changes: list[Change] = []
+    outer, _installing.changes = getattr(_installing, "changes", None), changes
+    try:
+        __import__(f"_leakblame.adapters.{adapter}", fromlist=["install"]).install(module)
+        for make in changes if adapter not in _stepped_aside else ():
+            _undoing.append((adapter, make()))
+    except Exception as error:
+        _stepped_aside.add(adapter)
+        for made in [one for one in reversed(_undoing) if one[0] == adapter]:
+            _undoing.remove(made)
+            made[1]()
+        native.warn(
+            f"The adapter for {module.__name__} does not know this version, and stepped aside ({_reason(error)})."
+        )
+    finally:
+        _installing.changes = outer
 
 
 def undo() -> None:
-    """One that someone else has wrapped since stays, and marks nothing."""
-    native.end_interceptions()
-    while _made:
-        owner, name, before, value = _made.pop()
-        if vars(owner).get(name) is value:
-            delattr(owner, name) if before is _MISSING else setattr(owner, name, before)
+    _stepped_aside.clear()
+    while _undoing:
+        _undoing.pop()[1]()
+
+
+def replace(owner: Any, name: str, value: Any) -> None:
+    """Sets an attribute that is no function, and so has no kind or signature to fit."""
+
+    def make() -> Callable[[], object]:
+        before = vars(owner).get(name, _MISSING)
+        setattr(owner, name, value)
+
+        def take_back() -> None:
+            if vars(owner).get(name) is value:  # one that someone else has wrapped since stays, and marks nothing
+                delattr(owner, name) if before is _MISSING else setattr(owner, name, before)
+
+        return take_back
+
+    change(make)
+
+
+def is_patched(owner: Any, name: str) -> bool:
+    return getattr(getattr(getattr(owner, name), "__code__", None), "co_filename", "").startswith("<leakblame>")
+
+
+def _target(owner: Any, name: str) -> Any:
+    stored = next((vars(one)[name] for one in getattr(owner, "__mro__", [owner]) if name in vars(one)), None)
+    if not callable(stored) or isinstance(stored, (staticmethod, type)):
+        raise Misfit(f"{owner.__name__} has no method {name}")
+    return getattr(owner, name)
+
+
+def _named_as(original: Any, function: Any) -> Any:
+    """The code is renamed too, as a task or a frame is known by that name."""
+    names = {one: getattr(original.__code__, one) for one in _NAMES if hasattr(original.__code__, one)}
+    function.__code__ = function.__code__.replace(**names)
+    return functools.wraps(original)(function)
+
+
+def _like(original: Any, call: Callable[..., Any], fewest: int, takes_names: bool) -> Any:
+    """A function that hands its arguments to `call`. It has the original's own parameters, so that a wrong call raises
+    at once: uvicorn tells an app from a factory by that. Servers also ask whether it is a coroutine function.
+    `call` needs the `fewest` arguments by position."""
+    taken, is_async = fitting.Parameters(original.__code__), fitting.is_coroutine_function(original)
+    callee = "_leakblame_call"
+    if taken.star and hasattr(original, "__wrapped__"):  # a decorator, which may be given any argument by name
+        count = f"{len(taken.positional)} + len({taken.star[0][1:]})"
+        is_named = "".join(f" or {stars[2:]}" for stars in taken.stars if not takes_names)
+        callee = f"(_leakblame_original if {count} < {fewest}{is_named} else _leakblame_call)"
+    text = f"def made({taken.as_declared()}): return {'await ' * is_async}{callee}({taken.as_passed()})"
+    scope: dict[str, Any] = {"_leakblame_call": call, "_leakblame_original": original}
+    exec(compile("async " * is_async + text, "<leakblame>/made", "exec"), scope)
+    made = scope["made"]
+    made.__defaults__, made.__kwdefaults__ = original.__defaults__, original.__kwdefaults__
+    return _named_as(original, made)
+
+
+def _of_its_kind(full_name: str, original: Any, candidates: tuple[Any, ...]) -> Any:
+    kind = fitting.kind(original) if hasattr(original, "__code__") else "native function"
+    for candidate in candidates:
+        if fitting.kind(candidate) == kind:
+            return candidate
+    raise Misfit(f"{full_name} is of another kind: {kind}")
+
+
+def substitute(owner: Any, name: str) -> Callable[[Callable[..., Any]], None]:
+    """As `around`, for a function that calls the original itself and takes its place with no frame between."""
+    original, full_name = _target(owner, name), f"{owner.__name__}.{name}"
+
+    def decorate(function: Callable[..., Any]) -> None:
+        fitting.check(full_name, original, _of_its_kind(full_name, original, (function,)), skipped=0, by_name=True)
+        replace(owner, name, _named_as(original, function))
+
+    return decorate
+
+
+def around(owner: Any, name: str) -> Callable[..., None]:
+    """Decorates `wrapper(original, *args, **kwargs)`. Of several wrappers, the one of the method's kind is applied.
+    Raises if there is no such method, or if none fits. For a generator function, use `substitute`."""
+    original, full_name = _target(owner, name), f"{owner.__name__}.{name}"
+
+    def decorate(*wrappers: Callable[..., Any]) -> None:
+        wrapper = _of_its_kind(full_name, original, wrappers)
+        fitting.check(full_name, original, wrapper, skipped=1, by_name=True)
+        taken = fitting.parameters(wrapper)
+        call = functools.partial(wrapper, original)
+        replace(owner, name, _like(original, call, len(taken.positional) - 1, takes_names=bool(taken.stars)))
+
+    return decorate
 
 
 def _warning_once(owner: Any, name: str, callback: Callable[..., Any]) -> Callable[..., Any]:
@@ -45,75 +170,34 @@ def _warning_once(owner: Any, name: str, callback: Callable[..., Any]) -> Callab
         except Exception as error:
             if not warned:
                 warned = True
-                native.warn(f"The adapter for {owner.__name__}.{name} failed, and stepped aside ({error!r}).")
+                native.warn(f"The adapter for {owner.__name__}.{name} failed, and stepped aside ({_reason(error)}).")
             raise
 
     return call
 
 
 def bracket(owner: Any, name: str, before: Callable[..., Any], after: Callable[..., None]) -> None:
-    """Runs a library's method between two callbacks, whose errors cannot reach the server.
+    """Runs a library's plain method between two callbacks, whose errors cannot reach the server.
 
     `before` gets the call's arguments. `after` gets what it returned, and the result unless the call raised.
     """
-    original = getattr(owner, name)
+    original, full_name = _target(owner, name), f"{owner.__name__}.{name}"
+    if (kind := fitting.kind(original)) != fitting.PLAIN:
+        raise Misfit(f"{full_name} is of another kind: {kind}")
+    fitting.check(full_name, original, before, skipped=hasattr(before, "__self__"), by_name=False)
     bracketed = native.bracket(_warning_once(owner, name, before), original, _warning_once(owner, name, after))
-    if not isinstance(original, types.FunctionType):
-        replace(owner, name, bracketed)  # pybind11's methods are of this type too
-        return
-
-    @functools.wraps(original)
-    def function(*args: Any, **kwargs: Any) -> Any:
-        return bracketed(*args, **kwargs)
-
-    replace(owner, name, function)
+    is_native = not hasattr(original, "__code__")  # pybind11's methods are of the same type as a bracket
+    replace(owner, name, bracketed if is_native else _like(original, bracketed, 0, takes_names=True))
 
 
 def intercept(owner: Any, name: str, before: Callable[..., Any], after: Callable[..., None]) -> None:
     """As `bracket`, for a method of the user's that native code calls. It stays in place, and no frame is added."""
     function = getattr(owner, name)
     if not isinstance(function, types.FunctionType):
-        raise TypeError(f"{name} is no plain function")
-    native.intercept(_warning_once(owner, name, before), function, _warning_once(owner, name, after))
+        raise Misfit(f"{name} is no function")
 
+    def make() -> Callable[[], object]:
+        native.intercept(_warning_once(owner, name, before), function, _warning_once(owner, name, after))
+        return native.end_interceptions
 
-def _coroutine_like(original: Any, call: Callable[..., Any]) -> Any:
-    """It has the same parameters, so a wrong call raises at once. uvicorn tells an app from a factory by that."""
-    code = original.__code__
-    names, count = code.co_varnames, code.co_argcount
-    positional, named = list(names[:count]), names[count : count + code.co_kwonlyargcount]
-    rest = iter(names[count + len(named) :])
-    star = [f"*{next(rest)}"] if code.co_flags & _HAS_ARGS else []
-    stars = [f"**{next(rest)}"] if code.co_flags & _HAS_KWARGS else []
-    taken = ", ".join([*positional, *(star or ["*"] * bool(named)), *named, *stars])
-    passed = ", ".join([*positional, *star, *(f"{name}={name}" for name in named), *stars])
-    scope: dict[str, Any] = {"_leakblame_call": call}
-    exec(compile(f"async def made({taken}): return await _leakblame_call({passed})", "<leakblame>/made", "exec"), scope)
-    scope["made"].__defaults__, scope["made"].__kwdefaults__ = original.__defaults__, original.__kwdefaults__
-    return scope["made"]
-
-
-def _check_fit(original: Any, wrapper: Any) -> None:
-    """A wrapper that names every parameter is for one version's method only."""
-    theirs, ours = getattr(original, "__code__", None), wrapper.__code__
-    if theirs and not (theirs.co_flags | ours.co_flags) & _HAS_ARGS:
-        count = theirs.co_argcount + theirs.co_kwonlyargcount
-        if count != ours.co_argcount - 1 or theirs.co_kwonlyargcount:
-            raise TypeError(f"{original.__qualname__} takes {count} arguments")
-
-
-def around(owner: Any, name: str) -> Callable[[Callable[..., Any]], None]:
-    """Decorates `wrapper(original, *args, **kwargs)`. Raises if there is no such method, or if it does not fit."""
-    original = getattr(owner, name)
-
-    def decorate(wrapper: Callable[..., Any]) -> None:
-        def plain(*args: Any, **kwargs: Any) -> Any:
-            return wrapper(original, *args, **kwargs)
-
-        _check_fit(original, wrapper)
-        # Servers inspect methods to decide how to call them.
-        is_coroutine = getattr(getattr(original, "__code__", None), "co_flags", 0) & _IS_COROUTINE
-        made = _coroutine_like(original, functools.partial(wrapper, original)) if is_coroutine else plain
-        replace(owner, name, functools.wraps(original)(made))
-
-    return decorate
+    change(make)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 import time
 
 from . import native, patching
@@ -51,12 +50,13 @@ class _Readers:
         self._credit = credit - (self._read_at - now)
 
 
-readers: _Readers | None = None
+_readers = _Readers()
 
 
 def follow(library: str, read: Read, hides_blocks: Callable[[], bool] = lambda: True) -> None:
-    if readers is None:
-        patching.replace(sys.modules[__name__], "readers", _Readers())  # so that a detach forgets them
-    assert readers
-    readers.pools[library] = read, hides_blocks
-    native.observe_requests(readers)
+    def make() -> Callable[[], object]:
+        _readers.pools[library] = read, hides_blocks
+        native.observe_requests(_readers)
+        return lambda: _readers.pools.pop(library, None)
+
+    patching.change(make)

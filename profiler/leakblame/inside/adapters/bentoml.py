@@ -15,10 +15,10 @@ def install(module: Any) -> None:
     dispatcher = __import__("bentoml._internal.marshal.dispatcher", fromlist=["_"]).CorkDispatcher
 
     @around(module.ServiceAppFactory, "api_endpoint_wrapper")
-    def endpoint(original: Any, /, *args: Any, **kwargs: Any) -> Any:
+    async def endpoint(original: Any, /, *args: Any, **kwargs: Any) -> Any:
         if isinstance(number := getattr(trace_context, "request_id", None), int):
             native.set_id(native.current.get(0), f"{number:016x}")
-        return original(*args, **kwargs)
+        return await original(*args, **kwargs)
 
     @around(dispatcher, "inbound_call")
     async def inbound(original: Any, self: Any, data: Any, /) -> Any:
@@ -29,6 +29,6 @@ def install(module: Any) -> None:
             _waiting.pop(id(data), None)
 
     @around(dispatcher, "outbound_call")
-    async def outbound(original: Any, self: Any, jobs: Any, /, *args: Any, **kwargs: Any) -> Any:
-        with batches.Step(_waiting.get(id(getattr(job, "data", None)), 0) for job in jobs):
-            return await original(self, jobs, *args, **kwargs)
+    async def outbound(original: Any, self: Any, inputs_info: Any, /, *args: Any, **kwargs: Any) -> Any:
+        with batches.Step(_waiting.get(id(getattr(job, "data", None)), 0) for job in inputs_info):
+            return await original(self, inputs_info, *args, **kwargs)

@@ -30,10 +30,10 @@ def _close(original: Any, response: Any, /) -> Any:
     return wsgi.close(original, response, getattr(closers[0], "__self__", None) if closers else None)
 
 
-def _handle(original: Any, handler: Any, /, scope: Any, receive: Any, send: Any) -> Any:
+async def _handle(original: Any, handler: Any, /, scope: Any, receive: Any, send: Any) -> Any:
     if asgi.is_marked():
-        return original(handler, scope, receive, send)
-    return asgi.serve_watching(original.__get__(handler), scope, receive, send)
+        return await original(handler, scope, receive, send)
+    return await asgi.serve_watching(original.__get__(handler), scope, receive, send)
 
 
 def install(module: Any) -> None:

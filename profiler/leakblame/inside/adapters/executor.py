@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import functools
-
 from .. import native
-from ..patching import replace
+from ..patching import around, substitute
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -13,21 +11,20 @@ if TYPE_CHECKING:
 
 
 def install(module: Any) -> None:
-    original_init, original_run = module._WorkItem.__init__, module._WorkItem.run
-
-    @functools.wraps(original_init)
-    def init(item: Any, /, *args: Any, **kwargs: Any) -> None:
-        original_init(item, *args, **kwargs)
+    @around(module._WorkItem, "__init__")
+    def init(original: Any, item: Any, /, *args: Any, **kwargs: Any) -> None:
+        original(item, *args, **kwargs)
         item._leakblame_request = native.current.get(0)
 
-    @functools.wraps(original_run)
+    original_run = module._WorkItem.run
+
+    # Not `around`, whose own frame would keep the item. A failed call's traceback leads through these frames, and
+    # would make a cycle through its future.
+    @substitute(module._WorkItem, "run")
     def run(item: Any, /, *args: Any) -> Any:
         token = native.current.set(getattr(item, "_leakblame_request", 0))
         try:
             return original_run(item, *args)
         finally:
             native.current.reset(token)
-            del item  # a failed call's traceback leads here, and would make a cycle through its future
-
-    replace(module._WorkItem, "__init__", init)
-    replace(module._WorkItem, "run", run)
+            del item

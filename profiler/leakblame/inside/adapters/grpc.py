@@ -7,6 +7,7 @@ import inspect
 from typing import Any
 
 from .. import native
+from ..fitting import Misfit
 from ..patching import around
 from ..request import ABORTED, ERROR, OK, outcome_of, request
 from ..routes import trace_id
@@ -87,9 +88,9 @@ def install(module: Any) -> None:
     if module.__name__ == "grpc._server":
 
         @around(module, "_find_method_handler")
-        def find(original: Any, event: Any, /, *args: Any, **kwargs: Any) -> Any:
+        def find(original: Any, rpc_event: Any, /, *args: Any, **kwargs: Any) -> Any:
             registered = next((one.name() for one in args if hasattr(one, "handler") and hasattr(one, "name")), None)
-            return _mark(registered or event.call_details.method, original(event, *args, **kwargs))
+            return _mark(registered or rpc_event.call_details.method, original(rpc_event, *args, **kwargs))
 
         return
 
@@ -98,7 +99,7 @@ def install(module: Any) -> None:
             return _mark(details.method, await continuation(details))
 
     if module.Server.__init__.__code__.co_varnames[3] != "interceptors":
-        raise TypeError("Server takes other arguments")
+        raise Misfit("Server takes other arguments")
 
     @around(module.Server, "__init__")
     def create(original: Any, /, *args: Any, **kwargs: Any) -> None:

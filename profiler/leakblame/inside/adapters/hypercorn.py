@@ -8,15 +8,16 @@ from .. import asgi, native
 from ..patching import around
 
 
-def _call(original: Any, wrapper: Any, scope: Any, receive: Any, send: Any, /, *more: Any) -> Any:
+async def _call(original: Any, wrapper: Any, scope: Any, receive: Any, send: Any, /, *more: Any) -> Any:
     stream = getattr(send, "__self__", None)
-    return asgi.serve(lambda: getattr(stream, "closed", False), original.__get__(wrapper), scope, receive, send, *more)
+    app = original.__get__(wrapper)
+    return await asgi.serve(lambda: getattr(stream, "closed", False), app, scope, receive, send, *more)
 
 
-def _send(original: Any, stream: Any, message: Any, /) -> Any:
+async def _send(original: Any, stream: Any, message: Any, /) -> Any:
     if message:
         native.note_sent(stream.scope, message, stream.closed)
-    return original(stream, message)
+    return await original(stream, message)
 
 
 def install(module: Any) -> None:

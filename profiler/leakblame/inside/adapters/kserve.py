@@ -8,10 +8,10 @@ from .. import routes
 from ..patching import around
 
 
-def _infer(original: Any, /, *args: Any, **kwargs: Any) -> Any:
-    id = getattr(kwargs.get("request", args[2] if len(args) > 2 else None), "id", None)
+async def _infer(original: Any, plane: Any, model_name: Any, request: Any, /, *args: Any, **kwargs: Any) -> Any:
+    id = getattr(request, "id", None)
     routes.offer_id(id if isinstance(id, str) else None)
-    return original(*args, **kwargs)
+    return await original(plane, model_name, request, *args, **kwargs)
 
 
 def install(module: Any) -> None:

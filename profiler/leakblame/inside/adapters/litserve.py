@@ -56,10 +56,10 @@ def _calling_back(runner: Any, event_name: str, *args: Any, lit_api: Any = None,
         _begin(list(_taken), lit_api)
 
 
-def _process_in_a_task(original: Any, loop: Any, request: Any, lit_api: Any, /, *args: Any, **kwargs: Any) -> Any:
+async def _process_in_a_task(original: Any, loop: Any, request: Any, lit_api: Any, /, *args: Any, **kwargs: Any) -> Any:
     if uid := _uid_of(request):
         _begin([uid], lit_api)
-    return original(loop, request, lit_api, *args, **kwargs)
+    return await original(loop, request, lit_api, *args, **kwargs)
 
 
 def _responding(loop: Any, *args: Any, **kwargs: Any) -> None:

@@ -19,12 +19,12 @@ def _prepared(ignored: None, payload: Any = None) -> None:
     routes.offer_id(getattr(payload, "id", None))
 
 
-async def _wait_for_a_batch(original: Any, batcher: Any, payload: Any, /) -> Any:
-    _waiting[id(payload)] = native.current.get(0)
+async def _wait_for_a_batch(original: Any, batcher: Any, req: Any, /) -> Any:
+    _waiting[id(req)] = native.current.get(0)
     try:
-        return await original(batcher, payload)
+        return await original(batcher, req)
     finally:
-        _waiting.pop(id(payload), None)
+        _waiting.pop(id(req), None)
 
 
 def _batch(original: Any, batch: Any, /, *args: Any, **kwargs: Any) -> None:
@@ -39,14 +39,14 @@ def _answering(batcher: Any, batch: Any, task: Any) -> int:
     return _steps.pop(id(batch), 0)
 
 
-def _dispatch(original: Any, dispatcher: Any, message: Any, /) -> Any:
-    batches.hand_over(_in_this_batch.get() or [native.current.get(0)], str(getattr(message, "id", "")))
-    return original(dispatcher, message)
+async def _dispatch(original: Any, dispatcher: Any, request_message: Any, /) -> Any:
+    batches.hand_over(_in_this_batch.get() or [native.current.get(0)], str(getattr(request_message, "id", "")))
+    return await original(dispatcher, request_message)
 
 
-async def _work(original: Any, worker: Any, message: Any, /) -> Any:
-    with batches.Step(batches.handed_over(str(getattr(message, "id", "")))):
-        return await original(worker, message)
+async def _work(original: Any, worker: Any, request: Any, /) -> Any:
+    with batches.Step(batches.handed_over(str(getattr(request, "id", "")))):
+        return await original(worker, request)
 
 
 def install(module: Any) -> None:

@@ -18,18 +18,33 @@ def _named_in(message: Any) -> list[str]:
     return [rid for rid in (*named, *(getattr(message, "rids", None) or ())) if rid and isinstance(rid, str)]
 
 
+def _announce(*arguments: Any) -> None:
+    for sent in arguments:
+        for one in sent if isinstance(sent, list) else [sent]:
+            for rid in _named_in(one):
+                routes.offer_id(rid)  # as in the response
+                native.post_alias(native.current.get(0), rid)
+
+
+# These methods are plain in the older releases, and coroutines in the newer.
 def _send(original: Any, manager: Any, /, *args: Any, **kwargs: Any) -> Any:
-    sent = next(iter([*args, *kwargs.values()]), None)
-    for one in sent if isinstance(sent, list) else [sent]:
-        for rid in _named_in(one):
-            routes.offer_id(rid)  # as in the response
-            native.post_alias(native.current.get(0), rid)
+    _announce(*args)
     return original(manager, *args, **kwargs)
 
 
-async def _handle_outputs(original: Any, manager: Any, outputs: Any, /) -> Any:
-    with _engine.step(_named_in(outputs)):
-        return await original(manager, outputs)
+async def _send_async(original: Any, manager: Any, /, *args: Any, **kwargs: Any) -> Any:
+    _announce(*args)
+    return await original(manager, *args, **kwargs)
+
+
+def _handle_outputs(original: Any, manager: Any, recv_obj: Any, /) -> Any:
+    with _engine.step(_named_in(recv_obj)):
+        return original(manager, recv_obj)
+
+
+async def _handle_outputs_async(original: Any, manager: Any, recv_obj: Any, /) -> Any:
+    with _engine.step(_named_in(recv_obj)):
+        return await original(manager, recv_obj)
 
 
 def _begin_message(dispatcher: Any, message: Any) -> Step | None:
@@ -45,11 +60,13 @@ def _end_message(step: Step | None, *result: Any) -> None:
 def install(module: Any) -> None:
     name = module.__name__.rpartition(".")[2]
     if name == "tokenizer_manager":
-        around(module.TokenizerManager, "_send_one_request")(_send)
-        around(module.TokenizerManager, "_send_batch_request")(_send)
-        around(module.TokenizerManager, "_handle_batch_output")(_handle_outputs)
+        around(module.TokenizerManager, "_send_one_request")(_send, _send_async)
+        if hasattr(module.TokenizerManager, "_send_batch_request"):
+            around(module.TokenizerManager, "_send_batch_request")(_send, _send_async)
+        around(module.TokenizerManager, "_handle_batch_output")(_handle_outputs, _handle_outputs_async)
     elif name == "scheduler":
         for method in ("run_batch", "process_batch_result"):
             _engine.as_a_step(module.Scheduler, method, lambda batch: [one.rid for one in batch.reqs])
-    else:  # each process hands every message that it gets to one of these
+    elif getattr(vars(module).get("TypeBasedDispatcher"), "__module__", None) == module.__name__:
+        # Each process hands every message that it gets to one of these. The class has moved between two modules.
         bracket(module.TypeBasedDispatcher, "__call__", _begin_message, _end_message)

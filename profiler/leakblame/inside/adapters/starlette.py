@@ -10,7 +10,7 @@ from ..patching import around
 
 def install(module: Any) -> None:
     @around(module.Starlette, "__call__")
-    def call(original: Any, app: Any, /, scope: Any, receive: Any, send: Any) -> Any:
+    async def call(original: Any, app: Any, /, scope: Any, receive: Any, send: Any) -> Any:
         if asgi.is_marked():
-            return original(app, scope, receive, send)
-        return asgi.serve_watching(original.__get__(app), scope, receive, send)
+            return await original(app, scope, receive, send)
+        return await asgi.serve_watching(original.__get__(app), scope, receive, send)

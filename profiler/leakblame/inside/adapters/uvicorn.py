@@ -7,23 +7,20 @@ import gc
 from typing import Any
 
 from .. import asgi, native
-from ..patching import around, replace
+from ..patching import around, substitute
 
 
 def _mark_requests(cycle: Any) -> None:
     original_run, original_send = cycle.run_asgi, cycle.send
 
-    @functools.wraps(original_run)
-    def run_asgi(self: Any, app: Any) -> Any:
-        return original_run(self, functools.partial(asgi.serve, lambda: self.disconnected, app))
+    @substitute(cycle, "run_asgi")
+    async def run_asgi(self: Any, app: Any) -> Any:
+        return await original_run(self, functools.partial(asgi.serve, lambda: self.disconnected, app))
 
-    @functools.wraps(original_send)
+    @substitute(cycle, "send")
     async def send(self: Any, message: Any) -> Any:
         native.note_sent(self.scope, message, self.disconnected)
         return await original_send(self, message)
-
-    replace(cycle, "run_asgi", run_asgi)
-    replace(cycle, "send", send)
 
 
 def install(module: Any) -> None:
@@ -34,9 +31,9 @@ def install(module: Any) -> None:
 
     # uvicorn ends by its own signal, so no exit hook runs, and no last collection tells garbage from a leak.
     @around(module.Server, "shutdown")
-    def shutdown(original: Any, /, *args: Any, **kwargs: Any) -> Any:
+    async def shutdown(original: Any, /, *args: Any, **kwargs: Any) -> Any:
         native.look_at_the_end()
         if gc.isenabled():
             gc.collect()
             native.note_collections()
-        return original(*args, **kwargs)
+        return await original(*args, **kwargs)

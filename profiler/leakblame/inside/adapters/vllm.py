@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import re
 from typing import Any
 
@@ -10,34 +9,36 @@ from .. import native, routes
 from ..batches import Step
 from ..engines import Engine, remember
 from ..patching import around, bracket, replace
+from ..vllm_worker import WorkersStep, scheduled
 
 _SAMPLE = re.compile(r"^\d+_")
 """With n > 1, each sample is a request of its own in the engine."""
-_WRAPPED = re.compile(r"(?:chatcmpl-(.+)|(?:cmpl|embd)-(.+)-\d+|(.+))-[0-9a-f]{8}")
-_PROMPT = re.compile(r"^((?:cmpl|embd)-.+)-\d+$")
+_OF_PROMPTS = "cmpl|embd|score|rerank|classify|pool|pooling|generative-scoring"
+"""The starts of the IDs to which the number of each prompt is added."""
+_WRAPPED = re.compile(rf"(?:chatcmpl-(.+)|(?:{_OF_PROMPTS})-(.+)-\d+|(.+))-[0-9a-f]{{8}}")
+_PROMPT = re.compile(rf"^((?:{_OF_PROMPTS})-.+)-\d+$")
 _handles: dict[int, int] = {}
 """In the API server, by the hash of vLLM's own ID."""
 _outputs_step = 0
 
 
 def _look_up(inner: str) -> bytes:
-    parent = _SAMPLE.sub("", inner)
-    if found := native.find_alias(parent):
-        return found
-    parts = _WRAPPED.fullmatch(parent)
+    """The client's ID, as far as vLLM's own tells it, for a request that the API server has not announced."""
+    parts = _WRAPPED.fullmatch(_SAMPLE.sub("", inner))
     return (next(filter(None, parts.groups())) if parts else inner).encode(errors="replace")
 
 
 _engine = Engine(_look_up)
+_worker = WorkersStep(_engine)
 
 
-def _assign(original: Any, request: Any) -> Any:
-    result = original(request)
-    if isinstance(external := getattr(request, "external_req_id", None), str):
-        routes.offer_id(_PROMPT.sub(r"\1", external))  # as in the response
-        native.post_alias(native.current.get(0), request.request_id)
-        remember(_handles, request.request_id, native.current.get(0))
-    return result
+def _adding(processor: Any, request: Any, prompt: Any, parent_req: Any = None, *args: Any, **kwargs: Any) -> None:
+    """Announces a request just before the API server sends it to the engine."""
+    handle, inner = native.current.get(0), request.request_id
+    external = getattr(request, "external_req_id", None) or (parent_req or request).request_id
+    routes.offer_id(_PROMPT.sub(r"\1", external))  # as in the response
+    native.post_alias(handle, inner)
+    remember(_handles, inner, handle)
 
 
 def _begin_outputs(processor: Any, engine_core_outputs: Any, *args: Any, **kwargs: Any) -> Step:
@@ -47,24 +48,19 @@ def _begin_outputs(processor: Any, engine_core_outputs: Any, *args: Any, **kwarg
     return step
 
 
-def _turn_to(original: Any, processor: Any, state: Any, /, *args: Any, **kwargs: Any) -> Any:
+def _turn_to(original: Any, processor: Any, req_state: Any, /, *args: Any, **kwargs: Any) -> Any:
     """It is the first thing that is done with each output of a step, so what follows is that request's alone."""
-    native.current.set(_handles.get(hash(getattr(state, "request_id", None))) or _outputs_step)
-    return original(processor, state, *args, **kwargs)
+    native.current.set(_handles.get(hash(getattr(req_state, "request_id", None))) or _outputs_step)
+    return original(processor, req_state, *args, **kwargs)
 
 
 def _itself(request: Any) -> list[str]:
     return [request.request_id]
 
 
-def _scheduled(output: Any) -> list[str]:
-    """What has finished since the last step is cleaned up in this one."""
-    return [*output.num_scheduled_tokens, *output.finished_req_ids]
-
-
 def _end_scheduling(step: Step, output: Any = None) -> None:
     try:
-        native.add_to_step(step.handle, *map(_engine.clients_id, _scheduled(output) if output else ()))
+        native.add_to_step(step.handle, *map(_engine.clients_id, scheduled(output) if output else ()))
     finally:
         step.end()
 
@@ -73,70 +69,36 @@ def _begin_engine_step(engine: Any) -> Step:
     return _engine.step(one.request_id for one in engine.scheduler.running)
 
 
-class _WorkersStep:
-    """It lasts from `execute_model` to the end of `sample_tokens`, a second call that follows if it gave no output.
+class _PassedOn:
+    """Stands for a method that the worker's wrapper lacks, and whose name it passes on to its worker."""
 
-    It is entered at each level that the calls pass, so that a plugin's wrapper of one is inside it too.
-    """
+    def __init__(self, name: str, before: Any) -> None:
+        self._name, self._before = name, before
 
-    def __init__(self) -> None:
-        self._step: Step | None = None
-        self._depth, self._is_complete = 0, False
-
-    def execute(self, wrapper: Any, scheduler_output: Any) -> None:
-        if not self._depth:
-            self._close()
-            self._step = _engine.step(_scheduled(scheduler_output))
-        self._depth += 1
-
-    def sample(self) -> None:
-        if self._step and not self._depth:
-            self._step.resume()
-        self._depth, self._is_complete = self._depth + 1, True
-
-    def leave(self, ignored: None = None, output: Any = None) -> None:
-        self._depth, self._is_complete = self._depth - 1, self._is_complete or output is not None
-        if self._step and not self._depth:
-            self._step.suspend()
-            if self._is_complete:
-                self._close()
-
-    def _close(self) -> None:
-        if self._step:
-            native.end_step(self._step.handle)
-        self._step, self._is_complete = None, False
-
-    def begin_call(self, process: Any, call: Any) -> bool:
-        method, arguments = call[:2]
-        if method == "execute_model":
-            self.execute(None, arguments[0])
-        elif method == "sample_tokens":
-            self.sample()
-        return method in ("execute_model", "sample_tokens")
-
-    def end_call(self, was_entered: bool, *result: Any) -> None:
-        if was_entered:
-            self.leave()
-
-    def sampler_of(self, wrapper: Any) -> Any:
-        """The wrapper has no such method, but passes the name on to its worker."""
-        return native.bracket(lambda *args, **kwargs: self.sample(), wrapper.worker.sample_tokens, self.leave)
+    def __get__(self, wrapper: Any, owner: Any = None) -> Any:
+        if wrapper is None:
+            raise AttributeError(self._name)
+        method = getattr(wrapper.worker, self._name)
+        return native.bracket(lambda *args, **kwargs: self._before(wrapper, *args, **kwargs), method, _worker.leave)
 
 
-_worker = _WorkersStep()
+def _follow_worker(wrapper: Any) -> None:
+    for name, before in (("execute_model", _worker.execute), ("sample_tokens", _worker.sample)):
+        if hasattr(wrapper, name):
+            bracket(wrapper, name, before, _worker.leave)
+        else:
+            replace(wrapper, name, _PassedOn(name, before))
 
 
 def install(module: Any) -> None:
     name = module.__name__.rpartition(".")[2]
-    if name == "input_processor":
-        original = module.InputProcessor.assign_request_id
-        assign = functools.wraps(original)(lambda request: _assign(original, request))
-        replace(module.InputProcessor, "assign_request_id", staticmethod(assign))
-    elif name == "output_processor":
+    if name == "output_processor":
+        bracket(module.OutputProcessor, "add_request", _adding, lambda *ignored: None)
         bracket(module.OutputProcessor, "process_outputs", _begin_outputs, Step.end)
         around(module.OutputProcessor, "_update_stats_from_output")(_turn_to)
     elif name == "core":
-        _engine.as_a_step(module.EngineCore, "preprocess_add_request", _itself)
+        if hasattr(module.EngineCore, "preprocess_add_request"):
+            _engine.as_a_step(module.EngineCore, "preprocess_add_request", _itself)
         _engine.as_a_step(module.EngineCore, "add_request", _itself)
         _engine.as_a_step(module.EngineCore, "abort_requests", list)
         bracket(module.EngineCoreProc, "_process_engine_step", _begin_engine_step, Step.end)
@@ -147,7 +109,8 @@ def install(module: Any) -> None:
     elif name == "multiproc_executor":
         if hasattr(module.WorkerProc, "_execute_worker_rpc"):
             bracket(module.WorkerProc, "_execute_worker_rpc", _worker.begin_call, _worker.end_call)
-    else:
-        bracket(module.WorkerWrapperBase, "execute_model", _worker.execute, _worker.leave)
-        if "sample_tokens" not in vars(module.WorkerWrapperBase):
-            replace(module.WorkerWrapperBase, "sample_tokens", property(_worker.sampler_of))
+    elif name == "ray_utils":
+        if getattr(module, "RayWorkerWrapper", None):  # it is None without Ray
+            bracket(module.RayWorkerWrapper, "execute_model_ray", _worker.execute_whole, _worker.leave)
+    elif getattr(vars(module).get("WorkerWrapperBase"), "__module__", None) == module.__name__:
+        _follow_worker(module.WorkerWrapperBase)  # the class has moved between two modules
