@@ -2,13 +2,16 @@
 
 import copy
 import gzip
+import itertools
 import json
 from datetime import datetime, timezone
 
 import numpy as np
 import pytest
 from harness import assert_refused, cli
+from leakblame import LeakblameError
 from leakblame.capture.model import Outcome
+from leakblame.capture.request_logs import labels, lines, tally
 from leakblame.capture.request_logs.requests import add_requests
 
 pytestmark = pytest.mark.xdist_group("logs")
@@ -102,6 +105,14 @@ FORMS = {
         f'[{one.at(is_start=True)}] "POST {one.path} HTTP/1.1" {one.status} - 10 20 25 24 "-" "curl" "{one.id}" '
         '"web" "10.0.0.2:80"'
     ],
+    "envoy, flushed late": lambda one: [f"{Request(0, one.end + 2).at()} {FORMS['envoy'](one)[0]}"],
+    "google's load balancer": lambda one: [
+        as_json(
+            timestamp=one.at(is_start=True),
+            resource={"type": "http_load_balancer"},
+            httpRequest={"requestMethod": "POST", "requestUrl": one.path, "status": one.status, "latency": "0.025s"},
+        )
+    ],
     "alb": lambda one: [
         f"https {one.at()} app/web/1 10.0.0.1:1 10.0.0.2:80 0.000 0.025 0.000 {one.status} {one.status} 34 366 "
         f'"POST https://web.example:443{one.path} HTTP/1.1" "curl" - -'
@@ -171,6 +182,62 @@ def assert_has(capture, requests, tolerance=0.002):
 @pytest.mark.parametrize("name", FORMS)
 def test_each_form_gives_the_same_requests(read, requests, name):
     assert_has(read(written(FORMS[name], requests)), requests, 1 if name in IN_WHOLE_SECONDS else 0.002)
+
+
+@pytest.mark.parametrize("name", FORMS)
+def test_each_form_gives_them_in_batches_too(read, requests, name, monkeypatch):
+    monkeypatch.setattr(lines, "LINES_IN_A_BATCH", 168)
+    assert_has(read(written(FORMS[name], requests)), requests, 1 if name in IN_WHOLE_SECONDS else 0.002)
+
+
+def test_very_many_requests_are_counted_exactly_and_not_kept(read, requests, monkeypatch):
+    monkeypatch.setattr(lines, "LINES_IN_A_BATCH", 41)
+    monkeypatch.setattr(tally, "MOST_REQUESTS", 60)
+    capture = read(written(FORMS["caddy"], requests))
+    found = capture.outside_requests
+    assert len(found) <= 60 and capture.request_log.requests == COUNT and "none is named" in capture.warnings[0]
+    assert np.bincount(found["label"], found["count"]).tolist() == [COUNT / 2] * 2
+    assert found["count"][found["outcome"] == Outcome.ERROR].sum() == COUNT / 10
+
+
+def test_a_log_over_the_limit_is_refused_by_its_size(read, healthy, tmp_path, monkeypatch):
+    with open(tmp_path / "sparse", "w") as file:
+        file.truncate(lines.LARGEST + 1)
+    assert_refused(cli("report", healthy.folder, "--requests", tmp_path / "sparse"), "over 1 GiB")
+    monkeypatch.setattr(lines, "LARGEST", 50_000)
+    with pytest.raises(LeakblameError, match="over 1 GiB"):
+        read(gzip.compress(b"a line\n" * 10_000))
+
+
+@pytest.mark.parametrize(
+    ("statuses", "outcomes"),
+    [("200 0 499 503", "ok aborted aborted error"), ("0 1 13 0", "ok aborted error ok")],
+    ids=["http", "grpc"],
+)
+def test_a_client_that_left_is_an_abort(read, requests, statuses, outcomes):
+    for one, status in zip(requests, itertools.cycle(statuses.split())):
+        one.status = int(status)
+    found = read(written(lambda one: [plain_json(one)], requests)).outside_requests["outcome"]
+    assert [Outcome(one).name.lower() for one in found[:4]] == outcomes.split()
+
+
+def test_a_raw_path_keeps_only_its_routes_words(read, requests, monkeypatch):
+    monkeypatch.setattr(lines, "LINES_IN_A_BATCH", 41)
+    monkeypatch.setattr(labels, "_MOST_UNSETTLED", 60)
+    names = ("".join(letters) for letters in itertools.product("abcdef", repeat=3))
+    for number, (one, name) in enumerate(zip(requests, names, strict=False)):
+        cases = (f"/users/{name}/embed", 200), (f"/to/{name}@a.test", 200), ("/reset/word", 401), ("/word", 404)
+        one.path, one.status = cases[number % 4]
+    found = read(written(lambda one: [plain_json(one)], requests)).labels
+    assert found == ["POST (unmatched)", "POST /to/{id}", "POST /users/{id}/embed", "POST /{id}/{id}"]
+
+
+def test_a_log_from_a_pipe(healthy):
+    requests = [Request(0, healthy.capture.manifest.started_at + number / 100) for number in range(30)]
+    log = written(FORMS["caddy"], requests).decode()
+    assert "gave 30 requests" in " ".join(
+        cli("report", healthy.folder, "--requests", "/dev/stdin", input=log).stdout.split()
+    )
 
 
 def test_gzip_whole_and_still_being_written(read, requests):

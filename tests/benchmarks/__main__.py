@@ -6,7 +6,7 @@ import tempfile
 from pathlib import Path
 
 NAMES = ["speed", "footprint", "model", "accuracy", "sensitivity", "pause", "looks", "scale", "suites", "vllm", "gpu"]
-NAMES += ["threads", "soak", "month"]
+NAMES += ["threads", "soak", "month", "logs"]
 
 if sys.argv[1:2] not in ([name] for name in NAMES):
     sys.exit(f"Name one of: {', '.join(NAMES)}")

@@ -36,6 +36,10 @@ REQUEST = np.dtype(
         ("id", "S88"),
     ]
 )
+LOGGED_REQUEST = np.dtype(
+    [("began", "f8"), ("ended", "f8"), *[(name, "i4") for name in ("label", "outcome", "count")], ("id", "S88")]
+)
+"""From a request log. Of a very long one, a row counts several that ended at about one time, and has no ID."""
 EVENT = np.dtype(
     [
         ("time", "f8"),

@@ -139,8 +139,8 @@ def _by_log(judge: Judge, rows: Array, label: int) -> tuple[Outcome | None, dict
         return None, {}
     held = np.bincount(latest[right], judge.lifetimes.size[rows][alone][right])
     worst = [at for at in np.argsort(-held)[:MOST_REQUESTS].tolist() if held[at] and logged["id"][at]]
-    failed = logged["outcome"] == Outcome.ERROR
-    outcome = Outcome.ERROR if failed[latest[right]].all() and failed.mean() < 0.5 else None
+    is_such = {one: logged["outcome"] == one for one in (Outcome.ERROR, Outcome.ABORTED)}
+    outcome = next((one for one, such in is_such.items() if such[latest[right]].all() and such.mean() < 0.5), None)
     return outcome, {logged["id"][at].decode(errors="replace"): round(held[at]) for at in worst}
 
 

@@ -169,8 +169,8 @@ class Axes:
         found: dict[int, list[Counts]] = {}
         if logged is not None:
             for members in groups(logged["label"], np.arange(len(logged))):
-                mine = np.sort(logged[members], order="ended")
-                ended = (np.append(0.0, np.cumsum(mine["outcome"] == outcome)) for outcome in ENDINGS)
+                mine = logged[members[np.argsort(logged["ended"][members])]]
+                ended = (np.append(0.0, np.cumsum(mine["count"] * (mine["outcome"] == one))) for one in ENDINGS)
                 times = np.append(mine["ended"][0] - 1e-6, mine["ended"])
                 found[int(mine["label"][0])] = [Counts(times, *ended)]
             return found

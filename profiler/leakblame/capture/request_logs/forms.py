@@ -40,6 +40,7 @@ _A_TIME = re.compile(
     r"|\d{4}[-/]\d\d[-/]\d\d[T ]\d\d:\d\d:\d\d(?:[.,]\d+)?(?: ?(?:Z\b|UTC|[+-]\d\d:?\d\d))?"
 )
 _PAIR = re.compile(r"""(?:^|(?<=\s))([\w.@-]+)=("(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|\S*)""")
+_GOOGLES_LOAD_BALANCER = re.compile(r"load_balancer$|_lb_rule$")
 _AFTER_A_SERVERS_ADDRESS = re.compile(r"https?://\S+ $")
 """So urllib3 logs a call that the server makes."""
 
@@ -61,6 +62,9 @@ def _from_json(text: str) -> Record | None:
                 record["duration_ns"] = record.pop("Duration")
             if record.get("logger", "").startswith("http.log.access") and "duration" in record:
                 record["duration_s"] = record.pop("duration")
+            if _GOOGLES_LOAD_BALANCER.search(record.get("resource.type", "")) and "timestamp" in record:
+                record["start"] = record.pop("timestamp")
+                record.setdefault("httpRequest.status", "0")  # it is left out if the client had gone
             return record
     return None
 

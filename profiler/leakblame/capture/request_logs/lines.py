@@ -2,12 +2,16 @@
 
 import contextlib
 import gzip
+import io
+import itertools
 import json
+import os
 import re
+import tempfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import IO, NamedTuple
 
 import charset_normalizer
 
@@ -15,6 +19,11 @@ from ...errors import LeakblameError
 from ...sizes import GIB, MIB
 
 LARGEST = GIB
+LINES_IN_A_BATCH = 20_000
+_BYTES_IN_A_BATCH, _LONGEST_LINE = 8 * MIB, MIB
+_BLOCKS_IN_A_SAMPLE = 8
+"""Each is long enough to have both the start and the finish of most of its requests."""
+_AN_ARRAY, _BETWEEN_ITEMS = re.compile(r"\s*\[\s*\{"), re.compile(r"[\s,\[]*")
 _CUT_INSIDE_A_CHARACTER = re.compile(rb"[^\0\n]*(?:[\xc2-\xdf]|[\xe0-\xef][\x80-\xbf]?|[\xf0-\xf4][\x80-\xbf]{0,2})")
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
 _WRAPPING = re.compile(
@@ -31,32 +40,20 @@ class Line(NamedTuple):
     """A last line with no newline may still be being written."""
 
 
-def _contents(path: Path) -> bytes:
-    """A gzip file that is still being written gives what it has so far."""
-    pieces: list[bytes] = []
-    with open(path, "rb") as file:
-        stream = gzip.GzipFile(fileobj=file) if file.peek(2).startswith(b"\x1f\x8b") else file
-        size = 0
-        with contextlib.suppress(EOFError):
-            while piece := stream.read1(MIB):
-                pieces.append(piece)
-                if (size := size + len(piece)) > LARGEST:
-                    raise LeakblameError(f"{path} is over 1 GiB. Cut it down to the time of the capture.")
-    return b"".join(pieces)
+def _too_large(path: Path) -> LeakblameError:
+    return LeakblameError(f"{path} is over 1 GiB. Cut it down to the time of the capture.")
 
 
-def _text(path: Path) -> str:
-    try:
-        contents = _contents(path)
-    except (OSError, zlib.error) as error:
-        raise LeakblameError(
-            f"cannot read the request log {path}: {getattr(error, 'strerror', None) or error}."
-        ) from None
-    last_line = contents.rfind(b"\n") + 1
-    if _CUT_INSIDE_A_CHARACTER.fullmatch(contents, last_line):
-        contents = contents[:last_line]
-    found = charset_normalizer.from_bytes(contents, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1).best()
-    return str(found or "").lstrip("\ufeff")
+def _encoding(stream: IO[bytes] | gzip.GzipFile) -> str:
+    """Judged from the start of the file."""
+    start = b""
+    with contextlib.suppress(EOFError):
+        while len(start) < MIB and (piece := stream.read1(MIB - len(start))):  # type: ignore[union-attr]
+            start += piece
+    last_line = start.rfind(b"\n") + 1
+    start = start[:last_line] if _CUT_INSIDE_A_CHARACTER.fullmatch(start, last_line) else start
+    found = charset_normalizer.from_bytes(start, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1).best()
+    return found.encoding if found and found.encoding != "utf_8" else "utf-8-sig"
 
 
 def _unwrapped(text: str) -> tuple[str, str, bool]:
@@ -70,16 +67,105 @@ def _unwrapped(text: str) -> tuple[str, str, bool]:
     return text[wrapping.end() :], wrapping["time"] or "", wrapping["tag"] == "P"
 
 
-def read(path: Path) -> Iterator[Line]:
-    """Leaves out empty lines. A file that is one JSON array gives a line for each item."""
-    text = _text(path)
-    with contextlib.suppress(ValueError, RecursionError):
-        if text.lstrip().startswith("["):
-            yield from [Line(json.dumps(record)) for record in json.loads(text, parse_float=str)]
-            return
-    lines, start = re.split("\r\n?|\n", text), ""
-    for number, line in enumerate(lines, 1):
-        inside, time, goes_on = _unwrapped(line)
-        whole, start = start + inside, start + inside if goes_on else ""
+def _items(pieces: Iterator[str]) -> Iterator[Line]:
+    """A line for each item of one JSON array."""
+    decoder, text = json.JSONDecoder(parse_float=str), ""
+    for piece in pieces:
+        text, at = text + piece, 0
+        with contextlib.suppress(ValueError, RecursionError):  # the item goes on in the next piece
+            while "}" in piece and (gap := _BETWEEN_ITEMS.match(text, at)):
+                item, at = decoder.raw_decode(text, gap.end())
+                yield Line(json.dumps(item))
+        if len(text := text[at:]) > 2 * _LONGEST_LINE:
+            raise ValueError("an item of its JSON array is damaged, or is over 1 MiB")
+
+
+def _lines(pieces: Iterator[str]) -> Iterator[Line]:
+    """Leaves out empty lines, and all but the start of one that is too long."""
+    start, is_within_a_line = "", False
+    for piece in pieces:
+        is_finished = piece.endswith("\n")
+        was_within, is_within_a_line = is_within_a_line, not is_finished
+        if was_within or piece.endswith("\ufffd"):  # a live log may end inside a character
+            continue
+        inside, time, goes_on = _unwrapped(piece.removesuffix("\n"))
+        whole, start = start + inside, (start + inside)[:_LONGEST_LINE] if goes_on else ""
         if whole.strip() and not goes_on:
-            yield Line(_COLOUR.sub("", whole), time, is_finished=number < len(lines))
+            yield Line(_COLOUR.sub("", whole), time, is_finished)
+
+
+def batches(lines: Iterable[Line], parts: int = 1) -> Iterator[list[Line]]:
+    """The lines in lists of a size that memory allows, or of one of so many parts of that."""
+    batch, size = [], 0
+    for line in lines:
+        batch.append(line)
+        if (size := size + len(line.text)) >= _BYTES_IN_A_BATCH / parts or len(batch) >= LINES_IN_A_BATCH / parts:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch
+
+
+class Source:
+    """A log whose lines can be gone through again and again."""
+
+    def __init__(self, path: Path, file: IO[bytes]) -> None:
+        self.path, self._file = path, file
+        self._is_packed = os.pread(file.fileno(), 2, 0) == b"\x1f\x8b"
+        if os.fstat(file.fileno()).st_size > LARGEST:
+            raise _too_large(path)
+
+    def _bytes(self) -> IO[bytes] | gzip.GzipFile:
+        self._file.seek(0)
+        return gzip.GzipFile(fileobj=self._file) if self._is_packed else self._file
+
+    def _pieces(self) -> Iterator[str]:
+        """Its lines, with a long one in several pieces. A gzip file that is being written gives what it has so far."""
+        encoding, size = _encoding(self._bytes()), 0
+        text = io.TextIOWrapper(self._bytes(), encoding, errors="replace")
+        try:
+            with contextlib.suppress(EOFError):
+                while piece := text.readline(_LONGEST_LINE):
+                    if (size := size + len(piece)) > LARGEST and self._is_packed:
+                        raise _too_large(self.path)
+                    yield piece
+        finally:
+            if not text.closed:
+                text.detach()
+
+    def __iter__(self) -> Iterator[Line]:
+        try:
+            pieces = self._pieces()
+            first = list(itertools.islice(pieces, 4))
+            yield from (_items if _AN_ARRAY.match("".join(first)) else _lines)(itertools.chain(first, pieces))
+        except (OSError, zlib.error, ValueError) as error:
+            raise _unreadable(self.path, error) from None
+
+    def sample(self) -> list[Line]:
+        """Runs of lines, evenly spaced from the first on. A log of no more than one batch is its own sample."""
+        blocks, spacing = [], 1
+        for number, block in enumerate(batches(self, _BLOCKS_IN_A_SAMPLE)):
+            if number % spacing == 0:
+                blocks.append(block)
+            if len(blocks) > _BLOCKS_IN_A_SAMPLE:
+                blocks, spacing = blocks[::2], spacing * 2
+        return list(itertools.chain.from_iterable(blocks))
+
+
+def _unreadable(path: Path, error: Exception) -> LeakblameError:
+    return LeakblameError(f"cannot read the request log {path}: {getattr(error, 'strerror', None) or error}.")
+
+
+@contextlib.contextmanager
+def opened(path: Path) -> Iterator[Source]:
+    """What comes through a pipe is first copied to a temporary file."""
+    with contextlib.ExitStack() as stack:
+        try:
+            file: IO[bytes] = stack.enter_context(open(path, "rb"))
+            if not file.seekable():
+                pipe, file = file, stack.enter_context(tempfile.TemporaryFile())
+                while file.tell() <= LARGEST and file.write(pipe.read(MIB)):
+                    file.flush()
+        except OSError as error:
+            raise _unreadable(path, error) from None
+        yield Source(path, file)

@@ -1,5 +1,6 @@
 """Turns a log's table into the capture's requests."""
 
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -7,48 +8,128 @@ import pandas as pd
 
 from ...errors import LeakblameError
 from ..image import Array
-from ..model import REQUEST, Capture, Outcome, RequestLog
-from . import table
+from ..model import LOGGED_REQUEST, Capture, Outcome, RequestLog
+from . import lines, tally
 from .fields import unit_of_duration
-from .times import numbers, seconds
+from .labels import TOO_MANY, Labels
+from .table import Table
+from .times import READINGS, Times, numbers
 
-_MOST_LITERAL_PATHS = 24
 _MOST_LABELS = 1000
-_VARIABLE_SEGMENT = r"(?<=/)(?:\d+|[0-9a-fA-F-]{16,})(?=[/:]|$)"
-_NO_PART_OF_A_LABEL = r"^\w+://[^/]*(?=/)|\?.*| HTTP/[\d.]+$"
 _UNITS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "ms": 1e-3, "s": 1, "sec": 1, "seconds": 1}
+_CLIENT_CLOSED, _GRPC_CANCELLED, _GRPC_CODES = 499, 1, 17
 
-Columns = dict[str, "pd.Series[str]"]
 
-
-def _durations(column: "pd.Series[str]", name: str, warnings: list[str]) -> Array:
-    """Seconds. A unit may be in the field's name or in each value, as in Go's 1m2.5s."""
-    parts = column.str.extract(r"^(?:(\d+)m(?=\d))?(.*?)\s*([a-zµμ]*)$")
+def _durations(column: "pd.Series[str]", name: str) -> Array:
+    """Seconds, or NaN. A unit may be in the field's name or in each value, as in Go's 1m2.5s."""
+    inverse, spellings = pd.factorize(column)
+    parts = pd.Series(spellings).str.extract(r"^(?:(\d+)m(?=\d))?(.*?)\s*([a-zµμ]*)$")
     units = parts[2].str.replace("μ", "µ").map(_UNITS).fillna(_UNITS.get(unit_of_duration(name), np.nan))
     took = numbers(parts[1]) * np.asarray(units, float) + 60 * np.asarray(parts[0].fillna("0"), float)
-    if not np.isfinite(took).any():
-        warnings.append(f"The request log's {name} has no unit, and was left out. Name it like duration_ms.")
-    return np.asarray(np.nan_to_num(took))
+    return np.asarray(took)[inverse]
 
 
-def _labels(columns: Columns, count: int) -> "pd.Series[str]":
-    labels = columns.get("label", pd.Series(["request"] * count)).str.replace(_NO_PART_OF_A_LABEL, "", regex=True)
-    labels = labels.where(labels != "", "request")
-    if labels.nunique() > _MOST_LITERAL_PATHS:
-        labels = labels.str.replace(_VARIABLE_SEGMENT, "{id}", regex=True)
-    if "method" in columns:
-        labels = labels.where(~labels.str.startswith("/"), (columns["method"].str.upper() + " " + labels).str.strip())
-    return labels.where(labels.isin(labels.value_counts().index[:_MOST_LABELS]), "(too many labels)")
-
-
-def _failed(column: "pd.Series[str]") -> Array:
-    """HTTP's codes, gRPC's, or words."""
-    code = numbers(column)
-    return np.where(
+def _statuses(column: "pd.Series[str]", is_http: bool) -> tuple[Array, Array]:
+    """The codes and the outcomes, from HTTP's codes, gRPC's, or words. Among HTTP's, 0 means that none was sent."""
+    inverse, spellings = pd.factorize(column)
+    words = pd.Series(spellings).str.lower()
+    code = numbers(words)
+    is_aborted = np.isin(code, [_CLIENT_CLOSED, _GRPC_CANCELLED, *[0] * is_http]) | words.str.match("cancel|abort")
+    has_failed = np.where(
         np.isfinite(code),
-        (code >= 400) | ((code > 0) & (code < 17)),
-        ~column.str.lower().str.match(r"$|ok|succe|complete|done|finish|pass|[23]\d\d"),
+        (code >= 400) | ((code > 0) & (code < _GRPC_CODES)),
+        ~words.str.match(r"$|ok|succe|complete|done|finish|pass|[23]\d\d"),
     )
+    return code[inverse], np.select([is_aborted, has_failed], [Outcome.ABORTED, Outcome.ERROR], Outcome.OK)[inverse]
+
+
+def _is_finer(one: "pd.Series[str]", other: "pd.Series[str]") -> bool:
+    has_fractions = [bool(column.str.contains(r":\d\d[.,]\d").any()) for column in (one, other)]
+    return has_fractions == [True, False]
+
+
+class _Reading:
+    """Takes in a log's rows, batch by batch. Only all of them tell which way to read its times, so it follows each."""
+
+    def __init__(self, capture: Capture, path: Path, table: Table) -> None:
+        self._capture, self._path, self._table, sample = capture, path, table, table.sample
+        if not len(sample):
+            raise LeakblameError(f"{path} has no requests in it.")
+        self._roles = [role for role in ("start", "end") if role in sample] or ["date"]
+        if {"start", "end", "duration"} <= set(sample) and _is_finer(sample["start"], sample["end"]):
+            self._roles = ["start"]
+        self._times = [Times(self._stamps(sample, role), capture.manifest.started_at, path) for role in self._roles]
+        self._is_http = "status" in sample and bool((numbers(sample["status"]) >= 100).any())
+        if "duration" in sample and not np.isfinite(_durations(sample["duration"], table.names["duration"])).any():
+            capture.warnings.append(
+                f"The request log's {table.names['duration']} has no unit, and was left out. Name it like duration_ms."
+            )
+        self.labels, self.tally, self.rows = Labels(), tally.Tally(capture.end), 0
+        self.unread, self.overlaps = np.zeros(READINGS, int), False
+
+    @staticmethod
+    def _stamps(rows: pd.DataFrame, role: str) -> "pd.Series[str]":
+        stamps = rows[role]
+        return stamps.where(~stamps.str.match(r"\d\d?:"), rows["date"] + " " + stamps) if "date" in rows else stamps
+
+    def _spans(self, rows: pd.DataFrame) -> list[tuple[Array, Array]]:
+        """When each request began and ended, by each reading."""
+        has_durations = "duration" in rows
+        took = np.nan_to_num(_durations(rows["duration"], self._table.names["duration"])) if has_durations else 0.0
+        read = [one.readings(self._stamps(rows, role)) for role, one in zip(self._roles, self._times, strict=True)]
+        if len(read) == 2:
+            return [(np.where(np.isnan(start), end, start), end) for start, end in zip(*read, strict=True)]
+        return [(time, time + took) if self._roles == ["start"] else (time - took, time) for time in read[0]]
+
+    def _described(self, rows: pd.DataFrame) -> Array:
+        """All but their times."""
+        found, nothing = np.zeros(len(rows), tally.ROW), pd.Series("", rows.index, dtype=str)
+        codes, found["outcome"] = _statuses(rows.get("status", nothing), self._is_http)
+        has_succeeded = (found["outcome"] == Outcome.OK) & ~((codes >= 300) & (codes != 304))
+        labels = rows.get("label", nothing)
+        is_raw = labels != rows.get("template", nothing)
+        facts = rows.get("method", nothing), labels, np.nan_to_num(codes), has_succeeded, is_raw
+        each = list(zip(*(column.tolist() for column in facts), strict=True))
+        numbers_of = {one: self.labels.number(*one) for one in dict.fromkeys(each)}
+        found["label"], found["count"] = [numbers_of[one] for one in each], 1
+        found["id"] = [id[:200].encode("utf-8", "replace") for id in rows.get("id", nothing).tolist()]
+        return found
+
+    def take_in(self, rows: pd.DataFrame) -> None:
+        capture, spans = self._capture, self._spans(rows)
+        self.rows += len(rows)
+        self.unread += [np.isnan(ended).sum() for _, ended in spans]
+        for at, (began, ended) in enumerate(spans):
+            same = [np.array_equal(ended, other, equal_nan=True) for _, other in spans]
+            self.overlaps |= bool(((ended > -2) & (ended < capture.end + 2)).any())
+            kept = (ended > (capture.since or -1)) & (ended < min(capture.end + 1, capture.until))
+            if same.index(True) == at and kept.any():
+                found = self._described(rows[kept])
+                found["began"], found["ended"] = began[kept], ended[kept]
+                found["readings"] = sum(is_same << bit for bit, is_same in enumerate(same))
+                self.tally.add(found)
+            if self.labels.is_crowded():
+                self.tally.relabel(self.labels.settle())
+
+    def by_the_reading_that_fits(self) -> tuple[Array, int]:
+        """The requests that ended during the capture, and how many rows had no time."""
+        if not self.overlaps:
+            raise self._times[-1].no_overlap(self._capture.end, self._path)
+        self.tally.relabel(self.labels.settle())
+        rows = self.tally.rows()
+        chosen = [rows["readings"] >> bit & 1 == 1 for bit in range(READINGS)]
+        counts = [rows["count"][one].sum() for one in chosen]
+        if not max(counts):
+            raise LeakblameError(f"no request in {self._path} ended during the capture. Check the log's clock.")
+        best = int(np.argmax(counts))
+        if any(
+            count > 0.9 * max(counts) and (one != chosen[best]).any() for one, count in zip(chosen, counts, strict=True)
+        ):
+            raise LeakblameError(
+                f"the times in {self._path} fit the capture in more than one zone or day order. "
+                "Write them like 2026-01-31T14:05:09Z, or set TZ=UTC."
+            )
+        return rows if chosen[best].all() else rows[chosen[best]], int(self.unread[best])
 
 
 def _spread(times: Array, capture: Capture, path: Path) -> Array:
@@ -63,56 +144,48 @@ def _spread(times: Array, capture: Capture, path: Path) -> Array:
     return np.asarray(times + step * (same.cumcount() + 0.5) / same.transform("size"), float)
 
 
-def _is_finer(one: "pd.Series[str]", other: "pd.Series[str]") -> bool:
-    has_fractions = [bool(column.str.contains(r":\d\d[.,]\d").any()) for column in (one, other)]
-    return has_fractions == [True, False]
+def _label_indices(capture: Capture, names: list[str], rows: Array) -> Array:
+    """Adds the labels that have most requests to the capture's, and gives each row's place among those."""
+    counts = pd.Series(np.bincount(rows["label"], rows["count"], len(names))).groupby(np.array(names)).sum()
+    kept = set(counts[counts > 0].nlargest(_MOST_LABELS).index)
+    final = [name if name in kept or not counts[name] else TOO_MANY for name in names]
+    used = {name for name, before in zip(final, names, strict=True) if counts[before]}
+    capture.labels += sorted(used - set(capture.labels))
+    places = {name: at for at, name in enumerate(capture.labels)}
+    return np.asarray(np.array([places.get(name, -1) for name in final])[rows["label"]])
+
+
+def _warnings(rows: Array, unread: int, table: Table, is_summed: bool, path: Path) -> Iterator[str]:
+    if unread:
+        yield f"{unread:,} of the request log's lines had no time that could be read, and were left out."
+    ids = rows["id"][~np.isin(rows["id"], [b"", b"-"])]
+    if (again := len(ids) - len(set(map(hash, ids)))) > len(rows) / 10:
+        yield (
+            f"{again:,} of the request log's lines repeat an ID, and each was counted as a request. "
+            "If they are not, keep one line for each."
+        )
+    if is_summed:
+        yield (
+            f"{path} has over {tally.MOST_REQUESTS:,} requests in this time, so they are counted and none is named. "
+            "For their IDs, judge a shorter part with --since."
+        )
+    if "label" not in table.names:
+        yield f"No field of {path} is known as a label, so all requests have one. Name it with --log-label."
 
 
 def add_requests(capture: Capture, path: Path, label_field: str | None = None) -> None:
     """Gives the capture those that ended during it. `label_field` names the field that is their label."""
-    log = table.read(path, label_field)
-    columns: Columns = {str(role): column for role, column in log.rows.items()}
-    if {"start", "end", "duration"} <= columns.keys() and _is_finer(columns["start"], columns["end"]):
-        del columns["end"]
-    stamps = {role: columns[role] for role in ("start", "end") if role in columns} or {"end": columns.pop("date")}
-    if not len(next(iter(stamps.values()))):
-        raise LeakblameError(f"{path} has no requests in it.")
-    if "date" in columns:
-        stamps = {
-            role: one.where(~one.str.match(r"\d\d?:"), columns["date"] + " " + one) for role, one in stamps.items()
-        }
-    times = {role: seconds(one, capture.manifest.started_at, capture.end, str(path)) for role, one in stamps.items()}
-    took = _durations(columns["duration"], log.names["duration"], capture.warnings) if "duration" in columns else 0.0
-    ended = times["end"] if "end" in times else times["start"] + took
-    took = np.broadcast_to(np.nan_to_num(ended - times["start"]) if "start" in times else took, ended.shape)
-    if unread := int(np.isnan(ended).sum()):
-        capture.warnings.append(
-            f"{unread:,} of the request log's lines had no time that could be read, and were left out."
-        )
-    kept = np.flatnonzero((ended > (capture.since or -1)) & (ended < min(capture.end + 1, capture.until)))
-    if not len(kept):
-        raise LeakblameError(f"no request in {path} ended during the capture. Check the log's clock.")
-    columns = {role: column.iloc[kept].reset_index(drop=True) for role, column in columns.items()}
-    logged = np.zeros(len(kept), REQUEST)
-    logged["ended"] = _spread(ended[kept], capture, path)
-    logged["began"], logged["process"] = logged["ended"] - took[kept], -1
-    codes, names = pd.factorize(_labels(columns, len(kept)), sort=True)
-    capture.labels += [name for name in names if name not in capture.labels]
-    logged["label"] = np.array([capture.labels.index(name) for name in names])[codes]
-    logged["outcome"] = (
-        np.where(_failed(columns["status"]), Outcome.ERROR, Outcome.OK) if "status" in columns else Outcome.OK
-    )
-    if "id" in columns:
-        logged["id"] = columns["id"].str.encode("utf-8", "replace").to_numpy()
-        again = int(columns["id"][~columns["id"].isin(["", "-"])].duplicated().sum())
-        if again > len(kept) / 10:
-            capture.warnings.append(
-                f"{again:,} of the request log's lines repeat an ID, and each was counted as a request. "
-                "If they are not, keep one line for each."
-            )
-    capture.outside_requests = logged
-    capture.request_log = RequestLog(str(path), len(kept), log.skipped, len(ended) - len(kept), log.names.get("label"))
-    if "label" not in log.names:
-        capture.warnings.append(
-            f"No field of {path} is known as a label, so all requests have one. Name it with --log-label."
-        )
+    with lines.opened(path) as source:
+        reading = _Reading(capture, path, table := Table(source, label_field))
+        for batch in table:
+            reading.take_in(batch)
+    rows, unread = reading.by_the_reading_that_fits()
+    capture.warnings += _warnings(rows, unread, table, reading.tally.is_summed, path)
+    logged = np.zeros(len(rows), LOGGED_REQUEST)
+    for name in ("count", "outcome", "id"):
+        logged[name] = rows[name]
+    logged["ended"] = _spread(rows["ended"], capture, path)
+    logged["began"] = logged["ended"] - (rows["ended"] - rows["began"])
+    logged["label"] = _label_indices(capture, reading.labels.names(), rows)
+    capture.outside_requests, served = logged, int(logged["count"].sum())
+    capture.request_log = RequestLog(str(path), served, table.skipped, reading.rows - served, table.names.get("label"))

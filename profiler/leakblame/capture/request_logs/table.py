@@ -1,8 +1,9 @@
 """Turns a log's lines into a table with one row for each request and one column for each role."""
 
 import csv
-from dataclasses import dataclass
-from pathlib import Path
+import itertools
+from collections.abc import Iterator
+from typing import Literal, NamedTuple
 
 import pandas as pd
 
@@ -16,30 +17,35 @@ _WRAPPERS_TIME = "the container's time"
 _OF_A_REQUEST = ("label", "method", "status", "duration")
 _STARTS = r"(?i)(?<![a-z])(?:start(?:ed|ing)?|beg[ia]n|received|incoming)(?![a-z])"
 _FINISHES = r"(?i)(?<![a-z])(?:finish(?:ed)?|completed?|end(?:ed)?|done|handled|served|response|sent)(?![a-z])"
+_FINER_THAN_SECONDS = r"[.,]\d|^\d{13,}$"
+_TEMPLATES = ("label", "route")
 _AS_MANY = 0.9
 
-
-@dataclass
-class Table:
-    rows: pd.DataFrame
-    """Texts by role, empty where a request lacks one."""
-    names: dict[str, str]
-    """For each role, the log's own name for the field that has it."""
-    skipped: int
-    """Lines that are no requests, or only the start of one."""
+Finish = Literal["status", "result", "message"]
+"""What marks the line that finishes a request, where each has several."""
 
 
-def _separated(found: list[Line]) -> pd.DataFrame | None:
+class _Header(NamedTuple):
+    line: int
+    separator: str
+    names: list[str]
+
+    def split(self, found: list[Line]) -> pd.DataFrame:
+        names = self.names
+        rows = list(csv.reader((one.text for one in found), delimiter=self.separator, skipinitialspace=True))
+        if rows and not found[-1].is_finished and len(rows[-1]) < min(map(len, [names, *rows[-2:-1]])):
+            rows.pop()
+        filled = [(row + [""] * len(names))[: len(names)] for row in rows if row != names and "".join(row).strip()]
+        return pd.DataFrame(filled, columns=names)
+
+
+def _header(found: list[Line]) -> _Header | None:
     """None unless one of the first lines is a header with a time in it."""
     for at, line in enumerate(found[:_MOST_TITLE_LINES]):
         separator = max(",;\t|", key=line.text.count)
-        names = next(csv.reader([line.text], delimiter=separator, skipinitialspace=True))
+        names = next(csv.reader([line.text[: csv.field_size_limit()]], delimiter=separator, skipinitialspace=True))
         if len(names) > 1 and has_a_time(names) and not forms.parse(line.text):
-            rows = list(csv.reader((one.text for one in found[at + 1 :]), delimiter=separator, skipinitialspace=True))
-            if rows and not found[-1].is_finished and len(rows[-1]) < min(map(len, [names, *rows[-2:-1]])):
-                rows.pop()
-            filled = [(row + [""] * len(names))[: len(names)] for row in rows if row != names and "".join(row).strip()]
-            return pd.DataFrame(filled, columns=names)
+            return _Header(at, separator, names)
     return None
 
 
@@ -52,9 +58,7 @@ def _with_a_status(records: list[forms.Record]) -> int:
     return sum(not names.isdisjoint(record) for record in records)
 
 
-def _records(found: list[Line], label_field: str | None) -> pd.DataFrame:
-    """The lines of one form: the requests' own, as statuses tell. The others are the application's, or the same
-    requests again. Where two forms have about as many, named fields win over access lines."""
+def _by_form(found: list[Line], label_field: str | None) -> dict[str, list[forms.Record]]:
     by_form: dict[str, list[forms.Record]] = {"json": [], "logfmt": [], "access": []}
     for line in found:
         if parsed := forms.parse(line.text):
@@ -62,16 +66,20 @@ def _records(found: list[Line], label_field: str | None) -> pd.DataFrame:
                 name: text for name, text in parsed.record.items() if role_of(name) or _is_the_label(name, label_field)
             }
             by_form[parsed.form].append(record | {_WRAPPERS_TIME: line.time} if line.time else record)
-    with_times = [some for some in by_form.values() if any(_WRAPPERS_TIME in one or has_a_time([*one]) for one in some)]
-    counts = [_with_a_status(some) for some in with_times]
-    counts = counts if any(counts) else [len(some) for some in with_times]
-    about_as_many = (some for some, count in zip(with_times, counts, strict=True) if count >= _AS_MANY * max(counts))
-    return pd.DataFrame(next(about_as_many, []))
+    return by_form
 
 
-def _by_role(fields: pd.DataFrame, label_field: str | None) -> tuple[pd.DataFrame, dict[str, str]]:
-    """Of several fields with one role, the likeliest that is filled in at least half as often as any other."""
-    fields = fields.loc[:, ~fields.columns.duplicated()].fillna("").astype(str)
+def _form_of_requests(by_form: dict[str, list[forms.Record]]) -> str:
+    """The form of the requests' own lines, as statuses tell. The others are the application's, or the same requests
+    again. Where two forms have about as many, named fields win over access lines."""
+    timed = [form for form, some in by_form.items() if any(_WRAPPERS_TIME in one or has_a_time([*one]) for one in some)]
+    counts = [_with_a_status(by_form[form]) for form in timed]
+    counts = counts if any(counts) else [len(by_form[form]) for form in timed]
+    return next((form for form, count in zip(timed, counts, strict=True) if count >= _AS_MANY * max(counts)), "")
+
+
+def _candidates(fields: pd.DataFrame, label_field: str | None) -> dict[str, list[str]]:
+    """For each role, the fields that have it, likeliest first."""
     candidates: dict[str, list[tuple[int, str]]] = {}
     for name in map(str, fields.columns):
         if _is_the_label(name, label_field):
@@ -80,19 +88,19 @@ def _by_role(fields: pd.DataFrame, label_field: str | None) -> tuple[pd.DataFram
             candidates.setdefault(found[0], []).append((found[1], name))
     if label_field is not None:
         candidates["label"] = candidates.pop("chosen", [])
-    names: dict[str, str] = {}
-    for role, several in candidates.items():
-        filled = {name: (fields[name] != "").sum() for _, name in sorted(several)}
-        if filled:
-            names[role] = next(name for name in filled if filled[name] >= max(filled.values()) / 2)
-    rows = pd.DataFrame({role: fields[name].str.strip() for role, name in names.items()}, index=fields.index)
-    for _, name in sorted(candidates.get("label", [])):  # such as a path, where a request has no route or model
-        rows["label"] = rows["label"].where(rows["label"] != "", fields[name].str.strip())
-    if _WRAPPERS_TIME in fields and ("end" not in rows or not rows["end"].str.contains(r"[.,]\d").any()):
-        # It is finer than the line's own, and has a zone.
-        rows["end"], names["end"] = fields[_WRAPPERS_TIME], _WRAPPERS_TIME
-        rows = rows.drop(columns=["start", "date"], errors="ignore")
-    return rows, names
+    return {role: [name for _, name in sorted(several)] for role, several in candidates.items() if several}
+
+
+def _best_filled(fields: pd.DataFrame, names: list[str]) -> str:
+    """The likeliest that is filled in at least half as often as any other."""
+    filled = {name: (fields[name] != "").sum() for name in names}
+    return next(name for name in filled if filled[name] >= max(filled.values()) / 2)
+
+
+def _has_a_fine_time(rows: pd.DataFrame) -> bool:
+    """Whether the lines' own times are better than a container's, which says when they were flushed."""
+    roles = ["end", "start"] if "duration" in rows else ["end"]
+    return any(role in rows and rows[role].str.contains(_FINER_THAN_SECONDS).any() for role in roles)
 
 
 def _has_any(rows: pd.DataFrame, *roles: str) -> "pd.Series[bool]":
@@ -107,58 +115,114 @@ def _have_the_others_ids(rows: pd.DataFrame, chosen: "pd.Series[bool]") -> bool:
     return bool(len(others) and others.isin(rows["id"][chosen]).mean() >= _AS_MANY)
 
 
-def _finishes(rows: pd.DataFrame) -> "pd.Series[bool] | None":
-    """Where each request has several lines, which of them finish one. None if each has a single line."""
+def _starts_and_finishes(rows: pd.DataFrame) -> tuple["pd.Series[bool]", "pd.Series[bool]"]:
+    """By the lines' messages."""
+    words, has_result = rows["message"].str.replace(r"/\S*", "", regex=True), _has_any(rows, "status", "duration")
+    ends = has_result | words.str.contains(_FINISHES)
+    return words.str.contains(_STARTS) & ~ends, ends
+
+
+def _mark_of_a_finish(rows: pd.DataFrame) -> Finish | None:
+    """None if each request has a single line."""
     has_status, has_result = _has_any(rows, "status"), _has_any(rows, "status", "duration")
     if _have_the_others_ids(rows, has_status):
-        return has_status
+        return "status"
     if "message" in rows:
-        words = rows["message"].str.replace(r"/\S*", "", regex=True)
-        starts, ends = words.str.contains(_STARTS), words.str.contains(_FINISHES)
-        starts, ends = starts & ~ends & ~has_result, has_result | ends
+        starts, ends = _starts_and_finishes(rows)
         if starts.any() and ends.sum() >= _AS_MANY * starts.sum():
-            return ends
+            return "message"
     # A status may also be left out of every line but the failures'.
     if "id" in rows and (rows["id"][~has_result] != "").any():
-        return has_result if _have_the_others_ids(rows, has_result) else None
+        return "result" if _have_the_others_ids(rows, has_result) else None
     without = (~has_result & _has_any(rows, *_OF_A_REQUEST)).sum()
-    return has_result if "duration" in rows and _AS_MANY * without <= (rows["duration"] != "").sum() else None
+    return "result" if "duration" in rows and _AS_MANY * without <= (rows["duration"] != "").sum() else None
 
 
-def _with_what_their_starts_say(rows: pd.DataFrame, is_finish: "pd.Series[bool]") -> pd.DataFrame:
-    finished = rows[is_finish].copy()
-    if "id" in rows:
-        earlier = rows[~is_finish & (rows["id"] != "")].replace("", None).groupby("id").first()
-        for role in {"label", "method"} & set(rows):
+class Table:
+    """How one log is read, which its sample settles. A row has texts by role, empty where the request lacks one."""
+
+    def __init__(self, source: lines.Source, label_field: str | None) -> None:
+        self._source, self._label_field = source, label_field
+        self.names: dict[str, str] = {}
+        """For each role, the log's own name for the field that has it."""
+        self.skipped = 0
+        """Lines that are no requests, or only the start of one."""
+        self._header = _header(found := source.sample())
+        self._form = "" if self._header else _form_of_requests(_by_form(found, label_field))
+        self._takes_wrappers_time = False
+        fields = self._fields(found[self._header.line + 1 :] if self._header else found)
+        rows = self._by_role(fields)
+        if _WRAPPERS_TIME in fields and not _has_a_fine_time(rows):  # it is finer then, and has a zone
+            self._takes_wrappers_time, self.names["end"] = True, _WRAPPERS_TIME
+            rows = self._by_role(fields)
+        if not {"end", "start", "date"} & set(rows):
+            raise LeakblameError(
+                f"{source.path} has no column of times. Give JSON Lines, logfmt or CSV with a field named time, or an "
+                "access log with times. For a container's, add --timestamps to `kubectl logs` or `docker logs`."
+            )
+        if label_field is not None and "label" not in self.names:
+            raise LeakblameError(
+                f"{source.path} has no field {label_field!r}. Give --log-label a name as it is in the log."
+            )
+        self._finish = _mark_of_a_finish(rows)
+        self._has_other_lines = not self._header and bool(_has_any(rows, *_OF_A_REQUEST).any())
+        self._unfinished = rows[:0]
+        self.sample = self._requests(rows)
+        self._unfinished = rows[:0]
+
+    def _fields(self, found: list[Line]) -> pd.DataFrame:
+        try:
+            if self._header:
+                fields = self._header.split(found)
+            else:
+                fields = pd.DataFrame(_by_form(found, self._label_field).get(self._form, []))
+        except csv.Error as error:
+            raise LeakblameError(f"{self._source.path} is not sound CSV: {error}. Look for a lone quote.") from None
+        return fields.loc[:, ~fields.columns.duplicated()].fillna("").astype(str)
+
+    def _by_role(self, fields: pd.DataFrame) -> pd.DataFrame:
+        candidates = _candidates(fields, self._label_field)
+        for role in candidates.keys() - self.names.keys():  # even one that the sample lacked
+            self.names[role] = _best_filled(fields, candidates[role])
+        nothing = pd.Series("", fields.index, dtype=str)
+        rows = pd.DataFrame({role: fields.get(name, nothing).str.strip() for role, name in self.names.items()})
+        # A request with no route or model may have a path.
+        for name in [self.names["label"], *candidates.get("label", [])] if "label" in rows else ():
+            text, is_a_template = fields.get(name, nothing).str.strip(), plain(name.rpartition(".")[2]) in _TEMPLATES
+            rows["label"] = rows["label"].where(rows["label"] != "", text)
+            if is_a_template or self._label_field:
+                rows["template"] = text.where(text != "", rows.get("template", nothing))
+        return rows.drop(columns=["start", "date"], errors="ignore") if self._takes_wrappers_time else rows
+
+    def _with_what_their_starts_say(self, rows: pd.DataFrame, is_finish: "pd.Series[bool]") -> pd.DataFrame:
+        finished = rows[is_finish].copy()
+        if "id" not in rows:
+            return finished
+        starts = pd.concat([self._unfinished, rows[~is_finish & (rows["id"] != "")]]).fillna("")
+        self._unfinished = starts[~starts["id"].isin(finished["id"])][-lines.LINES_IN_A_BATCH :]
+        earlier = starts.replace("", None).groupby("id").first()
+        for role in {"label", "template", "method"} & set(rows):
             at_the_start = finished["id"].map(earlier[role]).astype(object).fillna("")
             finished[role] = finished[role].where(finished[role] != "", at_the_start)
         if "end" in rows and not {"start", "duration"} & set(rows):
             finished["start"] = finished["id"].map(earlier["end"]).astype(object).fillna(finished["end"])
-    return finished
+        return finished
 
+    def _requests(self, rows: pd.DataFrame) -> pd.DataFrame:
+        """One row for each."""
+        if self._finish == "message":
+            rows = self._with_what_their_starts_say(rows, _starts_and_finishes(rows)[1])
+        elif self._finish:
+            roles = ["status"] if self._finish == "status" else ["status", "duration"]
+            rows = self._with_what_their_starts_say(rows, _has_any(rows, *roles))
+        rows = rows[_has_any(rows, *_OF_A_REQUEST)] if self._has_other_lines else rows
+        return rows.reset_index(drop=True)
 
-def _requests(rows: pd.DataFrame, has_other_lines: bool) -> pd.DataFrame:
-    """One row for each. In a separated file every row is about some request."""
-    if (is_finish := _finishes(rows)) is not None:
-        rows = _with_what_their_starts_say(rows, is_finish)
-    is_request = _has_any(rows, *_OF_A_REQUEST)
-    return rows[is_request] if has_other_lines and is_request.any() else rows
-
-
-def read(path: Path, label_field: str | None) -> Table:
-    found = list(lines.read(path))
-    try:
-        separated = _separated(found)
-    except csv.Error:
-        separated = None
-    fields = _records(found, label_field) if separated is None else separated
-    rows, names = _by_role(fields, label_field)
-    if not {"end", "start", "date"} & set(rows):
-        raise LeakblameError(
-            f"{path} has no column of times. Give JSON Lines, logfmt or CSV with a field named time, or an access log "
-            "with times. For a container's, add --timestamps to `kubectl logs` or `docker logs`."
-        )
-    if label_field is not None and "label" not in names:
-        raise LeakblameError(f"{path} has no field {label_field!r}. Give --log-label a name as it is in the log.")
-    rows = _requests(rows, has_other_lines=separated is None).reset_index(drop=True)
-    return Table(rows, names, (len(found) if separated is None else len(separated)) - len(rows))
+    def __iter__(self) -> Iterator[pd.DataFrame]:
+        found = itertools.islice(self._source, self._header.line + 1 if self._header else 0, None)
+        for batch in lines.batches(found):
+            fields = self._fields(batch)
+            rows = self._requests(self._by_role(fields)) if len(fields) else fields
+            self.skipped += len(fields if self._header else batch) - len(rows)
+            if len(rows):
+                yield rows
