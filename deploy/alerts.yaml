@@ -3,9 +3,7 @@ groups:
   - name: leakblame
     rules:
       - alert: LeakblameLeak
-        expr: >-
-          max by (job, instance, label, site, kind) (leakblame_leak_bytes_per_second)
-          * on (job, instance, label, site, kind) group_left (holder) leakblame_leak_holder_info
+        expr: leakblame_leak_holder_info * ignoring (holder) group_left leakblame_leak_bytes_per_second
         for: 30s
         labels:
           severity: warning

@@ -1,18 +1,15 @@
 # Records a Deployment's server, with no change to its image. It suits the Restricted pod security profile.
 # Set the three values marked EDIT, then: kubectl patch deployment NAME --patch-file kubernetes-patch.yaml
+# prometheus-scrape.yaml has the job that finds its port.
 spec:
   template:
-    metadata:
-      annotations:
-        prometheus.io/scrape: "true"
-        prometheus.io/port: "9464"
     spec:
       initContainers:
         - name: leakblame
-          image: leakblame:0.1.0 # EDIT: where you pushed the Containerfile's image
-          resources:
-            requests: { cpu: 100m, memory: 64Mi }
-            limits: { memory: 256Mi }
+          image: leakblame:0.2.0 # EDIT: where you pushed the Containerfile's image
+          resources: # equal, so that a Guaranteed pod stays one
+            requests: { cpu: 250m, memory: 128Mi }
+            limits: { cpu: 250m, memory: 128Mi }
           securityContext:
             allowPrivilegeEscalation: false
             capabilities: { drop: [ALL] }
@@ -30,7 +27,10 @@ spec:
             - --listen=0.0.0.0:9464
             - --output=/captures/server
             - --
-            - /usr/bin/tf_serving_entrypoint.sh # EDIT: its own command, or its image's entry point. Its args follow.
+            # EDIT: one line for each word of the container's `command`. If it has none, give its image's ENTRYPOINT and,
+            # unless it has `args`, its CMD too: Kubernetes ignores both once there is a `command`. To print them:
+            #   docker image inspect -f '{{json .Config.Entrypoint}} {{json .Config.Cmd}}' IMAGE
+            - THE-SERVERS-COMMAND
           ports:
             - { name: leakblame, containerPort: 9464 }
           volumeMounts:

@@ -11,6 +11,7 @@ from harness import started, wait_for
 from traffic import ask, connect, free_port, is_up
 
 DEPLOY = Path(__file__).parents[1] / "deploy"
+POD = {"namespace": "models", "pod": "server-0"}
 
 
 def program():
@@ -40,12 +41,11 @@ class Prometheus:
 
 @contextlib.contextmanager
 def scraping(folder, ports, every, rules=DEPLOY / "alerts.yaml"):
+    targets = [f"127.0.0.1:{one}" for one in ports]
     settings = {
         "global": {"scrape_interval": every, "evaluation_interval": every},
         "rule_files": [str(rules)],
-        "scrape_configs": [
-            {"job_name": "servers", "static_configs": [{"targets": [f"127.0.0.1:{one}" for one in ports]}]}
-        ],
+        "scrape_configs": [{"job_name": "servers", "static_configs": [{"targets": targets, "labels": POD}]}],
     }
     (folder / "prometheus.yaml").write_text(json.dumps(settings))
     command = [program(), f"--web.listen-address=127.0.0.1:{(port := free_port())}"]

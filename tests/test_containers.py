@@ -3,6 +3,7 @@
 import json
 import shutil
 import subprocess
+from importlib.metadata import version
 from pathlib import Path
 
 import environments
@@ -35,6 +36,8 @@ def test_the_patch_fits_kubernetess_schema_and_the_restricted_profile():
         "runAsNonRoot": True,
         "seccompProfile": {"type": "RuntimeDefault"},
     }
+    assert INIT["resources"]["requests"] == INIT["resources"]["limits"] and len(INIT["resources"]["limits"]) == 2
+    assert "metadata" not in PATCH["spec"]["template"] and INIT["image"] == f"leakblame:{version('leakblame')}"
     assert "securityContext" not in SERVER and all(set(volume) == {"name", "emptyDir"} for volume in POD["volumes"])
 
 
@@ -113,7 +116,7 @@ def test_an_image_with_no_python_through_an_oom_kill_and_a_restart(tmp_path):
     reading = [command[0], "report"]
     lines = [
         "mkdir -m 777 /run/leakblame /run/leakblame-captures; cp -a /run/out/carrier /run/out/image /run/",
-        container(folder, "init", "/run/carrier", INIT["volumeMounts"], copying, 256 * MIB),
+        container(folder, "init", "/run/carrier", INIT["volumeMounts"], copying, 128 * MIB),
         container(folder, "first", "/run/image", volumes, [*command, "/hungry", "leak"], 128 * MIB),
         container(folder, "second", "/run/image", volumes, [*command, "/hungry", "none"], 128 * MIB),
         "cp -a /run/leakblame-captures/server/earlier/* /run/leakblame-captures/old",

@@ -3,6 +3,7 @@
 import contextlib
 import gzip
 import json
+import re
 import socket
 import subprocess
 
@@ -51,7 +52,7 @@ def test_the_alert_fires_for_the_leak_alone(servers):
     leaky, healthy, folder, scraper = servers
     (alert,) = scraper.firing("LeakblameLeak")
     wanted = {"instance": f"127.0.0.1:{leaky}", "label": SHOWN, "site": SITE, "holder": "churning.KEPT[…]"}
-    assert wanted.items() <= alert["labels"].items()
+    assert (wanted | prometheus.POD).items() <= alert["labels"].items()
     assert SHOWN in alert["annotations"]["summary"] and "churning.KEPT" in alert["annotations"]["description"]
     assert [one["value"][1] for one in scraper.query("leakblame_recording")] == ["1", "1"]
     assert not samples(healthy, "leak_bytes") and "LEAK" not in (folder / f"{healthy}.log").read_text()
@@ -75,6 +76,21 @@ def test_the_profile_opens_in_pprof_and_nothing_private_is_served(servers, tmp_p
     assert "remember" in subprocess.check_output(top, text=True)
     for private in (b"secret-", b"an-argument", b"KEPT.append"):
         assert private not in metrics + gzip.decompress(profile)
+
+
+def test_each_default_scrape_of_pyroscope_or_parca_has_its_own_time_and_addresses(servers, tmp_path):
+    times = []
+    for _ in range(2):
+        (tmp_path / "allocs").write_bytes(get(servers[0], "/debug/pprof/allocs").body)
+        raw = subprocess.check_output(["go", "tool", "pprof", "-raw", tmp_path / "allocs"], text=True)
+        times += re.findall(r"^Time: (.+)", raw, re.MULTILINE)
+    addresses = re.findall(r"^ +\d+: (0x\w+) M=", raw, re.MULTILINE)
+    assert len(set(times)) == 2 and len(set(addresses)) == len(addresses) > 1 and "inuse_space/bytes" in raw
+
+
+def test_the_scrape_job_is_one_that_prometheus_takes():
+    tool, job = prometheus.program().with_name("promtool"), prometheus.DEPLOY / "prometheus-scrape.yaml"
+    assert "SUCCESS" in subprocess.check_output([tool, "check", "config", job], text=True)
 
 
 def test_slow_and_senseless_clients_hold_nobody_up(servers):

@@ -103,4 +103,4 @@ def leak_profile(analysis: Analysis) -> bytes:
     found = profile.merged(found, "stack", "label", "kind", "group")
     found = found[np.lexsort([-found["bytes"], found["group"]])]
     found["stack"][_MOST_SAMPLES:], found["label"][_MOST_SAMPLES:] = 0, -1
-    return pprof.encode(analysis, found, analysis.capture.manifest.started_at + analysis.capture.end, 0)
+    return pprof.encode(analysis, found, is_timed=False)

@@ -1,9 +1,11 @@
 """The newest live verdict: when the next is due, what is served of it, and what is said on stderr."""
 
 import base64
+import gzip
 import time
 from collections.abc import Callable
 
+from ... import protobuf
 from ..blindness import BlindnessWatch
 from ..listening import Listener, Page, Pages
 from .helper import Json
@@ -14,6 +16,9 @@ _TO_CONFIRM = 8
 _MOST_OF_A_CORE, _FOR_NAMES = 0.1, 0.002
 """Past the first, verdicts are let grow older. The second is for naming native frames that no leak has."""
 _MOST_LINES = 100
+_PROFILE_PATHS = "/debug/pprof/heap", "/debug/pprof/allocs"
+"""Pyroscope and Parca ask for the second. Go serves one profile at both, too."""
+_PPROFS_TIME = 9
 _METRICS = "text/plain; version=0.0.4; charset=utf-8"
 
 
@@ -45,13 +50,15 @@ class Verdicts:
         self._suspected: set[str] = set()
         self._said: set[str] = set()
         self.is_recording = True
-        listener.pages |= {"/metrics": self._metrics_page, "/debug/pprof/heap": self._profile_page}
+        listener.pages |= {"/metrics": self._metrics_page} | dict.fromkeys(_PROFILE_PATHS, self._profile_page)
 
     def _metrics_page(self) -> Page:
         return _METRICS, self._metrics + _own_metrics(self.is_recording, self._deaths, self._judged_at)
 
     def _profile_page(self) -> Page | None:
-        return ("application/octet-stream", self._profile) if self._profile else None
+        """Each answer has a time of its own, as a scraper sums the profiles that have the same."""
+        stamp = gzip.compress(protobuf.field(_PPROFS_TIME, time.time_ns()))  # both formats may be appended to
+        return ("application/octet-stream", self._profile + stamp) if self._profile else None
 
     def order(self) -> Json:
         return {"name_frames": time.monotonic() >= self._names_due}
