@@ -89,6 +89,36 @@ def test_the_pytest_plugin_fails_a_leak_and_shows_its_line(pytester):
     )
 
 
+@pytest.mark.parametrize("capture", ["fd", "sys"])
+def test_the_plugin_judges_the_users_code_and_not_pytests_or_a_pending_batch(pytester, capture):
+    pytester.makepyfile(
+        """
+        import logging, os, warnings
+        from opentelemetry.sdk.trace import TracerProvider, export
+
+        provider, KEPT = TracerProvider(), []
+        exporter = export.ConsoleSpanExporter(out=open(os.devnull, "w"), formatter=lambda span: "")
+        provider.add_span_processor(export.BatchSpanProcessor(exporter, schedule_delay_millis=600_000))
+        tracer = provider.get_tracer("service")
+
+        def chatty():
+            with tracer.start_as_current_span("call"):
+                logging.getLogger("service").warning("served %s", bytes(200))
+                warnings.warn("this is old", DeprecationWarning)
+                print("served" * 100)
+
+        def test_healthy(assert_no_leak, caplog):
+            assert_no_leak(chatty, max_leak_per_call=100)
+            assert "served" in caplog.text
+        def test_leaky(assert_no_leak):
+            assert_no_leak(lambda: chatty() or KEPT.append(bytearray(1000)), max_leak_per_call=100)
+        """
+    )
+    result = pytester.runpytest_subprocess("-rf", f"--capture={capture}", "--show-capture=no")
+    result.assert_outcomes(passed=1, failed=1)
+    assert result.stdout.str().count("LEAK  ") == 1 and "LEAK  1.0 KiB per request" in result.stdout.str()
+
+
 @pytest.mark.parametrize("options", [[], ["--native"]])
 def test_a_memray_file_opens(tmp_path, options):
     file = tmp_path / "memray.bin"

@@ -12,6 +12,7 @@ import pytest
 from ..errors import LeakblameError
 from ..inside.request import request
 from ..sizes import parse_size
+from . import pytest_capture
 
 
 def _assert_no_leak(
@@ -36,10 +37,16 @@ def _assert_no_leak(
         try:
             budget = None if max_leak_per_call is None else parse_size(str(max_leak_per_call))
             function()  # imports and first use
-            with recording(Path(folder), interval=1):
+            flush_telemetry = pytest_capture.telemetry_flusher()
+            flush_telemetry()
+            gc.collect()  # what earlier tests left would be freed later, and hide as much growth
+            with pytest_capture.rewinding() as rewind, recording(Path(folder), interval=1):
                 for number in range(calls):
                     with request(f"call-{number}", label):
                         function()
+                        rewind()
+                        if number == calls - 1:
+                            flush_telemetry()
                 gc.collect()
             analysis = Analysis(read(Path(folder)))
         except LeakblameError as error:
