@@ -1,10 +1,13 @@
 """A look never harms the server."""
 
 import json
+import os
 import shutil
+import subprocess
 import sys
 
 import pytest
+import stand_ins
 from benchmarks import looks
 from harness import MIB, Report, build, python
 from leakblame.capture import journal, look_head
@@ -47,14 +50,46 @@ def test_a_server_with_a_seccomp_filter_of_its_own_makes_no_look(record):
     assert report.one("leak")["held_by"]["reason"] == "seccomp" and not list(report.folder.rglob("*.look*"))
 
 
-def test_what_is_too_large_or_too_near_its_limit_is_refused(tmp_path):
-    def status(size):
-        return {"RssAnon": f"{size >> 10} kB", "VmPTE": f"{size >> 19} kB"}
+def test_a_look_keeps_no_closed_file_open(record, tmp_path):
+    report = record([build("closing.c")], cwd=tmp_path, stdin=subprocess.DEVNULL)
+    assert report.done.stdout.split() == ["0", "0", "0"] and report.one("leak")["held_by"]["status"] == "held"
+    assert sum(not look["flags"] & look_head.LookFlag.AT_THE_END for look in looks_of(report)) >= 1
 
-    assert not safety.pauses_too_long(0, status(10 * GIB), tmp_path)
-    assert safety.pauses_too_long(0, status(11 * GIB), tmp_path)
-    assert [safety.obstacle(status(400 * MIB), free * MIB, 0) for free in (500, 700)] == ["near-limit", None]
-    assert [safety.obstacle(status(40 * GIB), free * GIB, 0) for free in (8, 12)] == ["near-limit", None]
+
+def test_without_close_range_the_copy_ends_at_once(record):
+    refusing = ["strace", "-f", "-qq", "-o", os.devnull, "-e", "close_range", "-e", "inject=close_range:error=ENOSYS"]
+    report = record([*refusing, *python("service.py", 2000)], "--sample", "4K")
+    assert report.one("leak", label="POST /embed")["held_by"]["reason"] == "old-kernel"
+
+
+@pytest.mark.root
+@pytest.mark.parametrize(("limit", "reason"), [(3, "few-tasks"), (500, None)])
+def test_a_look_takes_no_task_slot_that_the_server_may_need(record, limit, reason):
+    report = record(python("few_slots.py", limit))
+    assert report.done.stdout == "0\n" and report.one("leak")["held_by"]["reason"] == reason
+    assert bool(list(report.folder.rglob("*.look*"))) == (not reason)
+
+
+@pytest.mark.parametrize(("way", "reason"), [("registered", "long-pause"), ("unregistered", None)])
+def test_no_look_copies_memory_that_cuda_has_pinned_even_at_the_end(record, way, reason):
+    """With the STAND-IN driver, which like NVIDIA's leaves VmPin at 0."""
+    env = {"LD_LIBRARY_PATH": stand_ins.driver().parent}
+    report = record(python("cuda/offloading.py", way), "--sample", "4K", env=env)
+    assert report.one("leak")["held_by"]["reason"] == reason
+    assert bool(list(report.folder.rglob("*.look*"))) == (not reason)
+
+
+def test_what_is_too_large_or_too_near_its_limit_is_refused(tmp_path):
+    def of(size, **more):
+        return safety.Subject({"RssAnon": f"{size >> 10} kB", "VmPTE": f"{size >> 19} kB"}, **more)
+
+    assert [safety.pauses_too_long(0, of(size * GIB), tmp_path) for size in (10, 11)] == [False, True]
+    assert [safety.pauses_too_long(0, of(GIB, registered=size * MIB), tmp_path) for size in (99, 999)] == [False, True]
+    assert not safety.pauses_too_long(0, of(99 * MIB, registered=64 * GIB), tmp_path)  # it is shared memory
+    assert [safety.obstacle(of(400 * MIB), free * MIB, 0) for free in (500, 700)] == ["near-limit", None]
+    assert [safety.obstacle(of(40 * GIB), free * GIB, 0) for free in (8, 12)] == ["near-limit", None]
+    whole = of(8 * GIB, is_killed_whole=True)
+    assert [safety.obstacle(whole, free * GIB, 0) for free in (8, 9)] == ["near-limit", None]
 
 
 def test_a_cache_that_would_pass_the_limit_gets_a_warning(record, tmp_path):

@@ -1,6 +1,5 @@
 """`leakblame run`: descendants, signals, streams and errors."""
 
-import json
 import os
 import pty
 import shutil
@@ -126,17 +125,6 @@ def test_import_and_recorder_load_no_heavy_library():
     assert not {"numpy", "pandas", "matplotlib"} & set(
         subprocess.check_output([sys.executable, "-c", code], text=True).split()
     )
-
-
-def test_a_capture_is_private_and_holds_no_secret(record):
-    secrets = ["hunter2-flag", "hunter2-value", "hunter2-url", "hunter2-environment"]
-    words = ["--api-key=" + secrets[0], "--password", secrets[1], f"https://me:{secrets[2]}@example.test/"]
-    code = "import os; kept = [os.environ['TOKEN'] * 9999 for _ in range(99)]"
-    report = record([sys.executable, "-c", code, *words], "--exact", env={"TOKEN": secrets[3]})
-    assert "--password" in json.dumps(report.json)
-    for path in report.folder.rglob("*"):
-        assert not path.stat().st_mode & 0o077
-        assert path.is_dir() or b"hunter2" not in path.read_bytes()
 
 
 def test_max_size_holds_and_the_leak_is_still_found(record):

@@ -34,8 +34,8 @@ def test_code_at_a_reused_address_has_its_own_file(record, version):
 def test_odd_asgi_scopes_are_marked_and_nothing_of_them_is_kept(record, version):
     report = record(python("exchanges.py", interpreter=environments.python(version)), "--sample", "4K")
     assert abs(float(report.done.stdout)) < 0.5
-    labels = ["/own", "/traced", "/short", "/odd", "/unsized", "(unmatched)", "/{id}"]
-    assert report.json["runs"][0]["requests"] == {f"GET {label}": 1501 for label in labels}
+    labels = {"/own": 1, "/traced": 1, "/short": 1, "(unmatched)": 1, "/{id}": 3}
+    assert report.json["runs"][0]["requests"] == {f"GET {label}": 1501 * count for label, count in labels.items()}
     if not version.endswith("t"):  # whose blocks are tied to no request
         requests = report.capture.requests
         first = requests[np.argsort(requests["began"])[:7]]

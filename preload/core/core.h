@@ -75,9 +75,11 @@ LB_INLINE uint64_t lb_mix(uint64_t a, uint64_t b) {
 #define LB_CAPTURE "LEAKBLAME_CAPTURE="
 struct lb_config {
     bool recording, exact;
-    bool controlled;                /* the capture has a struct lb_control */
-    bool looks;                     /* for holders */
-    uint32_t usual_filters;         /* seccomp's, that it had before it could add its own */
+    bool controlled;        /* the capture has a struct lb_control */
+    bool looks;             /* for holders */
+    bool is_confined;       /* by a cgroup's limit, so only the recorder knows if one fits */
+    bool is_killed_whole;   /* memory.oom.group is set */
+    uint32_t usual_filters; /* seccomp's, that it had before it could add its own */
     uint32_t outer_pid, outer_ppid; /* as an attaching recorder knows them */
     uint32_t fixed_interval;        /* 0 adapts */
     uint64_t seed;                  /* 0 seeds from the clock */
@@ -94,9 +96,13 @@ struct lb_config {
 extern struct lb_config lb_config;
 bool lb_read_setting(const char *entry);
 
-/* system.c: raw system calls, so that none is a cancellation point or someone's wrapper */
+/* clock.c */
+void lb_find_clock_offsets(void); /* before the others, in each new process */
 uint64_t lb_now(void);
 uint64_t lb_soon(void); /* no earlier than now, by a clock that costs less */
+uint64_t lb_start_ticks(void);
+
+/* system.c: raw system calls, so that none is a cancellation point or someone's wrapper */
 size_t lb_read_file(const char *path, char *buffer, size_t capacity);
 bool lb_readable(uintptr_t address);
 unsigned long lb_status_figure(const char *status, const char *name);
@@ -193,5 +199,5 @@ bool lb_append_text(int type, uint64_t key, int number, const char *first, const
 void lb_append_event(int type, uint64_t a, uint64_t b, uint64_t c, uint32_t stack,
                      uint64_t request);
 
-/* secrets.c */
-void lb_mask_secrets(char *command, size_t length);
+/* command.c. `command` has a NUL after its `length`, and `to` is all zeros. */
+void lb_copy_harmless(char *to, size_t capacity, const char *command, size_t length);

@@ -130,6 +130,8 @@ static struct lb_chunk *take_from_spare(size_t least, size_t wanted) {
     LB_STORE(file.used, file.used + bytes);
     lb_own_memory(chunk, bytes);
     chunk->bytes = bytes;
+    if (file.spare_bytes)
+        ((struct lb_chunk *)file.spare)->end_mark = LB_END_MARK;
     return chunk;
 }
 
@@ -138,7 +140,8 @@ struct lb_chunk *lb_add_chunk(enum lb_table table, size_t least, size_t wanted) 
     struct lb_chunk *chunk = lb_take_archived_chunk(least);
     if (chunk && table < LB_DEAD_ROWS) /* slots must start empty */
         memset(chunk + 1, 0, chunk->bytes - sizeof *chunk);
-    if (!chunk && !(chunk = take_from_spare(least, wanted))) {
+    bool is_new = !chunk;
+    if (is_new && !(chunk = take_from_spare(least, wanted))) {
         /* These can wait in their slots, and a tick is only a finer view of the labels' totals. */
         if (table != LB_DEAD_ROWS && table != LB_ENDED_REQUESTS && table != LB_TICKS)
             lb_note_missed(0);
@@ -147,6 +150,8 @@ struct lb_chunk *lb_add_chunk(enum lb_table table, size_t least, size_t wanted) 
     LB_PUBLISH(chunk->table, table);
     LB_PUBLISH(chunk->serial, ++file.serials[table]);
     LB_PUBLISH(chunk->is_archived, 0); /* last, or the recorder might mark it again */
+    if (is_new)
+        LB_PUBLISH(lb_header->length, file.used + !!file.spare_bytes);
     return chunk;
 }
 
@@ -154,6 +159,7 @@ struct lb_chunk *lb_add_chunk(enum lb_table table, size_t least, size_t wanted) 
 static void create(void) {
     bool is_late = file.first_try;
     if (!is_late) {
+        lb_find_clock_offsets();
         file.first_try = lb_now();
         file.owner = getpid();
         snprintf(file.name, sizeof file.name, "%d-%llu.lb", (int)lb_config.outer_pid ?: file.owner,

@@ -4,7 +4,7 @@
 #include <stdint.h>
 
 #define LB_MAGIC "LEAKBLAM"
-#define LB_FORMAT 2
+#define LB_FORMAT 3
 
 enum lb_kind {
     LB_HEAP,
@@ -55,10 +55,11 @@ struct lb_control {
 
 /* In place of an errno: --max-size has been reached. */
 #define LB_NO_ROOM_LEFT 1000
-/* Likewise, for a look: the server has a seccomp filter of its own, or is too large for its limit.
- */
+/* Likewise, why the server refused a look. */
 #define LB_OWN_FILTER 1001
 #define LB_NEAR_LIMIT 1002
+#define LB_LONG_PAUSE 1003
+#define LB_FEW_TASKS 1004
 
 /* The recorder writes the first four. It asks for a look by raising `asked`. */
 struct lb_looks {
@@ -67,7 +68,8 @@ struct lb_looks {
     uint32_t most_anonymous; /* MiB. There is no room for the copy of a process that has more. */
     uint32_t answered;
     uint32_t error; /* the errno, if the last could not be started */
-    uint32_t taken, spare;
+    uint32_t taken;
+    uint32_t copy_has_files; /* 1 until a new copy has unmapped the server's files */
 };
 
 struct lb_header {
@@ -75,7 +77,7 @@ struct lb_header {
     uint32_t format, pid, ppid;
     uint16_t notices;
     uint16_t growth_error; /* errno of the last failure to grow the file */
-    uint64_t started;      /* all times are CLOCK_MONOTONIC nanoseconds */
+    uint64_t started;      /* all times are the host's CLOCK_MONOTONIC nanoseconds */
     uint64_t start_ticks;  /* field 22 of /proc/PID/stat: with pid, it names one process */
     uint64_t stopping;     /* when it began to exit */
     uint64_t ended;        /* when exit or exec was called */
@@ -92,7 +94,9 @@ struct lb_header {
     uint64_t allocated[LB_KINDS];
     char allocator[192];
     char executable[512];
-    char command[3000];   /* NUL-separated, as in /proc/PID/cmdline, with secrets masked */
+    char command[2984];   /* NUL-separated, as in /proc/PID/cmdline, but only its harmless words */
+    uint64_t length;      /* to the end of the last chunk; plus 1 if LB_END_MARK follows */
+    uint64_t registered;  /* bytes of its own memory that it has had CUDA pin */
     uint64_t filled;      /* bytes in all the chunks of logs that have become full */
     uint64_t forgotten;   /* no new stack has a node up to this one */
     uint64_t connections; /* accepted */
@@ -119,8 +123,11 @@ struct lb_chunk {
     uint32_t used;         /* bytes of whole records, in the tables that only grow */
     uint32_t serial;       /* from 1 in each table */
     uint32_t is_archived;  /* by the recorder. The shim may then use the chunk again. */
-    uint32_t spare[11];
+    uint32_t spare[9];
+    uint64_t end_mark; /* LB_END_MARK, if a chunk was once to begin here next */
 };
+/* It tells the zeros of the spare end from a tail that was lost. */
+#define LB_END_MARK 0x444e454b41454c2eull
 
 struct lb_row {
     uint32_t id; /* written last; 0 is an empty slot */
@@ -227,7 +234,13 @@ struct lb_text {
 #define LB_LOOK_MAGIC "LEAKLOOK"
 #define LB_COPY_NAME "leakblame-look"
 #define LB_LOOK_SECONDS 15 /* the copy lives no longer */
-enum lb_look_state { LB_LOOK_RUNNING, LB_LOOK_DONE, LB_LOOK_FAILED, LB_LOOK_CALLED_OFF };
+enum lb_look_state {
+    LB_LOOK_RUNNING,
+    LB_LOOK_DONE,
+    LB_LOOK_FAILED,
+    LB_LOOK_CALLED_OFF,
+    LB_LOOK_UNSUPPORTED, /* the copy could not let go of the server's descriptors */
+};
 enum lb_look_flag {
     LB_LOOK_AT_THE_END = 1 << 0,
     LB_LOOK_COMPLETE = 1 << 1, /* all memory was searched, so what was not reached is lost */

@@ -1,19 +1,9 @@
 /* The first page of the file, which says what process this is. */
 #include <fcntl.h>
-#include <stdlib.h>
 
 #include "core.h"
 
 LB_PER_FILE struct lb_header *lb_header;
-
-static uint64_t start_ticks(void) {
-    char stat[1024];
-    lb_read_file("/proc/self/stat", stat, sizeof stat);
-    const char *field = strrchr(stat, ')');
-    for (int number = 2; field && number < 22; number++)
-        field = strchr(field + 1, ' ');
-    return field ? strtoull(field, NULL, 10) : 0;
-}
 
 void lb_describe_process(struct lb_header *header, uint64_t started) {
     header->format = LB_FORMAT;
@@ -22,7 +12,7 @@ void lb_describe_process(struct lb_header *header, uint64_t started) {
     header->started = started;
     header->first_chunk = lb_config.page;
     header->live[LB_OWN] = lb_per_process_end - lb_per_process_start;
-    header->start_ticks = start_ticks();
+    header->start_ticks = lb_start_ticks();
     header->exit_code = -1;
     header->forked = lb_config.inherited;
     header->python = lb_config.python;
@@ -36,8 +26,7 @@ void lb_describe_process(struct lb_header *header, uint64_t started) {
             sizeof header->executable - 1);
     char command[sizeof header->command];
     size_t length = lb_read_file("/proc/self/cmdline", command, sizeof command);
-    lb_mask_secrets(command, length);
-    memcpy(header->command, command, length);
+    lb_copy_harmless(header->command, sizeof header->command, command, length);
     __atomic_thread_fence(__ATOMIC_RELEASE);
     memcpy(header->magic, LB_MAGIC, sizeof header->magic);
 }

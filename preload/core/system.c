@@ -2,25 +2,11 @@
 #include <fcntl.h>
 #include <pthread.h>
 #include <stdlib.h>
-#include <time.h>
 
 #include "core.h"
 
 __thread struct lb_thread lb_thread;
 _Static_assert(sizeof lb_thread < 64, "initial-exec TLS is scarce");
-
-uint64_t lb_now(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return now.tv_sec * LB_SECOND + now.tv_nsec;
-}
-
-uint64_t lb_soon(void) {
-    enum { LONGEST_TICK = 10 * LB_MS };
-    struct timespec last_tick;
-    clock_gettime(CLOCK_MONOTONIC_COARSE, &last_tick);
-    return last_tick.tv_sec * LB_SECOND + last_tick.tv_nsec + LONGEST_TICK;
-}
 
 size_t lb_read_file(const char *path, char *buffer, size_t capacity) {
     long length = 0, fd = syscall(SYS_openat, AT_FDCWD, path, O_RDONLY | O_CLOEXEC);

@@ -10,14 +10,19 @@
 #define ONE_EVENT_IN 8
 
 static LB_PER_FILE struct {
-    struct lb_map rows, contexts; /* both by address */
+    struct lb_map rows, contexts, registered; /* all by address. The last has sizes. */
     uint64_t events;
 } table;
+
+static void forget(uint64_t key) {
+    lb_map_take(&table.contexts, key);
+    lb_header->registered -= lb_map_take(&table.registered, key);
+}
 
 static void end_row(uint64_t key) {
     LB_NEEDS_LOCK();
     struct lb_row *row = (void *)lb_map_take(&table.rows, key);
-    lb_map_take(&table.contexts, key);
+    forget(key);
     if (row)
         lb_end_row(row);
 }
@@ -81,6 +86,8 @@ static void settle_row(struct lb_row *row, enum lb_cuda_action action, const uin
     lb_lock();
     if (key)
         end_row(key);
+    if (key && action == LB_CUDA_REGISTER && lb_map_put(&table.registered, key, row->size))
+        lb_header->registered += row->size;
     if (key && action == LB_CUDA_CREATE)
         lb_hold_handle(key);
     if (!error && action == LB_CUDA_PITCHED)
@@ -115,7 +122,7 @@ static void settle_free(struct lb_row *row, uint64_t key, int error) {
     bool is_reused = lb_map_get(&table.rows, key);
     if (is_reused || !error || !lb_map_put(&table.rows, key, (uintptr_t)row)) {
         if (!is_reused)
-            lb_map_take(&table.contexts, key);
+            forget(key);
         lb_end_row(row);
     }
     lb_unlock();

@@ -2,6 +2,7 @@
  *
  * A crash or a hang costs the piece of work in hand, and the answer then proves nothing lost. */
 #include <fcntl.h>
+#include <locale.h>
 #include <setjmp.h>
 #include <signal.h>
 #include <stdlib.h>
@@ -136,13 +137,24 @@ static void become_first_to_be_killed(void) {
     long fd = syscall(SYS_openat, AT_FDCWD, "/proc/self/oom_score_adj", O_WRONLY);
     syscall(SYS_write, fd, "1000", 4);
     syscall(SYS_close, fd);
+}
+
+/* Until this, the table is the server's own, and nothing may be opened or closed. A seccomp filter
+ * from before Linux 5.9 may kill for the call, which then costs only the copy. */
+static void leave_descriptors(void) {
+    enum { CLOSE_RANGE = 436, UNSHARE = 2 };
     /* A limit of one byte stops a core dump even where they are piped to a program. */
     syscall(SYS_prlimit64, 0, RLIMIT_CORE, &(struct rlimit){1, 1}, NULL);
+    if (syscall(CLOSE_RANGE, 0, ~0u, UNSHARE))
+        end_as(LB_LOOK_UNSUPPORTED);
 }
 
 void lb_run_copy(struct lb_job *job) {
     lb_job = job;
-    become_first_to_be_killed();
+    leave_descriptors();
+    if (!lb_config.is_killed_whole) /* where that would take the server with it */
+        become_first_to_be_killed();
+    uselocale(newlocale(LC_ALL_MASK, "C", NULL)); /* the others' tables are in files */
     first_resident = anonymous_bytes();
     lb_read_regions(); /* first, so that none of our own tables is among them */
     handle_signals();

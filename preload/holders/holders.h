@@ -20,6 +20,15 @@ void lb_look_at_the_end(void);
 /* For where the copy is this process's child. True once there is none. */
 bool lb_reap_copy(void);
 
+/* After an munmap. A new copy has the same mapping for a moment, and with it the file and its
+ * flock, which the server expects to be gone once it has closed the file. */
+extern uint64_t lb_copy_has_files_until;
+void lb_await_copy_letting_go(void);
+LB_INLINE void lb_after_unmapping(void) {
+    if (LB_UNLIKELY(LB_LOAD(lb_copy_has_files_until)))
+        lb_await_copy_letting_go();
+}
+
 /* targets.c */
 void lb_count_shared_mapping(void);
 

@@ -1,16 +1,19 @@
 /* Starts a look. This is all of it that runs in the server, and the server's only pause.
  *
- * The recorder says when (record/looks.py). The copy is made by raw clones, so no atfork handler
- * runs, no SIGCHLD comes and `wait` sees nothing. A go-between that shares our memory closes its
- * descriptors, makes the copy and ends. The copy is then the recorder's orphan, and is never among
- * the server's children. Where it would be adopted by a stranger, or by us with a SIGCHLD, it is
- * our child from the start. */
+ * The recorder says when (record/looks/). The copy is made by raw clones, so no atfork handler
+ * runs, no SIGCHLD comes and `wait` sees nothing. A go-between that shares our memory makes the
+ * copy and ends. The copy is then the recorder's orphan, and is never among the server's children.
+ * Where it would be adopted by a stranger, or by us with a SIGCHLD, it is our child from the start.
+ *
+ * Both share our table of descriptors, since a duplicate would keep open what the server's other
+ * threads close meanwhile. */
 #include <sched.h>
 #include <signal.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
 #include <sys/wait.h>
+#include <time.h>
 
 #include "walk.h"
 
@@ -21,6 +24,10 @@
 #define LEAST_AGE LB_SECOND
 /* A process that the recorder has yet to see may take a last look if it is this small. */
 #define SMALL_PROCESS_MIB 48
+/* The kernel copies pinned pages at once, at 0.4 s a GiB. record/looks/safety.py has these too. */
+#define MOST_REGISTERED (640 << 20)
+#define LEAST_FREE_TASKS 32
+#define LONGEST_LETTING_GO (100 * LB_MS)
 
 static LB_PER_FILE struct {
     uint64_t inodes[SLOTS];
@@ -28,29 +35,13 @@ static LB_PER_FILE struct {
     bool is_starting, has_ended;
 } looks;
 static LB_PER_PROCESS pid_t child;
-static bool has_close_range;
-
-/* A seccomp filter from before the call existed might kill for it. */
-__attribute__((constructor)) static void find_close_range(void) {
-    has_close_range = lb_next("close_range");
-}
-
-static void close_descriptors(void) {
-    enum { CLOSE_RANGE = 436 };
-    char status[1024];
-    if (has_close_range && !syscall(CLOSE_RANGE, 0, ~0u, 0))
-        return;
-    lb_read_file("/proc/self/status", status, sizeof status);
-    const char *size = strstr(status, "FDSize:");
-    for (long fd = size ? strtol(size + strlen("FDSize:"), NULL, 10) : 1024; fd--;)
-        syscall(SYS_close, fd);
-}
+LB_PER_FILE uint64_t lb_copy_has_files_until;
 
 static int go_between(void *argument) {
     struct lb_job *job = argument;
     syscall(SYS_prctl, PR_SET_NAME, LB_COPY_NAME);
-    close_descriptors();
-    long copy = syscall(SYS_clone, job->is_our_child ? CLONE_PARENT : SIGCHLD, 0, 0, 0, 0);
+    long flags = CLONE_FILES | (job->is_our_child ? CLONE_PARENT : SIGCHLD);
+    long copy = syscall(SYS_clone, flags, 0, 0, 0, 0);
     if (!copy)
         lb_run_copy(job);
     job->copy = copy < 0 ? -errno : copy;
@@ -61,7 +52,8 @@ static int go_between(void *argument) {
 static void make_copy(struct lb_job *job) {
     uint64_t all = ~0ull, mask;
     syscall(SYS_rt_sigprocmask, SIG_SETMASK, &all, &mask, sizeof mask);
-    pid_t helper = clone(go_between, (void *)job->scratch.high, CLONE_VM | CLONE_VFORK, job);
+    pid_t helper =
+        clone(go_between, (void *)job->scratch.high, CLONE_VM | CLONE_VFORK | CLONE_FILES, job);
     if (helper < 0)
         job->copy = -errno;
     else
@@ -119,7 +111,13 @@ static int run_job(struct lb_job *job, bool is_the_end) {
                                     .began = began,
                                     .arrow_bytes = -1};
     LB_PUBLISH(lb_header->looks.taken, lb_header->looks.taken + 1);
+    LB_STORE(lb_header->looks.copy_has_files, 1);
+    __atomic_store_n(&lb_copy_has_files_until, began + LB_SECOND, __ATOMIC_SEQ_CST);
+    /* Of our own mappings, the copy gets the header alone, to say that it has let go. */
+    syscall(SYS_madvise, lb_header, lb_config.page, MADV_DOFORK);
     make_copy(job);
+    syscall(SYS_madvise, lb_header, lb_config.page, MADV_DONTFORK);
+    LB_STORE(lb_copy_has_files_until, job->copy < 0 ? 0 : lb_now() + LONGEST_LETTING_GO);
     job->answer->pause = lb_now() - began;
     if (job->copy < 0)
         job->answer->state = LB_LOOK_FAILED;
@@ -136,8 +134,27 @@ static int find_obstacle(void) {
     lb_read_file("/proc/thread-self/status", status, sizeof status);
     if (lb_has_own_filter(status))
         return LB_OWN_FILTER;
-    uint32_t most = LB_LOAD(lb_header->looks.most_anonymous) ?: SMALL_PROCESS_MIB;
-    return lb_status_figure(status, "RssAnon:") >> 10 > most ? LB_NEAR_LIMIT : 0;
+    struct rlimit tasks;
+    if (getuid() && !getrlimit(RLIMIT_NPROC, &tasks) &&
+        tasks.rlim_cur < lb_status_figure(status, "Threads:") + LEAST_FREE_TASKS)
+        return LB_FEW_TASKS;
+    uint64_t anonymous = lb_status_figure(status, "RssAnon:") << 10;
+    if (LB_MIN(LB_LOAD(lb_header->registered), anonymous) > MOST_REGISTERED)
+        return LB_LONG_PAUSE;
+    uint32_t most = LB_LOAD(lb_header->looks.most_anonymous);
+    if (!most && lb_config.is_confined)
+        return LB_NEAR_LIMIT;
+    return anonymous >> 20 > (most ?: SMALL_PROCESS_MIB) ? LB_NEAR_LIMIT : 0;
+}
+
+void lb_await_copy_letting_go(void) {
+    LB_ENTER_OR_RETURN();
+    uint64_t until;
+    while ((until = LB_LOAD(lb_copy_has_files_until)) > lb_now() &&
+           LB_ACQUIRE(lb_header->looks.copy_has_files))
+        syscall(SYS_nanosleep, &(struct timespec){.tv_nsec = 100000}, NULL);
+    __atomic_compare_exchange_n(&lb_copy_has_files_until, &until, 0, false, __ATOMIC_RELAXED,
+                                __ATOMIC_RELAXED);
 }
 
 static bool adopts_orphans(void) {
@@ -159,6 +176,7 @@ static int look(bool has_python, bool is_the_end) {
     job->scratch = (struct lb_range){(uintptr_t)job, (uintptr_t)job + bytes};
     job->frame = (uintptr_t)__builtin_frame_address(0);
     job->has_python = has_python;
+    job->header = lb_header;
     job->is_our_child = LB_ATTACHED || adopts_orphans();
     job->allowance = (uint64_t)(LB_LOAD(lb_header->looks.allowance) ?: SMALL_PROCESS_MIB) << 20;
     error = run_job(job, is_the_end);

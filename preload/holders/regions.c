@@ -1,7 +1,8 @@
 /* The copy's address space, from /proc/self/maps.
  *
- * Shared mappings are unmapped, so that the copy keeps no segment alive. Those of shared memory
- * segments become targets: the addresses that led to them are still there. */
+ * Shared mappings and files are unmapped, but for programs and libraries, so that the copy keeps no
+ * segment alive and no file locked. Shared memory segments become targets: the addresses that led
+ * to them are still there. */
 #include <fcntl.h>
 #include <stdlib.h>
 
@@ -9,6 +10,7 @@
 
 #define MOST_REGIONS (1 << 20)
 #define MOST_TEXT (256 << 20)
+#define MOST_MAPPINGS (MOST_TEXT / 40) /* no line is shorter */
 #define WINDOW_PAGES 1024
 
 struct lb_region *lb_regions;
@@ -92,28 +94,70 @@ static void add_without(struct lb_region region, const struct lb_range *own, int
     add_without(above, own + 1, count - 1);
 }
 
+struct mapping {
+    struct lb_range range;
+    const char *access, *path;
+    uint64_t inode;
+};
+
 /* LOW-HIGH ACCESS OFFSET DEVICE INODE PATH */
-static void read_line(char *line, struct lb_range text) {
-    struct lb_range range, own[] = {text, lb_job->scratch};
-    range.low = strtoull(line, &line, 16);
-    range.high = strtoull(line + 1, &line, 16);
-    const char *access = line + 1;
+static struct mapping parse(char *line) {
+    struct mapping mapping;
+    mapping.range.low = strtoull(line, &line, 16);
+    mapping.range.high = strtoull(line + 1, &line, 16);
+    mapping.access = line + 1;
     line = strchr(strchr(line + strlen(" rwxp "), ' ') + 1, ' ');
-    uint64_t inode = strtoull(line, &line, 10);
-    const char *path = line + strspn(line, " ");
-    if (access[3] == 's' && !lb_within(range, lb_job->answer)) {
-        if (starts_with(path, "/dev/shm/") || starts_with(path, "/memfd:") ||
-            starts_with(path, "/SYSV"))
-            note_segment(range, inode);
-        syscall(SYS_munmap, range.low, range.high - range.low);
-        /* Our own tables must not come to lie there. */
-        syscall(SYS_mmap, range.low, range.high - range.low, PROT_NONE,
-                MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED, -1, 0);
+    mapping.inode = strtoull(line, &line, 10);
+    mapping.path = line + strspn(line, " ");
+    return mapping;
+}
+
+/* Its place stays taken, as our own tables must not come to lie there. */
+static void let_go_of(struct lb_range range) {
+    syscall(SYS_mmap, range.low, range.high - range.low, PROT_NONE,
+            MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED, -1, 0);
+}
+
+/* A module's mappings lie together, and one of them is executable unless it has only data. */
+static bool is_of_a_module(const struct mapping *all, size_t count, size_t at) {
+    enum { FARTHEST = 12 };
+    for (size_t near = at - LB_MIN(at, FARTHEST); near < LB_MIN(count, at + FARTHEST); near++)
+        if (all[near].inode == all[at].inode && all[near].access[2] == 'x')
+            return true;
+    const char *ending = strstr(all[at].path, ".so");
+    return ending && (!ending[3] || ending[3] == '.' || ending[3] == ' ');
+}
+
+/* Private memory that the kernel backs with a file of its own making. */
+static bool only_seems_a_file(const char *path) {
+    return starts_with(path, "/dev/zero") || starts_with(path, "/anon_hugepage");
+}
+
+static void read_mappings(const struct mapping *all, size_t count, struct lb_range text) {
+    struct lb_range own[] = {text, lb_job->scratch}, header = {0};
+    for (size_t at = 0; at < count; at++) {
+        const struct mapping *one = &all[at];
+        const char *path = one->path;
+        bool is_shared = one->access[3] == 's';
+        if (is_shared && lb_within(one->range, lb_job->header)) {
+            header = one->range;
+        } else if (is_shared && !lb_within(one->range, lb_job->answer)) {
+            if (starts_with(path, "/dev/shm/") || starts_with(path, "/memfd:") ||
+                starts_with(path, "/SYSV"))
+                note_segment(one->range, one->inode);
+            let_go_of(one->range);
+        } else if (is_shared || starts_with(path, "[v")) {
+            continue;
+        } else if (one->inode && !only_seems_a_file(path) && !is_of_a_module(all, count, at)) {
+            let_go_of(one->range);
+        } else if (one->access[0] == 'r') {
+            bool is_heap = !strcmp(path, "[heap]");
+            add_without((struct lb_region){one->range, one->access[1] == 'w', !one->inode, is_heap},
+                        own, LB_COUNT(own));
+        }
     }
-    bool is_device = starts_with(path, "/dev/") && !starts_with(path, "/dev/zero");
-    if (access[0] == 'r' && access[3] == 'p' && !is_device && !starts_with(path, "[v"))
-        add_without((struct lb_region){range, access[1] == 'w', !inode, !strcmp(path, "[heap]")},
-                    own, LB_COUNT(own));
+    LB_PUBLISH(lb_job->header->looks.copy_has_files, 0);
+    let_go_of(header);
 }
 
 /* A page in swap is not resident, and may hold a pointer. */
@@ -132,10 +176,14 @@ void lb_read_regions(void) {
         end += length;
     syscall(SYS_close, fd);
     lb_regions = lb_scratch(MOST_REGIONS * sizeof *lb_regions);
+    struct mapping *mappings = lb_scratch(MOST_MAPPINGS * sizeof *mappings);
+    size_t count = 0;
     for (char *line = text; (end = strchr(line, '\n')); line = end + 1) {
         *end = 0;
-        read_line(line, (struct lb_range){(uintptr_t)text, (uintptr_t)text + MOST_TEXT});
+        mappings[count++] = parse(line);
     }
+    read_mappings(mappings, count, (struct lb_range){(uintptr_t)text, (uintptr_t)text + MOST_TEXT});
+    syscall(SYS_munmap, mappings, MOST_MAPPINGS * sizeof *mappings);
     syscall(SYS_munmap, text, MOST_TEXT);
     if (!lb_region_count)
         lb_note_incomplete();

@@ -20,6 +20,7 @@ struct lb_target {
 struct lb_job {
     struct lb_range scratch; /* the mapping that holds this, and the copy's stack */
     struct lb_look *answer;
+    struct lb_header *header; /* as the copy's lb_header is wiped */
     size_t answer_bytes;
     uintptr_t frame; /* of the thread that was copied. What lies below is no longer in use. */
     uint64_t allowance;

@@ -14,7 +14,7 @@
 struct waiting {
     struct waiting *next;
     uint64_t handle;
-    char label[LB_HTTP_LABEL_BYTES];
+    char label[LB_ROUTE_BYTES];
 };
 
 struct connection {
@@ -66,7 +66,7 @@ static struct waiting *new_waiting(void) {
 }
 
 static void copy_method(char *to, const char *label, const char *rest) {
-    snprintf(to, LB_HTTP_LABEL_BYTES, "%.*s%s", (int)strcspn(label, " "), label, rest);
+    snprintf(to, LB_ROUTE_BYTES, "%.*s%s", (int)strcspn(label, " "), label, rest);
 }
 
 /* A path becomes a label only once it has been answered, or a scanner would use them all up. */
@@ -75,9 +75,10 @@ static bool begin_request(struct connection *connection) {
     if (!request)
         return false;
     const char *label = connection->requests.label;
-    char method[LB_HTTP_LABEL_BYTES];
+    char method[LB_ROUTE_BYTES];
     copy_method(method, label, "");
-    uint64_t handle = lb_open_request(connection->requests.id, lb_is_label(label) ? label : method);
+    uint64_t handle =
+        lb_open_request(connection->requests.id, lb_is_label(label) ? label : method, true);
     *request = (struct waiting){.handle = handle};
     memcpy(request->label, label, sizeof request->label);
     *(connection->oldest ? &connection->newest->next : &connection->oldest) = request;
@@ -89,11 +90,14 @@ static bool begin_request(struct connection *connection) {
 /* With LB_IN_FLIGHT it is not counted. */
 static void end_request(struct connection *connection, enum lb_outcome outcome) {
     struct waiting *request = connection->oldest;
-    char unmatched[LB_HTTP_LABEL_BYTES];
+    char unmatched[LB_ROUTE_BYTES];
     const char *label = request->label;
     if (connection->status == 404 || connection->status == 405) {
         copy_method(unmatched, label, " (unmatched)");
         label = unmatched;
+    } else if (outcome != LB_IN_FLIGHT && !state.is_marked_otherwise && !lb_is_label(label)) {
+        bool has_succeeded = connection->status && connection->status < 300;
+        lb_keep_fixed_segments(request->label, has_succeeded);
     }
     if (outcome == LB_IN_FLIGHT || state.is_marked_otherwise)
         lb_discard_request(request->handle);

@@ -48,9 +48,8 @@ static enum lb_http_event read_request_line(struct lb_http_parser *parser) {
         return LB_HTTP_FOREIGN;
     if (version)
         *version = 0;
-    size_t method = target - line;
-    memcpy(parser->label, line, method);
-    lb_http_template(parser->label + method, sizeof parser->label - method, target, !version);
+    char *path = stpcpy(stpcpy(parser->label, lb_http_method(line, target - 1 - line)), " ");
+    lb_http_template(path, parser->label + sizeof parser->label - path, target, !version);
     return LB_HTTP_NOTHING;
 }
 

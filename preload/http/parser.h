@@ -5,7 +5,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#define LB_HTTP_LABEL_BYTES 160
+#include "requests/template.h"
+
 #define LB_HTTP_ID_BYTES 88
 
 enum lb_http_event {
@@ -25,7 +26,7 @@ struct lb_http_parser {
     uint32_t head_bytes;
     uint64_t left;
     char line[320];
-    char label[LB_HTTP_LABEL_BYTES]; /* the method, a space and the path's template */
+    char label[LB_ROUTE_BYTES]; /* the method, a space and the path's template */
     char id[LB_HTTP_ID_BYTES];
 };
 
@@ -40,6 +41,3 @@ enum lb_http_event lb_http_next(struct lb_http_parser *parser, struct lb_http_by
 /* Just after a reply's head, if its request was a HEAD. */
 void lb_http_expect_no_body(struct lb_http_parser *parser);
 bool lb_http_ends_at_close(const struct lb_http_parser *parser);
-
-/* template.c. `target` is as in a request line, and `is_cut` if its end was lost. */
-void lb_http_template(char *to, size_t capacity, const char *target, bool is_cut);

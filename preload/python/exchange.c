@@ -3,6 +3,7 @@
  * This runs for every request. Python is asked for a label only if the path is no known route. */
 #include "python.h"
 #include "requests/requests.h"
+#include "requests/template.h"
 
 /* From CPython's stable ABI. */
 enum { DEALLOCATE = 52, INITIALIZE = 60, METHODS = 64, MEMBERS = 72, FREE = 74 };
@@ -25,9 +26,14 @@ static bool make_current(lb_object *handle) {
 }
 
 static uint64_t begin_request(struct lb_exchange *self, const char *id) {
-    const char *method = lb_python_text(self->method), *path = lb_python_text(self->path);
+    const char *given = lb_python_text(self->method) ?: "", *path = lb_python_text(self->path);
+    const char *method = lb_http_method(given, strlen(given));
     char route[512] = "";
-    if (method && path && strlen(method) + strlen(path) + 2 <= sizeof route)
+    if (strcmp(method, given)) { /* a client may send any word */
+        lb_python.Py_DecRef(self->method);
+        self->method = lb_python.PyUnicode_FromString(method);
+    }
+    if (path && strlen(method) + strlen(path) + 2 <= sizeof route)
         stpcpy(stpcpy(stpcpy(route, method), " "), path);
     return lb_request_begin_route(id, route, method, &self->is_routed);
 }
@@ -57,12 +63,9 @@ static long status_of(const struct lb_exchange *self) {
     return status < 0 ? 500 : status;
 }
 
-static bool keeps_its_label(const struct lb_exchange *self, long status) {
+static bool keeps_its_label(const struct lb_exchange *self) {
     const char *template = lb_python_text(self->template);
-    if (!self->is_routed)
-        return false;
-    return template ? !strcmp(template, lb_python_text(self->path) ?: "")
-                    : status != 404 && status != 405;
+    return self->is_routed && template && !strcmp(template, lb_python_text(self->path) ?: "");
 }
 
 static bool step_out(struct lb_exchange *self) {
@@ -84,7 +87,7 @@ static lb_object *end(struct lb_exchange *self, lb_object *unused) {
         return NULL;
     long status = status_of(self);
     lb_object *label = NULL;
-    if (!keeps_its_label(self, status)) {
+    if (!keeps_its_label(self)) {
         label = lb_python.PyObject_CallMethod((lb_object *)self, "label", "l", status);
         if (!label && !lb_python_swallow_error())
             return NULL;

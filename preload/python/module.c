@@ -4,6 +4,7 @@
 #include "interpreter/interpreter.h"
 #include "python.h"
 #include "requests/requests.h"
+#include "requests/template.h"
 #include "rows/rows.h"
 #include "stack/stack.h"
 
@@ -20,6 +21,27 @@ static uint64_t number(lb_object *object) {
 FUNCTION(begin) {
     return lb_python.PyLong_FromUnsignedLongLong(
         lb_request_begin(lb_python_text(arguments[0]), lb_python_text(arguments[1])));
+}
+
+FUNCTION(begin_call) {
+    return lb_python.PyLong_FromUnsignedLongLong(lb_request_begin_route(
+        lb_python_text(arguments[0]), "", lb_python_text(arguments[1]), &(bool){0}));
+}
+
+static void keep_fixed_segments(char *route, bool has_succeeded) {
+    LB_ENTER_OR_RETURN((void)(*route = 0));
+    lb_lock();
+    lb_keep_fixed_segments(route, has_succeeded);
+    lb_unlock();
+}
+
+FUNCTION(guess_route) {
+    char route[LB_ROUTE_BYTES];
+    const char *method = lb_python_text(arguments[0]) ?: "";
+    char *path = stpcpy(stpcpy(route, lb_http_method(method, strlen(method))), " ");
+    lb_http_template(path, route + sizeof route - path, lb_python_text(arguments[1]) ?: "", false);
+    keep_fixed_segments(route, lb_python.PyObject_IsTrue(arguments[2]) > 0);
+    return lb_python.PyUnicode_FromString(route);
 }
 
 FUNCTION(begin_asgi) {
@@ -230,6 +252,8 @@ lb_object *lb_python_make_module(void) {
         const char *documentation;
     } functions[] = {ENTRY(begin),
                      ENTRY(end),
+                     ENTRY(begin_call),
+                     ENTRY(guess_route),
                      ENTRY(begin_asgi),
                      ENTRY(note_sent),
                      ENTRY(warn),

@@ -69,6 +69,25 @@ bool lb_is_label(const char *name) {
     return lb_map_get(&table.numbers, lb_hash_text(name));
 }
 
+uint32_t lb_label_count(void) {
+    LB_NEEDS_LOCK();
+    return table.count;
+}
+
+const char *lb_label_name(uint32_t number) {
+    return table.labels[number]->name;
+}
+
+void lb_rename_label(uint32_t number, const char *name) {
+    give_name(table.labels[number], name);
+}
+
+bool lb_serves_label(uint64_t key) {
+    LB_NEEDS_LOCK();
+    uint32_t number = key ? lb_map_get(&table.numbers, key) : 0;
+    return number && *table.labels[number]->name;
+}
+
 uint32_t lb_label_with_key(uint64_t key) {
     return key ? find_or_add(key, "") : 0;
 }

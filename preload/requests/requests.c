@@ -54,24 +54,26 @@ static void post(const struct lb_slot *slot) {
                                            slot->record->outcome});
 }
 
-/* Two workers of one kind may be sent the same ID, and then give it the same label too. */
+/* One ID is often on several calls, as a trace's is. A request continues another only if no client
+ * sent it, and the other is in flight in a process that does other work. */
 static void announce(struct lb_slot *slot) {
     struct lb_posting other;
     if (!slot->key)
         return;
-    slot->is_posted = !lb_read_posting(slot->key, &other) || other.outcome != LB_IN_FLIGHT ||
-                      other.pid == lb_header->pid ||
-                      other.label == lb_key_of_label(slot->record->label);
+    slot->is_posted = slot->is_from_a_client || !lb_read_posting(slot->key, &other) ||
+                      other.outcome != LB_IN_FLIGHT || other.pid == lb_header->pid ||
+                      lb_serves_label(other.label);
     if (slot->is_posted)
         post(slot);
     else
         lb_header->continued++;
 }
 
-uint64_t lb_open_request(const char *id, const char *label) {
+uint64_t lb_open_request(const char *id, const char *label, bool is_from_a_client) {
     struct lb_slot *slot = lb_admit(id, lb_label_number(label), 0);
     if (!slot)
         return 0;
+    slot->is_from_a_client = is_from_a_client;
     announce(slot);
     return slot->record->handle;
 }
@@ -82,20 +84,24 @@ void lb_drop_provisional_request(void) {
     lb_thread.is_provisional = false;
 }
 
-uint64_t lb_request_begin_route(const char *id, const char *route, const char *method,
-                                bool *is_known) {
+static uint64_t begin(const char *id, const char *route, const char *label, bool *is_known) {
     lb_drop_provisional_request();
     LB_ENTER_OR_RETURN(0);
     lb_prepare_requests(id && *id, 0);
     lb_lock();
-    *is_known = *route && lb_is_label(route);
-    uint64_t handle = lb_open_request(id, *is_known ? route : method);
+    *is_known = route && *route && lb_is_label(route);
+    uint64_t handle = lb_open_request(id, *is_known ? route : label, route);
     lb_unlock();
     return handle;
 }
 
+uint64_t lb_request_begin_route(const char *id, const char *route, const char *method,
+                                bool *is_known) {
+    return begin(id, route, method, is_known);
+}
+
 uint64_t lb_request_begin(const char *id, const char *label) {
-    return lb_request_begin_route(id, "", label, &(bool){0});
+    return begin(id, NULL, label, &(bool){0});
 }
 
 void lb_dismiss(struct lb_slot *slot, enum lb_outcome outcome, uint64_t ended) {

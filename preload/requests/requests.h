@@ -4,7 +4,7 @@
 
 /* requests.c. A `label` at the end replaces the one that the request began with. */
 uint64_t lb_request_begin(const char *id, const char *label);
-/* Its label is `route` if that is one already, and otherwise `method`. */
+/* For a client's request. Its label is `route` if that is one already, and otherwise `method`. */
 uint64_t lb_request_begin_route(const char *id, const char *route, const char *method,
                                 bool *is_known);
 void lb_request_end(uint64_t handle, const char *label, enum lb_outcome outcome);
@@ -13,7 +13,7 @@ void lb_request_rename(uint64_t handle, const char *id);
 /* Before the lock, by whoever may begin a request that has an ID, or a step of `members`. */
 void lb_prepare_requests(bool has_id, size_t members);
 /* These need the lock. */
-uint64_t lb_open_request(const char *id, const char *label);
+uint64_t lb_open_request(const char *id, const char *label, bool is_from_a_client);
 void lb_close_request(uint64_t handle, const char *label, enum lb_outcome outcome);
 void lb_discard_request(uint64_t handle);              /* it ends, and is not counted */
 struct lb_request *lb_request_record(uint64_t handle); /* only of one in flight */

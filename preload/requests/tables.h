@@ -12,7 +12,8 @@ struct lb_slot {
     uint32_t place;   /* among those in flight; for a step, the members in this record */
     uint32_t members; /* of a whole step */
     bool logged_rows;
-    bool is_posted; /* on the board, by us or, if it is a guest, by its own process */
+    bool is_from_a_client; /* over HTTP or gRPC, and not from another of the server's processes */
+    bool is_posted;        /* on the board, by us or, if it is a guest, by its own process */
 };
 struct lb_slot *lb_slot_of(uint64_t handle);
 struct lb_slot *lb_take_slot(struct lb_request model);
@@ -27,6 +28,10 @@ void lb_dismiss(struct lb_slot *slot, enum lb_outcome outcome, uint64_t ended);
 
 /* labels.c. A key names a label in every process. */
 uint32_t lb_label_number(const char *label);
+uint32_t lb_label_count(void);
+const char *lb_label_name(uint32_t number);
+void lb_rename_label(uint32_t number, const char *name); /* labels of one name are read as one */
+bool lb_serves_label(uint64_t key); /* this process has given it to a request of its own */
 uint32_t lb_label_with_key(uint64_t key);
 uint64_t lb_key_of_label(uint32_t number);
 void lb_count_request(uint32_t label, enum lb_outcome outcome, uint64_t now);

@@ -1,6 +1,7 @@
 /* mmap, munmap and mremap. */
 #include <stdarg.h>
 
+#include "holders/holders.h"
 #include "lookup/lookup.h"
 #include "rows/rows.h"
 #include "wrap.h"
@@ -32,7 +33,9 @@ LB_EXPORT int munmap(void *address, size_t length) {
     if (length && !((uintptr_t)address & (lb_config.page - 1)))
         lb_finish_mapping(NULL, address, length);
     lb_note_early_mapping(address, length, NULL);
-    return REAL(munmap, address, length);
+    int result = REAL(munmap, address, length);
+    lb_after_unmapping();
+    return result;
 }
 
 LB_EXPORT void *mremap(void *address, size_t length, size_t new_length, int flags, ...) {

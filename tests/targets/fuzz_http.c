@@ -6,7 +6,7 @@
 #include <string.h>
 
 #include "http/parser.c"
-#include "http/template.c"
+#include "requests/template.c"
 
 #define COUNT(array) (sizeof(array) / sizeof *(array))
 

@@ -9,7 +9,8 @@ from typing import NamedTuple
 HEAD_BYTES = 64
 LARGEST = 1 << 20
 _SMALLEST = 4096
-_IS_ARCHIVED_AT = 16
+_IS_ARCHIVED_AT, _END_MARK_AT = 16, 56
+_END_MARK = b".LEAKEND"
 
 
 class Table(enum.IntEnum):
@@ -62,6 +63,11 @@ def body(fd: int, chunk: Chunk) -> bytes:
     They are copied: if its process cut the file short, a mapping would be a SIGBUS."""
     has_slots = chunk.table in (Table.LIVE_ROWS, Table.LIVE_REQUESTS)
     return os.pread(fd, chunk.size - HEAD_BYTES if has_slots else chunk.used, chunk.start + HEAD_BYTES)
+
+
+def has_end_mark(fd: int, start: int) -> bool:
+    """Whether the shim's mark is where a next chunk would begin. A tail that was lost reads as zeros, and lacks it."""
+    return os.pread(fd, len(_END_MARK), start + _END_MARK_AT) == _END_MARK
 
 
 def mark_archived(fd: int, chunk: Chunk) -> None:

@@ -17,13 +17,29 @@ def names_by_key(tables: list[Array]) -> dict[int, bytes]:
 
 
 def names_of(labels: Array, by_key: dict[int, bytes]) -> list[str]:
-    """A distinct name for each label. One with no name is another process's, and is looked up in `by_key`. In format 1,
-    two that were cut short may have the same name, so the later gets a number."""
-    names: dict[str, None] = {}
+    """Each label's name. One with no name is another process's, and is looked up in `by_key`. In format 1, which has no
+    keys, two that were cut short may have the same name, so the later gets a number."""
+    names, seen = list[str](), set[str]()
     for key, raw in labels[["key", "name"]].tolist():
         name = (raw or by_key.get(key, b"")).decode(errors="replace") or _UNKNOWN * bool(key)
-        names[f"{name} ({len(names) + 1})" if name in names else name] = None
-    return list(names)
+        names.append(f"{name} ({len(names) + 1})" if name in seen and not key else name)
+        seen.add(name)
+    return names
+
+
+def by_label(by_number: dict[int, Counts], label_of: Array) -> dict[int, Counts]:
+    """Sums the counts of labels that have come to have one name, as when a path's segment has turned out to be data."""
+    found: dict[int, Counts] = {}
+    for number, counts in by_number.items():
+        if before := found.get(label := int(label_of[number])):
+            times = np.union1d(before.time, counts.time)
+            sums = (
+                np.interp(times, before.time, first) + np.interp(times, counts.time, second)
+                for first, second in zip(before[1:], counts[1:], strict=True)
+            )
+            counts = Counts(np.append(times[0], times), *(np.append(0.0, one) for one in sums))
+        found[label] = counts
+    return found
 
 
 def add_uncounted(process: Process, labels: Array, numbers: Array, requests: Array) -> None:

@@ -9,9 +9,9 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from ..errors import LeakblameError
-from . import journal
+from . import clock, journal
 
-FORMAT = 2
+FORMAT = 3
 MANIFEST, PROCESSES, EARLIER = "manifest.json", "processes", "earlier"
 ARCHIVE_SUFFIX = ".old"
 NOT_ITS_OWN = "lost+found", EARLIER
@@ -22,7 +22,7 @@ _LONGEST_PATH = 900  # the shim's buffer
 class Manifest:
     format: int
     started: int
-    """When the recording began, in CLOCK_MONOTONIC nanoseconds, the clock of every time in the capture."""
+    """When the recording began, in the host's CLOCK_MONOTONIC nanoseconds, the clock of every time in the capture."""
     started_at: float
     """The same moment, in seconds since 1970."""
     host: str
@@ -54,7 +54,7 @@ def check_path(path: Path) -> None:
 def create(path: Path, interval: int, mode: str = "run", rolling: int = 0, started: int = 0) -> Manifest:
     """Makes a capture that only its owner can read. An empty folder may exist already.
     `started` is when the run began, if that was before now."""
-    now = time.monotonic_ns()
+    now = clock.now()
     moment = started or now, time.time() - (now - (started or now)) / 1e9
     manifest = Manifest(FORMAT, *moment, os.uname().nodename, boot_id(), interval, os.getpid(), mode, rolling)
     try:

@@ -16,8 +16,8 @@ NO_ROOM_LEFT = 1000
 _MAGIC = b"LEAKBLAM"
 _LAYOUT = struct.Struct("<8s3I2H9QiIIIQQ12q12Q192s512s3072s")
 _LOOKS = struct.Struct("<I12xIII4x")
-_COUNTS = struct.Struct("<5Q")
-_LOOK_REFUSALS = {0: None, 1001: "seccomp", 1002: "near-limit"}
+_COUNTS, _SIZES = struct.Struct("<5Q"), struct.Struct("<2Q")
+_LOOK_REFUSALS = {0: None, 1001: "seccomp", 1002: "near-limit", 1003: "long-pause", 1004: "few-tasks"}
 _CAUSES = {
     0: "its file could not grow",
     NO_ROOM_LEFT: "--max-size was reached",
@@ -101,6 +101,10 @@ class Header(NamedTuple):
     connections: int
     steps: int
     continued: int
+    length: int
+    """The bytes up to the end of the last chunk, plus 1 if an end mark follows. It is 0 before format 3."""
+    registered: int
+    """The bytes of its own memory that it has had CUDA pin."""
 
 
 def text(raw: bytes) -> str:
@@ -116,9 +120,12 @@ def parse(page: bytes) -> Header | None:
     if fields[1] > 1:
         words, looks = words[: -_LOOKS.size - _COUNTS.size], Looks._make(_LOOKS.unpack_from(page, LOOKS_AT))
         counts = _COUNTS.unpack_from(page, LOOKS_AT - _COUNTS.size)
+    sizes = 0, 0
+    if fields[1] > 2:
+        words, sizes = words[: -_SIZES.size], _SIZES.unpack_from(page, LOOKS_AT - _COUNTS.size - _SIZES.size)
     command = words.rstrip(b"\0").decode(errors="replace").split("\0")
     texts = text(fields[45]), text(fields[46]), command
-    return Header._make((*fields[1:21], fields[21:33], fields[33:45], *texts, looks, *counts))
+    return Header._make((*fields[1:21], fields[21:33], fields[33:45], *texts, looks, *counts, *sizes))
 
 
 def read(path: Path) -> Header | None:

@@ -17,6 +17,7 @@ from .chunks import Chunk, Table
 from .image import EVENT, FORMAT_1_LABEL, LABEL, NODE, REQUEST, ROW, TICK, Array, Image, Text, joined
 
 _TRIES = 5
+_NEW_SIZES = 0, 4096, 16384, 65536
 _MOST_TICKS = _MOST_EVENTS = 50_000
 
 
@@ -32,10 +33,21 @@ class ImageFile:
         found = chunks.walk(self._fd, self._first) if self._first >= header.BYTES else ()
         self.chunks = sorted((chunk for chunk in found if chunk.end <= size), key=lambda chunk: chunk.serial)
 
-    def is_damaged(self) -> bool:
-        """What follows the chunks is spare, and all zeros but for the size of one that was about to be begun."""
-        rest = os.pread(self._fd, chunks.LARGEST, max((chunk.end for chunk in self.chunks), default=self._first))
-        return self._first < header.BYTES or any(rest[:4]) or bool(np.frombuffer(rest[8:], "u1").any())
+    def is_damaged(self, found: header.Header, running: bool) -> bool:
+        """Whether any of what the process wrote is missing. `found` must have been read before the chunks."""
+        end = max((chunk.end for chunk in self.chunks), default=self._first)
+        lacks_all = not self.chunks and bool(found.requests or found.filled) and not found.gap_since
+        if self._first < header.BYTES or lacks_all:
+            return True
+        if found.format > 2:
+            length, has_mark = found.length & ~1, found.length & 1
+            return end < length or bool(has_mark and not chunks.has_end_mark(self._fd, length))
+        if running:
+            return False
+        # The older formats give no length. What follows their chunks is spare, and all zeros but for the size of one
+        # that was about to be begun.
+        rest = os.pread(self._fd, chunks.LARGEST, end)
+        return any(rest[:4]) or bool(np.frombuffer(rest[8:], "u1").any())
 
     def chunks_of(self, table: Table) -> list[Chunk]:
         return [chunk for chunk in self.chunks if chunk.table == table and not self.archived.has(chunk)]
@@ -133,9 +145,17 @@ def _read(path: Path, fd: int, found: header.Header, running: bool, thinner: Thi
     return Image(
         *(path, found, rows, requests.take(first[handles != 0]), labels, ticks),
         *(file.records(Table.NODES, NODE), events, list(dict.fromkeys(file.texts()))),
-        damaged=file.archived.is_damaged or (not running and file.is_damaged()),
+        damaged=file.archived.is_damaged or file.is_damaged(found, running),
         is_thinned=thinner.has_thinned or file.archived.is_thinned,
     )
+
+
+def is_yet_to_be_written(path: Path) -> bool:
+    """Whether a file with no header is one that its process had only just made: at most a page, and without the magic.
+    Any other is damaged."""
+    with open(path, "rb") as file:
+        size = os.fstat(file.fileno()).st_size
+        return size in _NEW_SIZES and not any(file.read(8))
 
 
 def count_rows(path: Path) -> int:

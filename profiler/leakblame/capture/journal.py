@@ -4,10 +4,11 @@ import contextlib
 import json
 import math
 import os
-import time
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
+
+from . import clock
 
 NAME = "journal.jsonl"
 LONGEST_SHUTDOWN = 90
@@ -36,7 +37,7 @@ class Journal:
 
     def write(self, type: str, **fields: object) -> None:
         """Appends an entry, if there is room. It is stamped with the present, unless `fields` has a `time`."""
-        line = _line({"type": type, "time": time.monotonic_ns(), **fields})
+        line = _line({"type": type, "time": clock.now(), **fields})
         if type not in _ALWAYS:
             self._room -= len(line)
             if self._room < 0:

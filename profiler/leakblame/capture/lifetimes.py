@@ -8,7 +8,7 @@ from .watched import Ending, Watched
 
 def unrecorded(watched: Watched, recorded: list[Process]) -> list[Process]:
     """Processes that only the watcher saw."""
-    known = {(process.pid, process.start_ticks) for process in recorded}
+    known = {(one.pid, one.start_ticks + error) for one in recorded for error in (-1, 0, 1)}  # see clock.is_same_start
     found: dict[tuple[int, int], Process] = {}
     for seen in watched.sightings:
         if (seen.pid, seen.start_ticks) not in known:

@@ -5,7 +5,7 @@ import os
 from math import inf
 from pathlib import Path
 
-from . import header, image_file
+from . import clock, header, image_file
 from .ageing import folding
 from .ageing.folding import Ended, Folded
 from .folder import PROCESSES
@@ -21,7 +21,7 @@ def start_ticks(pid: int | str) -> int | None:
     """Of a process that is running."""
     with contextlib.suppress(OSError, IndexError, ValueError):
         fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b") ")[2].split()
-        return int(fields[19]) if fields[0] != b"Z" else None
+        return clock.start_ticks(int(fields[19])) if fields[0] != b"Z" else None
     return None
 
 

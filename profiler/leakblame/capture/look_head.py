@@ -21,6 +21,7 @@ class State(enum.IntEnum):
     DONE = 1
     FAILED = 2
     CALLED_OFF = 3
+    UNSUPPORTED = 4
 
 
 class LookFlag(enum.IntFlag):

@@ -1,7 +1,6 @@
 """Reads a capture's folder, finished or not, into a Capture."""
 
 import contextlib
-import time
 from collections.abc import Callable, Iterator
 from math import inf
 from pathlib import Path
@@ -11,6 +10,7 @@ import numpy as np
 from ..errors import LeakblameError
 from ..sizes import format_duration
 from . import (
+    clock,
     counts,
     folder,
     image,
@@ -47,7 +47,7 @@ class _Reader:
     def __init__(self, path: Path, scope: Scope) -> None:
         self.scope = scope
         self.path, self.manifest = path, folder.read_manifest(path)
-        self.now = (time.monotonic_ns() - self.manifest.started) / 1e9
+        self.now = (clock.now() - self.manifest.started) / 1e9
         last = journal.last_entry(path) or {"type": "", "time": self.manifest.started}
         self.may_be_running = last["type"] != "finished" and self.manifest.boot == folder.boot_id()
         length = self.moment(last["time"])
@@ -90,10 +90,10 @@ class _Reader:
             if read.damaged:
                 self.warnings.append(f"{path.name} is cut short or damaged, so its memory is not judged.")
                 read.rows = read.rows[:0]
-            process = self.process(read, running=ticks == read.header.start_ticks)
+            process = self.process(read, running=clock.is_same_start(ticks, read.header.start_ticks))
             process.damaged = read.damaged
             yield process, read
-        elif path.stat().st_size > 1 << 16:
+        elif not image_file.is_yet_to_be_written(path):
             self.warnings.append(f"{path.name} is damaged, and was left out.")
             self.unreadable_files.append(path.name)
 
@@ -194,7 +194,7 @@ class _Reader:
         requests["label"] = label_of.take(raw["label"], mode="clip")
         counts.add_uncounted(process, read.labels, raw["label"][idle], requests[idle])
         by_number = counts.over_time(process, read.labels, read.ticks, self.seconds(read.ticks["time"]))
-        process.counts = {int(label_of[number]): found for number, found in by_number.items()}
+        process.counts = counts.by_label(by_number, label_of)
         process.continues_requests = read.header.continued > process.requests / 2
         return requests
 
@@ -267,7 +267,8 @@ class _Reader:
         capture.steps, capture.folded, capture.is_thinned = steps.joined(self.shared), folded, is_thinned
         if self.may_be_running:
             for process in processes:
-                process.running = not process.detached and listing.start_ticks(process.pid) == process.start_ticks
+                is_there = clock.is_same_start(listing.start_ticks(process.pid), process.start_ticks)
+                process.running = is_there and not process.detached
         if self.since or self.until < inf:
             window.cut(capture, self.since, self.until)
         lifetimes.settle(capture)

@@ -34,6 +34,9 @@ GPU = _floats("time", "device", "pid", "used", "total")
 PIECE = np.dtype([("role", "U6"), ("start", "f8"), ("length", "f8"), ("bytes", "f8"), ("share", "f8")])
 
 
+_NO_ANSWER = {State.CALLED_OFF: "near-limit", State.UNSUPPORTED: "old-kernel"}
+
+
 def unused_bytes(samples: Array) -> Array:
     """Anonymous memory that is neither live heap nor Python objects."""
     return np.asarray(samples["anonymous"] - samples["heap"] - samples["python"])
@@ -273,7 +276,7 @@ class _Parser:
             case "no-look":
                 watched.no_looks[int(entry["pid"])] = str(entry["reason"])
             case "look" if entry["state"] != State.DONE:
-                watched.no_looks[int(entry["pid"])] = "near-limit" if entry["state"] == State.CALLED_OFF else "failed"
+                watched.no_looks[int(entry["pid"])] = _NO_ANSWER.get(entry["state"], "failed")
             case "no-room":
                 watched.no_room = time
             case "finished":

@@ -1,7 +1,7 @@
 """The memory that `report`, `check` and `top` keep within. They may run in the server's own container."""
 
 import os
-from math import inf
+import sys
 
 from ..capture.scope import Moment, Scope
 from ..errors import LeakblameError
@@ -14,13 +14,11 @@ _LEAST_ROWS = 2000
 
 def scope(captures: int = 1, since: Moment | None = None, until: Moment | None = None) -> Scope:
     """Call it before numpy is imported, which alone may be too much."""
-    if (free := headroom.free_bytes()) < headroom.LEAST:
+    if (free := headroom.free_bytes()) < headroom.LEAST and "numpy" not in sys.modules:
         raise LeakblameError(
             f"only {format_size(max(free, 0))} is free under this container's memory limit, and reading a capture "
             f"takes {format_size(headroom.LEAST)}. So as not to cause an OOM kill, copy it out and read it elsewhere."
         )
-    if free < inf:
-        headroom.be_killed_first()
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     rows = headroom.rows_within(free, min(_MOST_ROWS * captures, _MOST_IN_A_FLEET))
     each = max(rows // captures, _LEAST_ROWS)

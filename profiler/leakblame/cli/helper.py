@@ -10,6 +10,7 @@ import time
 from pathlib import Path
 from typing import Any
 
+from ..capture import clock
 from ..record import headroom
 
 Json = dict[str, Any]
@@ -31,9 +32,7 @@ def _compact(folder: Path, order: Json) -> bool:
     wanted = Wanted(scans.inodes(), list(entries.starts_by_pid(listing.names(folder))))
     for name in order["filled"]:
         with contextlib.suppress(FileNotFoundError):
-            compact(
-                folder / PROCESSES / name, time.monotonic_ns(), Allowance(order["dead_rows"], order["detail"]), wanted
-            )
+            compact(folder / PROCESSES / name, clock.now(), Allowance(order["dead_rows"], order["detail"]), wanted)
     return True
 
 
@@ -70,10 +69,10 @@ def _judge(folder: Path, order: Json, free: float) -> Json:
 def main() -> None:
     order = json.load(sys.stdin)
     folder = Path(order["folder"])
-    headroom.be_killed_first()
     os.nice(_NICENESS)
     gc.disable()  # it makes few cycles, and soon ends
     try:
+        headroom.stay_clear()
         if "compact" in order:
             print(json.dumps({"compact": _compact(folder, order["compact"])}), flush=True)
         if "judge" in order:

@@ -11,6 +11,7 @@ from typing import Any
 import click
 
 from ..errors import LeakblameError
+from ..record import headroom
 from ..text import printable
 
 _COMMANDS = (
@@ -28,6 +29,9 @@ _COMMANDS = (
     "doctor",
     "demo",
 )
+
+
+_READING = "report", "requests", "flamegraph", "export", "diff", "check", "top", "holders"
 
 
 def _describe_crash(error: Exception) -> str:
@@ -68,6 +72,8 @@ class _Commands(click.Group):
             os._exit(128 + signal.SIGPIPE)
         except LeakblameError as error:
             message = str(error)
+        except MemoryError:
+            message = "there is too little memory here to read this. Copy it to a machine with more."
         except ModuleNotFoundError as error:
             message = f"this needs {error.name}, which this installation lacks. `pip install leakblame` has it."
         except Exception as error:
@@ -79,8 +85,11 @@ class _Commands(click.Group):
 
 @click.group("leakblame", cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="leakblame")
-def main() -> None:
+@click.pass_context
+def main(context: click.Context) -> None:
     """Finds which requests left memory behind in an inference server, and from which line.
 
     Start with `leakblame run -- YOUR LAUNCH COMMAND`, or try `leakblame demo`.
     """
+    if context.invoked_subcommand in _READING:
+        headroom.stay_clear()

@@ -14,24 +14,36 @@ marked_otherwise: set[int] = set()
 """Handles in flight that are no `Exchange`, and inside which a framework's adapter must begin none."""
 
 
+def _routed_path(scope: Any, asked_for: str) -> str:
+    """The path that the router matched. Middleware may have taken a part off, and an older Starlette moves a mount's
+    part to `root_path`."""
+    path: str = scope["path"]
+    is_mounted = asked_for.endswith(path) and scope.get("root_path", "").endswith(asked_for[: -len(path)])
+    return asked_for if is_mounted else path
+
+
 def _prefix(template: str, scope: Any, path: str) -> str:
     """A mounted application or an included router knows only the end of the path."""
     values = scope.get("path_params", {})
     within = sum(str(value).count("/") for name, value in values.items() if f"{{{name}" in template)
     prefix = path.rsplit("/", template.count("/") + within)[0]
     for name, value in values.items() if prefix else ():
-        prefix = prefix if f"{{{name}" in template else f"{prefix}/".replace(f"/{value}/", f"/{{{name}}}/")[:-1]
+        if f"{{{name}" not in template:
+            if f"/{value}/" not in f"{prefix}/":  # it was converted, or is part of a segment
+                return "/{id}" * prefix.count("/")
+            prefix = f"{prefix}/".replace(f"/{value}/", f"/{{{name}}}/")[:-1]
     return prefix
 
 
-def _template(scope: Any, path: str) -> str | None:
+def _note_route(exchange: routes.Exchange, scope: Any) -> None:
     route = scope.get("route")
-    if type(route).__name__ == "Mount":  # its path is only the start, as for static files
-        return None
     template = getattr(route, "path", None) or scope.get("path_template")
-    if not isinstance(template, str):
-        return None
-    return template if template == path else _prefix(template, scope, path) + template
+    if type(route).__name__ == "Mount" or not isinstance(template, str):  # a mount's path is only the start
+        routes.note_match(exchange, exchange.path, (), scope.get("path_params") or {})
+    elif template == exchange.path:
+        exchange.template = template
+    else:
+        exchange.template = _prefix(template, scope, _routed_path(scope, exchange.path)) + template
 
 
 def is_marked() -> bool:
@@ -52,9 +64,11 @@ async def serve(is_gone: Callable[[], bool], app: Any, scope: Any, *channels: An
     finally:
         if not exchange.is_answered and (is_cancelled or (scope["type"] == "http" and is_gone())):
             exchange.is_aborted = True
-        if "route" in scope or "path_template" in scope:
+        if "app" in scope:  # as Starlette and Litestar set, before any middleware
+            routes.note_router()
+        if exchange.template is None and ("route" in scope or "path_template" in scope or "endpoint" in scope):
             try:
-                exchange.template = exchange.template or _template(scope, exchange.path)
+                _note_route(exchange, scope)
             except Exception:  # the scope is the application's to fill with anything
                 exchange.template = None
         exchange.end()

@@ -9,7 +9,7 @@ current: ContextVar[int]
 
 class Exchange:
     """Marks one HTTP request, from now until `end`. Until then it has its route's label if that is known, or else its
-    method's. A subclass gives `label(status)`, which is asked unless the route is that known one."""
+    method's. A subclass gives `label(status)`, which is asked unless the template is that known route."""
 
     method: str
     path: str
@@ -36,6 +36,12 @@ def note_sent(scope: Any, message: Any, is_gone: bool, /) -> None:
     """For each message that an ASGI application sends, with whether the client has left."""
 
 def begin(id: str | bytes | None, label: str | None, /) -> int: ...
+def begin_call(id: str | bytes | None, label: str | None, /) -> int:
+    """As `begin`, for a client's call, which never continues another process's request."""
+
+def guess_route(method: str, path: str, has_succeeded: bool, /) -> str:
+    """The method and the path, with `{id}` for each segment that is not known to be fixed: requests/segments.c."""
+
 def end(handle: int, label: str | None, outcome: int, /) -> None: ...
 def begin_step(*members: int | str | bytes) -> int:
     """Each is a handle, or the ID of a request in any of the server's processes."""

@@ -68,6 +68,8 @@ class request:
     `label` defaults to the decorated function's name.
     """
 
+    _begin = "begin"
+
     def __new__(cls, id: object = None, label: str | None = None) -> Any:
         if callable(id) and label is None and getattr(id, "__name__", "<lambda>") != "<lambda>":
             return cls()(id)  # @leakblame.request, with no parentheses
@@ -93,7 +95,7 @@ class request:
         self._native = native = sys.modules.get("_leakblame.native")
         if native:
             id = None if self._id is None else _text(self._id)
-            self._handle = native.begin(id, str(self._label or "request"))
+            self._handle = getattr(native, self._begin)(id, str(self._label or "request"))
             self._outcome = OK
             self._resume()
         return self

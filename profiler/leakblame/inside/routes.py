@@ -10,6 +10,9 @@ if TYPE_CHECKING:
     from typing import Any
 
 _MODEL_ROUTES = "/v1/models/{model_name}", "/v2/models/{model_name}"
+UNTOLD = ""
+"""In place of a template, where a router has matched the request and cannot give one."""
+_has_router = False
 in_flight: dict[int, Exchange] = native.exchanges
 """By handle. A server and its framework may both be adapted, and only the outer one marks."""
 
@@ -18,14 +21,16 @@ def trace_id(traceparent: str | None) -> str | None:
     return traceparent[3:35] if traceparent and len(traceparent) >= 55 else None
 
 
-def guess_template(path: str) -> str:
-    """For frameworks that do not tell: long segments, and those with digits (but for `v1`), are IDs."""
-    return "/".join("{id}" if _is_id(segment) else segment for segment in path.split("/"))
+def note_router() -> None:
+    """From now on, a request that comes to no route was answered before routing, and its path may be anything."""
+    global _has_router
+    _has_router = True
 
 
-def _is_id(segment: str) -> bool:
-    version = segment[:1] == "v" and segment[1:].isdigit()
-    return len(segment) > 24 or (not version and any(map(str.isdigit, segment)))
+def model_name(name: str, has_succeeded: bool) -> str | None:
+    """A client may name any model. It is a label's part only once a request to it has succeeded."""
+    route = f"POST /v2/models/{name}"
+    return name if name and native.guess_route("POST", route[5:], has_succeeded) == route else None
 
 
 def with_braces(rule: str) -> str:
@@ -36,15 +41,16 @@ def with_braces(rule: str) -> str:
 
 
 def without_values(path: str, unnamed: Any, named: Any) -> str | None:
-    """Where routes are regular expressions, the template is the path without what they captured."""
+    """Where routes are regular expressions: the path without what they captured, or None if that cannot be told."""
     template, rest = "", path
     for name, value in [*(("id", value) for value in unnamed), *named.items()]:
-        if value and isinstance(value, str):
+        if value or value == 0:
+            value = str(value)
             at = _find_word(rest, value)
             if at < 0:  # it was escaped, or is part of a word
                 return None
             template, rest = f"{template}{rest[:at]}{{{name}}}", rest[at + len(value) :]
-    return template + rest if template and "%" not in rest else None  # a pattern may vary without capturing
+    return template + rest if "%" not in rest else None
 
 
 def _find_word(text: str, word: str) -> int:
@@ -65,11 +71,14 @@ class Exchange(native.Exchange):
     __slots__ = ()
 
     def label(self, status: int) -> str:
-        template, path, is_unmatched = self.template, self.path, status in (404, 405)
-        if template is None:
-            template = "(unmatched)" if is_unmatched else guess_template(path)
-        elif template.startswith(_MODEL_ROUTES) and not is_unmatched and path.count("/") == template.count("/"):
-            template = template.replace("{model_name}", path.split("/")[3].partition(":")[0])
+        template, path, has_succeeded = self.template, self.path, 0 < status < 300 or status == 304
+        if not template:
+            if status in (404, 405) or (template is None and _has_router):
+                return f"{self.method} (unmatched)"
+            return native.guess_route(self.method, path, has_succeeded or (self.method == "WEBSOCKET" and not status))
+        if template.startswith(_MODEL_ROUTES) and path.count("/") == template.count("/"):
+            name = model_name(path.split("/")[3].partition(":")[0], has_succeeded)
+            template = template.replace("{model_name}", name or "{model_name}")
         return f"{self.method} {template}"
 
     def __enter__(self) -> Exchange:
@@ -79,6 +88,12 @@ class Exchange(native.Exchange):
         if error_type and outcome_of(error_type) == ABORTED:
             self.is_aborted = True
         self.end()
+
+
+def note_match(exchange: Exchange, path: str, unnamed: Any, named: Any) -> None:
+    """For a route that is a regular expression. It may vary without capturing, so the rest is still guessed at."""
+    exchange.template = UNTOLD
+    exchange.path = without_values(path, unnamed, named) or "/{id}" * path.count("/")
 
 
 def current() -> Exchange | None:

@@ -56,6 +56,7 @@ _ending: contextvars.ContextVar[_Ending] = contextvars.ContextVar("leakblame_end
 
 def call(original: Any, app: Any, /, environ: Any, start_response: Any) -> Any:
     """Goes around a framework's `__call__`."""
+    routes.note_router()
     outer = routes.current()
     if isinstance(outer, _FrameworksExchange) and outer.has_returned:
         outer.end()  # its response was never closed

@@ -9,6 +9,7 @@ import threading
 import time
 from collections.abc import Callable
 
+from ..capture import clock
 from .recording import Capture, Recording
 from .stderr import say
 
@@ -46,11 +47,11 @@ class Background:
                     errand(capture)
 
     def note(self, type: str, **fields: object) -> None:
-        now = time.monotonic_ns()
+        now = clock.now()
         self._errands.put(lambda capture: capture.journal.write(type, time=now, **fields))
 
     def note_stop_signal(self, number: int) -> None:
-        self.note("stopping", signal=number, arrived=time.monotonic_ns())
+        self.note("stopping", signal=number, arrived=clock.now())
         self._errands.put(lambda capture: capture.watcher.look_before_shutdown())
 
     def finish(self, has_failed: bool) -> None:

@@ -6,6 +6,7 @@ import time
 from math import inf
 from pathlib import Path
 
+from ..capture import clock
 from ..capture.header import NO_ROOM_LEFT, Header, cause_of_gap
 from ..capture.journal import Journal
 from . import binaries, procfs, stderr
@@ -67,7 +68,7 @@ class BlindnessWatch:
     def note_mappings(self, pid: int, has_shim: bool) -> None:
         """Notes whether the process has the shim mapped, and journals it once if not.
         It looks again after taking the time, so that a shim which was about to start has a later one."""
-        now = time.monotonic_ns()
+        now = clock.now()
         if has_shim:
             self._has_shim[pid] = True
         elif (

@@ -1,4 +1,4 @@
-"""What the kernel charges to a process's memory cgroup, under v1 or v2."""
+"""What the kernel charges to a process's cgroup, and the limits there, under v1 or v2."""
 
 import contextlib
 import os
@@ -24,13 +24,13 @@ def _number(path: Path) -> int | None:
     return int(text) if text.isdigit() and int(text) < _UNLIMITED else None
 
 
-def _mounts(mountinfo: str, version: int) -> list[tuple[str, str]]:
-    """For each mount of the memory controller, the cgroup at its top and the place where it is mounted."""
+def _mounts(mountinfo: str, version: int, controller: str) -> list[tuple[str, str]]:
+    """For each mount of the controller, the cgroup at its top and the place where it is mounted."""
     found = []
     for line in procfs.read(mountinfo).decode(errors="replace").splitlines():
         fields, _, filesystem = line.partition(" - ")
         kind, *_, options = filesystem.split()
-        if kind == "cgroup2" if version == 2 else kind == "cgroup" and "memory" in options.split(","):
+        if kind == "cgroup2" if version == 2 else kind == "cgroup" and controller in options.split(","):
             inner, point = map(_unescape, fields.split()[3:5])
             found.append((inner, point))
     return found
@@ -49,22 +49,38 @@ class Cgroup:
         self._ancestry = [path for path in (folder, *folder.parents) if path.is_relative_to(mount)]
 
     @classmethod
-    def of(cls, pid: int | str = "self", root: Path = Path("/")) -> "Cgroup | None":
-        """The process's memory cgroup, or None if none can be read. `root` is where /proc and /sys are found. A
-        sidecar's own mount lacks the target's cgroup, so the target's mounts are tried too."""
+    def of(cls, pid: int | str = "self", root: Path = Path("/"), controller: str = "memory") -> "Cgroup | None":
+        """The process's cgroup for a controller, or None if none can be read. `root` is where /proc and /sys are found.
+        A sidecar's own mount lacks the target's cgroup, so the target's mounts are tried too."""
         lines = procfs.read(f"{root}/proc/{pid}/cgroup").decode(errors="replace").splitlines()
         entries = (fields for line in lines if len(fields := line.split(":", 2)) == 3)
         paths = {name: path for _, names, path in entries for name in names.split(",")}
-        version = 1 if "memory" in paths else 2
-        path = Path(paths.get("memory") or paths.get("", "/"))
+        version = 1 if controller in paths else 2
+        path = Path(paths.get(controller) or paths.get("", "/"))
         for viewer, files in (("self", root), (pid, root / f"proc/{pid}/root")):
-            for inner, point in _mounts(f"{root}/proc/{viewer}/mountinfo", version):
+            for inner, point in _mounts(f"{root}/proc/{viewer}/mountinfo", version, controller):
                 if path.is_relative_to(inner) and ".." not in (below := path.relative_to(inner)).parts:
                     mount = files / point.lstrip("/")
-                    if cls(version, mount / below, mount).use() is not None:
+                    if cls(version, mount / below, mount)._is_there(controller):
                         mount = mount if files == root else _held_open(mount)
                         return cls(version, mount / below, mount)
         return None
+
+    def _is_there(self, controller: str) -> bool:
+        return self.use() is not None if controller == "memory" else os.path.exists(self.folder / "cgroup.procs")
+
+    def is_killed_whole(self) -> bool:
+        """Whether an OOM kill of any process here takes all the others with it, as Kubernetes has it from 1.28."""
+        return any(_number(path / "memory.oom.group") for path in self._ancestry)
+
+    def task_limits(self) -> list[tuple[int, int]]:
+        """Each pids.max on the way to the root, with the most tasks that are known to have been under it."""
+        limits = ((path, _number(path / "pids.max")) for path in self._ancestry)
+        return [
+            (limit, _number(path / "pids.peak") or _number(path / "pids.current") or 0)
+            for path, limit in limits
+            if limit is not None
+        ]
 
     def use(self) -> int | None:
         return _number(self.folder / ("memory.current" if self.version == 2 else "memory.usage_in_bytes"))

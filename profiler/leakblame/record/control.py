@@ -4,8 +4,8 @@ import mmap
 import os
 import struct
 import threading
-import time
 
+from ..capture import clock
 from ..capture.folder import PROCESSES
 from .settings import Settings
 
@@ -43,7 +43,7 @@ class Control:
 
     def lease(self, seconds: float) -> None:
         """Lets attached shims record for so many seconds from now."""
-        os.pwrite(self._fd, struct.pack("<Q", time.monotonic_ns() + int(seconds * 1e9)), _LEASE_AT)
+        os.pwrite(self._fd, struct.pack("<Q", clock.now() + int(seconds * 1e9)), _LEASE_AT)
 
     def room(self) -> int:
         return int.from_bytes(os.pread(self._fd, 8, 0), "little", signed=True) - self._granted

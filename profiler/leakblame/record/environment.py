@@ -8,10 +8,12 @@ from pathlib import Path
 
 from ..errors import LeakblameError
 from . import procfs
+from .cgroup import Cgroup
+from .looks.tasks import TaskSlots
 
 SHIM = Path(__file__).resolve().parents[1] / "libleakblame.so"
 HTTP_SHIM = SHIM.parent / "mark-http" / SHIM.name
-_CONTROLLED, _LOOKS = 1, 2
+_CONTROLLED, _LOOKS, _CONFINED, _KILLED_WHOLE = 1, 2, 4, 8
 _FILTERS_SHIFT = 8
 
 
@@ -76,6 +78,10 @@ def capture_setting(
     The seccomp filters that `target` has now are taken to allow a look."""
     seed = os.environ.get("LEAKBLAME_SEED", "")
     flags = _CONTROLLED * controlled | _LOOKS * looks | procfs.seccomp_filters(procfs.status(target)) << _FILTERS_SHIFT
+    if looks:
+        cgroup = Cgroup.of(target)
+        is_confined = (cgroup and (cgroup.limit() or cgroup.high())) or TaskSlots(target).are_few_in_the_cgroup()
+        flags |= _CONFINED * bool(is_confined) | _KILLED_WHOLE * bool(cgroup and cgroup.is_killed_whole())
     return f"{interval}:{seed if seed.isdigit() else 0}:{flags}:{socket_name}:{folder.absolute()}"
 
 

@@ -2,7 +2,10 @@
 
 import contextlib
 import os
+import re
 from typing import NamedTuple
+
+from ..capture import clock
 
 
 class Stat(NamedTuple):
@@ -43,16 +46,18 @@ def stat(pid: int) -> Stat | None:
     if len(fields) < 50:
         return None
     numbers = [int(fields[at]) for at in (1, 2, 17, 19, 49)]
+    numbers[3] = clock.start_ticks(numbers[3])
     numbers.append(int(fields[11]) + int(fields[12]))
     numbers.append(int(fields[35]))
     return Stat(name.partition(b"(")[2].decode(errors="replace"), fields[0].decode(), *numbers)
 
 
 def title(pid: int, name: str) -> str:
-    """The title that the process gave itself, such as `VLLM::EngineCore`, or an empty string.
-    `name` must be its start. Options are cut off."""
-    first = read(f"/proc/{pid}/cmdline").partition(b"\0")[0].decode(errors="replace").partition(" -")[0].strip()
-    return first[:60] if first.startswith(name) and ":" in first and "/" not in first else ""
+    """The title that the process gave itself, such as `VLLM::EngineCore` or `gunicorn: worker`, or an empty string.
+    `name` must be its start. What follows may be a client's name or a query, and is cut off."""
+    first = read(f"/proc/{pid}/cmdline").partition(b"\0")[0].decode(errors="replace")
+    found = re.match(r"[\w.-]+(::[\w.:]+|: (master|worker|cache \w+))", first, re.ASCII)
+    return found[0][:60] if found and first.startswith(name) else ""
 
 
 def fields(path: str) -> dict[str, str]:

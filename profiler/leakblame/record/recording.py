@@ -6,11 +6,11 @@ the failure is said, the command runs, and what failed is tried again.
 
 import contextlib
 import os
-import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from ..capture import clock
 from ..capture import folder as capture_folder
 from ..capture.journal import Journal
 from . import binaries, control, earlier, environment, procfs
@@ -31,7 +31,7 @@ class Capture(NamedTuple):
 class Recording:
     def __init__(self, settings: Settings, program: str, tree: Tree) -> None:
         self._settings, self._program, self._tree = settings, program, tree
-        self._started, self._had_folder = time.monotonic_ns(), os.path.exists(settings.folder)
+        self._started, self._had_folder = clock.now(), os.path.exists(settings.folder)
         self._obstacle = binaries.find_obstacle(program)
         self._listener = Listener(settings.listen, pages_without_a_capture()) if settings.listen else None
         self._doorman: Doorman | None = None

@@ -8,11 +8,10 @@ import struct
 import subprocess
 import sys
 import sysconfig
-import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from ..capture import chunks, header
+from ..capture import chunks, clock, header
 from ..capture.journal import Journal
 
 AT_LEAST_NS = 5_000_000_000
@@ -46,7 +45,7 @@ class StuckWatch:
     def look(self, paths: dict[int, Path]) -> None:
         self._chunks = {path: self._chunks[path] for path in paths.values() if path in self._chunks}
         for pid, path in paths.items():
-            now, requests = time.monotonic_ns(), list(self._requests(path))
+            now, requests = clock.now(), list(self._requests(path))
             durations: dict[int, list[int]] = {}
             for _, began, ended, _, label, _ in requests:
                 if ended:

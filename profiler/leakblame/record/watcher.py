@@ -45,7 +45,7 @@ class Watcher:
         self._journal = journal
         self.blindness = BlindnessWatch(self.images.folder, journal, budget, target is None, bool(settings.rolling))
         self._cgroup = Cgroup.of(target or "self")
-        self.looks = Schedule(journal, self._cgroup, is_parent=target is None)
+        self.looks = Schedule(journal, self._cgroup, target)
         self._root = procfs.root_of(target) if target else ""
         self._segments, self._stuck = SegmentWatch(journal, self._root), StuckWatch(journal)
         self._programs: dict[int, str] = {}

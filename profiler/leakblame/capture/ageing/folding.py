@@ -83,7 +83,11 @@ class Ended:
     def spans(self) -> Iterator[Span]:
         for path, found in self.files:
             labels = _records(path, found, Table.LABELS, _FORMAT_1_LABEL if found.format == 1 else _LABEL)
-            counts = {header.text(bytes(name)): [*map(int, totals), 0][:3] for *totals, name in labels if any(totals)}
+            counts: dict[str, list[int]] = {}
+            for *totals, name in labels:
+                if any(totals):  # several labels may have one name
+                    sums = counts.setdefault(header.text(bytes(name)), [0, 0, 0])
+                    sums[:] = map(sum, zip(sums, [*map(int, totals), 0], strict=False))
             if counts and found.last_request:
                 yield Span(found.first_request, found.last_request, counts)
 

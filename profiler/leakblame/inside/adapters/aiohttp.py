@@ -5,12 +5,13 @@ from __future__ import annotations
 from typing import Any
 
 from ..patching import around
-from ..routes import Exchange, id_in
+from ..routes import Exchange, id_in, note_router
 
 
 def install(module: Any) -> None:
     @around(module.RequestHandler, "_handle_request")
     async def handle(original: Any, protocol: Any, request: Any, /, *args: Any, **kwargs: Any) -> Any:
+        note_router()
         with Exchange(request.method, request.path, id_in(request.headers)) as exchange:
             try:
                 result = await original(protocol, request, *args, **kwargs)

@@ -13,7 +13,7 @@ def _note_route(request: Any, match: Any = None) -> None:
     if not exchange or not match:
         return
     if {"(", "[", "^", "$", "\\"} & set(match.route):
-        exchange.template = routes.without_values(request.path_info, match.args, match.kwargs)
+        routes.note_match(exchange, request.path_info, match.args, getattr(match, "captured_kwargs", match.kwargs))
     else:
         exchange.template = "/" + routes.with_braces(match.route)
 
@@ -31,6 +31,7 @@ def _close(original: Any, response: Any, /) -> Any:
 
 
 async def _handle(original: Any, handler: Any, /, scope: Any, receive: Any, send: Any) -> Any:
+    routes.note_router()
     if asgi.is_marked():
         return await original(handler, scope, receive, send)
     return await asgi.serve_watching(original.__get__(handler), scope, receive, send)

@@ -10,7 +10,7 @@ from .. import native
 from ..fitting import Misfit
 from ..patching import around
 from ..request import ABORTED, ERROR, OK, outcome_of, request
-from ..routes import trace_id
+from ..routes import model_name, trace_id
 
 _SHAPES = ("unary_unary", "unary_stream", "stream_unary", "stream_stream")
 _NAMING_A_MODEL = ("/inference.GRPCInferenceService/ModelInfer",)
@@ -25,15 +25,14 @@ def _has_lost_its_client(context: Any) -> bool:
     return bool(getattr(context, "cancelled", bool)())
 
 
-def _ending(label: str, message: Any, context: Any) -> tuple[str | None, int]:
+def _ending(label: str, raised: int, message: Any, context: Any) -> tuple[str | None, int]:
     """The label, if it is to be another, and the outcome."""
     code = context.code() if hasattr(context, "code") else None
     name = getattr(code, "name", code)  # grpcio 1.68's asyncio server gives a number
-    names_a_model = label in _NAMING_A_MODEL and name not in ("NOT_FOUND", 5)
-    final_label = f"{label} {getattr(message, 'model_name', '')}".strip() if names_a_model else None
-    if name in ("CANCELLED", 1) or (not name and _has_lost_its_client(context)):
-        return final_label, ABORTED
-    return final_label, ERROR if name and name != "OK" else OK
+    is_aborted = name in ("CANCELLED", 1) or (not name and _has_lost_its_client(context))
+    outcome = max(raised, ABORTED if is_aborted else ERROR if name and name != "OK" else OK)
+    model = label in _NAMING_A_MODEL and model_name(str(getattr(message, "model_name", "")), outcome == OK)
+    return f"{label} {model}" if model else None, outcome
 
 
 def _request_id(message: Any, context: Any, *more: Any) -> Any:
@@ -42,8 +41,10 @@ def _request_id(message: Any, context: Any, *more: Any) -> Any:
 
 
 class _Call(request):
+    _begin = "begin_call"
+
     def __exit__(self, error_type: type[BaseException] | None, *details: object) -> None:
-        self._final_label, self._outcome = _ending(str(self._label), *self._arguments[:2])
+        self._final_label, self._outcome = _ending(str(self._label), outcome_of(error_type), *self._arguments[:2])
         super().__exit__(error_type)
 
 
@@ -58,7 +59,7 @@ def _marking(label: str, behaviour: Any) -> Any:
 
     @functools.wraps(behaviour)
     def marked(message: Any, context: Any, *more: Any) -> Any:
-        handle, raised = native.begin(_request_id(message, context), label), OK
+        handle, raised = native.begin_call(_request_id(message, context), label), OK
         token = native.current.set(handle)
         try:
             return behaviour(message, context, *more)
@@ -67,8 +68,8 @@ def _marking(label: str, behaviour: Any) -> Any:
             raise
         finally:
             native.current.reset(token)
-            final_label, outcome = _ending(label, message, context)
-            native.end(handle, final_label, max(outcome, raised))
+            final_label, outcome = _ending(label, raised, message, context)
+            native.end(handle, final_label, outcome)
 
     return marked
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from ..patching import around
-from ..routes import Exchange, id_in, without_values
+from ..routes import Exchange, id_in, note_match
 
 _running: dict[int, Exchange] = {}
 """By the address of the handler. One request may finish another's."""
@@ -22,7 +22,7 @@ def install(module: Any) -> None:
             finally:
                 _running.pop(id(handler), None)
             exchange.status = handler.get_status()
-            exchange.template = without_values(request.path, handler.path_args or (), handler.path_kwargs or {})
+            note_match(exchange, request.path, handler.path_args or (), handler.path_kwargs or {})
             return result
 
     @around(module.RequestHandler, "finish")

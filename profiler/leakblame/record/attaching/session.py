@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
+from ...capture import clock
 from ...capture import folder as capture_folder
 from ...capture.header import Notice
 from ...capture.journal import Journal
@@ -168,7 +169,7 @@ class _Session:
             if info and info.si_signo in _STOPPING:  # after a SIGSTOP, Python may give one that nobody sent
                 break
         if self.watcher.living():
-            self.journal.write("stopping", signal=0, arrived=time.monotonic_ns())
+            self.journal.write("stopping", signal=0, arrived=clock.now())
             self.watcher.look_before_shutdown()
         self.watcher.await_looks()
 
@@ -190,7 +191,7 @@ def attach(request: Request, tell: Callable[[str], None]) -> None:
     listener = Listener(request.settings.listen, {}) if request.settings.listen else None
     if listener:
         listener.bind()
-    with earlier.beginning(request.settings, "attach", time.monotonic_ns()):
+    with earlier.beginning(request.settings, "attach", clock.now()):
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, _STOPPING)
         session = _Session(request, listener)
     if listener:

@@ -4,6 +4,7 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
+from ...capture import clock
 from ...capture import folder as capture_folder
 from ...capture.header import Header, Notice
 from ...errors import LeakblameError
@@ -14,6 +15,7 @@ from ..images import Images
 from . import safety
 from .orders import Orders
 from .schedule import POLL
+from .tasks import TaskSlots
 
 _BY_ITSELF, _ONCE_WOKEN = 0.5, 5
 """The seconds that a process is given to begin its look: by itself, and then once it has been woken."""
@@ -24,7 +26,7 @@ def _living(folder: Path) -> dict[int, tuple[Path, Header]]:
     images.refresh()
     for pid in images.pids():
         path, header, stat = images.path(pid), images.header(pid), procfs.stat(pid)
-        if path and header and stat and stat.start_ticks == header.start_ticks and stat.state != "Z":
+        if path and header and stat and clock.is_same_start(stat.start_ticks, header.start_ticks) and stat.state != "Z":
             found[pid] = path, header
     return {pid: one for pid, one in found.items() if not one[1].detached}
 
@@ -51,11 +53,15 @@ def look(pid: int, orders: Orders, recorder: int | None) -> str | None:
     status = procfs.status(pid)
     filters = procfs.seccomp_filters(procfs.status(recorder) if recorder else status)
     free = safety.free_bytes(cgroup)
-    if obstacle := safety.obstacle(status, free, filters):
-        return obstacle
-    if safety.pauses_too_long(pid, status, orders.image):
+    header = orders.header()
+    subject = safety.Subject(status, header.registered if header else 0, bool(cgroup and cgroup.is_killed_whole()))
+    if safety.pauses_too_long(pid, subject, orders.image):
         return "long-pause"
-    orders.ask(safety.room(status, free - safety.need(status)))
+    if obstacle := safety.obstacle(subject, free, filters):
+        return obstacle
+    if TaskSlots(pid).are_few_for(pid, status):
+        return "few-tasks"
+    orders.ask(safety.room(status, free - safety.need(subject)))
     try:
         if not _begins(orders, _BY_ITSELF) and recorder:
             injection.wake(pid)

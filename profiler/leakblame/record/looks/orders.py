@@ -3,10 +3,9 @@
 import contextlib
 import os
 import struct
-import time
 from pathlib import Path
 
-from ...capture import header, look_head
+from ...capture import clock, header, look_head
 from ...capture.look_head import LookHead, State
 from .safety import Room
 
@@ -28,7 +27,7 @@ def _write(path: Path, offset: int, data: bytes) -> None:
 def is_running(head: LookHead) -> bool:
     """Whether the look's copy may still be there.
     One that was killed has had no chance to say so, hence the time limit."""
-    now = time.monotonic_ns()
+    now = clock.now()
     if head.state == State.RUNNING:
         return 0 <= now - head.began < (look_head.LONGEST_LOOK + 1) * 1e9
     return 0 <= now - head.ended < _TEARDOWN * 1e9

@@ -10,7 +10,7 @@ from ...sizes import GIB, MIB
 from .. import procfs
 from ..cgroup import Cgroup
 
-Obstacle = Literal["near-limit", "long-pause", "seccomp", "pinned"]
+Obstacle = Literal["near-limit", "long-pause", "seccomp", "pinned", "few-tasks"]
 
 LONGEST_PAUSE = 0.25
 _PAUSE_FOR_A_GIB = 0.024
@@ -21,6 +21,21 @@ _KEPT_FREE = 0.1
 """The share of a cgroup's limit, and of the machine's available memory, that a look must leave free."""
 _TABLES_RESERVED = 3 * GIB
 """The address space that a look reserves for its tables. It matters only where the kernel refuses to overcommit."""
+
+
+class Subject(NamedTuple):
+    """A process that might look."""
+
+    status: dict[str, str]
+    registered: int = 0
+    """The bytes that it has had CUDA pin, by our own rows. NVIDIA's driver never counts them in VmPin."""
+    is_killed_whole: bool = False
+    """Whether an OOM kill of its copy would kill it too."""
+
+    @property
+    def pinned(self) -> int:
+        """The private bytes that are pinned, which the kernel copies at once."""
+        return max(procfs.size(self.status, "VmPin"), min(self.registered, procfs.size(self.status, "RssAnon")))
 
 
 class Room(NamedTuple):
@@ -38,11 +53,13 @@ def _allowance(status: dict[str, str]) -> int:
     return min(procfs.size(status, "RssAnon") // 2 // step * step + step, 512 * MIB)
 
 
-def need(status: dict[str, str]) -> int:
+def need(subject: Subject) -> int:
     """The bytes that must be free for the process to look.
-    A large server writes only part of its memory in a few seconds. If it writes more, the look is called off."""
-    anonymous = procfs.size(status, "RssAnon")
-    return min(anonymous, max(anonymous // 4, GIB)) + _allowance(status) + procfs.size(status, "VmPTE")
+    A large server writes only part of its memory in a few seconds. If it writes more, the look is called off, or
+    else the copy is killed. Where that would kill the server too, there must be room for every page."""
+    status, anonymous = subject.status, procfs.size(subject.status, "RssAnon")
+    copied = anonymous if subject.is_killed_whole else min(anonymous, max(anonymous // 4, GIB) + subject.pinned)
+    return copied + _allowance(status) + procfs.size(status, "VmPTE")
 
 
 def room(status: dict[str, str], spare: float) -> Room:
@@ -71,16 +88,18 @@ def _would_overcommit(status: dict[str, str]) -> bool:
     return left < 2 * (procfs.size(status, "VmData") + _TABLES_RESERVED)
 
 
-def pauses_too_long(pid: int, status: dict[str, str], image: Path) -> bool:
+def pauses_too_long(pid: int, subject: Subject, image: Path) -> bool:
     """Whether a look would pause the process for over LONGEST_PAUSE.
     The pause is the kernel's copying of page tables, of which huge pages need few, and a pass over the rows."""
-    read = procfs.size(status, "VmPin")
+    status, read = subject.status, subject.pinned
     with contextlib.suppress(OSError):
         read += min(image.stat().st_size, procfs.size(status, "RssFile"))
     most_bytes = (LONGEST_PAUSE - read / GIB * _PAUSE_FOR_A_GIB_READ) / _PAUSE_FOR_A_GIB * GIB
     anonymous = procfs.size(status, "RssAnon")
     if anonymous <= most_bytes:
         return False
+    if most_bytes < 0:
+        return True
     return anonymous - procfs.size(procfs.fields(f"/proc/{pid}/smaps_rollup"), "AnonHugePages") > most_bytes
 
 
@@ -93,11 +112,12 @@ def _would_break_transfers(status: dict[str, str]) -> bool:
     return procfs.size(status, "VmPin") > 0 or b" /dev/nvidia" in procfs.read(f"/proc/{status.get('Pid')}/maps")
 
 
-def obstacle(status: dict[str, str], free: float, usual_filters: int) -> Obstacle | None:
+def obstacle(subject: Subject, free: float, usual_filters: int) -> Obstacle | None:
     """Why the process must not look now, or None.
     A seccomp filter that a server has put on itself, beyond `usual_filters`, may kill it for making a process."""
+    status = subject.status
     if procfs.seccomp_filters(status) > usual_filters:
         return "seccomp"
     if _would_break_transfers(status):
         return "pinned"
-    return "near-limit" if need(status) > free or _would_overcommit(status) else None
+    return "near-limit" if need(subject) > free or _would_overcommit(status) else None

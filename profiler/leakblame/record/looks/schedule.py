@@ -4,6 +4,7 @@ import time
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from ...capture import clock
 from ...capture.header import Header, Kind, Notice
 from ...capture.journal import Journal
 from ...capture.look_head import LONGEST_LOOK, LookFlag, State
@@ -12,6 +13,7 @@ from .. import procfs
 from ..cgroup import Cgroup
 from . import safety
 from .orders import Orders, is_running
+from .tasks import TaskSlots
 
 _POOL_BYTES = 256 * MIB
 _START_UP_SECONDS = 1
@@ -47,7 +49,7 @@ class _Account:
 class _Process:
     pid: int
     orders: Orders
-    status: dict[str, str]
+    subject: safety.Subject
     usual_filters: int
     level: int = 0
     first_level: int | None = None
@@ -61,6 +63,9 @@ class _Process:
     taken: int = 0
     charged: set[int] = field(default_factory=set)
     said: set[str] = field(default_factory=set)
+    pause_judged_at: tuple[int, ...] = ()
+    """The sizes at which `pauses_too_long` was last worked out. That is slow for a large process."""
+    pauses_too_long: bool = False
 
     @property
     def growth(self) -> int:
@@ -73,8 +78,10 @@ class _Process:
 
 
 class Schedule:
-    def __init__(self, journal: Journal, cgroup: Cgroup | None, is_parent: bool) -> None:
-        self._journal, self._cgroup, self._is_parent = journal, cgroup, is_parent
+    def __init__(self, journal: Journal, cgroup: Cgroup | None, target: int | None) -> None:
+        """`target` is a process that we attach to."""
+        self._journal, self._cgroup, self._is_parent = journal, cgroup, target is None
+        self._is_killed_whole, self._slots = bool(cgroup and cgroup.is_killed_whole()), TaskSlots(target or "self")
         self._own_filters = procfs.seccomp_filters(procfs.status("self"))
         self._processes: dict[int, _Process] = {}
         self._busy: dict[int, _Process] = {}
@@ -91,12 +98,13 @@ class Schedule:
         """Takes in one of the watcher's samples."""
         if not header.notices & Notice.LOOKS:
             return
+        subject = safety.Subject(status, header.registered, self._is_killed_whole)
         if pid not in self._processes or self._processes[pid].orders.image != image:
             # An attach has made a thread in it, and so has met whatever filters it had then.
             filters = self._own_filters if self._is_parent else procfs.seccomp_filters(status)
-            self._processes[pid] = _Process(pid, Orders(image), status, filters)
+            self._processes[pid] = _Process(pid, Orders(image), subject, filters)
         process, now = self._processes[pid], time.monotonic()
-        process.status = status
+        process.subject = subject
         in_the_heap = sum(header.live[kind] for kind in (Kind.HEAP, Kind.PYTHON))
         # A mapping may be a pool that fills, so those count by what is resident.
         resident = procfs.size(status, "RssAnon") if header.live[Kind.MMAP] > _POOL_BYTES else header.live[Kind.MMAP]
@@ -107,7 +115,7 @@ class Schedule:
             + max(procfs.size(status, "RssShmem"), in_segments)
         )
         process.level = in_the_heap + resident + outside
-        is_old = now - header.started / 1e9 >= _START_UP_SECONDS
+        is_old = (clock.now() - header.started) / 1e9 >= _START_UP_SECONDS
         if (header.requests and not process.has_requests) or (is_old and process.first_level is None):
             process.first_level = process.level_at_look = process.level
             process.ready_at, process.due, process.has_requests = now, now, bool(header.requests)
@@ -124,8 +132,20 @@ class Schedule:
             process.said.add(reason)
             self._journal.write("no-look", pid=process.pid, reason=reason)
 
+    def _obstacle(self, process: _Process, free: float) -> safety.Obstacle | None:
+        subject = process.subject
+        sizes = procfs.size(subject.status, "RssAnon") >> 28, subject.pinned >> 24, int(time.monotonic() / 600)
+        if sizes != process.pause_judged_at:
+            process.pause_judged_at = sizes
+            process.pauses_too_long = safety.pauses_too_long(process.pid, subject, process.orders.image)
+        if process.pauses_too_long:
+            return "long-pause"
+        if obstacle := safety.obstacle(subject, free, process.usual_filters):
+            return obstacle
+        return "few-tasks" if self._slots.are_few_for(process.pid, subject.status) else None
+
     def _fits(self, process: _Process, free: float) -> bool:
-        if obstacle := safety.obstacle(process.status, free, process.usual_filters):
+        if obstacle := self._obstacle(process, free):
             self._note_skipped(process, obstacle)
         return not obstacle
 
@@ -134,10 +154,7 @@ class Schedule:
         process.due = now + min((now - process.ready_at) * (_SPACING - 1), _LONGEST_SPACING)
         if not self._fits(process, free):
             return False
-        if safety.pauses_too_long(process.pid, process.status, process.orders.image):
-            self._note_skipped(process, "long-pause")
-            return False
-        process.orders.ask(safety.room(process.status, free - safety.need(process.status)))
+        process.orders.ask(safety.room(process.subject.status, free - safety.need(process.subject)))
         self._busy[process.pid], process.asked_at, process.level_at_look = process, now, process.level
         return True
 
@@ -153,14 +170,14 @@ class Schedule:
         for process in self._worth_a_last_look() if self._at_the_end.has_any() else ():
             if self._fits(process, free):
                 allowed.add(process.pid)
-                free -= safety.need(process.status)
+                free -= safety.need(process.subject)
         starting = [one for one in self._processes.values() if one.first_level is None and self._at_the_end.has_any()]
         for process in starting:  # one of these may serve and end before the next sample
-            if not safety.obstacle(process.status, free, process.usual_filters):
+            if not self._obstacle(process, free):
                 allowed.add(process.pid)
-                free -= safety.need(process.status)
+                free -= safety.need(process.subject)
         for process in self._processes.values():
-            room = safety.room(process.status, free / max(len(allowed), 1))
+            room = safety.room(process.subject.status, free / max(len(allowed), 1))
             process.orders.allow_at_the_end(process.pid in allowed, room)
 
     def plan(self) -> None:
@@ -173,7 +190,7 @@ class Schedule:
         grown = [one for one in self._processes.values() if one.has_grown_since_look]
         for process in sorted(grown, key=lambda one: one.level_at_look - one.level):
             is_due = process.due <= time.monotonic() and self._account_of(process).has_any()
-            is_last_chance = free < 2 * safety.need(process.status) and not process.had_last_chance
+            is_last_chance = free < 2 * safety.need(process.subject) and not process.had_last_chance
             if not self._busy and (is_due or is_last_chance):
                 process.had_last_chance |= is_last_chance
                 self._ask(process, free)
@@ -193,7 +210,7 @@ class Schedule:
         for process in self._worth_a_last_look() if self._at_the_end.has_any() else ():
             is_new = not process.taken or process.level - process.level_at_look >= _LEAST_GROWTH
             if is_new and process.pid not in self._busy and self._ask(process, free):
-                free -= safety.need(process.status)
+                free -= safety.need(process.subject)
 
     def _charge(self, process: _Process) -> bool:
         """Charges the budget for the process's looks that have ended, and journals them. True if one has not ended."""

@@ -3,12 +3,11 @@ they must go on when there is no memory left for a helper."""
 
 import contextlib
 import os
-import time
 from math import inf
 from pathlib import Path
 
+from ...capture import clock, header
 from ...capture import folder as capture_folder
-from ...capture import header
 from ...capture.ageing import entries, folding
 from ...capture.ageing.folding import Ended
 from ...capture.folder import PROCESSES
@@ -63,11 +62,12 @@ class Folder:
     def _newly_ended(self, names: list[str]) -> list[tuple[Path, Header]]:
         """Absent from the tree twice running, since one may have started after the tree was last followed.
 
-        A process in another PID namespace knows itself by another PID, so it is told by when it started.
+        A process in another PID namespace knows itself by another PID, so it is told by when it started,
+        to within a tick.
         """
         known = {path.name for one in self._ended for path, _ in one.files}
         members = self._tree.members
-        ticks, absent = {one.start_ticks for one in members.values()}, {}
+        ticks, absent = {one.start_ticks + error for one in members.values() for error in (-1, 0, 1)}, {}
         for name in names:
             with contextlib.suppress(OSError):
                 found = None if name in known else header.read(self._path / PROCESSES / name)
@@ -128,7 +128,7 @@ class Folder:
         if 0 < self._thinned_to < most / 4:
             self._detail = min(2 * self._detail, _FINEST)
         while True:
-            now = time.monotonic_ns()
+            now = clock.now()
             self._journal.replace_with(entries.thinned(self._path, self._manifest.started, now, self._detail, names))
             self._thinned_to = self._journal.size()
             if self._thinned_to < most * 3 / 4 or self._detail <= _COARSEST:

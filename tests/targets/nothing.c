@@ -1,0 +1,3 @@
+/* Ends at once, whatever its arguments. */
+int main(void) {
+}
