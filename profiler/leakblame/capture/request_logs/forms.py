@@ -17,6 +17,7 @@ class Parsed(NamedTuple):
 
 
 _DEEPEST = 6
+_DECODER = json.JSONDecoder(parse_float=str, parse_int=str)
 _LONGEST_TEXT = 16 << 10
 """No access line is longer."""
 _ASKED = r'"(?P<method>[A-Z]{3,7}) (?P<path>[^\s"]+)[^"]*"'
@@ -55,7 +56,7 @@ def _flattened(record: dict[str, Any], above: str = "") -> Iterator[tuple[str, s
 
 def _from_json(text: str) -> Record | None:
     with contextlib.suppress(ValueError, RecursionError):
-        if isinstance(parsed := json.loads(text.rstrip().rstrip(","), parse_float=str, parse_int=str), dict):
+        if isinstance(parsed := _DECODER.decode(text.rstrip().rstrip(",")), dict):
             record = dict(_flattened(parsed))
             # Two proxies give a duration with no unit.
             if "DownstreamStatus" in record and "Duration" in record:

@@ -199,7 +199,7 @@ class Table:
         if "id" not in rows:
             return finished
         starts = pd.concat([self._unfinished, rows[~is_finish & (rows["id"] != "")]]).fillna("")
-        self._unfinished = starts[~starts["id"].isin(finished["id"])][-lines.LINES_IN_A_BATCH :]
+        self._unfinished = starts[~starts["id"].astype(object).isin(finished["id"].tolist())][-lines.LINES_IN_A_BATCH :]
         earlier = starts.replace("", None).groupby("id").first()
         for role in {"label", "template", "method"} & set(rows):
             at_the_start = finished["id"].map(earlier[role]).astype(object).fillna("")
