@@ -30,7 +30,7 @@ def size_of(folder):
 def quarter_days(folder, days, slow=0, late=0, size=32 * MIB, seed=1):
     """Yields, while the server waits, a function that compacts its capture."""
     capture_folder.create(folder, 16 * KIB, rolling=size)
-    control, images = Control(Settings(folder, 16 * KIB, rolling=size)), Images(folder)
+    control, images = Control(Settings(folder, 16 * KIB, rolling=size), "none"), Images(folder)
     rolling = Rolling(folder, size, control, images)
     interval, _, rest = capture_setting(folder, 16 * KIB, "none", True).split(":", 2)
     env = {"LD_PRELOAD": SHIM, "LEAKBLAME_CAPTURE": f"{interval}:{seed}:{rest}"}

@@ -232,6 +232,35 @@ def test_a_raw_path_keeps_only_its_routes_words(read, requests, monkeypatch):
     assert found == ["POST (unmatched)", "POST /to/{id}", "POST /users/{id}/embed", "POST /{id}/{id}"]
 
 
+@pytest.mark.parametrize(
+    ("url", "label"),
+    [("api.test/to/a@b.test", "api.test/to/{id}"), ("https://me:word@api.test", "POST /"), ("embed", "embed")],
+)
+def test_a_url_with_no_leading_slash_is_a_raw_path_too(read, requests, url, label):
+    assert read(written(lambda one: [as_json(time=one.at(), method="POST", url=url)], requests)).labels == [label]
+
+
+def test_appended_json_arrays_are_all_read_and_a_damaged_item_is_named(read, requests):
+    halves = [f"[{','.join(map(plain_json, half))}]\n".encode() for half in (requests[:100], requests[100:])]
+    assert_has(read(b"".join(halves)), requests)
+    assert_has(read(b"".join(halves)[:-30]), requests[:-1])
+    with pytest.raises(LeakblameError, match="damaged"):
+        read(b"".join(halves).replace(b'"r-50",', b'"r-50"'))
+
+
+def test_a_quoted_field_of_several_lines_is_whole_in_any_batch(read, requests, monkeypatch):
+    monkeypatch.setattr(lines, "LINES_IN_A_BATCH", 41)
+    rows = written(lambda one: [f'{one.at()},POST,{one.path},"a', "b,c", f'",{one.status}'], requests)
+    assert_has(read(b"time,method,path,prompt,status\n" + rows), requests)
+
+
+def test_the_calls_of_one_trace_each_keep_their_own_start(read, requests):
+    for number, one in enumerate(requests):
+        one.id = f"trace-{number // 2}"
+    capture = read(written(FORMS["pairs"], requests))
+    assert [capture.labels[at] for at in capture.outside_requests["label"]] == [f"POST {one.path}" for one in requests]
+
+
 def test_a_log_from_a_pipe(healthy):
     requests = [Request(0, healthy.capture.manifest.started_at + number / 100) for number in range(30)]
     log = written(FORMS["caddy"], requests).decode()

@@ -2,17 +2,20 @@
 
 import contextlib
 import os
+import shlex
 import signal
 import socket
 import subprocess
 from pathlib import Path
 
 import pytest
-from harness import Report, cli, line_of, python, run_command, started, wait_for
+from harness import Report, cli, line_of, python, record, run_command, started, wait_for
+from leakblame.capture import look_head
 from leakblame.record import past_runs
 from traffic import ask, connect, free_port, is_up
 
 PIPES = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+CONTAINER = "unshare", "--pid", "--fork", "--kill-child", "--mount-proc"
 ROLLING = "--rolling", "8M"
 
 
@@ -35,14 +38,31 @@ def test_a_failed_command_ends_the_run_and_its_helper_is_left_as_it_would_be(tmp
 @pytest.mark.root
 @pytest.mark.parametrize(("way", "status"), [("SIGSEGV", 139), ("0", 0)])
 def test_as_a_containers_first_process_it_ends_with_the_command(tmp_path, way, status):
-    container = ["unshare", "--pid", "--fork", "--kill-child", "--mount-proc"]
-    with started([*container, *run_command(tmp_path, python("dying_server.py", way))], **PIPES) as run:
+    with started([*CONTAINER, *run_command(tmp_path, python("dying_server.py", way))], **PIPES) as run:
         assert run.wait(60) == status
     assert "1 process behind" in Report(tmp_path).json["runs"][0]["ending"]
 
 
-def test_a_command_that_succeeds_has_no_ending_to_tell(record):
-    assert record(["true"]).json["runs"][0]["ending"] is None
+@pytest.mark.root
+def test_the_last_look_is_finished_and_is_no_process_that_was_left_behind(tmp_path):
+    with started([*CONTAINER, *run_command(tmp_path, python("holding.py", "in_a_list"), "--sample", "16K")]) as run:
+        assert run.wait(60) == 0
+    report = Report(tmp_path)
+    assert report.json["runs"][0]["ending"] is None and report.one("leak")["held_by"]["status"] == "held"
+    (last,) = tmp_path.glob("processes/*.look2")
+    assert look_head.parse(last.read_bytes()).state == look_head.State.DONE
+
+
+def test_what_a_dead_server_left_does_not_record_into_the_next_runs_capture(tmp_path):
+    os.mkfifo(go := tmp_path / "go"), os.mkfifo(done := tmp_path / "done")
+    orphan = f"(read _ < {go}; {shlex.join(map(str, python('service.py', 2000)))}; echo > {done}) > /dev/null 2>&1"
+    assert record(tmp_path / "capture", ["sh", "-c", f"{orphan} & exit 1"], *ROLLING, status=1)
+    report = record(tmp_path / "capture", ["sh", "-c", f"echo > {go}; read _ < {done}"], *ROLLING)
+    assert len(report.json["processes"]) == 1 and not report.json["runs"][0]["requests"]
+
+
+def test_a_command_that_succeeds_has_no_ending_to_tell(tmp_path):
+    assert record(tmp_path, ["true"]).json["runs"][0]["ending"] is None
 
 
 @contextlib.contextmanager

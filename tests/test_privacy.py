@@ -32,6 +32,7 @@ def requests():
         for path in (f"/users/{name}", f"/users/{name}@example.test", f"/strip/{name}", f"/tenant-{name}1/embed"):
             yield "POST", f"{path}?{MARK}={MARK}", body, headers
         yield from (("POST", f"/{start}/{MARK}", body) for start in ("reset", "missing"))
+        yield from (("POST", path) for path in (f"/root/{name}/users/a", f"/deep/{name}/files/{name}"))
         yield "OPTIONS", f"/preflight/{MARK}", None, preflight
     yield "POST", f"/users/{MARK}/"
     yield MARK.upper(), "/users/a"
@@ -77,7 +78,7 @@ def test_a_marker_in_every_source_of_secrets_is_in_no_output(tmp_path, kind):
     report = Report(capture)
     counted = report.json["runs"][0]["requests"]
     assert counted["POST /users/{name}" if kind == "routed" else "POST /users/{id}"] >= len(NAMES) * 10
-    assert sum(counted.values()) == len(list(requests())) and len(counted) < 15
+    assert sum(counted.values()) == len(list(requests())) and len(counted) < 20
     assert any(one["held_by"]["status"] == "held" for one in report.all("leak")), report
     if kind == "routed":  # the outputs are made alike from any capture
         outputs(capture, tmp_path)
@@ -97,6 +98,9 @@ def test_a_marker_in_every_source_of_secrets_is_in_no_output(tmp_path, kind):
         ("gunicorn --preload app:make() --bind 0.0.0.0:80", None),
         ("curl -u admin:word -pword --pin 1234 --token=word", "curl -u *** -p*** --pin *** --token=***"),
         ("python -c server.py word", "python -c *** ***"),
+        ("uvicorn --header Key:word main:app", "uvicorn --header *** main:app"),
+        ("python gone.py -m word serve word", "python gone.py -m *** serve ***"),
+        ("worker:word/word", "worker"),
         ("java -Ddb.password=word", "java -Ddb.password=***"),
     ],
 )

@@ -16,6 +16,8 @@ static const char SCRIPT_ENDINGS[] = " .py .sh .js .mjs .cjs .rb .pl .jar ";
 /* These take an application as `module:name`, which elsewhere may be a user and a password. */
 static const char LAUNCHERS[] =
     " uvicorn gunicorn hypercorn granian daphne waitress-serve sanic bentoml serve litestar ";
+static const char FLAGS_BEFORE_APPLICATIONS[] = " --preload --reload --factory --proxy-headers ";
+static const char MODEL_SERVERS[] = " vllm sglang ";
 static const char SUBCOMMANDS[] = " serve server start run runserver worker dev ";
 static const char OPTIONS_WITH_ONE_DASH[] = " -jar -cp -classpath -server -ngl -np -tp ";
 static const char OPTIONS_OF_NAMES[] =
@@ -35,7 +37,7 @@ struct reading {
     char *to;
     size_t room;
     struct word previous;
-    bool awaits_script, awaits_application;
+    bool awaits_script, awaits_application, serves_models;
 };
 
 static struct word whole(const char *text) {
@@ -113,6 +115,7 @@ static void write_option(struct reading *reading, struct word word) {
 static void note_program(struct reading *reading, struct word path) {
     struct word name = after_last(path, '/');
     reading->awaits_application |= is_among(name, LAUNCHERS);
+    reading->serves_models |= is_among(name, MODEL_SERVERS);
     while (name.length && strchr(DIGITS ".", name.at[name.length - 1]))
         name.length--;
     reading->awaits_script = is_among(name, INTERPRETERS);
@@ -124,28 +127,33 @@ static bool is_script(const struct reading *reading, struct word word) {
     if (reading->awaits_script && is(reading->previous, "-m"))
         return true;
     const char *ending = strrchr(word.at, '.');
-    bool is_expected =
-        reading->awaits_script || (ending && is_among(whole(ending), SCRIPT_ENDINGS));
-    return is_expected && !syscall(SYS_faccessat, AT_FDCWD, word.at, F_OK);
+    bool has_ending = ending && is_among(whole(ending), SCRIPT_ENDINGS);
+    if (reading->awaits_script && has_ending) /* a forked child may be in another folder */
+        return true;
+    return (reading->awaits_script || has_ending) &&
+           !syscall(SYS_faccessat, AT_FDCWD, word.at, F_OK);
 }
 
-static bool is_application(struct word word) {
+static bool is_application(struct word previous, struct word word) {
+    bool is_a_value = *previous.at == '-' && !is_among(previous, FLAGS_BEFORE_APPLICATIONS) &&
+                      strncmp(previous.at, "--no-", 5);
     size_t module = strspn(word.at, IN_A_NAME);
-    return module && word.at[module] == ':' && strspn(word.at, LETTERS "_") &&
+    return !is_a_value && word.at[module] == ':' && strspn(word.at, LETTERS "_") &&
            consists_of(whole(word.at + module + 1), IN_A_NAME "()");
 }
 
 static void write_value(struct reading *reading, struct word word) {
+    struct word previous = reading->previous;
     bool is_harmless = true;
     if (is_script(reading, word)) {
         note_program(reading, word);
-    } else if (reading->awaits_application && is_application(word)) {
+    } else if (reading->awaits_application && is_application(previous, word)) {
         reading->awaits_application = false;
     } else {
-        bool is_model = is(reading->previous, "serve") && consists_of(word, IN_A_PATH);
-        is_harmless =
-            is_model || is_among(word, SUBCOMMANDS) || is_plain_value(reading->previous, word);
-        reading->awaits_script &= !is(reading->previous, "-c");
+        bool is_model =
+            reading->serves_models && is(previous, "serve") && consists_of(word, IN_A_PATH);
+        is_harmless = is_model || is_among(word, SUBCOMMANDS) || is_plain_value(previous, word);
+        reading->awaits_script &= is_among(previous, " -W -X "); /* or this was the script */
     }
     write_if(reading, is_harmless, word);
     reading->previous = word;
@@ -153,8 +161,11 @@ static void write_value(struct reading *reading, struct word word) {
 
 /* A process that has given itself a title has all of it in its first word. */
 static void write_program(struct reading *reading, struct word word) {
-    bool is_a_file = !syscall(SYS_faccessat, AT_FDCWD, word.at, F_OK);
-    word.length = is_a_file ? word.length : strspn(word.at, IN_A_PATH ":");
+    if (syscall(SYS_faccessat, AT_FDCWD, word.at, F_OK)) {
+        word.length = strspn(word.at, IN_A_PATH);
+        if (!strncmp(word.at + word.length, "::", 2))
+            word.length += strspn(word.at + word.length, IN_A_NAME ":");
+    }
     write_text(reading, word.at, word.length);
     note_program(reading, word);
 }

@@ -51,6 +51,7 @@ struct lb_control {
     int64_t granted;    /* bytes by which the recorder has grown files for others */
     uint32_t most_rows; /* live in one process. It is 0 unless the capture is rolling. */
     uint32_t least_interval; /* raised while the logs fill faster than they should be compacted */
+    char socket[32];         /* as in the setting of the run that this capture is of */
 };
 
 /* In place of an errno: --max-size has been reached. */

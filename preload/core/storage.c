@@ -125,11 +125,17 @@ static int map_control(void) {
     storage.control_is_read_only = fd < 0;
     if (fd < 0 && (fd = ask_recorder("control", 0)) < 0)
         return fd;
-    lb_control = lb_map_shared(fd, 0, sizeof *lb_control,
-                               PROT_READ | (storage.control_is_read_only ? 0 : PROT_WRITE));
+    struct lb_control *control = lb_map_shared(
+        fd, 0, sizeof *lb_control, PROT_READ | (storage.control_is_read_only ? 0 : PROT_WRITE));
     syscall(SYS_close, fd);
-    if (!lb_control)
+    if (!control)
         return -ENOMEM;
+    /* What a dead server left behind must not record into the capture of its next run. */
+    if (!LB_ATTACHED && strncmp(control->socket, lb_config.socket, sizeof control->socket)) {
+        syscall(SYS_munmap, control, sizeof *control);
+        return -ESTALE;
+    }
+    lb_control = control;
     lb_lock();
     lb_own_memory(lb_control, sizeof *lb_control);
     lb_unlock();

@@ -33,6 +33,7 @@ static void take_out_of_labels(const char *parent, size_t length) {
         char renamed[LB_ROUTE_BYTES];
         snprintf(renamed, sizeof renamed, "%.*s" LB_ANY_SEGMENT "%s", (int)(path + length - name),
                  name, path + end);
+        lb_keep_fixed_segments(renamed, true); /* the words after it have new siblings now */
         lb_rename_label(number, renamed);
     }
 }

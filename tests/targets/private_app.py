@@ -34,6 +34,8 @@ def routed():
     async def guard(request, call_next):
         if request.url.path.startswith("/strip/"):
             request.scope["path"] = "/users/" + request.url.path.split("/")[2]
+        if request.url.path.startswith("/root/"):
+            request.scope["root_path"] = "/".join(request.url.path.split("/")[:3])
         return Response(status_code=401) if status_of(request.url.path) == 401 else await call_next(request)
 
     async def handle(request: Request):

@@ -154,8 +154,8 @@ def is_yet_to_be_written(path: Path) -> bool:
     """Whether a file with no header is one that its process had only just made: at most a page, and without the magic.
     Any other is damaged."""
     with open(path, "rb") as file:
-        size = os.fstat(file.fileno()).st_size
-        return size in _NEW_SIZES and not any(file.read(8))
+        size, page = os.fstat(file.fileno()).st_size, file.read(header.BYTES)
+        return (size in _NEW_SIZES and not any(page[:8])) or bool(header.parse(page))  # or it has been written since
 
 
 def count_rows(path: Path) -> int:

@@ -27,6 +27,9 @@ def _prefix(template: str, scope: Any, path: str) -> str:
     values = scope.get("path_params", {})
     within = sum(str(value).count("/") for name, value in values.items() if f"{{{name}" in template)
     prefix = path.rsplit("/", template.count("/") + within)[0]
+    root = scope.get("app_root_path", scope.get("root_path"))
+    if root and prefix.startswith(root):  # middleware may have taken it from the path, as a tenant's name
+        prefix = native.guess_route("GET", root, True)[4:] + prefix[len(root) :]
     for name, value in values.items() if prefix else ():
         if f"{{{name}" not in template:
             if f"/{value}/" not in f"{prefix}/":  # it was converted, or is part of a segment

@@ -23,14 +23,15 @@ def journal_room(settings: Settings) -> float:
 
 
 class Control:
-    def __init__(self, settings: Settings) -> None:
-        """Creates the control file. A rolling capture's room and limits are yet to be set."""
+    def __init__(self, settings: Settings, socket_name: str = "") -> None:
+        """Creates the control file. A rolling capture's room and limits are yet to be set.
+        Only shims that were launched with `socket_name` will record here."""
         self._fd = os.open(settings.folder / PROCESSES / NAME, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600)
         self._granted, self._granting = 0, threading.Lock()
         self._share_left = _SHARE_LEFT if settings.rolling else 0
         room = int(settings.max_size * _SHIMS_SHARE) if settings.max_size else 1 << 62
         try:
-            os.write(self._fd, struct.pack("<qQqII", room, 0, 0, 0, 0))
+            os.write(self._fd, struct.pack("<qQqII32s", room, 0, 0, 0, 0, socket_name.encode()))
         except OSError:
             self.close()
             raise

@@ -52,7 +52,8 @@ class Recording:
         with earlier.beginning(settings, "run", self._started) as undoing:
             journal = Journal(settings.folder, control.journal_room(settings))
             undoing.callback(journal.close)
-            budget = control.Control(settings) if settings.max_size or settings.rolling else None
+            socket_name = self._doorman.name if self._doorman else ""
+            budget = control.Control(settings, socket_name) if settings.max_size or settings.rolling else None
             if budget:
                 undoing.callback(budget.close)
             watcher = Watcher(settings, journal, self._tree, budget, self._listener)

@@ -8,13 +8,15 @@ from math import inf
 from ..capture.journal import LONGEST_SHUTDOWN
 from . import procfs, signals
 from .background import Background
-from .tree import Tree
+from .tree import Tree, is_a_copy
 
 AWAITED = signals.FORWARDED | {signal.SIGCHLD}
 _ORPHANS_GRACE = 1.0
 """The seconds that orphans get to follow their parent by themselves."""
 _ORPHANS_SHUTDOWN = 10.0
 """The seconds that they get after a stop signal, which may have ended a shell and not yet the server under it."""
+_LAST_LOOK = 5.0
+"""The seconds more that are given to a look that was begun as the server ended."""
 _ORPHANS_POLL = 0.02
 
 
@@ -41,7 +43,7 @@ class Supervisor:
 
     def run(self) -> int:
         """Returns the command's exit status, or 128 + N for signal N."""
-        while self._status is None or time.monotonic() < self._leaving_at:
+        while self._status is None or not self._is_time_to_leave():
             info = self._next_signal()
             if info and info.si_signo != signal.SIGCHLD:
                 self._pass_on(info)
@@ -52,10 +54,20 @@ class Supervisor:
             if self._termination and time.monotonic() > self._orphans_due:
                 self._tell(*self._termination, skipping=self._told)
                 self._orphans_due = time.monotonic() + _ORPHANS_GRACE
-        if left := self._tree.children():
+        if left := self._orphans()[0]:
             self._background.note("left-behind", pids=left[:100])
         code = os.waitstatus_to_exitcode(self._status)
         return code if code >= 0 else 128 - code
+
+    def _orphans(self) -> tuple[list[int], bool]:
+        """The server's, and whether a look's copy is among our children too."""
+        children = {pid: found for pid in self._tree.children() if (found := procfs.stat(pid))}
+        servers = [pid for pid, found in children.items() if not is_a_copy(found)]
+        return servers, len(servers) < len(children)
+
+    def _is_time_to_leave(self) -> bool:
+        late = time.monotonic() - self._leaving_at
+        return late >= 0 and (late > _LAST_LOOK or not self._orphans()[1])
 
     def _next_signal(self) -> signal.struct_siginfo | None:
         """Waits for a signal. While orphans are awaited it polls instead, and may give None. Never a timed wait: if we

@@ -11,6 +11,9 @@ _MOST_SIBLINGS, _MOST_MODELS, _LONGEST_WORD = 20, 200, 24
 _MOST_UNSETTLED, _LONGEST_LABEL = 20_000, 200
 TOO_MANY = "(too many labels)"
 _ANY = "{id}"
+_NO_SLASH = "\0"
+"""Stands before the first segment of a path that does not begin with a slash."""
+_ONLY_A_HOST = re.compile(r"\w+://[^/]*$")
 _METHODS = {"GET", "POST", "PUT", "DELETE", "HEAD", "PATCH", "QUERY", "OPTIONS", "CONNECT", "TRACE", ""}
 _NO_PART_OF_A_LABEL = re.compile(r"\w+://[^/]*(?=/)|[?#].*| HTTP/[\d.]+$")
 _METHOD_AND_PATH = re.compile(r"(?:(\S+) )?(/.*)", re.DOTALL)
@@ -24,7 +27,7 @@ Key = tuple[str, tuple[str, ...], bool]
 def _segments(path: str) -> tuple[str, ...]:
     """Each has the slash or colon that is before it. One that is not spelt as a word becomes {id}."""
     found: list[str] = []
-    for segment in re.findall(r"[/:][^/:]*", path):
+    for segment in re.findall(r"(?s).[^/:]*", path):
         word = segment[1:]
         is_word = len(word) <= _LONGEST_WORD and _WORD.fullmatch(word)
         found.append(
@@ -41,18 +44,18 @@ class Labels:
         self._with_many: set[tuple[str, ...]] = set()
 
     def number(self, method: str, text: str, status: float, has_succeeded: bool, is_raw: bool) -> int:
-        """`is_raw` is False for a route that the server has logged, and for a field that the user has chosen."""
-        text = _NO_PART_OF_A_LABEL.sub("", text)[:_LONGEST_LABEL] or "request"
-        key: Key = text, (), True
+        """`is_raw` is False for a route or a model that the server has logged, and for a field that the user chose."""
+        text = _NO_PART_OF_A_LABEL.sub("", _ONLY_A_HOST.sub("/", text))[:_LONGEST_LABEL]
+        start, path = "", _NO_SLASH + text
         if parts := _METHOD_AND_PATH.fullmatch(text):
-            method = (parts[1] or method).upper()
+            method, path = (parts[1] or method).upper(), parts[2]
             start = f"{method if method in _METHODS else 'OTHER'} ".lstrip()
-            if not is_raw:
-                key = start + parts[2], (), True
-            elif status in (404, 405):
-                key = f"{start}(unmatched)", (), True
-            else:
-                key = start, _segments(parts[2]), has_succeeded and method != "OPTIONS"
+        if not is_raw or not text:
+            key: Key = (start + path).removeprefix(_NO_SLASH) or "request", (), True
+        elif status in (404, 405):
+            key = f"{start}(unmatched)", (), True
+        else:
+            key = start, _segments(path), has_succeeded and method != "OPTIONS"
         return self._numbers.setdefault(key, len(self._numbers))
 
     def is_crowded(self) -> bool:
@@ -88,4 +91,4 @@ class Labels:
 
     def names(self) -> list[str]:
         """By number, once settled. Several numbers may have one name."""
-        return [start + "".join(segments) for start, segments, _ in self._numbers]
+        return [start + "".join(segments).removeprefix(_NO_SLASH) for start, segments, _ in self._numbers]

@@ -23,7 +23,7 @@ LINES_IN_A_BATCH = 20_000
 _BYTES_IN_A_BATCH, _LONGEST_LINE = 8 * MIB, MIB
 _BLOCKS_IN_A_SAMPLE = 8
 """Each is long enough to have both the start and the finish of most of its requests."""
-_AN_ARRAY, _BETWEEN_ITEMS = re.compile(r"\s*\[\s*\{"), re.compile(r"[\s,\[]*")
+_AN_ARRAY, _BETWEEN_ITEMS = re.compile(r"\s*\[\s*\{"), re.compile(r"[\s,\[\]]*")
 _CUT_INSIDE_A_CHARACTER = re.compile(rb"[^\0\n]*(?:[\xc2-\xdf]|[\xe0-\xef][\x80-\xbf]?|[\xf0-\xf4][\x80-\xbf]{0,2})")
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
 _WRAPPING = re.compile(
@@ -78,6 +78,11 @@ def _items(pieces: Iterator[str]) -> Iterator[Line]:
                 yield Line(json.dumps(item))
         if len(text := text[at:]) > 2 * _LONGEST_LINE:
             raise ValueError("an item of its JSON array is damaged, or is over 1 MiB")
+    try:
+        decoder.raw_decode(text := text.strip(", \t\n[]"))
+    except json.JSONDecodeError as error:
+        if "}" in text[error.pos :] and not error.msg.startswith("Unterminated"):  # or it is still being written
+            raise ValueError(f"an item of its JSON array is damaged: {error.msg}") from None
 
 
 def _lines(pieces: Iterator[str]) -> Iterator[Line]:
@@ -138,18 +143,19 @@ class Source:
             pieces = self._pieces()
             first = list(itertools.islice(pieces, 4))
             yield from (_items if _AN_ARRAY.match("".join(first)) else _lines)(itertools.chain(first, pieces))
-        except (OSError, zlib.error, ValueError) as error:
+        except (OSError, zlib.error, ValueError, RecursionError) as error:
             raise _unreadable(self.path, error) from None
 
-    def sample(self) -> list[Line]:
-        """Runs of lines, evenly spaced from the first on. A log of no more than one batch is its own sample."""
-        blocks, spacing = [], 1
-        for number, block in enumerate(batches(self, _BLOCKS_IN_A_SAMPLE)):
-            if number % spacing == 0:
-                blocks.append(block)
-            if len(blocks) > _BLOCKS_IN_A_SAMPLE:
-                blocks, spacing = blocks[::2], spacing * 2
-        return list(itertools.chain.from_iterable(blocks))
+
+def sample(lines: Iterable[Line]) -> list[Line]:
+    """Runs of lines, evenly spaced from the first on. A log of no more than one batch is its own sample."""
+    blocks, spacing = [], 1
+    for number, block in enumerate(batches(lines, _BLOCKS_IN_A_SAMPLE)):
+        if number % spacing == 0:
+            blocks.append(block)
+        if len(blocks) > _BLOCKS_IN_A_SAMPLE:
+            blocks, spacing = blocks[::2], spacing * 2
+    return list(itertools.chain.from_iterable(blocks))
 
 
 def _unreadable(path: Path, error: Exception) -> LeakblameError:

@@ -69,7 +69,7 @@ class _Reading:
 
     @staticmethod
     def _stamps(rows: pd.DataFrame, role: str) -> "pd.Series[str]":
-        stamps = rows[role]
+        stamps = rows[role].astype(str)
         return stamps.where(~stamps.str.match(r"\d\d?:"), rows["date"] + " " + stamps) if "date" in rows else stamps
 
     def _spans(self, rows: pd.DataFrame) -> list[tuple[Array, Array]]:

@@ -18,7 +18,7 @@ _OF_A_REQUEST = ("label", "method", "status", "duration")
 _STARTS = r"(?i)(?<![a-z])(?:start(?:ed|ing)?|beg[ia]n|received|incoming)(?![a-z])"
 _FINISHES = r"(?i)(?<![a-z])(?:finish(?:ed)?|completed?|end(?:ed)?|done|handled|served|response|sent)(?![a-z])"
 _FINER_THAN_SECONDS = r"[.,]\d|^\d{13,}$"
-_TEMPLATES = ("label", "route")
+_TEMPLATES = ("label", "route", "model", "modelname")
 _AS_MANY = 0.9
 
 Finish = Literal["status", "result", "message"]
@@ -29,6 +29,25 @@ class _Header(NamedTuple):
     line: int
     separator: str
     names: list[str]
+
+    def rows_in(self, source: lines.Source) -> Iterator[Line]:
+        """The lines after the header, with those of one quoted field joined, so that no batch ends inside one."""
+        following = itertools.islice(source, self.line + 1, None)
+
+        def taking(taken: list[Line]) -> Iterator[str]:
+            yield taken[0].text
+            for line in following:
+                taken.append(line)
+                yield line.text
+
+        for line in following:
+            if '"' in line.text:
+                try:
+                    next(csv.reader(taking(taken := [line]), delimiter=self.separator, skipinitialspace=True))
+                except csv.Error as error:
+                    raise LeakblameError(f"{source.path} is not sound CSV: {error}. Look for a lone quote.") from None
+                line = taken[-1]._replace(text=" ".join(one.text for one in taken))
+            yield line
 
     def split(self, found: list[Line]) -> pd.DataFrame:
         names = self.names
@@ -138,6 +157,10 @@ def _mark_of_a_finish(rows: pd.DataFrame) -> Finish | None:
     return "result" if "duration" in rows and _AS_MANY * without <= (rows["duration"] != "").sum() else None
 
 
+def _lacks_starts(rows: pd.DataFrame) -> bool:
+    return "end" in rows and not {"start", "duration"} & set(rows)
+
+
 class Table:
     """How one log is read, which its sample settles. A row has texts by role, empty where the request lacks one."""
 
@@ -147,10 +170,11 @@ class Table:
         """For each role, the log's own name for the field that has it."""
         self.skipped = 0
         """Lines that are no requests, or only the start of one."""
-        self._header = _header(found := source.sample())
+        self._header = _header(list(itertools.islice(source, _MOST_TITLE_LINES)))
+        found = lines.sample(self._lines())
         self._form = "" if self._header else _form_of_requests(_by_form(found, label_field))
         self._takes_wrappers_time = False
-        fields = self._fields(found[self._header.line + 1 :] if self._header else found)
+        fields = self._fields(found)
         rows = self._by_role(fields)
         if _WRAPPERS_TIME in fields and not _has_a_fine_time(rows):  # it is finer then, and has a zone
             self._takes_wrappers_time, self.names["end"] = True, _WRAPPERS_TIME
@@ -169,6 +193,9 @@ class Table:
         self._unfinished = rows[:0]
         self.sample = self._requests(rows)
         self._unfinished = rows[:0]
+
+    def _lines(self) -> Iterator[Line]:
+        return self._header.rows_in(self._source) if self._header else iter(self._source)
 
     def _fields(self, found: list[Line]) -> pd.DataFrame:
         try:
@@ -198,14 +225,21 @@ class Table:
         finished = rows[is_finish].copy()
         if "id" not in rows:
             return finished
-        starts = pd.concat([self._unfinished, rows[~is_finish & (rows["id"] != "")]]).fillna("")
-        self._unfinished = starts[~starts["id"].astype(object).isin(finished["id"].tolist())][-lines.LINES_IN_A_BATCH :]
-        earlier = starts.replace("", None).groupby("id").first()
+        starts = pd.concat([self._unfinished, rows[~is_finish & (rows["id"] != "")]], ignore_index=True).fillna("")
+        if not len(starts):
+            return finished.assign(start=finished["end"]) if _lacks_starts(rows) else finished
+        # The calls of one trace have one ID. Each start line that names a route begins the next of them.
+        names_a_route = _has_any(starts, "label")
+        call = (names_a_route.groupby(starts["id"]).cumsum() - 1).clip(lower=0)
+        of_starts = (starts["id"] + " " + call.astype(str)).astype(object)
+        of_finishes = (finished["id"] + " " + finished.groupby("id").cumcount().astype(str)).astype(object)
+        self._unfinished = starts[~of_starts.isin(of_finishes)][-lines.LINES_IN_A_BATCH :]
+        earlier = starts.replace("", None).groupby(of_starts).first()
         for role in {"label", "template", "method"} & set(rows):
-            at_the_start = finished["id"].map(earlier[role]).astype(object).fillna("")
+            at_the_start = of_finishes.map(earlier[role]).astype(object).fillna("")
             finished[role] = finished[role].where(finished[role] != "", at_the_start)
-        if "end" in rows and not {"start", "duration"} & set(rows):
-            finished["start"] = finished["id"].map(earlier["end"]).astype(object).fillna(finished["end"])
+        if _lacks_starts(rows):
+            finished["start"] = of_finishes.map(earlier["end"]).astype(object).fillna(finished["end"])
         return finished
 
     def _requests(self, rows: pd.DataFrame) -> pd.DataFrame:
@@ -219,8 +253,7 @@ class Table:
         return rows.reset_index(drop=True)
 
     def __iter__(self) -> Iterator[pd.DataFrame]:
-        found = itertools.islice(self._source, self._header.line + 1 if self._header else 0, None)
-        for batch in lines.batches(found):
+        for batch in lines.batches(self._lines()):
             fields = self._fields(batch)
             rows = self._requests(self._by_role(fields)) if len(fields) else fields
             self.skipped += len(fields if self._header else batch) - len(rows)

@@ -10,7 +10,7 @@ from ...sizes import GIB, MIB
 from .. import procfs
 from ..cgroup import Cgroup
 
-Obstacle = Literal["near-limit", "long-pause", "seccomp", "pinned", "few-tasks"]
+Obstacle = Literal["near-limit", "long-pause", "seccomp", "pinned", "few-tasks", "old-kernel"]
 
 LONGEST_PAUSE = 0.25
 _PAUSE_FOR_A_GIB = 0.024

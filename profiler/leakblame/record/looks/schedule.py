@@ -82,6 +82,7 @@ class Schedule:
         """`target` is a process that we attach to."""
         self._journal, self._cgroup, self._is_parent = journal, cgroup, target is None
         self._is_killed_whole, self._slots = bool(cgroup and cgroup.is_killed_whole()), TaskSlots(target or "self")
+        self._is_unsupported = False
         self._own_filters = procfs.seccomp_filters(procfs.status("self"))
         self._processes: dict[int, _Process] = {}
         self._busy: dict[int, _Process] = {}
@@ -133,6 +134,8 @@ class Schedule:
             self._journal.write("no-look", pid=process.pid, reason=reason)
 
     def _obstacle(self, process: _Process, free: float) -> safety.Obstacle | None:
+        if self._is_unsupported:
+            return "old-kernel"
         subject = process.subject
         sizes = procfs.size(subject.status, "RssAnon") >> 28, subject.pinned >> 24, int(time.monotonic() / 600)
         if sizes != process.pause_judged_at:
@@ -220,6 +223,7 @@ class Schedule:
                 cpu = head.cpu / 1e9 if head.state != State.RUNNING else LONGEST_LOOK
                 cost = min(cpu + _PAUSES_IN_A_COST * head.pause / 1e9, 2 * LONGEST_LOOK)
                 (self._at_the_end if head.flags & LookFlag.AT_THE_END else self._account_of(process)).spend(cost)
+                self._is_unsupported |= head.state == State.UNSUPPORTED
                 self._journal.write("look", pid=process.pid, **head._asdict())
         process.charged = {head.began for head in heads if not is_running(head)}
         return any(map(is_running, heads))
