@@ -8,8 +8,8 @@ spec:
         - name: leakblame
           image: leakblame:0.2.0 # EDIT: where you pushed the Containerfile's image
           resources: # equal, so that a Guaranteed pod stays one
-            requests: { cpu: 250m, memory: 128Mi }
-            limits: { cpu: 250m, memory: 128Mi }
+            requests: { cpu: 250m, memory: 256Mi }
+            limits: { cpu: 250m, memory: 256Mi }
           securityContext:
             allowPrivilegeEscalation: false
             capabilities: { drop: [ALL] }

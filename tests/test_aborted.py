@@ -18,7 +18,8 @@ SERVERS = {
     "gunicorn-pywsgi": "gunicorn -b 127.0.0.1:{port} -k gevent_pywsgi streaming:{app}",
     "gunicorn-asgi": "gunicorn -b 127.0.0.1:{port} -k asgi --asgi-disconnect-grace-period 0 streaming:{app}",
     "hypercorn": "hypercorn -b 127.0.0.1:{port} streaming:{app}_app()",
-    "granian": "granian --port {port} --interface asgi streaming:{app}",
+    # granian 2.0's worker misses about one stop signal in ten, recorded or not.
+    "granian": "granian --port {port} --interface asgi --workers-kill-timeout 5 streaming:{app}",
     "granian-wsgi": "granian --port {port} --interface wsgi --blocking-threads 4 streaming:{app}",
     "flask": "flask --app streaming:{app} run --port {port}",
     "own": "streaming {app} {port}",

@@ -116,7 +116,7 @@ def test_an_image_with_no_python_through_an_oom_kill_and_a_restart(tmp_path):
     reading = [command[0], "report"]
     lines = [
         "mkdir -m 777 /run/leakblame /run/leakblame-captures; cp -a /run/out/carrier /run/out/image /run/",
-        container(folder, "init", "/run/carrier", INIT["volumeMounts"], copying, 128 * MIB),
+        container(folder, "init", "/run/carrier", INIT["volumeMounts"], copying, 256 * MIB),
         container(folder, "first", "/run/image", volumes, [*command, "/hungry", "leak"], 128 * MIB),
         container(folder, "second", "/run/image", volumes, [*command, "/hungry", "none"], 128 * MIB),
         "cp -a /run/leakblame-captures/server/earlier/* /run/leakblame-captures/old",

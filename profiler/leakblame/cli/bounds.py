@@ -13,8 +13,8 @@ _LEAST_ROWS = 2000
 
 
 def scope(captures: int = 1, since: Moment | None = None, until: Moment | None = None) -> Scope:
-    """Call it before numpy is imported, which alone may be too much."""
-    if (free := headroom.free_bytes()) < headroom.LEAST and "numpy" not in sys.modules:
+    """Call it before numpy is imported, which alone may be too much. Only `stay_clear` may have done so."""
+    if (free := headroom.free_bytes() + headroom.FOR_NUMPY * ("numpy" in sys.modules)) < headroom.LEAST:
         raise LeakblameError(
             f"only {format_size(max(free, 0))} is free under this container's memory limit, and reading a capture "
             f"takes {format_size(headroom.LEAST)}. So as not to cause an OOM kill, copy it out and read it elsewhere."

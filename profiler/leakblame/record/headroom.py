@@ -17,6 +17,7 @@ from .tree import Tree
 
 LEAST = 48 * MIB
 """What Python, numpy and a small capture take, beyond files that the kernel can drop."""
+FOR_NUMPY = LEAST / 2
 _BYTES_A_ROW = 600
 _KEPT_FREE, _KEPT_FREE_IF_KILLED_WHOLE = 8 * MIB, 0.1
 """Bytes, and a share of the limit."""
@@ -41,7 +42,7 @@ def free_bytes() -> float:
 
 
 def rows_within(free: float, most_rows: int) -> int:
-    return int(min(most_rows, 5000 + max(free - LEAST, 0) / _BYTES_A_ROW))
+    return int(min(most_rows, 5000 + (free - LEAST) / _BYTES_A_ROW))
 
 
 def _leave_when_short(cgroup: Cgroup) -> None:
@@ -81,4 +82,4 @@ def stay_clear() -> None:
 
 def for_names(free: float, rows: int) -> float:
     """What is left for the process that reads a library's symbols."""
-    return max(free - LEAST / 2 - rows * _BYTES_A_ROW / 4, 0)
+    return max(free - FOR_NUMPY - rows * _BYTES_A_ROW / 4, 0)
