@@ -31,6 +31,9 @@ class Prometheus:
     def query(self, expression):
         return self._get(f"query?{urllib.parse.urlencode({'query': expression})}")["result"]
 
+    def settings(self):
+        return self._get("status/config")["yaml"]
+
     def rules(self):
         return self._get("rules")["groups"][0]["rules"]
 
@@ -39,7 +42,6 @@ class Prometheus:
         return [one for one in alerts if (one["labels"]["alertname"], one["state"]) == (name, "firing")]
 
 
-@contextlib.contextmanager
 def scraping(folder, ports, every, rules=DEPLOY / "alerts.yaml"):
     targets = [f"127.0.0.1:{one}" for one in ports]
     settings = {
@@ -47,7 +49,12 @@ def scraping(folder, ports, every, rules=DEPLOY / "alerts.yaml"):
         "rule_files": [str(rules)],
         "scrape_configs": [{"job_name": "servers", "static_configs": [{"targets": targets, "labels": POD}]}],
     }
-    (folder / "prometheus.yaml").write_text(json.dumps(settings))
+    return running(folder, json.dumps(settings))
+
+
+@contextlib.contextmanager
+def running(folder, settings):
+    (folder / "prometheus.yaml").write_text(settings)
     command = [program(), f"--web.listen-address=127.0.0.1:{(port := free_port())}"]
     with started([*command, "--config.file=prometheus.yaml"], cwd=folder, stderr=subprocess.DEVNULL) as process:
         wait_for(lambda: process.poll() is not None or is_up(port, "/-/ready"))

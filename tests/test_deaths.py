@@ -30,7 +30,7 @@ def test_a_stuck_request_gets_its_workers_stack(record):
 
 def test_a_crash_of_the_command_itself_is_mentioned(record):
     report = record(["sh", "-c", "ulimit -c 0; kill -ABRT $$"], status=134)
-    assert "ended by SIGABRT" in cli("report", report.folder).stdout
+    assert "The command, sh (" in (said := cli("report", report.folder).stdout) and "killed by SIGABRT after" in said
 
 
 def test_a_probe_that_the_server_kills_at_start_up_is_no_worker(record):

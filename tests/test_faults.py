@@ -118,12 +118,12 @@ def test_a_clock_step_and_a_reused_pid(tmp_path):
     script = f"""(while busybox date -s @$((1000000000 + $(od -An -N2 -tu2 /dev/urandom)))
         do sleep 0.2; done) >/run/dates &
         stepper=$!; {native} malloc 20000 1000; kill $stepper; wait
-        for size in 2000 3000; do echo 4999 >/proc/sys/kernel/ns_last_pid; {native} calloc 100 $size free; done"""
+        for size in 20 30; do echo 4999 >/proc/sys/kernel/ns_last_pid; {native} calloc 100 $size free; done"""
     printed = guest.run(
         tmp_path, [guest.limited("stepped", "max", run_command("/run/stepped", ["sh", "-c", script], "--exact"))]
     )
     assert printed.count("served") == 3, printed
     report = Report(tmp_path / "stepped")
-    assert [one["command"][3] for one in report.json["processes"] if one["pid"] == 5000] == ["2000", "3000"]
+    assert [one["command"][3] for one in report.json["processes"] if one["pid"] == 5000] == ["20", "30"]
     assert [(leak["label"], leak["bytes_per_request"]) for leak in report.all("leak")] == [("malloc", 1000)]
     assert 0 < report.json["runs"][0]["seconds"] < 200

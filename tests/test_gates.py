@@ -116,7 +116,8 @@ def test_the_plugin_judges_the_users_code_and_not_pytests_or_a_pending_batch(pyt
     )
     result = pytester.runpytest_subprocess("-rf", f"--capture={capture}", "--show-capture=no")
     result.assert_outcomes(passed=1, failed=1)
-    assert result.stdout.str().count("LEAK  ") == 1 and "LEAK  1.0 KiB per request" in result.stdout.str()
+    leaks = {line for line in result.outlines if line.startswith("LEAK")}
+    assert leaks == {"LEAK  1.0 KiB per request in <lambda>"}
 
 
 @pytest.mark.parametrize("options", [[], ["--native"]])

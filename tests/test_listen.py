@@ -88,9 +88,10 @@ def test_each_default_scrape_of_pyroscope_or_parca_has_its_own_time_and_addresse
     assert len(set(times)) == 2 and len(set(addresses)) == len(addresses) > 1 and "inuse_space/bytes" in raw
 
 
-def test_the_scrape_job_is_one_that_prometheus_takes():
-    tool, job = prometheus.program().with_name("promtool"), prometheus.DEPLOY / "prometheus-scrape.yaml"
-    assert "SUCCESS" in subprocess.check_output([tool, "check", "config", job], text=True)
+def test_the_scrape_job_is_one_that_prometheus_takes(tmp_path, monkeypatch):
+    monkeypatch.delenv("KUBERNETES_SERVICE_HOST", raising=False)  # so that it asks no cluster for pods
+    with prometheus.running(tmp_path, (prometheus.DEPLOY / "prometheus-scrape.yaml").read_text()) as scraper:
+        assert "job_name: leakblame" in scraper.settings()
 
 
 def test_slow_and_senseless_clients_hold_nobody_up(servers):

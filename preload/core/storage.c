@@ -120,7 +120,7 @@ static bool is_trusted(const struct stat *info) {
 static int map_control(void) {
     struct stat info;
     int fd = open_directly("control", 0, &info);
-    if (fd >= 0 && !is_trusted(&info))
+    if (fd >= 0 && (!is_trusted(&info) || info.st_size < (off_t)sizeof *lb_control))
         fd = close_and_fail(fd, EACCES);
     storage.control_is_read_only = fd < 0;
     if (fd < 0 && (fd = ask_recorder("control", 0)) < 0)
