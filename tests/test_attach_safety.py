@@ -22,7 +22,7 @@ from harness import (
     started,
     wait_for,
 )
-from leakblame.record import procfs
+from leakblame.linux import procfs
 from leakblame.record.attaching import obstacles
 from traffic import free_port, send, serving
 

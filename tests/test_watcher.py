@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 from harness import MIB, TARGETS, Report, cli, python, run_command, started
-from leakblame.record.cgroup import Cgroup
+from leakblame.linux.cgroup import Cgroup
 
 TREES = TARGETS.parent / "data/cgroups"
 

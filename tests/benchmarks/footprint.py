@@ -6,7 +6,7 @@ import sys
 import time
 
 from harness import LEAKBLAME, MIB, TARGETS, Report, environment, run_command, shim_alone, started
-from leakblame.record import procfs
+from leakblame.linux import procfs
 from traffic import ask, connect, free_port, serving
 
 from .measures import cpu_seconds, row, spread

@@ -13,7 +13,7 @@ import time
 
 import prometheus
 from harness import LEAKBLAME, MIB, cli, descendants
-from leakblame.record import procfs
+from leakblame.linux import procfs
 from month import size_of
 from traffic import ask, connect, free_port, serving
 

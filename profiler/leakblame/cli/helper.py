@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from ..capture import clock
-from ..record import headroom
+from ..linux import headroom
 
 Json = dict[str, Any]
 

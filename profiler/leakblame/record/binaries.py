@@ -6,7 +6,7 @@ import re
 import stat
 from typing import NamedTuple
 
-from .elf import Elf
+from ..linux.elf import Elf
 
 _MOST_SCRIPTS = 4
 _SANITIZERS = tuple(b"__%ssan_init" % name for name in (b"a", b"hwa", b"l", b"m", b"t"))

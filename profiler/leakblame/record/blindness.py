@@ -9,7 +9,8 @@ from pathlib import Path
 from ..capture import clock
 from ..capture.header import NO_ROOM_LEFT, Header, cause_of_gap
 from ..capture.journal import Journal
-from . import binaries, procfs, stderr
+from ..linux import procfs
+from . import binaries, stderr
 from .control import Control
 
 _QUIET_SECONDS = 60

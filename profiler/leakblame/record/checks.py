@@ -11,10 +11,11 @@ from typing import NamedTuple
 from ..capture import header
 from ..capture.folder import PROCESSES
 from ..errors import LeakblameError
+from ..linux import procfs
+from ..linux.cgroup import Cgroup
 from ..sizes import MIB, format_size
-from . import gpu, holders, procfs, residency, stuck
+from . import gpu, holders, residency, stuck
 from .attaching import obstacles
-from .cgroup import Cgroup
 
 
 class Check(NamedTuple):

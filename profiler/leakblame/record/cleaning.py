@@ -14,7 +14,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ..errors import LeakblameError
-from . import holders, procfs
+from ..linux import procfs
+from . import holders
 
 _HOST_PID_NAMESPACE = "pid:[4026531836]"
 

@@ -19,7 +19,8 @@ from pathlib import Path
 
 from ..capture.folder import PROCESSES
 from ..capture.header import NO_ROOM_LEFT
-from . import control, memory_file, procfs
+from ..linux import memory_file, procfs
+from . import control
 
 MOST_FILES_A_PROCESS = 32
 """The most files that are made for one process. Each exec takes one."""

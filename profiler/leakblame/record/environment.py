@@ -7,8 +7,8 @@ import zlib
 from pathlib import Path
 
 from ..errors import LeakblameError
-from . import procfs
-from .cgroup import Cgroup
+from ..linux import procfs
+from ..linux.cgroup import Cgroup
 from .looks.tasks import TaskSlots
 
 SHIM = Path(__file__).resolve().parents[1] / "libleakblame.so"

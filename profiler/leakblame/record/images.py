@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ..capture import header
 from ..capture.folder import PROCESSES
-from . import procfs
+from ..linux import procfs
 
 
 class Images:

@@ -9,13 +9,13 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ..errors import LeakblameError
+from ..linux.process_tree import Tree
 from . import signals
 from .background import Background
 from .inheritance import Inheritance
 from .recording import Recording
 from .settings import Settings
 from .supervisor import AWAITED, Supervisor, is_init
-from .tree import Tree
 
 _SET_NAME, _SET_CHILD_SUBREAPER = 15, 36
 

@@ -13,12 +13,13 @@ from typing import NamedTuple
 from ..capture import clock
 from ..capture import folder as capture_folder
 from ..capture.journal import Journal
-from . import binaries, control, earlier, environment, procfs
+from ..linux import procfs
+from ..linux.process_tree import Tree
+from . import binaries, control, earlier, environment
 from .doorman import Doorman
 from .listening import Listener
 from .settings import Settings
 from .stderr import say
-from .tree import Tree
 from .upkeep.verdicts import pages_without_a_capture
 from .watcher import Watcher
 

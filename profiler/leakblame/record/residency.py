@@ -12,8 +12,9 @@ import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from . import jvm, untrusted
-from .elf import Elf
+from ..linux import untrusted
+from ..linux.elf import Elf
+from . import jvm
 
 _MAPPING = re.compile(
     rb"^([0-9a-f]+)-([0-9a-f]+) (\S+) \S+ \S+ \d+ *(.*)\n"

@@ -6,9 +6,10 @@ import time
 from math import inf
 
 from ..capture.journal import LONGEST_SHUTDOWN
-from . import procfs, signals
+from ..linux import procfs
+from ..linux.process_tree import Tree, is_a_copy
+from . import signals
 from .background import Background
-from .tree import Tree, is_a_copy
 
 AWAITED = signals.FORWARDED | {signal.SIGCHLD}
 _ORPHANS_GRACE = 1.0

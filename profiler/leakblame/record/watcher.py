@@ -9,9 +9,11 @@ from typing import Any
 
 from ..capture.header import Kind
 from ..capture.journal import LONGEST_SHUTDOWN, Journal
-from . import holders, jvm, procfs, residency
+from ..linux import procfs
+from ..linux.cgroup import Cgroup
+from ..linux.process_tree import Tree
+from . import holders, jvm, residency
 from .blindness import BlindnessWatch
-from .cgroup import Cgroup
 from .control import Control
 from .gpu import GpuWatch
 from .images import Images
@@ -21,7 +23,6 @@ from .pacing import Job
 from .segments import SegmentWatch
 from .settings import Settings
 from .stuck import StuckWatch
-from .tree import Tree
 from .upkeep.chores import Chores, Surroundings
 
 _STATUS_FIELDS = ("RssAnon", "RssFile", "RssShmem", "VmSwap", "VmPTE")

@@ -14,7 +14,8 @@ import time
 from collections.abc import Callable, Iterator
 
 from ...errors import LeakblameError
-from .. import environment, procfs
+from ...linux import procfs
+from .. import environment
 from . import obstacles
 from .memory import Memory, Region
 from .moment import PATIENCE, Moment

@@ -7,7 +7,7 @@ import os
 import struct
 from typing import NamedTuple
 
-from .. import procfs
+from ...linux import procfs
 
 _LOAD, _DYNAMIC = 1, 2
 _STRINGS, _SYMBOLS, _GNU_HASH = 5, 6, 0x6FFFFEF5

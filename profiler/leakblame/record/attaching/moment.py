@@ -8,7 +8,7 @@ import time
 from collections.abc import Iterator
 
 from ...errors import LeakblameError
-from .. import procfs
+from ...linux import procfs
 from .memory import Memory, Region
 from .tracee import Tracee
 

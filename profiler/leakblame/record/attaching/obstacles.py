@@ -5,7 +5,8 @@ import platform
 import re
 
 from ...errors import LeakblameError
-from .. import binaries, procfs
+from ...linux import procfs
+from .. import binaries
 
 _CAP_SYS_PTRACE = 19
 _RECORDED = re.compile(rb"/libleakblame\.so| rw-s .*/processes/\d+-\d+\.lb")

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from ...errors import LeakblameError
-from .. import procfs
+from ...linux import procfs
 from ..settings import Settings
 from . import injection, obstacles, session
 

@@ -15,12 +15,13 @@ from ...capture import folder as capture_folder
 from ...capture.header import Notice
 from ...capture.journal import Journal
 from ...errors import LeakblameError
+from ...linux import procfs
+from ...linux.process_tree import Tree
 from ...sizes import MIB
-from .. import control, earlier, environment, procfs
+from .. import control, earlier, environment
 from ..doorman import Doorman
 from ..listening import Listener
 from ..settings import Settings
-from ..tree import Tree
 from ..watcher import Watcher
 from . import obstacles
 from .injection import inject

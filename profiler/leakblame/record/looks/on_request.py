@@ -8,9 +8,9 @@ from ...capture import clock
 from ...capture import folder as capture_folder
 from ...capture.header import Header, Notice
 from ...errors import LeakblameError
-from .. import procfs
+from ...linux import procfs
+from ...linux.cgroup import Cgroup
 from ..attaching import injection
-from ..cgroup import Cgroup
 from ..images import Images
 from . import safety
 from .orders import Orders

@@ -6,9 +6,9 @@ import re
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+from ...linux import procfs
+from ...linux.cgroup import Cgroup
 from ...sizes import GIB, MIB
-from .. import procfs
-from ..cgroup import Cgroup
 
 Obstacle = Literal["near-limit", "long-pause", "seccomp", "pinned", "few-tasks", "old-kernel"]
 

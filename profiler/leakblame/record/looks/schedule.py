@@ -8,9 +8,9 @@ from ...capture import clock
 from ...capture.header import Header, Kind, Notice
 from ...capture.journal import Journal
 from ...capture.look_head import LONGEST_LOOK, LookFlag, State
+from ...linux import procfs
+from ...linux.cgroup import Cgroup
 from ...sizes import KIB, MIB
-from .. import procfs
-from ..cgroup import Cgroup
 from . import safety
 from .orders import Orders, is_running
 from .tasks import TaskSlots

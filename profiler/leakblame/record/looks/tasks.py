@@ -5,8 +5,8 @@ import re
 import time
 from math import inf
 
-from .. import procfs
-from ..cgroup import Cgroup
+from ...linux import procfs
+from ...linux.cgroup import Cgroup
 
 _LEAST_FREE, _SHARE_FREE = 32, 1 / 4
 """The server may burst at any moment, so this many slots, and this share of a limit, must be free."""

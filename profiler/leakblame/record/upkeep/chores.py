@@ -4,7 +4,8 @@ import time
 from typing import NamedTuple
 
 from ...capture.journal import Journal
-from .. import headroom
+from ...linux import headroom
+from ...linux.process_tree import Tree
 from ..blindness import BlindnessWatch
 from ..control import Control
 from ..images import Images
@@ -13,7 +14,6 @@ from ..looks.schedule import Schedule
 from ..pacing import Job
 from ..segments import SegmentWatch
 from ..settings import Settings
-from ..tree import Tree
 from .folder import Folder
 from .helper import Helper, Json
 from .rolling import Rolling

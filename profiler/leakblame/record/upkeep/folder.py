@@ -13,9 +13,9 @@ from ...capture.ageing.folding import Ended
 from ...capture.folder import PROCESSES
 from ...capture.header import Header
 from ...capture.journal import Journal
+from ...linux import procfs
+from ...linux.process_tree import Tree
 from ...sizes import MIB
-from .. import procfs
-from ..tree import Tree
 
 _KEPT_OF_EACH_SORT, _KEPT_WHEN_ROLLING = 64, 16
 _LAST_PROGRAMS = 4

@@ -9,8 +9,8 @@ import sys
 import time
 from typing import Any
 
-from .. import memory_file
-from ..tree import Tree
+from ...linux import memory_file
+from ...linux.process_tree import Tree
 
 _PATIENCE = 600
 # Not `-m`, which would import from the server's working folder.

@@ -13,7 +13,7 @@ from ..errors import LeakblameError
 from ..sizes import MIB
 from . import procfs
 from .cgroup import Cgroup
-from .tree import Tree
+from .process_tree import Tree
 
 LEAST = 48 * MIB
 """What Python, numpy and a small capture take, beyond files that the kernel can drop."""
