@@ -9,9 +9,9 @@ from leakblame.capture.ageing.logs import Wanted
 from leakblame.capture.journal import Journal
 from leakblame.record.control import Control
 from leakblame.record.environment import SHIM, capture_setting
-from leakblame.record.images import Images
+from leakblame.record.maintenance.rolling import Rolling
 from leakblame.record.settings import Settings
-from leakblame.record.upkeep.rolling import Rolling
+from leakblame.record.watching.process_files import Images
 
 A_MEBIBYTE_AN_HOUR = round(MIB / (3600 * 3 / 4))
 """Bytes for each embedding."""

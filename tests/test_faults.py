@@ -8,7 +8,7 @@ import sys
 import guest
 import pytest
 from harness import MIB, Report, build, environment, line_of, python, run_command
-from leakblame.record import doorman
+from leakblame.record import file_broker
 
 MISSING = "could write no more"
 
@@ -91,9 +91,9 @@ def test_a_thread_that_waits_for_the_disk_holds_no_other_up(record):
 def test_a_worker_with_no_privileges_can_harm_neither_the_recorder_nor_another_process(record):
     report = record(python("hostile.py"), "--exact", "--max-size", "100M")
     assert (
-        doorman.MOST_FILES_A_PROCESS - 2
+        file_broker.MOST_FILES_A_PROCESS - 2
         <= int(report.done.stdout.removesuffix(" files\n"))
-        <= doorman.MOST_FILES_A_PROCESS
+        <= file_broker.MOST_FILES_A_PROCESS
     )
     assert report.one("leak", label="root")["bytes_per_request"] == pytest.approx(3040, rel=0.02)
     assert not report.warns("watcher") and report.json["accounting"]["age_seconds"] < 3

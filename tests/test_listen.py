@@ -10,7 +10,7 @@ import subprocess
 import prometheus
 import pytest
 from harness import assert_refused, attached, cli, line_of, python, run_command, started, wait_for
-from leakblame.record.listening import MOST_CLIENTS
+from leakblame.record.metrics_server import MOST_CLIENTS
 from prometheus_client.parser import text_string_to_metric_families
 from traffic import ask, connect, free_port, is_up
 

@@ -11,7 +11,7 @@ import stand_ins
 from benchmarks import looks
 from harness import MIB, Report, build, python
 from leakblame.capture import journal, look_head
-from leakblame.record.looks import safety
+from leakblame.record.heap_walks import safety
 
 GIB = 1 << 30
 

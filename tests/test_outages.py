@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 from harness import Report, cli, line_of, python, record, run_command, started, wait_for
 from leakblame.capture import look_head
-from leakblame.record import past_runs
+from leakblame.record.launching import past_runs
 from traffic import ask, connect, free_port, is_up
 
 PIPES = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}

@@ -72,7 +72,7 @@ static int receive_answer(int peer) {
     return fd;
 }
 
-/* A worker that dropped its privileges may not enter the capture. leakblame/record/doorman.py opens
+/* A worker that dropped its privileges may not enter the capture. leakblame/record/file_broker.py opens
  * and lengthens the file for it. */
 static int ask_recorder(const char *name, uint64_t length) {
     struct sockaddr_un address = {.sun_family = AF_UNIX};

@@ -10,7 +10,7 @@
 #define OUTCOME_BITS 3ull
 #define MOST_TRIES 5
 
-/* leakblame/record/doorman.py has the size. */
+/* leakblame/record/file_broker.py has the size. */
 struct board {
     uint64_t heads[BUCKETS][WAYS]; /* a key, with the outcome in its lowest bits */
     struct entry {

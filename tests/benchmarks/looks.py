@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 from harness import python, run_command, started
 from leakblame.capture import journal, look_head
-from leakblame.record.images import Images
-from leakblame.record.looks import on_request
-from leakblame.record.looks.orders import Orders
+from leakblame.record.heap_walks import on_request
+from leakblame.record.heap_walks.channel import Orders
+from leakblame.record.watching.process_files import Images
 from traffic import ask, connect, free_port, serving
 
 from .measures import cpu_seconds, row, spread

@@ -11,7 +11,7 @@ def command() -> None:
     """
     from rich.console import Console
 
-    from ..record.checks import run_checks
+    from ..record.host_checks import run_checks
     from ..report.terminal_text import say
 
     console, checks = Console(), run_checks()

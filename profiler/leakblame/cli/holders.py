@@ -10,7 +10,7 @@ from . import options
 @options.as_json
 def command(folder: Path, as_json: bool) -> None:
     """Have a live recording look now for what holds the memory, then print the findings."""
-    from ..record.looks.on_request import look_now
+    from ..record.heap_walks.on_request import look_now
     from ..report.sentences.holders import WHY_UNKNOWN
     from .report import command as report
 

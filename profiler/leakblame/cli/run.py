@@ -30,7 +30,7 @@ def command(no_report: bool, mark_http: bool, words: tuple[str, ...], **recordin
 
     Input, output and signals pass through, and the exit status is CMD's.
     """
-    from ..record.launch import launch
+    from ..record.launching.launch import launch
 
     settings = options.settings(**recording)
     status, was_recorded = launch(words, settings, marks_http=mark_http)

@@ -32,7 +32,7 @@ def command(
 
     from rich.console import Console
 
-    from ..record.cleaning import Survey
+    from ..record.shared_memory.cleanup import Survey
     from ..report import terminal_text
     from ..sizes import format_duration, format_size
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from ..errors import LeakblameError
 from ..linux import procfs
 from ..linux.cgroup import Cgroup
-from .looks.tasks import TaskSlots
+from .heap_walks.task_slots import TaskSlots
 
 SHIM = Path(__file__).resolve().parents[1] / "libleakblame.so"
 HTTP_SHIM = SHIM.parent / "mark-http" / SHIM.name

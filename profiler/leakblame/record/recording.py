@@ -15,13 +15,14 @@ from ..capture import folder as capture_folder
 from ..capture.journal import Journal
 from ..linux import procfs
 from ..linux.process_tree import Tree
-from . import binaries, control, earlier, environment
-from .doorman import Doorman
-from .listening import Listener
+from . import control, environment, unsupported_programs
+from .file_broker import Doorman
+from .launching import restart
+from .maintenance.live_verdicts import pages_without_a_capture
+from .metrics_server import Listener
 from .settings import Settings
 from .stderr import say
-from .upkeep.verdicts import pages_without_a_capture
-from .watcher import Watcher
+from .watching.watcher import Watcher
 
 
 class Capture(NamedTuple):
@@ -33,7 +34,7 @@ class Recording:
     def __init__(self, settings: Settings, program: str, tree: Tree) -> None:
         self._settings, self._program, self._tree = settings, program, tree
         self._started, self._had_folder = clock.now(), os.path.exists(settings.folder)
-        self._obstacle = binaries.find_obstacle(program)
+        self._obstacle = unsupported_programs.find_obstacle(program)
         self._listener = Listener(settings.listen, pages_without_a_capture()) if settings.listen else None
         self._doorman: Doorman | None = None
         self._pid = 0
@@ -50,7 +51,7 @@ class Recording:
 
     def _open(self) -> None:
         settings = self._settings
-        with earlier.beginning(settings, "run", self._started) as undoing:
+        with restart.beginning(settings, "run", self._started) as undoing:
             journal = Journal(settings.folder, control.journal_room(settings))
             undoing.callback(journal.close)
             socket_name = self._doorman.name if self._doorman else ""

@@ -6,7 +6,7 @@ import re
 
 from ...errors import LeakblameError
 from ...linux import procfs
-from .. import binaries
+from .. import unsupported_programs
 
 _CAP_SYS_PTRACE = 19
 _RECORDED = re.compile(rb"/libleakblame\.so| rw-s .*/processes/\d+-\d+\.lb")
@@ -94,7 +94,7 @@ def check_target(pid: int) -> None:
         raise refusal(pid)
     if is_recorded(maps):
         cause = "it is already being recorded. Run `leakblame report` on that capture, which works while it records."
-    elif binaries.is_static(f"/proc/{pid}/exe"):
+    elif unsupported_programs.is_static(f"/proc/{pid}/exe"):
         cause = "it is statically linked, so there is no loader to put the shim in. Use --watch-only."
     elif status["State"].startswith("T"):
         cause = f"it is stopped. Continue it first, with kill -CONT {pid}."

@@ -18,11 +18,12 @@ from ...errors import LeakblameError
 from ...linux import procfs
 from ...linux.process_tree import Tree
 from ...sizes import MIB
-from .. import control, earlier, environment
-from ..doorman import Doorman
-from ..listening import Listener
+from .. import control, environment
+from ..file_broker import Doorman
+from ..launching import restart
+from ..metrics_server import Listener
 from ..settings import Settings
-from ..watcher import Watcher
+from ..watching.watcher import Watcher
 from . import obstacles
 from .injection import inject
 
@@ -192,7 +193,7 @@ def attach(request: Request, tell: Callable[[str], None]) -> None:
     listener = Listener(request.settings.listen, {}) if request.settings.listen else None
     if listener:
         listener.bind()
-    with earlier.beginning(request.settings, "attach", clock.now()):
+    with restart.beginning(request.settings, "attach", clock.now()):
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, _STOPPING)
         session = _Session(request, listener)
     if listener:

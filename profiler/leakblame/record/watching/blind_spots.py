@@ -6,12 +6,12 @@ import time
 from math import inf
 from pathlib import Path
 
-from ..capture import clock
-from ..capture.header import NO_ROOM_LEFT, Header, cause_of_gap
-from ..capture.journal import Journal
-from ..linux import procfs
-from . import binaries, stderr
-from .control import Control
+from ...capture import clock
+from ...capture.header import NO_ROOM_LEFT, Header, cause_of_gap
+from ...capture.journal import Journal
+from ...linux import procfs
+from .. import stderr, unsupported_programs
+from ..control import Control
 
 _QUIET_SECONDS = 60
 _MOST_UNSEEN = 20
@@ -53,7 +53,7 @@ class BlindnessWatch:
         text = f"recording of {what} has stopped, as {cause}. The server runs on."
         return self.say(text, topic or cause, _QUIET_SECONDS)
 
-    def note_obstacle(self, program: str, obstacle: binaries.Obstacle) -> None:
+    def note_obstacle(self, program: str, obstacle: unsupported_programs.Obstacle) -> None:
         if program not in self._unseen_programs and len(self._unseen_programs) < _MOST_UNSEEN:
             self._unseen_programs.add(program)
             self._journal.write("unseen", program=program, reason=obstacle.reason)
@@ -63,7 +63,7 @@ class BlindnessWatch:
     def note_new_program(self, pid: int) -> None:
         self._has_shim.pop(pid, None)
         with contextlib.suppress(OSError):
-            if obstacle := binaries.find_obstacle(f"/proc/{pid}/exe"):
+            if obstacle := unsupported_programs.find_obstacle(f"/proc/{pid}/exe"):
                 self.note_obstacle(os.readlink(f"/proc/{pid}/exe"), obstacle)
 
     def note_mappings(self, pid: int, has_shim: bool) -> None:

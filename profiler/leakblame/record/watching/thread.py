@@ -9,9 +9,9 @@ import threading
 import time
 from collections.abc import Callable
 
-from ..capture import clock
-from .recording import Capture, Recording
-from .stderr import say
+from ...capture import clock
+from ..recording import Capture, Recording
+from ..stderr import say
 
 _PATIENCE = 10
 """Seconds that the end of the run waits for the watcher's last look."""

@@ -10,8 +10,8 @@ import time
 from pathlib import Path
 from typing import Any
 
-from ..capture import clock
-from ..linux import headroom
+from ...capture import clock
+from ...linux import headroom
 
 Json = dict[str, Any]
 
@@ -20,11 +20,11 @@ _NICENESS = 5
 
 
 def _compact(folder: Path, order: Json) -> bool:
-    from ..capture import journal, listing, watched
-    from ..capture.ageing import entries
-    from ..capture.ageing.compaction import Allowance, compact
-    from ..capture.ageing.logs import Wanted
-    from ..capture.folder import PROCESSES
+    from ...capture import journal, listing, watched
+    from ...capture.ageing import entries
+    from ...capture.ageing.compaction import Allowance, compact
+    from ...capture.ageing.logs import Wanted
+    from ...capture.folder import PROCESSES
 
     for partial in (folder / PROCESSES).glob(".*"):  # of a helper that was killed
         partial.unlink()
@@ -37,11 +37,11 @@ def _compact(folder: Path, order: Json) -> bool:
 
 
 def _judge(folder: Path, order: Json, free: float) -> Json:
-    from ..analyze.analysis import Analysis
-    from ..analyze.verdicts.deaths import times_of_deaths
-    from ..capture.reader import read
-    from ..capture.scope import Scope
-    from ..report import metrics
+    from ...analyze.analysis import Analysis
+    from ...analyze.verdicts.deaths import times_of_deaths
+    from ...capture.reader import read
+    from ...capture.scope import Scope
+    from ...report import metrics
 
     rows = headroom.rows_within(free, _MOST_ROWS)
     scope = Scope(most_rows=rows, name_frames=order["name_frames"], bytes_for_names=headroom.for_names(free, rows))

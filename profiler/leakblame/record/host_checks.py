@@ -14,8 +14,9 @@ from ..errors import LeakblameError
 from ..linux import procfs
 from ..linux.cgroup import Cgroup
 from ..sizes import MIB, format_size
-from . import gpu, holders, residency, stuck
 from .attaching import obstacles
+from .shared_memory import segment_users
+from .watching import gpu, resident_pages, stuck_requests
 
 
 class Check(NamedTuple):
@@ -69,7 +70,7 @@ def _cgroup() -> Check:
 def _ledger() -> Check:
     if not procfs.size(procfs.status("self"), "RssAnon"):
         return Check("ledger", False, "/proc/PID/status gives no resident size here, so no process is measured.")
-    if residency.measure(os.getpid(), "/nowhere") is None:
+    if resident_pages.measure(os.getpid(), "/nowhere") is None:
         return Check("ledger", False, "/proc/PID/smaps is unreadable. Mount /proc.")
     if not os.path.exists("/proc/self/pagemap"):
         return Check("ledger", True, "smaps is readable. With no pagemap, as under gVisor, the parts are rougher.")
@@ -77,14 +78,16 @@ def _ledger() -> Check:
 
 
 def _shared_memory() -> Check:
-    if not os.path.isdir(holders.SHM):
-        return Check("shared memory", False, f"{holders.SHM} is missing. Mount a tmpfs there.")
-    info = os.statvfs(holders.SHM)
+    if not os.path.isdir(segment_users.SHM):
+        return Check("shared memory", False, f"{segment_users.SHM} is missing. Mount a tmpfs there.")
+    info = os.statvfs(segment_users.SHM)
     size, free = info.f_blocks * info.f_frsize, info.f_bavail * info.f_frsize
     fine = size > 64 * MIB and free > size / 10
     fix = ". See `leakblame shm`, or enlarge it (Docker: --shm-size)."
     return Check(
-        "shared memory", fine, f"{format_size(free)} free of {format_size(size)} in {holders.SHM}{fix * (not fine)}"
+        "shared memory",
+        fine,
+        f"{format_size(free)} free of {format_size(size)} in {segment_users.SHM}{fix * (not fine)}",
     )
 
 
@@ -99,7 +102,7 @@ def _attaching() -> Check:
 
 def run_checks() -> list[Check]:
     """Runs every check. The first is whether `run` records at all."""
-    spy, devices = stuck.find_py_spy(), gpu.GpuWatch().devices
+    spy, devices = stuck_requests.find_py_spy(), gpu.GpuWatch().devices
     return [
         *_recording(),
         _ledger(),

@@ -12,8 +12,8 @@ import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from ..linux import untrusted
-from ..linux.elf import Elf
+from ...linux import untrusted
+from ...linux.elf import Elf
 from . import jvm
 
 _MAPPING = re.compile(

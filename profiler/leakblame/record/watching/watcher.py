@@ -7,23 +7,24 @@ import stat
 import time
 from typing import Any
 
-from ..capture.header import Kind
-from ..capture.journal import LONGEST_SHUTDOWN, Journal
-from ..linux import procfs
-from ..linux.cgroup import Cgroup
-from ..linux.process_tree import Tree
-from . import holders, jvm, residency
-from .blindness import BlindnessWatch
-from .control import Control
+from ...capture.header import Kind
+from ...capture.journal import LONGEST_SHUTDOWN, Journal
+from ...linux import procfs
+from ...linux.cgroup import Cgroup
+from ...linux.process_tree import Tree
+from ..control import Control
+from ..heap_walks.schedule import POLL, Schedule
+from ..maintenance.jobs import Chores, Surroundings
+from ..metrics_server import Listener
+from ..settings import Settings
+from ..shared_memory import segment_users
+from ..shared_memory.watch import SegmentWatch
+from . import jvm, resident_pages
+from .blind_spots import BlindnessWatch
 from .gpu import GpuWatch
-from .images import Images
-from .listening import Listener
-from .looks.schedule import POLL, Schedule
 from .pacing import Job
-from .segments import SegmentWatch
-from .settings import Settings
-from .stuck import StuckWatch
-from .upkeep.chores import Chores, Surroundings
+from .process_files import Images
+from .stuck_requests import StuckWatch
 
 _STATUS_FIELDS = ("RssAnon", "RssFile", "RssShmem", "VmSwap", "VmPTE")
 _MOST_FILES = 200
@@ -222,15 +223,15 @@ class Watcher:
 
     def _shm_fill(self) -> list[int] | None:
         with contextlib.suppress(OSError):
-            info = os.statvfs(self._root + holders.SHM)
+            info = os.statvfs(self._root + segment_users.SHM)
             return [(info.f_blocks - info.f_bfree) * info.f_frsize, info.f_blocks * info.f_frsize]
         return None
 
     def _measure(self, pid: int) -> dict[str, Any] | None:
         had_copy = self.looks.has_copy(pid)
-        measured = residency.measure(pid, str(self.images.folder), had_copy)
+        measured = resident_pages.measure(pid, str(self.images.folder), had_copy)
         if not had_copy and self.looks.has_copy(pid):
-            return residency.measure(pid, str(self.images.folder), has_copy=True)
+            return resident_pages.measure(pid, str(self.images.folder), has_copy=True)
         return measured
 
     def _snapshot(self) -> None:
@@ -277,7 +278,7 @@ class Watcher:
         Logs fill the page cache, which the cgroup is charged for."""
         in_memory = procfs.memory_filesystems(pid)
         with contextlib.suppress(OSError):
-            for link, target in holders.open_files(pid):
+            for link, target in segment_users.open_files(pid):
                 if len(files) < _MOST_FILES and not target.startswith(("/dev/", "/proc/", "/sys/", "/memfd:")):
                     with contextlib.suppress(OSError):
                         if os.lstat(link).st_mode & stat.S_IWUSR and stat.S_ISREG((info := os.stat(link)).st_mode):

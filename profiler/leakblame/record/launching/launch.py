@@ -8,13 +8,13 @@ import signal
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ..errors import LeakblameError
-from ..linux.process_tree import Tree
+from ...errors import LeakblameError
+from ...linux.process_tree import Tree
+from ..recording import Recording
+from ..settings import Settings
+from ..watching.thread import Background
 from . import signals
-from .background import Background
 from .inheritance import Inheritance
-from .recording import Recording
-from .settings import Settings
 from .supervisor import AWAITED, Supervisor, is_init
 
 _SET_NAME, _SET_CHILD_SUBREAPER = 15, 36

@@ -9,12 +9,12 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from ..capture import journal
-from ..capture.folder import EARLIER, MANIFEST, NOT_ITS_OWN, PROCESSES, check_path, create, discard, read_manifest
-from ..errors import LeakblameError
+from ...capture import journal
+from ...capture.folder import EARLIER, MANIFEST, NOT_ITS_OWN, PROCESSES, check_path, create, discard, read_manifest
+from ...errors import LeakblameError
+from ..settings import Settings
+from ..stderr import say
 from . import past_runs
-from .settings import Settings
-from .stderr import say
 
 _TIMES_THE_SIZE = 2
 _MOVING = ".moving"

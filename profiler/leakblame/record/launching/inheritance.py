@@ -5,7 +5,7 @@ import os
 import signal
 from collections.abc import Iterable, Sequence
 
-from ..linux import procfs
+from ...linux import procfs
 
 _FROM_LAUNCHER = "LEAKBLAME_IGNORED_SIGNALS"
 _HELD_ALLOCATOR = b"LEAKBLAME_PYTHONMALLOC"

@@ -13,16 +13,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..errors import LeakblameError
-from ..linux import procfs
-from . import holders
+from ...errors import LeakblameError
+from ...linux import procfs
+from . import segment_users
 
 _HOST_PID_NAMESPACE = "pid:[4026531836]"
 
 
 @dataclass
 class Entry:
-    key: holders.Key
+    key: segment_users.Key
     name: str
     path: str
     bytes: int
@@ -70,9 +70,9 @@ class Survey:
         self._folder = os.path.realpath(folder)
         if not os.path.isdir(self._folder) or not os.access(self._folder, os.R_OK | os.X_OK):
             raise LeakblameError(f"cannot list {folder}: it is not a folder that you may read. Check --dir.")
-        segments = dict(holders.named(self._folder))
-        if self._folder == holders.SHM:
-            segments.update(holders.system_v())
+        segments = dict(segment_users.named(self._folder))
+        if self._folder == segment_users.SHM:
+            segments.update(segment_users.system_v())
         closed = self._add_holders(segments)
         now = time.time()
         entries = (
@@ -97,15 +97,15 @@ class Survey:
 
     def _removable(self) -> list[Entry]:
         """The orphans that we may remove. System V segments are listed, and left to ipcrm."""
-        return [entry for entry in self.entries if entry.orphan and entry.key[0] != holders.SYSTEM_V]
+        return [entry for entry in self.entries if entry.orphan and entry.key[0] != segment_users.SYSTEM_V]
 
-    def _add_holders(self, segments: dict[holders.Key, holders.Segment]) -> list[int]:
+    def _add_holders(self, segments: dict[segment_users.Key, segment_users.Segment]) -> list[int]:
         """Adds each segment's holders to it, and returns the PIDs that we may not look into.
         It matches by device and inode, since a holder may know the folder by another path."""
         closed = []
         for pid in sorted(procfs.pids()):
             try:
-                for key, held in holders.held_by(pid, ("/",)).items():
+                for key, held in segment_users.held_by(pid, ("/",)).items():
                     if key in segments or (not held.linked and held.name.startswith(f"{self._folder}/")):
                         segments.setdefault(key, held).holders.append(pid)
             except OSError:

@@ -6,7 +6,7 @@ import itertools
 import re
 import struct
 
-from ..linux import procfs, untrusted
+from ...linux import procfs, untrusted
 
 ZGC_HEAP = "/memfd:java_heap"
 _WANTED = re.compile(rb"sun\.gc\.(generation\.\d\.(space\.\d\.used|capacity|maxCapacity)|collector\.\d\.invocations)")

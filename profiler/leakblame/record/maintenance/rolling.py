@@ -13,8 +13,8 @@ from ...capture import journal
 from ...capture.folder import ARCHIVE_SUFFIX, PROCESSES
 from ...sizes import KIB, MIB
 from ..control import Control
-from ..images import Images
-from .folder import sizes
+from ..watching.process_files import Images
+from .ended_processes import sizes
 from .helper import Json
 
 _SHIMS_SHARE, _ARCHIVES_SHARE = 9 / 16, 2 / 16

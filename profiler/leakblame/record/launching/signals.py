@@ -13,8 +13,8 @@ import subprocess
 import time
 from collections.abc import Iterable
 
-from ..linux import procfs
-from ..linux.process_tree import Tree
+from ...linux import procfs
+from ...linux.process_tree import Tree
 
 TERMINATING = {signal.SIGINT, signal.SIGTERM, signal.SIGQUIT}
 FORWARDED = TERMINATING | {

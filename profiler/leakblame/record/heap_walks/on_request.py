@@ -11,11 +11,11 @@ from ...errors import LeakblameError
 from ...linux import procfs
 from ...linux.cgroup import Cgroup
 from ..attaching import injection
-from ..images import Images
+from ..watching.process_files import Images
 from . import safety
-from .orders import Orders
+from .channel import Orders
 from .schedule import POLL
-from .tasks import TaskSlots
+from .task_slots import TaskSlots
 
 _BY_ITSELF, _ONCE_WOKEN = 0.5, 5
 """The seconds that a process is given to begin its look: by itself, and then once it has been woken."""

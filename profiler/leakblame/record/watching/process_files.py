@@ -4,9 +4,9 @@ import contextlib
 import time
 from pathlib import Path
 
-from ..capture import header
-from ..capture.folder import PROCESSES
-from ..linux import procfs
+from ...capture import header
+from ...capture.folder import PROCESSES
+from ...linux import procfs
 
 
 class Images:

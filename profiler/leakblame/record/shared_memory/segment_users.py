@@ -7,7 +7,7 @@ import stat
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from ..linux import procfs
+from ...linux import procfs
 
 SHM = "/dev/shm"
 SYSTEM_V = 0

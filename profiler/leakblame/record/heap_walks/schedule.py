@@ -12,8 +12,8 @@ from ...linux import procfs
 from ...linux.cgroup import Cgroup
 from ...sizes import KIB, MIB
 from . import safety
-from .orders import Orders, is_running
-from .tasks import TaskSlots
+from .channel import Orders, is_running
+from .task_slots import TaskSlots
 
 _POOL_BYTES = 256 * MIB
 _START_UP_SECONDS = 1

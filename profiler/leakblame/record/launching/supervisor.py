@@ -5,11 +5,11 @@ import signal
 import time
 from math import inf
 
-from ..capture.journal import LONGEST_SHUTDOWN
-from ..linux import procfs
-from ..linux.process_tree import Tree, is_a_copy
+from ...capture.journal import LONGEST_SHUTDOWN
+from ...linux import procfs
+from ...linux.process_tree import Tree, is_a_copy
+from ..watching.thread import Background
 from . import signals
-from .background import Background
 
 AWAITED = signals.FORWARDED | {signal.SIGCHLD}
 _ORPHANS_GRACE = 1.0

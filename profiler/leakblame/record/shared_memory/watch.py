@@ -4,11 +4,12 @@ import contextlib
 import itertools
 from collections.abc import Iterable
 
-from ..capture.journal import Journal
-from . import holders, jvm
+from ...capture.journal import Journal
+from ..watching import jvm
+from . import segment_users
 
 MOST_SEGMENTS = 20_000
-_PREFIXES = (f"{holders.SHM}/", "/memfd:", "/SYSV")
+_PREFIXES = (f"{segment_users.SHM}/", "/memfd:", "/SYSV")
 
 
 class SegmentWatch:
@@ -17,7 +18,7 @@ class SegmentWatch:
         self._journal, self._root = journal, root
         existing = self._listed()
         self._existing, self._foreign = set(existing), set(existing)
-        self._known: dict[holders.Key, int] = {}
+        self._known: dict[segment_users.Key, int] = {}
         self.bytes_held: dict[int, int] = {}
         """The bytes of the segments that each PID held at the last scan.
         A process that never touches its segments has none of them resident."""
@@ -28,15 +29,15 @@ class SegmentWatch:
         """The inodes of the target's segments that were there at the last scan."""
         return {inode for _, inode in self._known}
 
-    def _listed(self) -> dict[holders.Key, holders.Segment]:
-        found = itertools.chain(holders.system_v(), holders.named(self._root + holders.SHM))
+    def _listed(self) -> dict[segment_users.Key, segment_users.Segment]:
+        found = itertools.chain(segment_users.system_v(), segment_users.named(self._root + segment_users.SHM))
         return dict(itertools.islice(found, MOST_SEGMENTS))
 
     def scan(self, pids: Iterable[int], final: bool = False) -> None:
         segments, self.bytes_held = self._listed(), {}
         for pid in pids:
             with contextlib.suppress(OSError):
-                for key, held in holders.held_by(pid, _PREFIXES).items():
+                for key, held in segment_users.held_by(pid, _PREFIXES).items():
                     if "libleakblame" in held.name or held.name == jvm.ZGC_HEAP:
                         continue
                     self.bytes_held[pid] = self.bytes_held.get(pid, 0) + held.bytes

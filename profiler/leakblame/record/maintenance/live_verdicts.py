@@ -6,8 +6,8 @@ import time
 from collections.abc import Callable
 
 from ... import protobuf
-from ..blindness import BlindnessWatch
-from ..listening import Listener, Page, Pages
+from ..metrics_server import Listener, Page, Pages
+from ..watching.blind_spots import BlindnessWatch
 from .helper import Json
 
 _SOONEST, _OLDEST = 3, 55

@@ -6,18 +6,18 @@ from typing import NamedTuple
 from ...capture.journal import Journal
 from ...linux import headroom
 from ...linux.process_tree import Tree
-from ..blindness import BlindnessWatch
 from ..control import Control
-from ..images import Images
-from ..listening import Listener
-from ..looks.schedule import Schedule
-from ..pacing import Job
-from ..segments import SegmentWatch
+from ..heap_walks.schedule import Schedule
+from ..metrics_server import Listener
 from ..settings import Settings
-from .folder import Folder
+from ..shared_memory.watch import SegmentWatch
+from ..watching.blind_spots import BlindnessWatch
+from ..watching.pacing import Job
+from ..watching.process_files import Images
+from .ended_processes import Folder
 from .helper import Helper, Json
+from .live_verdicts import Verdicts
 from .rolling import Rolling
-from .verdicts import Verdicts
 
 _AGAIN_AFTER = 3600
 _AFTER_A_FAILURE = 10
