@@ -14,7 +14,7 @@ from pathlib import Path
 import environments
 import leakblame
 from leakblame.analyze.analysis import Analysis
-from leakblame.capture import folder as capture_folder
+from leakblame.capture.format import folder as capture_folder
 from leakblame.capture.opening import open_capture
 from leakblame.capture.scope import WHOLE
 from leakblame.record.environment import SHIM, capture_setting

@@ -3,10 +3,10 @@
 import subprocess
 
 from harness import KIB, MIB, build, started
-from leakblame.capture import folder as capture_folder
-from leakblame.capture.ageing.compaction import Allowance, compact
-from leakblame.capture.ageing.logs import Wanted
-from leakblame.capture.journal import Journal
+from leakblame.capture.compaction.compact import Allowance, compact
+from leakblame.capture.compaction.logs import Wanted
+from leakblame.capture.format import folder as capture_folder
+from leakblame.capture.format.journal import Journal
 from leakblame.record.control import Control
 from leakblame.record.environment import SHIM, capture_setting
 from leakblame.record.maintenance.rolling import Rolling

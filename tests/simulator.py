@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 from leakblame.analyze.analysis import Analysis
-from leakblame.capture.folder import Manifest
-from leakblame.capture.header import Kind
+from leakblame.capture.format.folder import Manifest
+from leakblame.capture.format.header import Kind
 from leakblame.capture.model import EVENT, REQUEST, ROW, Capture, Counts, Outcome, Process
 from leakblame.capture.stacks import Frame, Stacks
 from leakblame.capture.watched import Watched

@@ -11,8 +11,8 @@ from pathlib import Path
 import pytest
 from harness import Report, assert_refused, build, cli, environment, shim_alone
 from leakblame.analyze.analysis import Analysis
-from leakblame.capture import folder as capture_folder
-from leakblame.capture import reader
+from leakblame.capture.format import folder as capture_folder
+from leakblame.capture.reading import reader
 from leakblame.capture.scope import Scope
 
 SAMPLES = Path(__file__).parent / "data/captures"

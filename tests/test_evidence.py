@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 from harness import Report, attached, cli, descendants, python, run_command, started, wait_for
-from leakblame.capture import chunks, header
+from leakblame.capture.format import chunks, header
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ import guest
 import pages
 import pytest
 from harness import MIB, Report, build, functions, run_command
-from leakblame.capture import journal
+from leakblame.capture.format import journal
 
 pytestmark = [pytest.mark.xdist_group("guest"), pytest.mark.timeout(600)]
 CASES = {

@@ -10,7 +10,7 @@ import pytest
 import stand_ins
 from benchmarks import looks
 from harness import MIB, Report, build, python
-from leakblame.capture import journal, look_head
+from leakblame.capture.format import heap_walk_header, journal
 from leakblame.record.heap_walks import safety
 
 GIB = 1 << 30
@@ -53,7 +53,7 @@ def test_a_server_with_a_seccomp_filter_of_its_own_makes_no_look(record):
 def test_a_look_keeps_no_closed_file_open(record, tmp_path):
     report = record([build("closing.c")], cwd=tmp_path, stdin=subprocess.DEVNULL)
     assert report.done.stdout.split() == ["0", "0", "0"] and report.one("leak")["held_by"]["status"] == "held"
-    assert sum(not look["flags"] & look_head.LookFlag.AT_THE_END for look in looks_of(report)) >= 1
+    assert sum(not look["flags"] & heap_walk_header.LookFlag.AT_THE_END for look in looks_of(report)) >= 1
 
 
 def test_without_close_range_the_copy_ends_at_once(record):
@@ -104,7 +104,7 @@ def test_a_cache_that_would_pass_the_limit_gets_a_warning(record, tmp_path):
 
 def test_a_damaged_look_is_left_out(leaky, folders):
     whole = next(leaky.folder.rglob("*.look2")).read_bytes()
-    for spoilt in (whole[:200], whole[: look_head.BYTES] + b"\xff" * len(whole), whole[:100] + whole[101:]):
+    for spoilt in (whole[:200], whole[: heap_walk_header.BYTES] + b"\xff" * len(whole), whole[:100] + whole[101:]):
         shutil.copytree(leaky.folder, folder := next(folders))
         for path in folder.rglob("*.look*"):
             path.write_bytes(spoilt)

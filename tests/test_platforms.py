@@ -26,7 +26,7 @@ from harness import (
     started,
     wait_for,
 )
-from leakblame.capture import journal
+from leakblame.capture.format import journal
 
 
 @pytest.mark.parametrize("version", ["3.14", "3.15"])

@@ -12,7 +12,7 @@ import zlib
 import pandas as pd
 import pytest
 from harness import Report, build, cli, environment, python, shim_alone, wait_for
-from leakblame.capture import header
+from leakblame.capture.format import header
 from traffic import ask, connect, free_port, send, serving
 
 MARK = "zqmark"

@@ -23,9 +23,10 @@ from harness import (
     started,
     wait_for,
 )
-from leakblame.capture import chunks, reader
-from leakblame.capture.ageing import archive, folding
-from leakblame.capture.header import Header
+from leakblame.capture.compaction import archive, folding
+from leakblame.capture.format import chunks
+from leakblame.capture.format.header import Header
+from leakblame.capture.reading import reader
 from leakblame.capture.scope import Scope
 from month import A_MEBIBYTE_AN_HOUR, quarter_days, simulate, size_of
 

@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 from harness import build, environment
 from leakblame.analyze.stats import intervals
-from leakblame.capture import folder, reader
+from leakblame.capture.format import folder
+from leakblame.capture.reading import reader
 from leakblame.capture.scope import Scope
 from leakblame.record.environment import SHIM
 

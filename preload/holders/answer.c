@@ -1,4 +1,4 @@
-/* Writes the paths that lead to the targets, as a tree of steps. capture/looks.py reads it. */
+/* Writes the paths that lead to the targets, as a tree of steps. capture/heap_walks.py reads it. */
 #include "walk.h"
 
 #define STEPS_FOR_A_TARGET 5

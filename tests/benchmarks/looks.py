@@ -7,7 +7,7 @@ import time
 from typing import NamedTuple
 
 from harness import python, run_command, started
-from leakblame.capture import journal, look_head
+from leakblame.capture.format import heap_walk_header, journal
 from leakblame.record.heap_walks import on_request
 from leakblame.record.heap_walks.channel import Orders
 from leakblame.record.watching.process_files import Images
@@ -81,7 +81,7 @@ def look(folder):
 def under_load(scratch, server, count):
     port, running = serve(scratch / server, server)
     with running, Load(port) as load:
-        answered = sum(look(scratch / server).state == look_head.State.DONE for _ in range(count))
+        answered = sum(look(scratch / server).state == heap_walk_header.State.DONE for _ in range(count))
     return Outcome(answered, len(load.statuses), sum(status != 200 for status in load.statuses))
 
 

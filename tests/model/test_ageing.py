@@ -4,9 +4,10 @@ import json
 
 import numpy as np
 import pytest
-from leakblame.capture import journal, watched
-from leakblame.capture.ageing import entries, logs, references, rows
-from leakblame.capture.image import EVENT, NODE, ROW, TICK
+from leakblame.capture import watched
+from leakblame.capture.compaction import journal_entries, logs, references, rows
+from leakblame.capture.format import journal
+from leakblame.capture.format.image import EVENT, NODE, ROW, TICK
 from leakblame.capture.model import Event
 
 SECOND, DAY = 10**9, 86400 * 10**9
@@ -110,7 +111,7 @@ def test_a_months_journal_stays_small_and_keeps_what_matters(tmp_path):
     path, kept, sizes = tmp_path / journal.NAME, [{"type": "launched", "time": 0, "pid": 1}], []
     for day in range(30):
         path.write_text("\n".join(map(json.dumps, [*kept, *a_day(day)])))
-        kept = list(entries.thinned(tmp_path, 0, (day + 1) * DAY, 1, [f"105-{1500 * SECOND}.lb"]))
+        kept = list(journal_entries.thinned(tmp_path, 0, (day + 1) * DAY, 1, [f"105-{1500 * SECOND}.lb"]))
         sizes.append(len(kept))
     seen = watched.parse(kept, 0)
     assert max(sizes) < 1.2 * sizes[10] and not seen.warnings and seen.command_pid == 1

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from leakblame.analyze.holders.containers import Tree
 from leakblame.analyze.holders.describing import describe
-from leakblame.capture.definitions import Name, line_of
-from leakblame.capture.look_head import LookFlag
-from leakblame.capture.looks import Link, Look, Shape, Step
+from leakblame.capture.format.heap_walk_header import LookFlag
+from leakblame.capture.heap_walks import Link, Look, Shape, Step
+from leakblame.capture.symbols.python_definitions import Name, line_of
 
 SOURCE = """
 rows = []

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from ..capture.definitions import Name
 from ..capture.model import Process
 from ..capture.stacks import Frame
+from ..capture.symbols.python_definitions import Name
 
 
 @dataclass(frozen=True)

@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .folder import Manifest
-from .image import Array
-from .looks import Look
+from .format.folder import Manifest
+from .format.image import Array
+from .heap_walks import Look
 from .stacks import Stacks
 from .steps import Steps
 from .watched import Watched

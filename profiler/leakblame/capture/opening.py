@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from ..errors import LeakblameError
-from . import memray_file, reader
 from .model import Capture
+from .reading import memray_file, reader
 from .scope import WHOLE, Scope
 
 

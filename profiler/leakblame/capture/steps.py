@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from .image import Array
+from .format.image import Array
 
 # `first` and `count` give a step's part of the members. `request` indexes the capture's requests.
 STEP = np.dtype([("first", "i8"), ("count", "i4"), ("is_guessed", "?"), ("is_open", "?")])

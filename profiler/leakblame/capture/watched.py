@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .image import Array
-from .journal import Entry
-from .libraries import installed_package
-from .look_head import State
+from .format.heap_walk_header import State
+from .format.image import Array
+from .format.journal import Entry
 from .stacks import Frame
+from .symbols.libraries import installed_package
 
 
 def _floats(*names: str) -> np.dtype[Any]:

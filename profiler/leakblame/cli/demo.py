@@ -10,7 +10,7 @@ from . import options
 @click.option("--requests", "count", type=click.IntRange(100, 1_000_000), default=4000, show_default=True)
 def command(folder: Path | None, count: int) -> None:
     """Find a leak in a real FastAPI + onnxruntime server."""
-    from ..capture.folder import default_name
+    from ..capture.format.folder import default_name
     from ..demo.driver import record
     from .flamegraph import command as flamegraph
     from .report import command as report

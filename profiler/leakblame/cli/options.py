@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 import click
 
-from ..capture.folder import default_name
+from ..capture.format.folder import default_name
 from ..errors import LeakblameError
 from ..record.settings import Address, Settings
 from ..sizes import GIB, MIB, parse_size

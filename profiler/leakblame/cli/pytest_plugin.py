@@ -23,7 +23,7 @@ def _assert_no_leak(
 
     from ..analyze.analysis import Analysis
     from ..analyze.compare.gate import check
-    from ..capture.reader import read
+    from ..capture.reading.reader import read
     from ..record.attaching.own_process import recording
     from ..report import document, terminal
     from ..report.sentences import limits

@@ -17,7 +17,7 @@ def command(folder: Path, once: bool) -> None:
 
     from rich.console import Console
 
-    from ..capture.reader import read
+    from ..capture.reading.reader import read
     from ..report.live import show
 
     console = Console()

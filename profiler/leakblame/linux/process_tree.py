@@ -5,7 +5,7 @@ import functools
 import os
 from collections.abc import Iterator
 
-from ..capture.look_head import COPY_NAME
+from ..capture.format.heap_walk_header import COPY_NAME
 from . import procfs
 
 

@@ -5,8 +5,8 @@ import os
 import struct
 import threading
 
-from ..capture import clock
-from ..capture.folder import PROCESSES
+from ..capture.format import clock
+from ..capture.format.folder import PROCESSES
 from .settings import Settings
 
 NAME = "control"

@@ -17,8 +17,8 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from ..capture.folder import PROCESSES
-from ..capture.header import NO_ROOM_LEFT
+from ..capture.format.folder import PROCESSES
+from ..capture.format.header import NO_ROOM_LEFT
 from ..linux import memory_file, procfs
 from . import control
 

@@ -8,8 +8,8 @@ import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
-from ..capture import header
-from ..capture.folder import PROCESSES
+from ..capture.format import header
+from ..capture.format.folder import PROCESSES
 from ..errors import LeakblameError
 from ..linux import procfs
 from ..linux.cgroup import Cgroup

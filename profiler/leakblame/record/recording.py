@@ -10,9 +10,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from ..capture import clock
-from ..capture import folder as capture_folder
-from ..capture.journal import Journal
+from ..capture.format import clock
+from ..capture.format import folder as capture_folder
+from ..capture.format.journal import Journal
 from ..linux import procfs
 from ..linux.process_tree import Tree
 from . import control, environment, unsupported_programs

@@ -14,8 +14,8 @@ from ..analyze.ledger.entries import PARTS
 from ..analyze.ledger.refusals import find_refusals
 from ..analyze.tables import owners
 from ..capture.model import Process
-from ..capture.sources import Sources
 from ..capture.stacks import Frame
+from ..capture.symbols.source_lines import Sources
 from .fields import fields
 from .sentences import holders, limits
 from .sentences.phrases import short_place

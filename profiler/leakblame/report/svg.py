@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from ..analyze.tables import owners
 from ..analyze.tables.owners import Owner
 from ..analyze.views import profile
-from ..capture.image import Array
+from ..capture.format.image import Array
 from ..capture.stacks import Frame, Stacks
 from ..sizes import format_size
 from ..text import printable

@@ -10,8 +10,8 @@ from ..analyze.analysis import Analysis
 from ..analyze.ledger.entries import PARTS
 from ..analyze.tables.lifetimes import KIND_NAMES, Grade
 from ..analyze.views import profile, ranking
-from ..capture.header import Kind
-from ..capture.image import Array
+from ..capture.format.header import Kind
+from ..capture.format.image import Array
 from ..capture.model import Outcome, id_text
 from .fields import fields
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
-from ...capture.sources import Sources
+from ...capture.symbols.source_lines import Sources
 from ..analysis import Analysis
 from ..finding import Finding
 from ..verdicts.coverage import BlindSpot

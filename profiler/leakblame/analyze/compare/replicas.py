@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
 
-from ...capture.sources import Sources
+from ...capture.symbols.source_lines import Sources
 from ..analysis import Analysis
 from ..evidence import Bundled, Retention
 from ..finding import MOST_REQUESTS, Amount, Finding, Rate, Replicas, worst_first

@@ -7,8 +7,8 @@ innermost container whose items were born over much of the run.
 from collections import Counter
 from math import inf
 
-from ...capture.image import Array
-from ...capture.looks import Link, Look, Shape, Step
+from ...capture.format.image import Array
+from ...capture.heap_walks import Link, Look, Shape, Step
 
 _LONG_SPAN = 1 / 8
 """Births are far apart if they span this share of the time in which all the look's blocks were born."""

@@ -3,8 +3,8 @@
 import re
 from itertools import groupby
 
-from ...capture.look_head import LookFlag
-from ...capture.looks import Link, Look, Shape, Step
+from ...capture.format.heap_walk_header import LookFlag
+from ...capture.heap_walks import Link, Look, Shape, Step
 from ..evidence import HeldBy
 from . import paths
 from .containers import Tree, has_items, owning_cache

@@ -3,8 +3,8 @@
 import functools
 from pathlib import PurePath
 
-from ...capture.definitions import Name
-from ...capture.looks import Link, Shape, Step
+from ...capture.heap_walks import Link, Shape, Step
+from ...capture.symbols.python_definitions import Name
 
 ITEMS = "[…]"
 _MAIN_MODULES = ("__main__", "__mp_main__")

@@ -11,10 +11,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...capture.header import Kind
-from ...capture.image import Array
-from ...capture.look_head import LookFlag
-from ...capture.looks import Look
+from ...capture.format.header import Kind
+from ...capture.format.heap_walk_header import LookFlag
+from ...capture.format.image import Array
+from ...capture.heap_walks import Look
 from ...capture.model import Outcome
 from ...text import file_name
 from ..evidence import HeldBy

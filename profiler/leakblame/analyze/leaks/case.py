@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from ...capture.image import Array
+from ...capture.format.image import Array
 from ..stats.intervals import Estimate
 from ..stats.model import Reading, Reason
 from ..stats.rates import NO_LABEL, Share

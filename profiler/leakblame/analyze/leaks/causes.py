@@ -6,8 +6,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from ...capture.header import Kind
-from ...capture.image import Array
+from ...capture.format.header import Kind
+from ...capture.format.image import Array
 from ...capture.model import Flag, Outcome
 from ..stats.grouping import distinct, groups, joined
 from ..stats.model import Reason

@@ -7,8 +7,8 @@ from math import inf
 
 import numpy as np
 
-from ...capture.header import Kind
-from ...capture.image import Array
+from ...capture.format.header import Kind
+from ...capture.format.image import Array
 from ...capture.model import Flag, Outcome
 from ..holders.table import NONE, Holders
 from ..stats import model, rates, regression, survival

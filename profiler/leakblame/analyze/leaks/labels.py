@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ...capture.image import Array
+from ...capture.format.image import Array
 from ..stats import rates
 from ..stats.model import SMALLEST_LEAK, Reason
 from ..stats.rates import NO_LABEL, Share

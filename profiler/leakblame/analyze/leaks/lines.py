@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ...capture.image import Array
+from ...capture.format.image import Array
 from ..stats.grouping import groups, joined
 from ..stats.model import Reason
 from ..stats.trend import LEAST_STEPS

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ...capture.image import Array
+from ...capture.format.image import Array
 from ..stats.grouping import joined
 from ..stats.survival import SLIVER
 from ..stats.trend import LEAST_STEPS

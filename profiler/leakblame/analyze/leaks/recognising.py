@@ -4,7 +4,7 @@ from collections import Counter
 
 import numpy as np
 
-from ...capture.image import Array
+from ...capture.format.image import Array
 from .. import known_causes
 from ..known_causes import KnownCause
 from ..stats.grouping import joined

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from ...capture.image import Array
+from ...capture.format.image import Array
 from ...capture.model import Capture, Flag, Outcome
 from ..finding import MOST_REQUESTS, Amount, Attribution, Rate
 from ..stats.grouping import distinct, joined

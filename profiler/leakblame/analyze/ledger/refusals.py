@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...capture.header import Kind
+from ...capture.format.header import Kind
 from ...capture.model import Capture, Flag
 from ...capture.stacks import Frame
 from ..stats.grouping import groups

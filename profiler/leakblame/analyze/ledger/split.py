@@ -4,8 +4,8 @@ from collections import Counter
 
 import numpy as np
 
-from ...capture.header import Kind
-from ...capture.image import Array
+from ...capture.format.header import Kind
+from ...capture.format.image import Array
 from ...capture.model import Capture, Flag
 from ...capture.watched import Residency
 from ..stats.grouping import groups

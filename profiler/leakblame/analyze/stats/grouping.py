@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ...capture.image import Array
+from ...capture.format.image import Array
 
 
 def groups(keys: Array, members: Array) -> Iterator[Array]:

@@ -6,7 +6,7 @@ and a step's blocks are the sum. The rates are those of greatest likelihood, fou
 
 import numpy as np
 
-from ...capture.image import Array
+from ...capture.format.image import Array
 
 _ROUNDS, _SETTLED = 300, 1e-4
 _SIGNIFICANT = 8.0

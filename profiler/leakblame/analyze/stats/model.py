@@ -7,7 +7,7 @@ from typing import Literal
 
 import numpy as np
 
-from ...capture.image import Array
+from ...capture.format.image import Array
 from . import survival
 from .intervals import Estimate, bounds
 from .series import Series, scatter, segments

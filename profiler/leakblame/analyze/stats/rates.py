@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ...capture.image import Array
+from ...capture.format.image import Array
 from ...capture.model import Outcome
 from .intervals import Estimate, surprise
 from .model import Reading, bytes_left_by

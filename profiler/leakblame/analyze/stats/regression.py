@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...capture.image import Array
+from ...capture.format.image import Array
 from ...capture.model import Counts
 
 _SLICES = 64

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ...capture.image import Array
+from ...capture.format.image import Array
 from .tally import Sums
 
 _PRICE_OF_A_CHANGE = 7.0

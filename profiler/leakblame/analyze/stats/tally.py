@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ...capture.image import Array
+from ...capture.format.image import Array
 
 EPOCHS = 128
 """The shim keeps no row that dies within 1/128 of the run, so finer epochs would show nothing more."""

@@ -6,7 +6,7 @@ from itertools import groupby
 
 import numpy as np
 
-from ...capture.image import Array
+from ...capture.format.image import Array
 from .intervals import surprise
 from .series import Series, scatter, segments, unit
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ...capture.header import Kind
+from ...capture.format.header import Kind
 from ...capture.model import Capture
 from ...sizes import MIB
 from ..evidence import Cycles

@@ -4,8 +4,8 @@ import re
 
 import numpy as np
 
-from ...capture.header import Kind
-from ...capture.image import Array
+from ...capture.format.header import Kind
+from ...capture.format.image import Array
 from ...capture.model import Capture, Event, Flag, Outcome
 from .pools import pool_steps
 

@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...capture.header import Kind
-from ...capture.image import Array
+from ...capture.format.header import Kind
+from ...capture.format.image import Array
 from ...capture.model import Capture, Event, Flag
 
 _PINNED = 255

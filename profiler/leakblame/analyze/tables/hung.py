@@ -4,7 +4,7 @@ from math import inf
 
 import numpy as np
 
-from ...capture.image import Array
+from ...capture.format.image import Array
 from ...capture.model import Capture, Outcome
 from ..stats.grouping import groups
 

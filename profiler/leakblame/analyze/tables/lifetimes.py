@@ -7,8 +7,8 @@ from math import inf
 
 import numpy as np
 
-from ...capture.header import Kind
-from ...capture.image import Array, columns
+from ...capture.format.header import Kind
+from ...capture.format.image import Array, columns
 from ...capture.model import Capture, Flag, Outcome
 from . import sharing
 from .owners import Blame

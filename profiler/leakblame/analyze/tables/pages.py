@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ...capture.image import Array
+from ...capture.format.image import Array
 
 
 class Pages:

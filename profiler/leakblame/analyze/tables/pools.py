@@ -4,8 +4,8 @@ import re
 
 import numpy as np
 
-from ...capture.header import Kind
-from ...capture.image import Array
+from ...capture.format.header import Kind
+from ...capture.format.image import Array
 from ...capture.model import Capture, Event
 
 _GPU_POOLS = [re.compile(pattern) for pattern in (r"libc10_cuda", r"/cupy/cuda/memory\.", r"xla_cuda|/jaxlib/")]

@@ -11,7 +11,7 @@ from math import inf
 
 import numpy as np
 
-from ...capture.image import Array
+from ...capture.format.image import Array
 from ...capture.model import ENDINGS, Capture, Counts, FoldedProgram, Gap, Outcome, Process
 from ..stats.grouping import distinct, groups
 from ..stats.tally import EPOCHS

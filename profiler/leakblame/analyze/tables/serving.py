@@ -5,7 +5,7 @@ from math import inf
 
 import numpy as np
 
-from ...capture.image import Array
+from ...capture.format.image import Array
 from ...capture.model import Capture
 from ...capture.watched import unused_bytes
 from ...sizes import MIB

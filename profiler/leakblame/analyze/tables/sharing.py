@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ...capture.image import Array
+from ...capture.format.image import Array
 from ...capture.model import Capture, Outcome
 from ..stats import mixture
 from ..stats.grouping import distinct, groups

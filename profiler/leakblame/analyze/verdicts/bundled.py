@@ -9,9 +9,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from ...capture.header import Kind
-from ...capture.image import Array
-from ...capture.look_head import LookFlag
+from ...capture.format.header import Kind
+from ...capture.format.heap_walk_header import LookFlag
+from ...capture.format.image import Array
 from ...capture.watched import Residency
 from .. import known_causes
 from ..evidence import Bundled

@@ -12,7 +12,7 @@ from typing import Literal
 
 import numpy as np
 
-from ...capture.header import Kind
+from ...capture.format.header import Kind
 from ...capture.model import Capture, Event, Process
 from ...sizes import MIB
 from ..finding import Finding

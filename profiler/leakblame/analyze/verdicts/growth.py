@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from ...capture.header import Kind
-from ...capture.image import Array
+from ...capture.format.header import Kind
+from ...capture.format.image import Array
 from ...capture.model import Flag
 from ...capture.stacks import Frame
 from ...sizes import KIB, MIB

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ...capture.image import Array
+from ...capture.format.image import Array
 from ...capture.model import Capture
 from ...sizes import MIB
 from ..evidence import JvmHeap

@@ -6,8 +6,8 @@ from math import ceil, inf
 
 import numpy as np
 
-from ...capture.header import Kind
-from ...capture.image import Array
+from ...capture.format.header import Kind
+from ...capture.format.image import Array
 from ...capture.model import Capture, Flag
 from ...sizes import MIB
 from ..evidence import Kill, Throttling, TimeLeft

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ...capture.image import Array
+from ...capture.format.image import Array
 from ..finding import Amount, Rate
 from ..tables.progress import Axes
 from ..tables.serving import Serving

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...capture.image import Array
+from ...capture.format.image import Array
 from ..analysis import Analysis
 from ..evidence import Growth
 from ..finding import Finding

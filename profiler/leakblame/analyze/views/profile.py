@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from ...capture.header import Kind
-from ...capture.image import Array, blocks
+from ...capture.format.header import Kind
+from ...capture.format.image import Array, blocks
 from ...capture.model import LONGEST_ID
 from ...errors import LeakblameError
 from ..analysis import Analysis

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...capture.image import Array
+from ...capture.format.image import Array
 from ...capture.model import Capture, Outcome, id_text
 from ..leaks.case import Case
 from ..leaks.judge import Judge

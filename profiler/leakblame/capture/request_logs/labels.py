@@ -5,7 +5,7 @@ from collections import defaultdict
 
 import numpy as np
 
-from ..image import Array
+from ..format.image import Array
 
 _MOST_SIBLINGS, _MOST_MODELS, _LONGEST_WORD = 20, 200, 24
 _MOST_UNSETTLED, _LONGEST_LABEL = 20_000, 200

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from ...errors import LeakblameError
-from ..image import Array
+from ..format.image import Array
 from ..model import LOGGED_REQUEST, Capture, Outcome, RequestLog
 from . import lines, tally
 from .fields import unit_of_duration

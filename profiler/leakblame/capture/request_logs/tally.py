@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ..image import Array
+from ..format.image import Array
 
 MOST_REQUESTS = 400_000
 _FIRST_SLOTS = 1 << 16

@@ -10,7 +10,7 @@ import pandas as pd
 
 from ...errors import LeakblameError
 from ...sizes import format_duration
-from ..image import Array
+from ..format.image import Array
 
 _SPREADSHEET_DAYS, _SPREADSHEET_EPOCH = (20_000, 80_000), 25_569
 READINGS = 4

@@ -10,10 +10,10 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
-from ...capture import clock
-from ...capture import folder as capture_folder
-from ...capture.header import Notice
-from ...capture.journal import Journal
+from ...capture.format import clock
+from ...capture.format import folder as capture_folder
+from ...capture.format.header import Notice
+from ...capture.format.journal import Journal
 from ...errors import LeakblameError
 from ...linux import procfs
 from ...linux.process_tree import Tree

@@ -5,8 +5,8 @@ import os
 import struct
 from pathlib import Path
 
-from ...capture import clock, header, look_head
-from ...capture.look_head import LookHead, State
+from ...capture.format import clock, header, heap_walk_header
+from ...capture.format.heap_walk_header import LookHead, State
 from .safety import Room
 
 _TEARDOWN = 0.03
@@ -29,7 +29,7 @@ def is_running(head: LookHead) -> bool:
     One that was killed has had no chance to say so, hence the time limit."""
     now = clock.now()
     if head.state == State.RUNNING:
-        return 0 <= now - head.began < (look_head.LONGEST_LOOK + 1) * 1e9
+        return 0 <= now - head.began < (heap_walk_header.LONGEST_LOOK + 1) * 1e9
     return 0 <= now - head.ended < _TEARDOWN * 1e9
 
 
@@ -42,7 +42,10 @@ class Orders:
         return header.parse(_read(self.image, header.BYTES))
 
     def heads(self) -> list[LookHead]:
-        found = (look_head.parse(_read(path, look_head.BYTES)) for path in look_head.files_of(self.image))
+        found = (
+            heap_walk_header.parse(_read(path, heap_walk_header.BYTES))
+            for path in heap_walk_header.files_of(self.image)
+        )
         return [head for head in found if head]
 
     def is_waiting(self) -> bool:
@@ -68,5 +71,5 @@ class Orders:
             _write(self.image, header.LOOKS_AT + 4, struct.pack("<III", not is_allowed, *room))
 
     def call_off(self) -> None:
-        for path in look_head.files_of(self.image):
-            _write(path, look_head.CALLED_OFF_AT, struct.pack("<I", 1))
+        for path in heap_walk_header.files_of(self.image):
+            _write(path, heap_walk_header.CALLED_OFF_AT, struct.pack("<I", 1))

@@ -4,9 +4,9 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from ...capture import clock
-from ...capture import folder as capture_folder
-from ...capture.header import Header, Notice
+from ...capture.format import clock
+from ...capture.format import folder as capture_folder
+from ...capture.format.header import Header, Notice
 from ...errors import LeakblameError
 from ...linux import procfs
 from ...linux.cgroup import Cgroup

@@ -4,10 +4,10 @@ import time
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ...capture import clock
-from ...capture.header import Header, Kind, Notice
-from ...capture.journal import Journal
-from ...capture.look_head import LONGEST_LOOK, LookFlag, State
+from ...capture.format import clock
+from ...capture.format.header import Header, Kind, Notice
+from ...capture.format.heap_walk_header import LONGEST_LOOK, LookFlag, State
+from ...capture.format.journal import Journal
 from ...linux import procfs
 from ...linux.cgroup import Cgroup
 from ...sizes import KIB, MIB

@@ -3,8 +3,8 @@
 from pathlib import Path
 from typing import NamedTuple
 
-from ...capture import journal
-from ...capture.folder import read_manifest
+from ...capture.format import journal
+from ...capture.format.folder import read_manifest
 
 _STANDS_OUT = 2
 """A run stands out from a crash loop if it is so many times as long as every run after it."""

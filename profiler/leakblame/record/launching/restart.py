@@ -9,8 +9,17 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from ...capture import journal
-from ...capture.folder import EARLIER, MANIFEST, NOT_ITS_OWN, PROCESSES, check_path, create, discard, read_manifest
+from ...capture.format import journal
+from ...capture.format.folder import (
+    EARLIER,
+    MANIFEST,
+    NOT_ITS_OWN,
+    PROCESSES,
+    check_path,
+    create,
+    discard,
+    read_manifest,
+)
 from ...errors import LeakblameError
 from ..settings import Settings
 from ..stderr import say

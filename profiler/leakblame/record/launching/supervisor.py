@@ -5,7 +5,7 @@ import signal
 import time
 from math import inf
 
-from ...capture.journal import LONGEST_SHUTDOWN
+from ...capture.format.journal import LONGEST_SHUTDOWN
 from ...linux import procfs
 from ...linux.process_tree import Tree, is_a_copy
 from ..watching.thread import Background

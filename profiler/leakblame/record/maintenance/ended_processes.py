@@ -6,13 +6,13 @@ import os
 from math import inf
 from pathlib import Path
 
-from ...capture import clock, header
-from ...capture import folder as capture_folder
-from ...capture.ageing import entries, folding
-from ...capture.ageing.folding import Ended
-from ...capture.folder import PROCESSES
-from ...capture.header import Header
-from ...capture.journal import Journal
+from ...capture.compaction import folding, journal_entries
+from ...capture.compaction.folding import Ended
+from ...capture.format import clock, header
+from ...capture.format import folder as capture_folder
+from ...capture.format.folder import PROCESSES
+from ...capture.format.header import Header
+from ...capture.format.journal import Journal
 from ...linux import procfs
 from ...linux.process_tree import Tree
 from ...sizes import MIB
@@ -51,7 +51,7 @@ class Folder:
 
     def _needed(self, names: list[str]) -> set[int]:
         """The first process, and the parents of those that are running, whose rows they may have inherited."""
-        starts = entries.starts_by_pid(names)
+        starts = journal_entries.starts_by_pid(names)
         needed = {min(starts, key=lambda pid: min(starts[pid]), default=0)}
         for name in (f"{pid}-{min(starts[pid])}.lb" for pid in self._tree.members if pid in starts):
             with contextlib.suppress(OSError):
@@ -81,7 +81,7 @@ class Folder:
         """Of a running process that reloads itself with exec, all but its first program and its last few."""
         found = []
         known = {path.name for one in self._ended for path, _ in one.files}
-        for pid, starts in entries.starts_by_pid([name for name in names if name not in known]).items():
+        for pid, starts in journal_entries.starts_by_pid([name for name in names if name not in known]).items():
             for start in sorted(starts)[1:-_LAST_PROGRAMS] if pid in self._tree.members else ():
                 with contextlib.suppress(OSError):
                     if image := header.read(path := self._path / PROCESSES / f"{pid}-{start}.lb"):
@@ -129,7 +129,9 @@ class Folder:
             self._detail = min(2 * self._detail, _FINEST)
         while True:
             now = clock.now()
-            self._journal.replace_with(entries.thinned(self._path, self._manifest.started, now, self._detail, names))
+            self._journal.replace_with(
+                journal_entries.thinned(self._path, self._manifest.started, now, self._detail, names)
+            )
             self._thinned_to = self._journal.size()
             if self._thinned_to < most * 3 / 4 or self._detail <= _COARSEST:
                 return

@@ -10,7 +10,7 @@ import time
 from pathlib import Path
 from typing import Any
 
-from ...capture import clock
+from ...capture.format import clock
 from ...linux import headroom
 
 Json = dict[str, Any]
@@ -20,16 +20,18 @@ _NICENESS = 5
 
 
 def _compact(folder: Path, order: Json) -> bool:
-    from ...capture import journal, listing, watched
-    from ...capture.ageing import entries
-    from ...capture.ageing.compaction import Allowance, compact
-    from ...capture.ageing.logs import Wanted
-    from ...capture.folder import PROCESSES
+    from ...capture import watched
+    from ...capture.compaction import journal_entries
+    from ...capture.compaction.compact import Allowance, compact
+    from ...capture.compaction.logs import Wanted
+    from ...capture.format import journal
+    from ...capture.format.folder import PROCESSES
+    from ...capture.reading import listing
 
     for partial in (folder / PROCESSES).glob(".*"):  # of a helper that was killed
         partial.unlink()
     scans = watched.parse((entry for entry in journal.read(folder) if entry["type"] == "segments"), 0)
-    wanted = Wanted(scans.inodes(), list(entries.starts_by_pid(listing.names(folder))))
+    wanted = Wanted(scans.inodes(), list(journal_entries.starts_by_pid(listing.names(folder))))
     for name in order["filled"]:
         with contextlib.suppress(FileNotFoundError):
             compact(folder / PROCESSES / name, clock.now(), Allowance(order["dead_rows"], order["detail"]), wanted)
@@ -39,7 +41,7 @@ def _compact(folder: Path, order: Json) -> bool:
 def _judge(folder: Path, order: Json, free: float) -> Json:
     from ...analyze.analysis import Analysis
     from ...analyze.verdicts.deaths import times_of_deaths
-    from ...capture.reader import read
+    from ...capture.reading.reader import read
     from ...capture.scope import Scope
     from ...report import metrics
 

@@ -3,7 +3,7 @@
 import time
 from typing import NamedTuple
 
-from ...capture.journal import Journal
+from ...capture.format.journal import Journal
 from ...linux import headroom
 from ...linux.process_tree import Tree
 from ..control import Control

@@ -9,8 +9,8 @@
 import time
 from pathlib import Path
 
-from ...capture import journal
-from ...capture.folder import ARCHIVE_SUFFIX, PROCESSES
+from ...capture.format import journal
+from ...capture.format.folder import ARCHIVE_SUFFIX, PROCESSES
 from ...sizes import KIB, MIB
 from ..control import Control
 from ..watching.process_files import Images

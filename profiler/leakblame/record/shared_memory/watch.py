@@ -4,7 +4,7 @@ import contextlib
 import itertools
 from collections.abc import Iterable
 
-from ...capture.journal import Journal
+from ...capture.format.journal import Journal
 from ..watching import jvm
 from . import segment_users
 

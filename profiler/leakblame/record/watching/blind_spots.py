@@ -6,9 +6,9 @@ import time
 from math import inf
 from pathlib import Path
 
-from ...capture import clock
-from ...capture.header import NO_ROOM_LEFT, Header, cause_of_gap
-from ...capture.journal import Journal
+from ...capture.format import clock
+from ...capture.format.header import NO_ROOM_LEFT, Header, cause_of_gap
+from ...capture.format.journal import Journal
 from ...linux import procfs
 from .. import stderr, unsupported_programs
 from ..control import Control

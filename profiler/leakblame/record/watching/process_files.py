@@ -4,8 +4,8 @@ import contextlib
 import time
 from pathlib import Path
 
-from ...capture import header
-from ...capture.folder import PROCESSES
+from ...capture.format import header
+from ...capture.format.folder import PROCESSES
 from ...linux import procfs
 
 

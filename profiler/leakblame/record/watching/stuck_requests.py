@@ -11,8 +11,8 @@ import sysconfig
 from collections.abc import Iterator
 from pathlib import Path
 
-from ...capture import chunks, clock, header
-from ...capture.journal import Journal
+from ...capture.format import chunks, clock, header
+from ...capture.format.journal import Journal
 
 AT_LEAST_NS = 5_000_000_000
 TIMES_THE_SLOWEST = 20

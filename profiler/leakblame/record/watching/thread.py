@@ -9,7 +9,7 @@ import threading
 import time
 from collections.abc import Callable
 
-from ...capture import clock
+from ...capture.format import clock
 from ..recording import Capture, Recording
 from ..stderr import say
 

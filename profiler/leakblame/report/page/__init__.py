@@ -14,7 +14,7 @@ from ...analyze.evidence import Death, GpuFull, Growth, Kill
 from ...analyze.finding import Finding
 from ...analyze.views import profile, ranking
 from ...analyze.views.curve import curve_of
-from ...capture.image import Array
+from ...capture.format.image import Array
 from ..document import Describer, Json
 from ..sentences import overview
 from . import graphs, request_table

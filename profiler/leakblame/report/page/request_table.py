@@ -6,7 +6,7 @@ import numpy as np
 
 from ...analyze.analysis import Analysis
 from ...analyze.views import ranking
-from ...capture.image import Array, blocks
+from ...capture.format.image import Array, blocks
 from ...capture.model import LONGEST_ID, Capture
 
 MOST_REQUESTS = 1000

@@ -4,7 +4,7 @@ import signal
 from typing import Any
 
 from ...analyze.views.profile import GROUPS
-from ...capture.image import Array
+from ...capture.format.image import Array
 from ...sizes import format_duration, format_size
 from ...text import file_name
 from . import gpu

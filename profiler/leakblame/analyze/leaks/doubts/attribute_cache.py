@@ -5,8 +5,8 @@ Code that makes a name afresh for each lookup, as PyObject_GetAttrString() does,
 
 import numpy as np
 
-from ....capture.header import Kind
-from ....capture.image import Array
+from ....capture.format.header import Kind
+from ....capture.format.image import Array
 from ....capture.model import Flag
 from ...tables.lifetimes import Lifetimes
 

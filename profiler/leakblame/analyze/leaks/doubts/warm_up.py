@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ....capture.image import Array
+from ....capture.format.image import Array
 from ...stats.tally import EPOCHS
 from ..case import Case
 from ..judge import Judge, distance_from_even

@@ -4,9 +4,9 @@ from math import inf
 
 import numpy as np
 
-from .ageing.folding import Program
-from .image import Array
-from .model import ENDINGS, Counts, FoldedProgram, Process
+from ..compaction.folding import Program
+from ..format.image import Array
+from ..model import ENDINGS, Counts, FoldedProgram, Process
 
 _UNKNOWN = "batch"
 _OUTCOMES = "ok", "error", "aborted"

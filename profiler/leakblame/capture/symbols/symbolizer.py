@@ -15,8 +15,8 @@ from typing import Any
 from symbolic.debuginfo import Archive
 from symbolic.exceptions import SymbolicError
 
-from . import go_table, variables
-from .symbols import VARIABLE
+from . import global_variables, go_table
+from .native import VARIABLE
 
 _RUST_HASH = re.compile(r"::h[0-9a-f]{16}(?= |$).*")
 _RUST_ESCAPES = {"LT": "<", "GT": ">", "RF": "&", "BP": "*", "LP": "(", "RP": ")", "C": ",", "SP": "@"}
@@ -55,7 +55,7 @@ def _loaded_segments(path: str) -> list[tuple[int, int]]:
 
 def _variables(path: str, keys: list[str]) -> dict[str, Any]:
     offsets = {key: int(key.removeprefix(VARIABLE)) for key in keys if key.startswith(VARIABLE)}
-    names = variables.names_at(path, [offset for offset in offsets.values() if offset >= 0]) if offsets else {}
+    names = global_variables.names_at(path, [offset for offset in offsets.values() if offset >= 0]) if offsets else {}
     return {key: [(demangle(names[at]), "", 0)] if at in names else [] for key, at in offsets.items()}
 
 

@@ -5,11 +5,11 @@ import os
 from math import inf
 from pathlib import Path
 
-from . import clock, header, image_file
-from .ageing import folding
-from .ageing.folding import Ended, Folded
-from .folder import PROCESSES
-from .header import Header
+from ..compaction import folding
+from ..compaction.folding import Ended, Folded
+from ..format import clock, header, image_file
+from ..format.folder import PROCESSES
+from ..format.header import Header
 
 MOST_FILES = 400
 _KEPT_OF_EACH_SORT = 32

@@ -9,8 +9,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ..header import Kind
-from ..image import ROW, Array, blocks, joined
+from ..format.header import Kind
+from ..format.image import ROW, Array, blocks, joined
 from ..model import Flag
 
 _SURVIVORS_SHARE = 2 / 3

@@ -8,7 +8,7 @@ import time
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from ..errors import LeakblameError
+from ...errors import LeakblameError
 from . import clock, journal
 
 FORMAT = 3

@@ -11,7 +11,7 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
-from .folder import write_private
+from ..format.folder import write_private
 
 _NAME = "libraries.json"
 _DEEPEST = 12

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from .header import Kind
-from .image import Array
-from .model import ROW, Capture, Event, Flag, Segment
+from ..format.header import Kind
+from ..format.image import Array
+from ..model import ROW, Capture, Event, Flag, Segment
 
 Key = tuple[int, int]
 

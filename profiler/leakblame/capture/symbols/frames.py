@@ -4,12 +4,12 @@ from collections.abc import Callable
 
 import numpy as np
 
-from .ageing.references import parent_places, with_ancestors
-from .image import Array, Image, TextType
+from ..compaction.references import parent_places, with_ancestors
+from ..format.image import Array, Image, TextType
+from ..stacks import Frame, Stacks
+from ..steps import positions
 from .libraries import Libraries
-from .stacks import Frame, Stacks
-from .steps import positions
-from .symbols import Module, Symbols
+from .native import Module, Symbols
 
 _PYTHON = 1 << 63
 _OFFSET_BITS = 44

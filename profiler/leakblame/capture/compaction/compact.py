@@ -11,10 +11,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .. import chunks, header
-from ..chunks import LOGS, Chunk, Table
-from ..image import EVENT, REQUEST, ROW, Array, TextType, joined
-from ..image_file import ImageFile, texts_in
+from ..format import chunks, header
+from ..format.chunks import LOGS, Chunk, Table
+from ..format.image import EVENT, REQUEST, ROW, Array, TextType, joined
+from ..format.image_file import ImageFile, texts_in
 from . import archive, references, rows
 from .archive import DTYPES, Archive
 from .logs import Wanted, thin_events, thin_ticks

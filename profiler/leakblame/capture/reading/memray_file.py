@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import LeakblameError
-from .folder import FORMAT, Manifest
-from .header import Kind
-from .libraries import installed_package
-from .model import EVENT, REQUEST, ROW, Capture, Process
-from .stacks import Frame, Stacks
-from .watched import Watched
+from ...errors import LeakblameError
+from ..format.folder import FORMAT, Manifest
+from ..format.header import Kind
+from ..model import EVENT, REQUEST, ROW, Capture, Process
+from ..stacks import Frame, Stacks
+from ..symbols.libraries import installed_package
+from ..watched import Watched
 
 _MAGICS = (b"memray", b"\x04\x22\x4d\x18")  # the second is LZ4, in which memray wraps a finished file
 

@@ -9,11 +9,11 @@ from math import inf
 
 import numpy as np
 
-from ..errors import LeakblameError
-from .folder import Manifest
-from .image import Array
-from .model import Capture, Counts, Outcome, Process
-from .scope import Scope, seconds_into_run
+from ...errors import LeakblameError
+from ..format.folder import Manifest
+from ..format.image import Array
+from ..model import Capture, Counts, Outcome, Process
+from ..scope import Scope, seconds_into_run
 
 
 def bounds(scope: Scope, manifest: Manifest, length: float) -> tuple[float, float]:

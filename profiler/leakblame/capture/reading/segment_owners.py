@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from .header import Kind
-from .image import Array
-from .looks import Look, Shape
-from .model import Capture, Event
+from ..format.header import Kind
+from ..format.image import Array
+from ..heap_walks import Look, Shape
+from ..model import Capture, Event
 
 _MOST_IN_A_LOOK = 8192
 _LEAST_SEGMENTS = 8

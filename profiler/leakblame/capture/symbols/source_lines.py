@@ -5,10 +5,10 @@ import json
 import linecache
 import os
 
-from . import definitions
-from .folder import write_private
-from .model import Capture
-from .stacks import Frame
+from ..format.folder import write_private
+from ..model import Capture
+from ..stacks import Frame
+from . import python_definitions
 
 _NAME = "sources.json"
 _LARGEST_FILE = 8 << 20
@@ -46,11 +46,11 @@ class Sources:
                 return info.st_mtime <= self._started and info.st_size < _LARGEST_FILE
         return False
 
-    def definition(self, name: definitions.Name) -> int | None:
+    def definition(self, name: python_definitions.Name) -> int | None:
         key = " ".join(name)
         if key not in self._kept and self._is_as_it_ran(name.file):
             source = "".join(linecache.getlines(self._root + name.file))
-            self._kept[key] = str(definitions.line_of(name, source) or "")
+            self._kept[key] = str(python_definitions.line_of(name, source) or "")
         return int(line) if (line := self._kept.get(key, "")[:9]).isdecimal() else None
 
     def save(self) -> None:

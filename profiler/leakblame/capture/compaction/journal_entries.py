@@ -6,8 +6,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from .. import journal
-from ..journal import Entry
+from ..format import journal
+from ..format.journal import Entry
 from .spacing import slot
 
 _SLICES = {"sample": 256, "cgroup": 64, "gpu": 128, "segments": 64, "snapshot": 16}

@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from . import header, look_head
-from .image import Array
-from .look_head import LookFlag, LookHead, State
-from .symbols import Module, Symbols
+from .format import header, heap_walk_header
+from .format.heap_walk_header import LookFlag, LookHead, State
+from .format.image import Array
+from .symbols.native import Module, Symbols
 
 _HELD = np.dtype([("address", "<u8"), ("key", "<u8"), ("step", "<u4"), ("kind", "<u4")])
 _STEP = np.dtype(
@@ -135,20 +135,20 @@ def _read(path: Path) -> tuple[LookHead, list[Step], Array] | None:
     with open(path, "rb", buffering=0) as file:
         raw = file.read(_LARGEST_FILE)
         file.seek(0)
-        head = look_head.parse(raw)
+        head = heap_walk_header.parse(raw)
         # A running process may have begun another in the same file.
-        if not head or head.state != State.DONE or head != look_head.parse(file.read(look_head.BYTES)):
+        if not head or head.state != State.DONE or head != heap_walk_header.parse(file.read(heap_walk_header.BYTES)):
             return None
-    held = np.frombuffer(raw, _HELD, head.held_count, look_head.BYTES)
-    table = np.frombuffer(raw, _STEP, head.step_count, look_head.BYTES + held.nbytes)
-    steps = _steps(table, raw[look_head.BYTES + held.nbytes + table.nbytes :][: head.text_bytes])
+    held = np.frombuffer(raw, _HELD, head.held_count, heap_walk_header.BYTES)
+    table = np.frombuffer(raw, _STEP, head.step_count, heap_walk_header.BYTES + held.nbytes)
+    steps = _steps(table, raw[heap_walk_header.BYTES + held.nbytes + table.nbytes :][: head.text_bytes])
     return head, steps, held[(held["step"] > 0) & (held["step"] < len(steps))]
 
 
 def read(image: Path, process: int, origin: int, symbols: Symbols) -> Iterator[Look]:
     """Yields an image's looks, and tells `symbols` which globals will be asked for.
     A look that is unfinished or damaged is left out."""
-    for path in look_head.files_of(image):
+    for path in heap_walk_header.files_of(image):
         with contextlib.suppress(FileNotFoundError, ValueError):
             if found := _read(path):
                 head, steps, held = found

@@ -13,10 +13,10 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from .. import chunks, header
-from ..chunks import Table
-from ..folder import write_private
-from ..header import Header
+from ..format import chunks, header
+from ..format.chunks import Table
+from ..format.folder import write_private
+from ..format.header import Header
 from .spacing import slot
 
 NAME = "folded.json"

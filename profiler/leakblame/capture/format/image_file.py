@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from ..compaction import archive, references
+from ..compaction.archive import Archive
+from ..compaction.logs import Wanted, thin_events, thin_ticks
+from ..compaction.rows import Thinner
 from . import chunks, header
-from .ageing import archive, references
-from .ageing.archive import Archive
-from .ageing.logs import Wanted, thin_events, thin_ticks
-from .ageing.rows import Thinner
 from .chunks import Chunk, Table
 from .image import EVENT, FORMAT_1_LABEL, LABEL, NODE, REQUEST, ROW, TICK, Array, Image, Text, joined
 

@@ -7,36 +7,22 @@ from pathlib import Path
 
 import numpy as np
 
-from ..errors import LeakblameError
-from ..sizes import format_duration
-from . import (
-    clock,
-    counts,
-    folder,
-    image,
-    image_file,
-    journal,
-    keepers,
-    lifetimes,
-    listing,
-    looks,
-    segments,
-    steps,
-    stop_signals,
-    watched,
-    window,
-)
-from .ageing import entries, folding
-from .ageing.logs import Wanted
-from .frames import ImageFrames
-from .header import Kind, Notice, cause_of_gap
-from .image import Array, Image, TextType
-from .libraries import Libraries
-from .model import EVENT, REQUEST, ROW, Capture, Event, Gap, Outcome, Process
-from .scope import WHOLE, Scope
-from .stacks import Stacks
-from .steps import ImageSteps
-from .symbols import Symbols
+from ...errors import LeakblameError
+from ...sizes import format_duration
+from .. import heap_walks, steps, watched
+from ..compaction import folding, journal_entries
+from ..compaction.logs import Wanted
+from ..format import clock, folder, image, image_file, journal
+from ..format.header import Kind, Notice, cause_of_gap
+from ..format.image import Array, Image, TextType
+from ..model import EVENT, REQUEST, ROW, Capture, Event, Gap, Outcome, Process
+from ..scope import WHOLE, Scope
+from ..stacks import Stacks
+from ..steps import ImageSteps
+from ..symbols.frames import ImageFrames
+from ..symbols.libraries import Libraries
+from ..symbols.native import Symbols
+from . import listing, process_endings, request_counts, segment_owners, shared_memory, stop_signals, time_window
 
 _LARGEST_JOURNAL = 4 << 20
 _LONGEST_SILENCE = 120
@@ -53,7 +39,7 @@ class _Reader:
         length = self.moment(last["time"])
         if self.may_be_running and listing.start_ticks(self.manifest.recorder) and self.now < length + _LONGEST_SILENCE:
             length = self.now
-        self.since, self.until = window.bounds(scope, self.manifest, length)
+        self.since, self.until = time_window.bounds(scope, self.manifest, length)
         self.latest = self.manifest.started + round(min(self.until, length) * 1e9)
         self.names = listing.names(path)
         self.folded = folding.load(path) or folding.Folded()
@@ -81,7 +67,7 @@ class _Reader:
             self.names = listing.fold(self.path, self.names, self.folded, command, self.may_be_running)
         if path.exists() and (self.folded.programs or (is_bounded and path.stat().st_size > _LARGEST_JOURNAL)):
             detail = 2 if is_bounded else 64
-            return entries.thinned(self.path, self.manifest.started, self.latest, detail, self.names)
+            return journal_entries.thinned(self.path, self.manifest.started, self.latest, detail, self.names)
         return (one for one in journal.read(self.path) if self.until == inf or one["time"] <= self.latest)
 
     def image(self, path: Path, most_rows: float, wanted: Wanted) -> Iterator[tuple[Process, Image]]:
@@ -102,7 +88,7 @@ class _Reader:
         paths = [self.path / folder.PROCESSES / name for name in sorted({*self.names} - {*self.folded.names})]
         most_rows = listing.rows_for_each(paths, self.scope.most_rows)
         found: list[tuple[Process, Image]] = []
-        wanted = Wanted(self.watched.inodes(), list(entries.starts_by_pid(self.names)))
+        wanted = Wanted(self.watched.inodes(), list(journal_entries.starts_by_pid(self.names)))
         for path in paths:
             with contextlib.suppress(FileNotFoundError):
                 found += self.image(path, most_rows, wanted)
@@ -181,7 +167,7 @@ class _Reader:
 
     def requests(self, index: int, process: Process, read: Image, shared: ImageSteps) -> Array:
         """Also gives the process its counts."""
-        names = counts.names_of(read.labels, self.label_names)
+        names = request_counts.names_of(read.labels, self.label_names)
         label_of = np.array([-1, *(self.labels.setdefault(name, len(self.labels)) for name in names), -1])
         raw, idle = shared.requests, shared.idle_guests()
         requests = np.zeros(len(raw), REQUEST)
@@ -192,9 +178,9 @@ class _Reader:
         requests["began"] = self.seconds(raw["began"])
         requests["ended"] = np.where(requests["outcome"], self.seconds(raw["ended"]), inf)
         requests["label"] = label_of.take(raw["label"], mode="clip")
-        counts.add_uncounted(process, read.labels, raw["label"][idle], requests[idle])
-        by_number = counts.over_time(process, read.labels, read.ticks, self.seconds(read.ticks["time"]))
-        process.counts = counts.by_label(by_number, label_of)
+        request_counts.add_uncounted(process, read.labels, raw["label"][idle], requests[idle])
+        by_number = request_counts.over_time(process, read.labels, read.ticks, self.seconds(read.ticks["time"]))
+        process.counts = request_counts.by_label(by_number, label_of)
         process.continues_requests = read.header.continued > process.requests / 2
         return requests
 
@@ -233,12 +219,12 @@ class _Reader:
     def read(self) -> Capture:
         images = self.images()
         everyone = [process for process, _ in images]
-        everyone += lifetimes.unrecorded(self.watched, everyone)
+        everyone += process_endings.unrecorded(self.watched, everyone)
         processes = sorted(filter(self.is_within, everyone), key=lambda process: process.started)
         index_of = {id(process): index for index, process in enumerate(processes)}
         images = [(process, read) for process, read in images if id(process) in index_of]
         is_thinned = any(read.is_thinned for _, read in images)
-        self.label_names = counts.names_by_key([read.labels for _, read in images])
+        self.label_names = request_counts.names_by_key([read.labels for _, read in images])
         self.outcomes = steps.outcomes_by_id([read.requests for _, read in images])
         symbols, stacks = Symbols(self.path, self.watched.root), Stacks()
         libraries = Libraries(self.path, self.watched.root, (word for one in processes for word in one.command))
@@ -246,7 +232,7 @@ class _Reader:
         seen = [
             look
             for process, read in images
-            for look in looks.read(read.path, index_of[id(process)], self.manifest.started, symbols)
+            for look in heap_walks.read(read.path, index_of[id(process)], self.manifest.started, symbols)
         ]
         if self.scope.name_frames:
             symbols.resolve(self.scope.bytes_for_names)
@@ -261,7 +247,9 @@ class _Reader:
             names.update({(t.number, t.key): t.first for t in read.texts if t.type == TextType.SEGMENT})
         rows, requests, events = (image.joined(tables, tables[0].dtype) for tables in zip(*parts, strict=True))
         del parts
-        folded = [counts.of_folded(program, self.labels, self.manifest.started) for program in self.folded.programs]
+        folded = [
+            request_counts.of_folded(program, self.labels, self.manifest.started) for program in self.folded.programs
+        ]
         labels = list(self.labels)
         capture = Capture(self.path, self.manifest, processes, rows, requests, events, labels, stacks, self.watched)
         capture.steps, capture.folded, capture.is_thinned = steps.joined(self.shared), folded, is_thinned
@@ -270,15 +258,15 @@ class _Reader:
                 is_there = clock.is_same_start(listing.start_ticks(process.pid), process.start_ticks)
                 process.running = is_there and not process.detached
         if self.since or self.until < inf:
-            window.cut(capture, self.since, self.until)
-        lifetimes.settle(capture)
+            time_window.cut(capture, self.since, self.until)
+        process_endings.settle(capture)
         capture.end = self.now if any(process.running for process in processes) else _last_moment(capture)
         capture.end = min(capture.end, self.until)
         stop_signals.settle(capture)
         capture.looks = seen
-        capture.segments, shared = segments.build(capture, names)
+        capture.segments, shared = shared_memory.build(capture, names)
         capture.rows = image.joined([rows, shared], ROW)
-        keepers.settle(capture)
+        segment_owners.settle(capture)
         capture.unreadable_files = self.unreadable_files
         capture.warnings = list(dict.fromkeys([*self.watched.warnings, *self.warnings, *symbols.warnings]))
         return capture

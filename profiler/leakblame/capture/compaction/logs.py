@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..image import Array
+from ..format.image import Array
 from ..model import Event
 from .spacing import slot
 

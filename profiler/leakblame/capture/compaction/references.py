@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from ..image import NODE, REQUEST, Array, joined
+from ..format.image import NODE, REQUEST, Array, joined
 from ..steps import Mark, positions
 
 _DEEPEST = 400

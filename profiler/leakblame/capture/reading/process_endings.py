@@ -2,8 +2,8 @@
 
 from math import inf
 
-from .model import Capture, Event, Process
-from .watched import Ending, Watched
+from ..model import Capture, Event, Process
+from ..watched import Ending, Watched
 
 
 def unrecorded(watched: Watched, recorded: list[Process]) -> list[Process]:

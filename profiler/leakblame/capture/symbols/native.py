@@ -9,8 +9,8 @@ from math import inf
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from .folder import write_private
-from .stacks import Frame
+from ..format.folder import write_private
+from ..stacks import Frame
 
 VARIABLE = "variable "
 """The prefix of a key that is an offset in a file's data. Other keys are offsets in its code."""

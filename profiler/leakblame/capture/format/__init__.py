@@ -1,0 +1,1 @@
+"""The files of a capture, record by record. docs/format.md describes them."""

@@ -1,0 +1,1 @@
+"""Builds a `Capture` from the files. Start at reader.py."""

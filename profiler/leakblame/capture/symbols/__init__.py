@@ -1,0 +1,1 @@
+"""Names for addresses and frames: functions, source lines, global variables and libraries."""
