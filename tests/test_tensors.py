@@ -17,7 +17,7 @@ import pages
 import pytest
 import stand_ins
 from harness import MIB, TARGETS, Report, assert_measures, attached, cli, line_of, python, started
-from leakblame.analyze.tables import exhaustion
+from leakblame.analyze.tables import gpu_failures
 from leakblame.capture.model import Outcome
 from leakblame.capture.scope import Scope
 from leakblame.report import metrics
@@ -172,9 +172,9 @@ def test_only_a_search_for_an_algorithm_excuses_a_failure(record, monkeypatch, f
     capture = record(with_a_failure, env=stand_ins.with_driver()).capture
     frame = SimpleNamespace(language="native", function=function, module="libtorch_cuda.so")
     monkeypatch.setattr(capture.stacks, "path", lambda stack: [frame])
-    assert len(exhaustion.failures(capture))  # its request failed
+    assert len(gpu_failures.failures(capture))  # its request failed
     capture.requests["outcome"] = Outcome.OK
-    assert bool(len(exhaustion.failures(capture))) == is_limit
+    assert bool(len(gpu_failures.failures(capture))) == is_limit
 
 
 @pytest.mark.parametrize("cause", ["request", "fragmentation", "other-process", "too-small"])

@@ -9,7 +9,7 @@ import pytest
 import simulator
 from leakblame.analyze.analysis import Analysis
 from leakblame.analyze.compare import replicas
-from leakblame.analyze.tables.owners import Blame
+from leakblame.analyze.tables.blame import Blame
 from leakblame.capture.stacks import Frame, Stacks
 from leakblame.report import document
 from leakblame.report.fields import fields

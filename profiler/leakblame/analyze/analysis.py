@@ -7,12 +7,12 @@ from ..capture.model import Capture
 from .finding import Finding, worst_first
 from .leaks.causes import find_cases, rows_to_judge
 from .leaks.judge import Judge
-from .leaks.parts import with_leaks_that_filled_a_gpu, with_recent_leaks
+from .leaks.recent import with_leaks_that_filled_a_gpu, with_recent_leaks
 from .ledger.entries import Ledger
-from .tables import exhaustion
+from .tables import gpu_failures
+from .tables.blame import Blame
 from .tables.gpus import find_gpus
 from .tables.lifetimes import Lifetimes
-from .tables.owners import Blame
 from .tables.progress import Axes
 from .tables.serving import Serving
 from .verdicts import (
@@ -44,7 +44,7 @@ class Analysis:
         self.judge = Judge(self.lifetimes, self.axes)
         rows = rows_to_judge(self.lifetimes)
         self.cases = with_recent_leaks(self.judge, rows, find_cases(self.judge, rows))
-        self.gpus, self._gpu_failures = find_gpus(capture), exhaustion.failures(capture)
+        self.gpus, self._gpu_failures = find_gpus(capture), gpu_failures.failures(capture)
         if len(self._gpu_failures):
             self.cases = with_leaks_that_filled_a_gpu(self.judge, rows, self.cases, self._gpu_failures["born"][0])
 

@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from ..errors import LeakblameError
-from . import bounds, options
+from . import memory_budget, options
 
 
 @click.command()
@@ -23,7 +23,7 @@ from . import bounds, options
 @options.part
 def command(folder: Path, budget: int | None, patterns: tuple[str, ...], baseline: Path | None, **part: Any) -> None:
     """For CI: exit 0 passes, 1 fails, 3 the capture cannot tell."""
-    scope = bounds.scope(**part)
+    scope = memory_budget.scope(**part)
     from rich.console import Console
 
     from ..analyze.compare import known

@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from ..errors import LeakblameError
-from . import bounds, options
+from . import memory_budget, options
 
 
 @click.command()
@@ -33,7 +33,7 @@ def command(
     """
     if log_label is not None and not request_log:
         raise LeakblameError("--log-label names a field of a request log. Give the log with --requests.")
-    scope = replace(bounds.scope(len(folders), **part), log_label=log_label)
+    scope = replace(memory_budget.scope(len(folders), **part), log_label=log_label)
     import json
 
     from rich.console import Console

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from . import bounds, options
+from . import memory_budget, options
 
 
 @click.command()
@@ -12,7 +12,7 @@ from . import bounds, options
 @click.option("--once", is_flag=True, help="Print one view and leave, as when the output is no terminal.")
 def command(folder: Path, once: bool) -> None:
     """Watch a recording live, by process, kind and label."""
-    scope = replace(bounds.scope(), name_frames=False)
+    scope = replace(memory_budget.scope(), name_frames=False)
     import contextlib
 
     from rich.console import Console

@@ -12,7 +12,7 @@ from ..analyze.finding import Finding
 from ..analyze.ledger.devices import device_use, gpu_ledger
 from ..analyze.ledger.entries import PARTS
 from ..analyze.ledger.refusals import find_refusals
-from ..analyze.tables import owners
+from ..analyze.tables import blame
 from ..capture.model import Process
 from ..capture.stacks import Frame
 from ..capture.symbols.source_lines import Sources
@@ -34,7 +34,7 @@ class Describer:
         return {
             **frame._asdict(),
             "module": frame.module or None,
-            "owner": owners.owner(frame).name.lower(),
+            "owner": blame.owner(frame).name.lower(),
             "source": source,
         }
 

@@ -3,8 +3,8 @@
 import numpy as np
 from rich.console import Console
 
+from ..analyze.tables.blame import Blame
 from ..analyze.tables.lifetimes import KIND_NAMES, Lifetimes
-from ..analyze.tables.owners import Blame
 from ..analyze.tables.serving import Serving
 from ..capture.format.header import Kind
 from ..capture.model import ENDINGS, Capture, Process

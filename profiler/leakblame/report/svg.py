@@ -4,8 +4,8 @@ import html
 import zlib
 from dataclasses import dataclass, field
 
-from ..analyze.tables import owners
-from ..analyze.tables.owners import Owner
+from ..analyze.tables import blame
+from ..analyze.tables.blame import Owner
 from ..analyze.views import profile
 from ..capture.format.image import Array
 from ..capture.stacks import Frame, Stacks
@@ -29,7 +29,7 @@ def frame_name(frame: Frame) -> str:
 
 
 def _colour(frame: Frame) -> str:
-    hue = _HUES.get(owners.owner(frame))
+    hue = _HUES.get(blame.owner(frame))
     return f"hsl({hue or 0},{85 if hue else 0}%,{68 + zlib.crc32(frame.function.encode(errors='replace')) % 12}%)"
 
 
@@ -39,7 +39,7 @@ def draw(stacks: Stacks, samples: Array, title: str) -> str:
     for stack, size in profile.merged(samples, "stack")[["stack", "bytes"]].tolist():
         box = root
         box.bytes += size
-        for frame in owners.shown(stacks.path(stack)) or [Frame("no stack", "", None, "native")]:
+        for frame in blame.shown(stacks.path(stack)) or [Frame("no stack", "", None, "native")]:
             box = box.children.setdefault(frame, _Box())
             box.bytes += size
     shapes, deepest, waiting = [], 0, [(root, 0.0, 0)]

@@ -12,7 +12,7 @@ from ...capture.model import Flag, Outcome
 from ..stats.grouping import distinct, groups, joined
 from ..stats.model import Reason
 from ..stats.trend import LEAST_STEPS
-from ..tables import owners
+from ..tables import blame
 from ..tables.lifetimes import FAMILIES, Lifetimes
 from . import by_holder, limits, recognising
 from .case import Case
@@ -70,7 +70,7 @@ def _join_siblings(judge: Judge, leaks: list[Case]) -> list[Case]:
 def _is_follower(judge: Judge, case: Case) -> bool:
     """Whether the case has scattered sites or the server's own, which follow from the user's keeping something."""
     chain = callers_of(judge, case)
-    is_plumbing = not chain or owners.is_plumbing(judge.lifetimes.blame.chains.frames[chain[-1]])
+    is_plumbing = not chain or blame.is_plumbing(judge.lifetimes.blame.chains.frames[chain[-1]])
     return case.stack_ends_at is not None or is_plumbing
 
 
@@ -80,7 +80,7 @@ def _is_of_hung_requests(case: Case) -> bool:
 
 def _is_server_code(judge: Judge, case: Case) -> bool:
     chain = callers_of(judge, case)
-    return not chain or owners.owner(judge.lifetimes.blame.chains.frames[chain[-1]]) != owners.Owner.STANDARD
+    return not chain or blame.owner(judge.lifetimes.blame.chains.frames[chain[-1]]) != blame.Owner.STANDARD
 
 
 def _lead_of(judge: Judge, case: Case, leads: list[Case]) -> int | None:

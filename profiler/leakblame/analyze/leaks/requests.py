@@ -10,7 +10,7 @@ from ..finding import MOST_REQUESTS, Amount, Attribution, Rate
 from ..stats.grouping import distinct, joined
 from ..stats.intervals import Estimate
 from ..stats.tally import EPOCHS
-from ..tables import blame
+from ..tables import attribution
 from ..tables.lifetimes import Grade, Lifetimes
 from .case import Case
 from .judge import Judge
@@ -78,7 +78,7 @@ def _held_by_the_likeliest(
 ) -> Array:
     """The bytes that each request holds of these rows. Where steps were shared, only the members that were singled out
     count; failing that, all that are of the guilty kind."""
-    held, requests = blame.bytes_by_request(lifetimes, rows), lifetimes.capture.requests
+    held, requests = attribution.bytes_by_request(lifetimes, rows), lifetimes.capture.requests
     is_shared = lifetimes.step[rows] > 0
     if not is_shared.any():
         return held

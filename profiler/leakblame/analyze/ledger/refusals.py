@@ -8,7 +8,7 @@ from ...capture.format.header import Kind
 from ...capture.model import Capture, Flag
 from ...capture.stacks import Frame
 from ..stats.grouping import groups
-from ..tables import owners
+from ..tables import blame
 from ..tables.lifetimes import KIND_NAMES
 from ..tables.pools import pool_steps
 
@@ -43,7 +43,7 @@ def find_refusals(capture: Capture) -> list[Refusal]:
                 ),
                 request=capture.request_id(row["request"]) if row["request"] >= 0 else None,
                 cuda_error=int(row["address"] or row["resident"]) if row["kind"] >= Kind.PINNED else None,
-                stack=owners.shown(capture.stacks.path(int(row["stack"]))),
+                stack=blame.shown(capture.stacks.path(int(row["stack"]))),
             )
         )
     return sorted(found, key=lambda refusal: -refusal.bytes)[:_MOST_SHOWN]

@@ -1,55 +1,120 @@
-"""Which requests hold a set of rows, and which stack stands for it."""
+"""Whose code a frame is, and so which frame of a stack gets the blame."""
+
+import enum
+import functools
+import re
 
 import numpy as np
 
-from ...capture.format.image import Array
-from ...capture.stacks import Frame
-from . import owners
-from .lifetimes import Lifetimes
+from ...capture.stacks import Frame, Stacks
 
 
-def bytes_by_request(lifetimes: Lifetimes, rows: Array) -> Array:
-    """For each of the capture's requests, the real size of its rows: what it is known to hold.
+class Owner(enum.IntEnum):
+    """Whose code a frame is. A stack is blamed on its innermost frame of the highest owner."""
 
-    A sample's weight stands for other requests' blocks too. Of a shared step's row, it gets its likely share.
-    """
-    requests = lifetimes.capture.requests
-    rows = rows[lifetimes.request[rows] >= 0]
-    size = lifetimes.size[rows] - lifetimes.untouched[rows]
-    is_shared = lifetimes.step[rows] > 0
-    held = np.bincount(lifetimes.request[rows], size * ~is_shared, len(requests))
-    if not is_shared.any():
-        return np.asarray(held)
-    return np.asarray(held + lifetimes.shared.bytes_by_request(lifetimes.index[rows[is_shared]], size[is_shared]))
+    HIDDEN = 0
+    SYSTEM = 1
+    NATIVE = 2
+    STANDARD = 3
+    LIBRARY = 4
+    USER = 5
 
 
-def typical_stack(lifetimes: Lifetimes, rows: Array, ends_at: int | None = None) -> tuple[list[Frame], Frame | None]:
-    """The stack that stands for these rows, and its site. It is the heaviest, followed inwards past its site only as
-    far as half of its weight agrees. With `ends_at`, a chain of callers, it stops there."""
-    blame, stacks = lifetimes.blame, lifetimes.capture.stacks
-    weight = lifetimes.weight[rows] + 1e-9
-    chains = blame.chain_of[lifetimes.stack[rows]]
-    sites = blame.site_of[lifetimes.stack[rows]]
-    chain = int(np.bincount(chains, weight * (sites == np.bincount(sites, weight).argmax())).argmax())
-    nodes, inverse = np.unique(lifetimes.stack[rows[chains == chain]], return_inverse=True)
-    totals = np.bincount(inverse, weight[chains == chain])
-    heaviest = np.argsort(-totals)[:500]
-    site = blame.chains.frames[ends_at or chain] if ends_at or chain else None
-    paths = [(owners.shown(stacks.path(int(nodes[at]))), float(totals[at])) for at in heaviest]
+_STANDARD = re.compile(r"/lib(64)?/python3[.\d]*t?(\.zip)?/(?!(site|dist)-packages/)|^<frozen ")
+_LIBRARY = re.compile(r"/backends/python/|^<attrs|^<cattrs")
+_OURS = re.compile(r"^<leakblame>|/leakblame/inside/")
+_INTERPRETER = re.compile(r"/(lib)?python[\d.]*[td]?(\.so[\d.]*)?$")
+_SYSTEM_MODULE = re.compile(
+    r"/(ld-|lib(c|m|dl|rt|pthread|stdc\+\+|c\+\+|gcc_s|ffi|c10_cuda|(je|tc|mi)malloc\w*)[-.])[^/]*$|/_ctypes\."
+)
+_SYSTEM_SOURCE = re.compile(r"^/usr/(lib/gcc|include)/|/include/c\+\+/|^/rustc/|^library/(alloc|core|std)/")
+_SYSTEM_FUNCTION = re.compile(
+    r"^(\S+ )?<?(std|__gnu_cxx|alloc|core|hashbrown)::|^operator new|^__rust_|^__rdl_"
+    r"|^runtime\.|^_cgo_|^\S+\.(_Cfunc_|_cgo_cmalloc)"
+    r"|^(default_(m|c|re)alloc|_?npy_alloc_cache\w*|PyDataMem_\w+)$"
+)
+_PROCESS_START = re.compile(r"^(_start|__libc_start_\w+|start_thread|_*(GI___)?clone3?|thread_start)$")
+_EVENT_LOOP = re.compile(r"/asyncio/(events|runners|base_events)\.py$|/uvloop/__init__\.py$")
+_LOOP_FUNCTIONS = {"_run", "run", "run_forever", "run_until_complete"}
+_WORKER_FUNCTIONS = {"spawn_main", "_serve_one", "_bootstrap"}
+_PLUMBING = re.compile(
+    r"/(uvicorn|starlette|fastapi|anyio|h11|httptools|uvloop|gunicorn|flask|werkzeug|pydantic|pydantic_core|aiohttp"
+    r"|tornado|grpc|ts)/|/triton_python_backend_stub$"
+)
 
-    def after_site(frames: list[Frame]) -> int:
-        return len(frames) - frames[::-1].index(site) if site in frames else 0
 
-    frames = paths[0][0][: after_site(paths[0][0])]
-    tails = [] if ends_at else [(path[after_site(path) :], total) for path, total in paths]
-    half = sum(total for _, total in tails) / 2
-    while tails:
-        votes: dict[Frame, float] = {}
-        for tail, total in tails:
-            if tail:
-                votes[tail[0]] = votes.get(tail[0], 0) + total
-        if not votes or max(votes.values()) < half:
-            break
-        frames.append(max(votes, key=votes.__getitem__))
-        tails = [(tail[1:], total) for tail, total in tails if tail[:1] == frames[-1:]]
-    return frames, site or owners.site_of(frames)
+@functools.lru_cache(maxsize=1 << 16)
+def owner(frame: Frame) -> Owner:
+    if frame.language == "python":
+        if _OURS.search(frame.file):
+            return Owner.HIDDEN
+        if frame.module or _LIBRARY.search(frame.file):
+            return Owner.LIBRARY
+        generated = frame.file == "<string>" and frame.function in ("__init__", "__new__", "<lambda>")
+        return Owner.STANDARD if generated or _STANDARD.search(frame.file) else Owner.USER
+    if _INTERPRETER.search(frame.module) or _PROCESS_START.match(frame.function):
+        return Owner.HIDDEN
+    system = _SYSTEM_MODULE.search(frame.module) or _SYSTEM_SOURCE.search(frame.file)
+    return Owner.SYSTEM if system or _SYSTEM_FUNCTION.match(frame.function) else Owner.NATIVE
+
+
+def _hands_over(frame: Frame) -> bool:
+    """Whether the frames above this one are cleared of blame.
+    Whoever started the server is not to blame for what its loop or its handlers do."""
+    if frame.file.startswith("<leakblame>"):
+        return frame.file != "<leakblame>/bootstrap.py" and frame.file != "<leakblame>/request.py"
+    if frame.function in _WORKER_FUNCTIONS and "/multiprocessing/" in frame.file:
+        return True  # above it is the parent's code, or a stub given to `python -c`
+    return frame.function in _LOOP_FUNCTIONS and bool(_EVENT_LOOP.search(frame.file))
+
+
+def is_plumbing(frame: Frame) -> bool:
+    """Whether the frame's code builds a request's objects, which leak when the user's code keeps the request."""
+    whose = owner(frame)
+    return whose == Owner.STANDARD or (
+        whose != Owner.USER and bool(_PLUMBING.search(frame.file if frame.language == "python" else frame.module))
+    )
+
+
+def shown(frames: list[Frame]) -> list[Frame]:
+    return [frame for frame in frames if owner(frame) != Owner.HIDDEN] or frames
+
+
+def site_of(frames: list[Frame]) -> Frame | None:
+    handed_over = max((at for at, frame in enumerate(frames) if _hands_over(frame)), default=-1)
+    return max(reversed(frames[handed_over + 1 :] or frames), key=owner, default=None)
+
+
+class Blame:
+    """Gives each stack its chain: the frames of its highest owner. A chain's last frame is the site."""
+
+    def __init__(self, stacks: Stacks) -> None:
+        self.chains = Stacks()
+        chain, rank, importing, ours = [0], [Owner.HIDDEN], [False], [False]
+        traits: dict[Frame, tuple[Owner, bool, bool]] = {}
+        for parent, frame in zip(stacks.parents[1:], stacks.frames[1:], strict=True):
+            if frame not in traits:
+                traits[frame] = owner(frame), _hands_over(frame), frame.file.startswith("<frozen importlib")
+            whose, hands_over, imports = traits[frame]
+            link, level = chain[parent], rank[parent]
+            if hands_over:
+                link, level = 0, Owner.HIDDEN
+            elif whose >= max(level, Owner.SYSTEM):
+                link, level = self.chains.child(link if whose == level else 0, frame), whose
+            is_below = frame.language != "python" and whose <= Owner.SYSTEM
+            ours.append(ours[parent] if is_below else hands_over and frame.file.startswith("<leakblame>"))
+            chain.append(link)
+            rank.append(level)
+            importing.append(imports or (importing[parent] and not hands_over))
+        self.chain_of = np.array(chain, np.int32)
+        self.importing = np.array(importing)
+        self.is_ours = np.array(ours)
+        """For each stack, whether an adapter's own line allocated, and not anything that it called."""
+        # A comprehension or a lambda is a function of its own on the line that holds it. They are one site.
+        first: dict[object, tuple[int, Frame]] = {}
+        sites = [
+            first.setdefault((frame.file, frame.line) if frame.language == "python" else frame, (len(first), frame))[0]
+            for frame in self.chains.frames
+        ]
+        self.site_of = np.array(sites, np.int32)[self.chain_of]
+        self.sites = [frame for _, frame in first.values()]

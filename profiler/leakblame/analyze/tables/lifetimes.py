@@ -10,8 +10,8 @@ import numpy as np
 from ...capture.format.header import Kind
 from ...capture.format.image import Array, columns
 from ...capture.model import Capture, Flag, Outcome
-from . import sharing
-from .owners import Blame
+from . import shared_steps
+from .blame import Blame
 from .pages import Pages
 from .pools import pinned_steps, pool_steps
 from .serving import Serving
@@ -62,7 +62,7 @@ class Lifetimes:
         self.capture, self.serving, self.blame = capture, serving, blame
         rows = capture.rows
         family_of = np.array([FAMILIES.get(kind, -1) for kind in Kind])
-        self.shared = shared = sharing.Shared(capture, serving, blame.site_of)
+        self.shared = shared = shared_steps.Shared(capture, serving, blame.site_of)
         process = rows["process"]
         request, stream = self._requests(rows, shared.request)
         # What a hung request holds has outlived it, in all but name, from the start.

@@ -7,7 +7,7 @@ from ...capture.format.image import Array
 from ..evidence import Handles
 from ..finding import Finding
 from ..stats.grouping import groups
-from ..tables import owners
+from ..tables import blame
 from ..tables.lifetimes import Lifetimes
 from ..tables.progress import Axes
 from ..tables.serving import Serving
@@ -46,8 +46,8 @@ def _pile(lifetimes: Lifetimes, axes: Axes, rows: Array) -> Finding | None:
         reason=f"cuda-{what}",
         evidence=evidence,
         pids=(evidence.process.pid,),
-        stack=tuple(owners.shown(stack)),
-        site=owners.site_of(stack),
+        stack=tuple(blame.shown(stack)),
+        site=blame.site_of(stack),
     )
 
 

@@ -12,7 +12,7 @@ from ...sizes import GIB
 from ..evidence import GpuFull, TimeLeft
 from ..finding import MOST_REQUESTS, Amount, Finding
 from ..ledger.devices import gpu_ledger
-from ..tables import owners
+from ..tables import blame
 from ..tables.gpus import Gpu
 from ..tables.lifetimes import ON_THE_GPU, Lifetimes, weights
 from ..tables.serving import Serving
@@ -96,8 +96,8 @@ def find_full_gpus(gpus: list[Gpu], serving: Serving, failed: Array, leaks: list
             amount=Amount.exactly(first["size"]),
             label=capture.labels[label] if label >= 0 else None,
             requests=tuple(map(capture.request_id, requests)),
-            stack=tuple(owners.shown(stack)),
-            site=owners.site_of(stack),
+            stack=tuple(blame.shown(stack)),
+            site=blame.site_of(stack),
         )
 
 

@@ -23,7 +23,7 @@ from ..stats.model import Reason
 from ..stats.survival import SLIVER
 from ..stats.tally import EPOCHS
 from ..stats.trend import LEAST_STEPS
-from ..tables import blame
+from ..tables import attribution
 from ..tables.cycles import cycles_of
 from ..tables.lifetimes import KIND_NAMES, Lifetimes
 
@@ -60,7 +60,7 @@ def _plain_finding(
     lifetimes: Lifetimes, reason: Reason, rows: Array, own: Array, ends_at: int | None = None
 ) -> Finding:
     """`own` are the rows that give it its stack."""
-    stack, site = blame.typical_stack(lifetimes, own, ends_at)
+    stack, site = attribution.typical_stack(lifetimes, own, ends_at)
     pids = dict.fromkeys(lifetimes.capture.processes[at].pid for at in _processes(lifetimes, rows, by_keeper=True))
     return Finding(
         verdict=reason.verdict,

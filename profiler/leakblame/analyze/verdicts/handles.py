@@ -8,7 +8,7 @@ from ...capture.format.image import Array
 from ...capture.model import Event
 from ..evidence import Handles
 from ..finding import Finding
-from ..tables import owners
+from ..tables import blame
 from ..tables.lifetimes import Lifetimes
 from ..tables.progress import Axes
 from .watched import keeps_rising, rate_between
@@ -49,8 +49,8 @@ def _of_process(lifetimes: Lifetimes, axes: Axes, index: int, samples: Array, wh
         reason=what,
         evidence=evidence,
         pids=(capture.processes[index].pid,),
-        stack=tuple(owners.shown(stack)),
-        site=owners.site_of(stack),
+        stack=tuple(blame.shown(stack)),
+        site=blame.site_of(stack),
     )
 
 

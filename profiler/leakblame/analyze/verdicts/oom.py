@@ -12,7 +12,7 @@ from ...capture.model import Capture, Flag
 from ...sizes import MIB
 from ..evidence import Kill, Throttling, TimeLeft
 from ..finding import MOST_REQUESTS, Amount, Finding
-from ..tables import endings, owners
+from ..tables import blame, endings
 from ..tables.lifetimes import KIND_NAMES, weights
 
 _CHARGED = (Kind.HEAP, Kind.PYTHON, Kind.MMAP, Kind.PINNED, Kind.SHM)
@@ -145,7 +145,7 @@ def _finding(capture: Capture, index: int, leaks: list[Finding], counted: bool) 
     )
     order = flying[np.argsort(-held, kind="stable")].tolist()
     label = capture.requests["label"][order[0]] if order else -1
-    stack = owners.shown(capture.stacks.path(int(last["stack"][0]))) if len(last) else []
+    stack = blame.shown(capture.stacks.path(int(last["stack"][0]))) if len(last) else []
     return Finding(
         verdict="limit",
         reason=reason,
@@ -156,7 +156,7 @@ def _finding(capture: Capture, index: int, leaks: list[Finding], counted: bool) 
         label=capture.labels[label] if label >= 0 else None,
         requests=tuple(capture.request_id(at) for at in order[:MOST_REQUESTS]),
         stack=tuple(stack),
-        site=owners.site_of(stack),
+        site=blame.site_of(stack),
     )
 
 

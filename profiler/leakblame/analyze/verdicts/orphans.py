@@ -7,7 +7,7 @@ from math import inf
 from ...capture.model import Capture, Segment
 from ..evidence import Orphans
 from ..finding import MOST_REQUESTS, Amount, Finding
-from ..tables import endings, owners
+from ..tables import blame, endings
 
 _MOST_LISTED_SINGLY = 8
 _MOST_OTHER_USERS = 3
@@ -31,7 +31,7 @@ def _finding(capture: Capture, segments: list[Segment]) -> Finding:
     creator = capture.processes[
         first.creator if first.creator >= 0 else capture.process_at(min(first.users), first.born)
     ]
-    stack = owners.shown(capture.stacks.path(first.stack))
+    stack = blame.shown(capture.stacks.path(first.stack))
     others = sorted(first.users - {creator.pid})[:_MOST_OTHER_USERS]
     made_for = (segment.request for segment in segments[:MOST_REQUESTS] if segment.request >= 0)
     evidence = Orphans(
@@ -48,7 +48,7 @@ def _finding(capture: Capture, segments: list[Segment]) -> Finding:
         pids=(creator.pid,),
         amount=Amount.exactly(size),
         stack=tuple(stack),
-        site=owners.site_of(stack),
+        site=blame.site_of(stack),
         requests=tuple(dict.fromkeys(map(capture.request_id, made_for))),
     )
 
@@ -58,7 +58,7 @@ def find_orphans(capture: Capture) -> Iterator[Finding]:
     by_site = defaultdict(list)
     for segment in capture.segments:
         if _is_orphan(capture, segment):
-            by_site[owners.site_of(capture.stacks.path(segment.stack))].append(segment)
+            by_site[blame.site_of(capture.stacks.path(segment.stack))].append(segment)
     for segments in by_site.values():
         for group in [[one] for one in segments] if len(segments) <= _MOST_LISTED_SINGLY else [segments]:
             yield _finding(capture, group)

@@ -14,7 +14,7 @@ from ...sizes import MIB
 from ..evidence import Retention
 from ..finding import Amount, Finding
 from ..ledger.entries import Ledger
-from ..tables import owners
+from ..tables import blame
 from ..tables.cycles import cycles_of
 from ..tables.lifetimes import Lifetimes, weights
 from ..tables.pages import Pages
@@ -148,7 +148,7 @@ def _of_process(lifetimes: Lifetimes, ledger: Ledger, index: int) -> Finding | N
         kind="python" if in_python else "heap",
         pids=(process.pid,),
         amount=Amount(idle, max(idle - 2 * noise, 0), idle + 2 * noise),
-        stack=tuple(owners.shown(lifetimes.capture.stacks.path(stack))),
+        stack=tuple(blame.shown(lifetimes.capture.stacks.path(stack))),
         site=lifetimes.blame.sites[lifetimes.blame.site_of[stack]] if len(pins) else None,
         cycles=cycles_of(lifetimes.capture, lifetimes.serving, index, idle),
     )

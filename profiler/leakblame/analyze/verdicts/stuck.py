@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from ...capture.model import Capture
 from ..evidence import Stuck
 from ..finding import Finding
-from ..tables import endings, owners
+from ..tables import blame, endings
 
 
 def find_stuck(capture: Capture) -> Iterator[Finding]:
@@ -16,7 +16,7 @@ def find_stuck(capture: Capture) -> Iterator[Finding]:
             request = capture.requests[at]
             lasted = min(capture.processes[index].ended, capture.end) - request["began"]
             # The thread that is nearest to the user's own code is the likeliest to be the stuck one.
-            stack = max(stuck.threads, key=lambda frames: max(map(owners.owner, frames[-3:]), default=0), default=[])
+            stack = max(stuck.threads, key=lambda frames: max(map(blame.owner, frames[-3:]), default=0), default=[])
             yield Finding(
                 verdict="undecided",
                 reason="stuck",
@@ -24,6 +24,6 @@ def find_stuck(capture: Capture) -> Iterator[Finding]:
                 pids=(stuck.pid,),
                 label=capture.labels[request["label"]] if request["label"] >= 0 else None,
                 requests=(capture.request_id(at),),
-                stack=tuple(owners.shown(stack)),
-                site=owners.site_of(stack),
+                stack=tuple(blame.shown(stack)),
+                site=blame.site_of(stack),
             )

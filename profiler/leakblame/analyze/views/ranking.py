@@ -11,7 +11,7 @@ from ..leaks.case import Case
 from ..leaks.judge import Judge
 from ..stats.grouping import groups
 from ..stats.model import Reason
-from ..tables import blame
+from ..tables import attribution
 from ..tables.lifetimes import Grade
 
 
@@ -28,7 +28,7 @@ class RankedRequest(NamedTuple):
 
 def retained_bytes(judge: Judge, cases: list[Case]) -> Array:
     """For each request, the real size of the blocks that count against it."""
-    return blame.bytes_by_request(judge.lifetimes, np.flatnonzero(counts_against_its_request(judge, cases)))
+    return attribution.bytes_by_request(judge.lifetimes, np.flatnonzero(counts_against_its_request(judge, cases)))
 
 
 def counts_against_its_request(judge: Judge, cases: list[Case]) -> Array:

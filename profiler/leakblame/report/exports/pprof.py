@@ -4,7 +4,7 @@ import gzip
 from pathlib import Path
 
 from ...analyze.analysis import Analysis
-from ...analyze.tables import owners
+from ...analyze.tables import blame
 from ...analyze.tables.lifetimes import KIND_NAMES
 from ...analyze.views import profile
 from ...capture.format.header import Kind
@@ -26,7 +26,7 @@ def encode(analysis: Analysis, found: Array, is_timed: bool) -> bytes:
     samples = profile.merged(found, *keys)
     for stack, label, request, kind, group, size in samples[[*keys, "bytes"]].tolist():
         if stack not in locations:
-            shown = reversed(owners.shown(capture.stacks.path(stack)))
+            shown = reversed(blame.shown(capture.stacks.path(stack)))
             locations[stack] = b"".join(varint(frames.setdefault(frame, len(frames) + 1)) for frame in shown)
         tags = {"kind": KIND_NAMES[Kind(kind)], "verdict": profile.GROUPS[group]}
         tags |= {"label": capture.labels[label]} if label >= 0 else {}

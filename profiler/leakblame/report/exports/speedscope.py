@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 from ...analyze.analysis import Analysis
-from ...analyze.tables import owners
+from ...analyze.tables import blame
 from ...analyze.views import profile
 from ...capture.stacks import Frame
 
@@ -13,7 +13,7 @@ def write(analysis: Analysis, path: Path) -> None:
     samples = profile.merged(profile.samples(analysis), "stack", "group")
     frames: dict[Frame, int] = {}
     stacks = [
-        [frames.setdefault(frame, len(frames)) for frame in owners.shown(analysis.capture.stacks.path(stack))]
+        [frames.setdefault(frame, len(frames)) for frame in blame.shown(analysis.capture.stacks.path(stack))]
         for stack in samples["stack"].tolist()
     ]
     profiles = []

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ...analyze.analysis import Analysis
-from ...analyze.tables import owners
+from ...analyze.tables import blame
 from ...analyze.tables.lifetimes import KIND_NAMES
 from ...analyze.views import holding, profile, ranking
 from ...capture.format.header import Kind
@@ -50,7 +50,7 @@ class Flame:
         if len(self._stacks.parents) > _MOST_NODES or len(self._frames) > _MOST_FRAMES:
             return 0
         node = 0
-        for frame in owners.shown(frames):
+        for frame in blame.shown(frames):
             self._frames.setdefault(frame, len(self._frames))
             node = self._stacks.child(node, frame)
         return node
