@@ -170,8 +170,8 @@ LB_INLINE bool lb_is_rolling(void) {
     return lb_control && LB_LOAD(lb_control->most_rows);
 }
 int lb_open_storage(const char *name, uint64_t length, uint64_t *inode);
-#define LB_BOARD_BYTES (448 << 10)
-void *lb_map_board(void); /* or NULL */
+#define LB_SHARED_REQUESTS_BYTES (448 << 10)
+void *lb_map_shared_requests(void); /* or NULL */
 
 /* header.c */
 extern struct lb_header *lb_header;

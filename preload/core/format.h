@@ -146,7 +146,7 @@ enum lb_outcome { LB_IN_FLIGHT, LB_OK, LB_ERROR, LB_ABORTED };
 
 enum lb_request_flag {
     LB_IS_STEP = 1 << 0,
-    LB_IS_GUEST = 1 << 1, /* known only from steps. In flight, `ended` is when it was last seen. */
+    LB_IS_REMOTE = 1 << 1, /* known only from steps. In flight, `ended` is when it was last seen. */
     LB_IS_GUESSED = 1 << 2, /* a step that may have done others' work too */
 };
 

@@ -72,8 +72,8 @@ static int receive_answer(int peer) {
     return fd;
 }
 
-/* A worker that dropped its privileges may not enter the capture. leakblame/record/file_broker.py opens
- * and lengthens the file for it. */
+/* A worker that dropped its privileges may not enter the capture. leakblame/record/file_broker.py
+ * opens and lengthens the file for it. */
 static int ask_recorder(const char *name, uint64_t length) {
     struct sockaddr_un address = {.sun_family = AF_UNIX};
     size_t address_bytes = offsetof(struct sockaddr_un, sun_path) + 1 + strlen(lb_config.socket);
@@ -143,20 +143,21 @@ static int map_control(void) {
 }
 
 /* A seccomp filter that the server added might kill it for making a socket. */
-void *lb_map_board(void) {
+void *lb_map_shared_requests(void) {
     char status[4096];
     lb_read_file("/proc/thread-self/status", status, sizeof status);
-    int fd = lb_has_own_filter(status) ? -EPERM : ask_recorder("board", 0);
+    int fd = lb_has_own_filter(status) ? -EPERM : ask_recorder("requests", 0);
     if (fd < 0)
         return NULL;
     /* Once the recorder has gone, anyone may answer. What could be cut short would be a SIGBUS. */
     struct stat info;
     long seals = syscall(SYS_fcntl, fd, F_GET_SEALS);
     bool is_sound = seals > 0 && seals & F_SEAL_SHRINK && !syscall(SYS_fstat, fd, &info) &&
-                    info.st_size >= LB_BOARD_BYTES;
-    void *board = is_sound ? lb_map_shared(fd, 0, LB_BOARD_BYTES, PROT_READ | PROT_WRITE) : NULL;
+                    info.st_size >= LB_SHARED_REQUESTS_BYTES;
+    void *table =
+        is_sound ? lb_map_shared(fd, 0, LB_SHARED_REQUESTS_BYTES, PROT_READ | PROT_WRITE) : NULL;
     syscall(SYS_close, fd);
-    return board;
+    return table;
 }
 
 /* Against --max-size or --rolling, if that leaves `for_others`. Negative bytes are given back. */

@@ -24,7 +24,8 @@
 #define LEAST_AGE LB_SECOND
 /* A process that the recorder has yet to see may take a last look if it is this small. */
 #define SMALL_PROCESS_MIB 48
-/* The kernel copies pinned pages at once, at 0.4 s a GiB. record/heap_walks/safety.py has these too. */
+/* The kernel copies pinned pages at once, at 0.4 s a GiB. record/heap_walks/safety.py has these
+ * too. */
 #define MOST_REGISTERED (640 << 20)
 #define LEAST_FREE_TASKS 32
 #define LONGEST_LETTING_GO (100 * LB_MS)

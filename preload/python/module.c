@@ -74,7 +74,7 @@ FUNCTION(add_to_step) {
 
 FUNCTION(end_step) {
     lb_step_end(number(arguments[0]));
-    lb_end_absent_guests();
+    lb_end_absent_remote_requests();
     lb_look_if_asked();
     return lb_python_none();
 }

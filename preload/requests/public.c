@@ -34,6 +34,6 @@ LB_EXPORT uint64_t leakblame_batch_begin(const char *const *ids, size_t count) {
 
 LB_EXPORT void leakblame_batch_end(uint64_t outer) {
     lb_step_end(lb_thread.request);
-    lb_end_absent_guests();
+    lb_end_absent_remote_requests();
     lb_thread.request = outer;
 }

@@ -32,7 +32,7 @@ uint64_t lb_requests_begun(void) {
 void lb_prepare_requests(bool has_id, size_t members) {
     lb_make_room_for_slots(members / LB_MEMBERS_A_RECORD);
     if (has_id)
-        lb_open_board();
+        lb_open_shared_requests();
 }
 
 struct lb_slot *lb_admit(const char *id, uint32_t label, uint8_t flags) {
@@ -109,7 +109,7 @@ void lb_dismiss(struct lb_slot *slot, enum lb_outcome outcome, uint64_t ended) {
     lb_slot_of(moved)->place = slot->place;
     slot->record->ended = ended;
     LB_PUBLISH(slot->record->outcome, outcome);
-    if (slot->is_posted && !(slot->record->flags & LB_IS_GUEST))
+    if (slot->is_posted && !(slot->record->flags & LB_IS_REMOTE))
         post(slot);
     lb_linger(slot);
 }

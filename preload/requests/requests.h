@@ -39,10 +39,11 @@ void lb_add_member(uint64_t step, uint64_t request);
 void lb_close_step(uint64_t step, bool is_guessed);
 uint64_t lb_only_member(uint64_t step); /* 0 if it has several */
 
-/* guests.c. The handle for an ID, whichever process began the request. */
+/* remote_requests.c. The handle for an ID, whichever process began the request. */
 uint64_t lb_request_named(const char *id);
-void lb_end_absent_guests(void);
+void lb_end_absent_remote_requests(void);
 
-/* board.c. An alias is a server's inner name for a request, which other processes go by. */
+/* shared_requests.c. An alias is a server's inner name for a request, which other processes go by.
+ */
 void lb_post_alias(uint64_t handle, const char *alias);
 bool lb_find_alias(const char *alias, char id[LB_ID_BYTES]);

@@ -1,4 +1,4 @@
-/* What the files of this layer share. All but the board's opening need the lock. */
+/* What the files of this layer share. All but the shared table's opening need the lock. */
 #pragma once
 #include "requests.h"
 
@@ -13,7 +13,8 @@ struct lb_slot {
     uint32_t members; /* of a whole step */
     bool logged_rows;
     bool is_from_a_client; /* over HTTP or gRPC, and not from another of the server's processes */
-    bool is_posted;        /* on the board, by us or, if it is a guest, by its own process */
+    bool is_posted; /* on the table of shared requests, by us or, if it is a remote request, by its
+                       own process */
 };
 struct lb_slot *lb_slot_of(uint64_t handle);
 struct lb_slot *lb_take_slot(struct lb_request model);
@@ -37,12 +38,12 @@ uint64_t lb_key_of_label(uint32_t number);
 void lb_count_request(uint32_t label, enum lb_outcome outcome, uint64_t now);
 void lb_tick_after_pause(uint64_t now);
 
-/* board.c */
+/* shared_requests.c */
 struct lb_posting {
     uint64_t label; /* its key */
     uint32_t pid;
     enum lb_outcome outcome;
 };
-void lb_open_board(void);
+void lb_open_shared_requests(void);
 void lb_post(uint64_t key, struct lb_posting posting);
 bool lb_read_posting(uint64_t key, struct lb_posting *posting);

@@ -12,20 +12,20 @@ struct lb_origin {
 struct lb_origin lb_lock_at_origin(void);
 uint32_t lb_named_stack(const char *function, const char *file, int line); /* needs the lock */
 
-/* trails.c. All but the first need the lock. */
-struct lb_trail {
+/* stack_cache.c. All but the first need the lock. */
+struct lb_stack_signature {
     uintptr_t base; /* a frame pointer, which leads to all that lies above it */
     bool is_broken; /* the same words might unwind otherwise another time */
     uint32_t count;
     uint64_t marks[LB_MAX_NATIVE];
 };
-void lb_add_to_trail(struct lb_trail *trail, uintptr_t address, uintptr_t value);
-void lb_keep_trail(uint64_t key, const struct lb_trail *trail, uint32_t stack);
-uint32_t lb_retrace(uint64_t key, uintptr_t base); /* the stack, or 0 */
-void lb_forget_trails(void);
+void lb_add_to_signature(struct lb_stack_signature *signature, uintptr_t address, uintptr_t value);
+void lb_cache_stack(uint64_t key, const struct lb_stack_signature *signature, uint32_t stack);
+uint32_t lb_cached_stack(uint64_t key, uintptr_t base); /* the stack, or 0 */
+void lb_clear_stack_cache(void);
 
-/* unwind.c. `trail` may be NULL. */
-int lb_unwind(struct lb_native_frame *frames, struct lb_trail *trail);
+/* unwind.c. `signature` may be NULL. */
+int lb_unwind(struct lb_native_frame *frames, struct lb_stack_signature *signature);
 
 /* module_numbers.c */
 uint64_t lb_module_number(const struct lb_module *module);

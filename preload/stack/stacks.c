@@ -60,7 +60,7 @@ static LB_COLD uint32_t add_nodes(const struct stack *stack, int count, uint64_t
     if (known.nodes.count > MOST_REMEMBERED) {
         lb_map_clear(&known.nodes);
         lb_map_clear(&known.described);
-        lb_forget_trails();
+        lb_clear_stack_cache();
         lb_header->forgotten = known.last;
     }
     int position = 0;
@@ -84,9 +84,9 @@ static LB_COLD uint32_t add_nodes(const struct stack *stack, int count, uint64_t
 }
 
 /* It takes the lock. */
-static LB_COLD uint32_t unwound(const void *thread, struct lb_trail *trail) {
+static LB_COLD uint32_t unwound(const void *thread, struct lb_stack_signature *signature) {
     struct stack stack;
-    int natives = lb_unwind(stack.native, trail);
+    int natives = lb_unwind(stack.native, signature);
     int pythons = thread ? lb_python_walk(thread, stack.python, stack.native, natives) : 0;
     int count = merge(&stack, natives, pythons);
     uint64_t hash = 0;
@@ -107,25 +107,25 @@ static void check_now_and_then(const void *thread, uint32_t stack) {
         abort();
 }
 
-/* As `unwound`. It pays only where stacks are taken so often that their trails stay in the
+/* As `unwound`. It pays only where stacks are taken so often that their signatures stay in the
  * processor's cache. */
 static LB_COLD uint32_t retraced(const void *thread) {
     uintptr_t base = (uintptr_t)__builtin_frame_address(0);
-    /* All that a stack depends on, but for its trail. */
+    /* All that a stack depends on, but for its signature. */
     uint64_t key =
         extend(base + (LB_LOAD(lb_unloads) << 48), thread ? lb_python_fingerprint(thread) : 0);
     lb_lock();
-    uint32_t stack = lb_retrace(key, base);
+    uint32_t stack = lb_cached_stack(key, base);
     if (LB_CHECKED && stack)
         check_now_and_then(thread, stack);
     if (stack)
         return stack;
     lb_unlock();
-    struct lb_trail trail;
-    trail.base = base;
-    trail.count = trail.is_broken = 0;
-    stack = unwound(thread, &trail);
-    lb_keep_trail(key, &trail, stack);
+    struct lb_stack_signature signature;
+    signature.base = base;
+    signature.count = signature.is_broken = 0;
+    stack = unwound(thread, &signature);
+    lb_cache_stack(key, &signature, stack);
     return stack;
 }
 

@@ -17,9 +17,9 @@ static LB_PER_FILE struct cached {
     uint64_t check, rule, frame;
 } cache[1 << CACHE_BITS];
 
-LB_INLINE void break_trail(struct lb_trail *trail) {
-    if (trail)
-        trail->is_broken = true;
+LB_INLINE void break_signature(struct lb_stack_signature *signature) {
+    if (signature)
+        signature->is_broken = true;
 }
 
 /* False if another try may give a better answer, so that this one must not be cached. */
@@ -40,14 +40,14 @@ static LB_COLD bool describe(uintptr_t pc, struct cached *entry) {
     return number;
 }
 
-LB_INLINE struct cached look_up(uintptr_t pc, uint64_t salt, struct lb_trail *trail) {
+LB_INLINE struct cached look_up(uintptr_t pc, uint64_t salt, struct lb_stack_signature *signature) {
     struct cached *slot = &cache[pc * 0x9e3779b97f4a7c15 >> (64 - CACHE_BITS)];
     struct cached entry = {LB_LOAD(slot->check), LB_LOAD(slot->rule), LB_LOAD(slot->frame)};
     if (LB_LIKELY(entry.check == ((pc ^ salt) + entry.rule * 3 + entry.frame * 5)))
         return entry;
     struct cached fresh;
     if (!describe(pc, &fresh)) {
-        break_trail(trail);
+        break_signature(signature);
         return fresh;
     }
     entry = fresh;
@@ -109,7 +109,8 @@ follow_go_frames(struct lb_native_frame *frames, int count, uintptr_t fp, uintpt
 }
 
 /* Fills `frames` from the innermost outwards. The shim's own are left out. */
-__attribute__((noinline)) int lb_unwind(struct lb_native_frame *frames, struct lb_trail *trail) {
+__attribute__((noinline)) int lb_unwind(struct lb_native_frame *frames,
+                                        struct lb_stack_signature *signature) {
     uintptr_t pc, sp, fp, fp_read_at = 0;
 #ifdef __x86_64__
     __asm__ volatile("lea 0(%%rip), %0; mov %%rsp, %1; mov %%rbp, %2"
@@ -121,27 +122,27 @@ __attribute__((noinline)) int lb_unwind(struct lb_native_frame *frames, struct l
     uint64_t salt = (LB_LOAD(lb_unloads) + 1) * 0xd1b54a32d192ed03;
     int count = 0;
     while (count < LB_MAX_NATIVE) {
-        struct cached entry = look_up(pc, salt, trail);
+        struct cached entry = look_up(pc, salt, signature);
         struct lb_rule rule;
         memcpy(&rule, &entry.rule, sizeof rule);
         if (LB_UNLIKELY(rule.base == LB_BASE_GO) && entry.frame) {
             frames[count++] = (struct lb_native_frame){entry.frame, sp};
-            break_trail(trail);
+            break_signature(signature);
             return follow_go_frames(frames, count, fp, sp, salt);
         }
         uintptr_t top = (rule.base == LB_BASE_SP ? sp : fp) + rule.offset;
         bool more = rule.base != LB_BASE_NONE;
         /* Most code uses that register for anything, so it counts only when it is followed. */
-        if (trail && more && rule.base != LB_BASE_SP)
-            lb_add_to_trail(trail, fp_read_at, fp);
+        if (signature && more && rule.base != LB_BASE_SP)
+            lb_add_to_signature(signature, fp_read_at, fp);
         if (rule.base == LB_BASE_FP_POINTER) {
             more = read_stack(top, sp, &top) && read_stack(fp, sp, &fp);
-            break_trail(trail);
+            break_signature(signature);
         }
         more = more && top > sp && read_stack(top + rule.saved_return, sp, &pc) &&
                (!rule.saved_fp || read_stack(top + rule.saved_fp, sp, &fp));
-        if (trail && more) {
-            lb_add_to_trail(trail, top + rule.saved_return, pc);
+        if (signature && more) {
+            lb_add_to_signature(signature, top + rule.saved_return, pc);
             fp_read_at = rule.saved_fp ? top + rule.saved_fp : fp_read_at;
         }
         if (entry.frame)

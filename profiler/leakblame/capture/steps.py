@@ -15,7 +15,7 @@ MEMBER = np.dtype([("request", "i4"), ("is_first", "?"), ("is_last", "?")])
 
 class Mark(enum.IntEnum):
     STEP = 1
-    GUEST = 2
+    REMOTE = 2
     GUESSED = 4
 
 
@@ -92,22 +92,22 @@ class ImageSteps:
             return requests, steps
         return requests, np.full(len(handles), -1)
 
-    def idle_guests(self) -> Array:
-        """The indices of the guests that were waiting for a step when the recording ended.
-        A guest is seen to have ended only at a later step."""
-        is_idle = (self.requests["flags"] & Mark.GUEST != 0) & (self.requests["outcome"] == 0)
+    def idle_remote_requests(self) -> Array:
+        """The indices of the remote requests that were waiting for a step when the recording ended.
+        A remote request is seen to have ended only at a later step."""
+        is_idle = (self.requests["flags"] & Mark.REMOTE != 0) & (self.requests["outcome"] == 0)
         is_idle[self.members["request"][np.repeat(self.table["is_open"], self.table["count"])]] = False
         return np.flatnonzero(is_idle & (self.requests["ended"] > 0))
 
 
 def outcomes_by_id(tables: Sequence[Array]) -> dict[bytes, int]:
-    """The outcomes, by ID, that requests had where they began, for guests that had yet to hear of them."""
-    waiting = [one["id"][(one["flags"] & Mark.GUEST != 0) & (one["outcome"] == 0)] for one in tables]
+    """The outcomes, by ID, that requests had where they began, for remote requests that had yet to hear of them."""
+    waiting = [one["id"][(one["flags"] & Mark.REMOTE != 0) & (one["outcome"] == 0)] for one in tables]
     if not sum(map(len, waiting)):
         return {}
     wanted, found = np.concatenate(waiting), {}
     for records in tables:
-        own = records[(records["flags"] & (Mark.GUEST | Mark.STEP) == 0) & (records["outcome"] != 0)]
+        own = records[(records["flags"] & (Mark.REMOTE | Mark.STEP) == 0) & (records["outcome"] != 0)]
         found.update(np.sort(own[np.isin(own["id"], wanted)], order="began")[["id", "outcome"]].tolist())
     return found
 

@@ -28,19 +28,19 @@ def _key(request: Any) -> bytes:
 
 class Calls:
     def __init__(self) -> None:
-        self._board: mmap.mmap | None = None
+        self._table: mmap.mmap | None = None
         self._at = os.getpid() % _SLOTS * _SLOT_BYTES
         with contextlib.suppress(OSError):
             fd = os.open(native.directory() + b"/processes/calls", os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
             try:
                 os.posix_fallocate(fd, 0, _SLOTS * _SLOT_BYTES)
-                self._board = mmap.mmap(fd, _SLOTS * _SLOT_BYTES)
+                self._table = mmap.mmap(fd, _SLOTS * _SLOT_BYTES)
             finally:
                 os.close(fd)
 
     def _write(self, entry: bytes) -> None:
-        if self._board:
-            self._board[self._at : self._at + _SLOT_BYTES] = entry[: _SLOT_BYTES - 1].ljust(_SLOT_BYTES, b"\0")
+        if self._table:
+            self._table[self._at : self._at + _SLOT_BYTES] = entry[: _SLOT_BYTES - 1].ljust(_SLOT_BYTES, b"\0")
 
     def announce(self, request: Any, id: str) -> None:
         self._write(_key(request) + id.encode().replace(b"\n", b" "))
@@ -50,10 +50,10 @@ class Calls:
 
     def caller_of(self, request: Any) -> str:
         """Empty unless exactly one call fits."""
-        if not self._board or self._board.find(b"\n", 0) < 0:
+        if not self._table or self._table.find(b"\n", 0) < 0:
             return ""
         key = _key(request)
-        at = self._board.find(key, 0)
-        if at < 0 or at != self._board.rfind(key, 0):
+        at = self._table.find(key, 0)
+        if at < 0 or at != self._table.rfind(key, 0):
             return ""
-        return self._board[at + len(key) : at + _SLOT_BYTES].rstrip(b"\0").decode(errors="replace")
+        return self._table[at + len(key) : at + _SLOT_BYTES].rstrip(b"\0").decode(errors="replace")

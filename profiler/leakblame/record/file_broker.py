@@ -1,4 +1,4 @@
-"""Hands out the board of requests, and opens and lengthens files for workers that have dropped the privileges to.
+"""Hands out the table of shared requests, and opens and lengthens files for workers that have dropped the privileges to.
 
 Anyone can connect to an abstract socket, and a worker may have been taken over. So only our target is answered, it can
 write to its own files alone, what it may ask for is limited, and no peer is ever waited for.
@@ -27,14 +27,14 @@ MOST_FILES_A_PROCESS = 32
 _MOST_FILES_AT_ONCE, _FILES_A_SECOND = 8192, 50
 _LARGEST_STEP = 16 << 20
 _MOST_WAITING = 64
-_BOARD_BYTES = 448 << 10
+_SHARED_REQUESTS_BYTES = 448 << 10
 
 
 @functools.cache
-def _board() -> int:
-    """The descriptor of the board of requests, for preload/requests/board.c.
+def _shared_requests() -> int:
+    """The descriptor of the table of shared requests, for preload/requests/shared_requests.c.
     It is sealed: cut short, it would be a SIGBUS in every process."""
-    return memory_file.of_fixed_size("libleakblame-board", _BOARD_BYTES)
+    return memory_file.of_fixed_size("libleakblame-requests", _SHARED_REQUESTS_BYTES)
 
 
 class _Quota:
@@ -55,7 +55,7 @@ class _Quota:
         return True
 
 
-class Doorman:
+class FileBroker:
     def __init__(self, admits: Callable[[int], bool]) -> None:
         self.name = f"leakblame-{os.urandom(8).hex()}"
         self._folder: int | None = None
@@ -66,7 +66,7 @@ class Doorman:
         self._listener.listen(128)
 
     def serve_files(self, folder: Path, budget: control.Control | None) -> None:
-        """Until this is called, only the board is handed out."""
+        """Until this is called, only the table of shared requests is handed out."""
         self._budget = budget
         self._folder = os.open(folder / PROCESSES, os.O_PATH | os.O_DIRECTORY)
 
@@ -92,7 +92,7 @@ class Doorman:
         The question is a name and a length. The answer is an errno, with a descriptor if that is 0."""
         peer.setblocking(False)
         pid = struct.unpack("3i", peer.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))[0]
-        question = re.fullmatch(rb"(board|control|%d-\d{1,20}\.lb(?:\.look[0-2])?) (\d{1,15})" % pid, peer.recv(96))
+        question = re.fullmatch(rb"(requests|control|%d-\d{1,20}\.lb(?:\.look[0-2])?) (\d{1,15})" % pid, peer.recv(96))
         if not question or not self._admits(pid):
             return
         try:
@@ -107,8 +107,8 @@ class Doorman:
 
     def _open(self, pid: int, name: str, length: int) -> int:
         carefully = os.O_NOFOLLOW | os.O_NONBLOCK
-        if name == "board":
-            return os.dup(_board())
+        if name == "requests":
+            return os.dup(_shared_requests())
         if self._folder is None:
             raise OSError(errno.EAGAIN, "there is no capture yet")
         if name == control.NAME:  # to read only: cut short, it would be a SIGBUS in every other process

@@ -16,7 +16,7 @@ from ..capture.format.journal import Journal
 from ..linux import procfs
 from ..linux.process_tree import Tree
 from . import control, environment, unsupported_programs
-from .file_broker import Doorman
+from .file_broker import FileBroker
 from .launching import restart
 from .maintenance.live_verdicts import pages_without_a_capture
 from .metrics_server import Listener
@@ -36,7 +36,7 @@ class Recording:
         self._started, self._had_folder = clock.now(), os.path.exists(settings.folder)
         self._obstacle = unsupported_programs.find_obstacle(program)
         self._listener = Listener(settings.listen, pages_without_a_capture()) if settings.listen else None
-        self._doorman: Doorman | None = None
+        self._file_broker: FileBroker | None = None
         self._pid = 0
         self.capture: Capture | None = None
 
@@ -54,13 +54,13 @@ class Recording:
         with restart.beginning(settings, "run", self._started) as undoing:
             journal = Journal(settings.folder, control.journal_room(settings))
             undoing.callback(journal.close)
-            socket_name = self._doorman.name if self._doorman else ""
+            socket_name = self._file_broker.name if self._file_broker else ""
             budget = control.Control(settings, socket_name) if settings.max_size or settings.rolling else None
             if budget:
                 undoing.callback(budget.close)
             watcher = Watcher(settings, journal, self._tree, budget, self._listener)
-            if self._doorman:
-                self._doorman.serve_files(settings.folder, budget)
+            if self._file_broker:
+                self._file_broker.serve_files(settings.folder, budget)
         if self._obstacle:
             watcher.blindness.note_obstacle(os.path.realpath(self._program), self._obstacle)
         self.capture = Capture(journal, watcher)
@@ -70,19 +70,19 @@ class Recording:
         settings, shim = self._settings, None
         with self._surviving("The command runs, and is only watched from outside."):
             shim = environment.loadable_shim(marks_http)
-            self._doorman = Doorman(lambda pid: procfs.descends_from(pid, os.getpid()))
+            self._file_broker = FileBroker(lambda pid: procfs.descends_from(pid, os.getpid()))
         if self._listener:
             with self._surviving("The command runs, and the port is opened as soon as it can be."):
                 self._listener.bind()
         with self._surviving("The command runs, and is recorded as soon as it can be."):
             self._open()
-        if not shim or not self._doorman or (self._obstacle and self._obstacle.is_hurt_by_preload):
+        if not shim or not self._file_broker or (self._obstacle and self._obstacle.is_hurt_by_preload):
             return environment.as_given()
-        # A folder that is not ours yet may hold another's capture. The doorman then opens every file.
+        # A folder that is not ours yet may hold another's capture. The file_broker then opens every file.
         folder = settings.folder if self.capture else Path(os.devnull)
         is_controlled = bool(settings.max_size or settings.rolling)
         setting = environment.capture_setting(
-            folder, settings.interval, self._doorman.name, is_controlled, settings.looks
+            folder, settings.interval, self._file_broker.name, is_controlled, settings.looks
         )
         return environment.with_shim(shim, setting)
 
@@ -99,8 +99,8 @@ class Recording:
         self._pid = pid
         self._note_launch()
         with self._surviving("The server runs on."):
-            if self._doorman:
-                self._doorman.start()
+            if self._file_broker:
+                self._file_broker.start()
             if self._listener:
                 self._listener.start()
 

@@ -169,7 +169,7 @@ class _Reader:
         """Also gives the process its counts."""
         names = request_counts.names_of(read.labels, self.label_names)
         label_of = np.array([-1, *(self.labels.setdefault(name, len(self.labels)) for name in names), -1])
-        raw, idle = shared.requests, shared.idle_guests()
+        raw, idle = shared.requests, shared.idle_remote_requests()
         requests = np.zeros(len(raw), REQUEST)
         requests["process"], requests["outcome"] = index, np.minimum(raw["outcome"], Outcome.ABORTED)
         requests["outcome"][idle] = [min(self.outcomes.get(id, Outcome.OK), Outcome.ABORTED) for id in raw["id"][idle]]

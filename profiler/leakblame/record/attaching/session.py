@@ -19,7 +19,7 @@ from ...linux import procfs
 from ...linux.process_tree import Tree
 from ...sizes import MIB
 from .. import control, environment
-from ..file_broker import Doorman
+from ..file_broker import FileBroker
 from ..launching import restart
 from ..metrics_server import Listener
 from ..settings import Settings
@@ -62,7 +62,7 @@ class _Session:
         children = [] if request.tree else self.watcher.tree.children()
         if left_out := [child for child in children if child != os.getpid()]:
             self.journal.write("left-out", pids=left_out[:100])
-        self.doormen: dict[str, Doorman] = {}
+        self.doormen: dict[str, FileBroker] = {}
         self.programs: dict[int, tuple[bytes, float]] = {}
         """For each PID, what marks its present program and when that was first seen."""
         self.attached: set[int] = set()
@@ -74,11 +74,11 @@ class _Session:
             self.over.wait(0.5)
         self.control.lease(0)
 
-    def _doorman(self, pid: int) -> Doorman:
-        """The doorman for the process's network namespace, started if need be.
+    def _file_broker(self, pid: int) -> FileBroker:
+        """The file_broker for the process's network namespace, started if need be.
         An abstract socket is reached only from its own network namespace."""
 
-        def make() -> Doorman:
+        def make() -> FileBroker:
             if network != os.readlink("/proc/self/ns/net"):
                 with open(f"/proc/{pid}/ns/net") as namespace:
                     if ctypes.CDLL(None).setns(namespace.fileno(), _NEW_NETWORK):
@@ -86,9 +86,9 @@ class _Session:
                             f"cannot attach to {pid}: it is in another network namespace, and entering that takes "
                             "CAP_SYS_ADMIN. Run as root on the host, or in Docker add --network container:NAME."
                         )
-            doorman = Doorman(lambda peer: peer in self.attached)
-            doorman.serve_files(self.request.settings.folder, self.control)
-            return doorman
+            file_broker = FileBroker(lambda peer: peer in self.attached)
+            file_broker.serve_files(self.request.settings.folder, self.control)
+            return file_broker
 
         network = os.readlink(f"/proc/{pid}/ns/net")
         if network not in self.doormen:
@@ -100,10 +100,10 @@ class _Session:
     def attach(self, pid: int) -> None:
         request = self.request
         self.programs[pid] = procfs.read(f"/proc/{pid}/auxv"), float("inf")
-        # With other mounts, the same path would be another folder. The doorman then opens every file.
+        # With other mounts, the same path would be another folder. The file_broker then opens every file.
         folder = Path("/dev/null") if procfs.root_of(pid) else request.settings.folder
         setting = environment.capture_setting(
-            folder, request.settings.interval, self._doorman(pid).name, True, request.settings.looks, pid
+            folder, request.settings.interval, self._file_broker(pid).name, True, request.settings.looks, pid
         )
         small = procfs.size(procfs.status(pid), "RssAnon") < _LARGEST_COUNTED_HEAP
         self.attached.add(pid)

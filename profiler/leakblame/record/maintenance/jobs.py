@@ -1,4 +1,4 @@
-"""The watcher's jobs of upkeep. Compaction and a verdict that are due together share one helper."""
+"""The watcher's jobs of maintenance. Compaction and a verdict that are due together share one helper."""
 
 import time
 from typing import NamedTuple
@@ -32,7 +32,7 @@ class Surroundings(NamedTuple):
     blindness: BlindnessWatch
 
 
-class Chores:
+class Maintenance:
     def __init__(
         self,
         settings: Settings,

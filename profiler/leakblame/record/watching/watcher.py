@@ -14,7 +14,7 @@ from ...linux.cgroup import Cgroup
 from ...linux.process_tree import Tree
 from ..control import Control
 from ..heap_walks.schedule import POLL, Schedule
-from ..maintenance.jobs import Chores, Surroundings
+from ..maintenance.jobs import Maintenance, Surroundings
 from ..metrics_server import Listener
 from ..settings import Settings
 from ..shared_memory import segment_users
@@ -67,7 +67,7 @@ class Watcher:
         self._snapshots = Job(self._snapshot, 0.002, 0.5, 30, (0.4, 600))
         self._samples = Job(self._sample, 0.003, 0.1, 100, (0.1, 1))
         around = Surroundings(tree, self.images, self._segments, self.looks, self.blindness)
-        self._chores = Chores(settings, journal, budget, listener, around)
+        self._maintenance = Maintenance(settings, journal, budget, listener, around)
         self._jobs = [
             self._samples,
             Job(lambda: self._segments.scan(self.living()), 0.002, 0.1, 100, (0.2, 10)),
@@ -75,7 +75,7 @@ class Watcher:
             Job(self._keep_up_with_cgroup, 1, float("inf"), 100, (0.25, 1)),
             Job(self._read_gpus, 0.001, 0.1, 50, (0.5, 10)),
             Job(self._find_stuck, 0.0005, 0.02, 10, (2, 5)),
-            *self._chores.jobs,
+            *self._maintenance.jobs,
         ]
         self._sample()
 
@@ -86,7 +86,7 @@ class Watcher:
             self.looks.supervise()
             if self._snapshots.due <= time.monotonic() and self.looks.has_any_copy():
                 self._snapshots.due = time.monotonic() + POLL  # the copy's memory would be unexplained
-            if self._snapshots.due <= time.monotonic() and self._chores.has_helper():
+            if self._snapshots.due <= time.monotonic() and self._maintenance.has_helper():
                 self._snapshots.due = time.monotonic() + 10 * POLL  # and so would the helper's
         for job in jobs:
             if job.due <= time.monotonic():
@@ -104,7 +104,7 @@ class Watcher:
         This may be the last look at a whole server."""
         last, self._signalled_at = self._signalled_at, time.monotonic()
         with contextlib.suppress(Exception):
-            self._chores.end_helper()
+            self._maintenance.end_helper()
             self._sample(always=True)
             if self._signalled_at > last + 1:
                 self._snapshot()
@@ -120,7 +120,7 @@ class Watcher:
 
     def finish(self, has_failed: bool = False) -> None:
         with contextlib.suppress(Exception):
-            self._chores.end_helper()
+            self._maintenance.end_helper()
             self._sample(always=True)
             self._segments.scan(self.living() or procfs.pids(), final=not self.living())
             self.looks.supervise()

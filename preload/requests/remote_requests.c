@@ -1,34 +1,35 @@
 /* Requests that a step names by their IDs, and that this process never saw begin.
  *
- * A guest takes its label, its end and its outcome from the board. One that no process has posted
- * is taken to have ended once it has stayed away for a number of steps. */
+ * A remote request takes its label, its end and its outcome from the table of shared requests. One
+ * that no process has posted is taken to have ended once it has stayed away for a number of steps.
+ */
 #include "tables.h"
 
-#define MOST_GUESTS 8192
+#define MOST_REMOTE_REQUESTS 8192
 #define LONGEST_ABSENCE 32 /* steps */
 #define UNKNOWN_LABEL "batch"
 
-struct guest {
+struct remote {
     uint64_t handle, last_step;
     uint32_t absences;
 };
 
 static LB_PER_FILE struct {
     uint32_t count;
-    struct guest guests[MOST_GUESTS];
+    struct remote remotes[MOST_REMOTE_REQUESTS];
 } table;
 
 static struct lb_slot *welcome(const char *id, const struct lb_posting *posting) {
-    if (table.count == MOST_GUESTS) {
+    if (table.count == MOST_REMOTE_REQUESTS) {
         lb_header->dropped++;
         return NULL;
     }
     uint32_t label = posting ? lb_label_with_key(posting->label) : lb_label_number(UNKNOWN_LABEL);
-    struct lb_slot *slot = lb_admit(id, label, LB_IS_GUEST);
+    struct lb_slot *slot = lb_admit(id, label, LB_IS_REMOTE);
     if (slot) {
         slot->is_posted = posting;
         lb_header->continued += slot->is_posted;
-        table.guests[table.count++] = (struct guest){.handle = slot->record->handle};
+        table.remotes[table.count++] = (struct remote){.handle = slot->record->handle};
     }
     return slot;
 }
@@ -55,13 +56,13 @@ uint64_t lb_request_named(const char *id) {
     struct lb_slot *slot = find_or_welcome(id);
     uint64_t handle = slot ? slot->record->handle : 0;
     /* Until it ends, this says when it was last seen. */
-    if (slot && slot->record->flags & LB_IS_GUEST && slot->record->outcome == LB_IN_FLIGHT)
+    if (slot && slot->record->flags & LB_IS_REMOTE && slot->record->outcome == LB_IN_FLIGHT)
         slot->record->ended = lb_now();
     lb_unlock();
     return handle;
 }
 
-static enum lb_outcome outcome_of(struct lb_slot *slot, struct guest *guest) {
+static enum lb_outcome outcome_of(struct lb_slot *slot, struct remote *remote) {
     struct lb_request *request = slot->record;
     struct lb_posting posting;
     if (slot->is_posted && lb_read_posting(slot->key, &posting)) {
@@ -71,24 +72,24 @@ static enum lb_outcome outcome_of(struct lb_slot *slot, struct guest *guest) {
     }
     struct lb_slot *step = lb_slot_of(request->step);
     bool is_present = step && step->record->outcome == LB_IN_FLIGHT;
-    guest->absences = is_present || request->step != guest->last_step ? 0 : guest->absences + 1;
-    guest->last_step = request->step;
-    return guest->absences >= LONGEST_ABSENCE ? LB_OK : LB_IN_FLIGHT;
+    remote->absences = is_present || request->step != remote->last_step ? 0 : remote->absences + 1;
+    remote->last_step = request->step;
+    return remote->absences >= LONGEST_ABSENCE ? LB_OK : LB_IN_FLIGHT;
 }
 
 /* After each step that was given by IDs. */
-void lb_end_absent_guests(void) {
+void lb_end_absent_remote_requests(void) {
     LB_ENTER_OR_RETURN();
     uint64_t now = lb_now();
     lb_lock();
     uint32_t staying = 0;
     for (uint32_t i = 0; i < table.count; i++) {
-        struct lb_slot *slot = lb_slot_of(table.guests[i].handle);
+        struct lb_slot *slot = lb_slot_of(table.remotes[i].handle);
         if (!slot || slot->record->outcome != LB_IN_FLIGHT)
             continue;
-        enum lb_outcome outcome = outcome_of(slot, &table.guests[i]);
+        enum lb_outcome outcome = outcome_of(slot, &table.remotes[i]);
         if (outcome == LB_IN_FLIGHT) {
-            table.guests[staying++] = table.guests[i];
+            table.remotes[staying++] = table.remotes[i];
             continue;
         }
         lb_dismiss(slot, outcome, slot->record->ended);
