@@ -162,7 +162,7 @@ def test_pointers_inside_an_object_keep_their_blocks(record):
     assert holding(record, "in_a_table_of_pointers").one("leak")["held_by"]["path"].startswith("holding.TABLE[…]")
 
 
-def test_what_main_kept_is_not_cleared_as_garbage_by_the_last_look(record):
+def test_what_main_kept_is_not_cleared_as_garbage_by_the_last_walk(record):
     leak = holding(record, "in_a_cycle_of_main", env={"PAUSE": 0.005}).one("leak")
     assert leak["held_by"]["path"] == "<thread holding.main>.own.samples[…]"
 
@@ -209,7 +209,7 @@ def waiting_server(*names):
     return python("holding.py", *names, "wait", "killed")
 
 
-def test_an_idle_server_looks_on_request(tmp_path):
+def test_an_idle_server_walks_on_request(tmp_path):
     with started(
         run_command(tmp_path / "capture", waiting_server("in_a_list"), "--sample", "16K"), stdin=-1, stdout=-1
     ) as server:
@@ -220,7 +220,7 @@ def test_an_idle_server_looks_on_request(tmp_path):
     assert_refused(cli("holders", tmp_path / "capture"), "nothing is recording", "leakblame report")
 
 
-def test_a_cache_is_still_filling_when_its_last_two_looks_had_no_traffic_between_them(tmp_path):
+def test_a_cache_is_still_filling_when_its_last_two_walks_had_no_traffic_between_them(tmp_path):
     command = run_command(tmp_path, waiting_server("in_a_limited_cache"), "--sample", "16K")
     with started(command, stdin=-1, stdout=-1) as server:
         assert server.stdout.readline() == "served\n"
@@ -231,7 +231,7 @@ def test_a_cache_is_still_filling_when_its_last_two_looks_had_no_traffic_between
     assert report.one("bounded", reason="limited")["held_by"]["items"] == 600
 
 
-def test_no_holders_makes_no_look(tmp_path):
+def test_no_holders_makes_no_walk(tmp_path):
     command = run_command(tmp_path / "capture", waiting_server("in_a_list"), "--no-holders", "--sample", "16K")
     with started(command, stdin=-1, stdout=-1) as server:
         server.stdout.readline()
@@ -242,7 +242,7 @@ def test_no_holders_makes_no_look(tmp_path):
     assert not list(tmp_path.rglob("*.look*"))
 
 
-def test_an_attach_looks_before_it_detaches_and_leaves_no_child(tmp_path):
+def test_an_attach_walks_before_it_detaches_and_leaves_no_child(tmp_path):
     with started(waiting_server("in_a_list", "attached"), stdin=-1, stdout=-1) as server:
         assert server.stdout.readline() == "ready\n"
         with attached(server.pid, tmp_path / "capture", "--sample", "16K"):

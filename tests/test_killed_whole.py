@@ -60,6 +60,6 @@ def test_a_reader_leaves_when_the_server_needs_its_memory(ran):
     assert "other asks for 1000" in printed and "other survived" not in printed
 
 
-def test_no_look_is_made_near_pids_max(ran):
+def test_no_walk_is_made_near_pids_max(ran):
     report = Report(ran[0] / "slots")
     assert report.one("leak")["held_by"]["reason"] == "few-tasks" and not list(report.folder.rglob("*.look*"))

@@ -95,7 +95,7 @@ def test_onnxruntimes_arena(run):
 
 
 def test_arrows_allocator(run, folders):
-    def after_a_look(*words, env=None):
+    def after_a_walk(*words, env=None):
         command = run_command(folder := next(folders), python("libraries_holding.py", "arrow_pool", *words))
         with started(command, env, stdin=-1, stdout=-1) as server:
             server.stdout.readline()
@@ -105,8 +105,8 @@ def test_arrows_allocator(run, folders):
         return Report(folder)
 
     system = {"ARROW_DEFAULT_MEMORY_POOL": "system", "MALLOC_MMAP_THRESHOLD_": 131072}
-    assert assert_cured(after_a_look(), "arrow-allocator", by=after_a_look(env=system))["verdict"] == "retention"
-    after_a_look("used").assert_none("retention")
+    assert assert_cured(after_a_walk(), "arrow-allocator", by=after_a_walk(env=system))["verdict"] == "retention"
+    after_a_walk("used").assert_none("retention")
     leak = run("arrow_buffers", env=system).one("leak")
     assert leak["held_by"]["path"] == KEPT and leak["bytes_per_request"] == pytest.approx(200_000, rel=0.25)
 

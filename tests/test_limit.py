@@ -86,7 +86,7 @@ def test_a_kill_by_a_leak_of_small_blocks_shows_no_block_from_start_up(reports):
     assert (limit["reason"], limit["stack"]) == ("leak", []) and reports["leak"].one("limit")["stack"]
 
 
-def test_no_look_is_made_that_could_bring_it_near_the_limit(reports):
+def test_no_walk_is_made_that_could_bring_it_near_the_limit(reports):
     report = reports["crowded"]
     report.assert_none("limit")
     assert report.one("leak")["held_by"]["reason"] == "near-limit" and not list(report.folder.rglob("*.look*"))

@@ -1,4 +1,4 @@
-"""A look never harms the server."""
+"""A heap walk never harms the server."""
 
 import json
 import os
@@ -16,7 +16,7 @@ from leakblame.record.heap_walks import safety
 GIB = 1 << 30
 
 
-def looks_of(report):
+def walks_of(report):
     return [entry for entry in journal.read(report.folder) if entry["type"] == "look"]
 
 
@@ -24,7 +24,7 @@ def looks_of(report):
 def test_the_server_sees_nothing_and_none_of_its_code_runs_in_the_copy(record, tmp_path, words):
     report = record(python("looked_at.py", *words), "--sample", "4K", cwd=tmp_path)
     assert json.loads(report.done.stdout) == [] and not list(tmp_path.glob("ran-in-a-copy-*"))
-    assert len(looks_of(report)) >= 2 and len(report.json["processes"]) == 1
+    assert len(walks_of(report)) >= 2 and len(report.json["processes"]) == 1
     assert {one["label"]: one["held_by"]["status"] for one in report.all("leak")} == {"keep": "held", "lose": "lost"}
 
 
@@ -40,20 +40,20 @@ def test_a_fault_in_the_walk_costs_only_the_proof_of_loss(record, tmp_path, faul
 
 
 @pytest.mark.parametrize("server", looks.SERVERS)
-def test_looks_under_load_fail_no_request(tmp_path, server):
+def test_walks_under_load_fail_no_request(tmp_path, server):
     outcome = looks.under_load(tmp_path, server, 12)
     assert (outcome.answered, outcome.failed) == (12, 0) and outcome.served > 12
 
 
-def test_a_server_with_a_seccomp_filter_of_its_own_makes_no_look(record):
+def test_a_server_with_a_seccomp_filter_of_its_own_makes_no_walk(record):
     report = record(python("holding.py", "in_a_list", "no_clone"), "--sample", "16K", env={"PAUSE": 0.002})
     assert report.one("leak")["held_by"]["reason"] == "seccomp" and not list(report.folder.rglob("*.look*"))
 
 
-def test_a_look_keeps_no_closed_file_open(record, tmp_path):
+def test_a_walk_keeps_no_closed_file_open(record, tmp_path):
     report = record([build("closing.c")], cwd=tmp_path, stdin=subprocess.DEVNULL)
     assert report.done.stdout.split() == ["0", "0", "0"] and report.one("leak")["held_by"]["status"] == "held"
-    assert sum(not look["flags"] & heap_walk_header.LookFlag.AT_THE_END for look in looks_of(report)) >= 1
+    assert sum(not walk["flags"] & heap_walk_header.WalkFlag.AT_THE_END for walk in walks_of(report)) >= 1
 
 
 def test_without_close_range_the_copy_ends_at_once(record):
@@ -64,14 +64,14 @@ def test_without_close_range_the_copy_ends_at_once(record):
 
 @pytest.mark.root
 @pytest.mark.parametrize(("limit", "reason"), [(3, "few-tasks"), (500, None)])
-def test_a_look_takes_no_task_slot_that_the_server_may_need(record, limit, reason):
+def test_a_walk_takes_no_task_slot_that_the_server_may_need(record, limit, reason):
     report = record(python("few_slots.py", limit))
     assert report.done.stdout == "0\n" and report.one("leak")["held_by"]["reason"] == reason
     assert bool(list(report.folder.rglob("*.look*"))) == (not reason)
 
 
 @pytest.mark.parametrize(("way", "reason"), [("registered", "long-pause"), ("unregistered", None)])
-def test_no_look_copies_memory_that_cuda_has_pinned_even_at_the_end(record, way, reason):
+def test_no_walk_copies_memory_that_cuda_has_pinned_even_at_the_end(record, way, reason):
     """With the STAND-IN driver, which like NVIDIA's leaves VmPin at 0."""
     env = {"LD_LIBRARY_PATH": stand_ins.driver().parent}
     report = record(python("cuda/offloading.py", way), "--sample", "4K", env=env)
@@ -102,7 +102,7 @@ def test_a_cache_that_would_pass_the_limit_gets_a_warning(record, tmp_path):
     assert Report(report.folder).warns("holding.RECENT[…] will reach about") and not report.warns("will reach")
 
 
-def test_a_damaged_look_is_left_out(leaky, folders):
+def test_a_damaged_walk_is_left_out(leaky, folders):
     whole = next(leaky.folder.rglob("*.look2")).read_bytes()
     for spoilt in (whole[:200], whole[: heap_walk_header.BYTES] + b"\xff" * len(whole), whole[:100] + whole[101:]):
         shutil.copytree(leaky.folder, folder := next(folders))

@@ -44,7 +44,7 @@ def test_as_a_containers_first_process_it_ends_with_the_command(tmp_path, way, s
 
 
 @pytest.mark.root
-def test_the_last_look_is_finished_and_is_no_process_that_was_left_behind(tmp_path):
+def test_the_last_walk_is_finished_and_is_no_process_that_was_left_behind(tmp_path):
     with started([*CONTAINER, *run_command(tmp_path, python("holding.py", "in_a_list"), "--sample", "16K")]) as run:
         assert run.wait(60) == 0
     report = Report(tmp_path)

@@ -5,12 +5,12 @@ from servers import torchserve
 from traffic import send
 
 
-def predict(port, orders, clients=4):
+def predict(port, channel, clients=4):
     """The IDs that TorchServe gave those that were not `ok`."""
-    responses = send(port, [("POST", "/predictions/demo", order) for order in orders], clients)
-    assert [response.status for response in responses] == [503 if order == "fail" else 200 for order in orders]
+    responses = send(port, [("POST", "/predictions/demo", order) for order in channel], clients)
+    assert [response.status for response in responses] == [503 if order == "fail" else 200 for order in channel]
     return {
-        response.getheader("x-request-id") for response, order in zip(responses, orders, strict=True) if order != "ok"
+        response.getheader("x-request-id") for response, order in zip(responses, channel, strict=True) if order != "ok"
     }
 
 

@@ -91,8 +91,8 @@ static void record(void) {
     bool in_python = false;
     for (unsigned round = 0; lb_now() < LB_LOAD(lb_control->lease); round++) {
         in_python = in_python || run_in_python(start_python_hooks);
-        if (lb_reap_copy() && lb_look_is_asked_for() && !run_in_python(lb_look_when_safe))
-            lb_look_when_safe();
+        if (lb_reap_copy() && lb_walk_is_asked_for() && !run_in_python(lb_walk_when_safe))
+            lb_walk_when_safe();
         usleep(POLL_MICROSECONDS);
         /* Once more: a lazy binding that was under way may have overwritten a patch. */
         if (round == 2)

@@ -5,7 +5,7 @@
 
 struct lb_config lb_config;
 
-enum { CONTROLLED = 1, LOOKS = 2, CONFINED = 4, KILLED_WHOLE = 8, FILTERS_SHIFT = 8 };
+enum { CONTROLLED = 1, WALKS = 2, CONFINED = 4, KILLED_WHOLE = 8, FILTERS_SHIFT = 8 };
 
 /* INTERVAL:SEED:FLAGS:SOCKET:DIRECTORY, where an interval of 0 adapts and 1 is exact. */
 bool lb_read_setting(const char *entry) {
@@ -18,7 +18,7 @@ bool lb_read_setting(const char *entry) {
     lb_config.seed = strtoull(at + 1, &at, 10);
     unsigned long flags = *at == ':' ? strtoul(at + 1, &at, 10) : 0;
     lb_config.controlled = flags & CONTROLLED;
-    lb_config.looks = flags & LOOKS;
+    lb_config.walks = flags & WALKS;
     lb_config.is_confined = flags & CONFINED;
     lb_config.is_killed_whole = flags & KILLED_WHOLE;
     lb_config.usual_filters = flags >> FILTERS_SHIFT;

@@ -76,7 +76,7 @@ LB_INLINE uint64_t lb_mix(uint64_t a, uint64_t b) {
 struct lb_config {
     bool recording, exact;
     bool controlled;        /* the capture has a struct lb_control */
-    bool looks;             /* for holders */
+    bool walks;             /* for holders */
     bool is_confined;       /* by a cgroup's limit, so only the recorder knows if one fits */
     bool is_killed_whole;   /* memory.oom.group is set */
     uint32_t usual_filters; /* seccomp's, that it had before it could add its own */

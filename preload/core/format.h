@@ -40,7 +40,7 @@ enum lb_notice {
     LB_NOTICE_OWN_MALLOC = 1 << 1,
     LB_NOTICE_ATTACHED = 1 << 2,
     LB_NOTICE_HOOKED = 1 << 3, /* an attach's native hooks are in place */
-    LB_NOTICE_LOOKS = 1 << 4,  /* it may be asked to look for holders */
+    LB_NOTICE_WALKS = 1 << 4,  /* it may be asked to walk for holders */
 };
 
 /* The file processes/control, which every process maps under --max-size, --rolling or an attach.
@@ -56,14 +56,14 @@ struct lb_control {
 
 /* In place of an errno: --max-size has been reached. */
 #define LB_NO_ROOM_LEFT 1000
-/* Likewise, why the server refused a look. */
+/* Likewise, why the server refused a walk. */
 #define LB_OWN_FILTER 1001
 #define LB_NEAR_LIMIT 1002
 #define LB_LONG_PAUSE 1003
 #define LB_FEW_TASKS 1004
 
-/* The recorder writes the first four. It asks for a look by raising `asked`. */
-struct lb_looks {
+/* The recorder writes the first four. It asks for a heap walk by raising `asked`. */
+struct lb_walk_control {
     uint32_t asked, none_at_the_end;
     uint32_t allowance;      /* MiB that the copy may take for its tables */
     uint32_t most_anonymous; /* MiB. There is no room for the copy of a process that has more. */
@@ -103,7 +103,7 @@ struct lb_header {
     uint64_t connections; /* accepted */
     uint64_t steps;
     uint64_t continued; /* requests that another process had begun, and counts */
-    struct lb_looks looks;
+    struct lb_walk_control walks;
 };
 
 enum lb_table {
@@ -230,25 +230,25 @@ struct lb_text {
     uint16_t type, bytes;
 };
 
-/* The files PID-TIME.lb.look0 to 2 each hold one look: this head, then its held blocks, its steps
- * and its NUL-terminated texts. */
-#define LB_LOOK_MAGIC "LEAKLOOK"
+/* The files PID-TIME.lb.look0 to 2 each hold one heap walk: this head, then its held blocks, its
+ * steps and its NUL-terminated texts. */
+#define LB_WALK_MAGIC "LEAKLOOK"
 #define LB_COPY_NAME "leakblame-look"
-#define LB_LOOK_SECONDS 15 /* the copy lives no longer */
-enum lb_look_state {
-    LB_LOOK_RUNNING,
-    LB_LOOK_DONE,
-    LB_LOOK_FAILED,
-    LB_LOOK_CALLED_OFF,
-    LB_LOOK_UNSUPPORTED, /* the copy could not let go of the server's descriptors */
+#define LB_WALK_SECONDS 15 /* the copy lives no longer */
+enum lb_walk_state {
+    LB_WALK_RUNNING,
+    LB_WALK_DONE,
+    LB_WALK_FAILED,
+    LB_WALK_CALLED_OFF,
+    LB_WALK_UNSUPPORTED, /* the copy could not let go of the server's descriptors */
 };
-enum lb_look_flag {
-    LB_LOOK_AT_THE_END = 1 << 0,
-    LB_LOOK_COMPLETE = 1 << 1, /* all memory was searched, so what was not reached is lost */
-    LB_LOOK_COLLECTOR_IS_ON = 1 << 2,
+enum lb_walk_flag {
+    LB_WALK_AT_THE_END = 1 << 0,
+    LB_WALK_COMPLETE = 1 << 1, /* all memory was searched, so what was not reached is lost */
+    LB_WALK_COLLECTOR_IS_ON = 1 << 2,
 };
 
-struct lb_look {
+struct lb_walk_result {
     char magic[8] __attribute__((nonstring));
     uint32_t is_called_off; /* by the recorder */
     uint32_t state;         /* written last */
@@ -312,6 +312,6 @@ struct lb_step {
     int64_t items, limit; /* -1 if it has none */
 };
 
-_Static_assert(sizeof(struct lb_look) == 88 && sizeof(struct lb_step) == 40, "look layout");
+_Static_assert(sizeof(struct lb_walk_result) == 88 && sizeof(struct lb_step) == 40, "walk layout");
 _Static_assert(sizeof(struct lb_header) == 4096, "header layout");
 _Static_assert(sizeof(struct lb_row) == 64 && sizeof(struct lb_request) == 128, "table layout");

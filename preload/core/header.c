@@ -17,7 +17,7 @@ void lb_describe_process(struct lb_header *header, uint64_t started) {
     header->forked = lb_config.inherited;
     header->python = lb_config.python;
     header->notices = (LB_ATTACHED ? LB_NOTICE_ATTACHED : 0) |
-                      (lb_config.looks ? LB_NOTICE_LOOKS : 0) |
+                      (lb_config.walks ? LB_NOTICE_WALKS : 0) |
                       (lb_config.own_malloc ? LB_NOTICE_OWN_MALLOC : 0) |
                       (lb_config.unknown_python ? LB_NOTICE_UNKNOWN_PYTHON : 0);
     const char *slash = lb_config.allocator_path ? strrchr(lb_config.allocator_path, '/') : NULL;

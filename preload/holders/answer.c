@@ -24,7 +24,8 @@ static size_t room_for_texts(size_t targets) {
 }
 
 size_t lb_answer_bytes(size_t targets) {
-    return sizeof(struct lb_look) + targets * sizeof(struct lb_held) + room_for_texts(targets) +
+    return sizeof(struct lb_walk_result) + targets * sizeof(struct lb_held) +
+           room_for_texts(targets) +
            (targets * STEPS_FOR_A_TARGET + SPARE_STEPS) * sizeof(struct lb_step);
 }
 _Static_assert((LB_MOST_TARGETS + LB_MOST_SEGMENTS) * STEPS_FOR_A_TARGET + SPARE_STEPS < SLOTS,
@@ -95,7 +96,7 @@ static void locate(void *argument) {
     *address = lb_block_at(*address, &block) ? (uintptr_t)lb_object_in(block) ?: block.low : 0;
 }
 
-/* Whether it is proved lost is for the whole look to say. */
+/* Whether it is proved lost is for the whole walk to say. */
 static uint32_t step_for_unreached(uintptr_t address) {
     struct lb_range block;
     lost_root = lost_root ?: add_step(0, LB_SHAPE_LOST);
@@ -122,7 +123,7 @@ static void find_targets_in_graph(uintptr_t *addresses) {
 }
 
 void lb_write_answer(void) {
-    struct lb_look *answer = lb_job->answer;
+    struct lb_walk_result *answer = lb_job->answer;
     struct lb_held *held = (struct lb_held *)(answer + 1);
     size_t count = lb_job->target_count;
     uintptr_t *addresses = lb_scratch(count * sizeof *addresses);

@@ -25,14 +25,14 @@ static volatile bool is_out_of_room;
 static bool is_incomplete;
 static uint64_t first_resident;
 
-static _Noreturn void end_as(enum lb_look_state state) {
-    struct lb_look *answer = lb_job->answer;
+static _Noreturn void end_as(enum lb_walk_state state) {
+    struct lb_walk_result *answer = lb_job->answer;
     struct timespec cpu;
     syscall(SYS_clock_gettime, CLOCK_PROCESS_CPUTIME_ID, &cpu);
     answer->cpu = cpu.tv_sec * LB_SECOND + cpu.tv_nsec;
     answer->ended = lb_now();
     answer->reached = lb_found_count;
-    answer->flags |= is_incomplete ? 0 : LB_LOOK_COMPLETE;
+    answer->flags |= is_incomplete ? 0 : LB_WALK_COMPLETE;
     LB_PUBLISH(answer->state, state);
     for (;;)
         syscall(SYS_exit_group, 0);
@@ -42,7 +42,7 @@ void *lb_scratch(size_t bytes) {
     void *memory = (void *)syscall(SYS_mmap, NULL, bytes ?: 1, PROT_READ | PROT_WRITE,
                                    MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     if (memory == MAP_FAILED)
-        end_as(LB_LOOK_FAILED);
+        end_as(LB_WALK_FAILED);
     syscall(SYS_madvise, memory, bytes, MADV_NOHUGEPAGE);
     return memory;
 }
@@ -73,7 +73,7 @@ static void abandon_work(int signal) {
     (void)signal;
     if (recovery)
         siglongjmp(*recovery, 1);
-    end_as(LB_LOOK_FAILED);
+    end_as(LB_WALK_FAILED);
 }
 
 static uint64_t anonymous_bytes(void) {
@@ -96,12 +96,12 @@ static void tick(int signal) {
     int error = errno;
     uint64_t age = lb_now() - lb_job->answer->began;
     if (LB_LOAD(lb_job->answer->is_called_off))
-        end_as(LB_LOOK_CALLED_OFF);
-    if (age > LB_LOOK_SECONDS * LB_SECOND || hangs > MOST_HANGS)
-        end_as(LB_LOOK_FAILED);
+        end_as(LB_WALK_CALLED_OFF);
+    if (age > LB_WALK_SECONDS * LB_SECOND || hangs > MOST_HANGS)
+        end_as(LB_WALK_FAILED);
     note_own_memory();
     /* The last third is for naming what has been found. */
-    if (age > LB_LOOK_SECONDS * LB_SECOND * 2 / 3 || lb_job->answer->own_bytes > lb_job->allowance)
+    if (age > LB_WALK_SECONDS * LB_SECOND * 2 / 3 || lb_job->answer->own_bytes > lb_job->allowance)
         is_out_of_room = true;
     still = progress == lb_progress ? still + 1 : 0;
     progress = lb_progress;
@@ -146,7 +146,7 @@ static void leave_descriptors(void) {
     /* A limit of one byte stops a core dump even where they are piped to a program. */
     syscall(SYS_prlimit64, 0, RLIMIT_CORE, &(struct rlimit){1, 1}, NULL);
     if (syscall(CLOSE_RANGE, 0, ~0u, UNSHARE))
-        end_as(LB_LOOK_UNSUPPORTED);
+        end_as(LB_WALK_UNSUPPORTED);
 }
 
 void lb_run_copy(struct lb_job *job) {
@@ -162,5 +162,5 @@ void lb_run_copy(struct lb_job *job) {
     lb_walk();
     lb_write_answer();
     note_own_memory();
-    end_as(LB_LOOK_DONE);
+    end_as(LB_WALK_DONE);
 }

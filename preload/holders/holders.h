@@ -1,22 +1,22 @@
-/* A look: a copy of this process finds what keeps each recorded block. docs/holders.md has the
+/* A heap walk: a copy of this process finds what keeps each recorded block. docs/holders.md has the
  * method. */
 #pragma once
 #include "core/core.h"
 
-/* look.c. None of these may be called in a visit. */
-void lb_look_when_safe(void);
-LB_INLINE bool lb_look_is_asked_for(void) {
+/* walk.c. None of these may be called in a visit. */
+void lb_walk_when_safe(void);
+LB_INLINE bool lb_walk_is_asked_for(void) {
     const struct lb_header *header = LB_ACQUIRE(lb_header);
     /* An order that is taken back while it is being carried out leaves `asked` behind. */
-    return header && LB_UNLIKELY((int32_t)(LB_LOAD(header->looks.asked) -
-                                           LB_LOAD(header->looks.answered)) > 0);
+    return header && LB_UNLIKELY((int32_t)(LB_LOAD(header->walks.asked) -
+                                           LB_LOAD(header->walks.answered)) > 0);
 }
 /* Call it wherever this thread is in none of the allocator's own functions. */
-LB_INLINE void lb_look_if_asked(void) {
-    if (lb_look_is_asked_for())
-        lb_look_when_safe();
+LB_INLINE void lb_walk_if_asked(void) {
+    if (lb_walk_is_asked_for())
+        lb_walk_when_safe();
 }
-void lb_look_at_the_end(void);
+void lb_walk_at_the_end(void);
 /* For where the copy is this process's child. True once there is none. */
 bool lb_reap_copy(void);
 

@@ -38,7 +38,7 @@ void lb_quiet_collector(void) {
     lb_object *thresholds = lb_python.PyObject_CallFunctionObjArgs(get_thresholds, NULL);
     if (lb_python.PyObject_IsTrue(was_on) > 0 &&
         lb_python.PyObject_IsTrue(lb_python.PyTuple_GetItem(thresholds, 0)) > 0)
-        lb_job->answer->flags |= LB_LOOK_COLLECTOR_IS_ON;
+        lb_job->answer->flags |= LB_WALK_COLLECTOR_IS_ON;
 }
 
 /* Its allocator's blocks are not seen. This function only reads a counter. */

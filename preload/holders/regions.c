@@ -156,7 +156,7 @@ static void read_mappings(const struct mapping *all, size_t count, struct lb_ran
                         own, LB_COUNT(own));
         }
     }
-    LB_PUBLISH(lb_job->header->looks.copy_has_files, 0);
+    LB_PUBLISH(lb_job->header->walks.copy_has_files, 0);
     let_go_of(header);
 }
 

@@ -1,4 +1,4 @@
-/* Chooses the rows that a look asks about. The copy cannot: the file's pages are not copied.
+/* Chooses the rows that a heap walk asks about. The copy cannot: the file's pages are not copied.
  *
  * Rows from one stack mostly have one holder, so a stack with many gives only some. If there are
  * still too many, the stacks that hold least are left out. Rows are read without the lock, and one

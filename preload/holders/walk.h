@@ -1,4 +1,4 @@
-/* What the files of this folder share. All but look.c and targets.c run in the copy alone.
+/* What the files of this folder share. All but heap_walk.c and targets.c run in the copy alone.
  *
  * There, other threads' locks are held for ever, so nothing calls malloc, and any read may fault.
  */
@@ -10,7 +10,7 @@
 #define LB_MOST_SEGMENTS 8192
 #define LB_MOST_POOLS 4096
 
-/* targets.c: the blocks that a look asks about */
+/* targets.c: the blocks that a heap walk asks about */
 struct lb_target {
     struct lb_range range;
     uint64_t key; /* as in struct lb_held */
@@ -19,7 +19,7 @@ struct lb_target {
 
 struct lb_job {
     struct lb_range scratch; /* the mapping that holds this, and the copy's stack */
-    struct lb_look *answer;
+    struct lb_walk_result *answer;
     struct lb_header *header; /* as the copy's lb_header is wiped */
     size_t answer_bytes;
     uintptr_t frame; /* of the thread that was copied. What lies below is no longer in use. */

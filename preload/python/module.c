@@ -75,7 +75,7 @@ FUNCTION(add_to_step) {
 FUNCTION(end_step) {
     lb_step_end(number(arguments[0]));
     lb_end_absent_remote_requests();
-    lb_look_if_asked();
+    lb_walk_if_asked();
     return lb_python_none();
 }
 
@@ -228,8 +228,8 @@ FUNCTION(remember_interpreter) {
     return lb_python_none();
 }
 
-FUNCTION(look_at_the_end) {
-    lb_look_at_the_end();
+FUNCTION(walk_at_the_end) {
+    lb_walk_at_the_end();
     return lb_python_none();
 }
 
@@ -237,7 +237,7 @@ FUNCTION(closing) {
     struct lb_header *header = LB_ACQUIRE(lb_header);
     if (header && !LB_LOAD(header->stopping))
         LB_STORE(header->stopping, lb_now());
-    lb_look_at_the_end();
+    lb_walk_at_the_end();
     lb_python_last_collection(lb_python.PyObject_IsTrue(arguments[0]) > 0);
     lb_python_close();
     return lb_python_none();
@@ -263,7 +263,7 @@ lb_object *lb_python_make_module(void) {
                      ENTRY(find_collector),
                      ENTRY(note_collections),
                      ENTRY(remember_interpreter),
-                     ENTRY(look_at_the_end),
+                     ENTRY(walk_at_the_end),
                      ENTRY(closing),
                      ENTRY(begin_step),
                      ENTRY(add_to_step),

@@ -15,7 +15,7 @@ struct lb_row *lb_sample(enum lb_kind kind, size_t size);
 /* A row is pending during the call so that a kill in there is known. No kill comes from a small
  * block, and under --exact it pays to write the row afterwards, in one visit. */
 LB_INLINE bool lb_is_sampled_afterwards(size_t size) {
-    return lb_config.exact && size < 1024 && LB_ACQUIRE(lb_header) && !lb_look_is_asked_for();
+    return lb_config.exact && size < 1024 && LB_ACQUIRE(lb_header) && !lb_walk_is_asked_for();
 }
 void lb_sample_afterwards(enum lb_kind kind, size_t size, const void *block);
 

@@ -38,12 +38,12 @@ static void on_main_thread_exit(void *unused) {
     struct lb_header *header = LB_ACQUIRE(lb_header);
     if (header && !LB_LOAD(header->stopping))
         LB_STORE(header->stopping, lb_now());
-    lb_look_at_the_end();
+    lb_walk_at_the_end();
 }
 
 LB_EXPORT void _exit(int code) {
     note_exit(code);
-    lb_look_at_the_end();
+    lb_walk_at_the_end();
     for (;;)
         syscall(SYS_exit_group, code);
 }

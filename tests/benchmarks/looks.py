@@ -1,4 +1,4 @@
-"""looks [PART...]: what looking for holders costs. The parts are walk, pause, load and share."""
+"""walks [PART...]: what walking for holders costs. The parts are walk, pause, load and share."""
 
 import http.client
 import sys
@@ -9,7 +9,7 @@ from typing import NamedTuple
 from harness import python, run_command, started
 from leakblame.capture.format import heap_walk_header, journal
 from leakblame.record.heap_walks import on_request
-from leakblame.record.heap_walks.channel import Orders
+from leakblame.record.heap_walks.channel import Channel
 from leakblame.record.watching.process_files import Images
 from traffic import ask, connect, free_port, serving
 
@@ -30,7 +30,7 @@ class Outcome(NamedTuple):
 
 
 class Load:
-    """Clients that open a new connection every 20 requests, so that looks fall on accepts and closes too."""
+    """Clients that open a new connection every 20 requests, so that heap walks fall on accepts and closes too."""
 
     def __init__(self, port, pause=0.0):
         self.port, self.pause, self.statuses, self.is_over = port, pause, [], False
@@ -67,33 +67,33 @@ def busiest(folder):
     images = Images(folder)
     images.refresh()
     pid = max(images.pids(), key=lambda pid: images.header(pid).requests)
-    return pid, Orders(images.path(pid))
+    return pid, Channel(images.path(pid))
 
 
-def look(folder):
-    """The head of the look that the busiest process made."""
-    pid, orders = busiest(folder)
+def walk(folder):
+    """The head of the heap walk that the busiest process made."""
+    pid, channel = busiest(folder)
     asked = time.monotonic_ns()
-    assert on_request.look(pid, orders, recorder=on_request.capture_folder.read_manifest(folder).recorder) is None
-    return max((head for head in orders.heads() if head.began > asked), key=lambda head: head.began)
+    assert on_request.walk(pid, channel, recorder=on_request.capture_folder.read_manifest(folder).recorder) is None
+    return max((head for head in channel.heads() if head.began > asked), key=lambda head: head.began)
 
 
 def under_load(scratch, server, count):
     port, running = serve(scratch / server, server)
     with running, Load(port) as load:
-        answered = sum(look(scratch / server).state == heap_walk_header.State.DONE for _ in range(count))
+        answered = sum(walk(scratch / server).state == heap_walk_header.State.DONE for _ in range(count))
     return Outcome(answered, len(load.statuses), sum(status != 200 for status in load.statuses))
 
 
 def of_heap(folder, *words):
     with started(run_command(folder, python("bench/large_heap.py", *words)), stdin=-1, stdout=-1) as server:
         resident = int(server.stdout.readline())
-        heads = [look(folder) for _ in range(5)]
+        heads = [walk(folder) for _ in range(5)]
         server.communicate()
     return resident, heads
 
 
-def walk(scratch):
+def large_heap(scratch):
     _, heads = of_heap(scratch / "objects", "objects")
     row("objects and blocks reached", f"{heads[-1].reached:,}")
     row("from the pause to the answer", spread([(one.ended - one.began) / 1e9 for one in heads], " s"))
@@ -110,11 +110,11 @@ def pause(scratch):
 def load(scratch):
     for server in SERVERS:
         outcome = under_load(scratch, server, 500)
-        row(server, f"{outcome.answered} of 500 looks", f"{outcome.served:,} requests", f"{outcome.failed} failed")
+        row(server, f"{outcome.answered} of 500 walks", f"{outcome.served:,} requests", f"{outcome.failed} failed")
 
 
 def share(scratch, seconds=600):
-    """A server that leaks all the while, with the looks that the recorder asks for by itself, and the last."""
+    """A server that leaks all the while, with the heap walks that the recorder asks for by itself, and the last."""
     port, running = serve(scratch / "share", "uvloop")
     with running:
         with Load(port, pause=0.01):
@@ -122,7 +122,7 @@ def share(scratch, seconds=600):
         own = cpu_seconds(busiest(scratch / "share")[0])
     made = [entry for entry in journal.read(scratch / "share") if entry["type"] == "look"]
     spent = sum(entry["cpu"] + 3 * entry["pause"] for entry in made) / 1e9
-    row(f"{len(made)} looks in {seconds} s", f"{spent / seconds:.2%} of a core", f"the server took {own / seconds:.0%}")
+    row(f"{len(made)} walks in {seconds} s", f"{spent / seconds:.2%} of a core", f"the server took {own / seconds:.0%}")
 
 
 def main(scratch, *parts):

@@ -1,11 +1,11 @@
-"""Which step of a path is the holder, and how it is written, on made-up looks."""
+"""Which step of a path is the holder, and how it is written, on made-up walks."""
 
 import numpy as np
 import pytest
 from leakblame.analyze.holders.containers import Tree
 from leakblame.analyze.holders.describing import describe
-from leakblame.capture.format.heap_walk_header import LookFlag
-from leakblame.capture.heap_walks import Link, Look, Shape, Step
+from leakblame.capture.format.heap_walk_header import WalkFlag
+from leakblame.capture.heap_walks import HeapWalk, Link, Shape, Step
 from leakblame.capture.symbols.python_definitions import Name, line_of
 
 SOURCE = """
@@ -21,16 +21,16 @@ def make():
 
 
 class Heap:
-    def __init__(self, flags=LookFlag.COMPLETE):
-        self.look, self.ends, self.born = Look(0, 1.0, flags, -1, [], np.zeros(0)), [], []
+    def __init__(self, flags=WalkFlag.COMPLETE):
+        self.walk, self.ends, self.born = HeapWalk(0, 1.0, flags, -1, [], np.zeros(0)), [], []
         self.add(0, shape=Shape.UNNAMED)
         self.module = self.add(0, shape=Shape.MODULE, scope="shop", file="/app/shop.py", items=20)
 
     def add(
         self, parent, link=Link.UNNAMED, shape=Shape.OTHER, name="", type="", scope="", file="", items=-1, limit=-1
     ):
-        self.look.steps.append(Step(parent, link, shape, name, type, scope, file, items, limit))
-        return len(self.look.steps) - 1
+        self.walk.steps.append(Step(parent, link, shape, name, type, scope, file, items, limit))
+        return len(self.walk.steps) - 1
 
     def list(self, parent, name="", items=10):
         return self.add(parent, Link.ATTRIBUTE if name else Link.ITEM, Shape.CONTAINER, name, "list", items=items)
@@ -40,7 +40,7 @@ class Heap:
         self.born.append(born)
 
     def described(self):
-        tree = Tree(self.look, np.array(self.ends), np.array(self.born))
+        tree = Tree(self.walk, np.array(self.ends), np.array(self.born))
         return describe(tree, self.ends)
 
     def paths(self):
@@ -68,8 +68,8 @@ def test_a_fixed_container_on_the_way_does_not_join_two_holders():
     assert heap.paths() == {"shop.routes[…].first[…]", "shop.routes[…].second[…]"}
 
 
-@pytest.mark.parametrize(("flags", "status"), [(LookFlag.COMPLETE, "lost"), (0, "unknown")])
-def test_only_a_complete_look_proves_a_loss(flags, status):
+@pytest.mark.parametrize(("flags", "status"), [(WalkFlag.COMPLETE, "lost"), (0, "unknown")])
+def test_only_a_complete_walk_proves_a_loss(flags, status):
     heap = Heap(flags)
     heap.block(heap.add(0, shape=Shape.LOST), 0)
     assert heap.described()[0][0].status == status

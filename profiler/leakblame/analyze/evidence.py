@@ -25,7 +25,7 @@ class TimeLeft:
 
 @dataclass(frozen=True, kw_only=True)
 class HeldBy:
-    """What a look found to keep a finding's blocks."""
+    """What a heap walk found to keep a finding's blocks."""
 
     status: Literal["held", "garbage", "lost", "unknown"]
     path: str | None = None

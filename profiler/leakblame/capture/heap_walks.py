@@ -1,4 +1,4 @@
-"""Reads the looks that a process made: trees of steps, from roots to the blocks that they keep."""
+"""Reads the heap walks that a process made: trees of steps, from roots to the blocks that they keep."""
 
 import contextlib
 import enum
@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .format import header, heap_walk_header
-from .format.heap_walk_header import LookFlag, LookHead, State
+from .format.heap_walk_header import State, WalkFlag, WalkHeader
 from .format.image import Array
 from .symbols.native import Module, Symbols
 
@@ -89,7 +89,7 @@ class Step(NamedTuple):
 
 
 @dataclass
-class Look:
+class HeapWalk:
     process: int
     time: float
     flags: int
@@ -102,7 +102,7 @@ class Look:
 
     @property
     def is_complete(self) -> bool:
-        return bool(self.flags & LookFlag.COMPLETE)
+        return bool(self.flags & WalkFlag.COMPLETE)
 
     def lineage(self, step: int) -> list[int]:
         """The numbers of the steps from a root down to `step`."""
@@ -131,7 +131,7 @@ def _steps(table: Array, texts: bytes) -> list[Step]:
     return steps
 
 
-def _read(path: Path) -> tuple[LookHead, list[Step], Array] | None:
+def _read(path: Path) -> tuple[WalkHeader, list[Step], Array] | None:
     with open(path, "rb", buffering=0) as file:
         raw = file.read(_LARGEST_FILE)
         file.seek(0)
@@ -145,9 +145,9 @@ def _read(path: Path) -> tuple[LookHead, list[Step], Array] | None:
     return head, steps, held[(held["step"] > 0) & (held["step"] < len(steps))]
 
 
-def read(image: Path, process: int, origin: int, symbols: Symbols) -> Iterator[Look]:
-    """Yields an image's looks, and tells `symbols` which globals will be asked for.
-    A look that is unfinished or damaged is left out."""
+def read(image: Path, process: int, origin: int, symbols: Symbols) -> Iterator[HeapWalk]:
+    """Yields an image's walks, and tells `symbols` which globals will be asked for.
+    A heap walk that is unfinished or damaged is left out."""
     for path in heap_walk_header.files_of(image):
         with contextlib.suppress(FileNotFoundError, ValueError):
             if found := _read(path):
@@ -155,4 +155,4 @@ def read(image: Path, process: int, origin: int, symbols: Symbols) -> Iterator[L
                 for step in steps:
                     if step.shape == Shape.GLOBAL:
                         symbols.want_variable(Module(step.file, step.scope), step.items)
-                yield Look(process, (head.began - origin) / 1e9, head.flags, head.arrow_bytes, steps, held)
+                yield HeapWalk(process, (head.began - origin) / 1e9, head.flags, head.arrow_bytes, steps, held)

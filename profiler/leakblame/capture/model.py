@@ -10,7 +10,7 @@ import numpy as np
 
 from .format.folder import Manifest
 from .format.image import Array
-from .heap_walks import Look
+from .heap_walks import HeapWalk
 from .stacks import Stacks
 from .steps import Steps
 from .watched import Watched
@@ -152,9 +152,9 @@ class Process:
     """Otherwise one that is not recorded may be a forked child that has had nothing to record."""
     has_own_malloc: bool = False
     has_unknown_python: bool = False
-    may_look: bool = False
+    may_walk: bool = False
     """For holders."""
-    look_refusal: str | None = None
+    walk_refusal: str | None = None
     first_request: float = inf
     last_request: float = inf
     requests: int = 0
@@ -232,7 +232,7 @@ class Segment:
     born: float
     creator: int = -1
     keeper: int = -1
-    """The process that a look found to keep it, if that is another."""
+    """The process that a heap walk found to keep it, if that is another."""
     stack: int = 0
     request: int = -1
     step: int = 0
@@ -263,7 +263,7 @@ class Capture:
     watched: Watched
     steps: Steps = field(default_factory=Steps)
     segments: list[Segment] = field(default_factory=list)
-    looks: list[Look] = field(default_factory=list)
+    walks: list[HeapWalk] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     unreadable_files: list[str] = field(default_factory=list)
     folded: list[FoldedProgram] = field(default_factory=list)

@@ -156,8 +156,8 @@ class Watched:
     """When the command ended in a way that ends the run, whatever it left behind."""
     left_behind: list[int] = field(default_factory=list)
     """The orphans that were still there when the recorder left."""
-    no_looks: dict[int, str] = field(default_factory=dict)
-    """For each PID, the last reason why a look was skipped or gave no answer."""
+    no_walks: dict[int, str] = field(default_factory=dict)
+    """For each PID, the last reason why a heap walk was skipped or gave no answer."""
     no_room: float = inf
     """The time after which no new process could be recorded."""
     finished: float = inf
@@ -274,9 +274,9 @@ class _Parser:
             case "left-behind":
                 watched.left_behind = [*map(int, entry["pids"])]
             case "no-look":
-                watched.no_looks[int(entry["pid"])] = str(entry["reason"])
+                watched.no_walks[int(entry["pid"])] = str(entry["reason"])
             case "look" if entry["state"] != State.DONE:
-                watched.no_looks[int(entry["pid"])] = _NO_ANSWER.get(entry["state"], "failed")
+                watched.no_walks[int(entry["pid"])] = _NO_ANSWER.get(entry["state"], "failed")
             case "no-room":
                 watched.no_room = time
             case "finished":

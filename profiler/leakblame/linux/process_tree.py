@@ -10,7 +10,7 @@ from . import procfs
 
 
 def is_a_copy(found: procfs.Stat) -> bool:
-    """Whether the process is a look's copy, or the go-between that makes it, which tells no parent of its end."""
+    """Whether the process is a heap walk's copy, or the go-between that makes it, which tells no parent of its end."""
     return found.name == COPY_NAME or (found.exit_signal == 0 and found.threads == 1 and _own_exit_signal() != 0)
 
 
@@ -63,7 +63,7 @@ class Tree:
             pid for pid, found in fresh.items() if found.ppid in self.members or found.ppid == self._root
         ]:
             self.members.update((pid, fresh.pop(pid)) for pid in joining)
-        # One whose parent ended just then has a new parent by the next look.
+        # One whose parent ended just then has a new parent by the next walk.
         self._seen -= {pid for pid, found in fresh.items() if found.ppid and not procfs.stat(found.ppid)}
         return gone
 

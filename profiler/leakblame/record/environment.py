@@ -13,7 +13,7 @@ from .heap_walks.task_slots import TaskSlots
 
 SHIM = Path(__file__).resolve().parents[1] / "libleakblame.so"
 HTTP_SHIM = SHIM.parent / "mark-http" / SHIM.name
-_CONTROLLED, _LOOKS, _CONFINED, _KILLED_WHOLE = 1, 2, 4, 8
+_CONTROLLED, _WALKS, _CONFINED, _KILLED_WHOLE = 1, 2, 4, 8
 _FILTERS_SHIFT = 8
 
 
@@ -72,13 +72,13 @@ def loadable_shim(marks_http: bool = False) -> Path:
 
 
 def capture_setting(
-    folder: Path, interval: int, socket_name: str, controlled: bool, looks: bool = False, target: int | str = "self"
+    folder: Path, interval: int, socket_name: str, controlled: bool, walks: bool = False, target: int | str = "self"
 ) -> str:
     """The value of LEAKBLAME_CAPTURE, which tells the shim where and how to record.
-    The seccomp filters that `target` has now are taken to allow a look."""
+    The seccomp filters that `target` has now are taken to allow a walk."""
     seed = os.environ.get("LEAKBLAME_SEED", "")
-    flags = _CONTROLLED * controlled | _LOOKS * looks | procfs.seccomp_filters(procfs.status(target)) << _FILTERS_SHIFT
-    if looks:
+    flags = _CONTROLLED * controlled | _WALKS * walks | procfs.seccomp_filters(procfs.status(target)) << _FILTERS_SHIFT
+    if walks:
         cgroup = Cgroup.of(target)
         is_confined = (cgroup and (cgroup.limit() or cgroup.high())) or TaskSlots(target).are_few_in_the_cgroup()
         flags |= _CONFINED * bool(is_confined) | _KILLED_WHOLE * bool(cgroup and cgroup.is_killed_whole())

@@ -82,7 +82,7 @@ class Recording:
         folder = settings.folder if self.capture else Path(os.devnull)
         is_controlled = bool(settings.max_size or settings.rolling)
         setting = environment.capture_setting(
-            folder, settings.interval, self._file_broker.name, is_controlled, settings.looks
+            folder, settings.interval, self._file_broker.name, is_controlled, settings.walks
         )
         return environment.with_shim(shim, setting)
 

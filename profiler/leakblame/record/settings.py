@@ -16,4 +16,4 @@ class Settings(NamedTuple):
     max_size: int | None = None
     rolling: int | None = None
     listen: Address | None = None
-    looks: bool = True
+    walks: bool = True

@@ -47,7 +47,7 @@ def _merge(found: list[tuple[str, Finding]], total: int) -> Finding:
 
 
 def _with_several_holders(analyses: Sequence[Analysis]) -> set[Hashable]:
-    """Only those causes are told apart by holder, as a replica may have made no look."""
+    """Only those causes are told apart by holder, as a replica may have made no walk."""
     paths = defaultdict(set)
     for at, analysis in enumerate(analyses):
         for finding in analysis.findings:

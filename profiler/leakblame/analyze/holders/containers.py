@@ -8,10 +8,10 @@ from collections import Counter
 from math import inf
 
 from ...capture.format.image import Array
-from ...capture.heap_walks import Link, Look, Shape, Step
+from ...capture.heap_walks import HeapWalk, Link, Shape, Step
 
 _LONG_SPAN = 1 / 8
-"""Births are far apart if they span this share of the time in which all the look's blocks were born."""
+"""Births are far apart if they span this share of the time in which all the heap walk's blocks were born."""
 _LEAST_BRANCHES = 4
 _LEAST_CHAIN = 3
 _CACHES = (Shape.LRU_CACHE, Shape.CACHETOOLS)
@@ -49,11 +49,11 @@ def owning_cache(steps: list[Step], at: int) -> int:
 
 
 class Tree:
-    """A look's steps, with the births of the blocks under each."""
+    """A heap walk's steps, with the births of the blocks under each."""
 
-    def __init__(self, look: Look, ends: Array, born: Array) -> None:
+    def __init__(self, walk: HeapWalk, ends: Array, born: Array) -> None:
         """`ends` has the step of each block, and `born` its time of birth."""
-        self.look, steps = look, look.steps
+        self.walk, steps = walk, walk.steps
         self._first, self._last, self._blocks = [inf] * len(steps), [-inf] * len(steps), [0] * len(steps)
         self._branches: Counter[int] = Counter()
         """For each step, how many of its children are items."""
@@ -75,7 +75,7 @@ class Tree:
         self._blocks[step] += blocks
 
     def _pass_up(self, at: int) -> None:
-        step = self.look.steps[at]
+        step = self.walk.steps[at]
         self._add(step.parent, self._first[at], self._last[at], self._blocks[at])
         self._branches[step.parent] += step.link == Link.ITEM
         self._unnamed[step.parent] += step.link in (Link.INDIRECT, Link.UNNAMED)
@@ -90,15 +90,15 @@ class Tree:
         number = lineage[at]
         if at == chain:
             branches = self._blocks[number]
-        elif has_items(self.look.steps[number]):
-            is_an_item = at + 1 == len(lineage) or not self.look.steps[lineage[at + 1]].name
+        elif has_items(self.walk.steps[number]):
+            is_an_item = at + 1 == len(lineage) or not self.walk.steps[lineage[at + 1]].name
             branches = self._branches[number] if is_an_item else 0
         else:
             branches = self._unnamed[number] if chain is None or at < chain else 0
         return branches >= _LEAST_BRANCHES and self._spans_long(number)
 
     def _tables(self, lineage: list[int], at: int) -> list[int]:
-        steps = [self.look.steps[number] for number in lineage]
+        steps = [self.walk.steps[number] for number in lineage]
         return [lineage[below] for below in range(at, len(steps)) if owning_cache(steps, below) == at]
 
     def has_shared_items(self, lineage: list[int], at: int) -> bool:
@@ -121,7 +121,7 @@ class Tree:
 
     def holder_on(self, lineage: list[int]) -> int:
         """The holder's place in the lineage, which has the steps from a root to a block."""
-        steps = [self.look.steps[number] for number in lineage]
+        steps = [self.walk.steps[number] for number in lineage]
         return self._or_what_has_many_like_it(lineage, steps, self._innermost_that_grows(lineage, steps))
 
     def _innermost_that_grows(self, lineage: list[int], steps: list[Step]) -> int:
@@ -130,7 +130,7 @@ class Tree:
         for at in range(len(steps) - 1, start - 1, -1):
             if self._grows(lineage, at, chain):
                 return owning_cache(steps, at)
-        # Too few of its blocks were looked at, or it is one buffer or table.
+        # Too few of its blocks were walked at, or it is one buffer or table.
         sized = [at for at in range(start, len(steps)) if _is_sizeable(steps[at])]
         if not sized:
             objects = [at for at, step in enumerate(steps) if step.shape != Shape.BLOCK]

@@ -3,8 +3,8 @@
 import re
 from itertools import groupby
 
-from ...capture.format.heap_walk_header import LookFlag
-from ...capture.heap_walks import Link, Look, Shape, Step
+from ...capture.format.heap_walk_header import WalkFlag
+from ...capture.heap_walks import HeapWalk, Link, Shape, Step
 from ..evidence import HeldBy
 from . import paths
 from .containers import Tree, has_items, owning_cache
@@ -25,14 +25,14 @@ def unknown(reason: str) -> HeldBy:
     return HeldBy(status="unknown", reason=reason)
 
 
-def is_by_conjecture(look: Look, end: int) -> bool:
+def is_by_conjecture(walk: HeapWalk, end: int) -> bool:
     """Whether any link on the way may be no reference, but a word that looks like one."""
-    steps = [look.steps[number] for number in look.lineage(end)[1:]]
+    steps = [walk.steps[number] for number in walk.lineage(end)[1:]]
     return any(one.link == Link.INDIRECT or (one.link == Link.UNNAMED and one.shape != Shape.BLOCK) for one in steps)
 
 
-def _lost(look: Look, steps: list[Step]) -> HeldBy:
-    if not look.is_complete:
+def _lost(walk: HeapWalk, steps: list[Step]) -> HeldBy:
+    if not walk.is_complete:
         return unknown("incomplete")
     first = steps[min(1, len(steps) - 1)]
     is_the_cause = all(step.shape == Shape.BLOCK for step in steps[2:])
@@ -109,13 +109,13 @@ def _inside(steps: list[Step], at: int) -> str:
 
 def _describe(tree: Tree, step: int, known: dict[int, HeldBy]) -> tuple[HeldBy, str, int]:
     """The holder, the way on from it to the block, and the holder's step. `known` has holders by their step."""
-    look = tree.look
-    lineage = look.lineage(step)
-    steps = [look.steps[number] for number in lineage]
+    walk = tree.walk
+    lineage = walk.lineage(step)
+    steps = [walk.steps[number] for number in lineage]
     if steps[0].shape == Shape.GARBAGE:
-        return HeldBy(status="garbage", is_collector_off=not look.flags & LookFlag.COLLECTOR_IS_ON), "", 0
+        return HeldBy(status="garbage", is_collector_off=not walk.flags & WalkFlag.COLLECTOR_IS_ON), "", 0
     if steps[0].shape == Shape.LOST:
-        return _lost(look, steps), "", 0
+        return _lost(walk, steps), "", 0
     if steps[0].shape not in (Shape.MODULE, Shape.FRAME, Shape.GLOBAL):
         return unknown("unnamed"), "", 0
     at = tree.holder_on(lineage)

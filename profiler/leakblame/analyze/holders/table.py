@@ -1,6 +1,6 @@
 """A holder for each surviving block.
 
-A look asks about some blocks of each stack, and about none that came after it. The rest are dealt the holders of
+A heap walk asks about some blocks of each stack, and about none that came after it. The rest are dealt the holders of
 blocks like them: from the same stack and, where there are any, with the same label and outcome.
 """
 
@@ -12,9 +12,9 @@ from typing import NamedTuple
 import numpy as np
 
 from ...capture.format.header import Kind
-from ...capture.format.heap_walk_header import LookFlag
+from ...capture.format.heap_walk_header import WalkFlag
 from ...capture.format.image import Array
-from ...capture.heap_walks import Look
+from ...capture.heap_walks import HeapWalk
 from ...capture.model import Outcome
 from ...text import file_name
 from ..evidence import HeldBy
@@ -26,7 +26,7 @@ from .describing import describe, is_by_conjecture, unknown
 NONE = -1
 _MOST_OF_IT = 0.6
 _LEAST_KNOWN = 0.1
-"""A finding's holders count only if more than this share of its bytes is from stacks that were looked at."""
+"""A finding's holders count only if more than this share of its bytes is from stacks that were walked at."""
 _FREED_BY_SHUTDOWN = 0.1
 _UNKNOWN = unknown("")
 _STRIDE = 7919
@@ -34,7 +34,7 @@ _STRIDE = 7919
 
 
 class Sighting(NamedTuple):
-    """A holder as one look saw it."""
+    """A holder as one heap walk saw it."""
 
     process: int
     time: float
@@ -73,35 +73,35 @@ class Holders:
         self.of_row = np.full(len(lifetimes.index), NONE, np.int32)
         self.is_table = np.zeros(len(lifetimes.index), bool)
         """For each row, whether it is a holder's own table. The request that made it larger is innocent."""
-        looks = sorted(lifetimes.capture.looks, key=lambda look: look.time)
-        later = np.flatnonzero(~lifetimes.start_up) if looks else np.zeros(0, int)
+        walks = sorted(lifetimes.capture.walks, key=lambda walk: walk.time)
+        later = np.flatnonzero(~lifetimes.start_up) if walks else np.zeros(0, int)
         by_process = {int(lifetimes.keeper[rows[0]]): rows for rows in groups(lifetimes.keeper[later], later)}
         self._inodes = np.array([segment.inode for segment in lifetimes.capture.segments], np.uint64)
-        for look in looks:
-            self._take_in(look, by_process.get(look.process, later[:0]))
-        self.was_looked_at = self.of_row != NONE
-        if looks:
-            rest = np.flatnonzero(lifetimes.survives & ~lifetimes.start_up & ~self.was_looked_at)
-            self.of_row[rest] = self.like(rest, np.flatnonzero(self.was_looked_at & lifetimes.survives))
+        for walk in walks:
+            self._take_in(walk, by_process.get(walk.process, later[:0]))
+        self.was_searched = self.of_row != NONE
+        if walks:
+            rest = np.flatnonzero(lifetimes.survives & ~lifetimes.start_up & ~self.was_searched)
+            self.of_row[rest] = self.like(rest, np.flatnonzero(self.was_searched & lifetimes.survives))
 
-    def _rows_in(self, look: Look, own: Array) -> tuple[Array, Array]:
-        """The rows among `own` that the look found, and the step of each.
+    def _rows_in(self, walk: HeapWalk, own: Array) -> tuple[Array, Array]:
+        """The rows among `own` that the heap walk found, and the step of each.
         Those of requests in flight are left out, as they have yet to come to their holder."""
         lifetimes, capture = self._lifetimes, self._lifetimes.capture
-        rows = own[(lifetimes.died[own] > look.time) & (lifetimes.when[own] <= look.time)]
+        rows = own[(lifetimes.died[own] > walk.time) & (lifetimes.when[own] <= walk.time)]
         blocks, segments = (rows[(lifetimes.kind[rows] == Kind.SHM) == wanted] for wanted in (False, True))
-        by_birth, by_inode = (look.held[(look.held["kind"] == Kind.SHM) == wanted] for wanted in (False, True))
+        by_birth, by_inode = (walk.held[(walk.held["kind"] == Kind.SHM) == wanted] for wanted in (False, True))
         births = (by_birth["key"].astype(np.int64) - capture.manifest.started) / 1e9
         found, at = _matches(births, lifetimes.born[blocks])
         inodes = self._inodes[capture.rows["address"][lifetimes.index[segments]]]
         shared, shared_at = _matches(by_inode["key"], inodes)
         return np.append(blocks[found], segments[shared]), np.append(by_birth["step"][at], by_inode["step"][shared_at])
 
-    def _number(self, look: Look, held_by: HeldBy) -> int:
+    def _number(self, walk: HeapWalk, held_by: HeldBy) -> int:
         number = self._numbers.setdefault(_key(held_by), len(self._numbers))
         if number == len(self.sightings):
             self.sightings.append([])
-        seen, sighting = self.sightings[number], Sighting(look.process, look.time, held_by)
+        seen, sighting = self.sightings[number], Sighting(walk.process, walk.time, held_by)
         if not seen or seen[-1][:2] != sighting[:2]:
             seen.append(sighting)
         elif (held_by.items or 0) > (seen[-1].held_by.items or 0):
@@ -116,14 +116,14 @@ class Holders:
         freed = np.bincount(inverse, self._lifetimes.died[survivors] <= time, len(stacks))
         return np.asarray(stacks[freed > _FREED_BY_SHUTDOWN * np.bincount(inverse, minlength=len(stacks))])
 
-    def _outvote_stale_pointers(self, look: Look, rows: Array, steps: Array, numbers: Array) -> None:
+    def _outvote_stale_pointers(self, walk: HeapWalk, rows: Array, steps: Array, numbers: Array) -> None:
         """Corrects the holders in `numbers`.
         Where most of a stack's blocks are lost, so are those that only a word like a pointer leads to."""
         lost = [number for number, seen in enumerate(self.sightings) if seen[-1].held_by.status == "lost"]
         for members in groups(self._lifetimes.stack[rows], np.arange(len(rows))) if lost else ():
             is_lost = np.isin(numbers[members], lost)
             if is_lost.mean() > 0.5:
-                doubtful = [at for at in members[~is_lost].tolist() if is_by_conjecture(look, int(steps[at]))]
+                doubtful = [at for at in members[~is_lost].tolist() if is_by_conjecture(walk, int(steps[at]))]
                 numbers[doubtful] = np.bincount(numbers[members[is_lost]]).argmax()
 
     def _is_a_stranger(self, library: str, stack: int) -> bool:
@@ -133,16 +133,16 @@ class Holders:
         name = file_name(library)
         return not any(frame.language == "python" or file_name(frame.module) == name for frame in frames)
 
-    def _take_in(self, look: Look, own: Array) -> None:
-        """Sets the holders that a look found, in place of what earlier looks said of the same stacks.
-        A late look is trusted less, as shutdown makes garbage of whatever `main` kept."""
+    def _take_in(self, walk: HeapWalk, own: Array) -> None:
+        """Sets the holders that a heap walk found, in place of what earlier heap walks said of the same stacks.
+        A late walk is trusted less, as shutdown makes garbage of whatever `main` kept."""
         lifetimes = self._lifetimes
-        rows, steps = self._rows_in(look, own)
-        is_late = bool(look.flags & LookFlag.AT_THE_END) or look.time > lifetimes.serving.stop[look.process]
+        rows, steps = self._rows_in(walk, own)
+        is_late = bool(walk.flags & WalkFlag.AT_THE_END) or walk.time > lifetimes.serving.stop[walk.process]
         if is_late:
-            is_whole = ~np.isin(lifetimes.stack[rows], self._stacks_partly_freed(own, look.time))
+            is_whole = ~np.isin(lifetimes.stack[rows], self._stacks_partly_freed(own, walk.time))
             rows, steps = rows[is_whole], steps[is_whole]
-        tree, numbers = Tree(look, steps, lifetimes.born[rows]), np.zeros(len(rows), int)
+        tree, numbers = Tree(walk, steps, lifetimes.born[rows]), np.zeros(len(rows), int)
         is_held = np.zeros(len(rows), bool)
         for at, (held_by, inside) in enumerate(describe(tree, steps.tolist())):
             self._insides[int(rows[at])] = inside
@@ -151,9 +151,9 @@ class Holders:
                 held_by = unknown("shut-down")
             if held_by.library and self._is_a_stranger(held_by.library, int(lifetimes.stack[rows[at]])):
                 held_by = unknown("unnamed")
-            numbers[at], is_held[at] = self._number(look, held_by), held_by.status == "held"
+            numbers[at], is_held[at] = self._number(walk, held_by), held_by.status == "held"
         as_found = numbers.copy()
-        self._outvote_stale_pointers(look, rows, steps, numbers)
+        self._outvote_stale_pointers(walk, rows, steps, numbers)
         self.is_table[rows[numbers != as_found]] = False
         known = own[~np.isin(self.of_row[own], (NONE, self.number_of(unknown("incomplete"))))]
         stacks = lifetimes.stack[rows]
@@ -207,24 +207,24 @@ class Holders:
         if self.shares(rows):
             return "scattered"
         processes = [capture.processes[at] for at in distinct(self._lifetimes.process[rows])]
-        skipped = (one.look_refusal or capture.watched.no_looks.get(one.pid) for one in processes)
-        if not any(one.may_look for one in processes):
+        skipped = (one.walk_refusal or capture.watched.no_walks.get(one.pid) for one in processes)
+        if not any(one.may_walk for one in processes):
             return "off"
         if np.isin(kinds, (Kind.SHM_POOL, Kind.TENSORS)).all():
             return "pool"
-        if (kinds == Kind.SHM).all() and capture.looks:
+        if (kinds == Kind.SHM).all() and capture.walks:
             return "unmapped"
         if all(one.has_unknown_python for one in processes):
             return "unknown-python"
-        return next(filter(None, skipped), "too-late" if capture.looks else "no-look")
+        return next(filter(None, skipped), "too-late" if capture.walks else "no-look")
 
     def of_finding(self, rows: Array, number: int = NONE) -> HeldBy:
         number = self.main_one(rows) if number == NONE else number
         if number == NONE:
             return unknown(self._why_none(rows))
-        looked_at = rows[self.was_looked_at[rows] & (self.of_row[rows] == number)]
+        walked = rows[self.was_searched[rows] & (self.of_row[rows] == number)]
         insides: Counter[str] = Counter()
-        for row in looked_at.tolist():
+        for row in walked.tolist():
             insides[self._insides[row]] += round(self._lifetimes.weight[row])
         largest = max(self.newest_sightings(number), key=lambda one: one.held_by.items or 0)
         return replace(largest.held_by, insides=tuple(text for text, _ in insides.most_common(3) if text))

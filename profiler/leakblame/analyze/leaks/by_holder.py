@@ -48,20 +48,20 @@ def split(judge: Judge, line: Case) -> list[Case]:
     if line.verdict != "leak":
         return [line]
     leaked = judge.leaked(line)
-    looked_at = leaked[holders.was_looked_at[leaked]]
+    walked = leaked[holders.was_searched[leaked]]
     large = [
         number
         for number, share in holders.shares(leaked).items()
         if share >= _LEAST_SHARE
         and holders.held_by(number).status in ("held", "lost")
-        and (holders.of_row[looked_at] == number).sum() >= LEAST_STEPS
+        and (holders.of_row[walked] == number).sum() >= LEAST_STEPS
     ]
     if len(large) < 2:
         return [line]
     # The few with some other holder go with rows like them. So do those that were freed, which tell of lifetimes.
     of_row = holders.of_row[line.rows]
     is_other = ~np.isin(of_row, large) | ~judge.lifetimes.survives[line.rows]
-    of_row[is_other] = holders.like(line.rows[is_other], looked_at[np.isin(holders.of_row[looked_at], large)])
+    of_row[is_other] = holders.like(line.rows[is_other], walked[np.isin(holders.of_row[walked], large)])
     parts = [judge.assess(rows, EPOCHS - line.reading.young) for rows in groups(of_row, line.rows)]
     return parts if any(part.verdict == "leak" for part in parts) else [line]
 

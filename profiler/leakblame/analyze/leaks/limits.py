@@ -17,7 +17,7 @@ _NEARLY_ALL = 0.85
 """The least share of a case's bytes that the cache must hold.
 What has another holder may be a leak beside the cache."""
 _RISE, _BYTES_RISE = 1.05, 1.25
-"""Between two looks, the items must have risen by the first where the bytes have by the second."""
+"""Between two heap walks, the items must have risen by the first where the bytes have by the second."""
 
 
 def _is_filling(judge: Judge, rows: Array, seen: list[Sighting]) -> bool:
@@ -32,7 +32,7 @@ def _is_filling(judge: Judge, rows: Array, seen: list[Sighting]) -> bool:
     def held_at(sighting: Sighting) -> float:
         return float(lifetimes.weight[rows[lifetimes.born[rows] <= sighting.time]].sum())
 
-    # By bytes and not by time: traffic may have paused between two looks.
+    # By bytes and not by time: traffic may have paused between two walks.
     earlier = [one for one in seen[:-1] if one.process == seen[-1].process]
     before = [one for one in earlier if _BYTES_RISE * held_at(one) < held_at(seen[-1])]
     if not before:
@@ -62,7 +62,7 @@ def if_limited(judge: Judge, case: Case) -> Case:
 
 def full_size(judge: Judge, case: Case) -> FullSize | None:
     """What the case's cache will hold in all of its processes once it is full; None if it declares no limit.
-    Items are taken to stay the size that they were at the last look."""
+    Items are taken to stay the size that they were at the last walk."""
     lifetimes, number = judge.lifetimes, judge.holder_of(case)
     if judge.holders.held_by(number).max_items is None:
         return None

@@ -1,7 +1,7 @@
 """`retention` in an allocator that a library brings with it. The shim sees its mappings, and not its blocks.
 
 So what is free in them must be known in some other way. Polars' jemalloc marks free pages with MADV_FREE, which the
-kernel counts. Arrow counts what is in use, and a look asks it.
+kernel counts. Arrow counts what is in use, and a heap walk asks it.
 """
 
 from collections.abc import Iterator
@@ -10,7 +10,7 @@ from dataclasses import replace
 import numpy as np
 
 from ...capture.format.header import Kind
-from ...capture.format.heap_walk_header import LookFlag
+from ...capture.format.heap_walk_header import WalkFlag
 from ...capture.format.image import Array
 from ...capture.watched import Residency
 from .. import known_causes
@@ -41,14 +41,14 @@ def _free_bytes(lifetimes: Lifetimes, index: int, name: str, seen: Residency, re
     if name == "polars-allocator":
         return min(seen.lazy, resident)
     capture = lifetimes.capture
-    # By the look at its end, `main` may have let go of everything.
-    looks = [look for look in capture.looks if look.process == index and not look.flags & LookFlag.AT_THE_END]
-    look = max(looks, key=lambda look: look.time, default=None)
+    # By the heap walk at its end, `main` may have let go of everything.
+    walks = [walk for walk in capture.walks if walk.process == index and not walk.flags & WalkFlag.AT_THE_END]
+    walk = max(walks, key=lambda walk: walk.time, default=None)
     samples = capture.watched.samples[capture.watched.samples["pid"] == seen.pid]
-    if not look or look.arrow_bytes < 0 or not (samples["time"] <= look.time).any():
+    if not walk or walk.arrow_bytes < 0 or not (samples["time"] <= walk.time).any():
         return 0
-    grown_since = samples["anonymous"].max() - samples["anonymous"][samples["time"] <= look.time][-1]
-    return float(resident - look.arrow_bytes - grown_since)
+    grown_since = samples["anonymous"].max() - samples["anonymous"][samples["time"] <= walk.time][-1]
+    return float(resident - walk.arrow_bytes - grown_since)
 
 
 def find_bundled_retention(lifetimes: Lifetimes, ledger: Ledger) -> Iterator[Finding]:

@@ -175,7 +175,7 @@ def _held_by(judge: Judge, case: Case, rows: Array) -> HeldBy | None:
     if case.reason == Reason.GARBAGE:
         return HeldBy(status="garbage") if held_by.status == "garbage" or held_by.reason == "shut-down" else None
     # One stale pointer can claim one block, and only many that agree rule that out.
-    is_thin = case.reason != Reason.LIMITED and judge.holders.was_looked_at[rows].sum() < LEAST_STEPS * 2
+    is_thin = case.reason != Reason.LIMITED and judge.holders.was_searched[rows].sum() < LEAST_STEPS * 2
     return None if case.verdict == "bounded" and (held_by.status == "unknown" or is_thin) else held_by
 
 

@@ -22,7 +22,7 @@ class Holding(NamedTuple):
 
 
 def holdings(analysis: Analysis) -> Iterator[Holding]:
-    """Of what came after start-up. Nothing if no look was made."""
+    """Of what came after start-up. Nothing if no heap walk was made."""
     lifetimes, holders, groups = analysis.lifetimes, analysis.judge.holders, groups_of_rows(analysis)
     if not holders.sightings:
         return

@@ -57,7 +57,7 @@ def _next_archive(file: ImageFile, forgotten: int, now: int, allowance: Allowanc
         return joined([file.records_in(chunk, DTYPES[table]) for chunk in later], DTYPES[table])
 
     live, in_slots = file.records(Table.LIVE_ROWS, ROW), file.records(Table.LIVE_REQUESTS, REQUEST)
-    file.look_again()
+    file.refresh()
     thinner = rows.Thinner(allowance.dead_rows, now, serving_until=0, batch=_ROWS_AT_ONCE)
     for part in log(Table.DEAD_ROWS):
         thinner.add(part)

@@ -8,16 +8,16 @@ from pathlib import Path
 from typing import NamedTuple
 
 BYTES = 4096
-LOOKS_AT = BYTES - 32
-"""The offset of the words about looks. Format 1 has more of the command there."""
+WALKS_AT = BYTES - 32
+"""The offset of the words about walks. Format 1 has more of the command there."""
 NO_ROOM_LEFT = 1000
 """Stands in place of an errno when the capture has reached its size."""
 
 _MAGIC = b"LEAKBLAM"
 _LAYOUT = struct.Struct("<8s3I2H9QiIIIQQ12q12Q192s512s3072s")
-_LOOKS = struct.Struct("<I12xIII4x")
+_WALKS = struct.Struct("<I12xIII4x")
 _COUNTS, _SIZES = struct.Struct("<5Q"), struct.Struct("<2Q")
-_LOOK_REFUSALS = {0: None, 1001: "seccomp", 1002: "near-limit", 1003: "long-pause", 1004: "few-tasks"}
+_WALK_REFUSALS = {0: None, 1001: "seccomp", 1002: "near-limit", 1003: "long-pause", 1004: "few-tasks"}
 _CAUSES = {
     0: "its file could not grow",
     NO_ROOM_LEFT: "--max-size was reached",
@@ -54,10 +54,10 @@ class Notice(enum.IntFlag):
     OWN_MALLOC = 2
     ATTACHED = 4
     HOOKED = 8
-    LOOKS = 16
+    WALKS = 16
 
 
-class Looks(NamedTuple):
+class WalkCounters(NamedTuple):
     asked: int = 0
     answered: int = 0
     error: int = 0
@@ -65,8 +65,8 @@ class Looks(NamedTuple):
 
     @property
     def refusal(self) -> str | None:
-        """Why the last look was not started, or None if it was."""
-        return _LOOK_REFUSALS.get(self.error, "refused")
+        """Why the last heap walk was not started, or None if it was."""
+        return _WALK_REFUSALS.get(self.error, "refused")
 
 
 class Header(NamedTuple):
@@ -95,7 +95,7 @@ class Header(NamedTuple):
     allocator: str
     executable: str
     command: list[str]
-    looks: Looks
+    walks: WalkCounters
     filled: int
     forgotten: int
     connections: int
@@ -116,16 +116,16 @@ def parse(page: bytes) -> Header | None:
     if len(page) < BYTES or not page.startswith(_MAGIC):
         return None
     fields = _LAYOUT.unpack_from(page)
-    words, looks, counts = fields[47], Looks(), (0, 0, 0, 0, 0)
+    words, walks, counts = fields[47], WalkCounters(), (0, 0, 0, 0, 0)
     if fields[1] > 1:
-        words, looks = words[: -_LOOKS.size - _COUNTS.size], Looks._make(_LOOKS.unpack_from(page, LOOKS_AT))
-        counts = _COUNTS.unpack_from(page, LOOKS_AT - _COUNTS.size)
+        words, walks = words[: -_WALKS.size - _COUNTS.size], WalkCounters._make(_WALKS.unpack_from(page, WALKS_AT))
+        counts = _COUNTS.unpack_from(page, WALKS_AT - _COUNTS.size)
     sizes = 0, 0
     if fields[1] > 2:
-        words, sizes = words[: -_SIZES.size], _SIZES.unpack_from(page, LOOKS_AT - _COUNTS.size - _SIZES.size)
+        words, sizes = words[: -_SIZES.size], _SIZES.unpack_from(page, WALKS_AT - _COUNTS.size - _SIZES.size)
     command = words.rstrip(b"\0").decode(errors="replace").split("\0")
     texts = text(fields[45]), text(fields[46]), command
-    return Header._make((*fields[1:21], fields[21:33], fields[33:45], *texts, looks, *counts, *sizes))
+    return Header._make((*fields[1:21], fields[21:33], fields[33:45], *texts, walks, *counts, *sizes))
 
 
 def read(path: Path) -> Header | None:

@@ -1,4 +1,4 @@
-"""The start of a look's file: struct lb_look in preload/core/format.h."""
+"""The start of a heap walk's file: struct lb_walk_result in preload/core/format.h."""
 
 import enum
 import struct
@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 COPY_NAME = "leakblame-look"
-LONGEST_LOOK = 15
-"""The most seconds that a look may take."""
+LONGEST_WALK = 15
+"""The most seconds that a heap walk may take."""
 CALLED_OFF_AT = 8
 
 _MAGIC = b"LEAKLOOK"
@@ -24,19 +24,19 @@ class State(enum.IntEnum):
     UNSUPPORTED = 4
 
 
-class LookFlag(enum.IntFlag):
+class WalkFlag(enum.IntFlag):
     AT_THE_END = 1
     COMPLETE = 2
     COLLECTOR_IS_ON = 4
 
 
-class LookHead(NamedTuple):
+class WalkHeader(NamedTuple):
     state: int
     began: int
     ended: int
     pause: int
     cpu: int
-    """The CPU time that the look took, in nanoseconds, as are the three fields before."""
+    """The CPU time that the heap walk took, in nanoseconds, as are the three fields before."""
     own_bytes: int
     arrow_bytes: int
     """The bytes that Arrow has in use, by its own count; -1 if it is not loaded."""
@@ -51,5 +51,5 @@ def files_of(image: Path) -> list[Path]:
     return [image.with_name(f"{image.name}.look{slot}") for slot in range(_SLOTS)]
 
 
-def parse(raw: bytes) -> LookHead | None:
-    return LookHead._make(_LAYOUT.unpack_from(raw)[1:]) if len(raw) >= BYTES and raw.startswith(_MAGIC) else None
+def parse(raw: bytes) -> WalkHeader | None:
+    return WalkHeader._make(_LAYOUT.unpack_from(raw)[1:]) if len(raw) >= BYTES and raw.startswith(_MAGIC) else None

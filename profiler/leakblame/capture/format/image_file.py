@@ -25,9 +25,9 @@ class ImageFile:
     def __init__(self, fd: int, first_chunk: int, archived: Archive) -> None:
         self._fd, self._first, self.archived = fd, first_chunk, archived
         self.chunks: list[Chunk] = []
-        self.look_again()
+        self.refresh()
 
-    def look_again(self) -> None:
+    def refresh(self) -> None:
         """A running process may have added chunks."""
         size = os.fstat(self._fd).st_size
         found = chunks.walk(self._fd, self._first) if self._first >= header.BYTES else ()
@@ -106,7 +106,7 @@ def _rows(file: ImageFile, running: bool, thinner: Thinner) -> Array:
     for part in file.live_rows(running):
         thinner.add(part)
     if running:
-        file.look_again()
+        file.refresh()
     newest = file.chunks_of(Table.DEAD_ROWS)[max(already_full - 1, 0) :]
     logged = _keys(joined([file.records_in(chunk, ROW) for chunk in newest], ROW))
     thinner.keep_only(lambda rows: ~np.isin(_keys(rows), logged))
@@ -134,7 +134,7 @@ def _read(path: Path, fd: int, found: header.Header, running: bool, thinner: Thi
     events = _condensed(file.parts(Table.EVENTS, EVENT), EVENT, most_events, lambda all: thin_events(all, wanted))
     in_slots = file.records(Table.LIVE_REQUESTS, REQUEST)
     if running:
-        file.look_again()
+        file.refresh()
     if thinner.has_thinned:
         named = np.concatenate([rows["request"], events["request"]])
         ended = references.requests_behind(named, lambda: file.parts(Table.ENDED_REQUESTS, REQUEST), in_slots)

@@ -126,8 +126,8 @@ class _Reader:
             gaps=self.gaps(read),
             has_own_malloc=bool(header.notices & Notice.OWN_MALLOC),
             has_unknown_python=bool(header.notices & Notice.UNKNOWN_PYTHON),
-            look_refusal=header.looks.refusal,
-            may_look=bool(header.notices & Notice.LOOKS),
+            walk_refusal=header.walks.refusal,
+            may_walk=bool(header.notices & Notice.WALKS),
             first_request=self.moment(header.first_request),
             last_request=self.moment(header.last_request),
             requests=min(header.requests, 1 << 48),
@@ -230,14 +230,14 @@ class _Reader:
         libraries = Libraries(self.path, self.watched.root, (word for one in processes for word in one.command))
         frames = [ImageFrames(read, symbols, libraries) for _, read in images]
         seen = [
-            look
+            walk
             for process, read in images
-            for look in heap_walks.read(read.path, index_of[id(process)], self.manifest.started, symbols)
+            for walk in heap_walks.read(read.path, index_of[id(process)], self.manifest.started, symbols)
         ]
         if self.scope.name_frames:
             symbols.resolve(self.scope.bytes_for_names)
-        for look in seen:
-            look.name_globals(symbols)
+        for walk in seen:
+            walk.name_globals(symbols)
         parts: list[tuple[Array, ...]] = [(np.zeros(0, ROW), np.zeros(0, REQUEST), np.zeros(0, EVENT))]
         names = {}
         while images:
@@ -263,7 +263,7 @@ class _Reader:
         capture.end = self.now if any(process.running for process in processes) else _last_moment(capture)
         capture.end = min(capture.end, self.until)
         stop_signals.settle(capture)
-        capture.looks = seen
+        capture.walks = seen
         capture.segments, shared = shared_memory.build(capture, names)
         capture.rows = image.joined([rows, shared], ROW)
         segment_owners.settle(capture)

@@ -4,18 +4,18 @@ import numpy as np
 
 from ..format.header import Kind
 from ..format.image import Array
-from ..heap_walks import Look, Shape
+from ..heap_walks import HeapWalk, Shape
 from ..model import Capture, Event
 
-_MOST_IN_A_LOOK = 8192
+_MOST_IN_A_WALK = 8192
 _LEAST_SEGMENTS = 8
 """The fewest segments of one stack that make a process their keeper.
 A few are a region that two processes share on purpose."""
 
 
-def _inodes_held(look: Look) -> Array:
-    segments = look.held[look.held["kind"] == Kind.SHM]
-    roots = [look.steps[look.lineage(step)[0]].shape for step in segments["step"].tolist()]
+def _inodes_held(walk: HeapWalk) -> Array:
+    segments = walk.held[walk.held["kind"] == Kind.SHM]
+    roots = [walk.steps[walk.lineage(step)[0]].shape for step in segments["step"].tolist()]
     return np.asarray(segments["key"][np.isin(roots, (Shape.MODULE, Shape.FRAME, Shape.GLOBAL))])
 
 
@@ -44,10 +44,10 @@ def settle(capture: Capture) -> None:
     makers, stacks = capture.rows["process"][rows], capture.rows["stack"][rows]
     born, died = capture.rows["born"][rows], capture.rows["died"][rows]
     held: dict[int, Array] = {}
-    looked_at: dict[int, float] = {}
-    for look in sorted(capture.looks, key=lambda look: look.time):
-        looked_at[look.process] = look.time
-        held[look.process] = np.union1d(held.get(look.process, inodes[:0]), _inodes_held(look))
+    walked: dict[int, float] = {}
+    for walk in sorted(capture.walks, key=lambda walk: walk.time):
+        walked[walk.process] = walk.time
+        held[walk.process] = np.union1d(held.get(walk.process, inodes[:0]), _inodes_held(walk))
     kept_by_maker = np.zeros(len(rows), bool)
     for process, own in held.items():
         kept_by_maker |= (makers == process) & np.isin(inodes, own)
@@ -56,7 +56,7 @@ def settle(capture: Capture) -> None:
         for stack in np.unique(stacks[is_kept]).tolist():
             alike = (stacks == stack) & (makers != keeper)
             kept = len(np.unique(inodes[is_kept & alike]))
-            there = len(np.unique(inodes[alike & (born <= looked_at[keeper]) & (died > looked_at[keeper])]))
-            is_most = kept >= min(there, _MOST_IN_A_LOOK) / 3
+            there = len(np.unique(inodes[alike & (born <= walked[keeper]) & (died > walked[keeper])]))
+            is_most = kept >= min(there, _MOST_IN_A_WALK) / 3
             if kept >= _LEAST_SEGMENTS and is_most and (kept_by_maker & alike).sum() < kept / 2:
                 _give_to(capture, keeper, rows[alike], inodes[alike])

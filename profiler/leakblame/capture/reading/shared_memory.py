@@ -106,11 +106,11 @@ class _Book:
                     lasting.add(stack)
         return lasting
 
-    def _last_seen_by_looks(self) -> dict[int, float]:
-        """For each segment's inode, the time of the last look that found it."""
-        looks = sorted(self.capture.looks, key=lambda look: look.time)
+    def _last_seen_by_walks(self) -> dict[int, float]:
+        """For each segment's inode, the time of the last heap walk that found it."""
+        walks = sorted(self.capture.walks, key=lambda walk: walk.time)
         return {
-            inode: look.time for look in looks for inode in look.held["key"][look.held["kind"] == Kind.SHM].tolist()
+            inode: walk.time for walk in walks for inode in walk.held["key"][walk.held["kind"] == Kind.SHM].tolist()
         }
 
     def close(self) -> None:
@@ -118,14 +118,14 @@ class _Book:
         One that no scan saw had gone by the next scan. Without a name, it cannot outlive its users."""
         times = [scan.time for scan in self.capture.watched.scans]
         finished, lasting = self.capture.watched.finished, self._lasting_stacks(times)
-        looked_at = self._last_seen_by_looks()
+        walked = self._last_seen_by_walks()
         for key, segment in self.segments.items():
-            heard = max(self.last_heard[key], looked_at.get(segment.inode, -inf))
+            heard = max(self.last_heard[key], walked.get(segment.inode, -inf))
             following = bisect.bisect(times, heard + 0.05)
             if key not in self.scanned and (segment.unlinked < inf or following < len(times) or finished < inf):
                 # When in between is unknown. If those before it lasted, an early end would look like a plateau.
                 latest = times[following] if following < len(times) else finished
-                segment.died = latest if segment.stack in lasting or segment.inode in looked_at else heard
+                segment.died = latest if segment.stack in lasting or segment.inode in walked else heard
             if segment.unlinked < inf:
                 users = [self.capture.process_at(pid, heard) for pid in segment.users]
                 last_user = max((self.capture.processes[at].ended for at in users if at >= 0), default=inf)

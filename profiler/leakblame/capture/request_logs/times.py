@@ -57,7 +57,7 @@ class Times:
             )
 
     def readings(self, column: "pd.Series[str]") -> list[Array]:
-        """The seconds since the capture began, by each of READINGS ways: two orders of day and month, each in UTC and
+        """The seconds since the capture began, by each of READINGS ways: two channel of day and month, each in UTC and
         in the local zone. They are the same where the spelling leaves nothing open, and NaN where a row has no time."""
         if self._typical is None:
             days = list(_dates(column, self._format))

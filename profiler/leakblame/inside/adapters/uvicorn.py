@@ -32,7 +32,7 @@ def install(module: Any) -> None:
     # uvicorn ends by its own signal, so no exit hook runs, and no last collection tells garbage from a leak.
     @around(module.Server, "shutdown")
     async def shutdown(original: Any, /, *args: Any, **kwargs: Any) -> Any:
-        native.look_at_the_end()
+        native.walk_at_the_end()
         if gc.isenabled():
             gc.collect()
             native.note_collections()

@@ -103,7 +103,7 @@ class _Session:
         # With other mounts, the same path would be another folder. The file_broker then opens every file.
         folder = Path("/dev/null") if procfs.root_of(pid) else request.settings.folder
         setting = environment.capture_setting(
-            folder, request.settings.interval, self._file_broker(pid).name, True, request.settings.looks, pid
+            folder, request.settings.interval, self._file_broker(pid).name, True, request.settings.walks, pid
         )
         small = procfs.size(procfs.status(pid), "RssAnon") < _LARGEST_COUNTED_HEAP
         self.attached.add(pid)
@@ -172,8 +172,8 @@ class _Session:
                 break
         if self.watcher.living():
             self.journal.write("stopping", signal=0, arrived=clock.now())
-            self.watcher.look_before_shutdown()
-        self.watcher.await_looks()
+            self.watcher.walk_before_shutdown()
+        self.watcher.await_walks()
 
     def has_detached(self, pid: int) -> bool:
         """Whether the process no longer maps its file, which is the last thing that the shim lets go of."""

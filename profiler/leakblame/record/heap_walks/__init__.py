@@ -1,1 +1,1 @@
-"""Says when a recorded process is to look for what holds its memory. preload/holders/ does the looking."""
+"""Says when a recorded process is to walk for what holds its memory. preload/holders/ does the walking."""

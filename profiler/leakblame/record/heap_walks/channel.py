@@ -1,4 +1,4 @@
-"""What we tell one process's shim, and what it tells us: struct lb_looks and struct lb_look in format.h."""
+"""What we tell one process's shim, and what it tells us: struct lb_walk_control and struct lb_walk_result in format.h."""
 
 import contextlib
 import os
@@ -6,7 +6,7 @@ import struct
 from pathlib import Path
 
 from ...capture.format import clock, header, heap_walk_header
-from ...capture.format.heap_walk_header import LookHead, State
+from ...capture.format.heap_walk_header import State, WalkHeader
 from .safety import Room
 
 _TEARDOWN = 0.03
@@ -24,16 +24,16 @@ def _write(path: Path, offset: int, data: bytes) -> None:
         os.pwrite(file.fileno(), data, offset)
 
 
-def is_running(head: LookHead) -> bool:
-    """Whether the look's copy may still be there.
+def is_running(head: WalkHeader) -> bool:
+    """Whether the heap walk's copy may still be there.
     One that was killed has had no chance to say so, hence the time limit."""
     now = clock.now()
     if head.state == State.RUNNING:
-        return 0 <= now - head.began < (heap_walk_header.LONGEST_LOOK + 1) * 1e9
+        return 0 <= now - head.began < (heap_walk_header.LONGEST_WALK + 1) * 1e9
     return 0 <= now - head.ended < _TEARDOWN * 1e9
 
 
-class Orders:
+class Channel:
     def __init__(self, image: Path) -> None:
         self.image = image
         self._last_order: tuple[bool, Room] | None = None
@@ -41,7 +41,7 @@ class Orders:
     def header(self) -> header.Header | None:
         return header.parse(_read(self.image, header.BYTES))
 
-    def heads(self) -> list[LookHead]:
+    def heads(self) -> list[WalkHeader]:
         found = (
             heap_walk_header.parse(_read(path, heap_walk_header.BYTES))
             for path in heap_walk_header.files_of(self.image)
@@ -49,26 +49,26 @@ class Orders:
         return [head for head in found if head]
 
     def is_waiting(self) -> bool:
-        """Whether the process has been asked to look, and has yet to come to a safe moment."""
+        """Whether the process has been asked to walk, and has yet to come to a safe moment."""
         found = self.header()
-        return bool(found and found.looks.asked > found.looks.answered)
+        return bool(found and found.walks.asked > found.walks.answered)
 
-    def is_looking(self) -> bool:
+    def is_walking(self) -> bool:
         return any(map(is_running, self.heads()))
 
     def ask(self, room: Room) -> None:
         if found := self.header():
-            _write(self.image, header.LOOKS_AT + 8, struct.pack("<II", *room))
-            _write(self.image, header.LOOKS_AT, struct.pack("<I", (found.looks.answered + 1) & 0xFFFFFFFF))
+            _write(self.image, header.WALKS_AT + 8, struct.pack("<II", *room))
+            _write(self.image, header.WALKS_AT, struct.pack("<I", (found.walks.answered + 1) & 0xFFFFFFFF))
 
     def take_back(self) -> None:
         if found := self.header():
-            _write(self.image, header.LOOKS_AT, struct.pack("<I", found.looks.answered))
+            _write(self.image, header.WALKS_AT, struct.pack("<I", found.walks.answered))
 
     def allow_at_the_end(self, is_allowed: bool, room: Room) -> None:
         if (is_allowed, room) != self._last_order:
             self._last_order = is_allowed, room
-            _write(self.image, header.LOOKS_AT + 4, struct.pack("<III", not is_allowed, *room))
+            _write(self.image, header.WALKS_AT + 4, struct.pack("<III", not is_allowed, *room))
 
     def call_off(self) -> None:
         for path in heap_walk_header.files_of(self.image):

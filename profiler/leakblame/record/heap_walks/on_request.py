@@ -1,4 +1,4 @@
-"""`leakblame holders`: has a live recording's processes look now, one at a time."""
+"""`leakblame holders`: has a live recording's processes walk now, one at a time."""
 
 import time
 from collections.abc import Iterator
@@ -13,12 +13,12 @@ from ...linux.cgroup import Cgroup
 from ..attaching import injection
 from ..watching.process_files import Images
 from . import safety
-from .channel import Orders
+from .channel import Channel
 from .schedule import POLL
 from .task_slots import TaskSlots
 
 _BY_ITSELF, _ONCE_WOKEN = 0.5, 5
-"""The seconds that a process is given to begin its look: by itself, and then once it has been woken."""
+"""The seconds that a process is given to begin its heap walk: by itself, and then once it has been woken."""
 
 
 def _living(folder: Path) -> dict[int, tuple[Path, Header]]:
@@ -31,52 +31,52 @@ def _living(folder: Path) -> dict[int, tuple[Path, Header]]:
     return {pid: one for pid, one in found.items() if not one[1].detached}
 
 
-def _begins(orders: Orders, seconds: float) -> bool:
+def _begins(channel: Channel, seconds: float) -> bool:
     deadline = time.monotonic() + seconds
-    while orders.is_waiting() and time.monotonic() < deadline:
+    while channel.is_waiting() and time.monotonic() < deadline:
         time.sleep(POLL)
-    return not orders.is_waiting()
+    return not channel.is_waiting()
 
 
-def _await_end(orders: Orders, cgroup: Cgroup | None) -> None:
-    while orders.is_looking():
+def _await_end(channel: Channel, cgroup: Cgroup | None) -> None:
+    while channel.is_walking():
         if safety.free_bytes(cgroup) < 0:
-            orders.call_off()
+            channel.call_off()
         time.sleep(POLL)
 
 
-def look(pid: int, orders: Orders, recorder: int | None) -> str | None:
-    """Has one process look, and waits for the end. Gives the reason if it made no look. `recorder` is the recorder's
+def walk(pid: int, channel: Channel, recorder: int | None) -> str | None:
+    """Has one process walk, and waits for the end. Gives the reason if it made no walk. `recorder` is the recorder's
     PID under `run`, where the shim has no thread of its own."""
     cgroup = Cgroup.of(pid)
-    _await_end(orders, cgroup)
+    _await_end(channel, cgroup)
     status = procfs.status(pid)
     filters = procfs.seccomp_filters(procfs.status(recorder) if recorder else status)
     free = safety.free_bytes(cgroup)
-    header = orders.header()
+    header = channel.header()
     subject = safety.Subject(status, header.registered if header else 0, bool(cgroup and cgroup.is_killed_whole()))
-    if safety.pauses_too_long(pid, subject, orders.image):
+    if safety.pauses_too_long(pid, subject, channel.image):
         return "long-pause"
     if obstacle := safety.obstacle(subject, free, filters):
         return obstacle
     if TaskSlots(pid).are_few_for(pid, status):
         return "few-tasks"
-    orders.ask(safety.room(status, free - safety.need(subject)))
+    channel.ask(safety.room(status, free - safety.need(subject)))
     try:
-        if not _begins(orders, _BY_ITSELF) and recorder:
+        if not _begins(channel, _BY_ITSELF) and recorder:
             injection.wake(pid)
-        has_begun = _begins(orders, _ONCE_WOKEN)
+        has_begun = _begins(channel, _ONCE_WOKEN)
     finally:
-        orders.take_back()
-    _await_end(orders, cgroup)
-    header = orders.header()
+        channel.take_back()
+    _await_end(channel, cgroup)
+    header = channel.header()
     if not has_begun:
         return "idle"
-    return header.looks.refusal if header else None
+    return header.walks.refusal if header else None
 
 
-def look_now(folder: Path) -> Iterator[tuple[int, str | None]]:
-    """Has each process of the recording look in turn, and yields its PID, with the reason if it made no look."""
+def walk_now(folder: Path) -> Iterator[tuple[int, str | None]]:
+    """Has each process of the recording walk in turn, and yields its PID, with the reason if it made no walk."""
     manifest = capture_folder.read_manifest(folder)
     living = _living(folder) if manifest.boot == capture_folder.boot_id() else {}
     if not living:
@@ -84,8 +84,8 @@ def look_now(folder: Path) -> Iterator[tuple[int, str | None]]:
             f"nothing is recording into {folder}, as seen from here. "
             "`leakblame report` shows the holders that were found while it ran."
         )
-    able = {pid: path for pid, (path, header) in living.items() if header.notices & Notice.LOOKS}
+    able = {pid: path for pid, (path, header) in living.items() if header.notices & Notice.WALKS}
     if not able:
         raise LeakblameError(f"{folder} is being recorded with --no-holders. Record again without it.")
     for pid, path in able.items():
-        yield pid, look(pid, Orders(path), manifest.recorder if manifest.mode == "run" else None)
+        yield pid, walk(pid, Channel(path), manifest.recorder if manifest.mode == "run" else None)

@@ -1,4 +1,4 @@
-"""Whether a process can afford a look. While its copy lives, each page that the server writes takes memory twice."""
+"""Whether a process can afford a walk. While its copy lives, each page that the server writes takes memory twice."""
 
 import contextlib
 import os
@@ -18,13 +18,13 @@ _PAUSE_FOR_A_GIB = 0.024
 _PAUSE_FOR_A_GIB_READ = 0.4
 """The seconds of pause for each GiB of rows, and of pinned pages, which the kernel copies at once."""
 _KEPT_FREE = 0.1
-"""The share of a cgroup's limit, and of the machine's available memory, that a look must leave free."""
+"""The share of a cgroup's limit, and of the machine's available memory, that a heap walk must leave free."""
 _TABLES_RESERVED = 3 * GIB
-"""The address space that a look reserves for its tables. It matters only where the kernel refuses to overcommit."""
+"""The address space that a heap walk reserves for its tables. It matters only where the kernel refuses to overcommit."""
 
 
 class Subject(NamedTuple):
-    """A process that might look."""
+    """A process that might walk."""
 
     status: dict[str, str]
     registered: int = 0
@@ -39,11 +39,11 @@ class Subject(NamedTuple):
 
 
 class Room(NamedTuple):
-    """The limits that a look is given, in MiB."""
+    """The limits that a heap walk is given, in MiB."""
 
     for_tables: int
     most_anonymous: int
-    """The size to which the process may grow, and still have room for a look."""
+    """The size to which the process may grow, and still have room for a walk."""
 
 
 def _allowance(status: dict[str, str]) -> int:
@@ -54,8 +54,8 @@ def _allowance(status: dict[str, str]) -> int:
 
 
 def need(subject: Subject) -> int:
-    """The bytes that must be free for the process to look.
-    A large server writes only part of its memory in a few seconds. If it writes more, the look is called off, or
+    """The bytes that must be free for the process to walk.
+    A large server writes only part of its memory in a few seconds. If it writes more, the heap walk is called off, or
     else the copy is killed. Where that would kill the server too, there must be room for every page."""
     status, anonymous = subject.status, procfs.size(subject.status, "RssAnon")
     copied = anonymous if subject.is_killed_whole else min(anonymous, max(anonymous // 4, GIB) + subject.pinned)
@@ -63,8 +63,8 @@ def need(subject: Subject) -> int:
 
 
 def room(status: dict[str, str], spare: float) -> Room:
-    """The limits for the process's look.
-    `spare` is what would be free during a look now. Each byte of growth takes up to two and a half of those."""
+    """The limits for the process's walk.
+    `spare` is what would be free during a heap walk now. Each byte of growth takes up to two and a half of those."""
     growth = 2 ** (int(max(spare / 3, 1)).bit_length() - 1)  # rounded down, so that it seldom changes
     most = (procfs.size(status, "RssAnon") + growth) // MIB + 1
     return Room((_allowance(status) + min(growth // 2, 256 * MIB)) // MIB, most)
@@ -89,7 +89,7 @@ def _would_overcommit(status: dict[str, str]) -> bool:
 
 
 def pauses_too_long(pid: int, subject: Subject, image: Path) -> bool:
-    """Whether a look would pause the process for over LONGEST_PAUSE.
+    """Whether a heap walk would pause the process for over LONGEST_PAUSE.
     The pause is the kernel's copying of page tables, of which huge pages need few, and a pass over the rows."""
     status, read = subject.status, subject.pinned
     with contextlib.suppress(OSError):
@@ -104,7 +104,7 @@ def pauses_too_long(pid: int, subject: Subject, image: Path) -> bool:
 
 
 def _would_break_transfers(status: dict[str, str]) -> bool:
-    """Whether a look could break a device's transfers.
+    """Whether a heap walk could break a device's transfers.
     Before Linux 5.12, a device goes on with the copy's page once the server has written to one that is pinned."""
     release = tuple(int(number) for number in re.findall(r"\d+", os.uname().release)[:2])
     if release >= (5, 12):
@@ -113,7 +113,7 @@ def _would_break_transfers(status: dict[str, str]) -> bool:
 
 
 def obstacle(subject: Subject, free: float, usual_filters: int) -> Obstacle | None:
-    """Why the process must not look now, or None.
+    """Why the process must not walk now, or None.
     A seccomp filter that a server has put on itself, beyond `usual_filters`, may kill it for making a process."""
     status = subject.status
     if procfs.seccomp_filters(status) > usual_filters:

@@ -1,4 +1,4 @@
-"""Has a process look now and then while it grows, so that a kill finds an answer already in the capture."""
+"""Has a process walk now and then while it grows, so that a kill finds an answer already in the capture."""
 
 import time
 from dataclasses import dataclass, field
@@ -6,13 +6,13 @@ from pathlib import Path
 
 from ...capture.format import clock
 from ...capture.format.header import Header, Kind, Notice
-from ...capture.format.heap_walk_header import LONGEST_LOOK, LookFlag, State
+from ...capture.format.heap_walk_header import LONGEST_WALK, State, WalkFlag
 from ...capture.format.journal import Journal
 from ...linux import procfs
 from ...linux.cgroup import Cgroup
 from ...sizes import KIB, MIB
 from . import safety
-from .channel import Orders, is_running
+from .channel import Channel, is_running
 from .task_slots import TaskSlots
 
 _POOL_BYTES = 256 * MIB
@@ -20,9 +20,9 @@ _START_UP_SECONDS = 1
 """The seconds that start-up is taken to last, with no request to show when it is over."""
 _LEAST_GROWTH, _PLENTY_OF_GROWTH = 64 * KIB, 16 * MIB
 _SPACING, _LONGEST_SPACING = 2.5, 600
-"""A look comes this many times as far into the growth as the last, or so many seconds after it."""
+"""A heap walk comes this many times as far into the growth as the last, or so many seconds after it."""
 _PAUSES_IN_A_COST = 3
-"""A look is charged this many times its pause.
+"""A heap walk is charged this many times its pause.
 Making the copy, taking it down, and the faults on the pages that the server then writes, each cost about one."""
 _PATIENCE = 2
 """Seconds that a process is given to come to a safe moment."""
@@ -31,7 +31,7 @@ POLL = 0.02
 
 
 class _Account:
-    """A budget of CPU seconds, earned at a share of one core. The credit lets a short run be looked at too."""
+    """A budget of CPU seconds, earned at a share of one core. The credit lets a short run be walked at too."""
 
     def __init__(self, share: float, credit: float) -> None:
         self._share, self._most, self._left, self._at = share, credit, credit, time.monotonic()
@@ -48,13 +48,13 @@ class _Account:
 @dataclass
 class _Process:
     pid: int
-    orders: Orders
+    channel: Channel
     subject: safety.Subject
     usual_filters: int
     level: int = 0
     first_level: int | None = None
     """The process's `level` once start-up was over; None until then."""
-    level_at_look: int = 0
+    level_at_walk: int = 0
     ready_at: float = 0.0
     due: float = 0.0
     asked_at: float | None = None
@@ -72,9 +72,9 @@ class _Process:
         return 0 if self.first_level is None else self.level - self.first_level
 
     @property
-    def has_grown_since_look(self) -> bool:
+    def has_grown_since_walk(self) -> bool:
         wanted = min(max(self.growth // 3, _LEAST_GROWTH), _PLENTY_OF_GROWTH)
-        return self.first_level is not None and self.level - self.level_at_look >= wanted
+        return self.first_level is not None and self.level - self.level_at_walk >= wanted
 
 
 class Schedule:
@@ -86,24 +86,24 @@ class Schedule:
         self._own_filters = procfs.seccomp_filters(procfs.status("self"))
         self._processes: dict[int, _Process] = {}
         self._busy: dict[int, _Process] = {}
-        """The processes that have been asked, or are looking, by PID."""
+        """The processes that have been asked, or are walking, by PID."""
         self._while_serving, self._at_the_end = _Account(0.0025, 1), _Account(0.001, 5)
         self._without_requests = _Account(0.001, 1)
         """The budget of processes that have had no request.
-        It is kept apart, so that loading a model does not use up the looks that serving will need."""
+        It is kept apart, so that loading a model does not use up the heap walks that serving will need."""
 
     def _account_of(self, process: _Process) -> _Account:
         return self._while_serving if process.has_requests else self._without_requests
 
     def follow(self, pid: int, image: Path, header: Header, status: dict[str, str], in_segments: int = 0) -> None:
         """Takes in one of the watcher's samples."""
-        if not header.notices & Notice.LOOKS:
+        if not header.notices & Notice.WALKS:
             return
         subject = safety.Subject(status, header.registered, self._is_killed_whole)
-        if pid not in self._processes or self._processes[pid].orders.image != image:
+        if pid not in self._processes or self._processes[pid].channel.image != image:
             # An attach has made a thread in it, and so has met whatever filters it had then.
             filters = self._own_filters if self._is_parent else procfs.seccomp_filters(status)
-            self._processes[pid] = _Process(pid, Orders(image), subject, filters)
+            self._processes[pid] = _Process(pid, Channel(image), subject, filters)
         process, now = self._processes[pid], time.monotonic()
         process.subject = subject
         in_the_heap = sum(header.live[kind] for kind in (Kind.HEAP, Kind.PYTHON))
@@ -118,15 +118,15 @@ class Schedule:
         process.level = in_the_heap + resident + outside
         is_old = (clock.now() - header.started) / 1e9 >= _START_UP_SECONDS
         if (header.requests and not process.has_requests) or (is_old and process.first_level is None):
-            process.first_level = process.level_at_look = process.level
+            process.first_level = process.level_at_walk = process.level
             process.ready_at, process.due, process.has_requests = now, now, bool(header.requests)
-        process.level_at_look = min(process.level_at_look, process.level + _PLENTY_OF_GROWTH)
-        if header.looks.taken != process.taken:
-            self._busy[pid], process.taken = process, header.looks.taken
+        process.level_at_walk = min(process.level_at_walk, process.level + _PLENTY_OF_GROWTH)
+        if header.walks.taken != process.taken:
+            self._busy[pid], process.taken = process, header.walks.taken
 
     def forget(self, pid: int) -> None:
         if process := self._processes.pop(pid, None):
-            self._busy[pid], process.asked_at = process, None  # its last look may still be under way
+            self._busy[pid], process.asked_at = process, None  # its last heap walk may still be under way
 
     def _note_skipped(self, process: _Process, reason: str) -> None:
         if reason not in process.said:
@@ -140,7 +140,7 @@ class Schedule:
         sizes = procfs.size(subject.status, "RssAnon") >> 28, subject.pinned >> 24, int(time.monotonic() / 600)
         if sizes != process.pause_judged_at:
             process.pause_judged_at = sizes
-            process.pauses_too_long = safety.pauses_too_long(process.pid, subject, process.orders.image)
+            process.pauses_too_long = safety.pauses_too_long(process.pid, subject, process.channel.image)
         if process.pauses_too_long:
             return "long-pause"
         if obstacle := safety.obstacle(subject, free, process.usual_filters):
@@ -157,20 +157,20 @@ class Schedule:
         process.due = now + min((now - process.ready_at) * (_SPACING - 1), _LONGEST_SPACING)
         if not self._fits(process, free):
             return False
-        process.orders.ask(safety.room(process.subject.status, free - safety.need(process.subject)))
-        self._busy[process.pid], process.asked_at, process.level_at_look = process, now, process.level
+        process.channel.ask(safety.room(process.subject.status, free - safety.need(process.subject)))
+        self._busy[process.pid], process.asked_at, process.level_at_walk = process, now, process.level
         return True
 
-    def _worth_a_last_look(self) -> list[_Process]:
-        """The few processes that are worth a look at their end, most grown first."""
+    def _worth_a_last_walk(self) -> list[_Process]:
+        """The few processes that are worth a heap walk at their end, most grown first."""
         found = [one for one in self._processes.values() if one.has_requests or one.growth >= _LEAST_GROWTH]
         return sorted(found, key=lambda one: -one.growth)[:_MOST_AT_THE_END]
 
     def _give_orders_for_the_end(self, free: float) -> None:
-        """Tells each process whether it may look as it ends.
-        Workers end together, so all that may look must fit at once."""
+        """Tells each process whether it may walk as it ends.
+        Workers end together, so all that may walk must fit at once."""
         allowed = set()
-        for process in self._worth_a_last_look() if self._at_the_end.has_any() else ():
+        for process in self._worth_a_last_walk() if self._at_the_end.has_any() else ():
             if self._fits(process, free):
                 allowed.add(process.pid)
                 free -= safety.need(process.subject)
@@ -181,17 +181,17 @@ class Schedule:
                 free -= safety.need(process.subject)
         for process in self._processes.values():
             room = safety.room(process.subject.status, free / max(len(allowed), 1))
-            process.orders.allow_at_the_end(process.pid in allowed, room)
+            process.channel.allow_at_the_end(process.pid in allowed, room)
 
     def plan(self) -> None:
-        """Gives orders for the end, and asks for a look if one is due.
-        Call it after each round of samples. One process looks at a time."""
+        """Gives channel for the end, and asks for a heap walk if one is due.
+        Call it after each round of samples. One process walks at a time."""
         if not self._processes:
             return
         free = safety.free_bytes(self._cgroup)
         self._give_orders_for_the_end(free)
-        grown = [one for one in self._processes.values() if one.has_grown_since_look]
-        for process in sorted(grown, key=lambda one: one.level_at_look - one.level):
+        grown = [one for one in self._processes.values() if one.has_grown_since_walk]
+        for process in sorted(grown, key=lambda one: one.level_at_walk - one.level):
             is_due = process.due <= time.monotonic() and self._account_of(process).has_any()
             is_last_chance = free < 2 * safety.need(process.subject) and not process.had_last_chance
             if not self._busy and (is_due or is_last_chance):
@@ -199,30 +199,30 @@ class Schedule:
                 self._ask(process, free)
 
     def hasten(self, pids: list[int]) -> None:
-        """Asks for a look out of turn in one of `pids`, where a leak was found but not what holds it.
+        """Asks for a heap walk out of turn in one of `pids`, where a leak was found but not what holds it.
         If they have all ended, one that serves now is asked."""
         named = [self._processes[pid] for pid in pids if pid in self._processes]
-        for process in (named or self._worth_a_last_look())[:1]:
+        for process in (named or self._worth_a_last_walk())[:1]:
             if not self._busy and self._account_of(process).has_any():
                 self._ask(process, safety.free_bytes(self._cgroup))
 
     def ask_before_shutdown(self) -> None:
-        """Asks for a look in the processes that have something new to show.
+        """Asks for a heap walk in the processes that have something new to show.
         It may be the last moment at which they are whole."""
         free = safety.free_bytes(self._cgroup)
-        for process in self._worth_a_last_look() if self._at_the_end.has_any() else ():
-            is_new = not process.taken or process.level - process.level_at_look >= _LEAST_GROWTH
+        for process in self._worth_a_last_walk() if self._at_the_end.has_any() else ():
+            is_new = not process.taken or process.level - process.level_at_walk >= _LEAST_GROWTH
             if is_new and process.pid not in self._busy and self._ask(process, free):
                 free -= safety.need(process.subject)
 
     def _charge(self, process: _Process) -> bool:
-        """Charges the budget for the process's looks that have ended, and journals them. True if one has not ended."""
-        heads = process.orders.heads()
+        """Charges the budget for the process's walks that have ended, and journals them. True if one has not ended."""
+        heads = process.channel.heads()
         for head in heads:
             if head.began not in process.charged and not is_running(head):
-                cpu = head.cpu / 1e9 if head.state != State.RUNNING else LONGEST_LOOK
-                cost = min(cpu + _PAUSES_IN_A_COST * head.pause / 1e9, 2 * LONGEST_LOOK)
-                (self._at_the_end if head.flags & LookFlag.AT_THE_END else self._account_of(process)).spend(cost)
+                cpu = head.cpu / 1e9 if head.state != State.RUNNING else LONGEST_WALK
+                cost = min(cpu + _PAUSES_IN_A_COST * head.pause / 1e9, 2 * LONGEST_WALK)
+                (self._at_the_end if head.flags & WalkFlag.AT_THE_END else self._account_of(process)).spend(cost)
                 self._is_unsupported |= head.state == State.UNSUPPORTED
                 self._journal.write("look", pid=process.pid, **head._asdict())
         process.charged = {head.began for head in heads if not is_running(head)}
@@ -231,10 +231,10 @@ class Schedule:
     def _is_still_asked(self, process: _Process) -> bool:
         """Whether the process has yet to act on its order.
         One that has waited too long is taken back, as there may be no room by the time that it is carried out."""
-        if process.asked_at is not None and not process.orders.is_waiting():
+        if process.asked_at is not None and not process.channel.is_waiting():
             process.asked_at = None
         elif process.asked_at is not None and time.monotonic() > process.asked_at + _PATIENCE:
-            process.orders.take_back()
+            process.channel.take_back()
             process.asked_at = None
             self._note_skipped(process, "idle")
         return process.asked_at is not None
@@ -244,22 +244,22 @@ class Schedule:
         return bool(self._busy)
 
     def supervise(self) -> None:
-        """Follows the looks that are under way, and calls them off if memory runs short.
+        """Follows the heap walks that are under way, and calls them off if memory runs short.
         While `is_busy`, call this every POLL seconds."""
         if self._busy and safety.free_bytes(self._cgroup) < 0:
             for process in self._busy.values():
-                process.orders.take_back()
-                process.orders.call_off()
+                process.channel.take_back()
+                process.channel.call_off()
         for pid, process in list(self._busy.items()):
             is_asked = self._is_still_asked(process)
             if not self._charge(process) and not is_asked:
                 del self._busy[pid]
 
     def has_copy(self, pid: int) -> bool:
-        return pid in self._processes and self._processes[pid].orders.is_looking()
+        return pid in self._processes and self._processes[pid].channel.is_walking()
 
     def has_any_copy(self) -> bool:
-        return any(process.orders.is_looking() for process in self._busy.values())
+        return any(process.channel.is_walking() for process in self._busy.values())
 
     def wait(self) -> None:
         while self._busy:

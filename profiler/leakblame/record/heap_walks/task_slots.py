@@ -1,4 +1,4 @@
-"""Whether a look, which takes two task slots, could take one that the server needs for a thread or a child."""
+"""Whether a heap walk, which takes two task slots, could take one that the server needs for a thread or a child."""
 
 import functools
 import re

@@ -16,8 +16,8 @@ _ORPHANS_GRACE = 1.0
 """The seconds that orphans get to follow their parent by themselves."""
 _ORPHANS_SHUTDOWN = 10.0
 """The seconds that they get after a stop signal, which may have ended a shell and not yet the server under it."""
-_LAST_LOOK = 5.0
-"""The seconds more that are given to a look that was begun as the server ended."""
+_LAST_WALK = 5.0
+"""The seconds more that are given to a heap walk that was begun as the server ended."""
 _ORPHANS_POLL = 0.02
 
 
@@ -61,14 +61,14 @@ class Supervisor:
         return code if code >= 0 else 128 - code
 
     def _orphans(self) -> tuple[list[int], bool]:
-        """The server's, and whether a look's copy is among our children too."""
+        """The server's, and whether a heap walk's copy is among our children too."""
         children = {pid: found for pid in self._tree.children() if (found := procfs.stat(pid))}
         servers = [pid for pid, found in children.items() if not is_a_copy(found)]
         return servers, len(servers) < len(children)
 
     def _is_time_to_leave(self) -> bool:
         late = time.monotonic() - self._leaving_at
-        return late >= 0 and (late > _LAST_LOOK or not self._orphans()[1])
+        return late >= 0 and (late > _LAST_WALK or not self._orphans()[1])
 
     def _next_signal(self) -> signal.struct_siginfo | None:
         """Waits for a signal. While orphans are awaited it polls instead, and may give None. Never a timed wait: if we

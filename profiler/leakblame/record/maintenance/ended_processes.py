@@ -36,7 +36,7 @@ def sizes(folder: Path) -> dict[str, int]:
 
 
 def image_of(name: str) -> str:
-    """A look and an archive are named after their process's file."""
+    """A heap walk and an archive are named after their process's file."""
     return name.partition(".lb")[0] + ".lb"
 
 

@@ -53,7 +53,7 @@ def _judge(folder: Path, order: Json, free: float) -> Json:
             "key": repr(metrics.series_of(leak)),
             "line": metrics.line_about(leak),
             "pids": leak.pids,
-            "wants_a_look": bool(leak.held_by and leak.held_by.reason in ("no-look", "too-late", "idle")),
+            "wants_a_walk": bool(leak.held_by and leak.held_by.reason in ("no-look", "too-late", "idle")),
             "lacks_names": not order["name_frames"] and any("+0x" in frame.function for frame in leak.stack),
         }
         for leak in metrics.leaks_of(analysis)[: metrics.MOST_LEAKS]

@@ -28,7 +28,7 @@ class Surroundings(NamedTuple):
     tree: Tree
     images: Images
     segments: SegmentWatch
-    looks: Schedule
+    walks: Schedule
     blindness: BlindnessWatch
 
 
@@ -50,7 +50,7 @@ class Maintenance:
         if settings.rolling and control:
             self._rolling = Rolling(self._path, settings.rolling, control, around.images)
         if listener:
-            self._verdicts = Verdicts(listener, around.blindness, around.looks.hasten)
+            self._verdicts = Verdicts(listener, around.blindness, around.walks.hasten)
         self._tidying = Job(self._tidy, 0.01, 0.5, 50, (0.5, 5))
         self.jobs = [self._tidying]
         if self._rolling or self._verdicts:
@@ -108,8 +108,8 @@ class Maintenance:
             self._verdicts.is_recording = self._around.blindness.is_recording
         if self._helper and not self._helper.is_running():
             self._take_answers(self._helper)
-        # A look's copy of the server has been promised the memory that is free.
-        if self._helper or self._around.looks.is_busy or time.monotonic() < self._held_back_until:
+        # A heap walk's copy of the server has been promised the memory that is free.
+        if self._helper or self._around.walks.is_busy or time.monotonic() < self._held_back_until:
             return
         if order := self._next_order():
             if (free := headroom.free_bytes()) < headroom.LEAST:

@@ -41,8 +41,8 @@ def pages_without_a_capture() -> Pages:
 
 
 class Verdicts:
-    def __init__(self, listener: Listener, blindness: BlindnessWatch, look_in: Callable[[list[int]], None]) -> None:
-        self._blindness, self._look_in = blindness, look_in
+    def __init__(self, listener: Listener, blindness: BlindnessWatch, walk_in: Callable[[list[int]], None]) -> None:
+        self._blindness, self._walk_in = blindness, walk_in
         self._started = time.monotonic()
         self.due, self._names_due = self._started + _SOONEST, self._started
         self._metrics, self._profile, self._judged_at = b"", b"", 0.0
@@ -86,8 +86,8 @@ class Verdicts:
             self._names_due = now + answer["naming_seconds"] / _FOR_NAMES
         if any(leak["lacks_names"] and leak["key"] not in self._said for leak in leaks):
             self._names_due = now
-        if without_holder := [pid for leak in leaks if leak["wants_a_look"] for pid in leak["pids"]]:
-            self._look_in(without_holder)
+        if without_holder := [pid for leak in leaks if leak["wants_a_walk"] for pid in leak["pids"]]:
+            self._walk_in(without_holder)
         took, pause = now - started, max((now - self._started) / 4, _SOONEST)
         pause = min(pause, _TO_CONFIRM) if self._tell_of(leaks) else pause
         self.due = now + max(min(pause, _OLDEST - 2 * took), answer["seconds"] / _MOST_OF_A_CORE)

@@ -80,7 +80,7 @@ class JvmWatch:
     def __init__(self) -> None:
         self._jvms: dict[int, _Jvm] = {}
 
-    def look_for(self, pid: int) -> None:
+    def detect(self, pid: int) -> None:
         """Starts to follow the process's heap, if it has an hsperfdata file.
         Anyone can write to the temporary folder, so the file must be a plain one of the process's own user."""
         status = procfs.status(pid)

@@ -42,7 +42,7 @@ class StuckWatch:
                 if len(raw := os.pread(file.fileno(), _CHUNK_BYTES, start)) == _CHUNK_BYTES:
                     yield from (request for request in _REQUEST.iter_unpack(raw) if request[0])
 
-    def look(self, paths: dict[int, Path]) -> None:
+    def check(self, paths: dict[int, Path]) -> None:
         self._chunks = {path: self._chunks[path] for path in paths.values() if path in self._chunks}
         for pid, path in paths.items():
             now, requests = clock.now(), list(self._requests(path))

@@ -14,7 +14,7 @@ from ..recording import Capture, Recording
 from ..stderr import say
 
 _PATIENCE = 10
-"""Seconds that the end of the run waits for the watcher's last look."""
+"""Seconds that the end of the run waits for the watcher's last walk."""
 _BETWEEN_TRIES = 1
 """Seconds between tries to make a capture that could not be made."""
 
@@ -52,7 +52,7 @@ class Background:
 
     def note_stop_signal(self, number: int) -> None:
         self.note("stopping", signal=number, arrived=clock.now())
-        self._errands.put(lambda capture: capture.watcher.look_before_shutdown())
+        self._errands.put(lambda capture: capture.watcher.walk_before_shutdown())
 
     def finish(self, has_failed: bool) -> None:
         self._has_failed = has_failed

@@ -47,7 +47,7 @@ class Watcher:
         self._journal = journal
         self.blindness = BlindnessWatch(self.images.folder, journal, budget, target is None, bool(settings.rolling))
         self._cgroup = Cgroup.of(target or "self")
-        self.looks = Schedule(journal, self._cgroup, target)
+        self.walks = Schedule(journal, self._cgroup, target)
         self._root = procfs.root_of(target) if target else ""
         self._segments, self._stuck = SegmentWatch(journal, self._root), StuckWatch(journal)
         self._programs: dict[int, str] = {}
@@ -66,7 +66,7 @@ class Watcher:
         self._oom_kills: int | None = None
         self._snapshots = Job(self._snapshot, 0.002, 0.5, 30, (0.4, 600))
         self._samples = Job(self._sample, 0.003, 0.1, 100, (0.1, 1))
-        around = Surroundings(tree, self.images, self._segments, self.looks, self.blindness)
+        around = Surroundings(tree, self.images, self._segments, self.walks, self.blindness)
         self._maintenance = Maintenance(settings, journal, budget, listener, around)
         self._jobs = [
             self._samples,
@@ -83,8 +83,8 @@ class Watcher:
         """Does what is due, and returns the seconds until more is."""
         jobs = [*self._jobs, self._jvm_job] if self._jvms else self._jobs
         with contextlib.suppress(Exception):
-            self.looks.supervise()
-            if self._snapshots.due <= time.monotonic() and self.looks.has_any_copy():
+            self.walks.supervise()
+            if self._snapshots.due <= time.monotonic() and self.walks.has_any_copy():
                 self._snapshots.due = time.monotonic() + POLL  # the copy's memory would be unexplained
             if self._snapshots.due <= time.monotonic() and self._maintenance.has_helper():
                 self._snapshots.due = time.monotonic() + 10 * POLL  # and so would the helper's
@@ -97,11 +97,11 @@ class Watcher:
                     self._journal.write("warning", text=f"The watcher missed a sample: {error!r}.")
                     job.due = time.monotonic() + 60
         pause = max(0.0, min(job.due for job in jobs) - time.monotonic())
-        return min(pause, POLL) if self.looks.is_busy else pause
+        return min(pause, POLL) if self.walks.is_busy else pause
 
-    def look_before_shutdown(self) -> None:
-        """Takes a sample and a snapshot and asks for looks, when a stop signal has come or a detach is about to.
-        This may be the last look at a whole server."""
+    def walk_before_shutdown(self) -> None:
+        """Takes a sample and a snapshot and asks for heap walks, when a stop signal has come or a detach is about to.
+        This may be the last heap walk at a whole server."""
         last, self._signalled_at = self._signalled_at, time.monotonic()
         with contextlib.suppress(Exception):
             self._maintenance.end_helper()
@@ -109,21 +109,21 @@ class Watcher:
             if self._signalled_at > last + 1:
                 self._snapshot()
                 self._segments.scan(self.living())
-                self.looks.ask_before_shutdown()
+                self.walks.ask_before_shutdown()
 
-    def await_looks(self) -> None:
+    def await_walks(self) -> None:
         with contextlib.suppress(Exception):
             self._follow_tree()
-            self.looks.wait()
-            self.looks.ask_before_shutdown()  # of those that were in an earlier look at the time
-            self.looks.wait()
+            self.walks.wait()
+            self.walks.ask_before_shutdown()  # of those that were in an earlier heap walk at the time
+            self.walks.wait()
 
     def finish(self, has_failed: bool = False) -> None:
         with contextlib.suppress(Exception):
             self._maintenance.end_helper()
             self._sample(always=True)
             self._segments.scan(self.living() or procfs.pids(), final=not self.living())
-            self.looks.supervise()
+            self.walks.supervise()
         self._journal.write("finished", failed=has_failed)
 
     def living(self) -> list[int]:
@@ -138,7 +138,7 @@ class Watcher:
             self._dead.discard(pid)
             self._programs.pop(pid, None)
             self._jvms.forget(pid)
-            self.looks.forget(pid)
+            self.walks.forget(pid)
         self.images.refresh()
         for pid, found in self.tree.members.items():
             if found.state == "Z" and found.threads == 1 and pid not in self._dead:
@@ -159,7 +159,7 @@ class Watcher:
         found = self.images.header(pid)
         self.blindness.follow(pid, status["Name"], found, resident=sizes[0])
         if found and (image := self.images.path(pid)):
-            self.looks.follow(pid, image, found, status, self._segments.bytes_held.get(pid, 0))
+            self.walks.follow(pid, image, found, status, self._segments.bytes_held.get(pid, 0))
         if found and found.requests and not self._is_serving:
             # Start-up is over, and growth is counted from here.
             self._is_serving = True
@@ -173,7 +173,7 @@ class Watcher:
         rows = [row for pid in self.living() if (row := self._figures(pid))]
         self.blindness.check_capture()
         if not always:
-            self.looks.plan()
+            self.walks.plan()
         cgroup, self._cgroup_read_at = self._cgroup_figures(), time.monotonic()
         now, total = time.monotonic(), sum(row[1] + row[3] for row in rows)
         self._oom_kills = cgroup["oom_kills"] if cgroup else None
@@ -228,9 +228,9 @@ class Watcher:
         return None
 
     def _measure(self, pid: int) -> dict[str, Any] | None:
-        had_copy = self.looks.has_copy(pid)
+        had_copy = self.walks.has_copy(pid)
         measured = resident_pages.measure(pid, str(self.images.folder), had_copy)
-        if not had_copy and self.looks.has_copy(pid):
+        if not had_copy and self.walks.has_copy(pid):
             return resident_pages.measure(pid, str(self.images.folder), has_copy=True)
         return measured
 
@@ -252,7 +252,7 @@ class Watcher:
                 self._add_written_files(pid, files)
                 self._cuda_users |= {pid} if measured["cuda"] else set()
             if self.tree.members[pid].threads > 5:
-                self._jvms.look_for(pid)
+                self._jvms.detect(pid)
         if self.living():
             self._journal.write(
                 "snapshot",
@@ -292,4 +292,4 @@ class Watcher:
     def _find_stuck(self) -> None:
         serving = (pid for pid in self.living() if (found := self.images.header(pid)) and found.requests)
         if time.monotonic() > self._signalled_at + LONGEST_SHUTDOWN:
-            self._stuck.look({pid: path for pid in serving if (path := self.images.path(pid))})
+            self._stuck.check({pid: path for pid in serving if (path := self.images.path(pid))})

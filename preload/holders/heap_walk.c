@@ -1,6 +1,6 @@
-/* Starts a look. This is all of it that runs in the server, and the server's only pause.
+/* Starts a walk. This is all of it that runs in the server, and the server's only pause.
  *
- * The recorder says when (record/looks/). The copy is made by raw clones, so no atfork handler
+ * The recorder says when (record/walks/). The copy is made by raw clones, so no atfork handler
  * runs, no SIGCHLD comes and `wait` sees nothing. A go-between that shares our memory makes the
  * copy and ends. The copy is then the recorder's orphan, and is never among the server's children.
  * Where it would be adopted by a stranger, or by us with a SIGCHLD, it is our child from the start.
@@ -22,7 +22,7 @@
 /* With less than this behind it, a process can get no verdict. */
 #define LEAST_REQUESTS 12
 #define LEAST_AGE LB_SECOND
-/* A process that the recorder has yet to see may take a last look if it is this small. */
+/* A process that the recorder has yet to see may take a last heap walk if it is this small. */
 #define SMALL_PROCESS_MIB 48
 /* The kernel copies pinned pages at once, at 0.4 s a GiB. record/heap_walks/safety.py has these
  * too. */
@@ -34,7 +34,7 @@ static LB_PER_FILE struct {
     uint64_t inodes[SLOTS];
     uint32_t queued_for, slot;
     bool is_starting, has_ended;
-} looks;
+} walks;
 static LB_PER_PROCESS pid_t child;
 LB_PER_FILE uint64_t lb_copy_has_files_until;
 
@@ -65,21 +65,21 @@ static void make_copy(struct lb_job *job) {
 static int open_slot(int slot, size_t bytes) {
     char name[64];
     snprintf(name, sizeof name, "%s.look%d", lb_file_name(), slot);
-    return lb_open_storage(name, bytes, &looks.inodes[slot]);
+    return lb_open_storage(name, bytes, &walks.inodes[slot]);
 }
 
-/* A look that gave no answer is written over, and never the last that did. */
+/* A heap walk that gave no answer is written over, and never the last that did. */
 static int next_slot(void) {
-    struct lb_look last = {0};
-    int fd = looks.inodes[looks.slot] ? open_slot(looks.slot, lb_config.page) : -1;
+    struct lb_walk_result last = {0};
+    int fd = walks.inodes[walks.slot] ? open_slot(walks.slot, lb_config.page) : -1;
     if (fd >= 0) {
         syscall(SYS_pread64, fd, &last, sizeof last, 0);
         syscall(SYS_close, fd);
     }
-    return looks.slot ^= last.state == LB_LOOK_DONE;
+    return walks.slot ^= last.state == LB_WALK_DONE;
 }
 
-/* Gives 0 or an errno. Of --max-size, a look takes only what the rows will not miss. */
+/* Gives 0 or an errno. Of --max-size, a heap walk takes only what the rows will not miss. */
 static int map_answer(struct lb_job *job, int slot) {
     size_t bytes = job->answer_bytes = lb_answer_bytes(job->target_count + job->segment_room);
     if (lb_control && LB_LOAD(lb_control->room) - LB_LOAD(lb_control->granted) < 8 * (long)bytes)
@@ -106,13 +106,13 @@ static int run_job(struct lb_job *job, bool is_the_end) {
     int error = map_answer(job, is_the_end ? SLOTS - 1 : next_slot());
     if (error)
         return error;
-    *job->answer = (struct lb_look){.magic = LB_LOOK_MAGIC,
-                                    .state = LB_LOOK_RUNNING,
-                                    .flags = is_the_end ? LB_LOOK_AT_THE_END : 0,
-                                    .began = began,
-                                    .arrow_bytes = -1};
-    LB_PUBLISH(lb_header->looks.taken, lb_header->looks.taken + 1);
-    LB_STORE(lb_header->looks.copy_has_files, 1);
+    *job->answer = (struct lb_walk_result){.magic = LB_WALK_MAGIC,
+                                           .state = LB_WALK_RUNNING,
+                                           .flags = is_the_end ? LB_WALK_AT_THE_END : 0,
+                                           .began = began,
+                                           .arrow_bytes = -1};
+    LB_PUBLISH(lb_header->walks.taken, lb_header->walks.taken + 1);
+    LB_STORE(lb_header->walks.copy_has_files, 1);
     __atomic_store_n(&lb_copy_has_files_until, began + LB_SECOND, __ATOMIC_SEQ_CST);
     /* Of our own mappings, the copy gets the header alone, to say that it has let go. */
     syscall(SYS_madvise, lb_header, lb_config.page, MADV_DOFORK);
@@ -121,7 +121,7 @@ static int run_job(struct lb_job *job, bool is_the_end) {
     LB_STORE(lb_copy_has_files_until, job->copy < 0 ? 0 : lb_now() + LONGEST_LETTING_GO);
     job->answer->pause = lb_now() - began;
     if (job->copy < 0)
-        job->answer->state = LB_LOOK_FAILED;
+        job->answer->state = LB_WALK_FAILED;
     if (job->is_our_child && job->copy > 0)
         LB_STORE(child, job->copy);
     syscall(SYS_munmap, job->answer, job->answer_bytes);
@@ -142,7 +142,7 @@ static int find_obstacle(void) {
     uint64_t anonymous = lb_status_figure(status, "RssAnon:") << 10;
     if (LB_MIN(LB_LOAD(lb_header->registered), anonymous) > MOST_REGISTERED)
         return LB_LONG_PAUSE;
-    uint32_t most = LB_LOAD(lb_header->looks.most_anonymous);
+    uint32_t most = LB_LOAD(lb_header->walks.most_anonymous);
     if (!most && lb_config.is_confined)
         return LB_NEAR_LIMIT;
     return anonymous >> 20 > (most ?: SMALL_PROCESS_MIB) ? LB_NEAR_LIMIT : 0;
@@ -152,7 +152,7 @@ void lb_await_copy_letting_go(void) {
     LB_ENTER_OR_RETURN();
     uint64_t until;
     while ((until = LB_LOAD(lb_copy_has_files_until)) > lb_now() &&
-           LB_ACQUIRE(lb_header->looks.copy_has_files))
+           LB_ACQUIRE(lb_header->walks.copy_has_files))
         syscall(SYS_nanosleep, &(struct timespec){.tv_nsec = 100000}, NULL);
     __atomic_compare_exchange_n(&lb_copy_has_files_until, &until, 0, false, __ATOMIC_RELAXED,
                                 __ATOMIC_RELAXED);
@@ -165,7 +165,7 @@ static bool adopts_orphans(void) {
 }
 
 /* Gives 0 or an errno. */
-static int look(bool has_python, bool is_the_end) {
+static int walk(bool has_python, bool is_the_end) {
     int error = find_obstacle();
     if (error)
         return error;
@@ -179,7 +179,7 @@ static int look(bool has_python, bool is_the_end) {
     job->has_python = has_python;
     job->header = lb_header;
     job->is_our_child = LB_ATTACHED || adopts_orphans();
-    job->allowance = (uint64_t)(LB_LOAD(lb_header->looks.allowance) ?: SMALL_PROCESS_MIB) << 20;
+    job->allowance = (uint64_t)(LB_LOAD(lb_header->walks.allowance) ?: SMALL_PROCESS_MIB) << 20;
     error = run_job(job, is_the_end);
     syscall(SYS_munmap, job, bytes);
     return error;
@@ -211,55 +211,55 @@ static enum moment present_moment(void) {
     return !has_the_gil ? WITHOUT_THE_GIL : is_collecting ? NOT_NOW : IN_PYTHON;
 }
 
-static int look_in_main_thread(void *unused) {
+static int walk_in_main_thread(void *unused) {
     (void)unused;
-    lb_look_if_asked();
+    lb_walk_if_asked();
     return 0;
 }
 
-static void look_if_possible(bool is_the_end) {
-    struct lb_looks *orders = &lb_header->looks;
-    uint32_t asked = LB_LOAD(orders->asked);
+static void walk_if_possible(bool is_the_end) {
+    struct lb_walk_control *channel = &lb_header->walks;
+    uint32_t asked = LB_LOAD(channel->asked);
     enum moment moment = present_moment();
     if (moment == WITHOUT_THE_GIL && !is_the_end && !LB_ATTACHED &&
-        __atomic_exchange_n(&looks.queued_for, asked, __ATOMIC_RELAXED) != asked)
-        lb_python_call_later(look_in_main_thread);
+        __atomic_exchange_n(&walks.queued_for, asked, __ATOMIC_RELAXED) != asked)
+        lb_python_call_later(walk_in_main_thread);
     if (moment >= WITHOUT_THE_GIL || !lb_is_own_file() || !lb_reap_copy() ||
-        __atomic_exchange_n(&looks.is_starting, true, __ATOMIC_ACQUIRE))
+        __atomic_exchange_n(&walks.is_starting, true, __ATOMIC_ACQUIRE))
         return;
-    if (is_the_end ? !looks.has_ended : lb_look_is_asked_for()) {
-        looks.has_ended |= is_the_end;
-        orders->error = look(moment == IN_PYTHON, is_the_end);
-        LB_PUBLISH(orders->answered, asked);
+    if (is_the_end ? !walks.has_ended : lb_walk_is_asked_for()) {
+        walks.has_ended |= is_the_end;
+        channel->error = walk(moment == IN_PYTHON, is_the_end);
+        LB_PUBLISH(channel->answered, asked);
     }
-    LB_PUBLISH(looks.is_starting, false);
+    LB_PUBLISH(walks.is_starting, false);
 }
 
-void lb_look_when_safe(void) {
+void lb_walk_when_safe(void) {
     __attribute__((cleanup(lb_leave))) struct lb_visit visit = lb_enter_open_file();
-    if (visit.inside && lb_config.looks)
-        look_if_possible(false);
+    if (visit.inside && lb_config.walks)
+        walk_if_possible(false);
 }
 
-static bool may_look_at_the_end(const struct lb_header *header) {
-    return !LB_LOAD(header->looks.none_at_the_end) &&
+static bool may_walk_at_the_end(const struct lb_header *header) {
+    return !LB_LOAD(header->walks.none_at_the_end) &&
            (header->requests >= LEAST_REQUESTS || lb_now() - header->started >= LEAST_AGE);
 }
 
-void lb_look_at_the_end(void) {
+void lb_walk_at_the_end(void) {
     const struct lb_header *header = LB_ACQUIRE(lb_header);
-    if (!header || !lb_config.looks || !lb_is_own_file() || !may_look_at_the_end(header))
+    if (!header || !lb_config.walks || !lb_is_own_file() || !may_walk_at_the_end(header))
         return;
     __attribute__((cleanup(lb_leave))) struct lb_visit visit = lb_enter_open_file();
     if (visit.inside)
-        look_if_possible(true);
+        walk_if_possible(true);
 }
 
 #if !LB_ATTACHED
-static void *look_on_this_thread(void *unused) {
+static void *walk_on_this_thread(void *unused) {
     bool has_python = lb_modules && lb_python_is_open();
     int state = has_python ? lb_python.PyGILState_Ensure() : 0;
-    lb_look_if_asked();
+    lb_walk_if_asked();
     if (has_python)
         lb_python.PyGILState_Release(state);
     return unused;
@@ -267,6 +267,6 @@ static void *look_on_this_thread(void *unused) {
 
 /* `leakblame holders` has a thread of an idle process call this, as an attach would. */
 LB_EXPORT int leakblame_wake(void) {
-    return !lb_start_thread(look_on_this_thread, NULL);
+    return !lb_start_thread(walk_on_this_thread, NULL);
 }
 #endif
