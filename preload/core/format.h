@@ -231,7 +231,7 @@ struct lb_text {
 };
 
 /* The files PID-TIME.lb.look0 to 2 each hold one heap walk: this head, then its held blocks, its
- * steps and its NUL-terminated texts. */
+ * hops and its NUL-terminated texts. */
 #define LB_WALK_MAGIC "LEAKLOOK"
 #define LB_COPY_NAME "leakblame-look"
 #define LB_WALK_SECONDS 15 /* the copy lives no longer */
@@ -254,16 +254,16 @@ struct lb_walk_result {
     uint32_t state;         /* written last */
     uint64_t began, ended, pause, cpu, own_bytes;
     int64_t arrow_bytes; /* in use, by Arrow's own count; -1 if it is not loaded */
-    uint32_t flags, reached, held_count, step_count, text_bytes, spare;
+    uint32_t flags, reached, held_count, hop_count, text_bytes, spare;
 };
 
 struct lb_held {
     uint64_t address;
     uint64_t key; /* when its row was born; for a segment, the inode */
-    uint32_t step, kind;
+    uint32_t hop, kind;
 };
 
-/* How a step's parent has it. */
+/* How a hop's parent has it. */
 enum lb_link {
     LB_LINK_INDIRECT, /* through native blocks, or far down a chain */
     LB_LINK_UNNAMED,
@@ -302,8 +302,8 @@ enum lb_shape {
     LB_SHAPE_LOST,
 };
 
-/* Step 0 is none, and a step comes after its parent. */
-struct lb_step {
+/* Hop 0 is none, and a hop comes after its parent. */
+struct lb_hop {
     uint32_t parent;
     uint8_t link, shape;
     uint8_t is_shared;    /* it has more references than a cache's own */
@@ -312,6 +312,6 @@ struct lb_step {
     int64_t items, limit; /* -1 if it has none */
 };
 
-_Static_assert(sizeof(struct lb_walk_result) == 88 && sizeof(struct lb_step) == 40, "walk layout");
+_Static_assert(sizeof(struct lb_walk_result) == 88 && sizeof(struct lb_hop) == 40, "walk layout");
 _Static_assert(sizeof(struct lb_header) == 4096, "header layout");
 _Static_assert(sizeof(struct lb_row) == 64 && sizeof(struct lb_request) == 128, "table layout");

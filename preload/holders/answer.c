@@ -1,8 +1,8 @@
-/* Writes the paths that lead to the targets, as a tree of steps. capture/heap_walks.py reads it. */
+/* Writes the paths that lead to the targets, as a tree of hops. capture/heap_walks.py reads it. */
 #include "walk.h"
 
-#define STEPS_FOR_A_TARGET 5
-#define SPARE_STEPS 256
+#define HOPS_FOR_A_TARGET 5
+#define SPARE_HOPS 256
 #define LEAST_TEXT_BYTES (64 << 10)
 #define TEXT_BYTES_FOR_A_TARGET 48
 #define SLOTS (1 << 17)
@@ -15,9 +15,9 @@ struct slot {
 static char *texts;
 static uint32_t text_bytes = 1, text_room, text_count; /* 0 is the empty text */
 static bool has_lost_a_text;
-static struct lb_step *steps;
-static uint32_t step_count = 1, step_room, lost_root;
-static struct slot *text_slots, *step_slots, *target_slots;
+static struct lb_hop *hops;
+static uint32_t hop_count = 1, hop_room, lost_root;
+static struct slot *text_slots, *hop_slots, *target_slots;
 
 static size_t room_for_texts(size_t targets) {
     return LEAST_TEXT_BYTES + targets * TEXT_BYTES_FOR_A_TARGET;
@@ -26,9 +26,9 @@ static size_t room_for_texts(size_t targets) {
 size_t lb_answer_bytes(size_t targets) {
     return sizeof(struct lb_walk_result) + targets * sizeof(struct lb_held) +
            room_for_texts(targets) +
-           (targets * STEPS_FOR_A_TARGET + SPARE_STEPS) * sizeof(struct lb_step);
+           (targets * HOPS_FOR_A_TARGET + SPARE_HOPS) * sizeof(struct lb_hop);
 }
-_Static_assert((LB_MOST_TARGETS + LB_MOST_SEGMENTS) * STEPS_FOR_A_TARGET + SPARE_STEPS < SLOTS,
+_Static_assert((LB_MOST_TARGETS + LB_MOST_SEGMENTS) * HOPS_FOR_A_TARGET + SPARE_HOPS < SLOTS,
                "a table never fills");
 
 static struct slot *slot_for(struct slot *slots, uint64_t key) {
@@ -54,39 +54,39 @@ uint32_t lb_keep_text(const char *text) {
     return slot->value;
 }
 
-static uint32_t add_step(uint32_t parent, enum lb_shape shape) {
-    if (step_count == step_room)
+static uint32_t add_hop(uint32_t parent, enum lb_shape shape) {
+    if (hop_count == hop_room)
         return 0;
-    steps[step_count] = (struct lb_step){
+    hops[hop_count] = (struct lb_hop){
         .parent = parent, .link = LB_LINK_INDIRECT, .shape = shape, .items = -1, .limit = -1};
-    return step_count++;
+    return hop_count++;
 }
 
 struct description {
     const struct lb_found *found;
-    struct lb_step *step;
+    struct lb_hop *hop;
 };
 
 static void describe(void *argument) {
     const struct description *work = argument;
-    const struct lb_step *parent = &steps[work->step->parent];
-    lb_describe_step(work->found, work->step, parent, &steps[parent->parent]);
+    const struct lb_hop *parent = &hops[work->hop->parent];
+    lb_describe_hop(work->found, work->hop, parent, &hops[parent->parent]);
 }
 
 /* 0 if there is no room for it. */
-static uint32_t step_for(uint32_t index) {
+static uint32_t hop_for(uint32_t index) {
     const struct lb_found *found = &lb_found[index];
-    if (slot_for(step_slots, index)->key)
-        return slot_for(step_slots, index)->value;
-    uint32_t parent = found->parent ? step_for(found->parent) : 0;
-    uint32_t step = found->parent && !parent ? 0 : add_step(parent, LB_SHAPE_OTHER);
-    if (step) {
+    if (slot_for(hop_slots, index)->key)
+        return slot_for(hop_slots, index)->value;
+    uint32_t parent = found->parent ? hop_for(found->parent) : 0;
+    uint32_t hop = found->parent && !parent ? 0 : add_hop(parent, LB_SHAPE_OTHER);
+    if (hop) {
         has_lost_a_text = false;
-        lb_try(describe, &(struct description){found, &steps[step]});
-        step = has_lost_a_text ? 0 : step;
-        *slot_for(step_slots, index) = (struct slot){index, step};
+        lb_try(describe, &(struct description){found, &hops[hop]});
+        hop = has_lost_a_text ? 0 : hop;
+        *slot_for(hop_slots, index) = (struct slot){index, hop};
     }
-    return step;
+    return hop;
 }
 
 /* The address under which the walk would have reached the target. */
@@ -97,15 +97,15 @@ static void locate(void *argument) {
 }
 
 /* Whether it is proved lost is for the whole walk to say. */
-static uint32_t step_for_unreached(uintptr_t address) {
+static uint32_t hop_for_unreached(uintptr_t address) {
     struct lb_range block;
-    lost_root = lost_root ?: add_step(0, LB_SHAPE_LOST);
-    uint32_t step = lost_root ? add_step(lost_root, LB_SHAPE_BLOCK) : 0;
-    if (step && lb_block_at(address, &block) && lb_object_in(block)) {
-        steps[step].shape = LB_SHAPE_OTHER;
-        steps[step].type = lb_keep_text(lb_type_of((lb_object *)address)->name);
+    lost_root = lost_root ?: add_hop(0, LB_SHAPE_LOST);
+    uint32_t hop = lost_root ? add_hop(lost_root, LB_SHAPE_BLOCK) : 0;
+    if (hop && lb_block_at(address, &block) && lb_object_in(block)) {
+        hops[hop].shape = LB_SHAPE_OTHER;
+        hops[hop].type = lb_keep_text(lb_type_of((lb_object *)address)->name);
     }
-    return step;
+    return hop;
 }
 
 static void find_targets_in_graph(uintptr_t *addresses) {
@@ -127,27 +127,25 @@ void lb_write_answer(void) {
     struct lb_held *held = (struct lb_held *)(answer + 1);
     size_t count = lb_job->target_count;
     uintptr_t *addresses = lb_scratch(count * sizeof *addresses);
-    step_room = count * STEPS_FOR_A_TARGET + SPARE_STEPS;
-    steps = lb_scratch(step_room * sizeof *steps);
+    hop_room = count * HOPS_FOR_A_TARGET + SPARE_HOPS;
+    hops = lb_scratch(hop_room * sizeof *hops);
     texts = lb_scratch(text_room = room_for_texts(count));
     text_slots = lb_scratch(3 * SLOTS * sizeof *text_slots);
-    step_slots = text_slots + SLOTS;
-    target_slots = step_slots + SLOTS;
+    hop_slots = text_slots + SLOTS;
+    target_slots = hop_slots + SLOTS;
     find_targets_in_graph(addresses);
-    /* In steps of a prime that is larger than any count: if room runs out, all have lost alike. */
+    /* In hops of a prime that is larger than any count: if room runs out, all have lost alike. */
     for (size_t turn = 0; turn < count; turn++) {
         size_t i = turn * 65537 % count;
         const struct lb_target *target = &lb_job->targets[i];
         uint32_t index = slot_for(target_slots, addresses[i])->value;
-        uint32_t step = !addresses[i] ? 0
-                        : index       ? step_for(index)
-                                      : step_for_unreached(addresses[i]);
-        if (step)
+        uint32_t hop = !addresses[i] ? 0 : index ? hop_for(index) : hop_for_unreached(addresses[i]);
+        if (hop)
             held[answer->held_count++] =
-                (struct lb_held){target->range.low, target->key, step, target->kind};
+                (struct lb_held){target->range.low, target->key, hop, target->kind};
     }
-    char *end = mempcpy(held + answer->held_count, steps, step_count * sizeof *steps);
+    char *end = mempcpy(held + answer->held_count, hops, hop_count * sizeof *hops);
     memcpy(end, texts, text_bytes);
-    answer->step_count = step_count;
+    answer->hop_count = hop_count;
     answer->text_bytes = text_bytes;
 }

@@ -23,7 +23,7 @@ static struct lb_set chunks, heap_pages, pool_pages, asked_pages;
 static struct lb_range *large, *small_block_areas;
 static size_t large_count, area_count, pool_bytes;
 
-/* Sets count in steps of 8, and 4 KiB is the least that is ever a page. */
+/* Sets count in hops of 8, and 4 KiB is the least that is ever a page. */
 static uintptr_t page_key(uintptr_t address) {
     return address / 4096 * 8;
 }

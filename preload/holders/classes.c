@@ -1,7 +1,7 @@
 /* The C++ classes of the native blocks on a path, from their own run-time type information. */
 #include "walk.h"
 
-#define MOST_STEPS 12
+#define MOST_HOPS 12
 #define MOST_CLASSES 4
 #define LONGEST_NAME 120
 #define ROOM_LEFT_FOR_NAMES (32 << 10)
@@ -28,7 +28,7 @@ static const char *class_of(uintptr_t block) {
 uint32_t lb_classes_leading_to(uint32_t index) {
     char text[MOST_CLASSES * (LONGEST_NAME + 1) + 1], *end = text;
     const char *last = NULL;
-    for (int step = 0, count = 0; step < MOST_STEPS && count < MOST_CLASSES; step++) {
+    for (int hop = 0, count = 0; hop < MOST_HOPS && count < MOST_CLASSES; hop++) {
         const char *name = class_of(lb_found[index].address);
         if (name && name != last) {
             end = mempcpy(end, last = name, strnlen(name, LONGEST_NAME));

@@ -50,26 +50,26 @@ static bool looks_like_a_global(const lb_object *key) {
     return LB_AT(uint8_t, key, STRING_STATE) & INTERNED && !text[strspn(text, letters)];
 }
 
-static bool name_as_attribute(struct lb_step *step, const lb_object *key, bool is_a_global) {
+static bool name_as_attribute(struct lb_hop *hop, const lb_object *key, bool is_a_global) {
     bool is_a_name = key && (lb_set_has(&lb_names_in_code, (uintptr_t)key) ||
                              (is_a_global && looks_like_a_global(key)));
-    step->link = is_a_name ? LB_LINK_ATTRIBUTE : LB_LINK_ITEM;
-    step->name = is_a_name ? text_of(key) : 0;
+    hop->link = is_a_name ? LB_LINK_ATTRIBUTE : LB_LINK_ITEM;
+    hop->name = is_a_name ? text_of(key) : 0;
     return key;
 }
 
-static bool link_as(struct lb_step *step, enum lb_link link, uint32_t name) {
-    step->link = link;
-    step->name = name;
+static bool link_as(struct lb_hop *hop, enum lb_link link, uint32_t name) {
+    hop->link = link;
+    hop->name = name;
     return true;
 }
 
-static bool name_as_member(struct lb_step *step, lb_object *parent, const lb_object *child) {
+static bool name_as_member(struct lb_hop *hop, lb_object *parent, const lb_object *child) {
     for (const struct lb_type *type = lb_type_of(parent); type; type = type->base)
         for (const struct lb_member *member = type->members; member && member->name; member++)
             if ((member->type == OBJECT || member->type == OBJECT_OR_ERROR) &&
                 LB_AT(lb_object *, parent, member->offset) == child)
-                return link_as(step, LB_LINK_ATTRIBUTE, lb_keep_text(member->name));
+                return link_as(hop, LB_LINK_ATTRIBUTE, lb_keep_text(member->name));
     return false;
 }
 
@@ -87,12 +87,12 @@ static bool is_plain_getter(const struct lb_type *type, const char *name) {
     return false;
 }
 
-static bool name_by_getter(struct lb_step *step, lb_object *parent, const lb_object *child) {
+static bool name_by_getter(struct lb_hop *hop, lb_object *parent, const lb_object *child) {
     for (const struct lb_type *type = lb_type_of(parent); type; type = type->base)
         for (const struct lb_getter *getter = type->getters; getter && getter->name; getter++)
             if (is_plain_getter(type, getter->name) &&
                 getter->get(parent, getter->closure) == child)
-                return link_as(step, LB_LINK_ATTRIBUTE, lb_keep_text(getter->name));
+                return link_as(hop, LB_LINK_ATTRIBUTE, lb_keep_text(getter->name));
     return false;
 }
 
@@ -106,21 +106,21 @@ static const void *frame_in(const lb_object *object, enum lb_shape shape) {
     return NULL;
 }
 
-static bool name_as_variable(struct lb_step *step, const void *frame, const lb_object *child) {
+static bool name_as_variable(struct lb_hop *hop, const void *frame, const lb_object *child) {
     lb_object *name, *value;
     for (intptr_t i = 0; frame && lb_variable(frame, i, &name, &value); i++)
         if (value == child)
-            return link_as(step, LB_LINK_VARIABLE, text_of(name));
+            return link_as(hop, LB_LINK_VARIABLE, text_of(name));
     return false;
 }
 
 /* `parent` is a function's tuple of cells or of defaults, or its dict of keyword defaults. */
-static bool name_in_function(struct lb_step *step, const lb_object *function, lb_object *parent,
+static bool name_in_function(struct lb_hop *hop, const lb_object *function, lb_object *parent,
                              const lb_object *child) {
     const struct lb_layout *layout = lb_python.layout;
     const void *code = LB_AT(void *, function, layout->function_code);
     if (parent == LB_AT(lb_object *, function, layout->function_keyword_defaults))
-        return link_as(step, LB_LINK_DEFAULT, text_of(key_for(parent, child)));
+        return link_as(hop, LB_LINK_DEFAULT, text_of(key_for(parent, child)));
     bool is_default = parent == LB_AT(lb_object *, function, layout->function_defaults);
     if (!is_default && parent != LB_AT(lb_object *, function, layout->function_closure))
         return false;
@@ -129,7 +129,7 @@ static bool name_in_function(struct lb_step *step, const lb_object *function, lb
     intptr_t end = is_default ? LB_AT(int, code, layout->code_arguments) : lb_tuple_length(names);
     for (intptr_t count = lb_tuple_length(parent), i = 0; i < count; i++)
         if (lb_tuple_item(parent, i) == child)
-            return link_as(step, is_default ? LB_LINK_DEFAULT : LB_LINK_CLOSURE,
+            return link_as(hop, is_default ? LB_LINK_DEFAULT : LB_LINK_CLOSURE,
                            text_of(lb_tuple_item(names, end - count + i)));
     return false;
 }
@@ -152,70 +152,70 @@ static lb_object *object_of(const struct lb_found *found) {
 
 /* Whether this dict is one in which an object keeps attributes for its own `__getattr__`, or a
  * threading.local those of one thread. */
-static bool has_attributes_at_second_hand(const struct lb_found *dict, const struct lb_step *step,
-                                          const struct lb_step *above) {
+static bool has_attributes_at_second_hand(const struct lb_found *dict, const struct lb_hop *hop,
+                                          const struct lb_hop *above) {
     bool is_via_dict = above->link == LB_LINK_ATTRIBUTES;
     lb_object *owner = object_of(is_via_dict ? parent_of(parent_of(dict)) : parent_of(dict));
     lb_object *local = object_of(parent_of(parent_of(dict)));
     if (local && lb_shape_of(local) == LB_SHAPE_THREAD_LOCAL)
         return true;
-    return step->link == LB_LINK_ATTRIBUTE && owner && has_own_getattr(owner);
+    return hop->link == LB_LINK_ATTRIBUTE && owner && has_own_getattr(owner);
 }
 
-static void name_in_dict(const struct lb_found *found, struct lb_step *step,
-                         const struct lb_step *parent, const struct lb_step *grandparent) {
+static void name_in_dict(const struct lb_found *found, struct lb_hop *hop,
+                         const struct lb_hop *parent, const struct lb_hop *grandparent) {
     lb_object *dict = object_of(parent_of(found)), *child = object_of(found);
-    step->link = LB_LINK_ITEM;
+    hop->link = LB_LINK_ITEM;
     if (parent->shape == LB_SHAPE_MODULE || parent->link == LB_LINK_ATTRIBUTES) {
-        name_as_attribute(step, key_for(dict, child), parent->shape == LB_SHAPE_MODULE);
+        name_as_attribute(hop, key_for(dict, child), parent->shape == LB_SHAPE_MODULE);
     } else if (has_attributes_at_second_hand(parent_of(found), parent, grandparent)) {
-        name_as_attribute(step, key_for(dict, child), false);
-        step->link = step->name ? LB_LINK_KEPT_ATTRIBUTE : step->link;
+        name_as_attribute(hop, key_for(dict, child), false);
+        hop->link = hop->name ? LB_LINK_KEPT_ATTRIBUTE : hop->link;
     }
 }
 
-static void name_link(const struct lb_found *found, struct lb_step *step,
-                      const struct lb_step *parent, const struct lb_step *grandparent) {
+static void name_link(const struct lb_found *found, struct lb_hop *hop, const struct lb_hop *parent,
+                      const struct lb_hop *grandparent) {
     lb_object *above = object_of(parent_of(found)), *child = object_of(found);
-    step->link = LB_LINK_UNNAMED;
+    hop->link = LB_LINK_UNNAMED;
     if (parent_of(found)->kind == LB_FOUND_FRAME)
-        name_as_variable(step, (void *)parent_of(found)->address, child);
+        name_as_variable(hop, (void *)parent_of(found)->address, child);
     if (!above)
         return;
     if (grandparent->shape == LB_SHAPE_FUNCTION &&
-        name_in_function(step, object_of(parent_of(parent_of(found))), above, child))
+        name_in_function(hop, object_of(parent_of(parent_of(found))), above, child))
         return;
-    if (name_as_variable(step, frame_in(above, parent->shape), child) ||
-        name_as_member(step, above, child) || name_by_getter(step, above, child))
+    if (name_as_variable(hop, frame_in(above, parent->shape), child) ||
+        name_as_member(hop, above, child) || name_by_getter(hop, above, child))
         return;
     lb_object *attributes = lb_attributes_of(above);
     if (attributes == child)
-        step->link = LB_LINK_ATTRIBUTES;
-    else if (name_as_attribute(step, key_for(attributes, child), false))
+        hop->link = LB_LINK_ATTRIBUTES;
+    else if (name_as_attribute(hop, key_for(attributes, child), false))
         return;
     else if (lb_type_of(above)->flags & LB_IS_DICT)
-        name_in_dict(found, step, parent, grandparent);
+        name_in_dict(found, hop, parent, grandparent);
     else
-        step->link =
+        hop->link =
             parent->items >= 0 && parent->shape != LB_SHAPE_ARRAY ? LB_LINK_ITEM : LB_LINK_UNNAMED;
 }
 
-static void describe_code(const void *code, struct lb_step *step) {
+static void describe_code(const void *code, struct lb_hop *hop) {
     if (code) {
-        step->scope = text_of(LB_AT(lb_object *, code, lb_python.layout->code_name));
-        step->file = text_of(LB_AT(lb_object *, code, lb_python.layout->code_file));
+        hop->scope = text_of(LB_AT(lb_object *, code, lb_python.layout->code_name));
+        hop->file = text_of(LB_AT(lb_object *, code, lb_python.layout->code_file));
     }
 }
 
 /* A class's file is that of its first method. One that has none assigns no attributes. */
-static void describe_class(const struct lb_type *type, struct lb_step *step) {
+static void describe_class(const struct lb_type *type, struct lb_hop *hop) {
     lb_object *key, *value;
     if (!(type->flags & LB_HEAP_TYPE) || !type->dict)
         return;
-    for (intptr_t at = 0; !step->file && lb_python.PyDict_Next(type->dict, &at, &key, &value);)
+    for (intptr_t at = 0; !hop->file && lb_python.PyDict_Next(type->dict, &at, &key, &value);)
         if (lb_shape_of(value) == LB_SHAPE_FUNCTION)
-            describe_code(LB_AT(void *, value, lb_python.layout->function_code), step);
-    step->scope = lb_keep_text(type->name);
+            describe_code(LB_AT(void *, value, lb_python.layout->function_code), hop);
+    hop->scope = lb_keep_text(type->name);
 }
 
 /* Of one that is not in sys.modules. Data may have such a key, but not such a value. */
@@ -233,27 +233,27 @@ static lb_object *file_of_module(lb_object *globals) {
     return file || !loader ? file : lb_lookup(lb_attributes_of(loader), "path");
 }
 
-static void describe_object(lb_object *object, bool is_root, struct lb_step *step) {
-    step->type = lb_keep_text(lb_type_of(object)->name);
-    step->shape = lb_shape_of(object);
-    step->is_shared = object->references != 1 && !lb_set_has(&lb_cache_keys, (uintptr_t)object);
-    step->items = lb_items_in(object);
-    step->limit = lb_limit_of(object);
-    const void *frame = frame_in(object, step->shape);
+static void describe_object(lb_object *object, bool is_root, struct lb_hop *hop) {
+    hop->type = lb_keep_text(lb_type_of(object)->name);
+    hop->shape = lb_shape_of(object);
+    hop->is_shared = object->references != 1 && !lb_set_has(&lb_cache_keys, (uintptr_t)object);
+    hop->items = lb_items_in(object);
+    hop->limit = lb_limit_of(object);
+    const void *frame = frame_in(object, hop->shape);
     if (is_root || is_a_modules_globals(object)) {
-        step->shape = LB_SHAPE_MODULE;
-        step->scope = text_of(lb_lookup(object, "__name__"));
-        step->file = text_of(file_of_module(object));
+        hop->shape = LB_SHAPE_MODULE;
+        hop->scope = text_of(lb_lookup(object, "__name__"));
+        hop->file = text_of(file_of_module(object));
     } else if (frame) {
-        describe_code(lb_code_of_frame(frame), step);
-    } else if (step->shape == LB_SHAPE_FUNCTION) {
-        describe_code(LB_AT(void *, object, lb_python.layout->function_code), step);
+        describe_code(lb_code_of_frame(frame), hop);
+    } else if (hop->shape == LB_SHAPE_FUNCTION) {
+        describe_code(LB_AT(void *, object, lb_python.layout->function_code), hop);
     } else {
-        describe_class(step->shape == LB_SHAPE_CLASS ? (void *)object : lb_type_of(object), step);
+        describe_class(hop->shape == LB_SHAPE_CLASS ? (void *)object : lb_type_of(object), hop);
     }
 }
 
-static void describe_global(uintptr_t address, struct lb_step *step) {
+static void describe_global(uintptr_t address, struct lb_hop *hop) {
     struct lb_module module;
     char path[1500] = "", build_id[132];
     if (!lb_module_at(address, &module))
@@ -263,42 +263,42 @@ static void describe_global(uintptr_t address, struct lb_step *step) {
     else
         syscall(SYS_readlinkat, -1, "/proc/self/exe", path, sizeof path - 1);
     lb_read_build_id(&module, build_id, sizeof build_id);
-    step->shape = LB_SHAPE_GLOBAL;
-    step->file = lb_keep_text(path);
-    step->scope = lb_keep_text(build_id);
-    step->items = address - module.bias;
+    hop->shape = LB_SHAPE_GLOBAL;
+    hop->file = lb_keep_text(path);
+    hop->scope = lb_keep_text(build_id);
+    hop->items = address - module.bias;
 }
 
-void lb_describe_step(const struct lb_found *found, struct lb_step *step,
-                      const struct lb_step *parent, const struct lb_step *grandparent) {
+void lb_describe_hop(const struct lb_found *found, struct lb_hop *hop, const struct lb_hop *parent,
+                     const struct lb_hop *grandparent) {
     switch (found->kind) {
     case LB_FOUND_OBJECT:
         /* From 3.15 a bytearray's buffer is a bytes object. */
         if (parent->shape == LB_SHAPE_BUFFER && object_of(found)->type == lb_python.PyBytes_Type) {
-            step->shape = LB_SHAPE_BLOCK;
-            step->link = LB_LINK_UNNAMED;
+            hop->shape = LB_SHAPE_BLOCK;
+            hop->link = LB_LINK_UNNAMED;
             break;
         }
-        describe_object(object_of(found), !found->parent, step);
+        describe_object(object_of(found), !found->parent, hop);
         if (found->parent && !found->is_indirect)
-            name_link(found, step, parent, grandparent);
+            name_link(found, hop, parent, grandparent);
         break;
     case LB_FOUND_BLOCK:
-        step->shape = LB_SHAPE_BLOCK;
-        step->link = found->is_indirect ? LB_LINK_INDIRECT : LB_LINK_UNNAMED;
-        step->scope = lb_classes_leading_to(found - lb_found);
+        hop->shape = LB_SHAPE_BLOCK;
+        hop->link = found->is_indirect ? LB_LINK_INDIRECT : LB_LINK_UNNAMED;
+        hop->scope = lb_classes_leading_to(found - lb_found);
         break;
     case LB_FOUND_FRAME:
-        step->shape = LB_SHAPE_FRAME;
-        describe_code(lb_code_of_frame((void *)found->address), step);
+        hop->shape = LB_SHAPE_FRAME;
+        describe_code(lb_code_of_frame((void *)found->address), hop);
         break;
     case LB_FOUND_GLOBAL:
-        step->shape = LB_SHAPE_UNNAMED;
-        describe_global(found->address, step);
+        hop->shape = LB_SHAPE_UNNAMED;
+        describe_global(found->address, hop);
         break;
     default:
-        step->shape = found->kind == LB_FOUND_GARBAGE ? LB_SHAPE_GARBAGE
-                      : found->kind == LB_FOUND_LOST  ? LB_SHAPE_LOST
-                                                      : LB_SHAPE_UNNAMED;
+        hop->shape = found->kind == LB_FOUND_GARBAGE ? LB_SHAPE_GARBAGE
+                     : found->kind == LB_FOUND_LOST  ? LB_SHAPE_LOST
+                                                     : LB_SHAPE_UNNAMED;
     }
 }

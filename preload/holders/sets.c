@@ -36,7 +36,7 @@ bool lb_set_has(const struct lb_set *set, uintptr_t address) {
 uintptr_t lb_set_at_or_below(const struct lb_set *set, uintptr_t address, size_t reach) {
     uint64_t wanted = bit_for(address) * 2 - 1;
     uintptr_t start = address & -(uintptr_t)WORD_BYTES;
-    for (size_t step = 0; step <= reach / WORD_BYTES; step++, start -= WORD_BYTES, wanted = ~0ull) {
+    for (size_t hop = 0; hop <= reach / WORD_BYTES; hop++, start -= WORD_BYTES, wanted = ~0ull) {
         const uint64_t *word = word_for(set, start);
         if (word && *word & wanted)
             return start + 8 * (63 - __builtin_clzll(*word & wanted));

@@ -173,8 +173,8 @@ void lb_reach_garbage(void);
 void lb_reach_lost_objects(void);
 
 /* names.c */
-void lb_describe_step(const struct lb_found *found, struct lb_step *step,
-                      const struct lb_step *parent, const struct lb_step *grandparent);
+void lb_describe_hop(const struct lb_found *found, struct lb_hop *hop, const struct lb_hop *parent,
+                     const struct lb_hop *grandparent);
 
 /* classes.c */
 uint32_t lb_classes_leading_to(uint32_t index);

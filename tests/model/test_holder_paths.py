@@ -1,11 +1,11 @@
-"""Which step of a path is the holder, and how it is written, on made-up walks."""
+"""Which hop of a path is the holder, and how it is written, on made-up walks."""
 
 import numpy as np
 import pytest
 from leakblame.analyze.holders.containers import Tree
 from leakblame.analyze.holders.describing import describe
 from leakblame.capture.format.heap_walk_header import WalkFlag
-from leakblame.capture.heap_walks import HeapWalk, Link, Shape, Step
+from leakblame.capture.heap_walks import HeapWalk, Hop, Link, Shape
 from leakblame.capture.symbols.python_definitions import Name, line_of
 
 SOURCE = """
@@ -29,8 +29,8 @@ class Heap:
     def add(
         self, parent, link=Link.UNNAMED, shape=Shape.OTHER, name="", type="", scope="", file="", items=-1, limit=-1
     ):
-        self.walk.steps.append(Step(parent, link, shape, name, type, scope, file, items, limit))
-        return len(self.walk.steps) - 1
+        self.walk.hops.append(Hop(parent, link, shape, name, type, scope, file, items, limit))
+        return len(self.walk.hops) - 1
 
     def list(self, parent, name="", items=10):
         return self.add(parent, Link.ATTRIBUTE if name else Link.ITEM, Shape.CONTAINER, name, "list", items=items)

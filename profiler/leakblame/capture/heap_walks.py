@@ -1,4 +1,4 @@
-"""Reads the heap walks that a process made: trees of steps, from roots to the blocks that they keep."""
+"""Reads the heap walks that a process made: trees of hops, from roots to the blocks that they keep."""
 
 import contextlib
 import enum
@@ -14,8 +14,8 @@ from .format.heap_walk_header import State, WalkFlag, WalkHeader
 from .format.image import Array
 from .symbols.native import Module, Symbols
 
-_HELD = np.dtype([("address", "<u8"), ("key", "<u8"), ("step", "<u4"), ("kind", "<u4")])
-_STEP = np.dtype(
+_HELD = np.dtype([("address", "<u8"), ("key", "<u8"), ("hop", "<u4"), ("kind", "<u4")])
+_HOP = np.dtype(
     [
         ("parent", "<u4"),
         ("link", "u1"),
@@ -32,7 +32,7 @@ _LONGEST_TEXT = 1500
 
 
 class Link(enum.IntEnum):
-    """How a step's parent has it: enum lb_link in preload/core/format.h."""
+    """How a hop's parent has it: enum lb_link in preload/core/format.h."""
 
     INDIRECT = 0
     UNNAMED = 1
@@ -71,7 +71,7 @@ class Shape(enum.IntEnum):
     LOST = 22
 
 
-class Step(NamedTuple):
+class Hop(NamedTuple):
     parent: int
     link: int
     shape: int
@@ -94,44 +94,44 @@ class HeapWalk:
     time: float
     flags: int
     arrow_bytes: int
-    steps: list[Step]
-    """The tree of steps. Step 0 is none, and each comes after its parent."""
+    hops: list[Hop]
+    """The tree of hops. Hop 0 is none, and each comes after its parent."""
     held: Array
-    """The blocks that were found, each with its step.
+    """The blocks that were found, each with its hop.
     `key` is when the block was born, in the file's nanoseconds, or a segment's inode."""
 
     @property
     def is_complete(self) -> bool:
         return bool(self.flags & WalkFlag.COMPLETE)
 
-    def lineage(self, step: int) -> list[int]:
-        """The numbers of the steps from a root down to `step`."""
+    def lineage(self, hop: int) -> list[int]:
+        """The numbers of the hops from a root down to `hop`."""
         found = []
-        while step:
-            found.append(step)
-            step = self.steps[step].parent
+        while hop:
+            found.append(hop)
+            hop = self.hops[hop].parent
         return found[::-1]
 
     def name_globals(self, symbols: Symbols) -> None:
-        for at, step in enumerate(self.steps):
-            if step.shape == Shape.GLOBAL:
-                self.steps[at] = step._replace(name=symbols.variable(Module(step.file, step.scope), step.items))
+        for at, hop in enumerate(self.hops):
+            if hop.shape == Shape.GLOBAL:
+                self.hops[at] = hop._replace(name=symbols.variable(Module(hop.file, hop.scope), hop.items))
 
 
-def _steps(table: Array, texts: bytes) -> list[Step]:
+def _hops(table: Array, texts: bytes) -> list[Hop]:
     places = np.unique([table[name] for name in ("name", "type", "scope", "file")]).tolist()
     text = {at: header.text(texts[at : at + _LONGEST_TEXT]) for at in places}
-    steps, depths = [Step(0, Link.INDIRECT, Shape.UNNAMED, "", "", "", "", -1, -1)], [0]
+    hops, depths = [Hop(0, Link.INDIRECT, Shape.UNNAMED, "", "", "", "", -1, -1)], [0]
     for parent, link, shape, is_shared, _, name, type, scope, file, items, limit in table[1:].tolist():
-        if parent >= len(steps) or depths[parent] >= _DEEPEST:
-            raise ValueError("the steps are no tree")
+        if parent >= len(hops) or depths[parent] >= _DEEPEST:
+            raise ValueError("the hops are no tree")
         words = text[name], text[type], text[scope], text[file]
-        steps.append(Step(parent, link, shape, *words, items, limit, bool(is_shared)))
+        hops.append(Hop(parent, link, shape, *words, items, limit, bool(is_shared)))
         depths.append(depths[parent] + 1)
-    return steps
+    return hops
 
 
-def _read(path: Path) -> tuple[WalkHeader, list[Step], Array] | None:
+def _read(path: Path) -> tuple[WalkHeader, list[Hop], Array] | None:
     with open(path, "rb", buffering=0) as file:
         raw = file.read(_LARGEST_FILE)
         file.seek(0)
@@ -140,9 +140,9 @@ def _read(path: Path) -> tuple[WalkHeader, list[Step], Array] | None:
         if not head or head.state != State.DONE or head != heap_walk_header.parse(file.read(heap_walk_header.BYTES)):
             return None
     held = np.frombuffer(raw, _HELD, head.held_count, heap_walk_header.BYTES)
-    table = np.frombuffer(raw, _STEP, head.step_count, heap_walk_header.BYTES + held.nbytes)
-    steps = _steps(table, raw[heap_walk_header.BYTES + held.nbytes + table.nbytes :][: head.text_bytes])
-    return head, steps, held[(held["step"] > 0) & (held["step"] < len(steps))]
+    table = np.frombuffer(raw, _HOP, head.hop_count, heap_walk_header.BYTES + held.nbytes)
+    hops = _hops(table, raw[heap_walk_header.BYTES + held.nbytes + table.nbytes :][: head.text_bytes])
+    return head, hops, held[(held["hop"] > 0) & (held["hop"] < len(hops))]
 
 
 def read(image: Path, process: int, origin: int, symbols: Symbols) -> Iterator[HeapWalk]:
@@ -151,8 +151,8 @@ def read(image: Path, process: int, origin: int, symbols: Symbols) -> Iterator[H
     for path in heap_walk_header.files_of(image):
         with contextlib.suppress(FileNotFoundError, ValueError):
             if found := _read(path):
-                head, steps, held = found
-                for step in steps:
-                    if step.shape == Shape.GLOBAL:
-                        symbols.want_variable(Module(step.file, step.scope), step.items)
-                yield HeapWalk(process, (head.began - origin) / 1e9, head.flags, head.arrow_bytes, steps, held)
+                head, hops, held = found
+                for hop in hops:
+                    if hop.shape == Shape.GLOBAL:
+                        symbols.want_variable(Module(hop.file, hop.scope), hop.items)
+                yield HeapWalk(process, (head.began - origin) / 1e9, head.flags, head.arrow_bytes, hops, held)

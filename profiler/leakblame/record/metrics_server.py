@@ -42,7 +42,7 @@ def _response(status: str, page: Page, with_body: bool = True) -> bytes:
     return head.encode() + body * with_body
 
 
-class Listener:
+class MetricsServer:
     def __init__(self, address: Address, pages: Pages) -> None:
         self.pages, self._address = pages, address
         self._selector = selectors.PollSelector()

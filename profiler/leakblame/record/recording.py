@@ -19,13 +19,13 @@ from . import control, environment, unsupported_programs
 from .file_broker import FileBroker
 from .launching import restart
 from .maintenance.live_verdicts import pages_without_a_capture
-from .metrics_server import Listener
+from .metrics_server import MetricsServer
 from .settings import Settings
 from .stderr import say
 from .watching.watcher import Watcher
 
 
-class Capture(NamedTuple):
+class OpenCapture(NamedTuple):
     journal: Journal
     watcher: Watcher
 
@@ -35,10 +35,10 @@ class Recording:
         self._settings, self._program, self._tree = settings, program, tree
         self._started, self._had_folder = clock.now(), os.path.exists(settings.folder)
         self._obstacle = unsupported_programs.find_obstacle(program)
-        self._listener = Listener(settings.listen, pages_without_a_capture()) if settings.listen else None
+        self._listener = MetricsServer(settings.listen, pages_without_a_capture()) if settings.listen else None
         self._file_broker: FileBroker | None = None
         self._pid = 0
-        self.capture: Capture | None = None
+        self.capture: OpenCapture | None = None
 
     @contextlib.contextmanager
     def _surviving(self, consequence: str) -> Iterator[None]:
@@ -62,8 +62,8 @@ class Recording:
             if self._file_broker:
                 self._file_broker.serve_files(settings.folder, budget)
         if self._obstacle:
-            watcher.blindness.note_obstacle(os.path.realpath(self._program), self._obstacle)
-        self.capture = Capture(journal, watcher)
+            watcher.blind_spots.note_obstacle(os.path.realpath(self._program), self._obstacle)
+        self.capture = OpenCapture(journal, watcher)
 
     def prepare(self, marks_http: bool) -> dict[bytes, bytes]:
         """Makes what must be there before the command starts, and gives the command's environment."""

@@ -1,4 +1,4 @@
-"""Which step on a block's path is the one that grows.
+"""Which hop on a block's path is the one that grows.
 
 What one request left was all born at once. What keeps it has blocks of many ages under it. So the holder is the
 innermost container whose items were born over much of the run.
@@ -8,7 +8,7 @@ from collections import Counter
 from math import inf
 
 from ...capture.format.image import Array
-from ...capture.heap_walks import HeapWalk, Link, Shape, Step
+from ...capture.heap_walks import HeapWalk, Hop, Link, Shape
 
 _LONG_SPAN = 1 / 8
 """Births are far apart if they span this share of the time in which all the heap walk's blocks were born."""
@@ -17,89 +17,89 @@ _LEAST_CHAIN = 3
 _CACHES = (Shape.LRU_CACHE, Shape.CACHETOOLS)
 
 
-def has_items(step: Step) -> bool:
-    return step.items >= 0 and step.shape not in (Shape.BUFFER, Shape.ARRAY, Shape.GLOBAL)
+def has_items(hop: Hop) -> bool:
+    return hop.items >= 0 and hop.shape not in (Shape.BUFFER, Shape.ARRAY, Shape.GLOBAL)
 
 
-def _is_sizeable(step: Step) -> bool:
-    is_namespace = step.shape == Shape.MODULE or step.link == Link.ATTRIBUTES
-    return has_items(step) and step.items >= _LEAST_BRANCHES and not is_namespace
+def _is_sizeable(hop: Hop) -> bool:
+    is_namespace = hop.shape == Shape.MODULE or hop.link == Link.ATTRIBUTES
+    return has_items(hop) and hop.items >= _LEAST_BRANCHES and not is_namespace
 
 
-def _chain_start(steps: list[Step]) -> int | None:
+def _chain_start(hops: list[Hop]) -> int | None:
     """Where a chain such as a linked list starts, or None: the first of several objects of one type that each lead to
     the next by one name."""
-    objects = [at for at, step in enumerate(steps) if step.link != Link.ATTRIBUTES]
+    objects = [at for at, hop in enumerate(hops) if hop.link != Link.ATTRIBUTES]
     for first in range(len(objects) - _LEAST_CHAIN):
-        head, *rest = (steps[at] for at in objects[first : first + _LEAST_CHAIN + 1])
-        if rest[0].name and all((step.type, step.name) == (head.type, rest[0].name) for step in rest):
+        head, *rest = (hops[at] for at in objects[first : first + _LEAST_CHAIN + 1])
+        if rest[0].name and all((hop.type, hop.name) == (head.type, rest[0].name) for hop in rest):
             return objects[first]
     return None
 
 
-def owning_cache(steps: list[Step], at: int) -> int:
-    """The place of the cache that owns the step at `at`, or else `at`.
+def owning_cache(hops: list[Hop], at: int) -> int:
+    """The place of the cache that owns the hop at `at`, or else `at`.
     A cache's own dicts and lists of entries stand for the cache."""
-    above = at - 2 if at >= 2 and steps[at - 1].link == Link.ATTRIBUTES else at - 1
-    if above < 0 or steps[above].shape not in _CACHES:
+    above = at - 2 if at >= 2 and hops[at - 1].link == Link.ATTRIBUTES else at - 1
+    if above < 0 or hops[above].shape not in _CACHES:
         return at
-    if steps[above].shape == Shape.CACHETOOLS:
+    if hops[above].shape == Shape.CACHETOOLS:
         return above
-    return above if steps[at].type == "dict" and steps[at].items == steps[above].items else at
+    return above if hops[at].type == "dict" and hops[at].items == hops[above].items else at
 
 
 class Tree:
-    """A heap walk's steps, with the births of the blocks under each."""
+    """A heap walk's hops, with the births of the blocks under each."""
 
     def __init__(self, walk: HeapWalk, ends: Array, born: Array) -> None:
-        """`ends` has the step of each block, and `born` its time of birth."""
-        self.walk, steps = walk, walk.steps
-        self._first, self._last, self._blocks = [inf] * len(steps), [-inf] * len(steps), [0] * len(steps)
+        """`ends` has the hop of each block, and `born` its time of birth."""
+        self.walk, hops = walk, walk.hops
+        self._first, self._last, self._blocks = [inf] * len(hops), [-inf] * len(hops), [0] * len(hops)
         self._branches: Counter[int] = Counter()
-        """For each step, how many of its children are items."""
+        """For each hop, how many of its children are items."""
         self._unnamed: Counter[int] = Counter()
-        """For each step, how many children it keeps in some way of its own, as a type written in C or C++ does."""
+        """For each hop, how many children it keeps in some way of its own, as a type written in C or C++ does."""
         self._aging, self._alike = Counter[int](), Counter[int]()
-        """For each step, how many of its items have several blocks that were born far apart, or close together."""
+        """For each hop, how many of its items have several blocks that were born far apart, or close together."""
         self._shared: Counter[int] = Counter()
-        """For each step, how many of its items have more references than the one from it."""
+        """For each hop, how many of its items have more references than the one from it."""
         self._long = _LONG_SPAN * float(born.max() - born.min()) if len(born) else inf
-        for step, time in zip(ends.tolist(), born.tolist(), strict=True):
-            self._add(step, time, time, 1)
-        for at in range(len(steps) - 1, 0, -1):
+        for hop, time in zip(ends.tolist(), born.tolist(), strict=True):
+            self._add(hop, time, time, 1)
+        for at in range(len(hops) - 1, 0, -1):
             if self._blocks[at]:
                 self._pass_up(at)
 
-    def _add(self, step: int, first: float, last: float, blocks: int) -> None:
-        self._first[step], self._last[step] = min(self._first[step], first), max(self._last[step], last)
-        self._blocks[step] += blocks
+    def _add(self, hop: int, first: float, last: float, blocks: int) -> None:
+        self._first[hop], self._last[hop] = min(self._first[hop], first), max(self._last[hop], last)
+        self._blocks[hop] += blocks
 
     def _pass_up(self, at: int) -> None:
-        step = self.walk.steps[at]
-        self._add(step.parent, self._first[at], self._last[at], self._blocks[at])
-        self._branches[step.parent] += step.link == Link.ITEM
-        self._unnamed[step.parent] += step.link in (Link.INDIRECT, Link.UNNAMED)
-        self._shared[step.parent] += step.link == Link.ITEM and step.is_shared
-        if self._blocks[at] > 1 and step.link == Link.ITEM:
-            (self._aging if self._spans_long(at) else self._alike)[step.parent] += 1
+        hop = self.walk.hops[at]
+        self._add(hop.parent, self._first[at], self._last[at], self._blocks[at])
+        self._branches[hop.parent] += hop.link == Link.ITEM
+        self._unnamed[hop.parent] += hop.link in (Link.INDIRECT, Link.UNNAMED)
+        self._shared[hop.parent] += hop.link == Link.ITEM and hop.is_shared
+        if self._blocks[at] > 1 and hop.link == Link.ITEM:
+            (self._aging if self._spans_long(at) else self._alike)[hop.parent] += 1
 
-    def _spans_long(self, step: int) -> bool:
-        return self._last[step] - self._first[step] >= self._long
+    def _spans_long(self, hop: int) -> bool:
+        return self._last[hop] - self._first[hop] >= self._long
 
     def _grows(self, lineage: list[int], at: int, chain: int | None) -> bool:
         number = lineage[at]
         if at == chain:
             branches = self._blocks[number]
-        elif has_items(self.walk.steps[number]):
-            is_an_item = at + 1 == len(lineage) or not self.walk.steps[lineage[at + 1]].name
+        elif has_items(self.walk.hops[number]):
+            is_an_item = at + 1 == len(lineage) or not self.walk.hops[lineage[at + 1]].name
             branches = self._branches[number] if is_an_item else 0
         else:
             branches = self._unnamed[number] if chain is None or at < chain else 0
         return branches >= _LEAST_BRANCHES and self._spans_long(number)
 
     def _tables(self, lineage: list[int], at: int) -> list[int]:
-        steps = [self.walk.steps[number] for number in lineage]
-        return [lineage[below] for below in range(at, len(steps)) if owning_cache(steps, below) == at]
+        hops = [self.walk.hops[number] for number in lineage]
+        return [lineage[below] for below in range(at, len(hops)) if owning_cache(hops, below) == at]
 
     def has_shared_items(self, lineage: list[int], at: int) -> bool:
         """Whether many of the container's items have other references too.
@@ -107,12 +107,12 @@ class Tree:
         tables = self._tables(lineage, at)
         return sum(self._shared[one] for one in tables) > max(sum(self._branches[one] for one in tables) / 4, 2)
 
-    def _or_what_has_many_like_it(self, lineage: list[int], steps: list[Step], at: int) -> int:
+    def _or_what_has_many_like_it(self, lineage: list[int], hops: list[Hop], at: int) -> int:
         """The place of the outermost container of many items above `at`, if the one at `at` has a limit; or else `at`.
         A limit on each bounds nothing if there are ever more of them."""
         outer = [above for above in range(at) if self._branches[lineage[above]] >= _LEAST_BRANCHES]
-        outer = [above for above in outer if steps[above + 1].link == Link.ITEM]
-        return owning_cache(steps, outer[0]) if outer and steps[at].limit >= 0 else at
+        outer = [above for above in outer if hops[above + 1].link == Link.ITEM]
+        return owning_cache(hops, outer[0]) if outer and hops[at].limit >= 0 else at
 
     def has_growing_items(self, lineage: list[int], at: int) -> bool:
         """Whether the container's items themselves grow. Then a limit on their number is no limit on its size."""
@@ -120,19 +120,19 @@ class Tree:
         return sum(self._aging[one] for one in tables) > max(sum(self._alike[one] for one in tables), 1)
 
     def holder_on(self, lineage: list[int]) -> int:
-        """The holder's place in the lineage, which has the steps from a root to a block."""
-        steps = [self.walk.steps[number] for number in lineage]
-        return self._or_what_has_many_like_it(lineage, steps, self._innermost_that_grows(lineage, steps))
+        """The holder's place in the lineage, which has the hops from a root to a block."""
+        hops = [self.walk.hops[number] for number in lineage]
+        return self._or_what_has_many_like_it(lineage, hops, self._innermost_that_grows(lineage, hops))
 
-    def _innermost_that_grows(self, lineage: list[int], steps: list[Step]) -> int:
-        start = max((at for at, step in enumerate(steps) if step.shape == Shape.MODULE), default=0)
-        chain = _chain_start(steps)
-        for at in range(len(steps) - 1, start - 1, -1):
+    def _innermost_that_grows(self, lineage: list[int], hops: list[Hop]) -> int:
+        start = max((at for at, hop in enumerate(hops) if hop.shape == Shape.MODULE), default=0)
+        chain = _chain_start(hops)
+        for at in range(len(hops) - 1, start - 1, -1):
             if self._grows(lineage, at, chain):
-                return owning_cache(steps, at)
+                return owning_cache(hops, at)
         # Too few of its blocks were walked at, or it is one buffer or table.
-        sized = [at for at in range(start, len(steps)) if _is_sizeable(steps[at])]
+        sized = [at for at in range(start, len(hops)) if _is_sizeable(hops[at])]
         if not sized:
-            objects = [at for at, step in enumerate(steps) if step.shape != Shape.BLOCK]
+            objects = [at for at, hop in enumerate(hops) if hop.shape != Shape.BLOCK]
             return max(objects, default=0) if chain is None else chain
-        return owning_cache(steps, max(sized, key=lambda at: steps[at].items))
+        return owning_cache(hops, max(sized, key=lambda at: hops[at].items))

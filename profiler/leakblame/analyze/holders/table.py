@@ -85,7 +85,7 @@ class Holders:
             self.of_row[rest] = self.like(rest, np.flatnonzero(self.was_searched & lifetimes.survives))
 
     def _rows_in(self, walk: HeapWalk, own: Array) -> tuple[Array, Array]:
-        """The rows among `own` that the heap walk found, and the step of each.
+        """The rows among `own` that the heap walk found, and the hop of each.
         Those of requests in flight are left out, as they have yet to come to their holder."""
         lifetimes, capture = self._lifetimes, self._lifetimes.capture
         rows = own[(lifetimes.died[own] > walk.time) & (lifetimes.when[own] <= walk.time)]
@@ -95,7 +95,7 @@ class Holders:
         found, at = _matches(births, lifetimes.born[blocks])
         inodes = self._inodes[capture.rows["address"][lifetimes.index[segments]]]
         shared, shared_at = _matches(by_inode["key"], inodes)
-        return np.append(blocks[found], segments[shared]), np.append(by_birth["step"][at], by_inode["step"][shared_at])
+        return np.append(blocks[found], segments[shared]), np.append(by_birth["hop"][at], by_inode["hop"][shared_at])
 
     def _number(self, walk: HeapWalk, held_by: HeldBy) -> int:
         number = self._numbers.setdefault(_key(held_by), len(self._numbers))
@@ -116,14 +116,14 @@ class Holders:
         freed = np.bincount(inverse, self._lifetimes.died[survivors] <= time, len(stacks))
         return np.asarray(stacks[freed > _FREED_BY_SHUTDOWN * np.bincount(inverse, minlength=len(stacks))])
 
-    def _outvote_stale_pointers(self, walk: HeapWalk, rows: Array, steps: Array, numbers: Array) -> None:
+    def _outvote_stale_pointers(self, walk: HeapWalk, rows: Array, hops: Array, numbers: Array) -> None:
         """Corrects the holders in `numbers`.
         Where most of a stack's blocks are lost, so are those that only a word like a pointer leads to."""
         lost = [number for number, seen in enumerate(self.sightings) if seen[-1].held_by.status == "lost"]
         for members in groups(self._lifetimes.stack[rows], np.arange(len(rows))) if lost else ():
             is_lost = np.isin(numbers[members], lost)
             if is_lost.mean() > 0.5:
-                doubtful = [at for at in members[~is_lost].tolist() if is_by_conjecture(walk, int(steps[at]))]
+                doubtful = [at for at in members[~is_lost].tolist() if is_by_conjecture(walk, int(hops[at]))]
                 numbers[doubtful] = np.bincount(numbers[members[is_lost]]).argmax()
 
     def _is_a_stranger(self, library: str, stack: int) -> bool:
@@ -137,14 +137,14 @@ class Holders:
         """Sets the holders that a heap walk found, in place of what earlier heap walks said of the same stacks.
         A late walk is trusted less, as shutdown makes garbage of whatever `main` kept."""
         lifetimes = self._lifetimes
-        rows, steps = self._rows_in(walk, own)
+        rows, hops = self._rows_in(walk, own)
         is_late = bool(walk.flags & WalkFlag.AT_THE_END) or walk.time > lifetimes.serving.stop[walk.process]
         if is_late:
             is_whole = ~np.isin(lifetimes.stack[rows], self._stacks_partly_freed(own, walk.time))
-            rows, steps = rows[is_whole], steps[is_whole]
-        tree, numbers = Tree(walk, steps, lifetimes.born[rows]), np.zeros(len(rows), int)
+            rows, hops = rows[is_whole], hops[is_whole]
+        tree, numbers = Tree(walk, hops, lifetimes.born[rows]), np.zeros(len(rows), int)
         is_held = np.zeros(len(rows), bool)
-        for at, (held_by, inside) in enumerate(describe(tree, steps.tolist())):
+        for at, (held_by, inside) in enumerate(describe(tree, hops.tolist())):
             self._insides[int(rows[at])] = inside
             self.is_table[rows[at]] = held_by.items is not None and not inside
             if is_late and held_by.status == "garbage":
@@ -153,7 +153,7 @@ class Holders:
                 held_by = unknown("unnamed")
             numbers[at], is_held[at] = self._number(walk, held_by), held_by.status == "held"
         as_found = numbers.copy()
-        self._outvote_stale_pointers(walk, rows, steps, numbers)
+        self._outvote_stale_pointers(walk, rows, hops, numbers)
         self.is_table[rows[numbers != as_found]] = False
         known = own[~np.isin(self.of_row[own], (NONE, self.number_of(unknown("incomplete"))))]
         stacks = lifetimes.stack[rows]

@@ -11,7 +11,6 @@ from ..holders.table import NONE
 from ..stats.grouping import distinct, groups, joined
 from ..stats.model import Reason
 from ..stats.tally import EPOCHS
-from ..stats.trend import LEAST_STEPS
 from .case import Case
 from .doubts import with_doubts
 from .judge import Judge
@@ -21,9 +20,14 @@ _LARGEST_SCRAP = 128 << 10
 _LEAST_LOST = 2
 _LEAST_SHARE = 0.005
 """The least share of a line's leak that a second holder needs, to be a finding of its own."""
+_LEAST_BLOCKS_TO_SPLIT = 8
+"""A holder gets a finding of its own once heap walks found this many of the line's blocks under it.
+A stale pointer can claim a few."""
+_MOST_SCRAP_ROWS = 16
+"""A bounded line with fewer rows than this has too few to say that it stopped, so it may join its holder's leak."""
 
 
-def keeper_of(judge: Judge, case: Case) -> int:
+def known_holder(judge: Judge, case: Case) -> int:
     """The number of the case's holder, if that has a path and is not weak; or else NONE.
     A weak container only grows with what something else keeps."""
     number = judge.holder_of(case)
@@ -37,8 +41,8 @@ def may_have_one_cause(judge: Judge, one: Case, other: Case) -> bool:
     """Whether two cases may have one cause.
     They have not if they have different holders, or one is held and one lost."""
     statuses = {judge.holders.held_by(judge.holder_of(case)).status for case in (one, other)}
-    keepers = {keeper_of(judge, case) for case in (one, other)}
-    return statuses != {"held", "lost"} and len(keepers - {NONE}) < 2
+    holders = {known_holder(judge, case) for case in (one, other)}
+    return statuses != {"held", "lost"} and len(holders - {NONE}) < 2
 
 
 def split(judge: Judge, line: Case) -> list[Case]:
@@ -54,7 +58,7 @@ def split(judge: Judge, line: Case) -> list[Case]:
         for number, share in holders.shares(leaked).items()
         if share >= _LEAST_SHARE
         and holders.held_by(number).status in ("held", "lost")
-        and (holders.of_row[walked] == number).sum() >= LEAST_STEPS
+        and (holders.of_row[walked] == number).sum() >= _LEAST_BLOCKS_TO_SPLIT
     ]
     if len(large) < 2:
         return [line]
@@ -70,7 +74,7 @@ def pool(judge: Judge, thin: list[Case]) -> list[Case]:
     """Judges together the thin cases that have one holder. Their whole replaces them only if it is a leak."""
     under = defaultdict(list)
     for case in thin:
-        under[keeper_of(judge, case)].append(case)
+        under[known_holder(judge, case)].append(case)
     found = under.pop(NONE, [])
     for members in under.values():
         whole = None
@@ -126,13 +130,13 @@ def join_groups(judge: Judge, cases: list[Case], causes: list[object]) -> list[C
 
 def join(judge: Judge, cases: list[Case]) -> list[Case]:
     """Joins the leaks, undecided cases and bounded scraps that have one holder. The cases must be of one family."""
-    growing = {keeper_of(judge, case) for case in cases if case.verdict != "bounded"} - {NONE}
+    growing = {known_holder(judge, case) for case in cases if case.verdict != "bounded"} - {NONE}
     causes: list[object] = []
     for case in cases:
-        is_thin = len(case.rows) < 2 * LEAST_STEPS and judge.lifetimes.size[case.rows].max() < _LARGEST_SCRAP
+        is_thin = len(case.rows) < _MOST_SCRAP_ROWS and judge.lifetimes.size[case.rows].max() < _LARGEST_SCRAP
         is_a_scrap = case.reason in (Reason.WARM_UP, Reason.FILLED) and is_thin
         may_join = growing and (case.verdict != "bounded" or is_a_scrap)
-        causes.append(keeper_of(judge, case) if may_join and keeper_of(judge, case) in growing else None)
+        causes.append(known_holder(judge, case) if may_join and known_holder(judge, case) in growing else None)
     return join_groups(judge, cases, causes)
 
 

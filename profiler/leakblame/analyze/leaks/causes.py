@@ -11,7 +11,6 @@ from ...capture.format.image import Array
 from ...capture.model import Flag, Outcome
 from ..stats.grouping import distinct, groups, joined
 from ..stats.model import Reason
-from ..stats.trend import LEAST_STEPS
 from ..tables import blame
 from ..tables.lifetimes import FAMILIES, Lifetimes
 from . import by_holder, limits, recognising
@@ -29,6 +28,8 @@ _BESIDE_A_HUNG_REQUEST = 0.25
 _TURNS_OVER = {Reason.FILLED, Reason.EVICTS, Reason.SAWTOOTH, Reason.GARBAGE}
 
 LeadOf = Callable[[Judge, Case, list[Case]], int | None]
+_LEAST_ITEM_ROWS = 8
+"""With this many sampled items, their verdict is better evidence than the resizes of their container."""
 
 
 def _sites(judge: Judge, case: Case) -> set[int]:
@@ -58,7 +59,7 @@ def _join_siblings(judge: Judge, leaks: list[Case]) -> list[Case]:
             if len(chains[at]) >= depth:
                 link = chains[at][depth - 1]
                 caller = tree.parents[link], tree.frames[link].function, tree.frames[link].file
-                under[caller, case.labels, by_holder.keeper_of(judge, case)].append(at)
+                under[caller, case.labels, by_holder.known_holder(judge, case)].append(at)
         for first, *others in under.values():
             if len(others) + 1 >= _SITES_THAT_MAKE_A_CALLER:
                 lead = leads[first].joined_by(*(leads.pop(at) for at in others))
@@ -171,10 +172,10 @@ def _of_recycled(judge: Judge, rows: Array) -> list[Case]:
 
 def _as_its_items(judge: Judge, container: Case, lines: list[Case]) -> Case:
     """The container's case, with its reason taken from its items where they share its line.
-    A table steps so seldom that they know better."""
+    A table is resized so seldom that they know better."""
     site = judge.lifetimes.site[container.rows[0]]
     items = [
-        case for case in lines if len(case.rows) >= LEAST_STEPS and (judge.lifetimes.site[case.rows] == site).any()
+        case for case in lines if len(case.rows) >= _LEAST_ITEM_ROWS and (judge.lifetimes.site[case.rows] == site).any()
     ]
     if any(case.verdict == "leak" for case in items):
         return container.explained_as(Reason.AMORTIZED) if container.verdict == "undecided" else container

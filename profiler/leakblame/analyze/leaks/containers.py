@@ -1,6 +1,6 @@
 """A list, dict or vector that only grows: one block, replaced by a larger one each time that it fills.
 
-The request that triggers a step is charged the whole new block, so none is named.
+The request that triggers a resize is charged the whole new block, so none is named.
 """
 
 from collections.abc import Iterator
@@ -18,15 +18,15 @@ from .case import Case
 from .judge import Judge
 
 _SMALLEST = 4096
-_LEAST_STEPS = 3
+_LEAST_RESIZES = 3
 _AFTER_WARM_UP = 0.18
-"""The share of the run that is left out as warm-up. A table that doubles has three steps after this."""
-_LEAST_STEP = 1.06
-"""The least factor that a step is taken to grow by. A list's own factor is 1.125."""
+"""The share of the run that is left out as warm-up. A table that doubles has three resizes after this."""
+_LEAST_FACTOR = 1.06
+"""The least factor that a resize is taken to grow by. A list's own factor is 1.125."""
 _OVERDUE = 1.5
-"""A container has stopped growing once it has gone without a step for this many steps' time."""
-_FULL_BY, _STILL_STEPPING_AT, _BEGUN_BY = 0.8, 0.75, 0.6
-"""Shares of the run. A container that stopped before the first has filled. A leaking one has a step after the second,
+"""A container has stopped growing once it has gone without a resize for this many resizes' time."""
+_FULL_BY, _STILL_GROWING_AT, _BEGUN_BY = 0.8, 0.75, 0.6
+"""Shares of the run. A container that stopped before the first has filled. A leaking one has a resize after the second,
 and one by the third."""
 _STEADY = 0.7
 """A container's growth is steady if its later rate is at least this share of its earlier."""
@@ -46,7 +46,7 @@ def find_containers(lifetimes: Lifetimes, members: Array) -> Iterator[Array]:
         innermost = np.array([numbers.setdefault(_tail(lifetimes, stack), len(numbers)) for stack in stacks.tolist()])
         for rows in groups(innermost[inverse], site):
             rows = rows[np.argsort(lifetimes.born[rows])]
-            if len(rows) >= _LEAST_STEPS and lifetimes.survives[rows].sum() == 1 and lifetimes.survives[rows[-1]]:
+            if len(rows) >= _LEAST_RESIZES and lifetimes.survives[rows].sum() == 1 and lifetimes.survives[rows[-1]]:
                 one_at_a_time = (lifetimes.died[rows[:-2]] <= lifetimes.born[rows[2:]]).all()
                 if one_at_a_time and (np.diff(lifetimes.size[rows]) > 0).all():
                     yield rows
@@ -59,15 +59,15 @@ def _tail(lifetimes: Lifetimes, stack: int) -> object:
 
 def _read(places: Array, sizes: Array) -> Reading:
     """Judges a container from the size of each of its tables, and the place in the run where each was born.
-    If it leaks, its size is in proportion to how far the run has come, and the next step is not overdue."""
+    If it leaks, its size is in proportion to how far the run has come, and the next resize is not overdue."""
     first = min(int(np.searchsorted(places, _AFTER_WARM_UP)), len(places) - 2)
     places, sizes = np.maximum(places[first:], 1e-9), sizes[first:]
-    step = float((sizes[1:] / sizes[:-1]).min())
-    if places[-1] * max(step, _LEAST_STEP) ** _OVERDUE < 0.97:
+    factor = float((sizes[1:] / sizes[:-1]).min())
+    if places[-1] * max(factor, _LEAST_FACTOR) ** _OVERDUE < 0.97:
         return Reading(Reason.FILLED if places[-1] < _FULL_BY else Reason.PAUSED, since=int(places[-1] * EPOCHS))
-    # A new table is a whole step too large, and on average half a step.
-    growth = Estimate(float((sizes[-1] - sizes[0]) / max(places[-1] - places[0], 0.05) / step**0.5))
-    if len(places) < _LEAST_STEPS or places[-1] < _STILL_STEPPING_AT or places[0] > _BEGUN_BY:
+    # A new table is a whole resize too large, and on average half a resize.
+    growth = Estimate(float((sizes[-1] - sizes[0]) / max(places[-1] - places[0], 0.05) / factor**0.5))
+    if len(places) < _LEAST_RESIZES or places[-1] < _STILL_GROWING_AT or places[0] > _BEGUN_BY:
         return Reading(Reason.THIN, growth=growth)
     middle = len(places) // 2
     early = (sizes[middle] - sizes[0]) / max(places[middle] - places[0], 1e-9)

@@ -16,7 +16,7 @@ from ..stats.grouping import distinct, joined
 from ..stats.intervals import z_for
 from ..stats.model import Reading, Reason, Sensitivity
 from ..stats.tally import ALIVE, EPOCHS, Tally, epochs_of
-from ..stats.trend import LEAST_STEPS
+from ..stats.trend import LEAST_INCREMENTS
 from ..tables.lifetimes import Lifetimes
 from ..tables.progress import Axes, Axis
 from .case import Case
@@ -32,6 +32,12 @@ _ONE_LABEL = 0.8
 _SPELLS = 4
 _KOLMOGOROV = 1.6
 """His statistic passes this over the root of the count about once in a hundred."""
+_SURVIVORS_TO_TRY_AXES = 4
+"""With fewer survivors, one measure of progress fits as well as another, so only the clock is tried."""
+_SURVIVORS_TO_ATTRIBUTE = 8
+"""From this many survivors, where they fall says whether requests, one label or the clock made them."""
+_HEAVIEST_VOTERS = 16
+"""No row's vote outweighs the lightest of this many heaviest rows, unless ten median rows do."""
 
 
 def distance_from_even(places: Array, weight: Array) -> float:
@@ -52,7 +58,7 @@ class Judge:
         self.holders = Holders(lifetimes)
         self.holder_of = functools.cache(self._holder_of)
         tested = lifetimes.site[lifetimes.survives & ~lifetimes.start_up]
-        self._z = z_for(int((np.bincount(tested) >= LEAST_STEPS).sum()))
+        self._z = z_for(int((np.bincount(tested) >= LEAST_INCREMENTS).sum()))
 
     def within(self, since: float, until: float = inf) -> "Judge":
         """One that goes by this part of the run."""
@@ -167,9 +173,11 @@ class Judge:
         return Case(rows, axis, reading, tuple(rates.shares(tally, reading, axis.labels)) if has_rate else ())
 
     def _votes(self, rows: Array) -> Array:
-        """No few blocks may outvote the rest. Many large ones do, beside however many crumbs."""
+        """Each row's weight, capped for use as a vote on which requests made the line's blocks.
+
+        The cap keeps a few huge blocks from deciding alone. Many large blocks still outvote any number of tiny ones."""
         weight = self.lifetimes.weight[rows]
-        usual_large = np.sort(weight)[-2 * LEAST_STEPS :][0]
+        usual_large = np.sort(weight)[-_HEAVIEST_VOTERS:][0]
         return np.asarray(np.minimum(weight, max(10 * np.median(weight), usual_large)) + 1e-9)
 
     def _are_of_requests(self, rows: Array) -> bool:
@@ -192,7 +200,7 @@ class Judge:
     def _by_time(self, rows: Array) -> Case:
         """With no traffic to go by, work may be better told by CPU time, or by loads and unloads."""
         by_clock, survivors = self.along(rows, self.axes.clock), self.survivors(rows)
-        if self.axes.traffic_counts or len(survivors) < LEAST_STEPS / 2:
+        if self.axes.traffic_counts or len(survivors) < _SURVIVORS_TO_TRY_AXES:
             return by_clock
         cases = [by_clock]
         if by_clock.verdict == "undecided" or (by_clock.verdict == "leak" and by_clock.reading.since):
@@ -210,7 +218,7 @@ class Judge:
     def _by_traffic(self, rows: Array) -> Case:
         """Along one label's requests, if their count explains the growth, and else along all."""
         by_all, survivors = self.along(rows, self.axes.traffic), self.survivors(rows)
-        shares = self.explaining_labels(survivors) if len(survivors) >= LEAST_STEPS else []
+        shares = self.explaining_labels(survivors) if len(survivors) >= _SURVIVORS_TO_ATTRIBUTE else []
         explained = shares[0].bytes_per_request * shares[0].requests if shares else 0
         # A label's axis stands still before its traffic begins, and so hides the lifetimes that were seen until then.
         young = survivors[self._birth_epochs(survivors, by_all.axis) >= by_all.reading.young]
@@ -223,7 +231,7 @@ class Judge:
     def _outside_requests(self, rows: Array) -> Case:
         """Growth may follow the clock, or the traffic through a thread or process that is not marked."""
         lifetimes, by_clock, survivors = self.lifetimes, self._by_time(rows), self.survivors(rows)
-        if not self.axes.traffic_counts or len(survivors) < LEAST_STEPS / 2:
+        if not self.axes.traffic_counts or len(survivors) < _SURVIVORS_TO_TRY_AXES:
             return by_clock
         by_traffic = self._by_traffic(rows)
         if by_traffic.verdict != "leak" or (
@@ -236,13 +244,13 @@ class Judge:
             return by_clock if by_clock.verdict == "leak" and traffic > max(2 * clock, noise) else by_traffic
         # Steady through the traffic and plainly still rising after it: the clock is the cause.
         late = lifetimes.born[survivors] > self.axes.traffic.end[lifetimes.process[survivors]] + 0.1
-        if late.sum() >= LEAST_STEPS:
+        if late.sum() >= _SURVIVORS_TO_ATTRIBUTE:
             return by_clock
         return by_traffic if by_clock.verdict != "leak" or clock > max(2 * traffic, noise) else by_clock
 
     def assess(self, rows: Array, least_horizon: int = 0) -> Case:
         survivors = self.survivors(rows)
-        if self._are_of_requests(survivors if len(survivors) >= LEAST_STEPS else rows):
+        if self._are_of_requests(survivors if len(survivors) >= _SURVIVORS_TO_ATTRIBUTE else rows):
             return self._by_requests(rows, least_horizon)
         case = self._outside_requests(rows)
         if case.verdict == "leak" and self._are_of_requests(self.leaked(case)):

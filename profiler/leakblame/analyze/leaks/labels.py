@@ -10,7 +10,6 @@ from ..stats import rates
 from ..stats.model import SMALLEST_LEAK, Reason
 from ..stats.rates import NO_LABEL, Share
 from ..stats.tally import EPOCHS
-from ..stats.trend import LEAST_STEPS
 from ..tables.lifetimes import Grade
 from .case import Case
 from .judge import Judge
@@ -21,10 +20,17 @@ Guessed, batched and recycled blocks land on innocent labels, which would become
 _MOST_JUDGED_ALONE = 32
 _LIKELIEST = 3
 """Recycled objects land on every label. One that gets this many times the next one's rate is the guilty one."""
+_SAMPLES_FOR_A_RATE = 8
+"""A label's rate is compared with another's, or reported alone, from this many samples. It is then known to within 35%."""
+_SAMPLES_TO_JUDGE_ALONE = 4
+"""From this many samples, a label's own rows can show that it only filled a cache."""
 
 
 def _stands_alone(group: list[Share]) -> bool:
-    return sum(one.samples for one in group) >= LEAST_STEPS and sum(one.growth.value for one in group) >= SMALLEST_LEAK
+    return (
+        sum(one.samples for one in group) >= _SAMPLES_FOR_A_RATE
+        and sum(one.growth.value for one in group) >= SMALLEST_LEAK
+    )
 
 
 def _rows_of(judge: Judge, line: Case, group: list[Share]) -> Array:
@@ -37,7 +43,9 @@ def _still_growing(judge: Judge, line: Case, horizon: int) -> list[Share]:
     """Each label's share as its rows alone show it. One that only filled a cache beside the leak has none."""
     found = []
     for share in line.shares[:_MOST_JUDGED_ALONE]:
-        alone = judge.assess(_rows_of(judge, line, [share]), horizon) if share.samples >= LEAST_STEPS / 2 else None
+        alone = (
+            judge.assess(_rows_of(judge, line, [share]), horizon) if share.samples >= _SAMPLES_TO_JUDGE_ALONE else None
+        )
         if alone and alone.verdict == "leak" and alone.shares:
             found.append(replace(alone.shares[0], label=share.label))
         elif not alone or (alone.verdict != "bounded" and alone.reason != Reason.CONCAVE):
@@ -81,6 +89,6 @@ def likeliest_labels(judge: Judge, case: Case) -> tuple[int, ...]:
     ranked = sorted((one for one in case.shares if one.label in case.labels), key=lambda one: -one.rate.value)
     if judge.is_recycled(case) and len(ranked) > 1:
         first, second = ranked[:2]
-        if first.samples >= LEAST_STEPS and first.rate.value > _LIKELIEST * second.rate.value:
+        if first.samples >= _SAMPLES_FOR_A_RATE and first.rate.value > _LIKELIEST * second.rate.value:
             return (first.label,)
     return case.labels

@@ -8,7 +8,6 @@ import numpy as np
 from ...capture.format.image import Array
 from ..stats.grouping import groups, joined
 from ..stats.model import Reason
-from ..stats.trend import LEAST_STEPS
 from . import by_holder
 from .case import Case
 from .doubts import with_doubts
@@ -18,6 +17,8 @@ from .labels import by_label
 DEEPEST_CALLER = 40
 _LEAST_CHURN = 1 << 20
 """A line that has freed everything is of interest only if it once held much."""
+_ROWS_TO_JUDGE = 16
+"""With fewer sampled rows, a leak often fails to show a trend by chance. Such lines are pooled until they have this many."""
 
 
 def judge_rows(judge: Judge, rows: Array) -> list[Case]:
@@ -46,7 +47,7 @@ def callers_of(judge: Judge, case: Case) -> list[int]:
 def _is_thin(judge: Judge, case: Case) -> bool:
     """Whether the case is no leak alone, but may be part of one when pooled with others.
     With few samples, an early one may be the leak's too: leaving those out would make growth of chance."""
-    has_few = len(case.rows) < 2 * LEAST_STEPS and bool(judge.lifetimes.variance[case.rows].any())
+    has_few = len(case.rows) < _ROWS_TO_JUDGE and bool(judge.lifetimes.variance[case.rows].any())
     is_small = case.reading.lately > judge.level(case.rows) / 4
     return case.verdict != "leak" and (case.reason == Reason.THIN or has_few or is_small)
 
@@ -64,7 +65,7 @@ def by_caller(judge: Judge, cases: list[Case]) -> list[Case]:
                 under[chain[depth - 1] if depth else 0, case.axis.labels].append(case)
         for (caller, _), members in under.items():
             rows = joined([case.rows for case in members])
-            if len(members) > 1 and len(rows) >= 2 * LEAST_STEPS and tuple(members) not in tried:
+            if len(members) > 1 and len(rows) >= _ROWS_TO_JUDGE and tuple(members) not in tried:
                 tried.add(tuple(members))
                 case = with_doubts(judge, judge.assess(rows))
                 if case.verdict == "leak":

@@ -7,7 +7,7 @@ import numpy as np
 from ...capture.format.image import Array
 from ..stats.grouping import joined
 from ..stats.survival import SLIVER
-from ..stats.trend import LEAST_STEPS
+from ..stats.trend import LEAST_INCREMENTS
 from ..tables.lifetimes import ON_THE_GPU
 from .case import Case
 from .causes import find_cases
@@ -18,6 +18,8 @@ _SHORTEST = 600
 """The seconds in the shortest end of a run that is judged on its own."""
 _TOO_YOUNG = 1 / 64
 """A block is too young to count until it has lived for this share of the part that is judged."""
+_LEAST_OLD_SURVIVORS = LEAST_INCREMENTS
+"""A line with fewer old survivors cannot show a trend, so judging it again would only cost time."""
 
 
 def _starts(judge: Judge) -> Iterator[float]:
@@ -36,7 +38,7 @@ def _worth_judging(judge: Judge, rows: Array, start: float) -> Array:
     least_age = np.maximum(lifetimes.longest_life[lifetimes.site[survivors]], _TOO_YOUNG * (end - start))
     old = survivors[end - lifetimes.born[survivors] > least_age]
     counts = np.bincount(lifetimes.site[old], minlength=len(lifetimes.blame.sites))
-    return np.asarray(rows[counts[lifetimes.site[rows]] >= LEAST_STEPS])
+    return np.asarray(rows[counts[lifetimes.site[rows]] >= _LEAST_OLD_SURVIVORS])
 
 
 def _rows_of(cases: list[Case]) -> Array:

@@ -92,7 +92,7 @@ def _held_by_the_likeliest(
 def _worst(judge: Judge, lead: Case, outcome: Outcome | None) -> tuple[Attribution, dict[str, int]]:
     lifetimes = judge.lifetimes
     own = [case for case in lead.with_others() if not case.is_container and case.labels == lead.labels]
-    own = [case for case in own if case.verdict == lead.verdict]  # a scrap may be one table's step
+    own = [case for case in own if case.verdict == lead.verdict]  # a scrap may be one table's resize
     # Scattered sites were never each shown to leak, so they name no request if a site was.
     if own and own[0].stack_ends_at is None:
         own = [case for case in own if case.stack_ends_at is None]

@@ -10,7 +10,7 @@ from ...capture.stacks import Frame
 from ..stats.grouping import groups
 from ..tables import blame
 from ..tables.lifetimes import KIND_NAMES
-from ..tables.pools import pool_steps
+from ..tables.pools import pool_expansions
 
 _MOST_SHOWN = 10
 
@@ -27,8 +27,8 @@ class Refusal(NamedTuple):
 
 def find_refusals(capture: Capture) -> list[Refusal]:
     """The largest refused allocation from each stack, largest first.
-    An allocator's own mmap is left out, as is a pool's step: the call above tells."""
-    rows = capture.rows[(capture.rows["flags"] & Flag.FAILED != 0) & ~pool_steps(capture)]
+    An allocator's own mmap is left out, as is a pool's expansion: the call above tells."""
+    rows = capture.rows[(capture.rows["flags"] & Flag.FAILED != 0) & ~pool_expansions(capture)]
     rows = rows[(rows["kind"] <= Kind.DEVICE) | (rows["kind"] == Kind.POOLED)]
     found = []
     for members in groups(rows["stack"], np.arange(len(rows))):

@@ -1,4 +1,4 @@
-"""The one model of growth: from a line's tally to its verdict. docs/growth.md follows it step by step."""
+"""The one model of growth: from a line's tally to its verdict. docs/growth.md follows it stage by stage."""
 
 import enum
 from dataclasses import dataclass, field, replace
@@ -12,7 +12,7 @@ from . import survival
 from .intervals import Estimate, bounds
 from .series import Series, scatter, segments
 from .tally import EPOCHS, Tally
-from .trend import LEAST_STEPS, LONGEST_WAIT, SETTLED, Trend, current_trend, split
+from .trend import LEAST_INCREMENTS, LONGEST_WAIT, SETTLED, Trend, current_trend, split
 
 SMALLEST_LEAK = 8 << 10
 """The fewest bytes that are called a leak. Every healthy interpreter keeps about this much somewhere."""
@@ -31,12 +31,20 @@ _NOTABLE = 1.5
 _JITTER = 1.1
 """A change of rate by less than this factor is no change at all.
 Requests are counted at ticks, so an uneven pace moves blocks between epochs."""
-_CRUMBS = 0.01
+_EPOCHS_TO_SPARE_ONE = 16
+"""A rate that is measured over more epochs than this can leave out the first, in which the leak was only starting."""
+_SAMPLES_FOR_A_PATTERN = 4
+"""Fewer samples show neither a usual size of block nor a flush: one or two blocks would decide."""
+_SAMPLES_FOR_A_RISE = 8
+"""A last segment at twice the earlier rate is called recent growth from this many samples. Fewer come by chance."""
+_INCREMENTS_OF_A_SPELL = 4
+"""A stretch with this many increments was a spell of growth. One with fewer may be a few lazy loads."""
+_NEGLIGIBLE_FREES = 0.01
 """Freed bytes under this share of a leak, such as a list's outgrown tables, cast no doubt on its newest blocks."""
 _FULL = 0.9
-_POOL_STEPS, _POOL_SHARE = 3, 0.2
-"""The most steps, and the largest share of its bytes, that a pool gains in the later half.
-It steps at each new peak of demand, which comes ever more seldom."""
+_POOL_INCREMENTS, _POOL_SHARE = 3, 0.2
+"""The most increments, and the largest share of its bytes, that a pool gains in the later half.
+It increments at each new peak of demand, which comes ever more seldom."""
 _LARGER_BLOCKS = 1.8
 """The factor by which blocks must grow from the second quarter of the run to the last, to count as ever larger.
 Growth in proportion to the run gives 2.3."""
@@ -160,11 +168,11 @@ def _leak(tally: Tally, everything: Series, window: int, starts: list[int], test
         change = everything[first:since].rate / stretch.rate
         if 1 / _JITTER < change < _JITTER:
             epochs = np.append(np.arange(first, since), epochs)
-        if epochs[0] and len(epochs) > 2 * LEAST_STEPS:
+        if epochs[0] and len(epochs) > _EPOCHS_TO_SPARE_ONE:
             epochs = epochs[1:]  # the change came at some time within its epoch
         if 1 / _NOTABLE < change < _NOTABLE:
             since = first
-    has_deaths = tally.freed.bytes.sum() > _CRUMBS * stretch.bytes
+    has_deaths = tally.freed.bytes.sum() > _NEGLIGIBLE_FREES * stretch.bytes
     young = window if has_deaths or window < EPOCHS - survival.SLIVER else EPOCHS
     if young == EPOCHS and epochs[-1] == window - 1:
         epochs = np.append(epochs, np.arange(window, EPOCHS))  # nothing here dies, so the newest blocks count too
@@ -192,7 +200,7 @@ def _ever_larger_blocks(tally: Tally) -> Estimate | None:
     # Means, as single moments can fall ever higher on the teeth of a regular flush.
     marks = tally.level().reshape(8, -1).mean(1)[1:]
     second, last = births[EPOCHS // 4 : EPOCHS // 2], births[-EPOCHS // 4 :]
-    if min(second.samples(), last.samples()) < LEAST_STEPS / 2:
+    if min(second.samples(), last.samples()) < _SAMPLES_FOR_A_PATTERN:
         return None
     rise, variance = marks[-1] - marks[0], float(tally.alive.variance.sum())
     is_steady = np.diff(marks).min() > rise / len(marks) / 3 and rise > max(marks[-1] / 2, SMALLEST_LEAK)
@@ -222,18 +230,18 @@ def _kind_of_bounded(tally: Tally, old: Series) -> Reading:
     level, mortal = tally.level(), tally.mortal_level()
     before, after = level[: -EPOCHS // 16], level[EPOCHS // 16 :]
     fall = np.where(after < before / 2, before - after, 0).max()
-    if fall > level.max() / 2 and tally.freed.samples() >= LEAST_STEPS / 2:
+    if fall > level.max() / 2 and tally.freed.samples() >= _SAMPLES_FOR_A_PATTERN:
         return Reading(Reason.SAWTOOTH, height=float(level.max()))
     full = int(np.argmax(level >= _FULL * np.median(level[-EPOCHS // 8 :])))
     if mortal.max() > old.bytes or not old.bytes:
         return Reading(Reason.EVICTS, since=full)
-    return Reading(Reason.FILLED if old.steps >= 3 else Reason.WARM_UP, since=full)
+    return Reading(Reason.FILLED if old.increments >= 3 else Reason.WARM_UP, since=full)
 
 
 def _why_undecided(old: Series, parts: list[Series], test: Sensitivity) -> Reason:
-    if parts[-1].rate > 2 * old.rate and parts[-1].sums.samples() >= LEAST_STEPS:
+    if parts[-1].rate > 2 * old.rate and parts[-1].sums.samples() >= _SAMPLES_FOR_A_RISE:
         return Reason.RECENT
-    if old.steps < LEAST_STEPS:
+    if old.increments < LEAST_INCREMENTS:
         return Reason.THIN
     if _is_negligible(parts[-1], test):
         return Reason.PAUSED
@@ -266,7 +274,7 @@ def _no_leak(tally: Tally, everything: Series, window: int, starts: list[int], t
 def _bursts(parts: list[Series]) -> tuple[tuple[int, int], ...]:
     """The first and last epoch of each burst, if growth started again after a pause and the lull since is not much
     longer than that. No cache does so."""
-    lengthy = [at for at, part in enumerate(parts) if part.steps >= LEAST_STEPS / 2]
+    lengthy = [at for at, part in enumerate(parts) if part.increments >= _INCREMENTS_OF_A_SPELL]
     fastest = max((parts[at].rate for at in lengthy), default=0)
     growing = [at for at in lengthy if parts[at].rate > fastest / 4]
     pause = max((sum(part.share for part in parts[one + 1 : other]) for one, other in pairwise(growing)), default=0)
@@ -276,12 +284,12 @@ def _bursts(parts: list[Series]) -> tuple[tuple[int, int], ...]:
 
 
 def _is_a_high_water_mark(old: Series, late: Series) -> bool:
-    return late.steps <= _POOL_STEPS and late.bytes < _POOL_SHARE * old.bytes
+    return late.increments <= _POOL_INCREMENTS and late.bytes < _POOL_SHARE * old.bytes
 
 
 def _has_filled(old: Series, late: Series, last: Series) -> bool:
-    """Whether the line has filled: it grew from early on, in many steps, and then came a long last segment."""
-    is_continuous = late.steps >= LEAST_STEPS / 2 or last.share >= late.share
+    """Whether the line has filled: it grew from early on, in many increments, and then came a long last segment."""
+    is_continuous = late.increments >= _INCREMENTS_OF_A_SPELL or last.share >= late.share
     return last.share >= SETTLED and is_continuous and late.bytes <= old.bytes / 2
 
 

@@ -1,4 +1,4 @@
-"""Step 4: a leak's rate for each label and outcome, and which of those differ."""
+"""Stage 4: a leak's rate for each label and outcome, and which of those differ."""
 
 from dataclasses import dataclass
 

@@ -41,8 +41,8 @@ class Series:
         return self.bytes / self.share if self.share else 0.0
 
     @property
-    def steps(self) -> float:
-        """In how many equal steps the bytes came. What one epoch brings is one, however many blocks it has."""
+    def increments(self) -> float:
+        """In how many equal increments the bytes came. What one epoch brings is one, however many blocks it has."""
         return effective_count(self.sums.bytes)
 
     def halves(self) -> tuple["Series", "Series"]:

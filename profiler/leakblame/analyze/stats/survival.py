@@ -1,4 +1,4 @@
-"""Step 1, who never dies? A live block is evidence only once it has outlived the lifetimes that were seen to end."""
+"""Stage 1, who never dies? A live block is evidence only once it has outlived the lifetimes that were seen to end."""
 
 import numpy as np
 

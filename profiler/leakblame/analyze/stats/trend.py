@@ -1,4 +1,4 @@
-"""Step 2, is it still going on? Finds the stretch in which lasting blocks have come at their current rate."""
+"""Stage 2, is it still going on? Finds the stretch in which lasting blocks have come at their current rate."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -10,10 +10,10 @@ from ...capture.format.image import Array
 from .intervals import surprise
 from .series import Series, scatter, segments, unit
 
-LEAST_STEPS = 8
-"""The fewest steps that a trend needs. Fewer are what lazy loading and a pool's growth give."""
-_LEAST_LATE_STEPS = 2.9
-"""The fewest steps in the later half of a stretch: three, which need not be quite equal."""
+LEAST_INCREMENTS = 8
+"""The fewest increments that a trend needs. Fewer are what lazy loading and a pool's growth give."""
+_LEAST_LATE_INCREMENTS = 2.9
+"""The fewest increments in the later half of a stretch: three, which need not be quite equal."""
 SETTLED = 1 / 8
 """The share of the run for which a rate must have held, once it has fallen, to be believed."""
 _LOW = 0.75
@@ -29,7 +29,7 @@ _FLOORS = np.geomspace(0.01, 3, 12)
 """The levels that a decay may settle on, as shares of the height that it starts from."""
 _EVIDENCE_OF_A_LEVEL = 3.5
 """The log likelihood by which a level must beat a decay to nothing.
-Choosing the best step or floor gains up to about this much by chance."""
+Choosing the best drop or floor gains up to about this much by chance."""
 LONGEST_WAIT = 2
 """A lull is taken for a pause while it has lasted at most this many times the longest before it."""
 _LEAST_BURSTS, _UNLIKE_BURSTS = 3, 4
@@ -59,8 +59,8 @@ def _share(parts: list[Series]) -> float:
     return sum(part.share for part in parts)
 
 
-def _has_many_steps(stretch: Series) -> bool:
-    return stretch.steps >= LEAST_STEPS and stretch.halves()[1].steps >= _LEAST_LATE_STEPS
+def _has_many_increments(stretch: Series) -> bool:
+    return stretch.increments >= LEAST_INCREMENTS and stretch.halves()[1].increments >= _LEAST_LATE_INCREMENTS
 
 
 def _is_fading(stretch: Series) -> bool:
@@ -88,11 +88,11 @@ def _levels_off(series: Series, before: Series, last: Series) -> bool:
         shares = np.maximum(expected / expected.sum(1, keepdims=True), 1e-300)
         return float((np.log(shares) @ both.sums.bytes).max()) / unit(both)
 
-    step = np.repeat([before.rate, last.rate], [len(before), len(last)])
+    drop = np.repeat([before.rate, last.rate], [len(before), len(last)])
     # Only a floor that has been reached counts: it makes up most of the rate at the end.
     with_floors = [exponentials[exponentials[:, -1] < floor / 4] + floor for floor in _FLOORS]
     to_nothing = best_fit(exponentials, (place / place[0]) ** -_POWERS)
-    return best_fit(step, *with_floors) - to_nothing >= _EVIDENCE_OF_A_LEVEL
+    return best_fit(drop, *with_floors) - to_nothing >= _EVIDENCE_OF_A_LEVEL
 
 
 def _in_bursts(series: Series, starts: list[int]) -> Iterator[Trend]:
@@ -107,15 +107,15 @@ def _in_bursts(series: Series, starts: list[int]) -> Iterator[Trend]:
         sizes = np.array([sum(part.bytes for part in run) for run in bursts])
         longest_pause = max(_share(run) for quiet, run in runs[:-1] if quiet)
         is_overdue = runs[-1][0] and _share(runs[-1][1]) > LONGEST_WAIT * longest_pause
-        if sizes.max() <= _UNLIKE_BURSTS * np.median(sizes) and not is_overdue and _has_many_steps(stretch):
+        if sizes.max() <= _UNLIKE_BURSTS * np.median(sizes) and not is_overdue and _has_many_increments(stretch):
             yield Trend(stretch, tuple((int(run[0].epochs[0]), int(run[-1].epochs[-1])) for run in bursts))
 
 
 def _steady(series: Series, starts: list[int]) -> Iterator[Trend]:
-    """Yields the last segment as a trend, if it has many steps, is not fading, and has levelled off after any fall."""
+    """Yields the last segment as a trend, if it has many increments, is not fading, and has levelled off after any fall."""
     *earlier, last = split(series, starts)
     has_fallen = bool(earlier) and last.rate < earlier[-1].rate
-    if not _has_many_steps(last) or _is_fading(last):
+    if not _has_many_increments(last) or _is_fading(last):
         return
     if not has_fallen or (last.share >= SETTLED and _levels_off(series, earlier[-1], last)):
         yield Trend(last)
@@ -138,7 +138,7 @@ def _uneven(series: Series, starts: list[int]) -> Iterator[Trend]:
     for first in reversed(range(len(parts) - 1)):
         stretch = series[starts[first] :]
         early, late = stretch.halves()
-        if not _has_many_steps(stretch) or late.rate < early.rate / 2:
+        if not _has_many_increments(stretch) or late.rate < early.rate / 2:
             continue
         runs = spells(parts[first:], [part.rate <= last.rate / _LOW for part in parts[first:]])
         lulls = [_share(run) for low, run in runs[1:-1] if low]
@@ -150,7 +150,7 @@ def _uneven(series: Series, starts: list[int]) -> Iterator[Trend]:
 
 
 def _stairs(series: Series) -> Iterator[Trend]:
-    """Yields a trend if there are five or more large, like steps at a regular pace, as reloads give.
+    """Yields a trend if there are five or more large, like increments at a regular pace, as reloads give.
     Chance seldom makes those."""
     amounts = series.sums.bytes
     filled = np.flatnonzero(amounts)
@@ -158,21 +158,21 @@ def _stairs(series: Series) -> Iterator[Trend]:
         return
     gaps = np.diff(filled)
     starts = filled[np.append(True, gaps > gaps.max() / 2)]
-    steps, pace = np.add.reduceat(amounts, starts)[1:], np.diff(starts)[1:]
-    if len(steps) < _LEAST_STAIRS - 1 or steps.min() < max(_LIKE_STAIRS * steps.max(), _LEAST_STAIR):
+    increments, pace = np.add.reduceat(amounts, starts)[1:], np.diff(starts)[1:]
+    if len(increments) < _LEAST_STAIRS - 1 or increments.min() < max(_LIKE_STAIRS * increments.max(), _LEAST_STAIR):
         return
     if pace.max() <= _EVEN_STAIRS * pace.min() and len(series) - filled[-1] <= LONGEST_WAIT * pace.max():
         yield Trend(series[starts[1] : min(starts[-1] + round(pace.mean()), len(series))])
 
 
 def _is_noisy(series: Series) -> bool:
-    """Whether the sampling error is over 5% of the bytes. Sampling makes like steps out of anything."""
+    """Whether the sampling error is over 5% of the bytes. Sampling makes like increments out of anything."""
     return bool(series.sums.variance.sum() > (0.05 * series.bytes) ** 2)
 
 
 def _without_lumps(series: Series, starts: list[int]) -> Series:
     """The series without its few tall, brief segments.
-    A pool's growth step, or a lazily loaded model, would drown a small leak on the same line."""
+    A pool's growth increment, or a lazily loaded model, would drown a small leak on the same line."""
     filled = series.sums.bytes[series.sums.bytes > 0]
     parts = split(series, starts)
     lumps = [
@@ -190,7 +190,7 @@ def _trends(series: Series, starts: list[int]) -> Iterator[Trend]:
 
 
 def current_trend(series: Series, starts: list[int]) -> Trend | None:
-    """The growth that is still going on, or None if it has stopped, is fading, or came in too few steps.
+    """The growth that is still going on, or None if it has stopped, is fading, or came in too few increments.
     `starts` are where the series' segments start."""
     smooth = _without_lumps(series, starts)
     if 0 < len(smooth) < len(series) and (trend := next(_trends(smooth, segments(smooth)), None)):

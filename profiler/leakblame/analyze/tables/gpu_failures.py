@@ -7,7 +7,7 @@ import numpy as np
 from ...capture.format.header import Kind
 from ...capture.format.image import Array
 from ...capture.model import Capture, Event, Flag, Outcome
-from .pools import pool_steps
+from .pools import pool_expansions
 
 _OUT_OF_MEMORY = 2
 _RETRIED_WITHIN = 1.0
@@ -35,7 +35,7 @@ def failures(capture: Capture) -> Array:
     tells_of_its_own = np.isin(
         rows["process"][places], capture.events["process"][capture.events["type"] == Event.CACHE]
     )
-    failed = rows[places[~(pool_steps(capture)[places] & tells_of_its_own)]]
+    failed = rows[places[~(pool_expansions(capture)[places] & tells_of_its_own)]]
     failed = np.sort(failed[np.maximum(failed["address"], failed["resident"]) == _OUT_OF_MEMORY], order="born")
     failed = failed[failed["born"] >= capture.since]
     harmless = [

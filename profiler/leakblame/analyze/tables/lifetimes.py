@@ -13,7 +13,7 @@ from ...capture.model import Capture, Flag, Outcome
 from . import shared_steps
 from .blame import Blame
 from .pages import Pages
-from .pools import pinned_steps, pool_steps
+from .pools import pinned_expansions, pool_expansions
 from .serving import Serving
 
 # Kinds that may be one cause, and so one finding, share a family.
@@ -72,7 +72,7 @@ class Lifetimes:
         chosen = (family_of[rows["kind"]] >= 0) & (rows["flags"] & (Flag.FAILED | Flag.PENDING) == 0)
         # This also leaves out what requests in flight hold.
         chosen &= (rows["died"] > ended) & (ended <= serving.stop[process]) & (rows["born"] <= serving.stop[process])
-        self.index = np.flatnonzero(chosen & ~pool_steps(capture))
+        self.index = np.flatnonzero(chosen & ~pool_expansions(capture))
         self.request, ended = request[self.index], ended[self.index]
         self.stream = stream[self.index]
         """For each row, the long request that made it, where `request` is none."""
@@ -152,10 +152,10 @@ class Lifetimes:
         self.grade = np.where(steps["count"][self.step] > 1, Grade.BATCH, Grade.DIRECT)
         self.grade[steps["is_guessed"][self.step]] = Grade.INFERRED
         self.grade[self.flags & (Flag.INFERRED | Flag.GUESSED | Flag.RECYCLABLE) != 0] = Grade.INFERRED
-        self.is_a_pools_step = pinned_steps(self.capture, self.kind, self.stack)
+        self.is_pool_expansion = pinned_expansions(self.capture, self.kind, self.stack)
         """For each row, whether a pool of pinned memory grew by it.
         The request that found the pool empty may be innocent."""
-        self.grade[self.is_a_pools_step] = Grade.INFERRED
+        self.grade[self.is_pool_expansion] = Grade.INFERRED
         self.grade[self.request < 0] = Grade.NONE
         # A pool thread's guess is sure when one request was in flight. Such rows speak for the rest.
         guessed = np.flatnonzero((self.flags & Flag.GUESSED != 0) & (self.request >= 0))

@@ -43,21 +43,21 @@ def _segments(capture: Capture, rows: Array, pool: int) -> Array:
     return np.asarray(found)
 
 
-def pool_steps(capture: Capture) -> Array:
+def pool_expansions(capture: Capture) -> Array:
     """A mask of the capture's rows by which a pool grew, where the use inside that pool is recorded.
-    That use tells more, and the request behind a step may be innocent."""
-    steps, special = np.zeros(len(capture.rows), bool), np.flatnonzero(capture.rows["kind"] >= Kind.DEVICE)
+    That use tells more, and the request behind an expansion may be innocent."""
+    expansions, special = np.zeros(len(capture.rows), bool), np.flatnonzero(capture.rows["kind"] >= Kind.DEVICE)
     rows = capture.rows[special]
     watched = set(rows["address"][rows["kind"] == Kind.SHM_POOL].tolist())
     regions = [at for at, segment in enumerate(capture.segments) if segment.inode in watched]
-    steps[special[(rows["kind"] == Kind.SHM) & np.isin(rows["address"], regions)]] = True
+    expansions[special[(rows["kind"] == Kind.SHM) & np.isin(rows["address"], regions)]] = True
     for pool in range(len(_GPU_POOLS)):
-        steps[special[_segments(capture, rows, pool)]] = True
-    return steps
+        expansions[special[_segments(capture, rows, pool)]] = True
+    return expansions
 
 
-def pinned_steps(capture: Capture, kinds: Array, stacks: Array) -> Array:
-    """A mask of the rows by which a pool of pinned memory grew. These pools show no more than their steps."""
+def pinned_expansions(capture: Capture, kinds: Array, stacks: Array) -> Array:
+    """A mask of the rows by which a pool of pinned memory grew. These pools show no more than their expansions."""
     found = kinds == Kind.PINNED
     found[found] = _made_in(capture, stacks[found], _PINNED_POOLS)
     return np.asarray(found)

@@ -8,7 +8,7 @@ from ..stats import mixture
 from ..stats.grouping import distinct, groups
 from .serving import Serving
 
-_LEAST_STEPS = 12
+_LEAST_STEPS_TO_FIT = 12
 _MOST_STEPS = 2000
 """The most steps that are fitted. So many settle the rates, and more would only take longer."""
 _MOST_CLASSES = 24
@@ -52,7 +52,7 @@ class _Line:
     def _rates(self) -> tuple[Array, float]:
         """The fitted rates of blocks: for a whole request, by member and stage; and for a step, whoever is in it."""
         found, place = np.unique(_classes(self._capture, self.request), return_inverse=True)
-        if len(self._blocks) < _LEAST_STEPS or len(found) > _MOST_CLASSES:
+        if len(self._blocks) < _LEAST_STEPS_TO_FIT or len(found) > _MOST_CLASSES:
             return np.tile(np.arange(_STAGES) == _ANY, (len(place), 1)), 0.0
         seen = np.bincount(place[np.unique(self.request, return_index=True)[1]])
         served = np.maximum([_served(self._capture, self._processes, one) for one in found.tolist()], seen)

@@ -22,7 +22,6 @@ from ..stats import intervals
 from ..stats.model import Reason
 from ..stats.survival import SLIVER
 from ..stats.tally import EPOCHS
-from ..stats.trend import LEAST_STEPS
 from ..tables import attribution
 from ..tables.cycles import cycles_of
 from ..tables.lifetimes import KIND_NAMES, Lifetimes
@@ -36,6 +35,8 @@ _MOST_OTHER_SITES = 8
 _LEAST_OTHER_SITE = 1 / 50
 _LEAST_UNTOUCHED = 16 * MIB
 _WORTH_A_SETTING = 4 * MIB
+_LEAST_AGREEING_BLOCKS = 16
+"""A bounded line's holder is named only if heap walks found this many of its blocks. A stale pointer can claim one."""
 
 
 def _amount(lifetimes: Lifetimes, rows: Array) -> Amount:
@@ -121,7 +122,7 @@ def _with_kind_of_blocks(lifetimes: Lifetimes, case: Case, own: Array, evidence:
     if np.isin(kinds, (Kind.SHM, Kind.SHM_POOL)).all():
         is_a_region = (kinds == Kind.SHM_POOL).all()
         return replace(evidence, blocks="region" if is_a_region else "segments", segments=_segments(lifetimes, own))
-    if lifetimes.is_a_pools_step[own].all():
+    if lifetimes.is_pool_expansion[own].all():
         return replace(evidence, blocks="pool-steps")
     return replace(evidence, blocks="tensors") if np.isin(kinds, (Kind.TENSORS, Kind.POOLED)).all() else evidence
 
@@ -174,8 +175,7 @@ def _held_by(judge: Judge, case: Case, rows: Array) -> HeldBy | None:
         held_by = judge.holders.of_finding(judge.leaked(case))
     if case.reason == Reason.GARBAGE:
         return HeldBy(status="garbage") if held_by.status == "garbage" or held_by.reason == "shut-down" else None
-    # One stale pointer can claim one block, and only many that agree rule that out.
-    is_thin = case.reason != Reason.LIMITED and judge.holders.was_searched[rows].sum() < LEAST_STEPS * 2
+    is_thin = case.reason != Reason.LIMITED and judge.holders.was_searched[rows].sum() < _LEAST_AGREEING_BLOCKS
     return None if case.verdict == "bounded" and (held_by.status == "unknown" or is_thin) else held_by
 
 

@@ -2,7 +2,7 @@
 
 import math
 
-_STEPS_TO_SLICES = 16
+_SLICES_FOR_EACH_DOUBLING = 16
 """Near either end there are this many times fewer moments to each doubling of the distance than there are in all."""
 
 
@@ -12,7 +12,7 @@ def slot(time: int, start: int, now: int, slices: float) -> tuple[int, int]:
     Slots only ever widen by doubling, so what is kept later was kept before.
     """
     since_start, age = max(time - start, 1), max(now - time, 1)
-    steps = max(slices / _STEPS_TO_SLICES, 1)
-    width = max(min(min(since_start, age) / steps, (now - start) / max(slices, 1)), 1)
+    per_doubling = max(slices / _SLICES_FOR_EACH_DOUBLING, 1)
+    width = max(min(min(since_start, age) / per_doubling, (now - start) / max(slices, 1)), 1)
     power = int(math.log2(width))
     return power, since_start >> power

@@ -43,7 +43,7 @@ class WalkHeader(NamedTuple):
     flags: int
     reached: int
     held_count: int
-    step_count: int
+    hop_count: int
     text_bytes: int
 
 

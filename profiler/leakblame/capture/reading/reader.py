@@ -22,7 +22,7 @@ from ..steps import ImageSteps
 from ..symbols.frames import ImageFrames
 from ..symbols.libraries import Libraries
 from ..symbols.native import Symbols
-from . import listing, process_endings, request_counts, segment_owners, shared_memory, stop_signals, time_window
+from . import listing, process_endings, request_counts, segment_keepers, shared_memory, stop_signals, time_window
 
 _LARGEST_JOURNAL = 4 << 20
 _LONGEST_SILENCE = 120
@@ -266,7 +266,7 @@ class _Reader:
         capture.walks = seen
         capture.segments, shared = shared_memory.build(capture, names)
         capture.rows = image.joined([rows, shared], ROW)
-        segment_owners.settle(capture)
+        segment_keepers.settle(capture)
         capture.unreadable_files = self.unreadable_files
         capture.warnings = list(dict.fromkeys([*self.watched.warnings, *self.warnings, *symbols.warnings]))
         return capture

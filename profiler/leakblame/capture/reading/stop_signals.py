@@ -23,7 +23,7 @@ _FIRST_SECONDS = 2
 _FIRST_ALLOWANCE, _LATER_ALLOWANCE = 8 * MIB, 256 * KIB
 _RELEASED_SHARE = 1 / 16
 """A process that frees less of its older memory than this share of its growth is not taking itself apart."""
-_STEPS = 256
+_BINS = 256
 
 
 def _change(rows: Array, start: float, end: float) -> float:
@@ -33,7 +33,7 @@ def _change(rows: Array, start: float, end: float) -> float:
 
 def _highest_rise(rows: Array, start: float, end: float) -> float:
     weight = rows["size"] * rows["scale"]
-    born, died = (np.histogram(rows[name], _STEPS, (start, end), weights=weight)[0] for name in ("born", "died"))
+    born, died = (np.histogram(rows[name], _BINS, (start, end), weights=weight)[0] for name in ("born", "died"))
     return float((np.cumsum(born - died) + died).max())
 
 

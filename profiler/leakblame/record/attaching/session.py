@@ -21,7 +21,7 @@ from ...sizes import MIB
 from .. import control, environment
 from ..file_broker import FileBroker
 from ..launching import restart
-from ..metrics_server import Listener
+from ..metrics_server import MetricsServer
 from ..settings import Settings
 from ..watching.watcher import Watcher
 from . import obstacles
@@ -52,7 +52,7 @@ class Request:
 
 
 class _Session:
-    def __init__(self, request: Request, listener: Listener | None) -> None:
+    def __init__(self, request: Request, listener: MetricsServer | None) -> None:
         self.request, pid, folder = request, request.pid, request.settings.folder
         self.journal = Journal(folder, control.journal_room(request.settings))
         self.control = control.Control(request.settings)
@@ -190,7 +190,7 @@ def attach(request: Request, tell: Callable[[str], None]) -> None:
             f"cannot watch {request.pid}: its /proc files are closed to us. Run as its user, or as root."
         )
     existed = request.settings.folder.exists()
-    listener = Listener(request.settings.listen, {}) if request.settings.listen else None
+    listener = MetricsServer(request.settings.listen, {}) if request.settings.listen else None
     if listener:
         listener.bind()
     with restart.beginning(request.settings, "attach", clock.now()):
@@ -198,8 +198,8 @@ def attach(request: Request, tell: Callable[[str], None]) -> None:
         session = _Session(request, listener)
     if listener:
         listener.start()
-    keeper = threading.Thread(target=session.renew_lease)
-    keeper.start()
+    renewer = threading.Thread(target=session.renew_lease)
+    renewer.start()
     try:
         if not request.watch_only:
             try:
@@ -213,7 +213,7 @@ def attach(request: Request, tell: Callable[[str], None]) -> None:
         session.record()
     finally:
         session.over.set()
-        keeper.join()
+        renewer.join()
     if not session.await_files(session.has_detached, 5):
         session.journal.write("warning", text="A process had not detached after 5 s. It will when it next runs.")
     session.watcher.finish()

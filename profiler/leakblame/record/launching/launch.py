@@ -12,7 +12,7 @@ from ...errors import LeakblameError
 from ...linux.process_tree import Tree
 from ..recording import Recording
 from ..settings import Settings
-from ..watching.thread import Background
+from ..watching.thread import WatcherThread
 from . import signals
 from .inheritance import Inheritance
 from .supervisor import AWAITED, Supervisor, is_init
@@ -49,7 +49,7 @@ def launch(command: Sequence[str], settings: Settings, marks_http: bool = False)
         recording.discard()
         raise LeakblameError(f"cannot run {command[0]!r}: {error.strerror}. Check its #! line.") from None
     recording.follow(pid)
-    relay, background = signals.Relay(tree), Background(recording)
+    relay, background = signals.Relay(tree), WatcherThread(recording)
     supervisor = Supervisor(pid, tree, relay, background)
     status = supervisor.run()
     relay.close()

@@ -8,7 +8,7 @@ from math import inf
 from ...capture.format.journal import LONGEST_SHUTDOWN
 from ...linux import procfs
 from ...linux.process_tree import Tree, is_a_copy
-from ..watching.thread import Background
+from ..watching.thread import WatcherThread
 from . import signals
 
 AWAITED = signals.FORWARDED | {signal.SIGCHLD}
@@ -29,7 +29,7 @@ def is_init() -> bool:
 class Supervisor:
     """It reads no file but /proc's stat and status, and writes none."""
 
-    def __init__(self, command_pid: int, tree: Tree, relay: signals.Relay, background: Background) -> None:
+    def __init__(self, command_pid: int, tree: Tree, relay: signals.Relay, background: WatcherThread) -> None:
         self._command, self._tree, self._relay, self._background = command_pid, tree, relay, background
         self._status: int | None = None
         self._termination: tuple[int, bool] | None = None

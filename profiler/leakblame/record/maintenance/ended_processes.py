@@ -40,7 +40,7 @@ def image_of(name: str) -> str:
     return name.partition(".lb")[0] + ".lb"
 
 
-class Folder:
+class EndedProcesses:
     def __init__(self, path: Path, rolling: int | None, journal: Journal, tree: Tree) -> None:
         self._path, self._rolling, self._journal, self._tree = path, rolling, journal, tree
         self._manifest = capture_folder.read_manifest(path)

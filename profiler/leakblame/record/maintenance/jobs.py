@@ -8,15 +8,15 @@ from ...linux import headroom
 from ...linux.process_tree import Tree
 from ..control import Control
 from ..heap_walks.schedule import Schedule
-from ..metrics_server import Listener
+from ..metrics_server import MetricsServer
 from ..settings import Settings
 from ..shared_memory.watch import SegmentWatch
-from ..watching.blind_spots import BlindnessWatch
+from ..watching.blind_spots import BlindSpotWatch
 from ..watching.pacing import Job
 from ..watching.process_files import Images
-from .ended_processes import Folder
+from .ended_processes import EndedProcesses
 from .helper import Helper, Json
-from .live_verdicts import Verdicts
+from .live_verdicts import LiveVerdicts
 from .rolling import Rolling
 
 _AGAIN_AFTER = 3600
@@ -29,7 +29,7 @@ class Surroundings(NamedTuple):
     images: Images
     segments: SegmentWatch
     walks: Schedule
-    blindness: BlindnessWatch
+    blind_spots: BlindSpotWatch
 
 
 class Maintenance:
@@ -38,19 +38,19 @@ class Maintenance:
         settings: Settings,
         journal: Journal,
         control: Control | None,
-        listener: Listener | None,
+        listener: MetricsServer | None,
         around: Surroundings,
     ) -> None:
         self._path, self._around, self._control = settings.folder.absolute(), around, control
-        self._folder = Folder(self._path, settings.rolling, journal, around.tree)
+        self._folder = EndedProcesses(self._path, settings.rolling, journal, around.tree)
         self._rolling: Rolling | None = None
-        self._verdicts: Verdicts | None = None
+        self._verdicts: LiveVerdicts | None = None
         self._helper: Helper | None = None
         self._held_back_until = 0.0
         if settings.rolling and control:
             self._rolling = Rolling(self._path, settings.rolling, control, around.images)
         if listener:
-            self._verdicts = Verdicts(listener, around.blindness, around.walks.hasten)
+            self._verdicts = LiveVerdicts(listener, around.blind_spots, around.walks.hasten)
         self._tidying = Job(self._tidy, 0.01, 0.5, 50, (0.5, 5))
         self.jobs = [self._tidying]
         if self._rolling or self._verdicts:
@@ -75,7 +75,7 @@ class Maintenance:
 
     def _hold_back(self, why: str) -> None:
         what = " and ".join(["compaction"] * bool(self._rolling) + ["live verdicts"] * bool(self._verdicts))
-        self._around.blindness.say(f"{what} must wait, as {why}. The server runs on.", "helper", _AGAIN_AFTER)
+        self._around.blind_spots.say(f"{what} must wait, as {why}. The server runs on.", "helper", _AGAIN_AFTER)
         self._held_back_until = time.monotonic() + _AFTER_A_FAILURE
         if self._rolling and self._rolling.is_due():
             self._rolling.cannot_compact()
@@ -105,7 +105,7 @@ class Maintenance:
             if self._rolling.has_lost_much_room():
                 self._tidying.hasten(0)
         if self._verdicts:
-            self._verdicts.is_recording = self._around.blindness.is_recording
+            self._verdicts.is_recording = self._around.blind_spots.is_recording
         if self._helper and not self._helper.is_running():
             self._take_answers(self._helper)
         # A heap walk's copy of the server has been promised the memory that is free.

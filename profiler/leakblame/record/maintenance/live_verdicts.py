@@ -6,8 +6,8 @@ import time
 from collections.abc import Callable
 
 from ... import protobuf
-from ..metrics_server import Listener, Page, Pages
-from ..watching.blind_spots import BlindnessWatch
+from ..metrics_server import MetricsServer, Page, Pages
+from ..watching.blind_spots import BlindSpotWatch
 from .helper import Json
 
 _SOONEST, _OLDEST = 3, 55
@@ -40,9 +40,11 @@ def pages_without_a_capture() -> Pages:
     return {"/metrics": lambda: (_METRICS, _own_metrics(False, 0, 0.0))}
 
 
-class Verdicts:
-    def __init__(self, listener: Listener, blindness: BlindnessWatch, walk_in: Callable[[list[int]], None]) -> None:
-        self._blindness, self._walk_in = blindness, walk_in
+class LiveVerdicts:
+    def __init__(
+        self, listener: MetricsServer, blind_spots: BlindSpotWatch, walk_in: Callable[[list[int]], None]
+    ) -> None:
+        self._blind_spots, self._walk_in = blind_spots, walk_in
         self._started = time.monotonic()
         self.due, self._names_due = self._started + _SOONEST, self._started
         self._metrics, self._profile, self._judged_at = b"", b"", 0.0
@@ -72,7 +74,7 @@ class Verdicts:
         for leak in new:
             if leak["key"] in self._suspected:
                 self._said.add(leak["key"])
-                self._blindness.say(leak["line"])
+                self._blind_spots.say(leak["line"])
         was_waiting, self._suspected = bool(self._suspected), {leak["key"] for leak in new} - self._said
         return bool(self._suspected) and not was_waiting
 

@@ -18,7 +18,7 @@ _MOST_UNSEEN = 20
 _SURELY_SAMPLED = 8 << 20
 
 
-class BlindnessWatch:
+class BlindSpotWatch:
     def __init__(
         self, folder: Path, journal: Journal, budget: Control | None, is_parent: bool, is_rolling: bool
     ) -> None:

@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable
 
 from ...capture.format import clock
-from ..recording import Capture, Recording
+from ..recording import OpenCapture, Recording
 from ..stderr import say
 
 _PATIENCE = 10
@@ -19,10 +19,10 @@ _BETWEEN_TRIES = 1
 """Seconds between tries to make a capture that could not be made."""
 
 
-class Background:
+class WatcherThread:
     def __init__(self, recording: Recording) -> None:
         self._recording, self._has_failed = recording, False
-        self._errands: queue.SimpleQueue[Callable[[Capture], None] | None] = queue.SimpleQueue()
+        self._errands: queue.SimpleQueue[Callable[[OpenCapture], None] | None] = queue.SimpleQueue()
         self._thread = threading.Thread(target=self._run, daemon=True)
         self._next_try = time.monotonic() + _BETWEEN_TRIES
         try:

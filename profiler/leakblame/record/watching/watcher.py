@@ -15,12 +15,12 @@ from ...linux.process_tree import Tree
 from ..control import Control
 from ..heap_walks.schedule import POLL, Schedule
 from ..maintenance.jobs import Maintenance, Surroundings
-from ..metrics_server import Listener
+from ..metrics_server import MetricsServer
 from ..settings import Settings
 from ..shared_memory import segment_users
 from ..shared_memory.watch import SegmentWatch
 from . import jvm, resident_pages
-from .blind_spots import BlindnessWatch
+from .blind_spots import BlindSpotWatch
 from .gpu import GpuWatch
 from .pacing import Job
 from .process_files import Images
@@ -39,13 +39,13 @@ class Watcher:
         journal: Journal,
         tree: Tree,
         budget: Control | None,
-        listener: Listener | None,
+        listener: MetricsServer | None,
         target: int | None = None,
     ) -> None:
         """`target` is a process that we attach to. Otherwise the tree shares our cgroup and mounts."""
         self.tree, self.images = tree, Images(settings.folder)
         self._journal = journal
-        self.blindness = BlindnessWatch(self.images.folder, journal, budget, target is None, bool(settings.rolling))
+        self.blind_spots = BlindSpotWatch(self.images.folder, journal, budget, target is None, bool(settings.rolling))
         self._cgroup = Cgroup.of(target or "self")
         self.walks = Schedule(journal, self._cgroup, target)
         self._root = procfs.root_of(target) if target else ""
@@ -66,7 +66,7 @@ class Watcher:
         self._oom_kills: int | None = None
         self._snapshots = Job(self._snapshot, 0.002, 0.5, 30, (0.4, 600))
         self._samples = Job(self._sample, 0.003, 0.1, 100, (0.1, 1))
-        around = Surroundings(tree, self.images, self._segments, self.walks, self.blindness)
+        around = Surroundings(tree, self.images, self._segments, self.walks, self.blind_spots)
         self._maintenance = Maintenance(settings, journal, budget, listener, around)
         self._jobs = [
             self._samples,
@@ -131,8 +131,8 @@ class Watcher:
 
     def _follow_tree(self) -> None:
         for pid, found in self.tree.refresh().items():
-            self.blindness.follow(pid, found.name, self.images.header(pid))
-            self.blindness.forget(pid)
+            self.blind_spots.follow(pid, found.name, self.images.header(pid))
+            self.blind_spots.forget(pid)
             if pid not in self._dead:
                 self._journal.write("ended", pid=pid, status=None)
             self._dead.discard(pid)
@@ -148,7 +148,7 @@ class Watcher:
                 self._programs[pid] = found.name
                 names = {"name": found.name, "title": procfs.title(pid, found.name)}
                 self._journal.write("process", pid=pid, ppid=found.ppid, ticks=found.start_ticks, **names)
-                self.blindness.note_new_program(pid)
+                self.blind_spots.note_new_program(pid)
 
     def _figures(self, pid: int) -> list[int] | None:
         """One process's figures, in the order of capture.watched.SAMPLE without the time; None if it has ended."""
@@ -157,7 +157,7 @@ class Watcher:
             return None
         sizes = [procfs.size(status, name) for name in _STATUS_FIELDS]
         found = self.images.header(pid)
-        self.blindness.follow(pid, status["Name"], found, resident=sizes[0])
+        self.blind_spots.follow(pid, status["Name"], found, resident=sizes[0])
         if found and (image := self.images.path(pid)):
             self.walks.follow(pid, image, found, status, self._segments.bytes_held.get(pid, 0))
         if found and found.requests and not self._is_serving:
@@ -171,7 +171,7 @@ class Watcher:
     def _sample(self, always: bool = False) -> None:
         self._follow_tree()
         rows = [row for pid in self.living() if (row := self._figures(pid))]
-        self.blindness.check_capture()
+        self.blind_spots.check_capture()
         if not always:
             self.walks.plan()
         cgroup, self._cgroup_read_at = self._cgroup_figures(), time.monotonic()
@@ -245,7 +245,7 @@ class Watcher:
             # A process that has no figures afterwards ended while it was being measured.
             if measured and (figures := self._figures(pid)):
                 *_, page_tables, _, _, heap, _, _, _ = figures
-                self.blindness.note_mappings(pid, bool(measured.pop("has_shim")))
+                self.blind_spots.note_mappings(pid, bool(measured.pop("has_shim")))
                 header = self.images.header(pid)
                 most_own = header.live[Kind.OWN] if header else 0
                 self._journal.write("residency", **measured, page_tables=page_tables, heap=heap, most_own=most_own)

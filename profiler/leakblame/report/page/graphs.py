@@ -20,7 +20,7 @@ MOST_SAMPLES = 20_000
 _MOST_NODES = 100_000
 _MOST_FRAMES = 15_000
 _MOST_HOLDINGS = 5000
-_STEP_OF_A_PATH = re.compile(r"(?:<[^>]*>|[^.])+")
+_HOP_OF_A_PATH = re.compile(r"(?:<[^>]*>|[^.])+")
 
 Places = dict[int, int]
 """For each of one analysis's cases that has a finding, that finding's place on the page."""
@@ -103,9 +103,9 @@ def by_holder(analyses: Sequence[Analysis], places: Sequence[Places], describer:
     samples: list[tuple[list[int], int, int, float]] = []
     for held_by, site, group, finding, size in found[:_MOST_HOLDINGS]:
         holder, remark = holders.held(held_by, None) if held_by.status != "unknown" else ("unknown", "")
-        *above, last = _STEP_OF_A_PATH.findall(holder) or [holder]
+        *above, last = _HOP_OF_A_PATH.findall(holder) or [holder]
         frame = describer.frame(site)
-        path = [(step, "holder", "") for step in above]
+        path = [(hop, "holder", "") for hop in above]
         path += [(last, "holder", remark), (svg.frame_name(site)[:160], frame["owner"], (frame["source"] or "")[:120])]
         samples.append(([boxes.setdefault(box, len(boxes)) for box in path], group, finding, round(size, 2)))
     rest: dict[tuple[int, int], float] = {}
