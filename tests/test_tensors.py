@@ -57,10 +57,10 @@ def real_cache(version, folder):
     others = [name for name, _ in imported if f" {name}(" not in source.read_text()]
     write_functions_that_do_nothing(folder / "others.c", others)
     # For its message when it runs out, it looks up more by name.
-    walked_up = set(
+    looked_up = set(
         re.findall(rb"(?<=\0)(?:nvml|cuMem|cuGetError)\w+(?=\0)", (torch / "lib/libc10_cuda.so").read_bytes())
     )
-    write_functions_that_do_nothing(folder / "more.c", [name.decode() for name in walked_up])
+    write_functions_that_do_nothing(folder / "more.c", [name.decode() for name in looked_up])
     for name in ("libcuda.so", "libnvidia-ml.so.1"):
         subprocess.run(["gcc", *stand_ins.SHARED, "more.c", f"-Wl,-soname,{name}", "-o", name], cwd=folder, check=True)
     (folder / "versions").write_text(f"{(runtime := imported[0][1])} {{ global: cuda*; }};")

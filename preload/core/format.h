@@ -40,7 +40,7 @@ enum lb_notice {
     LB_NOTICE_OWN_MALLOC = 1 << 1,
     LB_NOTICE_ATTACHED = 1 << 2,
     LB_NOTICE_HOOKED = 1 << 3, /* an attach's native hooks are in place */
-    LB_NOTICE_WALKS = 1 << 4,  /* it may be asked to walk for holders */
+    LB_NOTICE_WALKS = 1 << 4,  /* it may be asked for a heap walk */
 };
 
 /* The file processes/control, which every process maps under --max-size, --rolling or an attach.

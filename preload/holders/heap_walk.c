@@ -1,6 +1,6 @@
 /* Starts a walk. This is all of it that runs in the server, and the server's only pause.
  *
- * The recorder says when (record/walks/). The copy is made by raw clones, so no atfork handler
+ * The recorder says when (record/heap_walks/). The copy is made by raw clones, so no atfork handler
  * runs, no SIGCHLD comes and `wait` sees nothing. A go-between that shares our memory makes the
  * copy and ends. The copy is then the recorder's orphan, and is never among the server's children.
  * Where it would be adopted by a stranger, or by us with a SIGCHLD, it is our child from the start.

@@ -3,7 +3,7 @@
 #pragma once
 #include "core/core.h"
 
-/* walk.c. None of these may be called in a visit. */
+/* heap_walk.c. None of these may be called in a visit. */
 void lb_walk_when_safe(void);
 LB_INLINE bool lb_walk_is_asked_for(void) {
     const struct lb_header *header = LB_ACQUIRE(lb_header);

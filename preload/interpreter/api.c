@@ -1,6 +1,6 @@
 /* Finds the interpreter, and has it call `boot` once it is ready.
  *
- * Nothing is hooked to learn when that is: allocations walk, and the first that finds it
+ * Nothing is hooked to learn when that is: allocations check, and the first that finds it
  * initialized queues a pending call. This reaches static, embedded and isolated (-I, -S)
  * interpreters alike, and comes after the pre-initialization that would erase an allocator hook. */
 #include <dlfcn.h>
@@ -9,9 +9,9 @@
 #include "interpreter.h"
 #include "lookup/lookup.h"
 
-/* A program may link libpython and never start it. After this many heap walks, only samples walk.
+/* A program may link libpython and never start it. After this many checks, only samples check.
  */
-#define EAGER_WALKS 2000000
+#define EAGER_CHECKS 2000000
 
 struct lb_python lb_python;
 
@@ -76,12 +76,12 @@ void lb_python_find(void *handle) {
 
 /* True while every allocation should call this again. */
 bool lb_python_poll(void) {
-    static unsigned walks;
+    static unsigned checks;
     int starting = LB_PYTHON_STARTING;
     if (LB_ATTACHED || LB_LIKELY(LB_ACQUIRE(lb_python.phase) != starting))
         return false;
     if (!lb_python.boot || !lb_python.Py_IsInitialized())
-        return LB_LOAD(walks) < EAGER_WALKS && __atomic_add_fetch(&walks, 1, __ATOMIC_RELAXED);
+        return LB_LOAD(checks) < EAGER_CHECKS && __atomic_add_fetch(&checks, 1, __ATOMIC_RELAXED);
     if (__atomic_compare_exchange_n(&lb_python.phase, &starting, LB_PYTHON_BOOTED, false,
                                     __ATOMIC_RELAXED, __ATOMIC_RELAXED) &&
         lb_python.Py_AddPendingCall(lb_python.boot, NULL))

@@ -198,7 +198,7 @@ bool lb_python_describe(const struct lb_python_frame *frame) {
     return lb_append_text(LB_TEXT_FRAME, frame->frame, line_of(frame->object), name, file);
 }
 
-/* Walks our variable up in the context, an immutable trie with 32 branches a level. */
+/* Looks our variable up in the context, an immutable trie with 32 branches a level. */
 static const lb_object *find_in_context(const void *context) {
     enum { ARRAY_BRANCHES = 16, BITMAP = 24, PAIRS = 32 };
     const void *variables = POINTER(context, lb_python.layout->context_variables);

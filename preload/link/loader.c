@@ -1,4 +1,4 @@
-/* Stays in the path of calls that heap walk a function up by hand, such as
+/* Stays in the path of calls that look a function up by hand, such as
  * ctypes.CDLL("libc.so.6").free. A missed free is a false leak. */
 #include <dlfcn.h>
 

@@ -1,4 +1,4 @@
-"""walks [PART...]: what walking for holders costs. The parts are walk, pause, load and share."""
+"""looks [PART...]: what heap walks cost. The parts are walk, pause, load and share."""
 
 import http.client
 import sys

@@ -2,7 +2,7 @@
 
 All of a workload's variants run side by side and take turns at short bursts. That is repeated with new processes, as
 memory layout alone moves a result by a percent or two. CPU is that of every process that works for each request or
-allocation. leakblame's recorder, its helpers and its heap walks work by the clock, and are given as a share of one core.
+allocation. leakblame's recorder, its helpers and heap walks work by the clock, and are given as a share of one core.
 The whole cost adds that to a workload that keeps one core busy.
 """
 

@@ -1,5 +1,6 @@
-/* Grows, so that it looks, while three threads each close a file and check that it has gone. It
- * prints how often one had not: a locked file, a locked file that was mapped, and a polled socket.
+/* Grows, so that it makes heap walks, while three threads each close a file and check that it has
+ * gone. It prints how often one had not: a locked file, a locked file that was mapped, and a polled
+ * socket.
  */
 #include <fcntl.h>
 #include <leakblame.h>

@@ -1,4 +1,4 @@
-"""python looked_at.py [subreaper | LIBRARY crash|hang]: leaks, and prints each sign of a look that it noticed."""
+"""python looked_at.py [subreaper | LIBRARY crash|hang]: leaks, and prints each sign of a heap walk that it noticed."""
 
 import ctypes
 import gc

@@ -75,7 +75,7 @@ class Finding:
     """What each of `requests` is known to hold. Under sampling it may hold more."""
     stack: tuple[Frame, ...] = ()
     site: Frame | None = None
-    """The frame to walk at first."""
+    """The frame to look at first."""
     other_sites: tuple[Frame, ...] = ()
     held_by: HeldBy | None = None
     known_cause: str | None = None

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Iterable
 
     Read = Callable[[bool], Iterable[tuple[int, int, int]]]
-    """Gives each device with its bytes in use and reserved. Its argument allows it to walk around."""
+    """Gives each device with its bytes in use and reserved. Its argument allows it to search for devices."""
 
 LIBRARIES = "PyTorch", "CuPy", "JAX"
 """The place of each is its number in the capture."""

@@ -63,7 +63,7 @@ class Tree:
             pid for pid, found in fresh.items() if found.ppid in self.members or found.ppid == self._root
         ]:
             self.members.update((pid, fresh.pop(pid)) for pid in joining)
-        # One whose parent ended just then has a new parent by the next walk.
+        # One whose parent ended just then has a new parent by the next listing.
         self._seen -= {pid for pid, found in fresh.items() if found.ppid and not procfs.stat(found.ppid)}
         return gone
 

@@ -1,4 +1,4 @@
-"""Hands out the table of shared requests, and opens and lengthens files for workers that have dropped the privileges to.
+"""Hands out the table of shared requests, and opens and grows files for workers that have dropped privileges.
 
 Anyone can connect to an abstract socket, and a worker may have been taken over. So only our target is answered, it can
 write to its own files alone, what it may ask for is limited, and no peer is ever waited for.

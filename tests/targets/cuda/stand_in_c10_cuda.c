@@ -14,7 +14,7 @@ enum { GPU_0 = 1, SEGMENT = 20 << 20, MOST_FREE = 1 << 16 };
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static size_t used, reserved, free_count;
 static struct {
-    uintptr_t inverted; /* so that a look finds no pointer here */
+    uintptr_t inverted; /* so that a heap walk finds no pointer here */
     size_t size;
 } free_blocks[MOST_FREE];
 

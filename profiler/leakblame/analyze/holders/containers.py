@@ -130,7 +130,7 @@ class Tree:
         for at in range(len(hops) - 1, start - 1, -1):
             if self._grows(lineage, at, chain):
                 return owning_cache(hops, at)
-        # Too few of its blocks were walked at, or it is one buffer or table.
+        # Too few of its blocks were searched, or it is one buffer or table.
         sized = [at for at in range(start, len(hops)) if _is_sizeable(hops[at])]
         if not sized:
             objects = [at for at, hop in enumerate(hops) if hop.shape != Shape.BLOCK]

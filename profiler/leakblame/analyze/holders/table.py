@@ -26,7 +26,7 @@ from .describing import describe, is_by_conjecture, unknown
 NONE = -1
 _MOST_OF_IT = 0.6
 _LEAST_KNOWN = 0.1
-"""A finding's holders count only if more than this share of its bytes is from stacks that were walked at."""
+"""A finding's holders count only if more than this share of its bytes is from stacks that were searched."""
 _FREED_BY_SHUTDOWN = 0.1
 _UNKNOWN = unknown("")
 _STRIDE = 7919

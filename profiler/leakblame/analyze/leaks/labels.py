@@ -21,7 +21,7 @@ _MOST_JUDGED_ALONE = 32
 _LIKELIEST = 3
 """Recycled objects land on every label. One that gets this many times the next one's rate is the guilty one."""
 _SAMPLES_FOR_A_RATE = 8
-"""A label's rate is compared with another's, or reported alone, from this many samples. It is then known to within 35%."""
+"""A label's rate is compared, or reported alone, from this many samples. Its standard error is then 35%."""
 _SAMPLES_TO_JUDGE_ALONE = 4
 """From this many samples, a label's own rows can show that it only filled a cache."""
 

@@ -18,7 +18,7 @@ DEEPEST_CALLER = 40
 _LEAST_CHURN = 1 << 20
 """A line that has freed everything is of interest only if it once held much."""
 _ROWS_TO_JUDGE = 16
-"""With fewer sampled rows, a leak often fails to show a trend by chance. Such lines are pooled until they have this many."""
+"""With fewer sampled rows, a leak often shows no trend. Such lines are pooled until they have this many."""
 
 
 def judge_rows(judge: Judge, rows: Array) -> list[Case]:

@@ -112,7 +112,7 @@ def _in_bursts(series: Series, starts: list[int]) -> Iterator[Trend]:
 
 
 def _steady(series: Series, starts: list[int]) -> Iterator[Trend]:
-    """Yields the last segment as a trend, if it has many increments, is not fading, and has levelled off after any fall."""
+    """Yields the last segment as a trend, if it has many increments, is not fading, and is level after any fall."""
     *earlier, last = split(series, starts)
     has_fallen = bool(earlier) and last.rate < earlier[-1].rate
     if not _has_many_increments(last) or _is_fading(last):

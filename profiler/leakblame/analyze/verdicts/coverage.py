@@ -163,13 +163,13 @@ class _Survey:
         watched = self._capture.watched
         if watched.no_room < self._span and not any(one.complete_until < inf for _, one in self._lasting):
             yield BlindSpot("stopped", "room", seconds=watched.no_room)
-        last_walk = watched.full
+        last_watched = watched.full
         if watched.held_up or (watched.command_pid and watched.finished == inf):
-            last_walk = min(
-                last_walk, max(watched.samples["time"].max(initial=0), watched.cgroup["time"].max(initial=0))
+            last_watched = min(
+                last_watched, max(watched.samples["time"].max(initial=0), watched.cgroup["time"].max(initial=0))
             )
-        if self._span - last_walk > max(_WATCHERS_PAUSE, self._span / 10):
-            yield BlindSpot("stopped", "watch", seconds=last_walk)
+        if self._span - last_watched > max(_WATCHERS_PAUSE, self._span / 10):
+            yield BlindSpot("stopped", "watch", seconds=last_watched)
 
     def _missing_processes(self) -> Iterator[BlindSpot]:
         if not any(one.recorded for one in self._capture.processes):

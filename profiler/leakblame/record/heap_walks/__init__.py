@@ -1,1 +1,1 @@
-"""Says when a recorded process is to walk for what holds its memory. preload/holders/ does the walking."""
+"""Says when a recorded process is to make a heap walk. The walk itself is in preload/holders/."""

@@ -1,4 +1,4 @@
-"""What we tell one process's shim, and what it tells us: struct lb_walk_control and struct lb_walk_result in format.h."""
+"""How the recorder asks one process's shim for a heap walk, and reads its answer."""
 
 import contextlib
 import os

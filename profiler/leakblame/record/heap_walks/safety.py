@@ -20,7 +20,7 @@ _PAUSE_FOR_A_GIB_READ = 0.4
 _KEPT_FREE = 0.1
 """The share of a cgroup's limit, and of the machine's available memory, that a heap walk must leave free."""
 _TABLES_RESERVED = 3 * GIB
-"""The address space that a heap walk reserves for its tables. It matters only where the kernel refuses to overcommit."""
+"""Address space that a heap walk reserves for its tables. It matters only where the kernel does not overcommit."""
 
 
 class Subject(NamedTuple):

@@ -31,7 +31,7 @@ POLL = 0.02
 
 
 class _Account:
-    """A budget of CPU seconds, earned at a share of one core. The credit lets a short run be walked at too."""
+    """A budget of CPU seconds, earned at a share of one core. The credit lets a short run have heap walks too."""
 
     def __init__(self, share: float, credit: float) -> None:
         self._share, self._most, self._left, self._at = share, credit, credit, time.monotonic()
@@ -184,7 +184,7 @@ class Schedule:
             process.channel.allow_at_the_end(process.pid in allowed, room)
 
     def plan(self) -> None:
-        """Gives channel for the end, and asks for a heap walk if one is due.
+        """Says who may walk at the end, and asks for a heap walk if one is due.
         Call it after each round of samples. One process walks at a time."""
         if not self._processes:
             return

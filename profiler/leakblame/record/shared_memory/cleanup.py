@@ -100,7 +100,7 @@ class Survey:
         return [entry for entry in self.entries if entry.orphan and entry.key[0] != segment_users.SYSTEM_V]
 
     def _add_holders(self, segments: dict[segment_users.Key, segment_users.Segment]) -> list[int]:
-        """Adds each segment's holders to it, and returns the PIDs that we may not walk into.
+        """Adds each segment's holders to it, and returns the PIDs that we may not inspect.
         It matches by device and inode, since a holder may know the folder by another path."""
         closed = []
         for pid in sorted(procfs.pids()):
@@ -137,7 +137,7 @@ class Survey:
     @staticmethod
     def _remove(entry: Entry, min_age: float) -> None:
         """Unlinks the segment if it is still the same file, old enough and not open.
-        It walks again, as the survey took time."""
+        It checks again, as the survey took time."""
         try:
             with contextlib.suppress(FileNotFoundError):
                 info = os.lstat(entry.path)

@@ -68,7 +68,7 @@ def open_files(pid: int) -> Iterator[tuple[str, str]]:
 
 def held_by(pid: int, prefixes: tuple[str, ...]) -> dict[Key, Segment]:
     """The segments that the process has open or mapped, at paths that start with one of `prefixes`.
-    Raises PermissionError for a process that we may not walk into."""
+    Raises PermissionError for a process that we may not inspect."""
     held: dict[Key, Segment] = {}
     for link, target in open_files(pid):
         if target.startswith(prefixes):

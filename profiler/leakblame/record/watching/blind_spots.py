@@ -68,7 +68,7 @@ class BlindSpotWatch:
 
     def note_mappings(self, pid: int, has_shim: bool) -> None:
         """Notes whether the process has the shim mapped, and journals it once if not.
-        It walks again after taking the time, so that a shim which was about to start has a later one."""
+        It checks again after taking the time, so that a shim which was about to start has a later one."""
         now = clock.now()
         if has_shim:
             self._has_shim[pid] = True

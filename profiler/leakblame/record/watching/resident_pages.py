@@ -140,8 +140,8 @@ def _pieces(pagemap: int | None, mapping: _Mapping, role: str) -> list[list[Any]
 
 def measure(pid: int, capture: str, has_copy: bool = False) -> dict[str, Any] | None:
     """The process's resident memory as totals and pieces, or None if it cannot be read.
-    Bytes are proportional (PSS), so that processes add up. A piece is [role, start, length, bytes, share]. A heap walk's
-    copy takes half of the share of each anonymous page, which `has_copy` gives back."""
+    Bytes are proportional (PSS), so that processes add up. A piece is [role, start, length, bytes, share].
+    A heap walk's copy takes half of the share of each anonymous page, which `has_copy` gives back."""
     totals = {"files": 0, "data": 0, "own": 0, "pss": 0, "cuda": 0, "jvm": 0, "lazy": 0, "has_shim": 0}
     pieces: list[list[Any]] = []
     below, arena_end = None, 0

@@ -101,7 +101,7 @@ class Watcher:
 
     def walk_before_shutdown(self) -> None:
         """Takes a sample and a snapshot and asks for heap walks, when a stop signal has come or a detach is about to.
-        This may be the last heap walk at a whole server."""
+        This may be the last sight of a whole server."""
         last, self._signalled_at = self._signalled_at, time.monotonic()
         with contextlib.suppress(Exception):
             self._maintenance.end_helper()

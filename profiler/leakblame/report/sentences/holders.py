@@ -5,8 +5,8 @@ from ...text import file_name
 from .phrases import count
 
 WHY_UNKNOWN = {
-    "off": "it was recorded with --no-holders, or by a release that did not walk.",
-    "no-look": "the run ended before a heap walk was made. Record for longer, or run `leakblame holders` while it runs.",
+    "off": "it was recorded with --no-holders, or by a release that had no heap walks.",
+    "no-look": "the run ended before the first heap walk. Record for longer, or run `leakblame holders` while it runs.",
     "too-late": "no heap walk saw these blocks. Run `leakblame holders` while it grows.",
     "pool": "only the total use of this pool is known, and not its blocks.",
     "unmapped": "no heap walk found these segments mapped. A name or a descriptor keeps a segment too.",
@@ -14,9 +14,9 @@ WHY_UNKNOWN = {
     "long-pause": "a heap walk would have paused it for over 250 ms.",
     "few-tasks": "it is near its limit on threads and processes, of which a heap walk takes two. Raise that limit.",
     "old-kernel": "a heap walk needs close_range, which came in Linux 5.9, and which a seccomp filter may forbid.",
-    "seccomp": "it has put a seccomp filter on itself, which might kill it for a walk.",
+    "seccomp": "it has put a seccomp filter on itself, which might kill it for a heap walk.",
     "pinned": "it has pages pinned for a device, which a heap walk is not safe for before Linux 5.12.",
-    "idle": "it was idle when it was asked to walk. Send it a request, and run `leakblame holders`.",
+    "idle": "it was idle when a heap walk was due. Send it a request, and run `leakblame holders`.",
     "refused": "the heap walk could not be started, for lack of disk, --max-size, memory or processes.",
     "failed": "the heap walk crashed or ran out of time. The server was not affected.",
     "unknown-python": "this Python's objects cannot be read.",
