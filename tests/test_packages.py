@@ -40,7 +40,9 @@ def test_the_wheels_shim_runs_on_glibc_2_28(dist, tmp_path):
 def test_the_bundle_is_small_and_needs_only_glibc_2_28(dist):
     bundle, old = dist / "leakblame", RELEASE_TOOLS / "x86_64-conda-linux-gnu/sysroot/lib64"
     assert size_of(bundle) <= 150e6
-    program = "import leakblame.report.metrics, leakblame.capture.symbolizer as names; print(names.demangle('_Z1fv'))"
+    program = (
+        "import leakblame.report.metrics, leakblame.capture.symbols.symbolizer as names; print(names.demangle('_Z1fv'))"
+    )
     program += "; print(*{line.split()[-1] for line in open('/proc/self/maps') if '.so' in line})"
     command = [old / "ld-2.28.so", "--inhibit-cache", "--library-path", old, bundle / "bin/python3", "-c", program]
     name, *loaded = subprocess.check_output(command, text=True, env={}).split()

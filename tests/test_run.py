@@ -120,7 +120,7 @@ def test_the_recorder_stays_under_25_mb(tmp_path):
 
 
 def test_import_and_recorder_load_no_heavy_library():
-    code = "import leakblame.cli.run, leakblame.record.launch, leakblame.record.attaching.session, sys"
+    code = "import leakblame.cli.run, leakblame.record.launching.launch, leakblame.record.attaching.session, sys"
     code += "; print(*sys.modules)"
     assert not {"numpy", "pandas", "matplotlib"} & set(
         subprocess.check_output([sys.executable, "-c", code], text=True).split()

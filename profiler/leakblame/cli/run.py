@@ -1,20 +1,24 @@
 import os
 import subprocess
-import sys
 from pathlib import Path
 from typing import Any
 
 import click
 
+from ..subprocesses import python_command
 from . import options
+
+
+def _command_line() -> None:
+    from .main import main  # which loads this file only when `run` is asked for
+
+    main()
 
 
 def print_findings(folder: Path) -> None:
     """In a process of its own: the recorder stays small, and a failed analysis cannot change the exit status."""
     try:
-        # Not `-m`, which would import from the server's working folder.
-        program = "import sys; del sys.path[0]; from leakblame.cli.main import main; main()"
-        subprocess.run([sys.executable, "-c", program, "report", "--", folder], stdin=subprocess.DEVNULL, stdout=2)
+        subprocess.run(python_command(_command_line, "report", "--", str(folder)), stdin=subprocess.DEVNULL, stdout=2)
     except (OSError, KeyboardInterrupt):
         click.echo(f"\nFor the findings, run: leakblame report {folder}", err=True)
 

@@ -1,15 +1,24 @@
-"""The little that the recorder needs of a program's or a library's file. It may hold anything, so reads are bounded."""
+"""The recorder's ELF reader, for files and for libraries that are loaded in another process.
+
+The symbolizer uses pyelftools. The recorder cannot: that would add 5 MiB to a process that must stay under 25 MB.
+A file may hold anything, so every read is bounded.
+"""
 
 import mmap
 import os
 import struct
+from collections.abc import Callable
 from typing import BinaryIO, NamedTuple
 
 _LOAD, _DYNAMIC, _INTERPRETER = 1, 2, 3
-_STRINGS, _STRINGS_SIZE, _LIBRARY_NAME = 5, 10, 14
+_STRINGS, _SYMBOLS, _STRINGS_SIZE, _LIBRARY_NAME, _GNU_HASH = 5, 6, 10, 14, 0x6FFFFEF5
 _LARGEST_TABLE = 1 << 16
 _MOST_NAMES = 64 << 20
 _BLOCK = 1 << 18
+
+
+Read = Callable[[int, int], bytes]
+"""Gives the bytes at an offset, up to a length."""
 
 
 class _Segment(NamedTuple):
@@ -20,19 +29,16 @@ class _Segment(NamedTuple):
     in_memory: int
 
 
-class Elf:
-    def __init__(self, file: BinaryIO) -> None:
-        """Reads the file's table of segments. Another kind of file, or a 32-bit one, has no segments."""
-        self._fd = file.fileno()
-        head = self._read(0, 64)
+class _Reader:
+    def __init__(self, read: Read) -> None:
+        """Reads the table of segments. Another kind of file, or a 32-bit one, has no segments."""
+        self._read = read
+        head = read(0, 64)
         self.is_32_bit = head.startswith(b"\x7fELF\x01")
         self._segments: list[_Segment] = []
         if len(head) == 64 and head.startswith(b"\x7fELF\x02"):
             offset, count = struct.unpack_from("<Q16xH", head, 32)
             self._segments = [_Segment(*fields) for fields in self._table("<I4xQQ8xQQ8x", offset, 56 * count)]
-
-    def _read(self, offset: int, length: int) -> bytes:
-        return os.pread(self._fd, length, min(offset, 1 << 40))
 
     def _table(self, layout: str, offset: int, length: int) -> list[tuple[int, ...]]:
         raw = self._read(offset, min(length, _LARGEST_TABLE))
@@ -41,9 +47,16 @@ class Elf:
     def _of_kind(self, kind: int) -> list[_Segment]:
         return [segment for segment in self._segments if segment.kind == kind]
 
-    def _tags(self) -> dict[int, int]:
-        tables = (self._table("<QQ", one.offset, one.in_file) for one in self._of_kind(_DYNAMIC))
+    def _tags(self, where: Callable[[_Segment], int] = lambda segment: segment.offset) -> dict[int, int]:
+        tables = (self._table("<QQ", where(one), one.in_file) for one in self._of_kind(_DYNAMIC))
         return {entry[0]: entry[1] for entry in next(tables, [])}
+
+
+class Elf(_Reader):
+    """A program's or a library's file."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        super().__init__(lambda offset, length: os.pread(file.fileno(), length, min(offset, 1 << 40)))
 
     @property
     def loader(self) -> bytes:
@@ -73,3 +86,36 @@ class Elf:
                 blocks = (self._read(start + at, min(_BLOCK + 64, size - at)) for at in range(0, size, _BLOCK))
                 return any(name + b"\0" in block for block in blocks for name in names)
         return False
+
+
+class LoadedElf(_Reader):
+    """A library in a process's memory. Its file may have been upgraded since, or lie in a container."""
+
+    def __init__(self, read_memory: Read, base: int) -> None:
+        super().__init__(lambda offset, length: read_memory(base + offset, length))
+        self._base = base
+
+    def _unpack(self, layout: str, offset: int) -> tuple[int, ...]:
+        return struct.unpack(layout, self._read(offset, struct.calcsize(layout)))
+
+    def function(self, name: str) -> int | None:
+        """The address of a function that the library exports, found through its GNU hash table."""
+        first_address = min((one.address for one in self._of_kind(_LOAD)), default=0) // 4096 * 4096
+        tags, bias = self._tags(lambda segment: segment.address - first_address), self._base - first_address
+        if _GNU_HASH not in tags:
+            return None
+        # The loader has mostly added the bias to these addresses already.
+        addresses = (tags[tag] + bias * (tags[tag] < bias) for tag in (_STRINGS, _SYMBOLS, _GNU_HASH))
+        strings, symbols, table = (address - self._base for address in addresses)
+        buckets, first, words = self._unpack("<III", table)
+        digest, wanted = 5381, name.encode() + b"\0"
+        for byte in name.encode():
+            digest = (digest * 33 + byte) & 0xFFFFFFFF
+        table += 16 + 8 * words
+        (index,) = self._unpack("<I", table + 4 * (digest % buckets))
+        while index:
+            text, section, value = self._unpack("<I2xHQ", symbols + 24 * index)
+            if section and self._read(strings + text, len(wanted)) == wanted:
+                return bias + value
+            index = 0 if self._unpack("<I", table + 4 * (buckets + index - first))[0] & 1 else index + 1
+        return None

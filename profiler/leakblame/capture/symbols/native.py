@@ -4,19 +4,23 @@ import contextlib
 import hashlib
 import json
 import subprocess
-import sys
 from math import inf
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from ...subprocesses import python_command
 from ..format.folder import write_private
 from ..stacks import Frame
 
-VARIABLE = "variable "
+_VARIABLE = "variable "
 """The prefix of a key that is an offset in a file's data. Other keys are offsets in its code."""
 _PATIENCE = 300
-# Not `-m`, which would import from the working folder.
-_SYMBOLIZER = "import sys; del sys.path[0]; from leakblame.capture.symbolizer import main; main()"
+
+
+def _run_symbolizer() -> None:
+    from .symbolizer import main  # here, so that only the subprocess loads its libraries
+
+    main()
 
 
 class Module(NamedTuple):
@@ -39,7 +43,7 @@ class Symbols:
         self._want(module, str(offset))
 
     def want_variable(self, module: Module, offset: int) -> None:
-        self._want(module, f"{VARIABLE}{offset}")
+        self._want(module, f"{_VARIABLE}{offset}")
 
     def _want(self, module: Module, key: str) -> None:
         if module not in self._known:
@@ -55,8 +59,8 @@ class Symbols:
         waiting = list(self._wanted)
         unnamed = []
         while waiting:
-            jobs = json.dumps([[self._root + m.path, m.build_id, sorted(self._wanted[m])] for m in waiting])
-            command = [sys.executable, "-c", _SYMBOLIZER, str(most_bytes)]
+            jobs = json.dumps([self._job(module) for module in waiting])
+            command = python_command(_run_symbolizer, str(most_bytes))
             output = b""
             with contextlib.suppress(subprocess.TimeoutExpired):
                 output = subprocess.run(command, input=jobs.encode(), capture_output=True, timeout=_PATIENCE).stdout
@@ -64,7 +68,7 @@ class Symbols:
             answers = [json.loads(line) for line in output.split(b"\n")[:-1]] + [None]
             for module, answer in zip(waiting, answers, strict=False):
                 if answer is not None:
-                    self._keep(module, answer)
+                    self._keep(module, *answer)
                 elif module.path.startswith("/"):
                     unnamed.append(module.path)
             waiting = waiting[len(answers) :]
@@ -76,8 +80,14 @@ class Symbols:
                 "Run `leakblame report` once where it was recorded, and the names are kept in the capture."
             )
 
-    def _keep(self, module: Module, answer: dict[str, Any]) -> None:
-        self._known[module].update(answer)
+    def _job(self, module: Module) -> list[Any]:
+        keys = sorted(self._wanted[module])
+        code = [int(key) for key in keys if not key.startswith(_VARIABLE)]
+        data = [int(key.removeprefix(_VARIABLE)) for key in keys if key.startswith(_VARIABLE)]
+        return [self._root + module.path, module.build_id, code, data]
+
+    def _keep(self, module: Module, code: dict[str, Any], data: dict[str, Any]) -> None:
+        self._known[module] |= code | {_VARIABLE + offset: name for offset, name in data.items()}
         with contextlib.suppress(OSError):  # a capture may be read-only
             self._folder.mkdir(mode=0o700, exist_ok=True)
             write_private(self._file(module), json.dumps(self._known[module]).encode())
@@ -88,7 +98,7 @@ class Symbols:
         return [Frame(name, file or module.path, line or None, "native", module.path) for name, file, line in found]
 
     def variable(self, module: Module, offset: int) -> str:
-        found = self._known[module].get(f"{VARIABLE}{offset}")
+        found = self._known[module].get(f"{_VARIABLE}{offset}")
         return str(found[0][0]) if found else f"{module.path.rpartition('/')[2]}+{offset:#x}"
 
 

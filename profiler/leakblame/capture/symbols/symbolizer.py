@@ -1,4 +1,4 @@
-"""The subprocess behind `symbols`: jobs come on stdin, and each gets a line of JSON on stdout."""
+"""The subprocess behind native.py: jobs come on stdin, and each gets a line of JSON on stdout."""
 
 import contextlib
 import ctypes
@@ -12,11 +12,12 @@ import sys
 from math import inf
 from typing import Any
 
+from elftools.common.exceptions import ELFError
+from elftools.elf.elffile import ELFFile
 from symbolic.debuginfo import Archive
 from symbolic.exceptions import SymbolicError
 
-from . import global_variables, go_table
-from .native import VARIABLE
+from . import go_table
 
 _RUST_HASH = re.compile(r"::h[0-9a-f]{16}(?= |$).*")
 _RUST_ESCAPES = {"LT": "<", "GT": ">", "RF": "&", "BP": "*", "LP": "(", "RP": ")", "C": ",", "SP": "@"}
@@ -45,21 +46,22 @@ def demangle(name: str) -> str:
     return name[:1000]
 
 
-def _loaded_segments(path: str) -> list[tuple[int, int]]:
+def _loaded_segments(elf: ELFFile) -> list[tuple[int, int]]:
     """The offset in the file and the address of each loaded segment."""
-    with open(path, "rb") as file:
-        offset, size, count = struct.unpack_from("<Q14xHH", file.read(64), 32)
-        segments = (struct.unpack("<I4xQQ", os.pread(file.fileno(), 24, offset + size * at)) for at in range(count))
-        return [(start, address) for kind, start, address in segments if kind == 1]
+    return [(segment["p_offset"], segment["p_vaddr"]) for segment in elf.iter_segments("PT_LOAD")]
 
 
-def _variables(path: str, keys: list[str]) -> dict[str, Any]:
-    offsets = {key: int(key.removeprefix(VARIABLE)) for key in keys if key.startswith(VARIABLE)}
-    names = global_variables.names_at(path, [offset for offset in offsets.values() if offset >= 0]) if offsets else {}
-    return {key: [(demangle(names[at]), "", 0)] if at in names else [] for key, at in offsets.items()}
+def _variables(elf: ELFFile, offsets: list[int]) -> dict[int, Any]:
+    if not offsets:
+        return {}
+    from . import global_variables  # numpy is slow to import, and most jobs have no variable
+
+    names = global_variables.names_at(elf, [offset for offset in offsets if offset >= 0])
+    return {at: [(demangle(names[at]), "", 0)] if at in names else [] for at in offsets}
 
 
-def _resolve(path: str, build_id: str, keys: list[str]) -> dict[str, Any] | None:
+def _resolve(path: str, build_id: str, code: list[int], data: list[int]) -> list[dict[int, Any]] | None:
+    """The frames at each offset in `code`, and the variable at each in `data`. None if the file is another build."""
     separate = f"/usr/lib/debug/.build-id/{build_id[:2]}/{build_id[2:]}.debug"
     path = separate if os.path.isfile(separate) else path
     if not os.path.isfile(path):
@@ -68,7 +70,10 @@ def _resolve(path: str, build_id: str, keys: list[str]) -> dict[str, Any] | None
     binary = next(archive.iter_objects())
     if (binary.code_id or "") != build_id:
         return None
-    cache, segments = binary.make_symcache(), _loaded_segments(path)
+    with open(path, "rb") as file:
+        elf = ELFFile(file)
+        segments, variables = _loaded_segments(elf), _variables(elf, data)
+    cache = binary.make_symcache()
     # symbolic counts from the first loaded segment, which in an executable that is not PIE is not 0.
     base = segments[0][1] if segments else 0
     names = {
@@ -76,12 +81,12 @@ def _resolve(path: str, build_id: str, keys: list[str]) -> dict[str, Any] | None
             (demangle(found.symbol), found.full_path or "", found.line if found.full_path else 0)
             for found in reversed(cache.lookup(max(offset - base, 0)))
         ]
-        for offset in (int(key) for key in keys if not key.startswith(VARIABLE))
+        for offset in code
     }
     without_lines = [offset for offset, frames in names.items() if not (frames and frames[-1][2])]
     if without_lines and (table := go_table.find(path, segments)):
         names |= {offset: [frame] for offset in without_lines if (frame := table.frame_at(offset))}
-    return {str(offset): frames for offset, frames in names.items()} | _variables(path, keys)
+    return [names, variables]
 
 
 def main() -> None:
@@ -92,6 +97,6 @@ def main() -> None:
     for job in json.load(sys.stdin):
         try:
             answer = _resolve(*job)
-        except (OSError, SymbolicError, StopIteration, ValueError, IndexError, MemoryError, struct.error):
+        except (OSError, ELFError, SymbolicError, StopIteration, ValueError, IndexError, MemoryError, struct.error):
             answer = None
         print(json.dumps(answer), flush=True)

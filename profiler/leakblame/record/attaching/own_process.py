@@ -13,15 +13,16 @@ from pathlib import Path
 
 from ...errors import LeakblameError
 from ...linux import procfs
+from ...subprocesses import python_command
 from ..settings import Settings
 from . import injection, obstacles, session
 
-_RECORDER = f"import sys; del sys.path[0]; from {__name__} import recorder; recorder(*sys.argv[1:])"
 _PATIENCE = 10
 
 
-def recorder(folder: str, interval: str) -> None:
+def _recorder() -> None:
     """The subprocess. It says on stdout what the shim is to be started with, and then that it has been."""
+    folder, interval = sys.argv[1:]
 
     def ask_parent(pid: int, setting: str, options: int) -> None:
         print(json.dumps({"setting": setting}), flush=True)
@@ -62,7 +63,7 @@ def _start_shim(setting: str) -> None:
 def recording(folder: Path, interval: int) -> Iterator[None]:
     if obstacles.is_recorded(procfs.read("/proc/self/maps")):
         raise LeakblameError("this process is already being recorded. Detach, or start it without `leakblame run`.")
-    command = [sys.executable, "-c", _RECORDER, str(folder), str(interval)]
+    command = python_command(_recorder, str(folder), str(interval))
     with subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, start_new_session=True) as child:
         try:
             _start_shim(_hear(child)["setting"])

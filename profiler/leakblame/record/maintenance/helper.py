@@ -1,20 +1,19 @@
-"""The process that does what takes numpy. It ends after each job, so the recorder stays small."""
+"""Starts the helper process, which compacts and judges. It ends after each job, so the recorder never loads numpy."""
 
 import contextlib
 import json
 import os
 import signal
 import subprocess
-import sys
 import time
 from typing import Any
 
 from ...linux import memory_file
 from ...linux.process_tree import Tree
+from ...subprocesses import python_command
+from . import helper_main
 
 _PATIENCE = 600
-# Not `-m`, which would import from the server's working folder.
-_PROGRAM = "import sys; del sys.path[0]; from leakblame.cli.helper import main; main()"
 
 Json = dict[str, Any]
 
@@ -29,7 +28,7 @@ class Helper:
             json.dump(order, given)
             given.seek(0)
             self._process = subprocess.Popen(
-                [sys.executable, "-c", _PROGRAM],
+                python_command(helper_main.main),
                 stdin=given,
                 stdout=self._answers,
                 stderr=None if os.environ.get("LEAKBLAME_TRACEBACK") else subprocess.DEVNULL,

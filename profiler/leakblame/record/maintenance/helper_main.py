@@ -1,4 +1,7 @@
-"""The recorder's helper, which is no command: its order comes on stdin, and each part gets a line of JSON."""
+"""The helper process. Its order comes on stdin, and each part of that gets a line of JSON on stdout.
+
+The recorder imports this file to start it, so whatever needs numpy is imported inside the functions.
+"""
 
 import base64
 import contextlib
