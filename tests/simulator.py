@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 from leakblame.analyze.analysis import Analysis
 from leakblame.capture.format.folder import Manifest
-from leakblame.capture.format.header import Kind
-from leakblame.capture.model import EVENT, REQUEST, ROW, Capture, Counts, Outcome, Process
+from leakblame.capture.format.layout import Kind, Outcome
+from leakblame.capture.model import EVENT, REQUEST, ROW, Capture, Counts, Process
 from leakblame.capture.stacks import Frame, Stacks
 from leakblame.capture.watched import Watched
 from targets import generator

@@ -9,7 +9,7 @@ import environments
 import grpc
 import pytest
 from harness import TARGETS, Report, build, functions, line_of, python, wait_for
-from leakblame.capture.model import Flag
+from leakblame.capture.format.layout import Flag
 from traffic import ask, connect, free_port, is_up, numbered, send, serving
 
 JSON = {"Content-Type": "application/json"}

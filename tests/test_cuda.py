@@ -7,7 +7,7 @@ import sys
 import pytest
 import stand_ins
 from harness import KIB, MIB, Report, attached, build, functions, line_of, python, started
-from leakblame.capture.format.header import Kind
+from leakblame.capture.format.layout import Kind
 from stand_ins import SHARED
 
 PINNING = {"cuMemHostAlloc", "cuMemAllocHost", "cuMemHostRegister"}

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 from harness import Report, assert_refused, build, cli, environment, shim_alone
 from leakblame.analyze.analysis import Analysis
-from leakblame.capture.format import folder as capture_folder
+from leakblame.capture.format.layout import FORMAT
 from leakblame.capture.reading import reader
 from leakblame.capture.scope import Scope
 
@@ -20,7 +20,7 @@ SAMPLES = Path(__file__).parent / "data/captures"
 
 @pytest.fixture
 def sample(tmp_path):
-    shutil.unpack_archive(SAMPLES / f"format-{capture_folder.FORMAT}.tar.xz", tmp_path / "sample")
+    shutil.unpack_archive(SAMPLES / f"format-{FORMAT}.tar.xz", tmp_path / "sample")
     return tmp_path / "sample"
 
 
@@ -56,7 +56,7 @@ def test_a_newer_format_is_refused_by_name(sample):
     assert_refused(cli("report", sample), "format 99", "Upgrade")
 
 
-@pytest.mark.parametrize("version", range(1, capture_folder.FORMAT + 1))
+@pytest.mark.parametrize("version", range(1, FORMAT + 1))
 def test_a_capture_of_each_format_opens_whole(tmp_path, version):
     """Each is of targets/everything.c. They are never made again."""
     shutil.unpack_archive(SAMPLES / f"format-{version}.tar.xz", tmp_path)

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from harness import assert_refused, cli
 from leakblame import LeakblameError
-from leakblame.capture.model import Outcome
+from leakblame.capture.format.layout import Outcome
 from leakblame.capture.request_logs import labels, lines, tally
 from leakblame.capture.request_logs.requests import add_requests
 

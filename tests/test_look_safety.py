@@ -11,6 +11,7 @@ import stand_ins
 from benchmarks import looks
 from harness import MIB, Report, build, python
 from leakblame.capture.format import heap_walk_header, journal
+from leakblame.capture.format.layout import WalkFlag
 from leakblame.record.heap_walks import safety
 
 GIB = 1 << 30
@@ -53,7 +54,7 @@ def test_a_server_with_a_seccomp_filter_of_its_own_makes_no_walk(record):
 def test_a_walk_keeps_no_closed_file_open(record, tmp_path):
     report = record([build("closing.c")], cwd=tmp_path, stdin=subprocess.DEVNULL)
     assert report.done.stdout.split() == ["0", "0", "0"] and report.one("leak")["held_by"]["status"] == "held"
-    assert sum(not walk["flags"] & heap_walk_header.WalkFlag.AT_THE_END for walk in walks_of(report)) >= 1
+    assert sum(not walk["flags"] & WalkFlag.AT_THE_END for walk in walks_of(report)) >= 1
 
 
 def test_without_close_range_the_copy_ends_at_once(record):

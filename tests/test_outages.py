@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 from harness import Report, cli, line_of, python, record, run_command, started, wait_for
 from leakblame.capture.format import heap_walk_header
+from leakblame.capture.format.layout import WalkState
 from leakblame.record.launching import past_runs
 from traffic import ask, connect, free_port, is_up
 
@@ -50,7 +51,7 @@ def test_the_last_walk_is_finished_and_is_no_process_that_was_left_behind(tmp_pa
     report = Report(tmp_path)
     assert report.json["runs"][0]["ending"] is None and report.one("leak")["held_by"]["status"] == "held"
     (last,) = tmp_path.glob("processes/*.look2")
-    assert heap_walk_header.parse(last.read_bytes()).state == heap_walk_header.State.DONE
+    assert heap_walk_header.parse(last.read_bytes()).state == WalkState.DONE
 
 
 def test_what_a_dead_server_left_does_not_record_into_the_next_runs_capture(tmp_path):

@@ -18,7 +18,7 @@ import pytest
 import stand_ins
 from harness import MIB, TARGETS, Report, assert_measures, attached, cli, line_of, python, started
 from leakblame.analyze.tables import gpu_failures
-from leakblame.capture.model import Outcome
+from leakblame.capture.format.layout import Outcome
 from leakblame.capture.scope import Scope
 from leakblame.report import metrics
 

@@ -1,5 +1,5 @@
-/* The file that each process image writes. docs/format.md describes it and
- * leakblame/capture/{header,image}.py read it: they change together. */
+/* The file that each process image writes. docs/format.md describes it.
+ * After a change, run generate_layout.py, which writes the Python side from this. */
 #pragma once
 #include <stdint.h>
 

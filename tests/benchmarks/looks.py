@@ -7,7 +7,8 @@ import time
 from typing import NamedTuple
 
 from harness import python, run_command, started
-from leakblame.capture.format import heap_walk_header, journal
+from leakblame.capture.format import journal
+from leakblame.capture.format.layout import WalkState
 from leakblame.record.heap_walks import on_request
 from leakblame.record.heap_walks.channel import Channel
 from leakblame.record.watching.process_files import Images
@@ -81,7 +82,7 @@ def walk(folder):
 def under_load(scratch, server, count):
     port, running = serve(scratch / server, server)
     with running, Load(port) as load:
-        answered = sum(walk(scratch / server).state == heap_walk_header.State.DONE for _ in range(count))
+        answered = sum(walk(scratch / server).state == WalkState.DONE for _ in range(count))
     return Outcome(answered, len(load.statuses), sum(status != 200 for status in load.statuses))
 
 

@@ -8,7 +8,7 @@ from leakblame.capture import watched
 from leakblame.capture.compaction import journal_entries, logs, references, rows
 from leakblame.capture.format import journal
 from leakblame.capture.format.image import EVENT, NODE, ROW, TICK
-from leakblame.capture.model import Event
+from leakblame.capture.format.layout import Event
 
 SECOND, DAY = 10**9, 86400 * 10**9
 

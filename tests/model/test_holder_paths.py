@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from leakblame.analyze.holders.containers import Tree
 from leakblame.analyze.holders.describing import describe
-from leakblame.capture.format.heap_walk_header import WalkFlag
-from leakblame.capture.heap_walks import HeapWalk, Hop, Link, Shape
+from leakblame.capture.format.layout import Link, Shape, WalkFlag
+from leakblame.capture.heap_walks import HeapWalk, Hop
 from leakblame.capture.symbols.python_definitions import Name, line_of
 
 SOURCE = """

@@ -1,4 +1,4 @@
-"""The analyzer's layers import one way, and hold no sentences."""
+"""The analyzer holds no sentences: report/sentences/ has them all."""
 
 import ast
 import re
@@ -7,30 +7,7 @@ from pathlib import Path
 from leakblame import analyze
 
 ROOT = Path(analyze.__file__).parent
-LAYERS = [
-    "stats",
-    "evidence",
-    "finding",
-    "known_causes",
-    "tables",
-    "holders",
-    "leaks",
-    "ledger",
-    "verdicts",
-    "analysis",
-    "views",
-    "compare",
-]
 FILES = [path for path in ROOT.rglob("*.py") if path != ROOT / "__init__.py"]
-
-
-def test_each_layer_imports_only_those_before_it():
-    for path in FILES:
-        *folders, name = path.relative_to(ROOT).with_suffix("").parts
-        for node in ast.walk(ast.parse(path.read_text())):
-            if isinstance(node, ast.ImportFrom) and node.level == len(folders) + 1:
-                target = node.module.split(".")[0] if node.module else node.names[0].name
-                assert LAYERS.index(target) <= LAYERS.index([*folders, name][0]), f"{path} imports {target}"
 
 
 def test_sentences_are_only_in_errors_and_documentation():

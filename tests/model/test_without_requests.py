@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import simulator
 from leakblame.analyze.analysis import Analysis
-from leakblame.capture.format.header import Kind
+from leakblame.capture.format.layout import Kind
 from leakblame.capture.model import ROW, Process
 from leakblame.capture.stacks import Frame
 from leakblame.capture.watched import JVM, Watched

@@ -2,7 +2,7 @@
 
 import functools
 
-from ..capture.format.header import Kind
+from ..capture.format.layout import Kind
 from ..capture.model import Capture
 from .finding import Finding, worst_first
 from .leaks.causes import find_cases, rows_to_judge

@@ -1,7 +1,6 @@
 """Reads the heap walks that a process made: trees of hops, from roots to the blocks that they keep."""
 
 import contextlib
-import enum
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,66 +8,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .format import header, heap_walk_header
-from .format.heap_walk_header import State, WalkFlag, WalkHeader
+from .format import header, heap_walk_header, layout
+from .format.heap_walk_header import WalkHeader
 from .format.image import Array
+from .format.layout import Link, Shape, WalkFlag, WalkState
 from .symbols.native import Module, Symbols
 
-_HELD = np.dtype([("address", "<u8"), ("key", "<u8"), ("hop", "<u4"), ("kind", "<u4")])
-_HOP = np.dtype(
-    [
-        ("parent", "<u4"),
-        ("link", "u1"),
-        ("shape", "u1"),
-        ("is_shared", "u1"),
-        ("padding", "u1"),
-        *[(name, "<u4") for name in ("name", "type", "scope", "file")],
-        *[(name, "<i8") for name in ("items", "limit")],
-    ]
-)
+_HELD, _HOP = np.dtype(layout.HELD.for_numpy()), np.dtype(layout.HOP.for_numpy())
 _LARGEST_FILE = 8 << 20
 _DEEPEST = 64
 _LONGEST_TEXT = 1500
-
-
-class Link(enum.IntEnum):
-    """How a hop's parent has it: enum lb_link in preload/core/format.h."""
-
-    INDIRECT = 0
-    UNNAMED = 1
-    ITEM = 2
-    ATTRIBUTES = 3
-    ATTRIBUTE = 4
-    KEPT_ATTRIBUTE = 5
-    VARIABLE = 6
-    CLOSURE = 7
-    DEFAULT = 8
-
-
-class Shape(enum.IntEnum):
-    OTHER = 0
-    BLOCK = 1
-    CONTAINER = 2
-    BUFFER = 3
-    ARRAY = 4
-    SET = 5
-    DEQUE = 6
-    LRU_CACHE = 7
-    CACHETOOLS = 8
-    MODULE = 9
-    CLASS = 10
-    FUNCTION = 11
-    CELL = 12
-    FRAME = 13
-    COROUTINE = 14
-    TASK = 15
-    THREAD = 16
-    THREAD_LOCAL = 17
-    WEAK = 18
-    GLOBAL = 19
-    UNNAMED = 20
-    GARBAGE = 21
-    LOST = 22
 
 
 class Hop(NamedTuple):
@@ -122,7 +71,7 @@ def _hops(table: Array, texts: bytes) -> list[Hop]:
     places = np.unique([table[name] for name in ("name", "type", "scope", "file")]).tolist()
     text = {at: header.text(texts[at : at + _LONGEST_TEXT]) for at in places}
     hops, depths = [Hop(0, Link.INDIRECT, Shape.UNNAMED, "", "", "", "", -1, -1)], [0]
-    for parent, link, shape, is_shared, _, name, type, scope, file, items, limit in table[1:].tolist():
+    for parent, link, shape, is_shared, name, type, scope, file, items, limit in table[1:].tolist():
         if parent >= len(hops) or depths[parent] >= _DEEPEST:
             raise ValueError("the hops are no tree")
         words = text[name], text[type], text[scope], text[file]
@@ -137,7 +86,11 @@ def _read(path: Path) -> tuple[WalkHeader, list[Hop], Array] | None:
         file.seek(0)
         head = heap_walk_header.parse(raw)
         # A running process may have begun another in the same file.
-        if not head or head.state != State.DONE or head != heap_walk_header.parse(file.read(heap_walk_header.BYTES)):
+        if (
+            not head
+            or head.state != WalkState.DONE
+            or head != heap_walk_header.parse(file.read(heap_walk_header.BYTES))
+        ):
             return None
     held = np.frombuffer(raw, _HELD, head.held_count, heap_walk_header.BYTES)
     table = np.frombuffer(raw, _HOP, head.hop_count, heap_walk_header.BYTES + held.nbytes)

@@ -1,6 +1,5 @@
 """A capture in memory. Times are seconds since the recording began; what has not happened is at infinity."""
 
-import enum
 from dataclasses import dataclass, field
 from math import inf
 from pathlib import Path
@@ -8,8 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .format import layout
 from .format.folder import Manifest
 from .format.image import Array
+from .format.layout import Outcome
 from .heap_walks import HeapWalk
 from .stacks import Stacks
 from .steps import Steps
@@ -49,7 +50,7 @@ EVENT = np.dtype(
 )
 
 
-LONGEST_ID = 87
+LONGEST_ID = layout.ID_BYTES - 1
 """Bytes."""
 
 
@@ -59,44 +60,7 @@ def id_text(stored: bytes) -> str:
     return text.removesuffix("\ufffd") if len(stored) >= LONGEST_ID else text
 
 
-class Flag(enum.IntEnum):
-    PENDING = 1
-    INFERRED = 2
-    RECYCLABLE = 4
-    COLLECTED = 8
-    FAILED = 16
-    PROBED = 32
-    GUESSED = 64
-    ALONE = 128
-
-
-class Outcome(enum.IntEnum):
-    IN_FLIGHT = 0
-    OK = 1
-    ERROR = 2
-    ABORTED = 3
-
-
 ENDINGS = Outcome.OK, Outcome.ERROR, Outcome.ABORTED
-
-
-class Event(enum.IntEnum):
-    REAPED = 1
-    SIGNALLED = 2
-    FULL_COLLECTION = 3
-    GARBAGE = 4
-    SHM_OPENED = 5
-    SHM_SIZED = 6
-    SHM_MAPPED = 7
-    SHM_UNLINKED = 8
-    GAUGE = 9
-    TOTALS = 10
-    GAP = 11
-    THREAD = 12
-    DESCRIPTOR = 13
-    CACHE = 14
-    GPU = 15
-    GPU_ROOM = 16
 
 
 class Counts(NamedTuple):

@@ -1,22 +1,16 @@
 """Steps of work that several requests shared, and who was in each."""
 
-import enum
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from .format.image import Array
+from .format.layout import RequestFlag
 
 # `first` and `count` give a step's part of the members. `request` indexes the capture's requests.
 STEP = np.dtype([("first", "i8"), ("count", "i4"), ("is_guessed", "?"), ("is_open", "?")])
 MEMBER = np.dtype([("request", "i4"), ("is_first", "?"), ("is_last", "?")])
-
-
-class Mark(enum.IntEnum):
-    STEP = 1
-    REMOTE = 2
-    GUESSED = 4
 
 
 @dataclass
@@ -46,7 +40,7 @@ class ImageSteps:
     """One image's records, parted into requests and steps. A member's `request` counts from the image's first."""
 
     def __init__(self, records: Array, format: int) -> None:
-        is_step = records["flags"] & Mark.STEP != 0
+        is_step = records["flags"] & RequestFlag.STEP != 0
         self.requests = records[~is_step]
         self.request_handles = np.ascontiguousarray(self.requests["handle"])
         if format == 1:
@@ -67,7 +61,7 @@ class ImageSteps:
     def _from_lists(self, lists: Array) -> None:
         heads = lists[lists["step"] == 0]
         self.handles, self.table = np.ascontiguousarray(heads["handle"]), np.zeros(len(heads), STEP)
-        self.table["is_guessed"], self.table["is_open"] = heads["flags"] & Mark.GUESSED, heads["outcome"] == 0
+        self.table["is_guessed"], self.table["is_open"] = heads["flags"] & RequestFlag.GUESSED, heads["outcome"] == 0
         step_handles = np.where(lists["step"], lists["step"], lists["handle"])
         listed = np.ascontiguousarray(lists["id"]).view("<u8").reshape(len(lists), lists["id"].itemsize // 8)
         requests, steps = positions(self.request_handles, listed), positions(self.handles, step_handles)
@@ -95,19 +89,19 @@ class ImageSteps:
     def idle_remote_requests(self) -> Array:
         """The indices of the remote requests that were waiting for a step when the recording ended.
         A remote request is seen to have ended only at a later step."""
-        is_idle = (self.requests["flags"] & Mark.REMOTE != 0) & (self.requests["outcome"] == 0)
+        is_idle = (self.requests["flags"] & RequestFlag.REMOTE != 0) & (self.requests["outcome"] == 0)
         is_idle[self.members["request"][np.repeat(self.table["is_open"], self.table["count"])]] = False
         return np.flatnonzero(is_idle & (self.requests["ended"] > 0))
 
 
 def outcomes_by_id(tables: Sequence[Array]) -> dict[bytes, int]:
     """The outcomes, by ID, that requests had where they began, for remote requests that had yet to hear of them."""
-    waiting = [one["id"][(one["flags"] & Mark.REMOTE != 0) & (one["outcome"] == 0)] for one in tables]
+    waiting = [one["id"][(one["flags"] & RequestFlag.REMOTE != 0) & (one["outcome"] == 0)] for one in tables]
     if not sum(map(len, waiting)):
         return {}
     wanted, found = np.concatenate(waiting), {}
     for records in tables:
-        own = records[(records["flags"] & (Mark.REMOTE | Mark.STEP) == 0) & (records["outcome"] != 0)]
+        own = records[(records["flags"] & (RequestFlag.REMOTE | RequestFlag.STEP) == 0) & (records["outcome"] != 0)]
         found.update(np.sort(own[np.isin(own["id"], wanted)], order="began")[["id", "outcome"]].tolist())
     return found
 

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .format.heap_walk_header import State
 from .format.image import Array
 from .format.journal import Entry
+from .format.layout import WalkState
 from .stacks import Frame
 from .symbols.libraries import installed_package
 
@@ -34,7 +34,7 @@ GPU = _floats("time", "device", "pid", "used", "total")
 PIECE = np.dtype([("role", "U6"), ("start", "f8"), ("length", "f8"), ("bytes", "f8"), ("share", "f8")])
 
 
-_NO_ANSWER = {State.CALLED_OFF: "near-limit", State.UNSUPPORTED: "old-kernel"}
+_NO_ANSWER = {WalkState.CALLED_OFF: "near-limit", WalkState.UNSUPPORTED: "old-kernel"}
 
 
 def unused_bytes(samples: Array) -> Array:
@@ -275,7 +275,7 @@ class _Parser:
                 watched.left_behind = [*map(int, entry["pids"])]
             case "no-look":
                 watched.no_walks[int(entry["pid"])] = str(entry["reason"])
-            case "look" if entry["state"] != State.DONE:
+            case "look" if entry["state"] != WalkState.DONE:
                 watched.no_walks[int(entry["pid"])] = _NO_ANSWER.get(entry["state"], "failed")
             case "no-room":
                 watched.no_room = time

@@ -2,17 +2,15 @@
 
 import mmap
 import os
-import struct
 import threading
 
-from ..capture.format import clock
+from ..capture.format import clock, layout
 from ..capture.format.folder import PROCESSES
 from .settings import Settings
 
 NAME = "control"
 # Of --max-size. The rest is for the names and source lines that a report adds.
 _SHIMS_SHARE, _JOURNAL_SHARE = 3 / 4, 1 / 8
-_LEASE_AT, _GRANTED_AT, _LIMITS_AT = 8, 16, 24
 _SHARE_LEFT = 1 / 3
 """As in preload/core/storage.c."""
 
@@ -31,23 +29,28 @@ class Control:
         self._share_left = _SHARE_LEFT if settings.rolling else 0
         room = int(settings.max_size * _SHIMS_SHARE) if settings.max_size else 1 << 62
         try:
-            os.write(self._fd, struct.pack("<qQqII32s", room, 0, 0, 0, 0, socket_name.encode()))
+            self._write(room=room, lease=0, granted=0, most_rows=0, least_interval=0, socket=socket_name.encode())
         except OSError:
             self.close()
             raise
+
+    def _write(self, **fields: int | bytes) -> None:
+        os.pwrite(self._fd, *layout.CONTROL.packed(**fields))
 
     def close(self) -> None:
         os.close(self._fd)
 
     def set_limits(self, most_rows: int, least_interval: int) -> None:
-        os.pwrite(self._fd, struct.pack("<II", most_rows, least_interval), _LIMITS_AT)
+        self._write(most_rows=most_rows, least_interval=least_interval)
 
     def lease(self, seconds: float) -> None:
         """Lets attached shims record for so many seconds from now."""
-        os.pwrite(self._fd, struct.pack("<Q", clock.now() + int(seconds * 1e9)), _LEASE_AT)
+        self._write(lease=clock.now() + int(seconds * 1e9))
 
     def room(self) -> int:
-        return int.from_bytes(os.pread(self._fd, 8, 0), "little", signed=True) - self._granted
+        return (
+            int.from_bytes(os.pread(self._fd, 8, layout.CONTROL.offset("room")), "little", signed=True) - self._granted
+        )
 
     def is_spent(self) -> bool:
         """Whether the room is used up, so that a new process would get its header at most."""
@@ -64,4 +67,4 @@ class Control:
     def take(self, size: int) -> None:
         with self._granting:
             self._granted += size
-            os.pwrite(self._fd, struct.pack("<q", self._granted), _GRANTED_AT)
+            self._write(granted=self._granted)

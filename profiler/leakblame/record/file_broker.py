@@ -18,7 +18,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from ..capture.format.folder import PROCESSES
-from ..capture.format.header import NO_ROOM_LEFT
+from ..capture.format.layout import NO_ROOM_LEFT
 from ..linux import memory_file, procfs
 from . import control
 

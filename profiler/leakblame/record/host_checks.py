@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from ..capture.format import header
 from ..capture.format.folder import PROCESSES
+from ..capture.format.layout import Kind
 from ..errors import LeakblameError
 from ..linux import procfs
 from ..linux.cgroup import Cgroup
@@ -45,7 +46,7 @@ def _recording() -> list[Check]:
     if not found:
         cause = done.stderr.strip().rpartition("\n")[2] or "the shim did not load"
         return [Check("run", False, f"{cause} Reinstall with pip on this host, which needs glibc 2.28 or later.")]
-    sees_python = bool(found.allocated[header.Kind.PYTHON])
+    sees_python = bool(found.allocated[Kind.PYTHON])
     version = f"Python {platform.python_version()}"
     return [
         Check("run", True, f"the shim loads and records, over {' '.join(platform.libc_ver())}"),

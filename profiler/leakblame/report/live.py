@@ -6,7 +6,7 @@ from rich.console import Console
 from ..analyze.tables.blame import Blame
 from ..analyze.tables.lifetimes import KIND_NAMES, Lifetimes
 from ..analyze.tables.serving import Serving
-from ..capture.format.header import Kind
+from ..capture.format.layout import Kind
 from ..capture.model import ENDINGS, Capture, Process
 from ..sizes import format_duration, format_size
 from .terminal_text import narrow_table, say

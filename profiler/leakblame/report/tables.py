@@ -10,9 +10,9 @@ from ..analyze.analysis import Analysis
 from ..analyze.ledger.entries import PARTS
 from ..analyze.tables.lifetimes import KIND_NAMES, Grade
 from ..analyze.views import profile, ranking
-from ..capture.format.header import Kind
 from ..capture.format.image import Array
-from ..capture.model import Outcome, id_text
+from ..capture.format.layout import Kind, Outcome
+from ..capture.model import id_text
 from .fields import fields
 
 NESTED = ["requests", "stack"]

@@ -8,7 +8,8 @@ from collections import Counter
 from math import inf
 
 from ...capture.format.image import Array
-from ...capture.heap_walks import HeapWalk, Hop, Link, Shape
+from ...capture.format.layout import Link, Shape
+from ...capture.heap_walks import HeapWalk, Hop
 
 _LONG_SPAN = 1 / 8
 """Births are far apart if they span this share of the time in which all the heap walk's blocks were born."""

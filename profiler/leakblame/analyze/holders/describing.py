@@ -3,8 +3,8 @@
 import re
 from itertools import groupby
 
-from ...capture.format.heap_walk_header import WalkFlag
-from ...capture.heap_walks import HeapWalk, Hop, Link, Shape
+from ...capture.format.layout import Link, Shape, WalkFlag
+from ...capture.heap_walks import HeapWalk, Hop
 from ..evidence import HeldBy
 from . import paths
 from .containers import Tree, has_items, owning_cache

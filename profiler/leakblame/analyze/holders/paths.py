@@ -3,7 +3,8 @@
 import functools
 from pathlib import PurePath
 
-from ...capture.heap_walks import Hop, Link, Shape
+from ...capture.format.layout import Link, Shape
+from ...capture.heap_walks import Hop
 from ...capture.symbols.python_definitions import Name
 
 ITEMS = "[…]"

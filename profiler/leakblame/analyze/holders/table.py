@@ -11,11 +11,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...capture.format.header import Kind
-from ...capture.format.heap_walk_header import WalkFlag
 from ...capture.format.image import Array
+from ...capture.format.layout import Kind, Outcome, WalkFlag
 from ...capture.heap_walks import HeapWalk
-from ...capture.model import Outcome
 from ...text import file_name
 from ..evidence import HeldBy
 from ..stats.grouping import distinct, groups

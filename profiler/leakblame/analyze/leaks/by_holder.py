@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from ...capture.format.image import Array
-from ...capture.model import Flag
+from ...capture.format.layout import Flag
 from ..holders.table import NONE
 from ..stats.grouping import distinct, groups, joined
 from ..stats.model import Reason

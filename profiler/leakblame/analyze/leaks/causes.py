@@ -6,9 +6,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from ...capture.format.header import Kind
 from ...capture.format.image import Array
-from ...capture.model import Flag, Outcome
+from ...capture.format.layout import Flag, Kind, Outcome
 from ..stats.grouping import distinct, groups, joined
 from ..stats.model import Reason
 from ..tables import blame

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ...capture.format.header import Kind
 from ...capture.format.image import Array
+from ...capture.format.layout import Kind
 from ..stats.grouping import groups
 from ..stats.intervals import Estimate
 from ..stats.model import Reading, Reason

@@ -7,9 +7,8 @@ from math import inf
 
 import numpy as np
 
-from ...capture.format.header import Kind
 from ...capture.format.image import Array
-from ...capture.model import Flag, Outcome
+from ...capture.format.layout import Flag, Kind, Outcome
 from ..holders.table import NONE, Holders
 from ..stats import model, rates, regression, survival
 from ..stats.grouping import distinct, joined

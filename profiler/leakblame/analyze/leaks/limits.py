@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from ...capture.format.header import Kind
 from ...capture.format.image import Array
+from ...capture.format.layout import Kind
 from ..evidence import FullSize
 from ..holders.table import Sighting
 from ..stats.grouping import joined

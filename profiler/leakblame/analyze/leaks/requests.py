@@ -5,7 +5,8 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from ...capture.format.image import Array
-from ...capture.model import Capture, Flag, Outcome
+from ...capture.format.layout import Flag, Outcome
+from ...capture.model import Capture
 from ..finding import MOST_REQUESTS, Amount, Attribution, Rate
 from ..stats.grouping import distinct, joined
 from ..stats.intervals import Estimate

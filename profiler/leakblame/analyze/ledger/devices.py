@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...capture.format.header import Kind
 from ...capture.format.image import Array
-from ...capture.model import Capture, Flag
+from ...capture.format.layout import Flag, Kind
+from ...capture.model import Capture
 from ..tables.gpus import Gpu
 from ..tables.serving import Serving
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from ...capture.format.header import Kind
+from ...capture.format.layout import Kind
 from ...capture.model import Capture
 from ...capture.watched import Snapshot
 from ..tables.lifetimes import weights

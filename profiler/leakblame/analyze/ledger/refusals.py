@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...capture.format.header import Kind
-from ...capture.model import Capture, Flag
+from ...capture.format.layout import Flag, Kind
+from ...capture.model import Capture
 from ...capture.stacks import Frame
 from ..stats.grouping import groups
 from ..tables import blame

@@ -4,9 +4,9 @@ from collections import Counter
 
 import numpy as np
 
-from ...capture.format.header import Kind
 from ...capture.format.image import Array
-from ...capture.model import Capture, Flag
+from ...capture.format.layout import Flag, Kind
+from ...capture.model import Capture
 from ...capture.watched import Residency
 from ..stats.grouping import groups
 from ..tables.pages import Pages

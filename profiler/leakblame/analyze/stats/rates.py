@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ...capture.format.image import Array
-from ...capture.model import Outcome
+from ...capture.format.layout import Outcome
 from .intervals import Estimate, surprise
 from .model import Reading, bytes_left_by
 from .tally import Tally

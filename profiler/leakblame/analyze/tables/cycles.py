@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ...capture.format.header import Kind
+from ...capture.format.layout import Kind
 from ...capture.model import Capture
 from ...sizes import MIB
 from ..evidence import Cycles

@@ -4,9 +4,9 @@ import re
 
 import numpy as np
 
-from ...capture.format.header import Kind
 from ...capture.format.image import Array
-from ...capture.model import Capture, Event, Flag, Outcome
+from ...capture.format.layout import Event, Flag, Kind, Outcome
+from ...capture.model import Capture
 from .pools import pool_expansions
 
 _OUT_OF_MEMORY = 2

@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...capture.format.header import Kind
 from ...capture.format.image import Array
-from ...capture.model import Capture, Event, Flag
+from ...capture.format.layout import Event, Flag, Kind
+from ...capture.model import Capture
 
 _PINNED = 255
 _NVML_LAGS = 0.5

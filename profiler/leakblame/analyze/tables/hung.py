@@ -5,7 +5,8 @@ from math import inf
 import numpy as np
 
 from ...capture.format.image import Array
-from ...capture.model import Capture, Outcome
+from ...capture.format.layout import Outcome
+from ...capture.model import Capture
 from ..stats.grouping import groups
 
 _LEAST_PILE = 8

@@ -7,9 +7,9 @@ from math import inf
 
 import numpy as np
 
-from ...capture.format.header import Kind
 from ...capture.format.image import Array, columns
-from ...capture.model import Capture, Flag, Outcome
+from ...capture.format.layout import Flag, Kind, Outcome
+from ...capture.model import Capture
 from . import shared_steps
 from .blame import Blame
 from .pages import Pages

@@ -4,9 +4,9 @@ import re
 
 import numpy as np
 
-from ...capture.format.header import Kind
 from ...capture.format.image import Array
-from ...capture.model import Capture, Event
+from ...capture.format.layout import Event, Kind
+from ...capture.model import Capture
 
 _GPU_POOLS = [re.compile(pattern) for pattern in (r"libc10_cuda", r"/cupy/cuda/memory\.", r"xla_cuda|/jaxlib/")]
 """Patterns for the GPU pools' libraries, by the pools' numbers in the capture: PyTorch's, CuPy's and JAX's."""

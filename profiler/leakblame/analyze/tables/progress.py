@@ -12,7 +12,8 @@ from math import inf
 import numpy as np
 
 from ...capture.format.image import Array
-from ...capture.model import ENDINGS, Capture, Counts, FoldedProgram, Gap, Outcome, Process
+from ...capture.format.layout import Outcome
+from ...capture.model import ENDINGS, Capture, Counts, FoldedProgram, Gap, Process
 from ..stats.grouping import distinct, groups
 from ..stats.tally import EPOCHS
 from . import cycles

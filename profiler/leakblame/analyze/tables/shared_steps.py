@@ -3,7 +3,8 @@
 import numpy as np
 
 from ...capture.format.image import Array
-from ...capture.model import Capture, Outcome
+from ...capture.format.layout import Outcome
+from ...capture.model import Capture
 from ..stats import mixture
 from ..stats.grouping import distinct, groups
 from .serving import Serving

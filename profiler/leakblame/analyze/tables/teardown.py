@@ -3,8 +3,8 @@
 `main` returns, and `atexit` callbacks and destructors run, before the shim is told of an exit.
 """
 
-from ...capture.format.header import Kind
 from ...capture.format.image import Array
+from ...capture.format.layout import Kind
 
 _LEAST_SECONDS, _SHARE_OF_THE_RUN = 0.3, 0.1
 """Teardown takes at most the longer of these. What was freed earlier was freed while the program went on."""

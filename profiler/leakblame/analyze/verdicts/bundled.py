@@ -9,9 +9,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from ...capture.format.header import Kind
-from ...capture.format.heap_walk_header import WalkFlag
 from ...capture.format.image import Array
+from ...capture.format.layout import Kind, WalkFlag
 from ...capture.watched import Residency
 from .. import known_causes
 from ..evidence import Bundled

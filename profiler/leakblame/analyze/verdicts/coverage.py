@@ -12,8 +12,8 @@ from typing import Literal
 
 import numpy as np
 
-from ...capture.format.header import Kind
-from ...capture.model import Capture, Event, Process
+from ...capture.format.layout import Event, Kind
+from ...capture.model import Capture, Process
 from ...sizes import MIB
 from ..finding import Finding
 from ..leaks.judge import LEAST_REQUESTS, LEAST_SECONDS

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from ...capture.format.header import Kind
 from ...capture.format.image import Array
+from ...capture.format.layout import Kind
 from ..evidence import Handles
 from ..finding import Finding
 from ..stats.grouping import groups

@@ -4,7 +4,8 @@ import signal
 from collections.abc import Iterator
 from math import inf
 
-from ...capture.model import Capture, Event, Process
+from ...capture.format.layout import Event
+from ...capture.model import Capture, Process
 from ..evidence import Death
 from ..finding import MOST_REQUESTS, Amount, Finding
 from ..tables import endings

@@ -5,9 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from ...capture.format.header import Kind
 from ...capture.format.image import Array
-from ...capture.model import Capture, Event, Flag
+from ...capture.format.layout import Event, Flag, Kind
+from ...capture.model import Capture
 from ...sizes import GIB
 from ..evidence import GpuFull, TimeLeft
 from ..finding import MOST_REQUESTS, Amount, Finding

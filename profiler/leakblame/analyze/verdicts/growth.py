@@ -5,9 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from ...capture.format.header import Kind
 from ...capture.format.image import Array
-from ...capture.model import Flag
+from ...capture.format.layout import Flag, Kind
 from ...capture.stacks import Frame
 from ...sizes import KIB, MIB
 from ..evidence import Growth, HeldBy, LabelRate, OpenRequests

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from ...capture.format.image import Array
-from ...capture.model import Event
+from ...capture.format.layout import Event
 from ..evidence import Handles
 from ..finding import Finding
 from ..tables import blame

@@ -6,9 +6,9 @@ from math import ceil, inf
 
 import numpy as np
 
-from ...capture.format.header import Kind
 from ...capture.format.image import Array
-from ...capture.model import Capture, Flag
+from ...capture.format.layout import Flag, Kind
+from ...capture.model import Capture
 from ...sizes import MIB
 from ..evidence import Kill, Throttling, TimeLeft
 from ..finding import MOST_REQUESTS, Amount, Finding

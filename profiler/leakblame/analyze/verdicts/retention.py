@@ -6,8 +6,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from ...capture.format.header import Kind
 from ...capture.format.image import Array
+from ...capture.format.layout import Kind
 from ...capture.model import Process
 from ...capture.watched import unused_bytes
 from ...sizes import MIB

@@ -4,7 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ...capture.model import Capture, Event
+from ...capture.format.layout import Event
+from ...capture.model import Capture
 from ...sizes import MIB
 from ..evidence import TorchCache
 from ..finding import Amount, Finding

@@ -5,8 +5,8 @@ from typing import Literal
 
 import numpy as np
 
-from ...capture.format.header import Kind
 from ...capture.format.image import Array
+from ...capture.format.layout import Kind
 from ...capture.model import Process
 from ...capture.watched import Residency
 from ...sizes import MIB

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from ...capture.format.header import Kind
 from ...capture.format.image import Array, blocks
+from ...capture.format.layout import Kind
 from ...capture.model import LONGEST_ID
 from ...errors import LeakblameError
 from ..analysis import Analysis

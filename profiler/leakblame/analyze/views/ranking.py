@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ...capture.format.image import Array
-from ...capture.model import Capture, Outcome, id_text
+from ...capture.format.layout import Outcome
+from ...capture.model import Capture, id_text
 from ..leaks.case import Case
 from ..leaks.judge import Judge
 from ..stats.grouping import groups

@@ -10,9 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from ..format.chunks import LOGS, Chunk, Table
+from ..format.chunks import LOGS, Chunk
 from ..format.folder import ARCHIVE_SUFFIX, write_private
 from ..format.image import EVENT, NODE, REQUEST, ROW, TICK, Array
+from ..format.layout import Table
 
 DTYPES: dict[Table, np.dtype[Any]] = dict(zip(LOGS, (ROW, REQUEST, NODE, TICK, EVENT, np.dtype("u1")), strict=True))
 _MAGIC = b"LEAKARCH"

@@ -12,9 +12,10 @@ from typing import NamedTuple
 import numpy as np
 
 from ..format import chunks, header
-from ..format.chunks import LOGS, Chunk, Table
-from ..format.image import EVENT, REQUEST, ROW, Array, TextType, joined
+from ..format.chunks import LOGS, Chunk
+from ..format.image import EVENT, REQUEST, ROW, Array, joined
 from ..format.image_file import ImageFile, texts_in
+from ..format.layout import Table, TextType
 from . import archive, references, rows
 from .archive import DTYPES, Archive
 from .logs import Wanted, thin_events, thin_ticks

@@ -13,10 +13,10 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from ..format import chunks, header
-from ..format.chunks import Table
+from ..format import chunks, header, layout, older_formats
 from ..format.folder import write_private
 from ..format.header import Header
+from ..format.layout import Table
 from .spacing import slot
 
 NAME = "folded.json"
@@ -24,9 +24,9 @@ _MOST_PROGRAMS, _MOST_LABELS, _SLICES = 50, 100, 64
 _OTHER_PROGRAMS, _OTHER_LABELS = "other programs", "(too many labels)"
 _LONG_LIFE = 10 * 10**9
 _MOST_MAKERS = 500
-_LABEL, _FORMAT_1_LABEL = struct.Struct("<3Q8x112s"), struct.Struct("<2Q112s")
-_EVENT = struct.Struct("<16xQQ8xI4x")
-_SHM_OPENED = 5
+_LABEL = layout.LABEL.reader("ok", "error", "aborted", "name")
+_FORMAT_1_LABEL = older_formats.FORMAT_1_LABEL.reader("ok", "error", "name")
+_EVENT = layout.EVENT.reader("b", "c", "type")
 
 
 class Span(NamedTuple):
@@ -46,12 +46,12 @@ class Program:
     spans: list[Span] = field(default_factory=list)
 
 
-def _records(path: Path, found: Header, table: Table, layout: struct.Struct) -> Iterator[tuple[int | bytes, ...]]:
+def _records(path: Path, found: Header, table: Table, reader: struct.Struct) -> Iterator[tuple[int | bytes, ...]]:
     with contextlib.suppress(OSError), open(path, "rb", buffering=0) as file:
         for chunk in chunks.walk(file.fileno(), found.first_chunk):
             if chunk.table == table:
                 body = chunks.body(file.fileno(), chunk)
-                yield from layout.iter_unpack(body[: len(body) - len(body) % layout.size])
+                yield from reader.iter_unpack(body[: len(body) - len(body) % reader.size])
 
 
 @dataclass(eq=False)
@@ -78,7 +78,9 @@ class Ended:
 
     def find_segments(self) -> None:
         events = (event for path, found in self.files for event in _records(path, found, Table.EVENTS, _EVENT))
-        self.made = frozenset(int(inode) for inode, is_new, type in events if type == _SHM_OPENED and is_new)
+        self.made = frozenset(
+            int(inode) for inode, is_new, type in events if type == layout.Event.SHM_OPENED and is_new
+        )
 
     def spans(self) -> Iterator[Span]:
         for path, found in self.files:

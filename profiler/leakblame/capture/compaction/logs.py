@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..format.image import Array
-from ..model import Event
+from ..format.layout import Event
 from .spacing import slot
 
 _TICK_SLICES, _EVENT_SLICES = 512, 64

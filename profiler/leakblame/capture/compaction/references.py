@@ -5,14 +5,15 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from ..format.image import NODE, REQUEST, Array, joined
-from ..steps import Mark, positions
+from ..format.layout import RequestFlag
+from ..steps import positions
 
 _DEEPEST = 400
 """The shim writes at most 320 frames. More is damage."""
 
 
 def _members(records: Array, steps: Array) -> Array:
-    lists = records[records["flags"] & Mark.STEP != 0]
+    lists = records[records["flags"] & RequestFlag.STEP != 0]
     lists = lists[positions(steps, np.where(lists["step"], lists["step"], lists["handle"])) >= 0]
     return np.asarray(np.ascontiguousarray(lists["id"]).view("<u8"))
 

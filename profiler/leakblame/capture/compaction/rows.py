@@ -9,9 +9,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ..format.header import Kind
 from ..format.image import ROW, Array, blocks, joined
-from ..model import Flag
+from ..format.layout import Flag, Kind
 
 _SURVIVORS_SHARE = 2 / 3
 _SURVIVORS_POWER, _DEAD_POWER = 0.5, 0.25

@@ -1,28 +1,17 @@
 """The chain of chunks in a process's file. The process may have written anything there, so nothing is believed."""
 
-import enum
 import os
-import struct
 from collections.abc import Iterator
 from typing import NamedTuple
 
-HEAD_BYTES = 64
+from . import layout
+from .layout import Table
+
+HEAD_BYTES = layout.CHUNK.size
 LARGEST = 1 << 20
 _SMALLEST = 4096
-_IS_ARCHIVED_AT, _END_MARK_AT = 16, 56
-_END_MARK = b".LEAKEND"
-
-
-class Table(enum.IntEnum):
-    LIVE_ROWS = 1
-    LIVE_REQUESTS = 2
-    LABELS = 3
-    DEAD_ROWS = 4
-    ENDED_REQUESTS = 5
-    NODES = 6
-    TICKS = 7
-    EVENTS = 8
-    TEXTS = 9
+_HEAD = layout.CHUNK.reader("table", "bytes", "used", "serial", "is_archived")
+_END_MARK, _END_MARK_AT = layout.CHUNK.packed(end_mark=layout.END_MARK)
 
 
 LOGS = tuple(table for table in Table if table >= Table.DEAD_ROWS)
@@ -47,7 +36,7 @@ def parse(head: bytes | memoryview, start: int) -> Chunk | None:
     None for what is no chunk: the spare at the end of the file, or damage."""
     if len(head) < HEAD_BYTES:
         return None
-    table, size, used, serial, is_archived = struct.unpack_from("<5I", head)
+    table, size, used, serial, is_archived = _HEAD.unpack_from(head)
     is_sound = 0 < table <= Table.TEXTS and _SMALLEST <= size <= LARGEST and used <= size
     return Chunk(table, start, size, used, serial, bool(is_archived)) if is_sound else None
 
@@ -71,4 +60,4 @@ def has_end_mark(fd: int, start: int) -> bool:
 
 
 def mark_archived(fd: int, chunk: Chunk) -> None:
-    os.pwrite(fd, b"\1", chunk.start + _IS_ARCHIVED_AT)
+    os.pwrite(fd, b"\1", chunk.start + layout.CHUNK.offset("is_archived"))

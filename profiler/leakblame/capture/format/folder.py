@@ -10,8 +10,8 @@ from pathlib import Path
 
 from ...errors import LeakblameError
 from . import clock, journal
+from .layout import FORMAT
 
-FORMAT = 3
 MANIFEST, PROCESSES, EARLIER = "manifest.json", "processes", "earlier"
 ARCHIVE_SUFFIX = ".old"
 NOT_ITS_OWN = "lost+found", EARLIER

@@ -1,26 +1,28 @@
 """The first page of a process image's file: struct lb_header in preload/core/format.h."""
 
-import enum
 import errno
 import os
-import struct
+from itertools import islice
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-BYTES = 4096
-WALKS_AT = BYTES - 32
-"""The offset of the words about walks. Format 1 has more of the command there."""
-NO_ROOM_LEFT = 1000
-"""Stands in place of an errno when the capture has reached its size."""
+from . import layout, older_formats
 
-_MAGIC = b"LEAKBLAM"
-_LAYOUT = struct.Struct("<8s3I2H9QiIIIQQ12q12Q192s512s3072s")
-_WALKS = struct.Struct("<I12xIII4x")
-_COUNTS, _SIZES = struct.Struct("<5Q"), struct.Struct("<2Q")
-_WALK_REFUSALS = {0: None, 1001: "seccomp", 1002: "near-limit", 1003: "long-pause", 1004: "few-tasks"}
+BYTES = layout.HEADER.size
+
+_FORMAT = layout.HEADER.reader("format")
+_FIELDS = layout.HEADER.reader(*layout.HEADER.fields)
+_WALK_COUNTERS = layout.WALK_CONTROL.reader("asked", "answered", "error", "taken")
+_WALK_REFUSALS = {
+    0: None,
+    layout.OWN_FILTER: "seccomp",
+    layout.NEAR_LIMIT: "near-limit",
+    layout.LONG_PAUSE: "long-pause",
+    layout.FEW_TASKS: "few-tasks",
+}
 _CAUSES = {
     0: "its file could not grow",
-    NO_ROOM_LEFT: "--max-size was reached",
+    layout.NO_ROOM_LEFT: "--max-size was reached",
     errno.ENOSPC: "the disk was full",
     errno.EMFILE: "it had no free descriptor",
     errno.EFBIG: "it reached its limit on the size of files",
@@ -30,31 +32,6 @@ _CAUSES = {
     errno.ENOENT: "its file was removed",
     errno.ESTALE: "its file was replaced",
 }
-
-
-class Kind(enum.IntEnum):
-    HEAP = 0
-    PYTHON = 1
-    MMAP = 2
-    PINNED = 3
-    DEVICE = 4
-    SHM = 5
-    ARENA = 6
-    ALLOCATOR = 7
-    JVM = 8
-    SHM_POOL = 9
-    TENSORS = 10
-    OWN = 11
-    POOLED = 12
-    CUDA_OBJECT = 13
-
-
-class Notice(enum.IntFlag):
-    UNKNOWN_PYTHON = 1
-    OWN_MALLOC = 2
-    ATTACHED = 4
-    HOOKED = 8
-    WALKS = 16
 
 
 class WalkCounters(NamedTuple):
@@ -113,19 +90,21 @@ def text(raw: bytes) -> str:
 
 def parse(page: bytes) -> Header | None:
     """The header in a file's first page. None for a file whose process has yet to fill it in, or that is not ours."""
-    if len(page) < BYTES or not page.startswith(_MAGIC):
+    if len(page) < BYTES or not page.startswith(layout.MAGIC):
         return None
-    fields = _LAYOUT.unpack_from(page)
-    words, walks, counts = fields[47], WalkCounters(), (0, 0, 0, 0, 0)
-    if fields[1] > 1:
-        words, walks = words[: -_WALKS.size - _COUNTS.size], WalkCounters._make(_WALKS.unpack_from(page, WALKS_AT))
-        counts = _COUNTS.unpack_from(page, WALKS_AT - _COUNTS.size)
-    sizes = 0, 0
-    if fields[1] > 2:
-        words, sizes = words[: -_SIZES.size], _SIZES.unpack_from(page, WALKS_AT - _COUNTS.size - _SIZES.size)
-    command = words.rstrip(b"\0").decode(errors="replace").split("\0")
-    texts = text(fields[45]), text(fields[46]), command
-    return Header._make((*fields[1:21], fields[21:33], fields[33:45], *texts, walks, *counts, *sizes))
+    (format,) = _FORMAT.unpack_from(page)
+    start, end_now = layout.HEADER.offset("command"), layout.HEADER.offset("length")
+    end = older_formats.END_OF_COMMAND.get(format, end_now)
+    values = iter(_FIELDS.unpack(page[:end_now] + bytes(end - end_now) + page[end:BYTES]))
+    fields: dict[str, Any] = {
+        name: next(values) if field.items == 1 else tuple(islice(values, field.items))
+        for name, field in layout.HEADER.fields.items()
+    }
+    del fields["magic"]
+    fields["allocator"], fields["executable"] = text(fields["allocator"]), text(fields["executable"])
+    fields["command"] = page[start:end].rstrip(b"\0").decode(errors="replace").split("\0")
+    fields["walks"] = WalkCounters._make(_WALK_COUNTERS.unpack(fields["walks"]))
+    return Header(**fields)
 
 
 def read(path: Path) -> Header | None:
@@ -134,6 +113,6 @@ def read(path: Path) -> Header | None:
 
 
 def cause_of_gap(growth_error: int, is_rolling: bool = False) -> str:
-    if is_rolling and growth_error == NO_ROOM_LEFT:
+    if is_rolling and growth_error == layout.NO_ROOM_LEFT:
         return "--rolling had no room left"
     return _CAUSES.get(growth_error) or f"its file could not grow ({os.strerror(growth_error)})"

@@ -1,33 +1,14 @@
 """The start of a heap walk's file: struct lb_walk_result in preload/core/format.h."""
 
-import enum
-import struct
 from pathlib import Path
 from typing import NamedTuple
 
-COPY_NAME = "leakblame-look"
-LONGEST_WALK = 15
-"""The most seconds that a heap walk may take."""
-CALLED_OFF_AT = 8
+from . import layout
 
-_MAGIC = b"LEAKLOOK"
-_LAYOUT = struct.Struct("<8s4xI5Qq5I4x")
-BYTES = _LAYOUT.size
+COPY_NAME = layout.COPY_NAME.decode()
+BYTES = layout.WALK_RESULT.size
+
 _SLOTS = 3
-
-
-class State(enum.IntEnum):
-    RUNNING = 0
-    DONE = 1
-    FAILED = 2
-    CALLED_OFF = 3
-    UNSUPPORTED = 4
-
-
-class WalkFlag(enum.IntFlag):
-    AT_THE_END = 1
-    COMPLETE = 2
-    COLLECTOR_IS_ON = 4
 
 
 class WalkHeader(NamedTuple):
@@ -47,9 +28,13 @@ class WalkHeader(NamedTuple):
     text_bytes: int
 
 
+_FIELDS = layout.WALK_RESULT.reader(*WalkHeader._fields)
+
+
 def files_of(image: Path) -> list[Path]:
     return [image.with_name(f"{image.name}.look{slot}") for slot in range(_SLOTS)]
 
 
 def parse(raw: bytes) -> WalkHeader | None:
-    return WalkHeader._make(_LAYOUT.unpack_from(raw)[1:]) if len(raw) >= BYTES and raw.startswith(_MAGIC) else None
+    is_one = len(raw) >= BYTES and raw.startswith(layout.WALK_MAGIC)
+    return WalkHeader._make(_FIELDS.unpack_from(raw)) if is_one else None

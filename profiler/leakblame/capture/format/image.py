@@ -1,6 +1,5 @@
 """One process image, as arrays. The structures are those of preload/core/format.h."""
 
-import enum
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,40 +8,18 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from . import layout, older_formats
 from .header import Header
 
 Array = NDArray[Any]
 
-ROW = np.dtype(
-    [
-        *[(name, "<u4") for name in ("id", "stack")],
-        *[(name, "<u8") for name in ("address", "size", "born", "died", "request")],
-        ("scale", "<f4"),
-        *[(name, "<u4") for name in ("requests_seen", "thread")],
-        *[(name, "u1") for name in ("kind", "flags", "resident", "device")],
-    ]
-)
-REQUEST = np.dtype(
-    [
-        *[(name, "<u8") for name in ("handle", "began", "ended", "step")],
-        ("label", "<u4"),
-        *[(name, "u1") for name in ("outcome", "flags")],
-        ("steps", "<u2"),
-        ("id", "S88"),
-    ]
-)
-LABEL = np.dtype([*[(name, "<u8") for name in ("ok", "error", "aborted", "key")], ("name", "S112")])
-FORMAT_1_LABEL = np.dtype([("ok", "<u8"), ("error", "<u8"), ("name", "S112")])
-TICK = np.dtype([("time", "<u8"), ("ok", "<u8"), ("error", "<u8"), ("label", "<u4"), ("aborted", "<u4")])
-NODE = np.dtype([("id", "<u4"), ("parent", "<u4"), ("frame", "<u8")])
-EVENT = np.dtype([*[(name, "<u8") for name in ("time", "a", "b", "c", "request")], ("type", "<u4"), ("stack", "<u4")])
-
-
-class TextType(enum.IntEnum):
-    MODULE = 1
-    FRAME = 2
-    WARNING = 3
-    SEGMENT = 4
+ROW: np.dtype[Any] = np.dtype(layout.ROW.for_numpy())
+REQUEST: np.dtype[Any] = np.dtype(layout.REQUEST.for_numpy())
+LABEL = np.dtype(layout.LABEL.for_numpy())
+FORMAT_1_LABEL = np.dtype(older_formats.FORMAT_1_LABEL.for_numpy())
+TICK = np.dtype(layout.TICK.for_numpy())
+NODE = np.dtype(layout.NODE.for_numpy())
+EVENT = np.dtype(layout.EVENT.for_numpy())
 
 
 class Text(NamedTuple):

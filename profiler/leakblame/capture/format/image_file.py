@@ -1,7 +1,6 @@
 """Reads the file of one process image, with its archive, a chunk at a time."""
 
 import os
-import struct
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -12,13 +11,15 @@ from ..compaction import archive, references
 from ..compaction.archive import Archive
 from ..compaction.logs import Wanted, thin_events, thin_ticks
 from ..compaction.rows import Thinner
-from . import chunks, header
-from .chunks import Chunk, Table
+from . import chunks, header, layout
+from .chunks import Chunk
 from .image import EVENT, FORMAT_1_LABEL, LABEL, NODE, REQUEST, ROW, TICK, Array, Image, Text, joined
+from .layout import Table
 
 _TRIES = 5
 _NEW_SIZES = 0, 4096, 16384, 65536
 _MOST_TICKS = _MOST_EVENTS = 50_000
+_TEXT = layout.TEXT.reader("key", "number", "type", "bytes")
 
 
 class ImageFile:
@@ -88,11 +89,11 @@ class ImageFile:
 def texts_in(data: bytes) -> Iterator[tuple[Text, bytes]]:
     """Each with its record."""
     at = 0
-    while at + 16 <= len(data):
-        key, number, type, size = struct.unpack_from("<QiHH", data, at)
-        first, _, rest = data[at + 16 : at + size].partition(b"\0")
+    while at + _TEXT.size <= len(data):
+        key, number, type, size = _TEXT.unpack_from(data, at)
+        first, _, rest = data[at + _TEXT.size : at + size].partition(b"\0")
         yield Text(type, key, number, header.text(first), header.text(rest)), data[at : at + size]
-        at += max(size, 16)
+        at += max(size, _TEXT.size)
 
 
 def _keys(rows: Array) -> Array:

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from ...errors import LeakblameError
-from ..format.folder import FORMAT, Manifest
-from ..format.header import Kind
+from ..format.folder import Manifest
+from ..format.layout import FORMAT, Kind
 from ..model import EVENT, REQUEST, ROW, Capture, Process
 from ..stacks import Frame, Stacks
 from ..symbols.libraries import installed_package

@@ -2,7 +2,8 @@
 
 from math import inf
 
-from ..model import Capture, Event, Process
+from ..format.layout import Event
+from ..model import Capture, Process
 from ..watched import Ending, Watched
 
 

@@ -13,9 +13,10 @@ from .. import heap_walks, steps, watched
 from ..compaction import folding, journal_entries
 from ..compaction.logs import Wanted
 from ..format import clock, folder, image, image_file, journal
-from ..format.header import Kind, Notice, cause_of_gap
-from ..format.image import Array, Image, TextType
-from ..model import EVENT, REQUEST, ROW, Capture, Event, Gap, Outcome, Process
+from ..format.header import cause_of_gap
+from ..format.image import Array, Image
+from ..format.layout import Event, Kind, Notice, Outcome, TextType
+from ..model import EVENT, REQUEST, ROW, Capture, Gap, Process
 from ..scope import WHOLE, Scope
 from ..stacks import Stacks
 from ..steps import ImageSteps

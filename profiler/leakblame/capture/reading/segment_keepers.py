@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from ..format.header import Kind
 from ..format.image import Array
-from ..heap_walks import HeapWalk, Shape
-from ..model import Capture, Event
+from ..format.layout import Event, Kind, Shape
+from ..heap_walks import HeapWalk
+from ..model import Capture
 
 _MOST_IN_A_WALK = 8192
 _LEAST_SEGMENTS = 8

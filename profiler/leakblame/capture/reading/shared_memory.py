@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from ..format.header import Kind
 from ..format.image import Array
-from ..model import ROW, Capture, Event, Flag, Segment
+from ..format.layout import Event, Flag, Kind
+from ..model import ROW, Capture, Segment
 
 Key = tuple[int, int]
 

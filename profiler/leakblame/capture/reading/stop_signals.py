@@ -12,10 +12,10 @@ from math import inf
 import numpy as np
 
 from ...sizes import KIB, MIB
-from ..format.header import Kind
 from ..format.image import Array
 from ..format.journal import LONGEST_SHUTDOWN
-from ..model import Capture, Event, Process
+from ..format.layout import Event, Kind
+from ..model import Capture, Process
 
 _STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGQUIT)
 # A shutdown may allocate this much in its first seconds, for its own imports and threads, and little afterwards.

@@ -12,7 +12,8 @@ import numpy as np
 from ...errors import LeakblameError
 from ..format.folder import Manifest
 from ..format.image import Array
-from ..model import Capture, Counts, Outcome, Process
+from ..format.layout import Outcome
+from ..model import Capture, Counts, Process
 from ..scope import Scope, seconds_into_run
 
 

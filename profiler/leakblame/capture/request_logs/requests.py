@@ -8,7 +8,8 @@ import pandas as pd
 
 from ...errors import LeakblameError
 from ..format.image import Array
-from ..model import LOGGED_REQUEST, Capture, Outcome, RequestLog
+from ..format.layout import Outcome
+from ..model import LOGGED_REQUEST, Capture, RequestLog
 from . import lines, tally
 from .fields import unit_of_duration
 from .labels import TOO_MANY, Labels

@@ -5,14 +5,12 @@ from collections.abc import Callable
 import numpy as np
 
 from ..compaction.references import parent_places, with_ancestors
-from ..format.image import Array, Image, TextType
+from ..format.image import Array, Image
+from ..format.layout import OFFSET_BITS, PYTHON_FRAME, TextType
 from ..stacks import Frame, Stacks
 from ..steps import positions
 from .libraries import Libraries
 from .native import Module, Symbols
-
-_PYTHON = 1 << 63
-_OFFSET_BITS = 44
 
 
 class ImageFrames:
@@ -26,15 +24,15 @@ class ImageFrames:
         places = positions(np.ascontiguousarray(nodes["id"]), named)
         self._used = nodes[with_ancestors(parent_places(nodes), places)]
         for word in np.unique(self._used["frame"]).tolist():
-            if module := self._modules.get(word >> _OFFSET_BITS):
-                symbols.want(module, word & ((1 << _OFFSET_BITS) - 1))
+            if module := self._modules.get(word >> OFFSET_BITS):
+                symbols.want(module, word & ((1 << OFFSET_BITS) - 1))
 
     def _frames(self, word: int) -> list[Frame]:
-        if word & _PYTHON:
+        if word & PYTHON_FRAME:
             text = self._python.get(word)
             return [Frame(text.first, text.second, text.number, "python", self._package(text.second))] if text else []
-        module = self._modules.get(word >> _OFFSET_BITS)
-        return self._symbols.frames(module, word & ((1 << _OFFSET_BITS) - 1)) if module else []
+        module = self._modules.get(word >> OFFSET_BITS)
+        return self._symbols.frames(module, word & ((1 << OFFSET_BITS) - 1)) if module else []
 
     def merge_into(self, stacks: Stacks) -> Callable[[Array], Array]:
         """Adds the image's stacks to `stacks`, and gives a function from the image's node IDs to the capture's.

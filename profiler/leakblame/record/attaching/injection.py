@@ -166,6 +166,6 @@ def inject(pid: int, setting: str, options: int) -> None:
 
 
 def wake(pid: int) -> None:
-    """Has the preloaded shim of an idle process start the heap walk that it was asked for, where ptrace is permitted."""
+    """Has an idle process start the heap walk that it was asked for, where ptrace is permitted."""
     if obstacles.can_lend_a_thread(pid):
         _from_a_child(pid, _Injection.wake)

@@ -12,8 +12,8 @@ from pathlib import Path
 
 from ...capture.format import clock
 from ...capture.format import folder as capture_folder
-from ...capture.format.header import Notice
 from ...capture.format.journal import Journal
+from ...capture.format.layout import Notice
 from ...errors import LeakblameError
 from ...linux import procfs
 from ...linux.process_tree import Tree

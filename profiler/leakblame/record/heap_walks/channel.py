@@ -2,11 +2,11 @@
 
 import contextlib
 import os
-import struct
 from pathlib import Path
 
-from ...capture.format import clock, header, heap_walk_header
-from ...capture.format.heap_walk_header import State, WalkHeader
+from ...capture.format import clock, header, heap_walk_header, layout
+from ...capture.format.heap_walk_header import WalkHeader
+from ...capture.format.layout import WalkState
 from .safety import Room
 
 _TEARDOWN = 0.03
@@ -19,7 +19,7 @@ def _read(path: Path, length: int) -> bytes:
     return b""
 
 
-def _write(path: Path, offset: int, data: bytes) -> None:
+def _write(path: Path, data: bytes, offset: int) -> None:
     with contextlib.suppress(OSError), open(path, "r+b", buffering=0) as file:
         os.pwrite(file.fileno(), data, offset)
 
@@ -28,8 +28,8 @@ def is_running(head: WalkHeader) -> bool:
     """Whether the heap walk's copy may still be there.
     One that was killed has had no chance to say so, hence the time limit."""
     now = clock.now()
-    if head.state == State.RUNNING:
-        return 0 <= now - head.began < (heap_walk_header.LONGEST_WALK + 1) * 1e9
+    if head.state == WalkState.RUNNING:
+        return 0 <= now - head.began < (layout.WALK_SECONDS + 1) * 1e9
     return 0 <= now - head.ended < _TEARDOWN * 1e9
 
 
@@ -56,20 +56,24 @@ class Channel:
     def is_walking(self) -> bool:
         return any(map(is_running, self.heads()))
 
+    def _tell(self, **fields: int) -> None:
+        data, offset = layout.WALK_CONTROL.packed(**fields)
+        _write(self.image, data, layout.HEADER.offset("walks") + offset)
+
     def ask(self, room: Room) -> None:
         if found := self.header():
-            _write(self.image, header.WALKS_AT + 8, struct.pack("<II", *room))
-            _write(self.image, header.WALKS_AT, struct.pack("<I", (found.walks.answered + 1) & 0xFFFFFFFF))
+            self._tell(**room._asdict())
+            self._tell(asked=(found.walks.answered + 1) & 0xFFFFFFFF)
 
     def take_back(self) -> None:
         if found := self.header():
-            _write(self.image, header.WALKS_AT, struct.pack("<I", found.walks.answered))
+            self._tell(asked=found.walks.answered)
 
     def allow_at_the_end(self, is_allowed: bool, room: Room) -> None:
         if (is_allowed, room) != self._last_order:
             self._last_order = is_allowed, room
-            _write(self.image, header.WALKS_AT + 4, struct.pack("<III", not is_allowed, *room))
+            self._tell(none_at_the_end=not is_allowed, **room._asdict())
 
     def call_off(self) -> None:
         for path in heap_walk_header.files_of(self.image):
-            _write(path, heap_walk_header.CALLED_OFF_AT, struct.pack("<I", 1))
+            _write(path, *layout.WALK_RESULT.packed(is_called_off=1))

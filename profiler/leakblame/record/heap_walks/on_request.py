@@ -6,7 +6,8 @@ from pathlib import Path
 
 from ...capture.format import clock
 from ...capture.format import folder as capture_folder
-from ...capture.format.header import Header, Notice
+from ...capture.format.header import Header
+from ...capture.format.layout import Notice
 from ...errors import LeakblameError
 from ...linux import procfs
 from ...linux.cgroup import Cgroup

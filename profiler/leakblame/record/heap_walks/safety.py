@@ -41,7 +41,7 @@ class Subject(NamedTuple):
 class Room(NamedTuple):
     """The limits that a heap walk is given, in MiB."""
 
-    for_tables: int
+    allowance: int
     most_anonymous: int
     """The size to which the process may grow, and still have room for a walk."""
 

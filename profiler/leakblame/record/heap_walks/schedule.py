@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from ...capture.format import clock
-from ...capture.format.header import Header, Kind, Notice
-from ...capture.format.heap_walk_header import LONGEST_WALK, State, WalkFlag
+from ...capture.format.header import Header
 from ...capture.format.journal import Journal
+from ...capture.format.layout import WALK_SECONDS, Kind, Notice, WalkFlag, WalkState
 from ...linux import procfs
 from ...linux.cgroup import Cgroup
 from ...sizes import KIB, MIB
@@ -220,10 +220,10 @@ class Schedule:
         heads = process.channel.heads()
         for head in heads:
             if head.began not in process.charged and not is_running(head):
-                cpu = head.cpu / 1e9 if head.state != State.RUNNING else LONGEST_WALK
-                cost = min(cpu + _PAUSES_IN_A_COST * head.pause / 1e9, 2 * LONGEST_WALK)
+                cpu = head.cpu / 1e9 if head.state != WalkState.RUNNING else WALK_SECONDS
+                cost = min(cpu + _PAUSES_IN_A_COST * head.pause / 1e9, 2 * WALK_SECONDS)
                 (self._at_the_end if head.flags & WalkFlag.AT_THE_END else self._account_of(process)).spend(cost)
-                self._is_unsupported |= head.state == State.UNSUPPORTED
+                self._is_unsupported |= head.state == WalkState.UNSUPPORTED
                 self._journal.write("look", pid=process.pid, **head._asdict())
         process.charged = {head.began for head in heads if not is_running(head)}
         return any(map(is_running, heads))

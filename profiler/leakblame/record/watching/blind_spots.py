@@ -7,8 +7,9 @@ from math import inf
 from pathlib import Path
 
 from ...capture.format import clock
-from ...capture.format.header import NO_ROOM_LEFT, Header, cause_of_gap
+from ...capture.format.header import Header, cause_of_gap
 from ...capture.format.journal import Journal
+from ...capture.format.layout import NO_ROOM_LEFT
 from ...linux import procfs
 from .. import stderr, unsupported_programs
 from ..control import Control

@@ -4,22 +4,20 @@ import contextlib
 import json
 import os
 import shutil
-import struct
 import subprocess
 import sys
 import sysconfig
 from collections.abc import Iterator
 from pathlib import Path
 
-from ...capture.format import chunks, clock, header
+from ...capture.format import chunks, clock, header, layout
 from ...capture.format.journal import Journal
 
 AT_LEAST_NS = 5_000_000_000
 TIMES_THE_SLOWEST = 20
 _LEAST_ENDED = 5
 _MOST_DUMPS = 20
-_LIVE_REQUESTS = 2
-_REQUEST = struct.Struct("<4QII88x")
+_REQUEST = layout.REQUEST.reader("handle", "began", "ended", "label")
 _CHUNK_BYTES, _MOST_CHUNKS = 127 * _REQUEST.size, 516
 """The size of a chunk of live requests, and the most such chunks, as in preload/requests/requests.c."""
 
@@ -34,7 +32,7 @@ class StuckWatch:
         at, tables = self._chunks.get(path, (max(header.BYTES, os.sysconf("SC_PAGESIZE")), []))
         with contextlib.suppress(OSError), open(path, "rb", buffering=0) as file:
             for chunk in chunks.walk(file.fileno(), at):
-                if chunk.table == _LIVE_REQUESTS and len(tables) < _MOST_CHUNKS:
+                if chunk.table == layout.Table.LIVE_REQUESTS and len(tables) < _MOST_CHUNKS:
                     tables.append(chunk.start + chunks.HEAD_BYTES)
                 at = chunk.end
             self._chunks[path] = at, tables
@@ -47,12 +45,12 @@ class StuckWatch:
         for pid, path in paths.items():
             now, requests = clock.now(), list(self._requests(path))
             durations: dict[int, list[int]] = {}
-            for _, began, ended, _, label, _ in requests:
+            for _, began, ended, label in requests:
                 if ended:
                     durations.setdefault(label, []).append(ended - began)
             durations = {label: sorted(several) for label, several in durations.items()}
             of_any_label = sorted(one for several in durations.values() for one in several)
-            for handle, began, ended, _, label, _ in requests:
+            for handle, began, ended, label in requests:
                 if ended or now - began < AT_LEAST_NS or (pid, label) in self._dumped:
                     continue
                 # An HTTP request may have no route yet, and so no label to be compared with.

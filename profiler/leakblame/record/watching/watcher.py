@@ -7,8 +7,8 @@ import stat
 import time
 from typing import Any
 
-from ...capture.format.header import Kind
 from ...capture.format.journal import LONGEST_SHUTDOWN, Journal
+from ...capture.format.layout import Kind
 from ...linux import procfs
 from ...linux.cgroup import Cgroup
 from ...linux.process_tree import Tree

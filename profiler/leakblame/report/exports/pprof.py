@@ -7,8 +7,8 @@ from ...analyze.analysis import Analysis
 from ...analyze.tables import blame
 from ...analyze.tables.lifetimes import KIND_NAMES
 from ...analyze.views import profile
-from ...capture.format.header import Kind
 from ...capture.format.image import Array
+from ...capture.format.layout import Kind
 from ...capture.stacks import Frame
 from ...protobuf import field, message, varint
 

@@ -5,9 +5,8 @@ Code that makes a name afresh for each lookup, as PyObject_GetAttrString() does,
 
 import numpy as np
 
-from ....capture.format.header import Kind
 from ....capture.format.image import Array
-from ....capture.model import Flag
+from ....capture.format.layout import Flag, Kind
 from ...tables.lifetimes import Lifetimes
 
 _ENTRIES = 4096

@@ -5,7 +5,8 @@ from math import inf
 import numpy as np
 
 from ....capture.format.image import Array
-from ....capture.model import Capture, Event, Flag
+from ....capture.format.layout import Event, Flag
+from ....capture.model import Capture
 from ...stats.model import Reason
 from ...tables.lifetimes import Lifetimes
 

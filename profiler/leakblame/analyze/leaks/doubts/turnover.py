@@ -4,8 +4,8 @@ from math import inf
 
 import numpy as np
 
-from ....capture.format.header import Kind
 from ....capture.format.image import Array
+from ....capture.format.layout import Kind
 from ...tables.lifetimes import Lifetimes, weights
 
 _LEAST_SAMPLES = 8

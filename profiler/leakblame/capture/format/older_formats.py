@@ -1,0 +1,7 @@
+"""Where the structures of earlier formats differ from layout.py. These are released, and never change."""
+
+from .structs import Field, Layout
+
+FORMAT_1_LABEL = Layout(128, {"ok": Field(0, "u8"), "error": Field(8, "u8"), "name": Field(16, "S112")})
+END_OF_COMMAND = {1: 4096, 2: 4024}
+"""By format, where the header's command ends. It runs on over the fields that were added after it."""
