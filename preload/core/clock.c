@@ -1,5 +1,5 @@
 /* The capture's clock is the host's. A time namespace, as of a container that was restored from a
- * checkpoint, adds offsets to it. leakblame/capture/format/clock.py takes them off in the same way.
+ * checkpoint, adds offsets to it. leakblame/linux/clock.py takes them off in the same way.
  */
 #include <fcntl.h>
 #include <stdio.h>

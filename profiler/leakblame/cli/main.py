@@ -11,7 +11,7 @@ from typing import Any
 import click
 
 from ..errors import LeakblameError
-from ..linux import headroom
+from ..record import headroom
 from ..text import printable
 
 _COMMANDS = (

@@ -5,7 +5,7 @@ import sys
 
 from ..capture.scope import Moment, Scope
 from ..errors import LeakblameError
-from ..linux import headroom
+from ..record import headroom
 from ..sizes import format_size
 
 _MOST_ROWS, _MOST_IN_A_FLEET = 200_000, 1_000_000

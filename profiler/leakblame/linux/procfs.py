@@ -5,7 +5,7 @@ import os
 import re
 from typing import NamedTuple
 
-from ..capture.format import clock
+from . import clock
 
 
 class Stat(NamedTuple):

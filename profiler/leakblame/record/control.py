@@ -4,8 +4,9 @@ import mmap
 import os
 import threading
 
-from ..capture.format import clock, layout
+from ..capture.format import layout
 from ..capture.format.folder import PROCESSES
+from ..linux import clock
 from .settings import Settings
 
 NAME = "control"

@@ -10,11 +10,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from ..capture.format import clock
 from ..capture.format import folder as capture_folder
 from ..capture.format.journal import Journal
-from ..linux import procfs
-from ..linux.process_tree import Tree
+from ..linux import clock, procfs
 from . import control, environment, unsupported_programs
 from .file_broker import FileBroker
 from .launching import restart
@@ -22,6 +20,7 @@ from .maintenance.live_verdicts import pages_without_a_capture
 from .metrics_server import MetricsServer
 from .settings import Settings
 from .stderr import say
+from .watching.process_tree import Tree
 from .watching.watcher import Watcher
 
 

@@ -9,7 +9,8 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from ...errors import LeakblameError
-from . import clock, journal
+from ...linux import clock
+from . import journal
 from .layout import FORMAT
 
 MANIFEST, PROCESSES, EARLIER = "manifest.json", "processes", "earlier"

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from . import clock
+from ...linux import clock
 
 NAME = "journal.jsonl"
 LONGEST_SHUTDOWN = 90

@@ -5,9 +5,10 @@ import os
 from math import inf
 from pathlib import Path
 
+from ...linux import clock
 from ..compaction import folding
 from ..compaction.folding import Ended, Folded
-from ..format import clock, header, image_file
+from ..format import header, image_file
 from ..format.folder import PROCESSES
 from ..format.header import Header
 

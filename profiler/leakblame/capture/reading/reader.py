@@ -8,11 +8,12 @@ from pathlib import Path
 import numpy as np
 
 from ...errors import LeakblameError
+from ...linux import clock
 from ...sizes import format_duration
 from .. import heap_walks, steps, watched
 from ..compaction import folding, journal_entries
 from ..compaction.logs import Wanted
-from ..format import clock, folder, image, image_file, journal
+from ..format import folder, image, image_file, journal
 from ..format.header import cause_of_gap
 from ..format.image import Array, Image
 from ..format.layout import Event, Kind, Notice, Outcome, TextType

@@ -10,19 +10,18 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
-from ...capture.format import clock
 from ...capture.format import folder as capture_folder
 from ...capture.format.journal import Journal
 from ...capture.format.layout import Notice
 from ...errors import LeakblameError
-from ...linux import procfs
-from ...linux.process_tree import Tree
+from ...linux import clock, procfs
 from ...sizes import MIB
 from .. import control, environment
 from ..file_broker import FileBroker
 from ..launching import restart
 from ..metrics_server import MetricsServer
 from ..settings import Settings
+from ..watching.process_tree import Tree
 from ..watching.watcher import Watcher
 from . import obstacles
 from .injection import inject

@@ -4,9 +4,10 @@ import contextlib
 import os
 from pathlib import Path
 
-from ...capture.format import clock, header, heap_walk_header, layout
+from ...capture.format import header, heap_walk_header, layout
 from ...capture.format.heap_walk_header import WalkHeader
 from ...capture.format.layout import WalkState
+from ...linux import clock
 from .safety import Room
 
 _TEARDOWN = 0.03

@@ -4,12 +4,11 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from ...capture.format import clock
 from ...capture.format import folder as capture_folder
 from ...capture.format.header import Header
 from ...capture.format.layout import Notice
 from ...errors import LeakblameError
-from ...linux import procfs
+from ...linux import clock, procfs
 from ...linux.cgroup import Cgroup
 from ..attaching import injection
 from ..watching.process_files import Images

@@ -4,11 +4,10 @@ import time
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ...capture.format import clock
 from ...capture.format.header import Header
 from ...capture.format.journal import Journal
 from ...capture.format.layout import WALK_SECONDS, Kind, Notice, WalkFlag, WalkState
-from ...linux import procfs
+from ...linux import clock, procfs
 from ...linux.cgroup import Cgroup
 from ...sizes import KIB, MIB
 from . import safety

@@ -9,9 +9,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ...errors import LeakblameError
-from ...linux.process_tree import Tree
 from ..recording import Recording
 from ..settings import Settings
+from ..watching.process_tree import Tree
 from ..watching.thread import WatcherThread
 from . import signals
 from .inheritance import Inheritance

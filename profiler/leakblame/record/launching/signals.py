@@ -14,7 +14,7 @@ import time
 from collections.abc import Iterable
 
 from ...linux import procfs
-from ...linux.process_tree import Tree
+from ..watching.process_tree import Tree
 
 TERMINATING = {signal.SIGINT, signal.SIGTERM, signal.SIGQUIT}
 FORWARDED = TERMINATING | {

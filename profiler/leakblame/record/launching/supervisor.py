@@ -7,7 +7,7 @@ from math import inf
 
 from ...capture.format.journal import LONGEST_SHUTDOWN
 from ...linux import procfs
-from ...linux.process_tree import Tree, is_a_copy
+from ..watching.process_tree import Tree, is_a_copy
 from ..watching.thread import WatcherThread
 from . import signals
 

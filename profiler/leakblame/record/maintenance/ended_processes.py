@@ -8,14 +8,14 @@ from pathlib import Path
 
 from ...capture.compaction import folding, journal_entries
 from ...capture.compaction.folding import Ended
-from ...capture.format import clock, header
 from ...capture.format import folder as capture_folder
+from ...capture.format import header
 from ...capture.format.folder import PROCESSES
 from ...capture.format.header import Header
 from ...capture.format.journal import Journal
-from ...linux import procfs
-from ...linux.process_tree import Tree
+from ...linux import clock, procfs
 from ...sizes import MIB
+from ..watching.process_tree import Tree
 
 _KEPT_OF_EACH_SORT, _KEPT_WHEN_ROLLING = 64, 16
 _LAST_PROGRAMS = 4

@@ -9,8 +9,8 @@ import time
 from typing import Any
 
 from ...linux import memory_file
-from ...linux.process_tree import Tree
 from ...subprocesses import python_command
+from ..watching.process_tree import Tree
 from . import helper_main
 
 _PATIENCE = 600

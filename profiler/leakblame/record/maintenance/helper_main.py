@@ -13,8 +13,8 @@ import time
 from pathlib import Path
 from typing import Any
 
-from ...capture.format import clock
-from ...linux import headroom
+from ...linux import clock
+from .. import headroom
 
 Json = dict[str, Any]
 

@@ -4,8 +4,7 @@ import time
 from typing import NamedTuple
 
 from ...capture.format.journal import Journal
-from ...linux import headroom
-from ...linux.process_tree import Tree
+from .. import headroom
 from ..control import Control
 from ..heap_walks.schedule import Schedule
 from ..metrics_server import MetricsServer
@@ -14,6 +13,7 @@ from ..shared_memory.watch import SegmentWatch
 from ..watching.blind_spots import BlindSpotWatch
 from ..watching.pacing import Job
 from ..watching.process_files import Images
+from ..watching.process_tree import Tree
 from .ended_processes import EndedProcesses
 from .helper import Helper, Json
 from .live_verdicts import LiveVerdicts

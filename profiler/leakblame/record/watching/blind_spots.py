@@ -6,11 +6,10 @@ import time
 from math import inf
 from pathlib import Path
 
-from ...capture.format import clock
 from ...capture.format.header import Header, cause_of_gap
 from ...capture.format.journal import Journal
 from ...capture.format.layout import NO_ROOM_LEFT
-from ...linux import procfs
+from ...linux import clock, procfs
 from .. import stderr, unsupported_programs
 from ..control import Control
 

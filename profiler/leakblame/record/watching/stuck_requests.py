@@ -10,8 +10,9 @@ import sysconfig
 from collections.abc import Iterator
 from pathlib import Path
 
-from ...capture.format import chunks, clock, header, layout
+from ...capture.format import chunks, header, layout
 from ...capture.format.journal import Journal
+from ...linux import clock
 
 AT_LEAST_NS = 5_000_000_000
 TIMES_THE_SLOWEST = 20

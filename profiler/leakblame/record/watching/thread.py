@@ -9,7 +9,7 @@ import threading
 import time
 from collections.abc import Callable
 
-from ...capture.format import clock
+from ...linux import clock
 from ..recording import OpenCapture, Recording
 from ..stderr import say
 

@@ -11,7 +11,6 @@ from ...capture.format.journal import LONGEST_SHUTDOWN, Journal
 from ...capture.format.layout import Kind
 from ...linux import procfs
 from ...linux.cgroup import Cgroup
-from ...linux.process_tree import Tree
 from ..control import Control
 from ..heap_walks.schedule import POLL, Schedule
 from ..maintenance.jobs import Maintenance, Surroundings
@@ -24,6 +23,7 @@ from .blind_spots import BlindSpotWatch
 from .gpu import GpuWatch
 from .pacing import Job
 from .process_files import Images
+from .process_tree import Tree
 from .stuck_requests import StuckWatch
 
 _STATUS_FIELDS = ("RssAnon", "RssFile", "RssShmem", "VmSwap", "VmPTE")

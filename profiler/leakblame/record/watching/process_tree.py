@@ -5,8 +5,8 @@ import functools
 import os
 from collections.abc import Iterator
 
-from ..capture.format.heap_walk_header import COPY_NAME
-from . import procfs
+from ...capture.format.heap_walk_header import COPY_NAME
+from ...linux import procfs
 
 
 def is_a_copy(found: procfs.Stat) -> bool:

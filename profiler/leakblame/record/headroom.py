@@ -10,10 +10,10 @@ from math import inf
 from pathlib import Path
 
 from ..errors import LeakblameError
+from ..linux import procfs
+from ..linux.cgroup import Cgroup
 from ..sizes import MIB
-from . import procfs
-from .cgroup import Cgroup
-from .process_tree import Tree
+from .watching.process_tree import Tree
 
 LEAST = 48 * MIB
 """What Python, numpy and a small capture take, beyond files that the kernel can drop."""
