@@ -15,7 +15,7 @@ A few are a region that two processes share on purpose."""
 
 def _inodes_held(walk: HeapWalk) -> Array:
     segments = walk.held[walk.held["kind"] == Kind.SHM]
-    roots = [walk.hops[walk.lineage(step)[0]].shape for step in segments["step"].tolist()]
+    roots = [walk.hops[walk.lineage(hop)[0]].shape for hop in segments["hop"].tolist()]
     return np.asarray(segments["key"][np.isin(roots, (Shape.MODULE, Shape.FRAME, Shape.GLOBAL))])
 
 
