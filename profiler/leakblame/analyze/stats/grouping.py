@@ -8,7 +8,7 @@ from ...capture.format.image import Array
 
 
 def groups(keys: Array, members: Array) -> Iterator[Array]:
-    """Splits `members` by `keys`, which has one key for each."""
+    """Splits `members` into one array for each distinct key. `keys` has one key for each member."""
     if len(members) and (keys == keys[0]).all():
         yield members
     elif len(members):
@@ -17,7 +17,8 @@ def groups(keys: Array, members: Array) -> Iterator[Array]:
 
 
 def distinct(small_numbers: Array) -> list[int]:
-    """The distinct values, in order. None may be negative. Counting is faster than np.unique over millions of them."""
+    """The distinct values, in order. The input must not be negative, as it is counted with np.bincount, which is faster
+    than np.unique over millions of values."""
     return list(np.flatnonzero(np.bincount(small_numbers)).tolist())
 
 

@@ -9,8 +9,9 @@ from math import log, sqrt
 from statistics import NormalDist
 
 Z_95 = 1.96
+"""The normal score for a two-sided 95% interval."""
 _FALSE_ALARMS = 0.025
-"""For one line alone, the chance that the truth is under the low end."""
+"""The chance that the true value is below the lower bound, when only one line is tested."""
 
 
 def _gamma_quantile(mean: float, variance: float, z: float) -> float:
@@ -20,6 +21,8 @@ def _gamma_quantile(mean: float, variance: float, z: float) -> float:
 
 
 def bounds(total: float, variance: float, heaviest: float, z: float = Z_95) -> tuple[float, float]:
+    """The lower and upper bound of a sampled total. `heaviest` is the weight of one more sample that may just have been
+    missed, and raises only the upper bound."""
     if total + heaviest <= 0 or variance + heaviest <= 0:
         return total, total
     low = _gamma_quantile(total, variance, -z) if total > 0 else 0.0
@@ -27,7 +30,7 @@ def bounds(total: float, variance: float, heaviest: float, z: float = Z_95) -> t
 
 
 def z_for(lines: int) -> float:
-    """The normal score for a low end when so many lines are tested, with Bonferroni's allowance."""
+    """The normal score to use for a lower bound when this many lines are tested (Bonferroni's correction)."""
     return NormalDist().inv_cdf(1 - _FALSE_ALARMS / max(lines, 1))
 
 
@@ -43,8 +46,8 @@ class Estimate:
         return Estimate(self.value * factor, self.variance * factor**2)
 
     def bounds(self) -> tuple[float, float]:
-        """The low and high end of the 95% interval.
-        Half a sample is added, as in Jeffreys's interval: a whole one would cover more than it says."""
+        """The lower and upper bound of the 95% interval. Half a sample is added, as in Jeffreys's interval. A whole
+        sample would make the interval cover more than 95%."""
         if self.value <= 0 or self.variance <= 0:
             return self.value, self.value
         mean = self.value + self.variance / self.value / 2
@@ -53,7 +56,11 @@ class Estimate:
 
 
 def surprise(count: float, observed: float, expected: float) -> float:
-    """Minus the log of the chance of so low a share of `count` events, by Chernoff's bound on the binomial."""
+    """How unlikely it is that a share of only `observed` of `count` events is seen, where `expected` was due.
+
+    The result is minus the log of the probability, by Chernoff's bound on the binomial distribution. So 7 means about
+    one in a thousand.
+    """
     if observed >= expected:
         return 0.0
     low = observed * log(observed / expected) if observed > 0 else 0.0

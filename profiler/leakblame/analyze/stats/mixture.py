@@ -1,28 +1,38 @@
-"""Which members of shared steps leave memory behind, from how the company changes. docs/growth.md has the method.
+"""Works out which requests in shared steps leave memory behind, by comparing steps that have different members.
 
-Each source (a kind of request, at one stage of its life) leaves blocks at a rate of its own in the steps that it is in,
-and a step's blocks are the sum. The rates are those of greatest likelihood, found by expectation-maximization.
+A source is a class of request (a label and an outcome) at one stage of its life. Each source leaves blocks at its own
+rate, and a step's blocks are the sum over the sources in it. The rates are fitted for maximum likelihood by
+expectation-maximization. docs/growth.md has the method.
 """
 
 import numpy as np
 
 from ...capture.format.image import Array
 
-_ROUNDS, _SETTLED = 300, 1e-4
+_ROUNDS = 300
+"""The most rounds of expectation-maximization, which bounds the time that a fit takes."""
+_SETTLED = 1e-4
+"""A fit has converged once a round moves less than this share of the blocks between sources."""
 _SIGNIFICANT = 8.0
-"""The gain in log likelihood that a source must bring.
-With three more rates, chance gives it about once in a thousand."""
+"""A class keeps its rate only if the log likelihood falls by this much without it. With three more rates to fit, chance
+gives such a gain about once in a thousand."""
 _UNEXPLAINED = 1e-3
-"""Sets the floor under a step's rate, as a share of the mean rate.
-A step that no source explains is unlikely, but one stray block must not decide."""
+"""Sets the minimum rate of a step, relative to the mean rate. Without a minimum, one stray block in a step that no
+source explains would have zero likelihood, and would decide the fit."""
 _PRIOR_BLOCKS = 0.5
+"""Added to both a request's observed and expected blocks, so that its factor stays near 1 when there is little
+evidence."""
 _ROUNDS_BY_REQUEST = 20
+"""The number of rounds in which each request's own factor is updated."""
+_LEAST_BLOCKS_TO_TEST = 2
+"""A class that explains no more blocks than this is taken not to be needed, which saves a fit without it."""
 
 
 def fit(presence: Array, exposure: Array, blocks: Array) -> tuple[Array, float]:
-    """Each source's rate, and the log likelihood.
+    """Returns each source's rate, and the log likelihood of the fit.
 
-    `presence` is by step and source, for the steps that left `blocks`. `exposure` is its sum over all steps.
+    `blocks` has the count of blocks for each step that left any. `presence` says how much of each source was in each of
+    those steps. `exposure` is each source's presence summed over all steps, including those that left nothing.
     """
     rates = np.full(len(exposure), blocks.sum() / max(exposure.sum(), 1e-9))
     floor = _UNEXPLAINED * blocks.sum() / max(exposure.max(initial=0), 1) / max(len(exposure), 1) / 100
@@ -39,16 +49,17 @@ def is_needed(presence: Array, exposure: Array, blocks: Array, sources: Array) -
     return fit(presence, exposure, blocks)[1] - without > _SIGNIFICANT
 
 
-def guilty_rates(presence: Array, exposure: Array, blocks: Array, classes: Array) -> Array:
-    """As `fit`, with 0 for each class of sources that the blocks do not call for.
+def significant_rates(presence: Array, exposure: Array, blocks: Array, classes: Array) -> Array:
+    """Each source's rate as `fit` gives it, but 0 for each class of sources that is not needed to explain the blocks.
 
-    If no set of classes stands out, all keep their rates. One that merely keeps the guilty company is not named.
+    This clears a class that merely shares steps with the one that leaks. If no set of classes stands out, all keep
+    their rates.
     """
     rates, likelihood = fit(presence, exposure, blocks)
     needed = np.zeros(len(classes), bool)
     for one in np.unique(classes):
         mine = classes == one
-        if rates[mine] @ exposure[mine] > _SIGNIFICANT / 4:
+        if rates[mine] @ exposure[mine] > _LEAST_BLOCKS_TO_TEST:
             without = fit(presence[:, ~mine], exposure[~mine], blocks)[1]
             needed[mine] = likelihood - without > _SIGNIFICANT
     if not needed.any():
@@ -68,15 +79,17 @@ def shares_within(steps: Array, weight: Array) -> Array:
 
 
 def by_request(steps: Array, requests: Array, expected: Array, blocks: Array, usual: Array) -> Array:
-    """Each member's share of its step, where one request may leave more than others of its class.
+    """Each member's share of its step's blocks, allowing for one request to leave more than others of its class.
 
-    `expected` is what a member would leave by its class alone, and `usual` what its request would in all of its steps.
-    A request's own factor on those starts at 1, and grows if blocks follow it from one company to the next. Only its
-    other steps count, or a request that got a block by chance would then be sure to deserve it.
+    `expected` is what each member would leave in this step going by its class alone, and `usual` is what its request
+    would leave in all of its steps. Each request has a factor on these, which starts at 1 and grows if its other steps
+    left blocks too. The step itself does not count, or a request that got a block by chance would confirm its own
+    blame.
     """
     factors = np.ones(len(expected))
     for _ in range(_ROUNDS_BY_REQUEST):
         here = shares_within(steps, expected * factors) * blocks[steps]
         elsewhere = np.bincount(requests, here)[requests] - here
-        factors = np.sqrt(factors * (elsewhere + _PRIOR_BLOCKS) / (usual + _PRIOR_BLOCKS))  # halfway, or it swings
+        # The square root moves each factor only halfway to its new value. A full update oscillates.
+        factors = np.sqrt(factors * (elsewhere + _PRIOR_BLOCKS) / (usual + _PRIOR_BLOCKS))
     return shares_within(steps, expected * factors)

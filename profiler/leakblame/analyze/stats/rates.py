@@ -1,4 +1,4 @@
-"""Stage 4: a leak's rate for each label and outcome, and which of those differ."""
+"""Splits a leak's rate by label and outcome, and finds which of those rates differ."""
 
 from dataclasses import dataclass
 
@@ -12,11 +12,12 @@ from .tally import Tally
 
 NO_LABEL = -1
 _SIGNIFICANT = 7.0
-"""The surprise at which outcomes are taken to differ, as minus the log of a chance: about one in a thousand."""
+"""Outcomes are taken to differ at this `surprise`, which chance gives about once in a thousand."""
 _ONLY = 20
-"""One outcome is the only one that leaks if its rate is this many times that of the others..."""
-_CRUMBS = 0.25
-"""...and they hold under this share of the bytes."""
+"""An outcome is the only one that leaks if its bytes per request are this many times those of the others."""
+_OTHER_OUTCOMES_SHARE = 0.25
+"""The other outcomes must also hold under this share of the bytes. If they are far more common, they can hold much of
+the leak even at a low rate."""
 _ALIKE = 1.5
 """Labels whose rates may be within this factor of each other are one finding."""
 
@@ -40,8 +41,10 @@ class Share:
 
 
 def _outcomes(held: Array, requests: Array, samples: float) -> tuple[Outcome | None, tuple[tuple[Outcome, float], ...]]:
-    """The only outcome that leaks, if there is one, and else each outcome's rate, if they differ.
-    It compares the rate of the outcome that leaks most with that of the others."""
+    """Compares the outcome that leaks most per request with all the others. `held` and `requests` are by outcome.
+
+    Returns the only outcome that leaks, or None; and each outcome's rate if several leak at different rates.
+    """
     rates = held / np.maximum(requests, 0.5)
     top = int(rates.argmax())
     other_bytes, other_requests = held.sum() - held[top], requests.sum() - requests[top]
@@ -49,7 +52,7 @@ def _outcomes(held: Array, requests: Array, samples: float) -> tuple[Outcome | N
     if surprise(events, other_bytes / held.sum(), other_requests / max(requests.sum(), 1e-9)) < _SIGNIFICANT:
         return None, ()
     other_rate = other_bytes / other_requests
-    if top != Outcome.OK and rates[top] >= _ONLY * other_rate and other_bytes < _CRUMBS * held.sum():
+    if top != Outcome.OK and rates[top] >= _ONLY * other_rate and other_bytes < _OTHER_OUTCOMES_SHARE * held.sum():
         return Outcome(top), ()
     if rates[top] < _ALIKE * other_rate:
         return None, ()
@@ -81,8 +84,8 @@ def _are_alike(one: Share, other: Share) -> bool:
 
 
 def alike(found: list[Share]) -> list[list[Share]]:
-    """Groups the shares whose rates are alike.
-    They must come largest first: each joins the first group whose largest it is like."""
+    """Groups the shares whose rates are alike. `found` must be sorted largest first, as each share joins the first
+    group whose largest member has a similar rate."""
     groups: list[list[Share]] = []
     for share in found:
         home = next((group for group in groups if _are_alike(group[0], share)), None)

@@ -8,7 +8,11 @@ from ...capture.format.image import Array
 from ...capture.model import Counts
 
 _SLICES = 64
+"""The run is cut into this many equal spans of time, each of which is one observation."""
 _MOST_LABELS = 24
+"""The rarer labels beyond this many share one column, so that there are far fewer unknowns than observations."""
+_STANDARD_ERRORS = 4
+"""A label is named if its rate is this many standard errors above zero. It is high because many labels are tested."""
 
 
 class Share(NamedTuple):
@@ -19,7 +23,7 @@ class Share(NamedTuple):
 
 
 def explain(times: Array, weight: Array, counts: dict[int, list[Counts]], start: float, end: float) -> list[Share]:
-    """The labels whose rate is four standard errors above zero, largest total first.
+    """The labels whose rate is clearly above zero, largest total first.
 
     When the mix of labels never varies, the errors are huge and none is named.
     """
@@ -44,6 +48,6 @@ def explain(times: Array, weight: Array, counts: dict[int, list[Counts]], start:
     shares = [
         Share(label, float(rate), float(error), float(series[label].sum()))
         for label, rate, error in zip(named, rates, errors, strict=False)
-        if rate > 4 * error
+        if rate > _STANDARD_ERRORS * error
     ]
     return sorted(shares, key=lambda share: -share.bytes_per_request * share.requests)

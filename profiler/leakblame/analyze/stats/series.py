@@ -1,4 +1,5 @@
-"""Bytes by epoch beside the exposure that made them, and where their rate changes."""
+"""A line's bytes by epoch, with the exposure (requests or time) of each epoch, and the points where the rate
+changes."""
 
 from dataclasses import dataclass, replace
 
@@ -10,8 +11,8 @@ from .tally import Sums
 _PRICE_OF_A_CHANGE = 7.0
 """What each cut costs, in log likelihood. A steady series of 128 epochs is then cut about once in a hundred."""
 _WILDEST_PAIR = 10
-"""The most that a pair of epochs adds to the scatter, in times the median pair.
-A pair that differ by more has a real change between them."""
+"""Caps what one pair of neighbouring epochs adds to the scatter, as a multiple of the median pair. A larger difference
+is a real change of rate, and not noise."""
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,8 @@ class Series:
 
     @property
     def increments(self) -> float:
-        """In how many equal increments the bytes came. What one epoch brings is one, however many blocks it has."""
+        """The effective number of equal increments in which the bytes came. All of one epoch's blocks are one
+        increment."""
         return effective_count(self.sums.bytes)
 
     def halves(self) -> tuple["Series", "Series"]:
@@ -51,11 +53,13 @@ class Series:
 
 
 def effective_count(amounts: Array) -> float:
+    """How many equal amounts would be as evenly spread as these (Kish's effective size)."""
     return float(amounts.sum() ** 2 / (amounts**2).sum()) if amounts.any() else 0.0
 
 
 def scatter(amounts: Array, exposure: Array) -> float:
-    """The variance of a sum over its mean, from the differences between neighbours. Trends add little to those."""
+    """The ratio of variance to mean of the amounts. It is estimated from the differences between neighbouring epochs,
+    so that a trend adds little to it."""
     both, exposed = amounts[:-1] + amounts[1:], exposure[:-1] * exposure[1:]
     usable = (both > 0) & (exposed > 0)
     if not usable.any():
@@ -68,7 +72,7 @@ def scatter(amounts: Array, exposure: Array) -> float:
 def unit(series: Series) -> float:
     """The bytes of one independent event: a sample, or more if they come in clumps."""
     sums = series.sums[series.sums.bytes > 0]
-    # The sampling interval adapts, and its coarser spells must not pass for changes.
+    # The sampling interval adapts. Use nearly its largest value, so that coarser sampling is not taken for a change.
     coarsest = float(np.quantile(sums.variance / sums.bytes, 0.9))
     return max(float(np.median(sums.squares / sums.bytes)), coarsest, scatter(series.sums.bytes, series.exposure))
 

@@ -1,4 +1,5 @@
-"""Stage 1, who never dies? A live block is evidence only once it has outlived the lifetimes that were seen to end."""
+"""Finds the age beyond which a line's blocks are never freed. Only live blocks older than that are evidence of a
+leak."""
 
 import numpy as np
 
@@ -6,15 +7,17 @@ from ...capture.format.image import Array
 from .tally import EPOCHS, Tally
 
 SLIVER = 2
-"""The shortest horizon, in epochs.
-The shim drops rows that die within one, so blocks this young may be buffers in passing."""
+"""The shortest horizon, in epochs. The shim drops rows that die within one epoch, so a block this young may be a
+temporary buffer even if the line shows no frees."""
 _LEVEL = 1.1
 """The curve has levelled off where it is within this factor of its end."""
 _PRIOR_SAMPLES = 20
-"""So many more samples are taken to be at risk at each age.
-Few blocks reach the highest ages, and a stray death there must be no cliff."""
-_MARGIN, _MOST_MARGIN = 0.25, 6
-"""The next lifetime may be longer than those seen: by this share of them, up to so many epochs."""
+"""This many extra samples are taken to be at risk at each age. Few blocks reach the highest ages, and without these one
+stray free there would make the curve drop sharply."""
+_MARGIN = 0.25
+"""The horizon is lengthened by this share, as the next lifetime may be longer than those that were seen."""
+_MOST_MARGIN = 6
+"""The most epochs that the margin adds, as each one is taken from the part of the run that can be judged."""
 _AGES = np.maximum(np.arange(EPOCHS) - np.arange(EPOCHS)[:, None], 0).ravel()
 
 
@@ -51,5 +54,5 @@ def horizon(tally: Tally, since: int = 0) -> int:
 
 
 def longest_lifetime(tally: Tally) -> int:
-    """The horizon if even one stray death is believed."""
+    """The horizon that the single longest lifetime gives, however rare such lifetimes are."""
     return with_margin(int(np.flatnonzero(deaths_by_age(tally)).max(initial=0)))

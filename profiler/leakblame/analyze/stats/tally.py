@@ -72,7 +72,8 @@ class Tally:
     exposure: Array
     """Requests, or else seconds, by class and epoch."""
     in_passing: float = 0.0
-    """Bytes that are held at any time by blocks whose birth and death are put into one epoch."""
+    """The typical bytes held at any one time by short-lived blocks, whose birth and death are put into the same
+    epoch."""
 
     @staticmethod
     def of(born: Array, died: Array, classes: Array, weight: Array, scale: Array, exposure: Array) -> "Tally":
@@ -108,6 +109,7 @@ class Tally:
 
 
 def epochs_of(places: Array) -> Array:
-    """The epoch of each place, which is a share of the run. An infinite place has not happened, and gives ALIVE."""
+    """The epoch of each place. A place is a share of the run from 0 to 1, or infinite for an event that has not
+    happened, which gives ALIVE."""
     finite = np.minimum(np.minimum(places, 1) * EPOCHS, EPOCHS - 1).astype(int)
     return np.where(np.isinf(places), ALIVE, finite)

@@ -1,4 +1,4 @@
-"""Stage 2, is it still going on? Finds the stretch in which lasting blocks have come at their current rate."""
+"""Decides whether growth is still going on, and finds the stretch of the run that has its current rate."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -13,30 +13,55 @@ from .series import Series, scatter, segments, unit
 LEAST_INCREMENTS = 8
 """The fewest increments that a trend needs. Fewer are what lazy loading and a pool's growth give."""
 _LEAST_LATE_INCREMENTS = 2.9
-"""The fewest increments in the later half of a stretch: three, which need not be quite equal."""
+"""The fewest increments in the later half of a stretch. It is just under 3, as three unequal increments count as
+less."""
 SETTLED = 1 / 8
-"""The share of the run for which a rate must have held, once it has fallen, to be believed."""
+"""The share of the run for which a lower rate, or a pause, must have lasted before it is believed."""
 _LOW = 0.75
-"""A rate under this share of another has fallen. Smaller changes are what the mix of requests does."""
+"""A rate has fallen if it is under this share of the earlier rate. A changing mix of requests causes smaller falls."""
 _FADING_SURPRISE = 4.0
-"""The surprise at which a stretch is fading, as minus the log of a chance.
-A steady leak passes it about once in a thousand."""
+"""A stretch is fading if the `surprise` of its fall reaches this. A steady leak does so about once in a thousand."""
 _FEW_SAMPLES = 24
 """With fewer samples, no test has the power to show a fall, so a fall by half is believed as it stands."""
-_DECAYS, _POWERS = np.geomspace(1, 60, 32)[:, None], np.geomspace(0.4, 6, 32)[:, None]
-"""Exponential rates in a run, and exponents: the shapes that a filling cache's misses take."""
+_DECAYS = np.geomspace(1, 60, 32)[:, None]
+"""The rates of exponential decay, per run, that are tried as the shape of a filling cache's misses."""
+_POWERS = np.geomspace(0.4, 6, 32)[:, None]
+"""The exponents of the power laws that are tried for the same purpose."""
 _FLOORS = np.geomspace(0.01, 3, 12)
 """The levels that a decay may settle on, as shares of the height that it starts from."""
 _EVIDENCE_OF_A_LEVEL = 3.5
 """The log likelihood by which a level must beat a decay to nothing.
 Choosing the best drop or floor gains up to about this much by chance."""
 LONGEST_WAIT = 2
-"""A lull is taken for a pause while it has lasted at most this many times the longest before it."""
-_LEAST_BURSTS, _UNLIKE_BURSTS = 3, 4
+"""Growth that has paused is still current until the pause has lasted this many times the longest earlier one."""
+_LEAST_BURSTS = 3
+"""The fewest bursts that make a leak. Two may be unrelated events, such as two lazy loads."""
+_UNLIKE_BURSTS = 4
+"""No burst may be over this many times the median one, or the growth is mostly one event that has not recurred."""
 _QUIET = 0.25
 """A segment is quiet at up to this share of its stretch's mean rate."""
-_LUMP_EPOCHS, _LUMP_HEIGHT, _MOST_LUMPS = 2, 3, 8
-_LEAST_STAIRS, _LIKE_STAIRS, _EVEN_STAIRS, _LEAST_STAIR = 5, 0.7, 2.5, 1 << 20
+_LUMP_EPOCHS = 2
+"""A lump is one sudden allocation, such as a lazy load. It spans at most this many epochs, as it may cross an edge."""
+_LUMP_HEIGHT = 3
+"""A lump holds over this many times the median of the epochs that have any bytes."""
+_MOST_LUMPS = 8
+"""Lumps are set aside only if there are at most this many. More than that may be the leak itself."""
+_LEAST_STAIRS = 5
+"""The fewest increments that make a staircase. It is under LEAST_INCREMENTS, as their regularity is evidence too."""
+_LIKE_STAIRS = 0.7
+"""The smallest stair must be this share of the largest, as a repeated action leaks about the same each time."""
+_EVEN_STAIRS = 2.5
+"""The longest wait between stairs may be this many times the shortest. A pool's expansions come ever further apart."""
+_LEAST_STAIR = 1 << 20
+"""The fewest bytes in each stair. The rule is meant for large, rare events such as reloading a model."""
+_STAIRS_SAMPLING_ERROR = 0.05
+"""Stairs are not sought if the sampling error is over this share of the bytes. Samples have equal weights, so a few of
+them would look like equal stairs."""
+_STEEP_FALL = 0.5
+"""If the later half's rate is under this share of the earlier half's, growth with few samples or with an uneven pace is
+taken to be fading, with no further test."""
+_DECAY_LEFT = 0.25
+"""A decay has reached its floor if what is left of it at the end is under this share of the floor."""
 
 
 @dataclass(frozen=True)
@@ -50,8 +75,8 @@ def split(series: Series, starts: list[int]) -> list[Series]:
     return [series[start:end] for start, end in zip(starts, [*starts[1:], len(series)], strict=True)]
 
 
-def spells(parts: list[Series], is_low: list[bool]) -> list[tuple[bool, list[Series]]]:
-    """Runs of neighbouring segments that are all low or all not."""
+def _consecutive_runs(parts: list[Series], is_low: list[bool]) -> list[tuple[bool, list[Series]]]:
+    """Groups neighbouring segments that have the same value in `is_low`. Returns each group with that value."""
     return [(low, [part for _, part in run]) for low, run in groupby(zip(is_low, parts, strict=True), lambda p: p[0])]
 
 
@@ -66,7 +91,7 @@ def _has_many_increments(stretch: Series) -> bool:
 def _is_fading(stretch: Series) -> bool:
     """Whether the stretch's later half is lower than its earlier, by more than chance would make it."""
     early, late = stretch.halves()
-    if late.rate < early.rate / 2 and stretch.sums.samples() < _FEW_SAMPLES:
+    if late.rate < _STEEP_FALL * early.rate and stretch.sums.samples() < _FEW_SAMPLES:
         return True
     if late.rate >= _LOW * early.rate:
         return False
@@ -77,8 +102,8 @@ def _is_fading(stretch: Series) -> bool:
 
 
 def _levels_off(series: Series, before: Series, last: Series) -> bool:
-    """Whether a fall to a level that holds fits the last two segments better than any decay towards nothing does.
-    A leak under a warm-up gives the first. A cache of keys that are seen ever more seldom gives the second."""
+    """Whether the last two segments fit a fall to a steady level better than any decay towards zero. A leak behind a
+    warm-up falls to a level. A cache that meets new keys ever more rarely decays to zero."""
     both = series[-len(before) - len(last) :]
     place = (np.cumsum(series.exposure) - series.exposure / 2)[-len(both) :]
     exponentials = np.exp(-_DECAYS * (place - place[0]))
@@ -90,7 +115,7 @@ def _levels_off(series: Series, before: Series, last: Series) -> bool:
 
     drop = np.repeat([before.rate, last.rate], [len(before), len(last)])
     # Only a floor that has been reached counts: it makes up most of the rate at the end.
-    with_floors = [exponentials[exponentials[:, -1] < floor / 4] + floor for floor in _FLOORS]
+    with_floors = [exponentials[exponentials[:, -1] < _DECAY_LEFT * floor] + floor for floor in _FLOORS]
     to_nothing = best_fit(exponentials, (place / place[0]) ** -_POWERS)
     return best_fit(drop, *with_floors) - to_nothing >= _EVIDENCE_OF_A_LEVEL
 
@@ -100,7 +125,7 @@ def _in_bursts(series: Series, starts: list[int]) -> Iterator[Trend]:
     parts = split(series, starts)
     for first, start in enumerate(starts[: 2 - 2 * _LEAST_BURSTS]):
         stretch = series[start:]
-        runs = spells(parts[first:], [part.rate <= _QUIET * stretch.rate for part in parts[first:]])
+        runs = _consecutive_runs(parts[first:], [part.rate <= _QUIET * stretch.rate for part in parts[first:]])
         bursts = [run for quiet, run in runs if not quiet]
         if runs[0][0] or len(bursts) < _LEAST_BURSTS:
             continue
@@ -126,21 +151,22 @@ def _gaps(stretch: Series) -> list[float]:
 
 
 def _second_longest(lulls: list[float]) -> float:
-    """The second longest lull, or 0 if there are fewer than two. One lull is no habit."""
+    """The second longest lull, or 0 if there are fewer than two. A single long lull does not show that lulls are
+    normal."""
     return sorted([0.0, 0.0, *lulls])[-2]
 
 
 def _uneven(series: Series, starts: list[int]) -> Iterator[Trend]:
-    """Yields trends of several segments, for when the last is too short to judge alone.
-    It may be a rise, or a lull like those before it."""
+    """Yields trends that span several segments, for when the last is too short to judge alone. The last segment must be
+    a rise, or near the mean rate, or a lull like earlier ones."""
     parts = split(series, starts)
     last = parts[-1]
     for first in reversed(range(len(parts) - 1)):
         stretch = series[starts[first] :]
         early, late = stretch.halves()
-        if not _has_many_increments(stretch) or late.rate < early.rate / 2:
+        if not _has_many_increments(stretch) or late.rate < _STEEP_FALL * early.rate:
             continue
-        runs = spells(parts[first:], [part.rate <= last.rate / _LOW for part in parts[first:]])
+        runs = _consecutive_runs(parts[first:], [part.rate <= last.rate / _LOW for part in parts[first:]])
         lulls = [_share(run) for low, run in runs[1:-1] if low]
         longest_lull = max(_second_longest(_gaps(stretch)), _second_longest(lulls))
         is_a_lull = _share(runs[-1][1]) <= LONGEST_WAIT * longest_lull and not runs[0][0]
@@ -150,8 +176,8 @@ def _uneven(series: Series, starts: list[int]) -> Iterator[Trend]:
 
 
 def _stairs(series: Series) -> Iterator[Trend]:
-    """Yields a trend if there are five or more large, like increments at a regular pace, as reloads give.
-    Chance seldom makes those."""
+    """Yields a trend if there are several large, similar increments at a regular pace, as reloads give. Chance seldom
+    makes those."""
     amounts = series.sums.bytes
     filled = np.flatnonzero(amounts)
     if len(filled) < _LEAST_STAIRS or _is_noisy(series):
@@ -166,13 +192,13 @@ def _stairs(series: Series) -> Iterator[Trend]:
 
 
 def _is_noisy(series: Series) -> bool:
-    """Whether the sampling error is over 5% of the bytes. Sampling makes like increments out of anything."""
-    return bool(series.sums.variance.sum() > (0.05 * series.bytes) ** 2)
+    """Whether the sampling error is too large for the sizes of increments to be compared."""
+    return bool(series.sums.variance.sum() > (_STAIRS_SAMPLING_ERROR * series.bytes) ** 2)
 
 
 def _without_lumps(series: Series, starts: list[int]) -> Series:
-    """The series without its few tall, brief segments.
-    A pool's growth increment, or a lazily loaded model, would drown a small leak on the same line."""
+    """The series without its few tall, brief segments. A pool's expansion, or a lazily loaded model, would otherwise
+    hide a small leak on the same line."""
     filled = series.sums.bytes[series.sums.bytes > 0]
     parts = split(series, starts)
     lumps = [

@@ -9,9 +9,10 @@ from .lifetimes import Lifetimes
 
 
 def bytes_by_request(lifetimes: Lifetimes, rows: Array) -> Array:
-    """For each of the capture's requests, the real size of its rows: what it is known to hold.
+    """For each of the capture's requests, the bytes that it is known to hold among `rows`.
 
-    A sample's weight stands for other requests' blocks too. Of a shared step's row, it gets its likely share.
+    Real sizes are used, as a sample's weight stands for other requests' blocks too. A row from a shared step is divided
+    among the step's requests by how likely each is to have made it.
     """
     requests = lifetimes.capture.requests
     rows = rows[lifetimes.request[rows] >= 0]
@@ -24,8 +25,11 @@ def bytes_by_request(lifetimes: Lifetimes, rows: Array) -> Array:
 
 
 def typical_stack(lifetimes: Lifetimes, rows: Array, ends_at: int | None = None) -> tuple[list[Frame], Frame | None]:
-    """The stack that stands for these rows, and its site. It is the heaviest, followed inwards past its site only as
-    far as half of its weight agrees. With `ends_at`, a chain of callers, it stops there."""
+    """The stack that stands for these rows, and its site.
+
+    The stack is the heaviest one up to the site, and goes on inwards only as far as half of the weight agrees. If
+    `ends_at` gives a chain of callers, the stack stops at that chain's last frame.
+    """
     blame, stacks = lifetimes.blame, lifetimes.capture.stacks
     weight = lifetimes.weight[rows] + 1e-9
     chains = blame.chain_of[lifetimes.stack[rows]]

@@ -59,8 +59,8 @@ def owner(frame: Frame) -> Owner:
 
 
 def _hands_over(frame: Frame) -> bool:
-    """Whether the frames above this one are cleared of blame.
-    Whoever started the server is not to blame for what its loop or its handlers do."""
+    """Whether this frame hands control to handlers, so that its callers are cleared of blame. The code that started the
+    server is not to blame for what its event loop or its handlers allocate."""
     if frame.file.startswith("<leakblame>"):
         return frame.file != "<leakblame>/bootstrap.py" and frame.file != "<leakblame>/request.py"
     if frame.function in _WORKER_FUNCTIONS and "/multiprocessing/" in frame.file:

@@ -9,8 +9,15 @@ from ..evidence import Cycles
 from .serving import Serving
 
 _BINS = 2048
-_LEAST_CYCLES, _MOST_CYCLES = 3, 200
+"""The number of equal spans of time in which a process's level is measured."""
+_LEAST_CYCLES = 3
+"""The fewest swings that show a repeated load and unload."""
+_MOST_CYCLES = 200
+"""More swings than this are taken for ordinary work, and not for loads."""
+_SWING_SHARE = 0.6
+"""A rise or fall counts if it is over this share of the largest fall, so that temporary buffers do not."""
 _LEAST_SWING = 8 * MIB
+"""Smaller swings are too small to be the loading of a model."""
 
 
 def unloads(capture: Capture, serving: Serving, index: int) -> list[float]:
@@ -21,7 +28,7 @@ def unloads(capture: Capture, serving: Serving, index: int) -> list[float]:
     span = serving.started[index], max(serving.stop[index], serving.started[index] + 1e-3)
     born, died = (np.histogram(rows[name][mine], _BINS, span, weights=weight)[0] for name in ("born", "died"))
     level = np.cumsum(born - died)
-    swing = 0.6 * float((np.maximum.accumulate(level) - level).max())
+    swing = _SWING_SHARE * float((np.maximum.accumulate(level) - level).max())
     if swing < _LEAST_SWING:
         return []
     cycles, extreme, rising = [], 0.0, True

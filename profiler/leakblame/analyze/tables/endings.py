@@ -9,7 +9,12 @@ from ...capture.format.image import Array
 from ...capture.model import Capture, Process
 
 LONGEST_START = 600
-"""A server that has marked no request after so many seconds is taken to be one that marks none."""
+"""The most seconds that start-up is taken to last. A server that has marked no request by then is taken to be running
+without marking them."""
+_ENDED_BEFORE_COUNT = 1
+"""A process can be the victim of an OOM kill if it ended up to this many seconds before the count of kills rose."""
+_ENDED_AFTER_COUNT = 3
+"""The same for an end after the rise. A killed process takes a while to be seen as ended."""
 
 
 def is_over(process: Process) -> bool:
@@ -40,7 +45,10 @@ def oom_victims(capture: Capture) -> set[int]:
         before, after = cgroup["time"][at : at + 2]
         # An end that only the watcher saw came at some time after its last sample.
         near = [
-            index for index in killed if before - 1 <= capture.processes[index].ended and earliest[index] <= after + 3
+            index
+            for index in killed
+            if before - _ENDED_BEFORE_COUNT <= capture.processes[index].ended
+            and earliest[index] <= after + _ENDED_AFTER_COUNT
         ]
         near.sort(key=lambda index: abs(capture.processes[index].ended - after))
         count = int(cgroup["oom_kills"][at + 1] - cgroup["oom_kills"][at])

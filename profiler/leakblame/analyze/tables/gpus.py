@@ -15,7 +15,9 @@ from ...capture.format.layout import Event, Flag, Kind
 from ...capture.model import Capture
 
 _PINNED = 255
+"""The device number that stands for pinned host memory."""
 _NVML_LAGS = 0.5
+"""An NVML reading up to this many seconds after a moment is still used for that moment."""
 
 
 class Use(NamedTuple):
@@ -40,7 +42,7 @@ class Gpu:
     capture: Capture = field(repr=False)
     uuid: str
     numbers: list[tuple[int, int]]
-    """Each process that used it, with its number there."""
+    """The index of each process that used the GPU, with the GPU's device number in that process."""
     in_nvml: int | None = None
 
     @property

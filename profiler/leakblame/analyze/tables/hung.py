@@ -1,4 +1,4 @@
-"""Requests that pile up: they have run for far longer than their label's do, and had not ended when serving did."""
+"""Finds hung requests: those that ran far longer than is usual for their label, and had not ended when serving did."""
 
 from math import inf
 
@@ -10,24 +10,30 @@ from ...capture.model import Capture
 from ..stats.grouping import groups
 
 _LEAST_PILE = 8
-"""The fewest overdue requests of one label that make a pile. Fewer are slow or stuck requests, and show no trend."""
+"""Overdue requests count as hung once a label has this many. Fewer are just slow or stuck, and show no trend."""
 _TIMES_THE_SLOWEST = 2
+"""A request is overdue at this many times the duration of its label's slow requests."""
 _LEAST_SHARE_OF_THE_RUN = 1 / 64
+"""A request must also have lasted this share of the run, so that a brief stall of fast requests does not count."""
 _CANCELLING = 1.0
-"""Seconds before the exit in which a program cancels what is still running."""
+"""A request that fails within this many seconds of the exit may have been cancelled by the shutdown."""
 _GETTING_READY = 0.1
-_SPELLS = 32
+"""Cancelling is taken to begin this many seconds before the first cancelled request ends."""
+_TIME_SLICES = 32
+"""Cancelled requests are split by time into this many groups, each with its own sampling odds."""
 _CUT_SHORT = Outcome.ERROR, Outcome.ABORTED
+_SLOW_PERCENTILE = 99
+"""The percentile of successful requests' durations that counts as slow. The maximum would depend on one outlier."""
 
 
-def patience(capture: Capture, span: Array) -> Array:
+def overdue_ages(capture: Capture, span: Array) -> Array:
     """For each request, the age from which it is overdue. `span` is how long each process served."""
     requests = capture.requests
     allowed = _LEAST_SHARE_OF_THE_RUN * span[requests["process"]]
     for members in groups(np.ascontiguousarray(requests["label"]), np.arange(len(requests))):
         done = members[(requests["outcome"][members] == Outcome.OK) & (requests["ended"][members] < inf)]
         if len(done):
-            slowest = np.percentile(requests["ended"][done] - requests["began"][done], 99)
+            slowest = np.percentile(requests["ended"][done] - requests["began"][done], _SLOW_PERCENTILE)
             allowed[members] = np.maximum(allowed[members], _TIMES_THE_SLOWEST * slowest)
     return np.asarray(allowed)
 
@@ -58,7 +64,8 @@ def piled_up(capture: Capture, allowed: Array, stop: Array) -> Array:
 
 
 def stands_for(capture: Capture, is_hung: Array, stop: Array) -> Array:
-    """For each request, how many hung ones it stands for. A cancelled one is kept only if it left a sampled block."""
+    """For each request, how many hung requests it stands for. The capture keeps a cancelled request only if it left a
+    sampled block, so each of those stands for others too."""
     requests, each = capture.requests, is_hung.astype(float)
     cancelled = np.flatnonzero(is_hung & np.isin(requests["outcome"], _CUT_SHORT))
     rows = capture.rows[np.isin(capture.rows["request"], cancelled)] if len(cancelled) else capture.rows[:0]
@@ -72,8 +79,10 @@ def stands_for(capture: Capture, is_hung: Array, stop: Array) -> Array:
         if counts := capture.processes[process].counts.get(label):
             failed = counts.error + counts.aborted
             failed_before = failed[counts.time <= stop[process]].max(initial=0)
-            # The interval adapts, so the odds vary with time. One request's own are too wild to go by.
-            for near in np.array_split(members[np.argsort(requests["began"][members])], min(_SPELLS, len(members))):
+            # The sampling interval adapts, so the odds vary with time. One request's own odds are too noisy, so use the
+            # median of its neighbours.
+            in_order = members[np.argsort(requests["began"][members])]
+            for near in np.array_split(in_order, min(_TIME_SLICES, len(members))):
                 odds[near] = np.median(odds[near])
             each[members] = odds[members] * max(failed[-1] - failed_before, len(members)) / odds[members].sum()
     return np.asarray(each)

@@ -36,14 +36,30 @@ KIND_NAMES = {
     Kind.POOLED: "device",
 }
 
-# A request that lasts this share of the run, such as a stream, is judged as if it were none.
 _LONG_REQUEST = 0.25
-# An ended request's context that is still in use after this many others belongs to a long-lived task.
+"""A request that lasts over this share of the run is a stream. Its blocks are judged by the clock, as if no request had
+made them."""
+_LEAST_STREAM_SECONDS = 2
+"""A stream must also last this long, so that ordinary requests in a short run are not taken for streams."""
+_REQUESTS_FOR_STREAMS = 16
+"""In a process with fewer requests, each is a large share of the run, so only unfinished ones can be streams."""
 _STALE_AFTER_REQUESTS = 64
+"""If an ended request's context still allocates after this many more requests have ended, it belongs to a long-lived
+task, and its rows are not counted against the request."""
+_STALE_AFTER_SECONDS = 1
+"""The same limit in seconds, for when traffic is light."""
 _POOL_MODULES = re.compile(r"onnxruntime|/lib(gomp|iomp|omp|tbb|torch|c10|tensorflow|openblas|scipy_openblas)[^/]*$")
+_LEAST_SURE_GUESSES = 8
+"""A line's guessed rows all get one label only if this many were made while a single request was in flight."""
+_AGREEING_GUESSES = 0.9
+"""This share of those rows must also agree on the label."""
+_TIME_TO_TOUCH = 0.2
+"""A new mapping is given this many seconds to be filled before a measurement of its resident bytes is believed."""
 
 
 class Grade(enum.IntEnum):
+    """How a row is tied to its request. docs/verdicts.md describes these under `attribution`."""
+
     NONE = 0
     DIRECT = 1
     BATCH = 2
@@ -65,7 +81,7 @@ class Lifetimes:
         self.shared = shared = shared_steps.Shared(capture, serving, blame.site_of)
         process = rows["process"]
         request, stream = self._requests(rows, shared.request)
-        # What a hung request holds has outlived it, in all but name, from the start.
+        # A hung request is treated as if it had ended when it began, so that all that it holds counts.
         ended = np.append(np.where(serving.is_hung, capture.requests["began"], capture.requests["ended"]), -inf)[
             request
         ]
@@ -75,32 +91,35 @@ class Lifetimes:
         self.index = np.flatnonzero(chosen & ~pool_expansions(capture))
         self.request, ended = request[self.index], ended[self.index]
         self.stream = stream[self.index]
-        """For each row, the long request that made it, where `request` is none."""
+        """For each row, the long-running request that made it, or -1. Such rows have -1 in `request`."""
         self.process, self.stack, self.kind, self.flags, self.born, self.died, self.size, scale = columns(
             rows, self.index, "process", "stack", "kind", "flags", "born", "died", "size", "scale"
         )
         self.step, self.chance = rows["step"][self.index], shared.chance[self.index]
-        """A shared step's row is given to one of its members, whose it is with this chance."""
+        """A row from a shared step is assigned to one of the step's requests. `chance` is how likely that is to be
+        right."""
         self.keeper = self._keepers()
-        """For each row, the process that has it, which for a segment may not be the one that made it."""
+        """For each row, the process that keeps the block. A segment may be kept by a process that did not make it."""
         self.family, self.site = family_of[self.kind].astype(np.int8), blame.site_of[self.stack]
         self.weight, self.scale = self.size * scale, scale
         self.untouched = self._discount_untouched()
         self.variance = self.weight**2 * (1 - 1 / scale) if scale.max(initial=1) > 1 else np.zeros(len(scale))
         self.when = np.maximum(self.born, ended)
-        """For each row, its time among the requests: the end of its own, or its birth if that is later."""
+        """For each row, the time that places it among the requests: its request's end, or its birth if that is
+        later."""
         self._grade()
         until = np.where(self.request >= 0, serving.last[self.process], serving.holding[self.process])
         self.survives = self.died > until
         self.start_up = (self.request < 0) & (self.born <= serving.ready[self.process]) | blame.importing[self.stack]
         self.start_up &= (self.family == 0) | (self.request < 0)
-        # Our own tables are bounded. An object that Python has recycled may be the server's by now.
+        # leakblame's own tables are bounded, so leave them out. Keep recyclable objects, as Python may have handed them
+        # on to the server.
         self.start_up |= blame.is_ours[self.stack] & (self.family == 0) & (self.flags & Flag.RECYCLABLE == 0)
         self.start_up |= self.born < capture.since
 
     @functools.cached_property
     def longest_life(self) -> Array:
-        """For each site, the most seconds that a block lived which was freed while serving."""
+        """For each site, the longest lifetime in seconds of any block that was freed while serving."""
         freed = np.flatnonzero(~self.survives & ~self.blame.importing[self.stack])
         longest = np.zeros(len(self.blame.sites))
         np.maximum.at(longest, self.site[freed], self.died[freed] - self.born[freed])
@@ -116,17 +135,19 @@ class Lifetimes:
         return found
 
     def _requests(self, rows: Array, request: Array) -> tuple[Array, Array]:
-        """For each row, the request that it is counted against, and else the stream that it came in."""
+        """Returns two arrays with an entry for each row: the request that it counts against, and the stream that made
+        it. Either is -1 where there is none. `request` is changed in place."""
         requests, serving = self.capture.requests, self.serving
         process = requests["process"]
         lasted = np.minimum(requests["ended"], serving.stop[process]) - requests["began"]
         counts = np.array([one.requests for one in self.capture.processes], int)
         span = serving.stop[process] - serving.first[process]
-        # In a run of few requests each is a large share, and is still a request.
-        long = (lasted > np.maximum(_LONG_REQUEST * span, 2)) & ((counts[process] >= 16) | (requests["outcome"] == 0))
+        long = lasted > np.maximum(_LONG_REQUEST * span, _LEAST_STREAM_SECONDS)
+        long &= (counts[process] >= _REQUESTS_FOR_STREAMS) | (requests["outcome"] == 0)
         is_streamed = np.append(long & ~serving.is_hung, False)[request]
         piled = np.flatnonzero(np.append(serving.is_hung, False)[request])
-        is_streamed[piled] = rows["born"][piled] - requests["began"][request[piled]] > serving.patience[request[piled]]
+        request_age = rows["born"][piled] - requests["began"][request[piled]]
+        is_streamed[piled] = request_age > serving.overdue_age[request[piled]]
         stream = np.where(is_streamed & (rows["flags"] & (Flag.GUESSED | Flag.INFERRED) == 0), request, -1)
         request[is_streamed] = -1
         guessed = np.flatnonzero((rows["flags"] & Flag.GUESSED != 0) & (request >= 0))
@@ -136,7 +157,8 @@ class Lifetimes:
         late = np.flatnonzero((rows["flags"] & Flag.INFERRED != 0) & (request >= 0))
         order = np.sort(requests["ended"])
         since = np.searchsorted(order, rows["born"][late]) - np.searchsorted(order, requests["ended"][request[late]])
-        stale = (since > _STALE_AFTER_REQUESTS) | (rows["born"][late] - requests["ended"][request[late]] > 1)
+        seconds_since = rows["born"][late] - requests["ended"][request[late]]
+        stale = (since > _STALE_AFTER_REQUESTS) | (seconds_since > _STALE_AFTER_SECONDS)
         request[late[np.isin(request[late], request[late[stale]])]] = -1
         return request, stream
 
@@ -153,17 +175,18 @@ class Lifetimes:
         self.grade[steps["is_guessed"][self.step]] = Grade.INFERRED
         self.grade[self.flags & (Flag.INFERRED | Flag.GUESSED | Flag.RECYCLABLE) != 0] = Grade.INFERRED
         self.is_pool_expansion = pinned_expansions(self.capture, self.kind, self.stack)
-        """For each row, whether a pool of pinned memory grew by it.
-        The request that found the pool empty may be innocent."""
+        """For each row, whether it is an expansion of a pool of pinned memory. The request that found the pool empty
+        may not be the one that used it up."""
         self.grade[self.is_pool_expansion] = Grade.INFERRED
         self.grade[self.request < 0] = Grade.NONE
-        # A pool thread's guess is sure when one request was in flight. Such rows speak for the rest.
+        # A pool thread's request is a guess, but a safe one if only one request was in flight. Where those rows agree
+        # on a label, the line's other guessed rows get it too.
         guessed = np.flatnonzero((self.flags & Flag.GUESSED != 0) & (self.request >= 0))
         for site in np.unique(self.site[guessed]):
             members = guessed[self.site[guessed] == site]
             sure = self.label[members[self.flags[members] & Flag.ALONE != 0]]
             labels, counts = np.unique(sure, return_counts=True)
-            if len(sure) >= 8 and counts.max() >= 0.9 * len(sure):
+            if len(sure) >= _LEAST_SURE_GUESSES and counts.max() >= _AGREEING_GUESSES * len(sure):
                 self.label[members] = labels[counts.argmax()]
 
     def _discount_untouched(self) -> Array:
@@ -174,8 +197,8 @@ class Lifetimes:
         touched = np.where(mine["flags"] & Flag.PROBED, mine["resident"] / 100, np.nan)
         newest = {one.pid: one for snapshot in self.capture.watched.snapshots for one in snapshot.processes}
         for one in newest.values():
-            seen = (mine["process"] == self.capture.process_at(one.pid, one.time)) & (mine["born"] < one.time - 0.2)
-            seen &= mine["died"] > one.time
+            seen = mine["process"] == self.capture.process_at(one.pid, one.time)
+            seen &= (mine["born"] < one.time - _TIME_TO_TOUCH) & (mine["died"] > one.time)
             measured = Pages(one.pieces).resident(mine["address"][seen], mine["size"][seen]) / mine["size"][seen]
             touched[seen] = np.fmax(touched[seen], np.minimum(measured, 1))
         # One that was never measured is taken to be like the others from its stack.

@@ -6,8 +6,8 @@ from ...capture.format.image import Array
 
 
 class Pages:
-    """A process's resident bytes, to be looked up by address.
-    Within a piece the bytes are taken to be spread evenly."""
+    """A process's resident bytes, to be looked up by address. A piece is a range of addresses that was measured as one,
+    and its bytes are taken to be spread evenly."""
 
     def __init__(self, pieces: Array) -> None:
         self.pieces = pieces = np.sort(pieces, order="start")
@@ -22,7 +22,8 @@ class Pages:
         return np.asarray(np.interp(high, edges, below) - np.interp(low, edges, below))
 
     def share_at(self, address: Array) -> Array:
-        """For each address, the part of a resident byte there that is this process's; 0 outside every piece."""
+        """For each address, this process's share of the page there, which is under 1 if other processes map it too. It
+        is 0 outside every piece."""
         if not len(self.pieces):
             return np.zeros(len(address))
         piece = self.pieces[np.maximum(np.searchsorted(self.pieces["start"], address, "right") - 1, 0)]

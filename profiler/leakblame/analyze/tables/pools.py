@@ -1,4 +1,4 @@
-"""The rows by which a pool grew: Triton's regions, and libraries' pools of GPU and pinned memory."""
+"""Finds the rows that are expansions of a pool: Triton's regions, and libraries' pools of GPU and pinned memory."""
 
 import re
 
@@ -12,7 +12,9 @@ _GPU_POOLS = [re.compile(pattern) for pattern in (r"libc10_cuda", r"/cupy/cuda/m
 """Patterns for the GPU pools' libraries, by the pools' numbers in the capture: PyTorch's, CuPy's and JAX's."""
 _PINNED_POOLS = re.compile(r"libtorch_cuda|/cupy/cuda/pinned_memory\.")
 _INNERMOST = 8
+"""A row is a pool's if the pool's library is among this many innermost frames."""
 _SLACK = 1.25
+"""A library's rows are all taken for its pool's while they sum to at most this many times what the pool reports."""
 
 
 def _made_in(capture: Capture, stacks: Array, library: re.Pattern[str]) -> Array:
@@ -25,14 +27,14 @@ def _made_in(capture: Capture, stacks: Array, library: re.Pattern[str]) -> Array
 
 
 def _segments(capture: Capture, rows: Array, pool: int) -> Array:
-    """A mask of the rows by which one GPU pool grew, in the processes where what is inside it is seen."""
+    """A mask of the rows that are expansions of one GPU pool, in the processes where the use inside it is recorded."""
     is_inside = (rows["kind"] == Kind.TENSORS) & (rows["address"] >> 8 == pool)
     caches, gauges = (capture.events[capture.events["type"] == type] for type in (Event.CACHE, Event.GAUGE))
     gauges = gauges[gauges["a"] >> 8 == pool]
     seen = np.union1d(rows["process"][is_inside], gauges["process"] if pool else caches["process"])
     found = (rows["kind"] == Kind.DEVICE) & np.isin(rows["process"], seen)
     found[found] = _made_in(capture, rows["stack"][found], _GPU_POOLS[pool])
-    # The same code may serve a pool of the user's own, which no figure covers.
+    # The same library may also serve a pool that the user made, which the readings do not cover.
     for process in seen.tolist() if pool else ():
         mine, readings = found & (rows["process"] == process), gauges[gauges["process"] == process]
         held = (
@@ -44,8 +46,8 @@ def _segments(capture: Capture, rows: Array, pool: int) -> Array:
 
 
 def pool_expansions(capture: Capture) -> Array:
-    """A mask of the capture's rows by which a pool grew, where the use inside that pool is recorded.
-    That use tells more, and the request behind an expansion may be innocent."""
+    """A mask of the capture's rows that are expansions of a pool whose inside is recorded. They are not judged, as the
+    blocks inside say more, and the request that triggered an expansion may not be the one that leaks."""
     expansions, special = np.zeros(len(capture.rows), bool), np.flatnonzero(capture.rows["kind"] >= Kind.DEVICE)
     rows = capture.rows[special]
     watched = set(rows["address"][rows["kind"] == Kind.SHM_POOL].tolist())
@@ -57,7 +59,7 @@ def pool_expansions(capture: Capture) -> Array:
 
 
 def pinned_expansions(capture: Capture, kinds: Array, stacks: Array) -> Array:
-    """A mask of the rows by which a pool of pinned memory grew. These pools show no more than their expansions."""
+    """A mask of the rows that are expansions of a pool of pinned memory. The blocks inside these are not recorded."""
     found = kinds == Kind.PINNED
     found[found] = _made_in(capture, stacks[found], _PINNED_POOLS)
     return np.asarray(found)

@@ -21,12 +21,14 @@ from .serving import Serving
 
 Curve = tuple[Array, Array]
 _IDLE_CPU = 0.25
-"""The least share of its usual CPU use that a process counts as using.
-A process that is idle still ages, or whatever filled while it was busy would seem to go on."""
+"""An idle process is counted as using this share of its usual CPU. If idle time did not count at all, a cache that
+filled while the process was busy would seem to grow to the very end."""
 
 
 @dataclass(frozen=True, eq=False)
 class Axis:
+    """One measure of progress through the run, such as requests served or seconds passed."""
+
     curve: Callable[[int], Curve]
     """Takes a process's index, and gives times and the running totals of its progress."""
     end: Array
@@ -34,7 +36,7 @@ class Axis:
     by_requests: bool
     labels: tuple[int, ...] = ()
     statistical: bool = False
-    """Whether the requests that are counted are other than the rows' own."""
+    """Whether the axis counts the traffic in general, and not the requests that made the rows."""
     explaining_label: int | None = None
     """If set, a statistical axis counts only the requests with this label."""
     since: float = 0.0
@@ -42,10 +44,11 @@ class Axis:
     """The axis leaves out what came before `since` and after `until`."""
 
     def length(self, processes: Array) -> float:
-        """Requests or seconds in the longest of these processes."""
+        """The most requests or seconds that any one of these processes has on the axis."""
         return max((float(self.curve(process)[1][-1]) for process in distinct(processes)), default=0)
 
     def place(self, processes: Array, times: Array) -> Array:
+        """How far through its process's run each time is, from 0 to 1. It is infinite for a time after `end`."""
         places = np.empty(len(times))
         for group in groups(processes, np.arange(len(times))):
             at, totals = self.curve(int(processes[group[0]]))
@@ -131,7 +134,8 @@ class Axes:
         return Axis(curve, self._serving.last, True, labels, since=self.since, until=self.until)
 
     def _exposure(self, axis: Axis, process: int) -> Array:
-        """Requests by class and epoch. Each label has a class for each outcome, and the last class is all of them."""
+        """Requests by class and epoch. Each label has a class for each outcome. The last class has the axis's whole
+        progress, and is for rows with none of its labels."""
         edges = axis.edges(process)
         classes = [
             np.diff(np.interp(edges, *self.of_requests((label,), (outcome,)).curve(process)))
@@ -145,7 +149,7 @@ class Axes:
         return np.array([ready, max(stop, started)]), np.array([0, max(stop - ready, 0)])
 
     def _cpu(self, process: int) -> Curve:
-        """The clock, bent so that time spent waiting for a busy machine counts for little."""
+        """The clock, rescaled by CPU use, so that time spent waiting on a busy machine counts for little."""
         (start, stop), (_, seconds) = clock = self._clock(process)
         samples = self._capture.watched.samples
         samples = samples[(samples["pid"] == self._capture.processes[process].pid) & np.isfinite(samples["cpu"])]
@@ -159,7 +163,7 @@ class Axes:
         return times, totals * seconds / totals[-1]
 
     def _cycles(self, process: int) -> Curve:
-        """The clock, bent so that each load and unload takes as long, and stopped after the last."""
+        """The clock, rescaled so that every cycle of loading and unloading is equally long. It stops after the last."""
         times, totals = self._clock(process)
         if ends := [end for end in cycles.unloads(self._capture, self._serving, process) if end > times[0]]:
             return np.array([times[0], *ends]), np.linspace(0, ends[-1] - times[0], len(ends) + 1)

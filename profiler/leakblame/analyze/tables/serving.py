@@ -13,9 +13,16 @@ from ..stats.grouping import groups
 from . import hung
 from .teardown import teardown_began
 
-_WINDING_DOWN, _HELD = 0.5, 1.0
-"""The seconds that winding down may take, and for which unused memory must have been held before that."""
+_WINDING_DOWN = 0.5
+"""The seconds before its end in which a process may be winding down. Memory given back then still counts as kept."""
+_HELD = 1.0
+"""The seconds for which unused memory must have been held before that, so that a brief peak does not count."""
 _LEAST_HELD = 16 * MIB
+"""With less unused memory than this, winding down is ignored. It is half of the least retention that is reported."""
+_STILL_HELD = 0.9
+"""The allocator still holds its unused memory while this share of it is left."""
+_ENDED_EARLY = 0.1
+"""A process that serves no requests is a finished helper if it ended over this share of the run before the server."""
 
 
 def _before_winding_down(samples: Array, stop: float) -> float:
@@ -26,7 +33,7 @@ def _before_winding_down(samples: Array, stop: float) -> float:
     first, last = np.searchsorted(samples["time"], [stop - _WINDING_DOWN - _HELD, stop - _WINDING_DOWN], "right") - 1
     if first < 0 or (held := unused[first : last + 1].min()) < _LEAST_HELD:
         return stop
-    return max(float(samples["time"][unused >= 0.9 * held][-1]), stop - _WINDING_DOWN)
+    return max(float(samples["time"][unused >= _STILL_HELD * held][-1]), stop - _WINDING_DOWN)
 
 
 def _largest(capture: Capture) -> int:
@@ -49,11 +56,11 @@ class Serving:
         self.end = np.minimum(np.maximum(column("stopping"), np.where(has_requests, last, -inf)), known)
         """For each process, when it stopped serving, whether or not it was still being recorded."""
         self.stop = np.minimum(self.end, column("complete_until"))
-        """For each process, the end of what is judged by time."""
-        self.patience = hung.patience(capture, np.maximum(self.stop - np.minimum(self.first, self.stop), 0))
+        """For each process, when judging by the clock ends: at `end`, or sooner if its recording stopped."""
+        self.overdue_age = hung.overdue_ages(capture, np.maximum(self.stop - np.minimum(self.first, self.stop), 0))
         """For each request, the age from which it is overdue."""
-        self.stop = np.minimum(self.stop, hung.cancelled_from(capture, self.patience, self.stop))
-        self.is_hung = hung.piled_up(capture, self.patience, self.stop)
+        self.stop = np.minimum(self.stop, hung.cancelled_from(capture, self.overdue_age, self.stop))
+        self.is_hung = hung.piled_up(capture, self.overdue_age, self.stop)
         self.hung_count = hung.stands_for(capture, self.is_hung, self.stop)
         """For each request, whether it hung (`is_hung`), and how many hung requests it stands for."""
         for request in capture.requests[self.is_hung][["process", "began"]].tolist():
@@ -61,7 +68,7 @@ class Serving:
             last[index] = max(last[index], began) if has_requests[index] else began
             has_requests[index] = True
         self.last = np.minimum(last, self.stop)
-        """For each process, the end of what is judged by requests."""
+        """For each process, when judging by requests ends, which is at its last request."""
         told = np.array([process.told_to_stop or process.running for process in capture.processes], bool)
         self.idle_until = np.where(told, self.stop - _WINDING_DOWN, -inf)
         """For each process, the time before which a free was no part of shutdown."""
@@ -79,14 +86,15 @@ class Serving:
         # A helper that grew and then finished while the server went on has leaked nothing.
         killed = np.array([bool(process.signal) for process in capture.processes], bool)
         end = self.tree_last if self.tree_last > 0 else self.tree_end
-        self.lasting = has_requests | killed | (self.end >= end - 0.1 * (end - self.started))
+        self.lasting = has_requests | killed | (self.end >= end - _ENDED_EARLY * (end - self.started))
+        """For each process, whether it is judged: it served requests, was killed, or ran until near the end."""
         if self.tree_last < 0 and (largest := _largest(capture)) >= 0:
-            # With no requests to show which is the server, a small helper that outlives it must not make it the helper.
+            # Without requests, the largest process is taken for the server, even if a small helper outlives it.
             self.lasting[largest] |= self.end[largest] - self.started[largest] >= self.tree_end / 2
         self.holding = self._until_teardown(capture, self.lasting & ~told & ~killed, has_requests)
-        """For each process, the end of what is judged of blocks that no request made."""
+        """For each process, when its teardown began. A block that no request made survives if it is alive then."""
         self.intact = self.end.copy()
-        """For each process, the end of what is judged by resident memory."""
+        """For each process, the last time at which shutdown had not yet lowered its resident memory."""
         samples = capture.watched.samples
         for index in np.flatnonzero(self.lasting & ~told & ~killed & (self.end - self.started > _HELD)):
             if (process := capture.processes[index]).recorded and not process.detached:

@@ -10,15 +10,18 @@ from ..stats.grouping import distinct, groups
 from .serving import Serving
 
 _LEAST_STEPS_TO_FIT = 12
+"""With fewer steps that left blocks, no rates are fitted, and all classes of request are taken to leak alike."""
 _MOST_STEPS = 2000
 """The most steps that are fitted. So many settle the rates, and more would only take longer."""
 _MOST_CLASSES = 24
+"""The same holds with more classes of request than this, as each adds four rates to the fit."""
 _STAGES = 4
 _FIRST, _BETWEEN, _LAST, _ANY = range(_STAGES)
 """A request may leak as it joins, in between, as it leaves, or all along."""
 _LEAST_SHARE = 0.1
-"""A member with less than this part of an even share is held to be innocent."""
+"""A member whose share of a step is under this fraction of an even share is charged nothing for it."""
 _GOLDEN = (5**0.5 - 1) / 2
+"""The fractional parts of this number's multiples spread evenly over 0 to 1, so they serve as repeatable draws."""
 
 
 def _classes(capture: Capture, requests: Array) -> Array:
@@ -41,7 +44,7 @@ class _Line:
         steps, self.step_of_row = np.unique(rows["step"], return_inverse=True)
         self.step, members = capture.steps.members_of(steps)
         self.request = members["request"]
-        # One that leaves several blocks in a step has done so once. Each counts up to the usual weight.
+        # Several blocks in one step are not independent events, so count each step in units of a typical step's weight.
         weight = np.bincount(self.step_of_row, rows["size"] * rows["scale"])
         self._blocks = weight * weight.sum() / max((weight**2).sum(), 1e-9)
         self._stages = np.zeros((len(members), _STAGES))
@@ -51,7 +54,8 @@ class _Line:
         self._stages[:, _ANY] = 1 / np.maximum(length, 1)
 
     def _rates(self) -> tuple[Array, float]:
-        """The fitted rates of blocks: for a whole request, by member and stage; and for a step, whoever is in it."""
+        """Returns the fitted rates of blocks: an array by member and stage, each for a whole request; and the rate of a
+        step itself, whoever is in it."""
         found, place = np.unique(_classes(self._capture, self.request), return_inverse=True)
         if len(self._blocks) < _LEAST_STEPS_TO_FIT or len(found) > _MOST_CLASSES:
             return np.tile(np.arange(_STAGES) == _ANY, (len(place), 1)), 0.0
@@ -69,7 +73,7 @@ class _Line:
             wider = np.column_stack([presence, np.ones(len(blocks))]), np.append(exposure, all_steps)
             if mixture.is_needed(wider[0], wider[1] / every, blocks, np.append(classes, -1) < 0):
                 (presence, exposure), classes = wider, np.append(classes, -1)
-        rates = mixture.guilty_rates(presence, exposure / every, blocks, classes)
+        rates = mixture.significant_rates(presence, exposure / every, blocks, classes)
         return rates[classes >= 0].reshape(-1, _STAGES)[place], float(rates[classes < 0].sum())
 
     def shares(self) -> tuple[Array, bool]:
@@ -123,8 +127,8 @@ class Shared:
             shares, is_nobodys = line.shares()
             drawn = _draw(line, shares)
             self.request[mine], self.chance[mine] = -1 if is_nobodys else line.request[drawn], shares[drawn]
-            is_innocent = shares * np.bincount(line.step)[line.step] < _LEAST_SHARE
-            self._lines.append((mine, line, np.where(is_innocent, 0, shares)))
+            is_cleared = shares * np.bincount(line.step)[line.step] < _LEAST_SHARE
+            self._lines.append((mine, line, np.where(is_cleared, 0, shares)))
 
     def bytes_by_request(self, rows: Array, sizes: Array) -> Array:
         """For each of the capture's requests, its likely share of these rows."""

@@ -6,12 +6,15 @@
 from ...capture.format.image import Array
 from ...capture.format.layout import Kind
 
-_LEAST_SECONDS, _SHARE_OF_THE_RUN = 0.3, 0.1
-"""Teardown takes at most the longer of these. What was freed earlier was freed while the program went on."""
+_LEAST_SECONDS = 0.3
+"""Teardown is sought in this many seconds before the exit, even in a short run."""
+_SHARE_OF_THE_RUN = 0.1
+"""In a longer run it is sought in this last share of it. Earlier frees are taken to be the program's normal work."""
 _OLD = 0.3
 """A block is old after this share of the run.
 Healthy lifetimes are taken to be shorter, so it is teardown that frees a block this old."""
 _LEAST_BLOCKS = 8
+"""This many old blocks must be freed to show a teardown. Fewer may be chance."""
 
 
 def teardown_began(rows: Array, started: float, stop: float) -> float:
