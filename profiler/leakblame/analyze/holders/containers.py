@@ -1,7 +1,7 @@
-"""Which hop on a block's path is the one that grows.
+"""Finds the holder on a block's path: the hop that is the growing container.
 
-What one request left was all born at once. What keeps it has blocks of many ages under it. So the holder is the
-innermost container whose items were born over much of the run.
+The blocks that one request left were all born at about the same time, while the container that keeps them has blocks of
+many ages under it. So the holder is the innermost container whose items were born over much of the run.
 """
 
 from collections import Counter
@@ -12,10 +12,18 @@ from ...capture.format.layout import Link, Shape
 from ...capture.heap_walks import HeapWalk, Hop
 
 _LONG_SPAN = 1 / 8
-"""Births are far apart if they span this share of the time in which all the heap walk's blocks were born."""
+"""Births are far apart if they span this share of the time in which all the heap walk's blocks were born. One request's
+blocks span much less."""
 _LEAST_BRANCHES = 4
+"""The fewest items that make a container a candidate for the holder. A small fixed structure has fewer."""
 _LEAST_CHAIN = 3
+"""The fewest links in a row, of one name and type, that make a chain such as a linked list."""
 _CACHES = (Shape.LRU_CACHE, Shape.CACHETOOLS)
+_SHARED_SHARE = 0.25
+"""A cache's limit is not trusted if over this share of its items have other references, as eviction would not free
+them."""
+_SHARED_IN_USE = 2
+"""This many shared items are allowed in any case, as requests in flight may be using them."""
 
 
 def has_items(hop: Hop) -> bool:
@@ -39,8 +47,8 @@ def _chain_start(hops: list[Hop]) -> int | None:
 
 
 def owning_cache(hops: list[Hop], at: int) -> int:
-    """The place of the cache that owns the hop at `at`, or else `at`.
-    A cache's own dicts and lists of entries stand for the cache."""
+    """The index of the cache that owns the hop at `at`, or else `at`. A cache's internal dicts and lists are reported
+    as the cache itself."""
     above = at - 2 if at >= 2 and hops[at - 1].link == Link.ATTRIBUTES else at - 1
     if above < 0 or hops[above].shape not in _CACHES:
         return at
@@ -59,9 +67,9 @@ class Tree:
         self._branches: Counter[int] = Counter()
         """For each hop, how many of its children are items."""
         self._unnamed: Counter[int] = Counter()
-        """For each hop, how many children it keeps in some way of its own, as a type written in C or C++ does."""
+        """For each hop, how many of its children are neither items nor named attributes, as in a C or C++ type."""
         self._aging, self._alike = Counter[int](), Counter[int]()
-        """For each hop, how many of its items have several blocks that were born far apart, or close together."""
+        """For each hop, how many of its items have blocks born far apart (`_aging`), or close together (`_alike`)."""
         self._shared: Counter[int] = Counter()
         """For each hop, how many of its items have more references than the one from it."""
         self._long = _LONG_SPAN * float(born.max() - born.min()) if len(born) else inf
@@ -103,14 +111,15 @@ class Tree:
         return [lineage[below] for below in range(at, len(hops)) if owning_cache(hops, below) == at]
 
     def has_shared_items(self, lineage: list[int], at: int) -> bool:
-        """Whether many of the container's items have other references too.
-        No other object that has a name refers to them, or they would have been reached through it."""
+        """Whether many of the container's items have other references too. Those references cannot be named: the heap
+        walk follows caches last, so it would have reached the items through any named holder first."""
         tables = self._tables(lineage, at)
-        return sum(self._shared[one] for one in tables) > max(sum(self._branches[one] for one in tables) / 4, 2)
+        items = sum(self._branches[one] for one in tables)
+        return sum(self._shared[one] for one in tables) > max(_SHARED_SHARE * items, _SHARED_IN_USE)
 
-    def _or_what_has_many_like_it(self, lineage: list[int], hops: list[Hop], at: int) -> int:
-        """The place of the outermost container of many items above `at`, if the one at `at` has a limit; or else `at`.
-        A limit on each bounds nothing if there are ever more of them."""
+    def _outer_container_if_limited(self, lineage: list[int], hops: list[Hop], at: int) -> int:
+        """If the container at `at` has a limit and is inside a container of many items, the index of the outermost such
+        container; otherwise `at`. A limit on each cache bounds nothing if there are ever more caches."""
         outer = [above for above in range(at) if self._branches[lineage[above]] >= _LEAST_BRANCHES]
         outer = [above for above in outer if hops[above + 1].link == Link.ITEM]
         return owning_cache(hops, outer[0]) if outer and hops[at].limit >= 0 else at
@@ -121,9 +130,9 @@ class Tree:
         return sum(self._aging[one] for one in tables) > max(sum(self._alike[one] for one in tables), 1)
 
     def holder_on(self, lineage: list[int]) -> int:
-        """The holder's place in the lineage, which has the hops from a root to a block."""
+        """The holder's index in `lineage`, which has the hops from a root to a block."""
         hops = [self.walk.hops[number] for number in lineage]
-        return self._or_what_has_many_like_it(lineage, hops, self._innermost_that_grows(lineage, hops))
+        return self._outer_container_if_limited(lineage, hops, self._innermost_that_grows(lineage, hops))
 
     def _innermost_that_grows(self, lineage: list[int], hops: list[Hop]) -> int:
         start = max((at for at, hop in enumerate(hops) if hop.shape == Shape.MODULE), default=0)
@@ -131,7 +140,8 @@ class Tree:
         for at in range(len(hops) - 1, start - 1, -1):
             if self._grows(lineage, at, chain):
                 return owning_cache(hops, at)
-        # Too few of its blocks were searched, or it is one buffer or table.
+        # No container was seen to grow: too few blocks were searched, or the block is a single buffer or table. Fall
+        # back on the largest container.
         sized = [at for at in range(start, len(hops)) if _is_sizeable(hops[at])]
         if not sized:
             objects = [at for at, hop in enumerate(hops) if hop.shape != Shape.BLOCK]

@@ -13,6 +13,7 @@ _LENGTH = re.compile(r"[1-9]\d{0,2}")
 _NOT_THE_USERS = re.compile(r"/(site|dist)-packages/|/lib(64)?/python3[.\d]*/|^$")
 _WEAK_CONTAINERS = ("WeakSet", "WeakKeyDictionary", "WeakValueDictionary")
 _MOST_INSIDE = 12
+"""The most hops that are written of the path from an item to a block."""
 _DEEPEST = 48
 """The most hops on a path. The shim leaves out the hops beyond, native or not."""
 
@@ -26,7 +27,7 @@ def unknown(reason: str) -> HeldBy:
 
 
 def is_by_conjecture(walk: HeapWalk, end: int) -> bool:
-    """Whether any link on the way may be no reference, but a word that looks like one."""
+    """Whether any link on the path may be just a word that looks like a pointer, and not a real reference."""
     hops = [walk.hops[number] for number in walk.lineage(end)[1:]]
     return any(one.link == Link.INDIRECT or (one.link == Link.UNNAMED and one.shape != Shape.BLOCK) for one in hops)
 
@@ -40,8 +41,8 @@ def _lost(walk: HeapWalk, hops: list[Hop]) -> HeldBy:
 
 
 def _waiting_task(hops: list[Hop], at: int) -> Hop | None:
-    """The hop of the waiting task's outermost function, the user's if there is one.
-    None unless the holder is only a library's list of what is waiting."""
+    """If the holder is only a library's list of waiting tasks, the hop of the task's outermost function, preferring the
+    user's own code. Otherwise None."""
     names = paths.names_on(hops[: at + 1])
     task = next((later for later in range(at, len(hops)) if hops[later].shape == Shape.TASK), None)
     if task is None or (names and not _NOT_THE_USERS.search(names[0].file)):
@@ -85,13 +86,13 @@ def _class_name(mangled: str) -> str:
     return ""
 
 
-def _native_way(block: Hop) -> str:
+def _native_path(block: Hop) -> str:
     classes = dict.fromkeys(filter(None, map(_class_name, reversed(block.scope.split()))))
     return "".join(f" → {name}" for name in classes or ["native blocks"])
 
 
 def _inside(hops: list[Hop], at: int) -> str:
-    """The way from one of the holder's items to the block, as text. Repeats are written once."""
+    """The path from one of the holder's items to the block, as text. Repeated hops are written once."""
     first = at + 1 if has_items(hops[at]) else at
     while first < len(hops) and first > at and owning_cache(hops, first) == at:
         first += 1
@@ -103,12 +104,13 @@ def _inside(hops: list[Hop], at: int) -> str:
         last_object = [hop for hop in hops if hop.shape != Shape.BLOCK][-1]
         text += f" → {paths.type_name(last_object)}"
     if hops[-1].shape == Shape.BLOCK and hops[-1].link == Link.INDIRECT:
-        text += _native_way(hops[-1])
+        text += _native_path(hops[-1])
     return text
 
 
 def _describe(tree: Tree, hop: int, known: dict[int, HeldBy]) -> tuple[HeldBy, str, int]:
-    """The holder, the way on from it to the block, and the holder's hop. `known` has holders by their hop."""
+    """Returns the block's holder, the path from that holder to the block, and the holder's hop. `known` caches holders
+    by their hop."""
     walk = tree.walk
     lineage = walk.lineage(hop)
     hops = [walk.hops[number] for number in lineage]
@@ -129,7 +131,8 @@ def _describe(tree: Tree, hop: int, known: dict[int, HeldBy]) -> tuple[HeldBy, s
 
 
 def describe(tree: Tree, ends: list[int]) -> list[tuple[HeldBy, str]]:
-    """For each block, its holder and the way on from that. The timers that tasks wait on are those tasks' too."""
+    """For each block, its holder and the path from that holder to the block. If a container holds waiting tasks, its
+    other blocks, such as the timers that they wait on, are put down to those tasks too."""
     known: dict[int, HeldBy] = {}
     found = [_describe(tree, hop, known) for hop in ends]
     tasks = {hop: held_by for held_by, _, hop in found if held_by.container == "Task"}

@@ -11,6 +11,7 @@ ITEMS = "[…]"
 _MAIN_MODULES = ("__main__", "__mp_main__")
 _OWN_WORDS: dict[int, str] = {Link.CLOSURE: "closure", Link.DEFAULT: "default", Link.VARIABLE: "local"}
 _SMALL_VIEW = 4
+"""A view is shown in a path only if its base array is at least this many times as large."""
 _RUNNING = (Shape.FRAME, Shape.COROUTINE)
 
 
@@ -35,7 +36,8 @@ def _module(hop: Hop) -> str:
 
 
 def _start(hops: list[Hop]) -> tuple[int, str]:
-    """Where the path is best begun, and with what. A task or a thread says more than whoever lists it."""
+    """The index of the hop at which the written path begins, and its text. A task or a thread is a more useful start
+    than the library's list that it is in."""
     root = hops[0]
     start, text = 0, root.name if root.shape == Shape.GLOBAL else running("thread", root)
     is_in_a_task = False
@@ -70,7 +72,7 @@ def pieces_after(hops: list[Hop], start: int) -> list[str]:
     pieces = [""]
     for at in range(start + 1, len(hops)):
         hop = hops[at]
-        # The tuple or dict in between is one that nobody writes.
+        # Leave out the tuple or dict in between, which does not appear in source code.
         if hop.link in (Link.CLOSURE, Link.DEFAULT, Link.KEPT_ATTRIBUTE):
             pieces[-1] = ""
         if hop.link == Link.KEPT_ATTRIBUTE and at >= start + 3 and hops[at - 3].shape == Shape.THREAD_LOCAL:

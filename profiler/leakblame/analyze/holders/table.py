@@ -1,7 +1,8 @@
-"""A holder for each surviving block.
+"""Gives each surviving block a holder.
 
-A heap walk asks about some blocks of each stack, and about none that came after it. The rest are dealt the holders of
-blocks like them: from the same stack and, where there are any, with the same label and outcome.
+A heap walk searches for only some blocks of each stack, and for none that were born after it. Blocks that were not
+searched get the holder of similar blocks: those from the same stack and, if there are any, with the same label and
+outcome.
 """
 
 from collections import Counter
@@ -22,13 +23,15 @@ from .containers import Tree
 from .describing import describe, is_by_conjecture, unknown
 
 NONE = -1
-_MOST_OF_IT = 0.6
+_MAIN_HOLDER_SHARE = 0.6
+"""A holder is named for a set of rows if it has this share of their bytes. Otherwise they are `scattered`."""
 _LEAST_KNOWN = 0.1
 """A finding's holders count only if more than this share of its bytes is from stacks that were searched."""
 _FREED_BY_SHUTDOWN = 0.1
+"""A heap walk during shutdown is ignored for a stack once over this share of that stack's survivors were freed."""
 _UNKNOWN = unknown("")
 _STRIDE = 7919
-"""A prime, so that dealing by it follows no rhythm of the server's."""
+"""The stride by which donors are picked. It is a prime, so that it does not line up with a pattern in the requests."""
 
 
 class Sighting(NamedTuple):
@@ -53,8 +56,9 @@ def _matches(keys: Array, wanted: Array) -> tuple[Array, Array]:
     return found, at[found]
 
 
-def _deal(keys: Array, donors: Array, wanted: Array) -> Array:
-    """For each of `wanted`, one of the donors with its key, or NONE."""
+def _pick_donors(keys: Array, donors: Array, wanted: Array) -> Array:
+    """For each key in `wanted`, one of the `donors` that has that key in `keys`, or NONE. Picks are spread evenly over
+    the matching donors, so that each holder keeps its share."""
     order = np.argsort(keys, kind="stable")
     first, last = np.searchsorted(keys[order], wanted), np.searchsorted(keys[order], wanted, "right")
     turn = first + np.arange(len(wanted)) * _STRIDE % np.maximum(last - first, 1)
@@ -70,21 +74,21 @@ class Holders:
         self._insides: dict[int, str] = {}
         self.of_row = np.full(len(lifetimes.index), NONE, np.int32)
         self.is_table = np.zeros(len(lifetimes.index), bool)
-        """For each row, whether it is a holder's own table. The request that made it larger is innocent."""
+        """For each row, whether it is a holder's own table. The request that triggered its resize is not blamed."""
         walks = sorted(lifetimes.capture.walks, key=lambda walk: walk.time)
         later = np.flatnonzero(~lifetimes.start_up) if walks else np.zeros(0, int)
         by_process = {int(lifetimes.keeper[rows[0]]): rows for rows in groups(lifetimes.keeper[later], later)}
         self._inodes = np.array([segment.inode for segment in lifetimes.capture.segments], np.uint64)
         for walk in walks:
-            self._take_in(walk, by_process.get(walk.process, later[:0]))
+            self._apply_walk(walk, by_process.get(walk.process, later[:0]))
         self.was_searched = self.of_row != NONE
         if walks:
             rest = np.flatnonzero(lifetimes.survives & ~lifetimes.start_up & ~self.was_searched)
             self.of_row[rest] = self.like(rest, np.flatnonzero(self.was_searched & lifetimes.survives))
 
     def _rows_in(self, walk: HeapWalk, own: Array) -> tuple[Array, Array]:
-        """The rows among `own` that the heap walk found, and the hop of each.
-        Those of requests in flight are left out, as they have yet to come to their holder."""
+        """The rows among `own` that the heap walk found, and the hop of each. Rows of requests in flight are left out,
+        as they may not have been stored in their final holder yet."""
         lifetimes, capture = self._lifetimes, self._lifetimes.capture
         rows = own[(lifetimes.died[own] > walk.time) & (lifetimes.when[own] <= walk.time)]
         blocks, segments = (rows[(lifetimes.kind[rows] == Kind.SHM) == wanted] for wanted in (False, True))
@@ -107,16 +111,16 @@ class Holders:
         return number
 
     def _stacks_partly_freed(self, own: Array, time: float) -> Array:
-        """The stacks whose surviving blocks shutdown had begun to free by `time`.
-        What has the rest of their blocks may not be what had them."""
+        """The stacks whose surviving blocks shutdown had begun to free by `time`. Whatever holds their remaining blocks
+        may not be what held them while serving."""
         survivors = own[self._lifetimes.survives[own]]
         stacks, inverse = np.unique(self._lifetimes.stack[survivors], return_inverse=True)
         freed = np.bincount(inverse, self._lifetimes.died[survivors] <= time, len(stacks))
         return np.asarray(stacks[freed > _FREED_BY_SHUTDOWN * np.bincount(inverse, minlength=len(stacks))])
 
     def _outvote_stale_pointers(self, walk: HeapWalk, rows: Array, hops: Array, numbers: Array) -> None:
-        """Corrects the holders in `numbers`.
-        Where most of a stack's blocks are lost, so are those that only a word like a pointer leads to."""
+        """Corrects the holders in `numbers`, in place. If most of a stack's blocks are lost, then those that were
+        reached only through a doubtful pointer are marked as lost too."""
         lost = [number for number, seen in enumerate(self.sightings) if seen[-1].held_by.status == "lost"]
         for members in groups(self._lifetimes.stack[rows], np.arange(len(rows))) if lost else ():
             is_lost = np.isin(numbers[members], lost)
@@ -124,16 +128,19 @@ class Holders:
                 doubtful = [at for at in members[~is_lost].tolist() if is_by_conjecture(walk, int(hops[at]))]
                 numbers[doubtful] = np.bincount(numbers[members[is_lost]]).argmax()
 
-    def _is_a_stranger(self, library: str, stack: int) -> bool:
-        """Whether the stack is all native and has no frame in `library`. Globals are searched before threads'
-        variables, so one stale pointer in a library that had no part in making a list or tree can claim all of it."""
+    def _is_unrelated_library(self, library: str, stack: int) -> bool:
+        """Whether the stack is all native and has no frame in `library`.
+
+        Such a library is not believed as a holder. Globals are searched before threads' variables, so one stale pointer
+        in its globals could claim a whole list or tree that it had no part in making.
+        """
         frames = self._lifetimes.capture.stacks.path(stack)
         name = file_name(library)
         return not any(frame.language == "python" or file_name(frame.module) == name for frame in frames)
 
-    def _take_in(self, walk: HeapWalk, own: Array) -> None:
-        """Sets the holders that a heap walk found, in place of what earlier heap walks said of the same stacks.
-        A late walk is trusted less, as shutdown makes garbage of whatever `main` kept."""
+    def _apply_walk(self, walk: HeapWalk, own: Array) -> None:
+        """Sets the holders that a heap walk found, replacing what earlier heap walks said about the same stacks. A walk
+        during shutdown is trusted less, as by then whatever `main` kept has become garbage."""
         lifetimes = self._lifetimes
         rows, hops = self._rows_in(walk, own)
         is_late = bool(walk.flags & WalkFlag.AT_THE_END) or walk.time > lifetimes.serving.stop[walk.process]
@@ -147,7 +154,7 @@ class Holders:
             self.is_table[rows[at]] = held_by.items is not None and not inside
             if is_late and held_by.status == "garbage":
                 held_by = unknown("shut-down")
-            if held_by.library and self._is_a_stranger(held_by.library, int(lifetimes.stack[rows[at]])):
+            if held_by.library and self._is_unrelated_library(held_by.library, int(lifetimes.stack[rows[at]])):
                 held_by = unknown("unnamed")
             numbers[at], is_held[at] = self._number(walk, held_by), held_by.status == "held"
         as_found = numbers.copy()
@@ -163,7 +170,8 @@ class Holders:
         self.of_row[rows] = numbers
 
     def like(self, rows: Array, donors: Array) -> Array:
-        """For each row, the holder of one of the donors that is like it."""
+        """For each row, the holder of one of the `donors` rows from the same stack, or NONE. Donors with the same label
+        and outcome are preferred."""
         lifetimes, found = self._lifetimes, np.full(len(rows), NONE)
 
         def stack(some: Array) -> Array:
@@ -174,12 +182,12 @@ class Holders:
 
         for key in (stack_and_request, stack):
             left = np.flatnonzero(found == NONE)
-            found[left] = _deal(key(donors), self.of_row[donors], key(rows[left]))
+            found[left] = _pick_donors(key(donors), self.of_row[donors], key(rows[left]))
         return found
 
     def shares(self, rows: Array) -> dict[int, float]:
-        """Each holder's share of the rows' bytes whose holder is known, largest first.
-        Empty if those are too few to go by."""
+        """Each holder's share of the rows' bytes, largest first, counting only rows whose holder is known. It is empty
+        if too few of the bytes have a known holder."""
         weight, holders = self._lifetimes.weight[rows] + 1e-9, self.of_row[rows]
         totals = np.bincount(holders[holders != NONE], weight[holders != NONE])
         if totals.sum() <= _LEAST_KNOWN * weight.sum():
@@ -187,7 +195,8 @@ class Holders:
         return {at: totals[at] / totals.sum() for at in np.argsort(-totals)[: np.count_nonzero(totals)].tolist()}
 
     def main_one(self, rows: Array) -> int:
-        return next((number for number, share in self.shares(rows).items() if share >= _MOST_OF_IT), NONE)
+        """The number of the holder that has most of the rows' bytes, or NONE."""
+        return next((number for number, share in self.shares(rows).items() if share >= _MAIN_HOLDER_SHARE), NONE)
 
     def number_of(self, held_by: HeldBy) -> int:
         return self._numbers.get(_key(held_by), NONE)

@@ -1,4 +1,4 @@
-"""A set of rows that are judged together, with what the model made of them."""
+"""A case: a set of rows that are judged together, with the model's verdict on them."""
 
 from dataclasses import dataclass, replace
 
@@ -8,7 +8,8 @@ from ..stats.model import Reading, Reason
 from ..stats.rates import NO_LABEL, Share
 from ..tables.progress import Axis
 
-_MOST_OF_IT = 0.95
+_LABELS_SHARE = 0.95
+"""A case's labels are the largest that together have this share of its growth, so that stray rows add none."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,9 +25,9 @@ class Case:
     stack_ends_at: int | None = None
     """The chain of callers at which the case's stack is cut off, when the rows have many sites."""
     along: tuple["Case", ...] = ()
-    """Other cases with the same cause."""
+    """Other cases that have the same cause, and are reported in this one's finding."""
     blamed_rows: Array | None = None
-    """The rows that give the case its stack, where its own lines are innocent."""
+    """If set, the finding's stack comes from these rows, as the case's own lines are not the cause."""
     grew_like_a_leak: bool = False
     """Whether the case had the evidence of a leak, before something else was found that could explain it."""
 
@@ -49,7 +50,7 @@ class Case:
         labelled = [share for share in self.shares if share.label != NO_LABEL]
         if not self.shares:
             return self.axis.labels
-        wanted, found = _MOST_OF_IT * sum(share.growth.value for share in labelled), []
+        wanted, found = _LABELS_SHARE * sum(share.growth.value for share in labelled), []
         for share in labelled:
             if wanted > 0:
                 found.append(share.label)

@@ -1,4 +1,7 @@
-"""Joins leaks that have one cause, so that it is one finding however many lines it has. No verdict is made here."""
+"""Finds the cases in a set of rows, and joins leaks that have one cause so that they are one finding.
+
+In each joined group, the lead is the case that gives the finding its line, and the others are its followers.
+"""
 
 from collections import defaultdict
 from collections.abc import Callable
@@ -20,10 +23,11 @@ from .judge import Judge
 from .lines import DEEPEST_CALLER, by_caller, by_line, callers_of
 
 _SITES_THAT_MAKE_A_CALLER = 4
+"""If this many leaking sites share a caller, they are taken to be parts of one structure that is being kept."""
 _RECYCLED_FOR_EACH_BLOCK = 8
 """A leak's own blocks come with at most about this many dicts, lists, tuples and floats each."""
 _BESIDE_A_HUNG_REQUEST = 0.25
-"""Growth outside requests that is over this share of theirs is shown as a leak of its own."""
+"""Growth outside requests is put down to hung requests only while it is under this share of their own growth."""
 _TURNS_OVER = {Reason.FILLED, Reason.EVICTS, Reason.SAWTOOTH, Reason.GARBAGE}
 
 LeadOf = Callable[[Judge, Case, list[Case]], int | None]
@@ -68,7 +72,8 @@ def _join_siblings(judge: Judge, leaks: list[Case]) -> list[Case]:
 
 
 def _is_follower(judge: Judge, case: Case) -> bool:
-    """Whether the case has scattered sites or the server's own, which follow from the user's keeping something."""
+    """Whether the case is likely a side effect of another leak. That is so if it was pooled from scattered sites, or is
+    in the server framework's code, whose objects leak when the user's code keeps a request."""
     chain = callers_of(judge, case)
     is_plumbing = not chain or blame.is_plumbing(judge.lifetimes.blame.chains.frames[chain[-1]])
     return case.stack_ends_at is not None or is_plumbing
@@ -116,8 +121,8 @@ def _hung_lead_of(judge: Judge, case: Case, leads: list[Case]) -> int | None:
 
 
 def _lost_lead_of(judge: Judge, case: Case, leads: list[Case]) -> int | None:
-    """The index of a lead that is lost along with the case, or None.
-    One line made both a block that was lost and, through a constructor, those that only it points to."""
+    """The index of a lead that is lost along with the case, or None. A line that loses a block also loses the blocks
+    that its constructor made, as only the lost block points to those."""
     for at, lead in enumerate(leads):
         statuses = {judge.holders.held_by(judge.holder_of(one)).status for one in (case, lead)}
         if statuses == {"lost"} and case.labels == lead.labels:
@@ -149,8 +154,10 @@ def _join(
 
 def _owner_of_recycled(judge: Judge, case: Case, leads: list[Case]) -> int | None:
     """The index of the lead that a case of recycled objects belongs to, or None.
-    A free list hands a dead dict, list, tuple or float to the leaking request, and the next request to find the list
-    empty allocates. So these rows tell how much leaks, and other rows tell where."""
+
+    CPython's free lists hand a dead dict, list, tuple or float to the leaking request, and whichever request next finds
+    the list empty does the allocation. So these rows show how much leaks, but not where.
+    """
     processes = judge.lifetimes.capture.processes
     python = [at for at, lead in enumerate(leads) if processes[judge.lifetimes.process[lead.rows[0]]].python]
     same_line = [at for at in python if _sites(judge, case) <= _sites(judge, leads[at])]
@@ -161,8 +168,8 @@ def _owner_of_recycled(judge: Judge, case: Case, leads: list[Case]) -> int | Non
 
 
 def _of_recycled(judge: Judge, rows: Array) -> list[Case]:
-    """Judges the rows of recycled objects by line.
-    Their lines may be innocent, so the thin ones are pooled whoever called them."""
+    """Judges the rows of recycled objects by line. Their stacks may be those of unrelated code, so the thin lines are
+    all pooled together, whatever their callers."""
     cases = by_line(judge, rows)
     thin = [case for case in cases if case.verdict != "leak" and case.reason not in _TURNS_OVER]
     pooled = with_doubts(judge, judge.assess(joined([case.rows for case in thin]))) if len(thin) > 1 else None
@@ -170,8 +177,8 @@ def _of_recycled(judge: Judge, rows: Array) -> list[Case]:
 
 
 def _as_its_items(judge: Judge, container: Case, lines: list[Case]) -> Case:
-    """The container's case, with its reason taken from its items where they share its line.
-    A table is resized so seldom that they know better."""
+    """The container's case, with its reason taken from its items if they were made on the same line. A table is resized
+    so seldom that its items are the better evidence."""
     site = judge.lifetimes.site[container.rows[0]]
     items = [
         case for case in lines if len(case.rows) >= _LEAST_ITEM_ROWS and (judge.lifetimes.site[case.rows] == site).any()
@@ -203,8 +210,8 @@ def _of_family(judge: Judge, rows: Array) -> list[Case]:
 
 
 def _unless_names(judge: Judge, case: Case) -> Case:
-    """The case, made undecided if it is a leak that CPython's attribute cache could hold.
-    Pass a whole cause, as a growing table or larger blocks in it rule that cache out."""
+    """The case, made undecided if it is a leak that CPython's attribute cache could hold. Call this after joining, as a
+    growing table or larger blocks among the joined cases rule that cache out."""
     held_by = judge.holders.held_by(judge.holder_of(case))
     if case.verdict != "leak" or held_by.status != "unknown":
         return case

@@ -1,4 +1,4 @@
-"""Lays a set of rows along the right axis, tallies them, and has the model read the tally."""
+"""Judges a set of rows: picks the measure of progress (the axis) that they follow, tallies them, and runs the model."""
 
 import copy
 import functools
@@ -21,22 +21,32 @@ from ..tables.progress import Axes, Axis
 from .case import Case
 
 LEAST_REQUESTS = 12
+"""The fewest requests over which growth is judged. With fewer, a leak cannot be told from warm-up."""
 LEAST_SECONDS = 2
-"""Halved once requests show that start-up is over. A shorter run is all warm-up."""
+"""The fewest seconds over which growth is judged by the clock, as a shorter run is all warm-up. Half of this is enough
+if requests show that start-up is over."""
 _LEAST_BY_CYCLES = 4 << 20
+"""A line must hold this many bytes before it is also judged by cycles of loading and unloading."""
 _MOST_BLOCKS = 0.98
 """A line's axis counts the labels that made this share of its blocks, and of its survivors."""
 _ONE_LABEL = 0.8
-"""Of growth that no request owns. A label that explains so much is named."""
-_SPELLS = 4
+"""Growth that no request owns is put down to one label if that label's count explains this share of it."""
+_LEVEL_PERIODS = 4
+"""The level of short-lived blocks is averaged within each of this many parts of the run, and the highest is used."""
 _KOLMOGOROV = 1.6
-"""His statistic passes this over the root of the count about once in a hundred."""
+"""For n evenly spread points, Kolmogorov's statistic exceeds this divided by sqrt(n) about once in a hundred."""
 _SURVIVORS_TO_TRY_AXES = 4
 """With fewer survivors, one measure of progress fits as well as another, so only the clock is tried."""
 _SURVIVORS_TO_ATTRIBUTE = 8
 """From this many survivors, where they fall says whether requests, one label or the clock made them."""
 _HEAVIEST_VOTERS = 16
-"""No row's vote outweighs the lightest of this many heaviest rows, unless ten median rows do."""
+"""A row's vote is capped at the weight of the lightest of this many heaviest rows."""
+_MEDIAN_VOTES = 10
+"""The cap on a row's vote is never under this many times the median weight."""
+_MORE_UNEVEN = 2
+"""Between the clock and the traffic, the default is overruled only if births are this many times as uneven along it."""
+_AFTER_TRAFFIC = 0.1
+"""A block born this many seconds after the last request is taken not to have been caused by the traffic."""
 
 
 def distance_from_even(places: Array, weight: Array) -> float:
@@ -60,7 +70,7 @@ class Judge:
         self._z = z_for(int((np.bincount(tested) >= LEAST_INCREMENTS).sum()))
 
     def within(self, since: float, until: float = inf) -> "Judge":
-        """One that goes by this part of the run."""
+        """A judge that considers only the part of the run between these times."""
         if since <= self.axes.since and until == inf:
             return self
         other = copy.copy(self)
@@ -81,7 +91,7 @@ class Judge:
         return epochs_of(np.minimum(self.births(rows, axis), 1))
 
     def leaked(self, case: Case) -> Array:
-        """Its survivors, without those that came before the leak and those that may yet be freed."""
+        """The case's surviving rows, without those born before the leak began and those that may yet be freed."""
         rows, reading = self.survivors(case.rows), case.reading
         if not (case.verdict == "leak" or case.grew_like_a_leak) or (not reading.first and reading.young == ALIVE):
             return rows
@@ -90,13 +100,13 @@ class Judge:
         return chosen if len(chosen) else rows
 
     def left_by(self, case: Case) -> Array:
-        """The rows that its finding's size is the sum of, with those of the cases that have its cause."""
+        """The rows that add up to the size of the case's finding, including those of the cases joined to it."""
         if case.along:
             return joined([self.leaked(one) for one in case.with_others()])
         return self.leaked(case) if case.verdict == "leak" else self.survivors(case.rows)
 
     def _holder_of(self, case: Case) -> int:
-        """Of what it has leaked, together with the cases that have its cause."""
+        """The number of the main holder of what the case, and the cases joined to it, have leaked; or NONE."""
         if not self.holders.sightings:
             return NONE
         return self.holders.main_one(joined([self.leaked(one) for one in case.with_others()]))
@@ -120,18 +130,24 @@ class Judge:
         return replace(tally, in_passing=in_passing)
 
     def _brief_blocks(self, rows: Array, axis: Axis) -> tuple[Array, float]:
-        """Thinned, few of them span the end of an epoch, and those are heavy. Little's law gives their level."""
+        """Returns a mask of the rows that lived for under an epoch, and the bytes that they held on average.
+
+        This is only for thinned captures. Few such rows are left there and each is heavy, so one that happened to span
+        the end of an epoch would look like a spike. Their level is found by Little's law instead: weight times
+        lifetime.
+        """
         lifetimes = self.lifetimes
         if not lifetimes.capture.is_thinned:
             return np.zeros(len(rows), bool), 0.0
         born = np.minimum(self.births(rows, axis), 1)
         life = np.maximum(axis.place(lifetimes.process[rows], lifetimes.died[rows]) - born, 0)
         is_brief = life < 1 / EPOCHS
-        held = (lifetimes.weight[rows][is_brief] * life[is_brief]) * _SPELLS
-        return is_brief, float(np.bincount((born[is_brief] * _SPELLS).astype(int), held).max(initial=0))
+        held = (lifetimes.weight[rows][is_brief] * life[is_brief]) * _LEVEL_PERIODS
+        return is_brief, float(np.bincount((born[is_brief] * _LEVEL_PERIODS).astype(int), held).max(initial=0))
 
     def _horizon_from_before(self, rows: Array, axis: Axis) -> int:
-        """A part of a run does not show lifetimes that are longer than itself."""
+        """The least horizon to use when only the end of a run is judged, or 0 for a whole run. It comes from the
+        longest lifetime in the whole run, as a part cannot show lifetimes longer than itself."""
         lifetimes = self.lifetimes
         if not axis.since or not (life := lifetimes.longest_life[lifetimes.site[rows]].max()):
             return 0
@@ -139,7 +155,7 @@ class Judge:
         return survival.with_margin(int((edges[1:] > edges[-1] - life).sum()))
 
     def _interval(self, rows: Array) -> float:
-        """What one sample of this line stands for, or would if its blocks were small."""
+        """The sampling interval that applied to these rows, in bytes, or 0 if their kind is not sampled."""
         lifetimes = self.lifetimes
         if ((lifetimes.kind[rows] > Kind.PYTHON) & (lifetimes.kind[rows] != Kind.POOLED)).all():
             return 0.0
@@ -158,6 +174,7 @@ class Judge:
         return axis.length(processes) < least
 
     def along(self, rows: Array, axis: Axis, least_horizon: int = 0) -> Case:
+        """Judges the rows along the given axis."""
         if self.is_too_short(axis, self.lifetimes.process[rows]):
             return Case(rows, axis, Reading(Reason.YOUNG))
         if not axis.labels:
@@ -177,7 +194,7 @@ class Judge:
         The cap keeps a few huge blocks from deciding alone. Many large blocks still outvote any number of tiny ones."""
         weight = self.lifetimes.weight[rows]
         usual_large = np.sort(weight)[-_HEAVIEST_VOTERS:][0]
-        return np.asarray(np.minimum(weight, max(10 * np.median(weight), usual_large)) + 1e-9)
+        return np.asarray(np.minimum(weight, max(_MEDIAN_VOTES * np.median(weight), usual_large)) + 1e-9)
 
     def _are_of_requests(self, rows: Array) -> bool:
         votes = self._votes(rows)
@@ -197,7 +214,8 @@ class Judge:
         return distance_from_even(self.births(rows, axis), self.lifetimes.weight[rows])
 
     def _by_time(self, rows: Array) -> Case:
-        """With no traffic to go by, work may be better told by CPU time, or by loads and unloads."""
+        """Judges the rows by the clock. If there is no traffic, CPU time and cycles of loading are tried too, and of
+        those that show a leak, the one along which the blocks are most evenly spread is used."""
         by_clock, survivors = self.along(rows, self.axes.clock), self.survivors(rows)
         if self.axes.traffic_counts or len(survivors) < _SURVIVORS_TO_TRY_AXES:
             return by_clock
@@ -215,7 +233,7 @@ class Judge:
         return regression.explain(born, weight, self.axes.traffic_counts, serving.tree_first, serving.tree_last)
 
     def _by_traffic(self, rows: Array) -> Case:
-        """Along one label's requests, if their count explains the growth, and else along all."""
+        """Judges the rows along one label's requests if their count explains the growth, and otherwise along all."""
         by_all, survivors = self.along(rows, self.axes.traffic), self.survivors(rows)
         shares = self.explaining_labels(survivors) if len(survivors) >= _SURVIVORS_TO_ATTRIBUTE else []
         explained = shares[0].bytes_per_request * shares[0].requests if shares else 0
@@ -228,7 +246,8 @@ class Judge:
         return by_all
 
     def _outside_requests(self, rows: Array) -> Case:
-        """Growth may follow the clock, or the traffic through a thread or process that is not marked."""
+        """Judges rows that no request owns. Their growth may follow the clock, or follow the traffic through a thread
+        or process where requests are not marked."""
         lifetimes, by_clock, survivors = self.lifetimes, self._by_time(rows), self.survivors(rows)
         if not self.axes.traffic_counts or len(survivors) < _SURVIVORS_TO_TRY_AXES:
             return by_clock
@@ -240,14 +259,15 @@ class Judge:
         clock, traffic = (self._unevenness(survivors, axis) for axis in (self.axes.clock, by_traffic.axis))
         noise = _KOLMOGOROV / np.sqrt(min(len(survivors), 1000))
         if lifetimes.capture.outside_requests is not None:
-            return by_clock if by_clock.verdict == "leak" and traffic > max(2 * clock, noise) else by_traffic
+            return by_clock if by_clock.verdict == "leak" and traffic > max(_MORE_UNEVEN * clock, noise) else by_traffic
         # Steady through the traffic and plainly still rising after it: the clock is the cause.
-        late = lifetimes.born[survivors] > self.axes.traffic.end[lifetimes.process[survivors]] + 0.1
+        late = lifetimes.born[survivors] > self.axes.traffic.end[lifetimes.process[survivors]] + _AFTER_TRAFFIC
         if late.sum() >= _SURVIVORS_TO_ATTRIBUTE:
             return by_clock
-        return by_traffic if by_clock.verdict != "leak" or clock > max(2 * traffic, noise) else by_clock
+        return by_traffic if by_clock.verdict != "leak" or clock > max(_MORE_UNEVEN * traffic, noise) else by_clock
 
     def assess(self, rows: Array, least_horizon: int = 0) -> Case:
+        """Judges the rows along whichever axis suits them: their own requests, the traffic, or time."""
         survivors = self.survivors(rows)
         if self._are_of_requests(survivors if len(survivors) >= _SURVIVORS_TO_ATTRIBUTE else rows):
             return self._by_requests(rows, least_horizon)

@@ -15,11 +15,12 @@ from .case import Case
 from .judge import Judge
 
 _MOSTLY_SURE = 0.8
-"""A line is split only if this share of its bytes is tied directly to requests.
-Guessed, batched and recycled blocks land on innocent labels, which would become findings."""
+"""A line is split only if this share of its bytes is tied directly to requests. Guessed, batched and recycled blocks
+land on labels that do not leak, which would become false findings."""
 _MOST_JUDGED_ALONE = 32
+"""Only this many of a line's largest labels are judged on their own, as each needs a run of the model."""
 _LIKELIEST = 3
-"""Recycled objects land on every label. One that gets this many times the next one's rate is the guilty one."""
+"""Recycled objects land on every label. A label is named alone if its rate is this many times the next highest."""
 _SAMPLES_FOR_A_RATE = 8
 """A label's rate is compared, or reported alone, from this many samples. Its standard error is then 35%."""
 _SAMPLES_TO_JUDGE_ALONE = 4
@@ -40,7 +41,8 @@ def _rows_of(judge: Judge, line: Case, group: list[Share]) -> Array:
 
 
 def _still_growing(judge: Judge, line: Case, horizon: int) -> list[Share]:
-    """Each label's share as its rows alone show it. One that only filled a cache beside the leak has none."""
+    """Each label's share, measured from its own rows alone. A label that only filled a cache on this line is left
+    out."""
     found = []
     for share in line.shares[:_MOST_JUDGED_ALONE]:
         alone = (
@@ -54,8 +56,8 @@ def _still_growing(judge: Judge, line: Case, horizon: int) -> list[Share]:
 
 
 def _part(judge: Judge, line: Case, group: list[Share], horizon: int) -> Case | None:
-    """The case for one group of labels, or None if its rows alone are bounded.
-    It has its own onset, if they show one."""
+    """The case for one group of labels, or None if its rows alone are bounded. If they alone show a leak, the case has
+    its own start time, and otherwise the line's."""
     rows = _rows_of(judge, line, group)
     alone = judge.assess(rows, horizon)
     if alone.verdict == "leak":
@@ -64,7 +66,7 @@ def _part(judge: Judge, line: Case, group: list[Share], horizon: int) -> Case | 
 
 
 def by_label(judge: Judge, line: Case) -> Iterator[Case]:
-    """One leak for each group of labels with like rates, and what the other labels hold on that line."""
+    """Yields one leak for each group of labels with similar rates, and then a case for the rest of the line's rows."""
     lifetimes = judge.lifetimes
     if line.verdict != "leak" or len(line.axis.labels) < 2 or not line.shares:
         yield line

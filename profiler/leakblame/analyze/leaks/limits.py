@@ -1,4 +1,4 @@
-"""A cache that declares a limit is bounded, however straight it grows until it is full."""
+"""A cache that declares a limit is bounded, even if it grows as steadily as a leak until it is full."""
 
 from dataclasses import replace
 
@@ -16,13 +16,14 @@ from .judge import Judge
 _NEARLY_ALL = 0.85
 """The least share of a case's bytes that the cache must hold.
 What has another holder may be a leak beside the cache."""
-_RISE, _BYTES_RISE = 1.05, 1.25
-"""Between two heap walks, the items must have risen by the first where the bytes have by the second."""
+_BYTES_RISE = 1.25
+"""Two heap walks are compared only if the cache's bytes rose by this factor between them."""
+_RISE = 1.05
+"""The number of items must then have risen by this factor. Otherwise it is the items themselves that grow."""
 
 
 def _is_filling(judge: Judge, rows: Array, seen: list[Sighting]) -> bool:
-    """Whether the growth is the cache's filling, which needs its items to have become more.
-    Otherwise the items themselves grow."""
+    """Whether the cache grows by gaining items, which its limit will stop, and not by its items getting larger."""
     last = seen[-1].held_by
     if any(one.held_by.has_growing_items for one in seen) or not last.items or not last.max_items:
         return False

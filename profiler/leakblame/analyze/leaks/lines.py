@@ -1,4 +1,4 @@
-"""Judges each line, and then together the lines that are too thin to judge alone."""
+"""Judges each line, and then pools the thin lines: those with too few samples to judge alone."""
 
 from collections import defaultdict
 from dataclasses import replace
@@ -15,10 +15,14 @@ from .judge import Judge
 from .labels import by_label
 
 DEEPEST_CALLER = 40
+"""Lines are pooled or joined under at most this many outermost callers, which bounds the work on deep stacks."""
 _LEAST_CHURN = 1 << 20
 """A line that has freed everything is of interest only if it once held much."""
 _ROWS_TO_JUDGE = 16
 """With fewer sampled rows, a leak often shows no trend. Such lines are pooled until they have this many."""
+_GAINED_LATELY = 0.25
+"""A bounded line is pooled if over this share of its bytes came late. Its growth is negligible alone, but has not
+stopped."""
 
 
 def judge_rows(judge: Judge, rows: Array) -> list[Case]:
@@ -45,10 +49,13 @@ def callers_of(judge: Judge, case: Case) -> list[int]:
 
 
 def _is_thin(judge: Judge, case: Case) -> bool:
-    """Whether the case is no leak alone, but may be part of one when pooled with others.
-    With few samples, an early one may be the leak's too: leaving those out would make growth of chance."""
+    """Whether the case is not a leak alone, but may be part of one when pooled with others.
+
+    A line with few samples is pooled even if they all came early. Pooling only the lines whose samples happened to come
+    late would make chance look like growth.
+    """
     has_few = len(case.rows) < _ROWS_TO_JUDGE and bool(judge.lifetimes.variance[case.rows].any())
-    is_small = case.reading.lately > judge.level(case.rows) / 4
+    is_small = case.reading.lately > _GAINED_LATELY * judge.level(case.rows)
     return case.verdict != "leak" and (case.reason == Reason.THIN or has_few or is_small)
 
 

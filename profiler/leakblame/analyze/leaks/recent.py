@@ -14,8 +14,9 @@ from .causes import find_cases
 from .judge import Judge
 
 _SHORTER_BY = 4
+"""Each end of the run that is judged is this many times shorter than the one before."""
 _SHORTEST = 600
-"""The seconds in the shortest end of a run that is judged on its own."""
+"""The length in seconds of the shortest end of a run that is judged on its own."""
 _TOO_YOUNG = 1 / 64
 """A block is too young to count until it has lived for this share of the part that is judged."""
 _LEAST_OLD_SURVIVORS = LEAST_INCREMENTS
@@ -31,7 +32,7 @@ def _starts(judge: Judge) -> Iterator[float]:
 
 
 def _worth_judging(judge: Judge, rows: Array, start: float) -> Array:
-    """The rows that were born since `start`, on lines where many have outlived all that were ever freed there."""
+    """The rows born since `start`, on lines where many blocks have outlived the line's longest known lifetime."""
     lifetimes, end = judge.lifetimes, judge.lifetimes.serving.tree_stop
     rows = rows[lifetimes.born[rows] >= start]
     survivors = judge.survivors(rows)
@@ -56,7 +57,8 @@ def _with(judge: Judge, cases: list[Case], leaks: list[Case]) -> list[Case]:
 
 
 def with_recent_leaks(judge: Judge, rows: Array, cases: list[Case]) -> list[Case]:
-    """Judges ever shorter ends of a long run. A leak that began before one of them is for a longer one to judge."""
+    """Adds to `cases` the leaks that show when ever shorter ends of a long run are judged alone. A leak counts only if
+    it began within that end, as an earlier one is better judged over a longer part."""
     for start in _starts(judge):
         settled = _rows_of([case for case in cases if case.verdict == "leak" or case.grew_like_a_leak])
         suspects = _worth_judging(judge, np.setdiff1d(rows, settled), start)

@@ -14,10 +14,11 @@ from .case import Case
 from .judge import Judge
 
 _MOST_STACKS = 50
+"""Only this many of a case's heaviest stacks are matched against the known causes, which bounds the work."""
 
 
 def cause_by_stacks(judge: Judge, rows: Array) -> KnownCause | None:
-    """The known cause that over half of the bytes of the heaviest stacks have, or None."""
+    """The known cause that matches over half of the bytes in the rows' heaviest stacks, or None."""
     lifetimes = judge.lifetimes
     stacks, inverse = np.unique(lifetimes.stack[rows], return_inverse=True)
     weights = np.bincount(inverse, lifetimes.weight[rows] + 1, len(stacks))
@@ -35,7 +36,7 @@ def cause_of(judge: Judge, case: Case) -> KnownCause | None:
         return cause
     is_explained = held_by.items is not None or held_by.status in ("lost", "garbage")
     cause = None if is_explained else cause_by_stacks(judge, rows)
-    # Where the library's own cache has a name, its limit is that of no other holder.
+    # This library's cache has a known path, and the blocks were found under another. So its limit does not apply.
     return None if cause and cause.has_a_limit and cause.holder and held_by.path else cause
 
 

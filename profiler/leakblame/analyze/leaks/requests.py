@@ -20,8 +20,9 @@ from .labels import likeliest_labels
 _ONE_OUTCOME = 0.8
 """An outcome is named only if this share of the growth is in labels that leak with that outcome alone."""
 _SINGLED_OUT = 0.95
-"""A member of a shared step is singled out once a block is its own with this chance."""
+"""A request in a shared step is singled out if a block is its own with at least this probability."""
 _ENOUGH_NAMES = 50
+"""Only singled-out requests are named if they have this many rows, or half of all rows. That is enough to go on."""
 _CLOCKS_AGREE = 0.95
 """Logged requests are named only if this share of the blocks born while just one ran fall under the right label."""
 
@@ -44,8 +45,8 @@ def _named(capture: Capture, held: Array) -> dict[str, int]:
 
 
 def _per_second(judge: Judge, case: Case, rows: Array, growth: float) -> float | None:
-    """The growth in bytes per second, at the pace that the run had while the rate was measured.
-    None if there is none."""
+    """The growth in bytes per second, at the pace that the run had while the rate was measured. None if there is no
+    growth, or no time passed."""
     processes = distinct(judge.lifetimes.process[rows])
     edges = np.array([case.axis.edges(process) for process in processes])
     epochs = case.reading.epochs if len(case.reading.epochs) else np.arange(EPOCHS)
@@ -59,8 +60,8 @@ def _per_request(growth: Estimate, served: float) -> Amount | None:
 
 
 def _only_outcome(judge: Judge, case: Case, labels: tuple[int, ...]) -> Outcome | None:
-    """The one outcome that these labels leak with, or None.
-    A label with few samples may fail to show it, and so has no veto."""
+    """The one outcome that these labels leak with, or None. A label with too few samples to show an outcome counts as
+    agreeing, unless it has rows with another outcome."""
     shares = [share for share in case.shares if share.label in labels]
     if not shares or shares[0].only is None:
         return None
@@ -77,8 +78,8 @@ def _only_outcome(judge: Judge, case: Case, labels: tuple[int, ...]) -> Outcome 
 def _held_by_the_likeliest(
     lifetimes: Lifetimes, rows: Array, labels: tuple[int, ...], outcome: Outcome | None
 ) -> Array:
-    """The bytes that each request holds of these rows. Where steps were shared, only the members that were singled out
-    count; failing that, all that are of the guilty kind."""
+    """The bytes that each request holds of these rows. With shared steps, only the requests that were singled out
+    count. If those are too few, all requests with the leak's labels and outcome count."""
     held, requests = attribution.bytes_by_request(lifetimes, rows), lifetimes.capture.requests
     is_shared = lifetimes.step[rows] > 0
     if not is_shared.any():
@@ -91,10 +92,12 @@ def _held_by_the_likeliest(
 
 
 def _worst(judge: Judge, lead: Case, outcome: Outcome | None) -> tuple[Attribution, dict[str, int]]:
+    """How surely the case is tied to requests, and the bytes of the worst requests by ID."""
     lifetimes = judge.lifetimes
     own = [case for case in lead.with_others() if not case.is_container and case.labels == lead.labels]
-    own = [case for case in own if case.verdict == lead.verdict]  # a scrap may be one table's resize
-    # Scattered sites were never each shown to leak, so they name no request if a site was.
+    # A joined case with a weaker verdict may be just the resize of a table, so it names no request.
+    own = [case for case in own if case.verdict == lead.verdict]
+    # Pooled sites were not each shown to leak. If a single site was, take the requests from such sites only.
     if own and own[0].stack_ends_at is None:
         own = [case for case in own if case.stack_ends_at is None]
     rows = joined([judge.leaked(case) for case in own])
@@ -170,8 +173,7 @@ def _by_streams(judge: Judge, rows: Array, rate: Rate) -> Blamed:
 
 
 def blame_requests(judge: Judge, case: Case, rows: Array) -> Blamed:
-    """The case's rate, labels, outcome and worst requests.
-    `rows` are what the case, and those with the same cause, have left."""
+    """The case's rate, labels, outcome and worst requests. `rows` are what it and the cases joined to it have left."""
     growth = sum((one.growth for one in case.with_others()), Estimate())
     rate = Rate(per_second=_per_second(judge, case, rows, growth.value))
     if not case.axis.by_requests:

@@ -1,4 +1,5 @@
-"""What is known of runtimes. Each function may take a verdict of `leak` away, and none may give one."""
+"""Other explanations for growth, from knowledge of runtimes. Each may take a verdict of `leak` away, but never give
+one."""
 
 from ...stats.model import Reason
 from ..case import Case
@@ -6,6 +7,9 @@ from ..judge import Judge
 from . import garbage
 from .turnover import is_turnover
 from .warm_up import may_be_warming
+
+_RELEASED_SHARE = 0.5
+"""Growth is `released` if over this share of its bytes was freed once the traffic had stopped."""
 
 
 def _explanation(judge: Judge, case: Case) -> Reason | None:
@@ -27,7 +31,7 @@ def _explanation(judge: Judge, case: Case) -> Reason | None:
         return reason
     weight = lifetimes.weight[suspects]
     freed_when_idle = lifetimes.died[suspects] < lifetimes.serving.idle_until[lifetimes.process[suspects]]
-    return Reason.RELEASED if weight[freed_when_idle].sum() > weight.sum() / 2 else None
+    return Reason.RELEASED if weight[freed_when_idle].sum() > _RELEASED_SHARE * weight.sum() else None
 
 
 def with_doubts(judge: Judge, case: Case) -> Case:

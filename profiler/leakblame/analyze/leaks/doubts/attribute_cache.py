@@ -10,8 +10,11 @@ from ....capture.format.layout import Flag, Kind
 from ...tables.lifetimes import Lifetimes
 
 _ENTRIES = 4096
-_SMALLEST_NAME, _LARGEST_NAME = 42, 149
-"""The bytes of an ASCII str of one character from 3.12 on, and of one of 100, the most that is cached, before it."""
+"""The number of entries in CPython's cache, and so the most names that it can keep in one process."""
+_SMALLEST_NAME = 42
+"""The size of an ASCII str of one character, from Python 3.12 on."""
+_LARGEST_NAME = 149
+"""The size before Python 3.12 of an ASCII str of 100 characters, which is the longest name that is cached."""
 
 
 def could_hold(lifetimes: Lifetimes, survivors: Array) -> bool:

@@ -11,7 +11,7 @@ from ...stats.model import Reason
 from ...tables.lifetimes import Lifetimes
 
 _FEW = 1 / 8
-"""If less than this share of the bytes has come through a full collection, none is taken to have."""
+"""Blocks may still be garbage if under this share of their bytes has survived a full collection."""
 _IN_USE = 0.05
 """A block that is younger than so many seconds at a collection may still be in use."""
 
@@ -47,7 +47,8 @@ def doubt(lifetimes: Lifetimes, rows: Array, suspects: Array) -> Reason | None:
     capture, weight = lifetimes.capture, lifetimes.weight[suspects]
     born, process = lifetimes.born[suspects], lifetimes.process[suspects]
     if weight[lifetimes.flags[suspects] & Flag.COLLECTED != 0].sum() > weight.sum() / 2:
-        # Collected at exit: garbage all along, unless it outlived a full collection while serving.
+        # The collector freed them after serving. So they were garbage all along, unless they survived an earlier full
+        # collection.
         return None if has_outlived_a_collection(lifetimes, suspects) else Reason.GARBAGE
     last = last_collections(capture)
     makers = capture.events["stack"][capture.events["type"] == Event.GARBAGE]

@@ -9,9 +9,14 @@ from ....capture.format.layout import Kind
 from ...tables.lifetimes import Lifetimes, weights
 
 _LEAST_SAMPLES = 8
+"""The fewest samples of the process's totals from which their noise is estimated."""
 _JUDGED_SHARE = 1 / 8
-"""A gap casts doubt only if more than this share of the bytes came after it.
-A leak must grow in its last quarter, which less than this cannot fake."""
+"""A gap casts doubt only if over this share of the bytes came after it. A smaller share could not fake the late growth
+that a leak needs."""
+_CONFIRMING_SHARE = 0.5
+"""After an attach, the process's totals confirm a leak if they rose by this share of its bytes."""
+_REPLACED_SHARE = 0.5
+"""Growth after a gap is doubted if over this share of it may have replaced blocks that were not recorded."""
 
 
 def is_turnover(lifetimes: Lifetimes, survivors: Array) -> bool:
@@ -25,8 +30,8 @@ def is_unconfirmed(lifetimes: Lifetimes, survivors: Array) -> bool:
 
 
 def _replacements(lifetimes: Lifetimes, index: int) -> float:
-    """The bytes that the process gained after its gaps, and that resident memory did not follow.
-    They may have taken unrecorded blocks' place."""
+    """The bytes that the process's rows gained after its gaps without a matching rise in resident memory. Those blocks
+    may have replaced unrecorded ones."""
     process, samples = lifetimes.capture.processes[index], lifetimes.capture.watched.samples
     samples, rows = samples[samples["pid"] == process.pid], lifetimes.capture.rows
     rows = rows[(rows["process"] == index) & (rows["kind"] <= Kind.MMAP)]
@@ -41,24 +46,25 @@ def _replacements(lifetimes: Lifetimes, index: int) -> float:
 
 
 def _since_gap(lifetimes: Lifetimes, survivors: Array) -> bool:
-    """True when half of what these rows gained after a gap may be replacements."""
+    """Whether much of what these rows gained after a gap may only have replaced unrecorded blocks."""
     after_gap = replaced = 0.0
     for index in np.unique(lifetimes.process[survivors]).tolist():
         gaps = lifetimes.capture.processes[index].gaps
         if gaps and gaps[0].end < inf:
             later = survivors[(lifetimes.process[survivors] == index) & (lifetimes.born[survivors] >= gaps[0].end)]
             after_gap += lifetimes.weight[later].sum()
-            # Only the heap can be held against resident memory.
+            # Only the heap can be checked against resident memory. For other kinds, all missed bytes may be replaced.
             replaced += (
                 _replacements(lifetimes, index)
                 if lifetimes.family[survivors[0]] == 0
                 else sum(gap.missed_bytes for gap in gaps)
             )
-    return bool(after_gap > _JUDGED_SHARE * lifetimes.weight[survivors].sum() and replaced > after_gap / 2)
+    total = lifetimes.weight[survivors].sum()
+    return bool(after_gap > _JUDGED_SHARE * total and replaced > _REPLACED_SHARE * after_gap)
 
 
 def _swing(samples: Array, level: Array) -> float:
-    """How far buffers in passing move `level` about its trend: from the 10th percentile to the 90th."""
+    """How far temporary buffers move `level` around its trend, from the 10th percentile to the 90th."""
     if len(samples) < _LEAST_SAMPLES:
         return 0.0
     time = samples["time"] - samples["time"][0]
@@ -67,8 +73,12 @@ def _swing(samples: Array, level: Array) -> float:
 
 
 def _shortfall_since_attach(lifetimes: Lifetimes, survivors: Array) -> tuple[float, float]:
-    """By how much both resident memory and the allocator's own count missed rising by half of what these rows hold,
-    and by how much they may be off. Each is the difference of two readings, with whatever was in passing then."""
+    """Returns how far the process's totals fell short of confirming these rows' growth, and the noise in that, in
+    bytes.
+
+    The totals are resident memory and the allocator's own count, and the larger rise is used. Each rise is the
+    difference of two readings, which include whatever temporary buffers were alive at those moments.
+    """
     capture = lifetimes.capture
     if capture.manifest.mode != "attach" or lifetimes.family[survivors[0]] != 0:
         return 0, 0
@@ -89,4 +99,4 @@ def _shortfall_since_attach(lifetimes: Lifetimes, survivors: Array) -> tuple[flo
             float(resident[-1] - resident[0]) if len(resident) else 0.0,
             max(process.heap_growth, 0) + process.block_growth * block,
         )
-    return float(lifetimes.weight[survivors].sum() / 2 - rise), noise
+    return float(_CONFIRMING_SHARE * lifetimes.weight[survivors].sum() - rise), noise

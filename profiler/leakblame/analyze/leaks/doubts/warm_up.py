@@ -1,4 +1,4 @@
-"""Growth outside requests that may be start-up still."""
+"""Growth outside requests that may still be part of start-up."""
 
 import numpy as np
 
@@ -8,12 +8,15 @@ from ..case import Case
 from ..judge import Judge, distance_from_even
 
 _START_UP_SECONDS = 10
+"""A run with no requests that is shorter than this may be all start-up, so only very even growth is a leak."""
 _JVM_WARM_UP = 64 << 20
 """A JVM's compilers, monitors and classes grow for many minutes, by up to about this many bytes."""
 _UNEVEN = 0.25
 """Births are uneven if Kolmogorov's statistic, their distance from an even spread, is over this."""
 _LATEST_ONSET = 0.6
 """Growth that starts after this share of a short run may be the next phase of start-up."""
+_EARLY_SHARE = 0.25
+"""This first share of a short run is left out of the test for evenness, as start-up makes it uneven in any case."""
 
 
 def may_be_warming(judge: Judge, case: Case, suspects: Array) -> bool:
@@ -23,12 +26,11 @@ def may_be_warming(judge: Judge, case: Case, suspects: Array) -> bool:
     site = lifetimes.blame.sites[int(np.bincount(lifetimes.site[suspects], lifetimes.weight[suspects]).argmax())]
     if site and site.module.endswith("/libjvm.so"):
         return judge.level(case.rows) < _JVM_WARM_UP
-    # With no request to show that start-up is over, a short run must grow like clockwork.
     is_short = not axes.traffic_counts and axes.clock.length(lifetimes.process[suspects]) < _START_UP_SECONDS
     if not is_short or case.axis is axes.cycles or (lifetimes.stream[suspects] >= 0).any():
         return False
     born = judge.births(suspects, case.axis)
-    late = born > max(case.reading.first / EPOCHS, 0.25)
+    late = born > max(case.reading.first / EPOCHS, _EARLY_SHARE)
     start, end = born[late].min(initial=1), case.reading.young / EPOCHS
     if start > _LATEST_ONSET or start >= end:
         return True
