@@ -22,7 +22,8 @@ from ..tables.pages import Pages
 from .retention import LEAST_BYTES, LEAST_SHARE
 
 ALLOCATORS = {"arrow-allocator": "Arrow's allocator", "polars-allocator": "Polars' jemalloc"}
-_MOST_OF_IT = 0.8
+_EXPLAINING_SHARE = 0.8
+"""A bundled allocator explains another finding if it accounts for this share of that finding's bytes."""
 
 
 def _mappings(lifetimes: Lifetimes, ledger: Ledger, index: int, time: float) -> dict[str, Array]:
@@ -40,7 +41,7 @@ def _free_bytes(lifetimes: Lifetimes, index: int, name: str, seen: Residency, re
     if name == "polars-allocator":
         return min(seen.lazy, resident)
     capture = lifetimes.capture
-    # By the heap walk at its end, `main` may have let go of everything.
+    # Leave out the heap walk at exit, as by then `main` may have freed everything.
     walks = [walk for walk in capture.walks if walk.process == index and not walk.flags & WalkFlag.AT_THE_END]
     walk = max(walks, key=lambda walk: walk.time, default=None)
     samples = capture.watched.samples[capture.watched.samples["pid"] == seen.pid]
@@ -71,22 +72,22 @@ def find_bundled_retention(lifetimes: Lifetimes, ledger: Ledger) -> Iterator[Fin
 
 
 def with_its_allocator(unseen: Finding, lifetimes: Lifetimes, ledger: Ledger) -> Finding:
-    """The finding of unseen growth, with a bundled allocator as its known cause if that has nearly as much resident."""
+    """Sets a bundled allocator as the known cause of unseen growth, if its resident mappings could hold most of it."""
     for seen in ledger.last.snapshot.processes if ledger.last else ():
         if seen.pid == unseen.pid and (index := lifetimes.capture.process_at(seen.pid, seen.time)) >= 0:
             for name, rows in _mappings(lifetimes, ledger, index, seen.time).items():
-                if Pages(seen.pieces).resident(rows["address"], rows["size"]).sum() >= _MOST_OF_IT * unseen.bytes:
+                if Pages(seen.pieces).resident(rows["address"], rows["size"]).sum() >= _EXPLAINING_SHARE * unseen.bytes:
                     return replace(unseen, known_cause=name)
     return unseen
 
 
 def without_what_is_retained(findings: list[Finding]) -> list[Finding]:
-    """The findings, less those on the growth or filling of mappings that a bundled allocator's retention explains."""
+    """Drops the findings about a bundled allocator's mappings that its `retention` finding already explains."""
     retained = [one for one in findings if isinstance(one.evidence, Bundled)]
 
     def is_explained(one: Finding) -> bool:
         alike = [other for other in retained if (other.pid, other.known_cause) == (one.pid, one.known_cause)]
-        is_covered = any(other.bytes >= _MOST_OF_IT * one.bytes for other in alike)
+        is_covered = any(other.bytes >= _EXPLAINING_SHARE * one.bytes for other in alike)
         return (one.verdict == "bounded" and bool(alike)) or (one.verdict == "undecided" and is_covered)
 
     return [one for one in findings if not is_explained(one)]

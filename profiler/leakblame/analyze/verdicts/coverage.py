@@ -28,19 +28,29 @@ What = Literal[
 ]
 
 _SAMPLES_TO_SEE = 16
-"""A leak with this many expected samples leaves too few to be shown, as a leak or as undecided, under once in 1,000."""
-_SLIVER = 0.01
-"""A share of the run that is too little to change a verdict."""
+"""An all-clear covers leaks of at least this many sampling intervals. A leak of that size gets too few samples to be
+shown, as a leak or as undecided, less than once in 1,000."""
+_NEGLIGIBLE_GAPS = 0.01
+"""Gaps that total at most this share of the run are too short to change a verdict."""
 _MAJOR_SHARE = 0.25
-"""A process is major with this share of the tree's anonymous memory.
-A smaller process that is not recorded is named, and blinds only if it grows."""
+"""An unrecorded process with this share of the tree's anonymous memory is a blind spot. A smaller one that serves no
+requests is listed, but is a blind spot only if it grows."""
 _SMALLEST_SERVER = MIB
-"""A tree that holds less has no process beside which another is small: the largest may be the shell around it."""
+"""In a tree that holds less than this, every process counts as major. The largest may be just a wrapper shell."""
 _CRASH_LOOP = 3
+"""This many dead workers, before the server has served enough requests, show that it keeps crashing at start-up."""
 _LEAST_UNRECORDED_GROWTH = MIB
+"""An unrecorded process is growing if it gains over this much in the later half of its life, which is after
+start-up."""
 _WATCHERS_PAUSE = 12
 """The longest silence of a working watcher, in seconds: it writes a sample at least every ten."""
 _ASKED_TO_END = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGKILL, signal.SIGPIPE, signal.SIGTERM)
+_UNWATCHED_PARTS = 10
+"""The watcher's absence at the end is a blind spot only if it lasted longer than the run divided by this."""
+_SMALL_BLOCK_SCALE = 4
+"""A row that stands for more blocks than this is of a small block, so its weight is about the sampling interval."""
+_ROWS_FOR_AN_INTERVAL = 10
+"""The fewest such rows from which the interval is estimated."""
 
 
 @dataclass(frozen=True)
@@ -69,7 +79,7 @@ class Coverage:
     """The least total that a leak needed to be seen; None if none could have been."""
     blind_spots: list[BlindSpot]
     smallest_tensor_leak: float | None
-    """The same for tensors on a GPU, which are sampled apart; None without any."""
+    """The same as `smallest_leak` for tensors on a GPU, which are sampled separately. None if there are none."""
 
 
 def _in(process: Process, reason: Reason, what: What = "process", seconds: float = 0, count: float = 0) -> BlindSpot:
@@ -120,12 +130,14 @@ class _Survey:
             return None
         rows = self._capture.rows[:: len(self._capture.rows) // 100_000 + 1]
         busy = [at for at, one in enumerate(processes) if one.requests or not served]
-        rows = rows[(rows["kind"] <= Kind.PYTHON) & (rows["scale"] > 4) & np.isin(rows["process"], busy)]
+        is_small = (rows["kind"] <= Kind.PYTHON) & (rows["scale"] > _SMALL_BLOCK_SCALE)
+        rows = rows[is_small & np.isin(rows["process"], busy)]
         rows = rows[rows["born"] >= self._serving.ready[rows["process"]]]
         if self._capture.is_thinned:  # a leak's blocks were not thinned with the freed ones
             rows = rows[rows["died"] > np.minimum(self._serving.last, self._serving.holding)[rows["process"]]]
         interval: float = max((processes[at].interval for at in busy), default=0)
-        interval = max(interval, float(np.median(rows["size"] * rows["scale"]))) if len(rows) >= 10 else interval
+        if len(rows) >= _ROWS_FOR_AN_INTERVAL:
+            interval = max(interval, float(np.median(rows["size"] * rows["scale"])))
         return max(SMALLEST_LEAK, _SAMPLES_TO_SEE * interval)
 
     def _crash_at_start_up(self) -> Iterator[BlindSpot]:
@@ -151,7 +163,7 @@ class _Survey:
             seconds = sum(gap.end - gap.start for gap in gaps)
             if process.complete_until < end:
                 yield _in(process, "stopped", seconds=process.complete_until)
-            elif seconds > _SLIVER * self._span and sum(gap.missed_bytes for gap in gaps) >= smallest_leak:
+            elif seconds > _NEGLIGIBLE_GAPS * self._span and sum(gap.missed_bytes for gap in gaps) >= smallest_leak:
                 yield _in(process, "gap", seconds=seconds)
         for process in self._capture.processes:
             if process.damaged:
@@ -168,7 +180,7 @@ class _Survey:
             last_watched = min(
                 last_watched, max(watched.samples["time"].max(initial=0), watched.cgroup["time"].max(initial=0))
             )
-        if self._span - last_watched > max(_WATCHERS_PAUSE, self._span / 10):
+        if self._span - last_watched > max(_WATCHERS_PAUSE, self._span / _UNWATCHED_PARTS):
             yield BlindSpot("stopped", "watch", seconds=last_watched)
 
     def _missing_processes(self) -> Iterator[BlindSpot]:
@@ -240,5 +252,7 @@ class _Survey:
 
 def survey(capture: Capture, serving: Serving, findings: list[Finding], served: int, *unseen: float) -> Coverage:
     """Works out what the capture covers, and its blind spots.
-    `unseen` is the highest high end among the lines that were found bounded: of all but tensors, and of those."""
+
+    `unseen` has two values from `growth.most_unseen`: one for all lines but those of GPU tensors, and one for those.
+    """
     return _Survey(capture, serving, findings, served).coverage(*unseen)

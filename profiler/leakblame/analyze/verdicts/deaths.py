@@ -11,13 +11,18 @@ from ..finding import MOST_REQUESTS, Amount, Finding
 from ..tables import endings
 
 _MOST_SHOWN = 20
-_POLITE = (signal.SIGTERM, signal.SIGINT, signal.SIGQUIT, signal.SIGHUP)
+_STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGQUIT, signal.SIGHUP)
 _GOES_ON_SECONDS = 0.25
+"""The server must outlive a process by this long for its end to be a death, and not part of the server's own exit."""
 _SHUTDOWN_SECONDS = 10
+"""A process that got a stop signal was being shut down if no request followed and the server ended within this long."""
 _PROBE_SECONDS = 10
+"""A program that is killed within this long of its start, having served nothing, may be a probe and not a worker."""
+_WORKER_SECONDS = 1
+"""A Python process that served no request counts as a worker if it ran for this long. A briefer one is a helper."""
 
 
-class _Coroner:
+class _Deaths:
     def __init__(self, capture: Capture) -> None:
         self.capture = capture
         self.victims = endings.oom_victims(capture)
@@ -58,7 +63,8 @@ class _Coroner:
         if process.told_to_stop and process.stopping <= process.ended:
             return False
         if process.exit_code is not None:
-            worker = process.first_request < inf or (process.python and process.ended - process.started > 1)
+            lived = process.ended - process.started
+            worker = process.first_request < inf or (process.python and lived > _WORKER_SECONDS)
             return bool(worker and process.exit_code and process.pid != self.capture.watched.command_pid)
         if process.signal == signal.SIGPIPE or not (process.signal or process.recorded):
             return False
@@ -69,8 +75,8 @@ class _Coroner:
         killer = self.killer(process)
         # TorchServe's JVM, on its way out, runs the program `kill`.
         senders = [one for one in self.capture.processes if killer and (one is killer or one.pid == killer.ppid)]
-        stopped = any(one.signal in _POLITE or (one.exit_code or 0) - 128 in _POLITE for one in senders)
-        return not (quiet_end and (stopped or process.signal in _POLITE))
+        stopped = any(one.signal in _STOP_SIGNALS or (one.exit_code or 0) - 128 in _STOP_SIGNALS for one in senders)
+        return not (quiet_end and (stopped or process.signal in _STOP_SIGNALS))
 
     def replacement(self, dead: Process) -> Process | None:
         return next(
@@ -86,17 +92,17 @@ class _Coroner:
 
     def finding(self, index: int, process: Process, shown_of: tuple[int, int] | None) -> Finding:
         capture, oom = self.capture, index in self.victims
-        flying = endings.in_flight(capture, index)
+        unfinished = endings.in_flight(capture, index)
         left = [s for s in capture.segments if process.pid in s.users and s.unlinked > process.ended + 0.1]
         is_known = bool(len(capture.watched.cgroup)) or not endings.may_have_been_killed(process)
-        labels = {capture.labels[at] for at in capture.requests["label"][flying].tolist() if at >= 0}
+        labels = {capture.labels[at] for at in capture.requests["label"][unfinished].tolist() if at >= 0}
         labels = labels or {capture.labels[at] for at in process.counts}
         evidence = Death(
             process=process,
             oom_killed=oom if is_known else None,
             killer=self.killer(process),
             heir=self.replacement(process),
-            in_flight=len(flying),
+            in_flight=len(unfinished),
             segments=tuple(segment.name for segment in left),
             segment_bytes=sum(segment.bytes for segment in left),
             shown_of=shown_of,
@@ -108,29 +114,29 @@ class _Coroner:
             pids=(process.pid,),
             amount=Amount.exactly(endings.last_resident(capture, process)),
             label=labels.pop() if len(labels) == 1 else None,
-            requests=tuple(capture.request_id(at) for at in flying[:MOST_REQUESTS].tolist()),
+            requests=tuple(capture.request_id(at) for at in unfinished[:MOST_REQUESTS].tolist()),
         )
 
 
 def times_of_deaths(capture: Capture) -> list[float]:
-    coroner = _Coroner(capture)
-    return [process.ended for at, process in enumerate(capture.processes) if coroner.is_death(at, process)]
+    deaths = _Deaths(capture)
+    return [process.ended for at, process in enumerate(capture.processes) if deaths.is_death(at, process)]
 
 
 def find_deaths(capture: Capture) -> Iterator[Finding]:
-    """Processes that ended by a signal or a crash, untold, while the server went on."""
-    coroner = _Coroner(capture)
-    dead = [(at, process) for at, process in enumerate(capture.processes) if coroner.is_death(at, process)]
+    """Processes that ended by a signal or a crash, without being told to stop, while the server went on."""
+    deaths = _Deaths(capture)
+    dead = [(at, process) for at, process in enumerate(capture.processes) if deaths.is_death(at, process)]
     for index, process in dead[:_MOST_SHOWN]:
         says_how_many = index == dead[0][0] and len(dead) > _MOST_SHOWN
-        yield coroner.finding(index, process, (_MOST_SHOWN, len(dead)) if says_how_many else None)
+        yield deaths.finding(index, process, (_MOST_SHOWN, len(dead)) if says_how_many else None)
 
 
 def doubtful_probes(capture: Capture) -> list[Process]:
     """The processes that were taken for probes but may have crashed instead, as nobody saw their signal."""
-    coroner = _Coroner(capture)
+    deaths = _Deaths(capture)
     unknown = [
         one for one in capture.processes if one.recorded and endings.may_have_been_killed(one) and not one.signal
     ]
-    early = [one for one in unknown if one.ended < coroner.tree_end - _GOES_ON_SECONDS]
-    return [process for process in early[:_MOST_SHOWN] if coroner.is_probe(process)]
+    early = [one for one in unknown if one.ended < deaths.tree_end - _GOES_ON_SECONDS]
+    return [process for process in early[:_MOST_SHOWN] if deaths.is_probe(process)]

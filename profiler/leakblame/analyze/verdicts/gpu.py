@@ -20,7 +20,9 @@ from ..tables.serving import Serving
 _A_CAUSE = 0.15
 """The least share of the GPU's memory that something must take to be named as the cause."""
 _LARGEST_CONTEXT = GIB
+"""The most that a process's own CUDA context is taken to use. Only unexplained use beyond it is put down to others."""
 _ROOM_IS_READ_WITHIN = 1.0
+"""A reading of the GPU's free memory belongs to a failure if it came within this many seconds after it."""
 
 
 def _held_by_its_request(capture: Capture, failure: np.void) -> float:
@@ -102,8 +104,8 @@ def find_full_gpus(gpus: list[Gpu], serving: Serving, failed: Array, leaks: list
 
 
 def with_time_left(gpus: list[Gpu], lifetimes: Lifetimes, leak: Finding) -> Finding:
-    """A GPU leak with the time left on the GPU where its processes have gained most; any other finding as it is.
-    What a pool has cached is room too."""
+    """Adds to a GPU leak the time left on the GPU where its processes have gained most. Other findings are returned as
+    they are. Memory that a pool has cached counts as free."""
     if leak.kind != "device" or leak.verdict != "leak" or not leak.rate.per_second:
         return leak
     capture = lifetimes.capture

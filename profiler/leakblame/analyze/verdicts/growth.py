@@ -26,14 +26,22 @@ from ..tables.cycles import cycles_of
 from ..tables.lifetimes import KIND_NAMES, Lifetimes
 
 _SMALLEST_SHOWN = 128 * KIB
-"""A quarter of that where every block was recorded."""
+"""The fewest bytes for which a bounded or undecided line is shown, so that small lines do not crowd the report."""
+_SMALLEST_SHOWN_IF_EXACT = 32 * KIB
+"""The same where every block was recorded. Small sizes are then exact, and not sampling noise."""
 _LEAST_SAMPLES_SHOWN = 4
-"""One or two samples of small blocks are what any healthy process has somewhere."""
+"""The fewest samples for which such a line is shown. Any healthy process has one or two on some line."""
+_SHOWN_WITH_FEW_SAMPLES = MIB
+"""A line with fewer samples is still shown if their real sizes add up to this much."""
 _MOST_SHOWN = 12
+"""The most undecided findings that are shown, and the most bounded ones. All leaks are shown."""
 _MOST_OTHER_SITES = 8
 _LEAST_OTHER_SITE = 1 / 50
+"""Another site is listed in a finding if it has over this share of the bytes."""
 _LEAST_UNTOUCHED = 16 * MIB
+"""The least address space, reserved but never used, that gets a finding."""
 _WORTH_A_SETTING = 4 * MIB
+"""A library's cache that has stopped growing gets advice only from this size. A smaller one is not worth a setting."""
 _LEAST_AGREEING_BLOCKS = 16
 """A bounded line's holder is named only if heap walks found this many of its blocks. A stale pointer can claim one."""
 
@@ -44,7 +52,7 @@ def _amount(lifetimes: Lifetimes, rows: Array) -> Amount:
 
 
 def _processes(lifetimes: Lifetimes, rows: Array, by_keeper: bool = False) -> list[int]:
-    """Largest first."""
+    """The indices of the processes that made these rows, or with `by_keeper` that keep them, largest first."""
     held = np.bincount((lifetimes.keeper if by_keeper else lifetimes.process)[rows], lifetimes.weight[rows] + 1e-9)
     return list(np.argsort(-held)[: np.count_nonzero(held)].tolist())
 
@@ -59,7 +67,7 @@ def _other_sites(lifetimes: Lifetimes, rows: Array, site: Frame | None) -> tuple
 def _plain_finding(
     lifetimes: Lifetimes, reason: Reason, rows: Array, own: Array, ends_at: int | None = None
 ) -> Finding:
-    """`own` are the rows that give it its stack."""
+    """A finding with no rate, requests or holder yet. Its size comes from `rows`, and its stack from `own`."""
     stack, site = attribution.typical_stack(lifetimes, own, ends_at)
     pids = dict.fromkeys(lifetimes.capture.processes[at].pid for at in _processes(lifetimes, rows, by_keeper=True))
     return Finding(
@@ -75,7 +83,8 @@ def _plain_finding(
 
 
 def _open_requests(lifetimes: Lifetimes, rows: Array, blamed: Blamed) -> OpenRequests | None:
-    """If most of the bytes are held by requests that had not ended, all such requests with their labels."""
+    """The count and ages of the unfinished requests with the blamed labels, or None unless unfinished requests hold
+    most of the rows' bytes."""
     capture, serving = lifetimes.capture, lifetimes.serving
     requests, owner = capture.requests, np.maximum(lifetimes.request[rows], lifetimes.stream[rows])
     is_open = np.append(requests["ended"] > serving.stop[requests["process"]], False)
@@ -91,7 +100,7 @@ def _open_requests(lifetimes: Lifetimes, rows: Array, blamed: Blamed) -> OpenReq
 
 
 def _label_rates(judge: Judge, case: Case, rows: Array, blamed: Blamed) -> Iterator[LabelRate]:
-    """Of the line itself, without what else has the same cause."""
+    """Yields each blamed label's rate on the case's own line, leaving out the cases joined to it."""
     names, axes = judge.lifetimes.capture.labels, judge.axes
     for share in case.shares:
         if share.label >= 0 and names[share.label] in blamed.labels:
@@ -127,7 +136,8 @@ def _with_kind_of_blocks(lifetimes: Lifetimes, case: Case, own: Array, evidence:
 
 
 def _onset(lifetimes: Lifetimes, case: Case, own: Array) -> float:
-    """The time of the reading's epoch. In recycled workers that differs for each, and the earliest blocks decide."""
+    """The time at which the leak began, or the cache was full. The reading gives an epoch, which falls at a different
+    time in each recycled worker, so for a leak the time of its earliest blocks decides."""
     times = [case.axis.edges(process)[min(case.reading.since, EPOCHS)] for process in _processes(lifetimes, own)]
     if case.verdict == "bounded":
         return float(times[0])
@@ -168,7 +178,8 @@ def _leak_evidence(judge: Judge, case: Case, own: Array, finding: Finding, blame
 
 
 def _held_by(judge: Judge, case: Case, rows: Array) -> HeldBy | None:
-    """Where it has several, as a hung request has, that of its own line. A bounded line needs no excuse for none."""
+    """The holder to show in the finding. If the rows have several, as those of a hung request do, it is that of the
+    case's own line. A bounded line whose holder is not known gets None, as no explanation is needed."""
     held_by = judge.holders.of_finding(rows)
     if held_by.reason == "scattered":
         held_by = judge.holders.of_finding(judge.leaked(case))
@@ -179,15 +190,16 @@ def _held_by(judge: Judge, case: Case, rows: Array) -> HeldBy | None:
 
 
 def _of_the_lost(lifetimes: Lifetimes, case: Case, rows: Array, lost: Array) -> Finding:
-    """The frames inside the line, where objects were recycled, are those of some earlier user."""
+    """A finding whose stack is that of the `lost` rows. If those objects were recycled, the stack is cut at the site,
+    as the frames inside it belong to whoever first allocated them."""
     finding = _plain_finding(lifetimes, case.reason, rows, lost)
     if finding.site in finding.stack and (lifetimes.flags[lost] & Flag.RECYCLABLE).all():
         return replace(finding, stack=finding.stack[: finding.stack.index(finding.site) + 1])
     return finding
 
 
-def _needs_no_cure(judge: Judge, case: Case, cause: KnownCause) -> bool:
-    """A cache that has stopped growing, unless it is large and a setting would make it smaller."""
+def _needs_no_advice(judge: Judge, case: Case, cause: KnownCause) -> bool:
+    """Whether the known cause is a cache that has stopped growing, and is either small or has no limit to lower."""
     if not cause.is_one_cause or case.verdict != "bounded":
         return False
     return not cause.has_a_limit or (not case.grew_like_a_leak and _size(judge, case) < _WORTH_A_SETTING)
@@ -203,7 +215,7 @@ def _finding(judge: Judge, case: Case, number: int) -> Finding:
     if case.blamed_rows is not None and len(case.blamed_rows):
         finding = _of_the_lost(lifetimes, case, rows, case.blamed_rows)
     cause = recognising.cause_of(judge, case)
-    if cause and _needs_no_cure(judge, case, cause):
+    if cause and _needs_no_advice(judge, case, cause):
         cause = None
     held_by = None if cause and cause.is_an_allocator else _held_by(judge, case, rows)
     finding = replace(finding, held_by=held_by, known_cause=cause.name if cause else None)
@@ -244,13 +256,18 @@ def _is_worth_showing(judge: Judge, case: Case) -> bool:
     ):
         return True  # an all-clear promises that a leak of its size would have shown
     lifetimes, survivors = judge.lifetimes, judge.survivors(case.rows)
-    is_solid = len(survivors) >= _LEAST_SAMPLES_SHOWN or lifetimes.size[survivors].sum() >= MIB or case.reading.height
-    smallest = _SMALLEST_SHOWN if lifetimes.variance[case.rows].any() else _SMALLEST_SHOWN // 4
+    is_solid = (
+        len(survivors) >= _LEAST_SAMPLES_SHOWN
+        or lifetimes.size[survivors].sum() >= _SHOWN_WITH_FEW_SAMPLES
+        or case.reading.height
+    )
+    smallest = _SMALLEST_SHOWN if lifetimes.variance[case.rows].any() else _SMALLEST_SHOWN_IF_EXACT
     return bool(is_solid) and _size(judge, case) >= smallest
 
 
 def most_unseen(judge: Judge, cases: list[Case]) -> float:
-    """The highest high end among the lines that get no warning: the most that a leak could have left unseen."""
+    """The most bytes that a leak could have left unnoticed: the highest upper bound among the lines that are bounded or
+    not shown."""
     highs = [
         case.reading.unseen if case.verdict == "bounded" else _amount(judge.lifetimes, judge.survivors(case.rows)).high
         for case in cases

@@ -20,14 +20,14 @@ _MOST_SHOWN = 4
 
 
 def _maker(lifetimes: Lifetimes, events: Array) -> int:
-    """The commonest stack of the commonest line; 0 if none is known."""
+    """The commonest stack among the events of the commonest line, or 0 if there are no events."""
     sites = lifetimes.blame.site_of[events["stack"]]
     return int(np.bincount(events["stack"][sites == np.bincount(sites).argmax()]).argmax()) if len(events) else 0
 
 
 def _of_process(lifetimes: Lifetimes, axes: Axes, index: int, samples: Array, what: str) -> Finding | None:
     capture, time = lifetimes.capture, samples["time"]
-    # What the count never fell below again: those that come and go add nothing to it.
+    # At each time, the lowest count from then on. Threads or descriptors that come and go add nothing to this.
     floor = np.minimum.accumulate(samples[what][::-1])[::-1]
     growth = float(floor[-1] - floor[0])
     since = max(int(np.searchsorted(floor, floor[0] + growth / 16)) - 1, 0)

@@ -1,4 +1,5 @@
-"""A JVM's heap. Its RSS says little: it leaks if what collections leave of its old generation keeps rising."""
+"""Judges a JVM's heap. Its RSS says little, so it is a leak only if the old generation's floors keep rising. A floor is
+the lowest use in a stretch of the run, which is what a collection left."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -15,7 +16,15 @@ from ..tables.serving import Serving
 from .watched import keeps_rising, rate_between, serving_window
 
 _LEAST_GROWTH = 4 * MIB
-_LEAST_FLOORS, _MOST_FLOORS = 4, 8
+"""The least rise of the floors that counts as growth."""
+_LEAST_FLOORS = 4
+"""A leak needs this many collections of the old generation, as `keeps_rising` needs four points."""
+_MOST_FLOORS = 8
+"""The most stretches that the run is cut into. With many collections, each floor is then the lowest of several."""
+_UNSTEADY_RISE_PARTS = 10
+"""Floors that rose unevenly make the heap undecided if the rise is at least the last floor divided by this."""
+_ZGC_FULL = 0.5
+"""A ZGC heap whose floor is at least this share of its maximum is undecided, as its garbage could hide a leak."""
 _ZGC_WARM_UP_PAUSES = 9
 """The pauses that ZGC's warm-up makes, which are left out.
 Its first three cycles come at a tenth, a fifth and three tenths of the heap, whatever is live."""
@@ -45,6 +54,7 @@ def _judge(axes: Axes, pid: int, heap: Array) -> Finding:
     last, collections = heap[-1], heap["old_collections"]
     after = np.flatnonzero(np.diff(collections) > 0) + 1
     after = after[collections[after] > (_ZGC_WARM_UP_PAUSES if last["zgc_maximum"] else 0)]
+    # The floors show what is live only if there were several collections, and one came in the last third.
     is_collected = len(after) >= _LEAST_FLOORS and heap["time"][after[-1]] > heap["time"][len(heap) * 2 // 3]
     floors = _floors_between_collections(heap, after) if is_collected else _floors(heap, np.arange(len(heap)))
     old, growth = floors["old"], float(floors["old"][-1] - floors["old"][0])
@@ -60,7 +70,7 @@ def _judge(axes: Axes, pid: int, heap: Array) -> Finding:
     level = Finding(verdict="bounded", reason="jvm-heap", evidence=evidence, kind="jvm", pids=(pid,), amount=amount)
     doubtful = replace(level, verdict="undecided", reason="maybe-garbage")
     is_steady = _is_steady(floors)
-    if is_steady or old[-2:].min() - old[: len(old) // 2].max() >= max(_LEAST_GROWTH, old[-1] / 10):
+    if is_steady or old[-2:].min() - old[: len(old) // 2].max() >= max(_LEAST_GROWTH, old[-1] / _UNSTEADY_RISE_PARTS):
         rising = replace(
             doubtful,
             evidence=replace(evidence, state="rising"),
@@ -68,8 +78,8 @@ def _judge(axes: Axes, pid: int, heap: Array) -> Finding:
             rate=rate_between(axes, floors["time"][0], floors["time"][-1], growth),
         )
         return replace(rising, verdict="leak", reason="steady") if is_steady and is_collected else rising
-    if last["zgc_maximum"] and (old[-1] >= last["zgc_maximum"] / 2 or not is_collected):
-        # It publishes its use before it compacts, and left to itself collects only when the heap is nearly full.
+    if last["zgc_maximum"] and (old[-1] >= _ZGC_FULL * last["zgc_maximum"] or not is_collected):
+        # ZGC publishes its use before it compacts, and left to itself collects only when the heap is nearly full.
         return replace(doubtful, evidence=replace(evidence, state="unknown"))
     return level
 

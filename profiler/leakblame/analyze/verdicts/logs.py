@@ -11,9 +11,10 @@ from ..evidence import Logs
 from ..finding import Amount, Finding, Verdict
 from ..tables.progress import Axes
 from ..tables.serving import Serving
-from .watched import keeps_rising, rate_between, serving_window
+from .watched import LEAST_POINTS, keeps_rising, rate_between, serving_window
 
 _LEAST_LOGGED = 256 * KIB
+"""Files that grew by less than this in total are not worth a finding."""
 
 
 def find_logs(capture: Capture, serving: Serving, axes: Axes) -> Iterator[Finding]:
@@ -39,7 +40,7 @@ def find_logs(capture: Capture, serving: Serving, axes: Axes) -> Iterator[Findin
         if on_tmpfs:
             times = np.array([one.time for one in snapshots])
             window = serving_window(serving, times)
-            is_rising = window.sum() >= 4 and keeps_rising(times[window], np.array(totals)[window])
+            is_rising = window.sum() >= LEAST_POINTS and keeps_rising(times[window], np.array(totals)[window])
             verdict = "leak" if is_rising else "undecided"
         yield Finding(
             verdict=verdict,

@@ -10,8 +10,8 @@ _IN_THE_HEAP = ("heap", "python", "mmap")
 
 
 def _follows(lead: Finding, other: Finding) -> bool:
-    """Whether `other` is only a side effect of the leak `lead`.
-    The heap blocks that describe a segment or a GPU's block are small beside it."""
+    """Whether `other` is only a side effect of the leak `lead`, such as the descriptors of leaked segments, or the
+    small heap objects that describe leaked segments or GPU blocks."""
     if other.verdict not in ("leak", "undecided") or other.pid not in lead.pids:
         return False
     if isinstance(other.evidence, Handles):

@@ -17,11 +17,21 @@ from ..tables.lifetimes import KIND_NAMES, weights
 
 _CHARGED = (Kind.HEAP, Kind.PYTHON, Kind.MMAP, Kind.PINNED, Kind.SHM)
 _NEAR = 0.9
+"""Use has reached a limit once it is this share of it. Use is only sampled, so the peak itself is seldom seen."""
 _SETTLING = 3
 """A block that is older than this many seconds, in which use stayed flat, is not being filled."""
 _DYING = 10
+"""An OOM kill that the cgroup counted in this many seconds before its last sample is taken for the one that ended the
+run."""
 _A_CAUSE = 0.25
 """The share of the limit that makes a leak, or one request, the cause."""
+_HEADROOM = 1.1
+"""The suggested limit is this many times the estimated need."""
+_UNKNOWN_NEED = 1.25
+"""If the last allocation does not show how much was needed, the need is taken to be this many times what was
+available."""
+_LIMIT_ROUNDING = 16 * MIB
+"""The suggested limit is rounded up to a multiple of this."""
 
 
 def _alive(capture: Capture) -> Array:
@@ -32,8 +42,8 @@ def _alive(capture: Capture) -> Array:
 
 
 def _last_allocation(rows: Array) -> Array:
-    """The row of the allocation in flight, or else of the latest large one, in an array of at most one.
-    A heap block kills at its first touch, after the call."""
+    """The row of the allocation in flight, or else of the latest large one, in an array of at most one. A finished
+    allocation can be the cause, as its pages are charged only when they are first touched."""
     large = rows[rows["size"] >= min(MIB, rows["size"].max(initial=0))]
     large = np.sort(large, order="born")[-8:]
     large = large[large["size"] >= large["size"].max(initial=0) / 8]
@@ -41,9 +51,10 @@ def _last_allocation(rows: Array) -> Array:
 
 
 def _still_filling(capture: Capture, rows: Array) -> float:
-    """What the last large block had yet to add at the last sample, unless it was seen to lie untouched.
+    """The bytes of the last large block that were not yet resident at the last sample. It is 0 if the block is old and
+    use has stayed flat, as it is then not being filled.
 
-    The sizes come from the rows: a sample is stamped after it is read, so its own figures may lack the block.
+    Sizes come from the rows. A sample gets its time after it is read, so its own figures may not include the block.
     """
     cgroup, samples = capture.watched.cgroup, capture.watched.samples
     block, used = _last_allocation(rows), cgroup["use"] - cgroup["page_cache"]
@@ -59,8 +70,11 @@ def _still_filling(capture: Capture, rows: Array) -> float:
 
 
 def _killed_with_the_recorder(capture: Capture) -> list[int]:
-    """The index of the largest process that an OOM kill took along with the recorder, in a list of at most one.
-    The recorder saw the kill or the death at most. Failing the kill, the evidence is that use reached the limit."""
+    """The index of the largest process that an OOM kill ended along with the recorder, in a list of at most one.
+
+    The recorder did not live to see both the kill and the death. So the evidence is either that the cgroup counted an
+    OOM shortly before, or that use, with the allocations since the last sample, reached the limit.
+    """
     cgroup = capture.watched.cgroup
     if capture.watched.finished < inf or not len(cgroup) or any(one.running for one in capture.processes):
         return []
@@ -117,9 +131,10 @@ def _finding(capture: Capture, index: int, leaks: list[Finding], counted: bool) 
     own_limit = _was_at_its_own_limit(cgroup, process.ended, max(seen + after_last_sample, base + size))
     own_limit = own_limit or (not counted and cgroup["oom_kills"][-1] == cgroup["oom_kills"][0])
     scale = limit if own_limit else max(seen, 1)
-    least = ceil(1.1 * (min(base, scale) + size if base + size > scale else scale * 1.25) / (16 * MIB)) * 16 * MIB
-    flying = endings.in_flight(capture, index)
-    held = np.array([_own_bytes(capture, rows[rows["request"] == at]) for at in flying.tolist()])
+    need = min(base, scale) + size if base + size > scale else scale * _UNKNOWN_NEED
+    least = ceil(_HEADROOM * need / _LIMIT_ROUNDING) * _LIMIT_ROUNDING
+    unfinished = endings.in_flight(capture, index)
+    held = np.array([_own_bytes(capture, rows[rows["request"] == at]) for at in unfinished.tolist()])
     leaked = sum(leak.bytes for leak in leaks if leak.kind != "device")
     if held.max(initial=0) >= max(_A_CAUSE * scale, leaked):
         reason = "request"
@@ -143,7 +158,7 @@ def _finding(capture: Capture, index: int, leaks: list[Finding], counted: bool) 
         is_inferred=not counted,
         last_allocation=None if not len(last) else "in-flight" if last["flags"][0] & Flag.PENDING else "done",
     )
-    order = flying[np.argsort(-held, kind="stable")].tolist()
+    order = unfinished[np.argsort(-held, kind="stable")].tolist()
     label = capture.requests["label"][order[0]] if order else -1
     stack = blame.shown(capture.stacks.path(int(last["stack"][0]))) if len(last) else []
     return Finding(

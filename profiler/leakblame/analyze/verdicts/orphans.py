@@ -10,6 +10,7 @@ from ..finding import MOST_REQUESTS, Amount, Finding
 from ..tables import blame, endings
 
 _MOST_LISTED_SINGLY = 8
+"""If one line has left more orphans than this, they are one finding. Otherwise each has its own."""
 _MOST_OTHER_USERS = 3
 _TIME_TO_HAND_OVER = 2
 """The seconds for which a segment may lie unused while the server runs.

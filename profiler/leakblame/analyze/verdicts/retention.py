@@ -20,12 +20,28 @@ from ..tables.lifetimes import Lifetimes, weights
 from ..tables.pages import Pages
 
 LEAST_BYTES = 32 * MIB
+"""The least growth in an allocator's free memory that is reported. Every allocator keeps some for reuse."""
 LEAST_SHARE = 0.2
 """The least share of the process's anonymous memory that is reported as retained, unless it comes to `_PLENTY`."""
 _PLENTY = 512 * MIB
+"""This much is reported whatever its share, so that a large model in the process does not hide it."""
 _WINDOW = MIB
+"""The heap is cut into windows of this size, to look for live blocks that are scattered through free space."""
 _LAST_MOMENT = 0.8
 """The length of a process's last moment, in seconds. What is freed within it is not counted as retained."""
+_STANDARD_ERRORS = 4
+"""Free memory is resident memory minus the sampled live bytes, so its growth must be this many times the sampling
+error."""
+_FREED_AT_THE_END = 0.9
+"""There is no finding if over this share of the growth was freed in the process's last moment."""
+_SPARSE = 0.25
+"""A window is sparse if its live blocks fill under this share of its resident bytes."""
+_LEAST_PINNED_WINDOWS = 4
+"""A site is named as pinning free memory only if it has blocks in this many sparse windows."""
+_PINNING_SHARE = 0.7
+"""This share of the site's blocks must also be in sparse windows, or it may just have blocks everywhere."""
+_GLIBC_HEAP = 64 * MIB
+"""The size and alignment of each heap of a glibc thread arena."""
 
 
 def _allocator(process: Process) -> str:
@@ -33,7 +49,8 @@ def _allocator(process: Process) -> str:
 
 
 def _at_end(lifetimes: Lifetimes, index: int, time: float, parts: Counter[str]) -> tuple[float, float]:
-    """Kept and anonymous bytes at the end of serving. Snapshots are seldom, so the cheap samples since are used."""
+    """Returns the bytes that the allocators keep free, and the process's anonymous bytes, at the end of serving.
+    Snapshots are rare, so the last one is brought up to date with the cheap samples taken since."""
     process, samples = lifetimes.capture.processes[index], lifetimes.capture.watched.samples
     samples = samples[(samples["pid"] == process.pid) & (samples["time"] <= max(lifetimes.serving.intact[index], time))]
     idle, total = parts["kept_heap"] + parts["kept_python"], parts.total()
@@ -82,17 +99,18 @@ def _pins(lifetimes: Lifetimes, ledger: Ledger, index: int, kind: Kind) -> Array
     rows = rows[(rows["kind"] == kind) & (rows["size"] < _WINDOW / 8)]
     windows, window = np.unique(rows["address"] // _WINDOW, return_inverse=True)
     resident = Pages(seen.pieces).resident(windows * _WINDOW, np.full(len(windows), _WINDOW))
-    sparse = (np.bincount(window, weights(rows), len(windows)) < 0.25 * resident)[window]
+    sparse = (np.bincount(window, weights(rows), len(windows)) < _SPARSE * resident)[window]
     site = lifetimes.blame.site_of[rows["stack"]]
     spread = np.bincount(np.unique(site[sparse].astype(np.int64) << 32 | window[sparse]) >> 32, minlength=1)
-    is_pinning = spread.max() >= 4 and sparse[site == spread.argmax()].mean() >= 0.7
+    is_pinning = spread.max() >= _LEAST_PINNED_WINDOWS and sparse[site == spread.argmax()].mean() >= _PINNING_SHARE
     return np.asarray(rows[(site == spread.argmax()) & is_pinning])
 
 
 def _fills_thread_arenas(pieces: Array) -> bool:
+    """Whether glibc has several thread arenas that each hold a few MiB, so that limiting arenas may help."""
     heaps = pieces[pieces["role"] == "malloc"]
-    by_heap = np.bincount(np.unique(heaps["start"] // (64 * MIB), return_inverse=True)[1], heaps["bytes"])
-    return bool((heaps["start"] % (64 * MIB) == 0).sum() >= 2 and (by_heap > 4 * MIB).sum() >= 3)
+    by_heap = np.bincount(np.unique(heaps["start"] // _GLIBC_HEAP, return_inverse=True)[1], heaps["bytes"])
+    return bool((heaps["start"] % _GLIBC_HEAP == 0).sum() >= 2 and (by_heap > 4 * MIB).sum() >= 3)
 
 
 def _lasting(lifetimes: Lifetimes) -> list[Process]:
@@ -119,9 +137,9 @@ def _of_process(lifetimes: Lifetimes, ledger: Ledger, index: int) -> Finding | N
     grown = idle - (_idle_when_ready(lifetimes, index, history) if ready > process.started else 0)
     rows = ledger.splitter.live_rows(index, time)
     noise = float(np.sqrt((weights(rows) ** 2 * (1 - 1 / rows["scale"])).sum()))
-    if grown < max(LEAST_BYTES, 4 * noise, min(LEAST_SHARE * total, _PLENTY)):
+    if grown < max(LEAST_BYTES, _STANDARD_ERRORS * noise, min(LEAST_SHARE * total, _PLENTY)):
         return None
-    if _freed_at_the_last_moment(lifetimes, index) > 0.9 * grown:
+    if _freed_at_the_last_moment(lifetimes, index) > _FREED_AT_THE_END * grown:
         return None
     in_python = parts["kept_python"] > idle / 2
     allocator = "CPython" if in_python else _allocator(process)

@@ -11,7 +11,10 @@ from ..evidence import TorchCache
 from ..finding import Amount, Finding
 
 _LEAST_CACHED = 64 * MIB
+"""The least growth in a cache's unused bytes that is reported. Keeping some is what the cache is for."""
 _PINNED = 255  # in place of a device
+_LEAST_CACHED_SHARE = 0.25
+"""The growth must also be this share of all that the cache has reserved."""
 
 
 def find_cached_blocks(capture: Capture) -> Iterator[Finding]:
@@ -21,7 +24,7 @@ def find_cached_blocks(capture: Capture) -> Iterator[Finding]:
         mine = np.sort(gauges[(gauges["process"] == index) & (gauges["a"] == device)], order="time")
         used, reserved = int(mine["b"][-1]), int(mine["c"][-1])
         idle = reserved - used
-        if idle - int(mine["c"][0] - mine["b"][0]) >= max(_LEAST_CACHED, reserved / 4):
+        if idle - int(mine["c"][0] - mine["b"][0]) >= max(_LEAST_CACHED, _LEAST_CACHED_SHARE * reserved):
             yield Finding(
                 verdict="retention",
                 reason="cached",

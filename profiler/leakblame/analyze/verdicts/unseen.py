@@ -1,4 +1,4 @@
-"""Resident memory that rose, and that no row accounts for. Beside it there can be no all-clear."""
+"""Growth in resident memory that no row accounts for. It may be a leak, so it prevents an all-clear."""
 
 from collections.abc import Iterator
 from typing import Literal
@@ -19,11 +19,20 @@ from ..tables.progress import Axes
 from .watched import rate_between
 
 _LEAST = 16 * MIB
+"""The fewest unexplained bytes that are reported. The ledger's parts are estimates, so a small remainder is normal."""
 _LEAST_SHARE = 1 / 20
+"""The growth must also be this share of the process's memory, as that remainder is larger in a larger process."""
 _LEAST_SHARE_BY_SAMPLES = 1 / 5
 """The least share of resident memory that is reported from samples alone.
 Samples are only as good as the shim's estimate of the live heap."""
 _TIME_TO_TOUCH = 0.2
+"""A new block is given this many seconds to be filled. Only pages that it gains later count as growth inside it."""
+_STILL_RISING = 1 / 8
+"""Growth inside older memory counts only if this share of it came in the last third of the time, and in the later half
+of the snapshots."""
+_LEAST_READINGS = 3
+"""The fewest snapshots or samples that can show growth: a first one, and two later ones so that a spike does not
+count."""
 
 
 class _Growth:
@@ -67,7 +76,7 @@ class _Growth:
         """A finding for growth that no row covers, as from raw system calls, a process without the shim, or a gap."""
         heap = self._series("unrecorded_heap")
         unseen = self._series("unexplained") + heap
-        if len(unseen) < 3 or (growth := unseen[-2:].min() - unseen[0]) < self._least:
+        if len(unseen) < _LEAST_READINGS or (growth := unseen[-2:].min() - unseen[0]) < self._least:
             return None
         seen, kind = self._seen[-1], "heap" if heap[-1] - heap[0] > growth / 2 else "mmap"
         pieces = () if self._process.gaps else self._largest_without_rows(seen)
@@ -95,7 +104,7 @@ class _Growth:
     def inside_what_was_there(self) -> Finding | None:
         """A finding for growth inside stacks, static data, large blocks or a JVM.
         Such memory fills during any warm-up, so it must still be rising in the last third."""
-        if len(self._times) < 3:
+        if len(self._times) < _LEAST_READINGS:
             return None
         series: dict[Literal["stacks", "static", "mappings", "jvm"], Array] = {
             "stacks": self._series("stacks"),
@@ -109,20 +118,24 @@ class _Growth:
         growth, lately = level[-1] - level[0], level[-1] - np.interp(end - (end - start) / 3, self._times, level)
         # A pool that is filled and emptied by each request may have been seen empty first, and full last.
         swing = (np.maximum.accumulate(level) - level)[:-1].max()
-        if growth - swing < self._least or lately < growth / 8 or level[-1] - level[len(level) // 2] < growth / 8:
+        if (
+            growth - swing < self._least
+            or lately < _STILL_RISING * growth
+            or level[-1] - level[len(level) // 2] < _STILL_RISING * growth
+        ):
             return None
         return self._finding(growth, start, end, Unseen(process=self._process, where=name))
 
     def since_last_snapshot(self) -> Finding | None:
         """A finding for growth that only the cheap samples show, where snapshots were few, or after the last."""
         serving, samples = self._lifetimes.serving, self._lifetimes.capture.watched.samples
-        since = self._times[-1] if len(self._times) >= 3 else serving.ready[self._index]
+        since = self._times[-1] if len(self._times) >= _LEAST_READINGS else serving.ready[self._index]
         during = (samples["time"] >= since) & (samples["time"] <= serving.intact[self._index])
         samples = samples[during & (samples["pid"] == self._process.pid)]
-        if len(samples) < 3 or self._has_jvm_counters:
+        if len(samples) < _LEAST_READINGS or self._has_jvm_counters:
             return None
         resident = samples["anonymous"] - samples["anonymous"][0]
-        # At its highest so far, since what has been freed may still be resident.
+        # Use the highest recorded total so far, since what has been freed may still be resident.
         recorded = sum(np.maximum.accumulate(samples[name] - samples[name][0]) for name in ("heap", "python", "mmap"))
         growth = float((resident - recorded)[-2:].min())
         if growth < max(_LEAST, samples["anonymous"][-1] * _LEAST_SHARE_BY_SAMPLES):

@@ -1,4 +1,4 @@
-"""What the verdicts on growth that only the watcher sees have in common."""
+"""Rates and trends for growth that only the watcher sees, such as log files, threads and a JVM's heap."""
 
 import numpy as np
 
@@ -8,6 +8,13 @@ from ..tables.progress import Axes
 from ..tables.serving import Serving
 
 _LEAST_REQUESTS = 10
+"""With fewer requests than this, a rate is given per second only."""
+_RISING_PARTS = 3
+"""A level keeps rising only if it rises in each of this many parts of the time. Warm-up rises in the first alone."""
+LEAST_POINTS = _RISING_PARTS + 1
+"""The fewest readings that can show such a rise: one at each edge of the parts."""
+_SLOWEST_RISE = 2
+"""In any one part, it may rise up to this many times more slowly than on average."""
 
 
 def rate_between(axes: Axes, start: float, end: float, growth: float) -> Rate:
@@ -20,9 +27,10 @@ def rate_between(axes: Axes, start: float, end: float, growth: float) -> Rate:
 
 
 def keeps_rising(time: Array, level: Array) -> bool:
-    """Whether `level` rises in each third of the time, by at least half of an even share. It takes four points."""
-    marks = np.interp(np.linspace(time[0], time[-1], 4), time, level)
-    return len(time) >= 4 and bool(np.diff(marks).min() > (marks[-1] - marks[0]) / 6 > 0)
+    """Whether `level` rises throughout the time, with no part much slower than the rest."""
+    marks = np.interp(np.linspace(time[0], time[-1], LEAST_POINTS), time, level)
+    least_rise = (marks[-1] - marks[0]) / (_RISING_PARTS * _SLOWEST_RISE)
+    return len(time) >= LEAST_POINTS and bool(np.diff(marks).min() > least_rise > 0)
 
 
 def serving_window(serving: Serving, time: Array) -> Array:
