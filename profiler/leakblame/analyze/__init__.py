@@ -1,4 +1,5 @@
-"""From a capture to findings. Each layer imports only those before it, and none holds a sentence:
+"""Turns a capture into findings. Nothing here puts them into words: `report` does that.
 
-stats, evidence, finding, tables, leaks, ledger, verdicts, analysis, views, compare.
+Each layer imports only those before it: stats, evidence, finding, known_causes, tables, holders, leaks, ledger,
+verdicts, analysis, views, compare.
 """

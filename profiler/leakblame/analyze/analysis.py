@@ -66,7 +66,8 @@ class Analysis:
         return [*found, *full, *(killed or oom.find_throttling(capture, leaks))]
 
     def _with_time_left(self, finding: Finding, has_run_out: bool) -> Finding:
-        """Once memory of its kind has run out, a leak has time left only if one of its processes goes on."""
+        """Adds to a leak the time until memory runs out. If memory of its kind has already run out, that is done only
+        if one of its processes is still running."""
         going_on = {one.pid for one in self.capture.processes if one.running or one.detached}
         if finding.verdict != "leak" or (has_run_out and going_on.isdisjoint(finding.pids)):
             return finding

@@ -10,7 +10,7 @@ from ..capture.symbols.python_definitions import Name
 
 @dataclass(frozen=True)
 class Cycles:
-    """Of loading and unloading."""
+    """How often a process loaded and unloaded something, such as a model, and the bytes that each cycle left."""
 
     count: int
     bytes_each: float
@@ -33,22 +33,23 @@ class HeldBy:
     items: int | None = None
     max_items: int | None = None
     has_growing_items: bool = False
+    """Whether the items themselves grow. If so, `max_items` does not limit the bytes."""
     has_shared_items: bool = False
-    """With either of these two, its limit may bound nothing."""
+    """Whether something else refers to the items too. If so, evicting them may free nothing."""
     is_weak: bool = False
     names: tuple[Name, ...] = ()
-    """Where it may be defined, the likeliest first."""
+    """The places where the holder may be defined, the likeliest first."""
     insides: tuple[str, ...] = ()
-    """The commonest ways from one of its items to a block."""
+    """The commonest paths from one of the holder's items to a block."""
     library: str | None = None
     """The file of the native global that the path starts from."""
     lost_type: str | None = None
-    """Of the Python objects that have a reference too many."""
+    """The type of the Python objects whose reference count is too high."""
     is_behind_lost: bool = False
-    """The blocks are not those objects, but what they refer to."""
+    """Whether the blocks are only referred to by the lost objects, and are not those objects themselves."""
     is_collector_off: bool = False
     reason: str | None = None
-    """Why it is unknown."""
+    """Why the holder is not known, if `status` is `unknown`."""
 
 
 @dataclass(frozen=True)
@@ -57,7 +58,7 @@ class FullSize:
 
     bytes: float
     limit: float | None = None
-    """The memory limit, if that would be passed."""
+    """The memory limit, if the full cache would exceed it."""
 
 
 @dataclass(frozen=True)
@@ -69,9 +70,9 @@ class LabelRate:
     low: float
     high: float
     outcome: str | None
-    """The only one that leaves memory, if that is so."""
+    """Set if only requests with this outcome leave memory."""
     by_outcome: tuple[tuple[str, float], ...]
-    """Empty unless they differ."""
+    """Bytes per request for each outcome. It is empty unless they differ."""
 
 
 @dataclass(frozen=True)
@@ -83,18 +84,18 @@ class OpenRequests:
 
 @dataclass(frozen=True, kw_only=True)
 class Growth:
-    """A line's blocks, by the model."""
+    """What the model of growth found out about a line's blocks."""
 
     case: int | None = None
-    """Its place among the analysis's cases."""
+    """The index of the finding's case in `Analysis.cases`."""
     started_at: float = 0.0
     """When the run began, in seconds since 1970."""
     since: float | None = None
-    """When it began to grow at this rate, or was full. None if it has grown so all along."""
+    """When the line began to grow at this rate, or when its cache was full. None if it has grown so all along."""
     bursts: tuple[tuple[float, float], ...] = ()
     seconds_seen: float = 0.0
     longest_life: float = 0.0
-    """Seconds. Younger blocks were not judged, as others of the line lived that long."""
+    """Blocks younger than this many seconds were not judged, as others from the line were freed at such ages."""
     rates: tuple[LabelRate, ...] = ()
     requests_with_outcome: int | None = None
     open_requests: OpenRequests | None = None
@@ -105,7 +106,7 @@ class Growth:
         ]
         | None
     ) = None
-    """What its rows are, where that changes what can be said of them."""
+    """What sort of blocks these are, where that changes what the report can say about them."""
     full_size: FullSize | None = None
     also_kept: tuple[tuple[str, float], ...] = ()
     """Bytes of other kinds, or descriptors, that have the same holder."""
@@ -138,7 +139,8 @@ class Death:
     segments: tuple[str, ...]
     segment_bytes: int
     shown_of: tuple[int, int] | None = None
-    """On the first, when there were too many deaths to show."""
+    """How many deaths are shown, and how many there were. It is set only on the first, and only if some are left
+    out."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -164,7 +166,7 @@ class Kill:
 
 @dataclass(frozen=True, kw_only=True)
 class GpuFull:
-    """Bytes are as they were at the first failure."""
+    """A GPU that ran out of memory. The amounts are in bytes, as they were at the first failure."""
 
     process: Process
     device: int
@@ -175,7 +177,7 @@ class GpuFull:
     in_use: float
     cached: float
     others: float
-    """In other processes."""
+    """The bytes that other processes held on the GPU."""
     others_are_ours: bool
     leaked: float
     by_request: float
@@ -196,7 +198,7 @@ class JvmHeap:
     committed: float
     old: float
     lowest_old: float
-    """In its last stretch."""
+    """The lowest use of the old generation in the last stretch of the run."""
     collections: int
 
 

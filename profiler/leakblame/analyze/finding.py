@@ -11,6 +11,7 @@ Verdict = Literal["limit", "leak", "worker-died", "retention", "orphan", "undeci
 Attribution = Literal["direct", "batch", "inferred", "statistical"]
 
 MOST_REQUESTS = 100
+"""The most request IDs that one finding lists."""
 _RANK = {"limit": 0, "leak": 1, "worker-died": 2, "retention": 3, "orphan": 3, "undecided": 4, "bounded": 5}
 
 
@@ -35,7 +36,7 @@ class Amount:
 
 @dataclass(frozen=True)
 class Rate:
-    """The current one."""
+    """How fast a finding is growing now, which may differ from its mean over the run."""
 
     per_second: float | None = None
     per_request: Amount | None = None
@@ -47,7 +48,7 @@ class Rate:
 @dataclass(frozen=True)
 class Replicas:
     names: tuple[str, ...]
-    """Those that have the finding, largest first."""
+    """The replicas that have the finding, largest first."""
     total: int
     largest: "Finding"
     each: tuple[tuple[str, "Finding"], ...]
@@ -79,7 +80,7 @@ class Finding:
     other_sites: tuple[Frame, ...] = ()
     held_by: HeldBy | None = None
     known_cause: str | None = None
-    """Its name in `known_causes`."""
+    """The name of the matching entry in `known_causes`, if there is one."""
     cycles: Cycles | None = None
     time_left: TimeLeft | None = None
     replicas: Replicas | None = None

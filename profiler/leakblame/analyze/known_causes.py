@@ -1,5 +1,5 @@
-"""Causes that are known by sight. To add one, add an entry here, its advice in report/sentences/known_causes.py, and a
-test that applies that advice."""
+"""Causes that are recognised by their holder or stack. To add one, add an entry here, its advice in
+report/sentences/known_causes.py, and a test that applies that advice."""
 
 import re
 from collections.abc import Iterable
@@ -13,18 +13,20 @@ from .evidence import HeldBy
 class KnownCause:
     name: str
     holder: str = ""
-    """A pattern for the holder's path, container and the ways on from it, joined by spaces."""
+    """A pattern for the holder's path, its container and the paths inside it, joined by spaces."""
     stack: str = ""
     """A pattern for the frames' libraries and functions, a line each.
     It counts only where no container is known to be the holder."""
     least_block: int = 0
+    """The stack pattern applies only to blocks of at least this many bytes."""
     is_one_cause: bool = False
-    """However many holders it has."""
+    """Whether all of its cases are one finding, however many holders they have."""
     has_a_limit: bool = False
+    """Whether the library limits its size, so that it is `bounded` even while it grows."""
     is_an_allocator: bool = False
-    """Its mappings have blocks of many holders in them."""
+    """Whether it is an allocator. Its mappings contain blocks of many holders, so no holder is named."""
     follows_shared_memory: bool = False
-    """It has an entry for each segment that something else keeps."""
+    """Whether it has an entry for each shared memory segment, and so grows as a side effect of a leak of those."""
 
 
 KNOWN_CAUSES = (

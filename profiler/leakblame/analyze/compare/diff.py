@@ -13,8 +13,10 @@ Change = Literal["new", "worse", "undecided", "same", "better", "fixed"]
 Blindness = Literal["few-requests", "coarse", "undecided"] | BlindSpot
 ORDER: tuple[Change, ...] = ("new", "worse", "undecided", "same", "better", "fixed")
 _SLACK = 1.05
-"""An exact capture has no error bars, and two runs are never quite alike."""
+"""Rates must differ by this factor beyond their bounds to count as changed. An exact capture has no error bars, and two
+runs are never quite alike."""
 _LEAST_OF_A_LABEL = 12
+"""A capture with fewer requests of a leak's labels is too short to show that leak, so it cannot show a fix."""
 
 
 class Difference(NamedTuple):
@@ -39,7 +41,8 @@ def _compare(before: Finding, after: Finding) -> Change:
 
 
 def _served_anywhere(analysis: Analysis, label: str) -> float:
-    """A worker may have labels that its frontend, whose counts stand for the service, has not."""
+    """How many requests with this label were served. The service's counts are those of its frontend, so the workers'
+    counts are used for a label that only they have."""
     capture = analysis.capture
     number = capture.labels.index(label) if label in capture.labels else -1
     by_workers = sum(one.counts[number].total[-1] for one in capture.processes if number in one.counts)

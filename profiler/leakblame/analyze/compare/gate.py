@@ -24,7 +24,7 @@ class Judgement(NamedTuple):
 
 
 def _total(leak: Finding, leaks: list[Finding], served: int) -> tuple[float, float]:
-    """The bounds of the bytes per request of all the leaks that its requests pay for."""
+    """The lower and upper bound of the bytes per request that this leak's requests leave, over all of `leaks`."""
     if leak.rate.per_request is None:
         if not served or not leak.amount:
             return float("inf"), float("inf")
@@ -34,7 +34,8 @@ def _total(leak: Finding, leaks: list[Finding], served: int) -> tuple[float, flo
 
 
 def check(analysis: Analysis, budget: int | None, known: Sequence[Finding] = ()) -> Judgement:
-    """`budget` is bytes per request, for each label's leaks together. What is `known` is left out."""
+    """Judges the capture against `budget`, which is the bytes per request allowed for all of one label's leaks
+    together. The findings in `known` are left out."""
     findings = [one for one in analysis.findings if not any(one is other for other in known)]
     served = sum(analysis.requests_by_label.values())
     leaks = [one for one in findings if one.verdict == "leak"]

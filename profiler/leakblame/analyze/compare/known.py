@@ -10,7 +10,8 @@ from .replicas import cause
 
 _JUDGED = ("leak", "undecided")
 _UNDECIDED_SLACK = 1.5
-"""What is undecided has no rate to compare, only a size, which varies much from run to run."""
+"""An undecided finding may be this many times its size in the baseline. It has no rate to compare, only a size, which
+varies much from run to run."""
 
 
 def _names(finding: Finding) -> list[str]:
@@ -20,12 +21,13 @@ def _names(finding: Finding) -> list[str]:
 
 
 def matches(pattern: str, finding: Finding) -> bool:
-    """Anywhere in a name, with `*` and `?` as in a shell. Brackets are plain, as holders have them.
+    """Whether the pattern occurs anywhere in the finding's site, holder, known cause or labels.
 
-    One with several labels is known by label only if all of them match.
+    `*` and `?` work as in a shell. Brackets are literal, as holders' paths contain them. A finding with several labels
+    matches by label only if all of them match.
     """
     expression = ".*".join(re.escape(part).replace(r"\?", ".") for part in re.split(r"\*+", pattern.strip("*")))
-    # So that server.py:2 is not server.py:28.
+    # A pattern that ends in a line number must match all of it: server.py:2 must not match server.py:28.
     search = re.compile(expression + r"(?!\d)" * bool(re.search(r":\d+$", pattern))).search
     return any(map(search, _names(finding))) or (bool(finding.labels) and all(map(search, finding.labels)))
 
@@ -36,7 +38,7 @@ def ignored(analysis: Analysis, patterns: Sequence[str]) -> dict[str, list[Findi
 
 
 def in_baseline(analysis: Analysis, baseline: Analysis) -> list[Finding]:
-    """Those that it has too, and that have not become worse."""
+    """The findings that the baseline has too, and that have not become worse."""
     pairs = differences(baseline, analysis)
     known = [one.after for one in pairs if one.after and one.change in ("same", "better")]
     before = {cause(one): one.amount.high for one in baseline.findings if one.verdict in _JUDGED and one.amount}

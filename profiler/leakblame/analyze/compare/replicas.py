@@ -11,7 +11,7 @@ from ..finding import MOST_REQUESTS, Amount, Finding, Rate, Replicas, worst_firs
 
 
 def cause(finding: Finding) -> Hashable:
-    """The same across releases: no line number, and no folder."""
+    """A key that identifies a finding's cause across releases. It leaves out the line number and the directory."""
     site = finding.site
     where = (site.file.rpartition("/")[2], site.function.partition("+0x")[0]) if site else finding.reason
     family = "heap" if finding.kind in ("heap", "python", "mmap") else finding.kind
@@ -20,7 +20,8 @@ def cause(finding: Finding) -> Hashable:
 
 
 def _merged_rate(rates: list[Rate]) -> Rate:
-    """Per request it is the mean over all their requests, and per second their sum."""
+    """The replicas' combined rate. Bytes per request are averaged over all requests, and bytes per second are
+    summed."""
     seen, rate = sum(one.requests_seen or 0 for one in rates), rates[0]
     if rate.per_second is not None:
         rate = replace(rate, per_second=sum(one.per_second or 0 for one in rates))
@@ -47,7 +48,8 @@ def _merge(found: list[tuple[str, Finding]], total: int) -> Finding:
 
 
 def _with_several_holders(analyses: Sequence[Analysis]) -> set[Hashable]:
-    """Only those causes are told apart by holder, as a replica may have made no walk."""
+    """The causes that have several holders within one replica. Only these are told apart by holder when merging, as a
+    replica that made no heap walk would otherwise never match the others."""
     paths = defaultdict(set)
     for at, analysis in enumerate(analyses):
         for finding in analysis.findings:

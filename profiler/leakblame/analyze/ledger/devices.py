@@ -54,8 +54,8 @@ def _beyond_what_is_recorded(gpu: Gpu, serving: Serving, time: float) -> float |
 
 
 def gpu_ledger(gpu: Gpu, serving: Serving) -> GpuLedger:
-    """One GPU's memory by part, at the end of serving.
-    The contexts are taken to be all that no row explained when NVML first named ours."""
+    """One GPU's memory by part, at the end of serving. The CUDA contexts' size is taken to be whatever no row explained
+    when NVML first listed the server's processes during serving."""
     end = serving.tree_last if serving.tree_last > 0 else serving.tree_stop
     use, reported = gpu.use(end, _serving_at(serving, end)), gpu.reported(end)
     context = others = unexplained = None

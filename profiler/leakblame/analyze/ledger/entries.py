@@ -31,7 +31,9 @@ PARTS = (
     "unexplained",
 )
 _MOST_ENTRIES = 32
+"""About this many snapshots, evenly spread, are split into parts, as each split scans the rows."""
 _FREED_IN_PASSING = 0.05
+"""A snapshot taken after a stop signal still counts if at most this share of the memory had been freed by then."""
 _OLDER_THAN_THE_ATTACH = ("kept_heap", "unexplained")
 
 
@@ -59,7 +61,8 @@ class Ledger:
         snapshots = self._while_serving(serving)
         ready = serving.tree_first if serving.tree_first < np.inf else 0
         first_serving = next((one for one in snapshots if one.time >= ready), None)
-        # One total throughout, or its change would count as growth. A stranger in passing costs only its snapshots.
+        # Use the same source for the total throughout, or the switch would look like growth. If an outside process is
+        # in the cgroup only briefly, just those snapshots are dropped.
         ends = [one for one in (first_serving, *snapshots[-1:]) if one]
         self._by_cgroup = all(map(_has_the_cgroup_to_itself, ends))
         snapshots = [one for one in snapshots if not self._by_cgroup or _has_the_cgroup_to_itself(one)]
@@ -85,8 +88,8 @@ class Ledger:
         return snapshots or watched.snapshots[:1]
 
     def _is_intact(self, snapshot: Snapshot, since: float) -> bool:
-        """Whether shutdown had yet to undo anything between `since` and the snapshot.
-        The signal is not held back for a snapshot, so that one may come too late."""
+        """Whether shutdown had freed little, and ended no process, between `since` and the snapshot. The stop signal is
+        not delayed for the snapshot, so the snapshot may come too late."""
         capture, rows = self._capture, self._capture.rows
         alive = {one.pid for one in capture.processes if one.started < since - 1 and since < one.ended}
         freed = rows[(rows["born"] <= since) & (rows["died"] > since) & (rows["died"] <= snapshot.time)]

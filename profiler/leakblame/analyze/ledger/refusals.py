@@ -26,8 +26,8 @@ class Refusal(NamedTuple):
 
 
 def find_refusals(capture: Capture) -> list[Refusal]:
-    """The largest refused allocation from each stack, largest first.
-    An allocator's own mmap is left out, as is a pool's expansion: the call above tells."""
+    """The largest refused allocation from each stack, largest first. An allocator's own mmap and a pool's expansion are
+    left out, as the allocation that caused them is reported instead."""
     rows = capture.rows[(capture.rows["flags"] & Flag.FAILED != 0) & ~pool_expansions(capture)]
     rows = rows[(rows["kind"] <= Kind.DEVICE) | (rows["kind"] == Kind.POOLED)]
     found = []

@@ -14,6 +14,7 @@ from ..tables.pages import Pages
 _OWN_MAPPING = 128 << 10
 """glibc gives no smaller block a mapping of its own."""
 _MOST_SMALL_ROWS = 100_000
+"""A process's small rows are subsampled to about this many, as they are scanned again for every snapshot."""
 _BRIEF = 1 / 128
 """A row is brief if it lived for under this share of the run."""
 _REGIONS = {Kind.ARENA: "arenas", Kind.ALLOCATOR: "pool", Kind.JVM: "jvm", Kind.MMAP: "mmap", Kind.PINNED: "pinned"}
@@ -42,7 +43,9 @@ class Splitter:
         self._rows: dict[int, Array] = {}
         for members in groups(np.ascontiguousarray(rows["process"]), np.arange(len(rows))):
             small = (rows["size"][members] < _OWN_MAPPING) & (rows["kind"][members] <= Kind.PYTHON)
-            if capture.is_thinned:  # a brief row then stands for a long time's, and the shim's own total is better
+            # In a thinned capture a short-lived row stands for many others over a long time. Drop those rows, and let
+            # the shim's own total cover them.
+            if capture.is_thinned:
                 is_brief = rows["died"][members] - rows["born"][members] < _BRIEF * capture.end
                 is_passed = rows["died"][members] < (1 - _BRIEF) * capture.end
                 is_wanted = ~(is_brief & is_passed)

@@ -1,4 +1,4 @@
-"""What a finding's blocks held as the run went on: the picture of why it is a leak, or is none."""
+"""The bytes that a finding's blocks held over the run, for the chart that shows why it is or is not a leak."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -24,20 +24,22 @@ class Curve(NamedTuple):
 
 
 def _placing_in_all(axis: Axis, processes: Array) -> Callable[[Array], Array]:
-    """Gives a function from times to the share of these processes' progress that had then been made.
-    Recycled workers thus follow one another, where the model lays their lives over each other."""
+    """Returns a function from times to the share of these processes' total progress made by then. Recycled workers thus
+    follow one another in the chart, whereas the model overlays their lives."""
     curves = [axis.curve(process) for process in distinct(processes)]
     whole = sum(totals[-1] for _, totals in curves) or 1
     return lambda times: np.asarray(sum(np.interp(times, *curve) for curve in curves) / whole)
 
 
 def _placing_by_the_clock(start: float, end: float) -> Callable[[Array], Array]:
-    """The model's seconds may be bent by the use of the CPU. A reader's are the clock's."""
+    """Returns a function from times to shares of the run. The model may rescale time by CPU use, but a chart must
+    not."""
     return lambda times: np.asarray(np.interp(times, [start, end], [0, 1]))
 
 
 def curve_of(analysis: Analysis, finding: Finding) -> Curve | None:
-    """None for a finding that is no line's growth. A leak's ends where its blocks are too young to be judged."""
+    """The finding's curve, or None if it is not about a line's growth. A leak's curve ends where its blocks become too
+    young to judge."""
     if not isinstance(finding.evidence, Growth) or finding.evidence.case is None:
         return None
     case, lifetimes = analysis.cases[finding.evidence.case], analysis.lifetimes

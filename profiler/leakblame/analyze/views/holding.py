@@ -17,12 +17,12 @@ class Holding(NamedTuple):
     group: int
     """An index into GROUPS."""
     case: int
-    """As in a profile's samples."""
+    """An index into `Analysis.cases`, or -1."""
     bytes: float
 
 
 def holdings(analysis: Analysis) -> Iterator[Holding]:
-    """Of what came after start-up. Nothing if no heap walk was made."""
+    """Yields the surviving bytes that came after start-up, by holder and line. Yields nothing without a heap walk."""
     lifetimes, holders, groups = analysis.lifetimes, analysis.judge.holders, groups_of_rows(analysis)
     if not holders.sightings:
         return

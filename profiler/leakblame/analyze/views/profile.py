@@ -14,7 +14,7 @@ KINDS = sorted({KIND_NAMES[kind] for kind in Kind if kind <= Kind.SHM})
 SAMPLE = np.dtype(
     [*[(name, "i4") for name in ("stack", "label", "request", "kind", "group", "case", "row")], ("bytes", "f8")]
 )
-"""`case` is the place among the analysis's cases of the one that has left the block, or -1."""
+"""`case` is the index in `Analysis.cases` of the case that left the block, or -1."""
 
 
 def cases_of_rows(analysis: Analysis) -> Array:
@@ -69,7 +69,8 @@ def samples(
     kind: str | None = None,
     among: Array | None = None,
 ) -> Array:
-    """One for each surviving row. For one request its real sizes count, as a weight stands for other requests too."""
+    """One sample for each surviving row that passes the filters. When filtering by request, real sizes are used, as a
+    row's weight stands for other requests' blocks too."""
     lifetimes = analysis.lifetimes
     chosen = lifetimes.survives & (lifetimes.serving.lasting[lifetimes.process] | (lifetimes.kind == Kind.SHM))
     if among is not None:

@@ -33,7 +33,8 @@ def retained_bytes(judge: Judge, cases: list[Case]) -> Array:
 
 
 def counts_against_its_request(judge: Judge, cases: list[Case]) -> Array:
-    """For each row. Not so for imports, first use, caches, garbage and a container's table."""
+    """For each row, whether its request is blamed for it. Requests are not blamed for imports, first use, caches,
+    garbage or a container's table."""
     lifetimes = judge.lifetimes
     blameless = (
         lifetimes.start_up
