@@ -212,7 +212,7 @@ class _Parser:
                 self._record("cgroup", *_cgroup(time, entry["figures"]))
             case "held-up":
                 watched.held_up = True
-                watched.warnings.append("The watcher was held up, and missed the end of the run.")
+                watched.warnings.append("The recorder was held up, and did not measure memory at the end of the run.")
             case "gpu":
                 watched.gpu_uuids = [*map(str, entry.get("uuids", ()))]
                 for figures in entry["figures"]:
@@ -261,7 +261,7 @@ class _Parser:
             case "full":
                 watched.full = time
                 watched.warnings.append(
-                    f"The watcher's share of the capture ran out after {time:.0f} s. The ledger ends there."
+                    f"The capture had no more room for memory totals after {time:.0f} s. The breakdown ends there."
                 )
             case "stopping":
                 watched.stop_signals.append(StopSignal((entry["arrived"] - self.origin) / 1e9, int(entry["signal"])))

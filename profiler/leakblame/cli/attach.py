@@ -13,8 +13,8 @@ from .run import print_findings
 @click.option(
     "--duration", metavar="SECONDS", type=click.FloatRange(0), help="Detach after this long [default: at Ctrl-C]."
 )
-@click.option("--tree", is_flag=True, help="Take its workers too, and those started later.")
-@click.option("--watch-only", is_flag=True, help="Load nothing into it: only the ledger, shared memory and deaths.")
+@click.option("--tree", is_flag=True, help="Record its child processes too, including those started later.")
+@click.option("--watch-only", is_flag=True, help="Load nothing into it. Record only totals, shared memory and deaths.")
 @click.option(
     "--cupti", is_flag=True, help="See all CUDA allocations, through CUPTI. torch.profiler cannot run meanwhile."
 )

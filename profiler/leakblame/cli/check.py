@@ -22,7 +22,7 @@ from . import memory_budget, options
 @click.option("--baseline", metavar="DIR", type=options.PATH, help="Leave out findings that this capture has too.")
 @options.part
 def command(folder: Path, budget: int | None, patterns: tuple[str, ...], baseline: Path | None, **part: Any) -> None:
-    """For CI: exit 0 passes, 1 fails, 3 the capture cannot tell."""
+    """For CI: exit 0 on a pass, 1 on a failure, 3 if it cannot tell."""
     scope = memory_budget.scope(**part)
     from rich.console import Console
 

@@ -16,7 +16,7 @@ _FORMATS = ("pprof", "speedscope", "folded", "perfetto", "parquet")
 def command(folder: Path, name: str, path: Path) -> None:
     """Write the capture for another tool.
 
-    Profiles weigh stacks by surviving bytes. Many captures may share one Parquet folder.
+    A stack's weight is the bytes that it left allocated. Many captures may share one Parquet folder.
     """
     import importlib
 

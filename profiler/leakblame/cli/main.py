@@ -42,7 +42,7 @@ def _describe_crash(error: Exception) -> str:
     *_, place = traceback.extract_tb(error.__traceback__)
     return (
         f"leakblame itself failed, with {error!r} at {os.path.basename(place.filename)}:{place.lineno}. "
-        "This is no verdict. Set LEAKBLAME_TRACEBACK=1 for the details, and report it."
+        "This says nothing about your server. Set LEAKBLAME_TRACEBACK=1 for the details, and report it."
     )
 
 
@@ -73,7 +73,7 @@ class _Commands(click.Group):
         except LeakblameError as error:
             message = str(error)
         except MemoryError:
-            message = "there is too little memory here to read this. Copy it to a machine with more."
+            message = "there is too little memory here to read the capture. Copy it to a machine with more."
         except ModuleNotFoundError as error:
             message = f"this needs {error.name}, which this installation lacks. `pip install leakblame` has it."
         except Exception as error:

@@ -13,10 +13,14 @@ from . import memory_budget, options
 @options.as_json
 @click.option("--html", "page_file", metavar="FILE", type=options.PATH, help="Also write one page that works offline.")
 @click.option(
-    "--requests", "request_log", metavar="FILE", type=options.PATH, help="A request log, for a server that marks none."
+    "--requests",
+    "request_log",
+    metavar="FILE",
+    type=options.PATH,
+    help="The server's request log, if the capture has no requests.",
 )
 @click.option(
-    "--log-label", metavar="FIELD", help="The field of that log which tells one sort of request from another."
+    "--log-label", metavar="FIELD", help="The field of that log to group requests by, such as the route or model."
 )
 @options.part
 def command(

@@ -26,7 +26,7 @@ def print_findings(folder: Path) -> None:
 @click.command(context_settings={"allow_interspersed_args": False})
 @options.recording
 @click.option(
-    "--mark-http", is_flag=True, help="Find HTTP/1.x requests on the sockets of a server that has no adapter."
+    "--mark-http", is_flag=True, help="Detect HTTP/1.x requests on the sockets, for a server with no built-in support."
 )
 @click.argument("words", metavar="-- CMD...", nargs=-1, required=True)
 def command(no_report: bool, mark_http: bool, words: tuple[str, ...], **recording: Any) -> None:

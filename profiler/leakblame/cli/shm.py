@@ -17,10 +17,10 @@ from . import options
     type=click.FloatRange(0),
     default=60,
     show_default=True,
-    help="Spare any changed since.",
+    help="With --clean, keep segments that changed less than this long ago.",
 )
-@click.option("--dry-run", is_flag=True, help="With --clean, only say what would go.")
-@click.option("--force", is_flag=True, help="Clean even though some processes cannot be looked into.")
+@click.option("--dry-run", is_flag=True, help="With --clean, only say what would be removed.")
+@click.option("--force", is_flag=True, help="Clean even if some processes cannot be inspected.")
 def command(
     folder: Path, as_json: bool, patterns: tuple[str, ...], clean: bool, min_age: float, dry_run: bool, force: bool
 ) -> None:

@@ -9,7 +9,7 @@ from . import memory_budget, options
 
 @click.command()
 @options.capture
-@click.option("--once", is_flag=True, help="Print one view and leave, as when the output is no terminal.")
+@click.option("--once", is_flag=True, help="Print once and exit [default if the output is not a terminal].")
 def command(folder: Path, once: bool) -> None:
     """Watch a recording live, by process, kind and label."""
     scope = replace(memory_budget.scope(), name_frames=False)

@@ -82,8 +82,12 @@ def exposition(analysis: Analysis) -> bytes:
         for part, known in ledger.parts.items():
             if known is not None:
                 on_gpus.labels(ledger.uuid or ledger.device, part).set(known)
-    gauge("seconds_to_limit", "Until the leaks reach a limit. +Inf without either.").set(_seconds_left(leaks))
-    gauge("blind_spots", "Reasons why no all-clear can be given.").set(len(analysis.coverage.blind_spots))
+    gauge("seconds_to_limit", "Time until the leaks reach a limit. +Inf if there is no leak or no limit.").set(
+        _seconds_left(leaks)
+    )
+    gauge("blind_spots", "Above 0, part of the run was not seen, so a leak may have been missed.").set(
+        len(analysis.coverage.blind_spots)
+    )
     return generate_latest(registry)
 
 

@@ -76,7 +76,7 @@ class _Reader:
         ticks = listing.start_ticks(path.name.partition("-")[0]) if self.may_be_running else None
         if read := image_file.read(path, ticks is not None, self.latest, most_rows, wanted):
             if read.damaged:
-                self.warnings.append(f"{path.name} is cut short or damaged, so its memory is not judged.")
+                self.warnings.append(f"{path.name} is cut short or damaged, so its memory is not analysed.")
                 read.rows = read.rows[:0]
             process = self.process(read, running=clock.is_same_start(ticks, read.header.start_ticks))
             process.damaged = read.damaged
@@ -144,7 +144,7 @@ class _Reader:
         if process.complete_until < inf:
             self.warnings.append(
                 f"{process.name} could write no more after {process.complete_until:.1f} s, "
-                f"as {process.gaps[-1].cause}. It is judged up to then."
+                f"as {process.gaps[-1].cause}. The report covers it only up to then."
             )
         if ended := [gap for gap in process.gaps if gap.end < inf and gap.missed_bytes]:
             self.warnings.append(
@@ -152,7 +152,9 @@ class _Reader:
                 f"in all, first at {ended[0].start:.1f} s, as {ended[0].cause}. That time is left out."
             )
         if header.dropped and not header.gap_since:
-            self.warnings.append(f"{process.name} had no room for {header.dropped:,} rows or requests.")
+            self.warnings.append(
+                f"{process.name} had no room for {header.dropped:,} allocations or requests, so they are missing."
+            )
         if process.has_unknown_python:
             self.warnings.append(
                 f"{process.name} runs a Python whose frames cannot be read (CPython 3.9–3.15 with the GIL can be). "

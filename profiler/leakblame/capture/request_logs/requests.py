@@ -163,15 +163,15 @@ def _warnings(rows: Array, unread: int, table: Table, is_summed: bool, path: Pat
     if (again := len(ids) - len(set(map(hash, ids)))) > len(rows) / 10:
         yield (
             f"{again:,} of the request log's lines repeat an ID, and each was counted as a request. "
-            "If they are not, keep one line for each."
+            "If they are duplicates, keep one line for each request."
         )
     if is_summed:
         yield (
             f"{path} has over {tally.MOST_REQUESTS:,} requests in this time, so they are counted and none is named. "
-            "For their IDs, judge a shorter part with --since."
+            "For their IDs, choose a shorter period with --since."
         )
     if "label" not in table.names:
-        yield f"No field of {path} is known as a label, so all requests have one. Name it with --log-label."
+        yield f"No field of {path} looks like a route or model, so requests are not grouped. Name one with --log-label."
 
 
 def add_requests(capture: Capture, path: Path, label_field: str | None = None) -> None:

@@ -34,7 +34,7 @@ function drawFlame({ frames, parents, frameOf, samples, ofRequests }) {
     const id = state.get("request");
     if (id && !ofRequests.some((one) => isCalled(one[REQUEST], id)))
       return `No blocks of that request are on this page. Try: leakblame flamegraph --request`;
-    if (state.finding !== null && !withSamples.has(state.finding)) return "This finding has no blocks of its own to draw.";
+    if (state.finding !== null && !withSamples.has(state.finding)) return "This finding has no recorded allocations to draw.";
     return "Nothing passes these filters.";
   }
 

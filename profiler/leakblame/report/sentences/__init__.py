@@ -11,7 +11,7 @@ from .phrases import Words
 
 _BOUNDS = {
     "limit": "the {} limit",
-    "high": "the {} memory.high, where the kernel holds it back,",
+    "high": "the {} memory.high, where the kernel throttles the server,",
     "shm": "/dev/shm's size of {}",
     "gpu": "the GPU's size of {}",
 }

@@ -21,7 +21,7 @@ def _cause_and_advice(reason: str, full: GpuFull) -> tuple[str, str]:
     leaked, by_request, cached, others = map(format_size, (full.leaked, full.by_request, full.cached, full.others))
     whose = "the server's other processes" if full.others_are_ours else "other processes"
     return {
-        "leak": (f"a leak had taken {leaked}", "Fix the leak below. A larger GPU only puts this off."),
+        "leak": (f"a leak had taken {leaked}", "Fix the leak below. A larger GPU would only delay this."),
         "request": (f"one request needed {by_request}", "Refuse or split requests this large."),
         "fragmentation": (
             f"{cached} was cached and free, but in pieces too small",
@@ -31,11 +31,11 @@ def _cause_and_advice(reason: str, full: GpuFull) -> tuple[str, str]:
             f"{whose} held about {others}",
             "Run fewer workers on each GPU."
             if full.others_are_ours
-            else "Find them with nvidia-smi, or give it a GPU of its own.",
+            else "Find them with nvidia-smi, or give the server a GPU of its own.",
         ),
         "quota": (
-            "this process may use only a part of it",
-            "Raise that share, which set_per_process_memory_fraction or a pool's limit sets.",
+            "this process is limited to a part of the GPU's memory",
+            "Raise that limit. It is set by set_per_process_memory_fraction, or on a memory pool.",
         ),
         "too-small": ("it is too small for this load", "Use smaller batches, a smaller model or a larger GPU."),
     }[reason]

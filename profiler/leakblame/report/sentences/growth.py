@@ -28,19 +28,19 @@ _SUMMARIES = {
     "untouched": "{untouched} of address space reserved while serving and never touched",
     "warm-up": "{size} allocated once at {site}",
     "filled": "{size} cache at {site}, full since {since} into the run",
-    "limited": "{size} in a cache at {site}, which has a limit that it has yet to reach",
+    "limited": "{size} in a cache at {site}, which has a limit and is not full yet",
     "evicts": "{size} at {site}, where new blocks replace old ones",
     "sawtooth": "up to {size} at {site}, which builds up and is freed again",
     "garbage": "up to {size} of cyclic garbage from {site}, which waits for a full collection",
     "released": "{size} at {site}, freed once the traffic stopped",
     "concave": "{size} at {site} is still growing, but ever more slowly",
-    "paused": "{size} at {site} grew until too near the end to tell whether it has stopped",
-    "thin": "{size} at {site} came in too few steps or samples to show a trend",
+    "paused": "{size} at {site} grew until just before the end, so it is too early to tell whether it has stopped",
+    "thin": "{size} at {site} came from too few allocations or samples to show a trend",
     "young": "{size} at {site}, in a run too short to judge",
     "recent": "{size} at {site} grew too late in the run to judge",
-    "long-lived": "{size} at {site}, whose blocks live for so much of the run that a leak among them cannot be told",
+    "long-lived": "{size} at {site}, where allocations last for most of the run and could hide a leak",
     "maybe-garbage": "{size} at {site} keeps growing, but may be cyclic garbage awaiting a collection",
-    "maybe-replacing": "{size} of new blocks at {site}, but no growth in all: a cache may be turning over",
+    "maybe-replacing": "{size} newly allocated at {site}, but no overall growth: a cache may be replacing entries",
     "maybe-warming": "{size} at {site} is growing, but start-up may not be over",
     "maybe-names": "{size} of small objects at {site} is growing, but may be names in CPython's lookup cache",
 }
@@ -52,33 +52,34 @@ _ADVICE = {
     "young": "Record at least a few hundred requests, or ten seconds if none are marked.",
     "recent": _RUN_LONGER,
     "long-lived": _RUN_LONGER,
-    "maybe-garbage": "Call gc.collect() near the end of the run, or run until a full collection has come.",
-    "maybe-replacing": "Record for longer, or from the start and with no gap under `leakblame run`.",
+    "maybe-garbage": "Call gc.collect() near the end of the run, or record until a full garbage collection has run.",
+    "maybe-replacing": "Record for longer, or record without interruption from the start, with `leakblame run`.",
     "maybe-warming": "Record for longer: over ten seconds, or many minutes if it is a JVM.",
     "maybe-names": "Record for longer. That cache stops growing at 4,096 names, and a leak does not.",
     "garbage": "If that is too much, break the cycle (often an exception in its own frame) or call gc.collect().",
 }
 _BLOCKS = {
-    "container": "A container keeps growing. The request that resizes it is innocent, so none is named.",
-    "larger-blocks": "Its blocks are freed, but each is replaced by a larger one.",
-    "recycled": "These are dicts, lists, tuples or floats, which Python recycles: the line and the label may be those "
-    "of an earlier user, and no request is named.",
-    "pool-steps": "These are the steps by which a pool grew. The request that found it empty may be innocent, so none "
-    "is named, and so may the line and the label.",
-    "lost-and-recycled": "Python recycles objects of that type, so the line may be that of an earlier user.",
+    "container": "A list, dict or other container keeps growing. The request that happens to resize it is not the "
+    "cause, so none is named.",
+    "larger-blocks": "Each allocation here is freed, but is replaced by a larger one.",
+    "recycled": "These are dicts, lists, tuples or floats, whose memory Python reuses. The line and the label may be "
+    "those of the code that first allocated it, so no request is named.",
+    "pool-steps": "A memory pool grew in large pieces. The request that found it empty may not be the cause, so none "
+    "is named, and the line and the label may be wrong.",
+    "lost-and-recycled": "Python reuses the memory of such objects, so the line may be that of an earlier object.",
 }
 _ATTRIBUTIONS = {
-    "statistical": "No request owns this memory. It is tied to them statistically, by their counts over time.",
-    "inferred": "The label is inferred: a pool thread or a late task allocated this.",
-    "batch": "Requests shared their steps of work. The blame goes to those whose steps left memory in any company.",
+    "statistical": "No request owns this memory. It is tied to requests statistically: it grows as their count does.",
+    "inferred": "The label is inferred: a pool thread, or a task that outlived its request, allocated this.",
+    "batch": "Requests ran in batches. Those blamed are the ones whose batches leaked, whatever else was in them.",
 }
 _FIXES = {
-    None: "Find what keeps the memory allocated at {site}, and free it or bound it.",
-    "container": "Bound or empty the container that grows at {site}.",
-    "larger-blocks": "Bound what is appended to at {site}.",
+    None: "Find what keeps the memory allocated at {site}, and free it or give it a limit.",
+    "container": "Empty the container that grows at {site}, or give it a limit.",
+    "larger-blocks": "Limit the size of the buffer or string that grows at {site}.",
     "segments": "Close and unlink each segment made at {site} when its request is done, or reuse one.",
-    "region": "The model keeps a request, response, tensor or exception, each of which holds part of the region. "
-    "Drop those references before execute() returns.",
+    "region": "The model keeps a request, response, tensor or exception, each of which holds part of the shared "
+    "memory region. Drop those references before execute() returns.",
     "tensors": "Tensors outlive their request. Look for lists, caches and saved exceptions that hold them.",
 }
 
@@ -115,7 +116,7 @@ def _label_rate(rate: LabelRate) -> str:
 
 def _when_and_whom(finding: Finding, growth: Growth) -> Iterator[str]:
     if growth.bursts:
-        yield f"{_bursts(growth)} The rate is their mean."
+        yield f"{_bursts(growth)} The rate shown is an average."
     elif growth.since is not None:
         since = time_of_day(growth.started_at, growth.since)
         yield f"It has grown at this rate since {since}, {format_duration(growth.since)} into the run."
@@ -124,7 +125,7 @@ def _when_and_whom(finding: Finding, growth: Growth) -> Iterator[str]:
         those = f"{growth.requests_with_outcome:,} that {_THOSE_THAT[finding.outcome]}"
         yield f"That is {format_size(each)} for each of the {those}."
     if waiting := growth.open_requests:
-        ages = f"The oldest for {format_duration(waiting.oldest_seconds)}, and half for over"
+        ages = f"The oldest has been open for {format_duration(waiting.oldest_seconds)}, and half for over"
         if waiting.count == 1:
             yield f"It is held by one request, which has been open for {format_duration(waiting.oldest_seconds)}."
         else:
@@ -147,7 +148,7 @@ def _caveats(finding: Finding, growth: Growth) -> Iterator[str]:
         seen = format_duration(growth.seconds_seen)
         yield f"It was seen for {seen}. A timeout or cache that lets go later would look the same."
     if growth.may_be_turnover:
-        yield "The process's total varies too much to confirm this. An older cache turning over would look the same."
+        yield "Total memory varies too much to confirm this. A cache replacing its old entries would look the same."
     if note := _BLOCKS.get(growth.blocks or "") or _ATTRIBUTIONS.get(finding.rate.attribution or ""):
         yield note
     for kind, amount in growth.also_kept:
@@ -172,7 +173,7 @@ def _leak(finding: Finding, growth: Growth) -> Words:
         so_far = f"{format_size(finding.bytes)} so far in {where}, and still growing."
     advice = _FIXES.get(growth.blocks, _FIXES[None]).format(site=short_place(finding.site))
     if growth.open_requests:
-        advice = "Give these requests a timeout, or bound what each may hold while it is open."
+        advice = "Give these requests a timeout, or limit what each may hold while it is open."
     elif by_its_holder := holders.fix(finding.held_by, short_place(finding.site)):
         advice = (
             f"{by_its_holder} Unlink each segment too, if it has a name."
@@ -180,7 +181,7 @@ def _leak(finding: Finding, growth: Growth) -> Words:
             else by_its_holder
         )
     elif growth.had_no_full_collection:
-        advice += " No full garbage collection came in this run, so see first whether gc.collect() frees it."
+        advice += " No full garbage collection ran while recording, so first check whether gc.collect() frees it."
     return Words(_rate(finding), [so_far, *_when_and_whom(finding, growth), *_caveats(finding, growth)], advice)
 
 
@@ -188,7 +189,7 @@ def _limited(held_by: HeldBy, size: str, full: FullSize) -> Words:
     filled = f"{held_by.items or 0:,} of at most {count(held_by.max_items or 0, 'item')}"
     summary = f"{size} in {held_by.path}, which has {filled} and will reach about {format_size(full.bytes)}"
     if full.limit:
-        return Words(summary, advice=f"That is more than the {format_size(full.limit)} limit has room for. Lower it.")
+        return Words(summary, advice=f"That is more than the {format_size(full.limit)} limit allows. Lower its size.")
     return Words(summary)
 
 
@@ -199,12 +200,12 @@ def describe(finding: Finding, growth: Growth) -> Words:
     if growth.full_size and finding.held_by:
         return _limited(finding.held_by, size, growth.full_size)
     if growth.bursts:
-        advice = f"A cache does not start again after a pause. See what ran at those times. {_RUN_LONGER}"
+        advice = f"A cache that is filling would not stop and start. See what ran at those times. {_RUN_LONGER}"
         return Words(f"{size} at {site} grew in bursts, and may do so again", [_bursts(growth)], advice)
     summary = _SUMMARIES[finding.reason].format(
         size=size, site=site, since=format_duration(growth.since or 0), untouched=format_size(growth.untouched)
     )
     advice = _ADVICE.get(finding.reason, "")
     if finding.reason == "thin" and growth.is_exact:
-        advice = f"A pool grows in steps like these, and the request behind a step may be innocent. {_RUN_LONGER}"
+        advice = f"A memory pool grows in jumps like these, so this may be no leak. {_RUN_LONGER}"
     return Words(summary, advice=advice)

@@ -5,26 +5,26 @@ from ...text import file_name
 from .phrases import count
 
 WHY_UNKNOWN = {
-    "off": "it was recorded with --no-holders, or by a release that had no heap walks.",
+    "off": "it was recorded with --no-holders, or by an older leakblame that did not find holders.",
     "no-look": "the run ended before the first heap walk. Record for longer, or run `leakblame holders` while it runs.",
-    "too-late": "no heap walk saw these blocks. Run `leakblame holders` while it grows.",
-    "pool": "only the total use of this pool is known, and not its blocks.",
-    "unmapped": "no heap walk found these segments mapped. A name or a descriptor keeps a segment too.",
-    "near-limit": "a heap walk could have brought it near its memory limit. Record again with a higher limit.",
-    "long-pause": "a heap walk would have paused it for over 250 ms.",
-    "few-tasks": "it is near its limit on threads and processes, of which a heap walk takes two. Raise that limit.",
+    "too-late": "none of the heap walks saw this memory. Run `leakblame holders` while it grows.",
+    "pool": "only this pool's total use is known, not the allocations inside it.",
+    "unmapped": "no heap walk found these segments mapped. Look for a missing unlink or close.",
+    "near-limit": "a heap walk could have brought the server near its memory limit. Record again with a higher limit.",
+    "long-pause": "a heap walk would have paused the process for over 250 ms.",
+    "few-tasks": "the server is near its limit on threads and processes, and a heap walk needs two. Raise that limit.",
     "old-kernel": "a heap walk needs close_range, which came in Linux 5.9, and which a seccomp filter may forbid.",
-    "seccomp": "it has put a seccomp filter on itself, which might kill it for a heap walk.",
-    "pinned": "it has pages pinned for a device, which a heap walk is not safe for before Linux 5.12.",
-    "idle": "it was idle when a heap walk was due. Send it a request, and run `leakblame holders`.",
-    "refused": "the heap walk could not be started, for lack of disk, --max-size, memory or processes.",
+    "seccomp": "the process has its own seccomp filter, which might kill it if it started a heap walk.",
+    "pinned": "the process has memory pinned for a device, which makes a heap walk unsafe before Linux 5.12.",
+    "idle": "the process was idle when a heap walk was due. Send it a request, and run `leakblame holders`.",
+    "refused": "the heap walk could not start. Check free disk space, --max-size, and the memory and process limits.",
     "failed": "the heap walk crashed or ran out of time. The server was not affected.",
     "unknown-python": "this Python's objects cannot be read.",
-    "incomplete": "no root was found to lead to it, but not all memory could be searched.",
-    "unnamed": "only memory with no name leads to it, such as a native thread's variables or the interpreter's tables.",
-    "shut-down": "it had been let go by the last heap walk, at shutdown. Run `leakblame holders` while it serves.",
+    "incomplete": "no variable was found that refers to it, but not all memory could be searched.",
+    "unnamed": "only unnamed memory refers to it, such as a native thread's variables or the interpreter's tables.",
+    "shut-down": "shutdown had released it before the last heap walk. Run `leakblame holders` while the server runs.",
     "other-runtime": "JavaScript or Java objects keep it. Take a heap snapshot with that runtime's own tool.",
-    "scattered": "no one holder keeps most of it.",
+    "scattered": "it is spread over several holders, and none keeps most of it.",
 }
 
 
@@ -70,7 +70,9 @@ def fix(held_by: HeldBy | None, site: str) -> str | None:
     if not held_by or held_by.status == "unknown":
         return None
     if held_by.status == "garbage":
-        return "Break the cycle, or let the collector at it: call gc.enable(), and no gc.freeze() while serving."
+        return (
+            "Break the reference cycle, or let it be collected: call gc.enable(), and avoid gc.freeze() when serving."
+        )
     if held_by.status == "lost" and held_by.lost_type:
         return (
             f"Native code that is reached from {site} misses a Py_DECREF. Add it, or try that library's newest release."
@@ -85,7 +87,7 @@ def fix(held_by: HeldBy | None, site: str) -> str | None:
     if held_by.has_shared_items:
         return f"{name} has a limit, but something else refers to its items too: native code, or a missed Py_DECREF."
     if held_by.max_items is not None:
-        return f"Its limit counts items, and these keep growing. Bound what is added to the items of {name}."
+        return f"{name} limits the number of its items, but the items themselves keep growing. Limit their size."
     if held_by.items is not None:
         return f"Remove items from {name} once they are no longer needed, or give it a limit."
-    return f"Empty, replace or bound {name}."
+    return f"Empty or replace {name}, or give it a limit."

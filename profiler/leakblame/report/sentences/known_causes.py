@@ -18,7 +18,7 @@ ADVICE = {
     "llama-log": "llama-server's logger has a ring of buffers that grow with its lines. --log-disable ends that.",
     "tokenizer-cache": "A BPE tokenizer keeps up to 10,000 words. tokenizer.model._resize_cache(0) ends that.",
     "onnxruntime-arena": "onnxruntime's arena stays as large as the largest request made it. Set "
-    "SessionOptions.enable_cpu_mem_arena = False, or bound the inputs' size.",
+    "SessionOptions.enable_cpu_mem_arena = False, or limit the size of inputs.",
     "arrow-allocator": "Arrow brings its own allocator, whose blocks are not seen. To see what holds them, set "
     "ARROW_DEFAULT_MEMORY_POOL=system. With MALLOC_MMAP_THRESHOLD_=131072 too, large ones are given back at once.",
     "polars-allocator": "Polars brings its own jemalloc, whose blocks are not seen. To have free pages given back, set "

@@ -18,26 +18,26 @@ _BLIND_SPOTS = {
     ("crashed", "process"): "{who} {ending} {when} into the run, {served}",
     ("stopped", "process"): "recording of {who} stopped after {when} of {whole}, as {last_cause}",
     ("stopped", "room"): "--max-size was reached after {when} of {whole}",
-    ("stopped", "watch"): "the recorder saw nothing of resident memory after {when} of {whole}",
+    ("stopped", "watch"): "resident memory was not measured after {when} of {whole}",
     ("gap", "process"): "{who} was not recorded for {when} of {whole}, as {first_cause}",
     ("damaged", "process"): "the file of {who} is cut short or damaged",
     ("damaged", "file"): "{file} is damaged",
     ("unrecorded", "any-heap"): "no heap was recorded, so leaks in it were not looked for",
     ("unrecorded", "heap"): "the heap of {who} was not recorded",
     ("unrecorded", "python"): "the Python objects of {who} were not recorded",
-    ("unrecorded", "children"): "it served no request itself, and its children take --tree to be recorded",
-    ("unrecorded", "folded"): "only counts are kept of the workers that served in this part. Choose a longer one",
-    ("unexplained", "after-stop"): "{who} grew by {size} after a stop signal, which is not judged",
+    ("unrecorded", "children"): "the process served no request itself. Attach with --tree to record its children",
+    ("unrecorded", "folded"): "only counts are kept of the workers that served then. Widen --since or --until",
+    ("unexplained", "after-stop"): "{who} grew by {size} after a stop signal, and that time is not analysed",
     ("unexplained", "process"): "process {pid} grew by {size} that nothing recorded explains",
     ("short", "run"): "the run is too short to show a leak. Send a few hundred requests, or wait ten seconds",
 }
 _GROUNDS = {
-    "killed": "a process was killed for want of memory",
-    "throttled": "a process was held back for want of memory",
+    "killed": "a process was killed for lack of memory",
+    "throttled": "a process was throttled for lack of memory",
     "gpu-full": "a GPU ran out of memory",
     "leak": "there is a leak",
     "over": "a leak is over {allowed}",
-    "near": "a leak's error bars span {allowed}; send more requests or use --exact",
+    "near": "a leak may be above or below {allowed}; send more requests or use --exact",
     "unmarked": "no requests were marked, so nothing can be said per request",
     "coarse": "a leak under {smallest} per request could not be seen; send more requests or use --exact",
     "undecided": "some growth is undecided",
@@ -46,7 +46,7 @@ _GROUNDS = {
 _UNSHOWN = {
     "few-requests": "too few such requests were served",
     "coarse": "the run was too short or too thinly sampled to show it",
-    "undecided": "the same place is undecided",
+    "undecided": "growth at the same line was undecided",
 }
 
 
@@ -108,13 +108,13 @@ def warnings(analysis: Analysis) -> list[str]:
     if server := unmarked_server(capture):
         how = "wrap its handler in leakblame.request" if server.python else "record it with run --mark-http"
         found.append(
-            f"{named(server)} accepted connections, but no request was marked, so growth is tied to none. "
-            f"To change that, {how}, or give report a log with --requests."
+            f"{named(server)} accepted connections, but no request was marked, so none can be blamed. "
+            f"To change that, {how}, or give `leakblame report` a request log with --requests."
         )
     for probe in doubtful_probes(capture):
         found.append(
             f"{named(probe)} {ending(probe)} after {format_duration(probe.ended - probe.started)}. "
-            "It is taken for a probe that its parent ended, and may have crashed."
+            "It was probably a short-lived helper that its parent killed, but it may have crashed."
         )
     for finding in analysis.findings:
         if (
@@ -129,7 +129,10 @@ def warnings(analysis: Analysis) -> list[str]:
             )
     number, size = capture.watched.segments_before
     if size >= _MANY_OLD_SEGMENTS:
-        found.append(f"{number:,} shared memory segments ({format_size(size)}) were there before. See `leakblame shm`.")
+        found.append(
+            f"{number:,} shared memory segments ({format_size(size)}) were there before the recording began. "
+            "`leakblame shm` lists them."
+        )
     if capture.watched.finished == inf and not any(process.running for process in capture.processes):
-        found.append("The recorder did not finish. What was written until it was killed is whole, and is judged.")
+        found.append("The recorder did not finish. This report covers what was recorded before it was killed.")
     return found

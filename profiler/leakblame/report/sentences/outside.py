@@ -9,11 +9,11 @@ from .phrases import Words, count, ending, named, plain_rate, short_place
 
 _UNSEEN_ADVICE = {
     "no-row": "It maps memory by raw system calls, as Go's runtime does. Use that runtime's own profiler.",
-    "mappings": "An allocator or a runtime of its own is filling a block that it took earlier. Use its own profiler.",
+    "mappings": "A custom allocator or runtime is filling memory that it reserved earlier. Use its own profiler.",
     "stacks": "Threads are piling up, or were never joined. `leakblame top` shows their count.",
-    "static": "A static buffer is filling. It can grow no larger than it was declared.",
+    "static": "A static buffer is filling. It cannot grow past its declared size.",
     "jvm": "The JVM publishes no counters. Remove -XX:+PerfDisableSharedMem or -XX:-UsePerfData.",
-    "unmeasured": "Record for longer, so that it is measured by part.",
+    "unmeasured": "Record for longer, so that leakblame can measure which part of memory is growing.",
 }
 
 
@@ -40,7 +40,7 @@ def logs(finding: Finding, files: Logs) -> Words:
         summary = f"{rate} is written to {files.paths[0]}, on a tmpfs, which is memory"
         return Words(summary, advice="Write it to a disk or to stdout, or rotate it.")
     return Words(
-        f"{format_size(finding.bytes)} of logs ({names}) at {rate}: reclaimable page cache, which kills nothing"
+        f"{format_size(finding.bytes)} of logs ({names}) at {rate}: reclaimable page cache, which causes no OOM kill"
     )
 
 
@@ -77,12 +77,12 @@ def unseen(finding: Finding, growth: Unseen) -> Words:
     process, advice = growth.process, _UNSEEN_ADVICE[growth.where]
     details = [f"{format_size(size)} is in the mapping at {start:#x}." for start, size in growth.mappings]
     if growth.where == "no-row" and not process.recorded:
-        advice = "Record it with the shim to tell a leak from retention."
+        advice = "This may be a leak, or freed memory that the allocator keeps. Record its heap with `leakblame run`."
     elif process.gaps:
-        advice = "Record it again, with no gap."
+        advice = "Fix what interrupted the recording, and record it again."
     if growth.heap_parts:
         details.append(f"The growth is in glibc's heap, which has {count(growth.heap_parts, 'part')}.")
-        advice += " If MALLOC_ARENA_MAX=1 and MALLOC_MMAP_THRESHOLD_=131072 cure it, it was retention."
-    where = "while it was not being recorded" if process.gaps else "where no hook sees"
+        advice += " If MALLOC_ARENA_MAX=1 and MALLOC_MMAP_THRESHOLD_=131072 cure it, it was not a leak."
+    where = "while it was not being recorded" if process.gaps else "outside any recorded allocation"
     summary = f"{named(process)} grew by {format_size(finding.bytes)}, {plain_rate(finding.rate)}, {where}"
     return Words(summary, details, advice)

@@ -139,7 +139,9 @@ def _what_is_kept(runs: list[Json]) -> list[str]:
         badly = f" {failed:,} of them failed or were killed." if failed else ""
         found.append(f"Only counts are kept of {who} ({', '.join(names[:3])}{', …' if names[3:] else ''}).{badly}")
     if any(run["thinned"] for run in runs):
-        found.append("Older allocations were thinned. Sums allow for that, but fewer requests can be named.")
+        found.append(
+            "Only a sample of older allocations was kept. Totals allow for that, but fewer requests are named."
+        )
     return found
 
 
@@ -159,7 +161,8 @@ def assurance(document: Json) -> str:
     if any(finding["verdict"] == "undecided" and finding["reason"] != "stuck" for finding in document["findings"]):
         return f"No leak was proved, but what is undecided may be one. Elsewhere, {least} or more would have shown."
     life = max((finding["facts"].get("longest_life", 0) for finding in document["findings"]), default=0)
-    but = f" Among blocks that turn over, one that began in the last {format_duration(life)} may not." if life else ""
+    recent = f" A leak that began in the last {format_duration(life)} could be hidden among blocks that live that long."
+    but = recent if life else ""
     return f"No leak was found. One of {least} or more would have shown.{but}"
 
 
@@ -275,7 +278,7 @@ def notes(document: Json) -> list[str]:
             found.append(f"Process {process['pid']} ended by {signal_name(process['signal'])}.")
     found = found[:3] + _what_is_kept(document["runs"])
     if (age := document["accounting"]["age_seconds"]) >= 1:
-        found.insert(0, f"Memory was last measured by part {format_duration(age)} before the end.")
+        found.insert(0, f"The breakdown of memory was last measured {format_duration(age)} before the end.")
     for refusal in document["failed_allocations"]:
         where = " < ".join(map(place, telling_frames(refusal["stack"])[:2])) or "an unknown place"
         error = f" with CUDA error {refusal['cuda_error']}" if refusal["cuda_error"] else ""

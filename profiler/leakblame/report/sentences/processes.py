@@ -7,7 +7,7 @@ from ...analyze.finding import Finding
 from ...sizes import format_duration, format_size
 from .phrases import Words, count, ending, named
 
-_OOM = {True: "The OOM killer did it", False: "It was no OOM kill", None: "OOM kills cannot be seen here"}
+_OOM = {True: "The OOM killer did it", False: "It was not an OOM kill", None: "OOM kills cannot be seen here"}
 
 
 def death(finding: Finding, dead: Death) -> Words:
@@ -39,7 +39,7 @@ def stuck(finding: Finding, request: Stuck) -> Words:
         f"a request has been stuck for {format_duration(request.seconds)}, "
         f"where {format_duration(request.usual_seconds)} is usual",
         [] if finding.stack else ["py-spy could not read the worker's stack."],
-        "Give the call that it waits in a timeout.",
+        "Add a timeout to the call that it is waiting in.",
     )
 
 
@@ -51,9 +51,9 @@ def kill(finding: Finding, killed: Kill) -> Words:
             f"one request took {taken}",
             f"Refuse or split requests this large, or raise the limit to at least {least}.",
         ),
-        "leak": (f"a leak had taken {taken}", "Fix the leak below. A higher limit only puts the kill off."),
-        "start-up": ("the limit is too low to start", f"The least limit worth trying is {least}."),
-        "working-set": ("the limit is too low for this load", f"The least limit worth trying is {least}."),
+        "leak": (f"a leak had taken {taken}", "Fix the leak below. A higher limit would only delay the kill."),
+        "start-up": ("the limit is too low to start", f"The lowest limit worth trying is {least}."),
+        "working-set": ("the limit is too low for this load", f"The lowest limit worth trying is {least}."),
         "host": (f"this cgroup was using {use}", ""),
     }[finding.reason]
     if not killed.at_own_limit and finding.reason != "leak":
@@ -75,10 +75,10 @@ def kill(finding: Finding, killed: Kill) -> Words:
 
 def throttling(finding: Finding, held: Throttling) -> Words:
     return Words(
-        f"the kernel has been holding the server back at its {format_size(held.high)} memory.high",
+        f"the kernel has been throttling the server at its {format_size(held.high)} memory.high",
         [
             f"That began {format_duration(held.since)} into the run, and use reached {format_size(finding.bytes)}. "
             "Nothing is killed there, but requests slow down or hang."
         ],
-        "Fix the leak below." if held.by_leak else "Raise memory.high (in systemd, MemoryHigh), or use less.",
+        "Fix the leak below." if held.by_leak else "Raise memory.high (in systemd, MemoryHigh), or use less memory.",
     )

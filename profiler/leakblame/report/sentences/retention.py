@@ -25,8 +25,8 @@ _ADVICE = {
     "tcmalloc": "Set TCMALLOC_AGGRESSIVE_DECOMMIT=true, or call MallocExtension_ReleaseFreeMemory() after large frees.",
     "mimalloc": ("Set MIMALLOC_PURGE_DELAY=0 (before 2.1, MIMALLOC_DECOMMIT_DELAY=0), or call mi_collect(true)."),
     "CPython": (
-        "An arena goes back only when all of its objects have died. Build large temporary structures in a subprocess "
-        "or in arrays, or make long-lived objects before or after them, not among them."
+        "CPython returns an arena only when all objects in it are freed. Build large temporary structures in a "
+        "subprocess or in arrays, or make long-lived objects before or after them, not among them."
     ),
 }
 
@@ -38,10 +38,12 @@ def in_allocator(finding: Finding, kept: Retention) -> Words:
         blocks, size = kept.pins
         details.append(
             f"About {blocks:,.0f} live blocks ({format_size(size)}) from {short_place(finding.site)} lie scattered "
-            "through the free space, and pin it."
+            "through the free space, and keep it from being returned."
         )
     elif not kept.is_exact:
-        details.append("No sampled block pins it. A few small ones may: --exact would name them.")
+        details.append(
+            "A few small live blocks may keep it from being returned. None was sampled: --exact would show any."
+        )
     setting = _FORKED_JEMALLOC_SETTING if kept.has_forked_workers else _JEMALLOC_SETTING
     return Words(
         f"{format_size(finding.bytes)} has been freed{where}, and {kept.allocator} keeps it. That is no leak",
