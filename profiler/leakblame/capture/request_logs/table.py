@@ -25,6 +25,10 @@ Finish = Literal["status", "result", "message"]
 """What marks the line that finishes a request, where each has several."""
 
 
+def _bad_csv(source: lines.Source, error: csv.Error) -> LeakblameError:
+    return LeakblameError(f"{source.path} is not valid CSV: {error}. Look for an unmatched quote.")
+
+
 class _Header(NamedTuple):
     line: int
     separator: str
@@ -45,7 +49,7 @@ class _Header(NamedTuple):
                 try:
                     next(csv.reader(taking(taken := [line]), delimiter=self.separator, skipinitialspace=True))
                 except csv.Error as error:
-                    raise LeakblameError(f"{source.path} is not sound CSV: {error}. Look for a lone quote.") from None
+                    raise _bad_csv(source, error) from None
                 line = taken[-1]._replace(text=" ".join(one.text for one in taken))
             yield line
 
@@ -204,7 +208,7 @@ class Table:
             else:
                 fields = pd.DataFrame(_by_form(found, self._label_field).get(self._form, []))
         except csv.Error as error:
-            raise LeakblameError(f"{self._source.path} is not sound CSV: {error}. Look for a lone quote.") from None
+            raise _bad_csv(self._source, error) from None
         return fields.loc[:, ~fields.columns.duplicated()].fillna("").astype(str)
 
     def _by_role(self, fields: pd.DataFrame) -> pd.DataFrame:
