@@ -8,8 +8,13 @@ from ..errors import LeakblameError
 from ..record import headroom
 from ..sizes import format_size
 
-_MOST_ROWS, _MOST_IN_A_FLEET = 200_000, 1_000_000
+_MOST_ROWS = 200_000
+"""The most rows that are kept of one capture. The rest are thinned, so that a report takes about the same memory
+however long the run was. The target in docs/figures.md is 200 MiB."""
+_MOST_IN_A_FLEET = 1_000_000
+"""The most rows that are kept of several captures together, so that memory stays bounded with many replicas."""
 _LEAST_ROWS = 2000
+"""Each capture may have this many rows, however little memory is free and however many replicas share it."""
 
 
 def scope(captures: int = 1, since: Moment | None = None, until: Moment | None = None) -> Scope:

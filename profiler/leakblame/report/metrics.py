@@ -18,9 +18,11 @@ from .exports import pprof
 from .sentences import holders, overview, words
 
 MOST_LEAKS = 20
-"""Smaller ones are summed under one more series."""
+"""The number of leaks that get a series of their own. Smaller ones are summed under one more series, since Prometheus
+stores every combination of labels separately."""
 _LONGEST_VALUE = 200
 _MOST_SAMPLES = 1000
+"""The number of stacks that the live pprof profile keeps. This bounds the size of what is sent at every scrape."""
 
 
 class Series(NamedTuple):

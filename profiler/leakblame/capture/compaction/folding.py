@@ -21,9 +21,14 @@ from .spacing import slot
 
 NAME = "folded.json"
 _MOST_PROGRAMS, _MOST_LABELS, _SLICES = 50, 100, 64
+"""These bound the size of folded.json: its programs, and each program's labels and slices of time."""
 _OTHER_PROGRAMS, _OTHER_LABELS = "other programs", "(too many labels)"
 _LONG_LIFE = 10 * 10**9
+"""A process that lived for more nanoseconds than this counts as a worker, even if it served no marked request."""
 _MOST_MAKERS = 500
+"""The most ended processes that are kept because a shared memory segment that they made is still there. Only its
+maker's file has the line and request behind a segment, and a leak of segments may have a new maker for each, so this is
+far above the limit for other sorts."""
 _LABEL = layout.LABEL.reader("ok", "error", "aborted", "name")
 _FORMAT_1_LABEL = older_formats.FORMAT_1_LABEL.reader("ok", "error", "name")
 _EVENT = layout.EVENT.reader("b", "c", "type")

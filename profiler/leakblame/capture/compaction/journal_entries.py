@@ -16,6 +16,8 @@ _FIRST_AND_NEWEST = 32
 """Of a type, and of one process's entries."""
 _ENDED_WITH_NO_FILE = 16
 _GONE_SEGMENTS = 1000
+"""The number of removed segments whose entries are kept, newest first. They show how long segments live, but a server
+that makes one for each request would fill the journal with them."""
 _SECOND = 10**9
 _NOTABLE_LIFE, _LATE_SIGHTING = 10 * _SECOND, 60 * _SECOND
 

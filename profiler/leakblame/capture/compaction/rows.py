@@ -13,8 +13,11 @@ from ..format.image import ROW, Array, blocks, joined
 from ..format.layout import Flag, Kind
 
 _SURVIVORS_SHARE = 2 / 3
+"""The share of the kept rows that goes to live blocks, so that there are half as many freed rows as live ones. Live
+blocks get more because they give a leak's size and onset, while freed ones only tell how long blocks live."""
 _SURVIVORS_POWER, _DEAD_POWER = 0.5, 0.25
-"""Of a group's bytes. Survivors give a leak's size and onset, and the dead only how long blocks live."""
+"""A group's share of the rows is in proportion to its bytes raised to this power. It is higher for live blocks, where
+the size of a large group must be measured well."""
 _IN_THE_LEDGER = Kind.MMAP, Kind.PINNED, Kind.DEVICE, Kind.ARENA, Kind.ALLOCATOR, Kind.JVM
 """It counts each of these by itself."""
 

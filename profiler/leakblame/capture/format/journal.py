@@ -12,8 +12,8 @@ from ...linux import clock
 
 NAME = "journal.jsonl"
 LONGEST_SHUTDOWN = 90
-"""The most seconds that a shutdown takes, as systemd allows.
-A process that is still there so long after a stop signal has survived it."""
+"""The most seconds that a shutdown is expected to take, which is what systemd allows by default. A process that is
+still there this long after a stop signal is taken to have ignored it."""
 _ALWAYS = ("full", "no-room", "held-up", "stopping", "server-ended", "left-behind", "finished")
 _TAIL_BYTES = 1 << 18
 

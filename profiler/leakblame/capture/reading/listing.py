@@ -13,7 +13,10 @@ from ..format.folder import PROCESSES
 from ..format.header import Header
 
 MOST_FILES = 400
+"""With more process files than this, a reader with bounded memory folds ended processes itself. Each file is given at
+least `_LEAST_ROWS` rows, so many more files would break the bound on rows."""
 _KEPT_OF_EACH_SORT = 32
+"""How many ended processes of each sort are still read in full when the reader folds. See `folding.to_fold`."""
 _BATCH = 5000
 _LEAST_ROWS = 500
 

@@ -18,11 +18,16 @@ from ..format.layout import Event, Kind
 from ..model import Capture, Process
 
 _STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGQUIT)
-# A shutdown may allocate this much in its first seconds, for its own imports and threads, and little afterwards.
+"""The signals with which a supervisor or a user asks a server to shut down."""
 _FIRST_SECONDS = 2
-_FIRST_ALLOWANCE, _LATER_ALLOWANCE = 8 * MIB, 256 * KIB
+"""A shutdown allocates mostly at its start, for its own imports and threads. That start lasts this many seconds."""
+_FIRST_ALLOWANCE = 8 * MIB
+"""The most that a shutdown may grow in all. A process that grows more after a signal may still be serving."""
+_LATER_ALLOWANCE = 256 * KIB
+"""The most that a shutdown may grow after `_FIRST_SECONDS`, when it should only be freeing memory."""
 _RELEASED_SHARE = 1 / 16
-"""A process that frees less of its older memory than this share of its growth is not taking itself apart."""
+"""A process that grew after a signal counts as shutting down only if it also freed older memory, of at least this share
+of that growth."""
 _BINS = 256
 
 
