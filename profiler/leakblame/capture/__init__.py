@@ -1,4 +1,4 @@
 """The on-disk format (docs/format.md) and its reader.
 
-`folder`, `header` and `journal` are shared with the recorder and import only the standard library.
+The recorder also uses `folder`, `header` and `journal` in format/, so those must not import numpy.
 """

@@ -21,18 +21,20 @@ _LONGEST_TEXT = 1500
 
 
 class Hop(NamedTuple):
+    """One link on the path from a root to a block: an object, and how its parent refers to it."""
+
     parent: int
     link: int
     shape: int
     name: str
-    """The name by which its parent has it, if any. For a native global, its symbol."""
+    """The name under which its parent refers to it, if any. For a native global, this is its symbol."""
     type: str
     scope: str
     """The module, class or function that assigns its children. For a block, the C++ classes on the way to it."""
     file: str
     items: int
     limit: int
-    """The most items that the container declares it will hold. It is -1, as is `items`, if it has none."""
+    """The most items that the container declares it will hold. This and `items` are each -1 where they do not apply."""
     is_shared: bool = False
     """Whether the object has more references than a cache's own."""
 
@@ -44,7 +46,7 @@ class HeapWalk:
     flags: int
     arrow_bytes: int
     hops: list[Hop]
-    """The tree of hops. Hop 0 is none, and each comes after its parent."""
+    """The tree of hops. Hop 0 is a placeholder that means no hop, and every hop comes after its parent."""
     held: Array
     """The blocks that were found, each with its hop.
     `key` is when the block was born, in the file's nanoseconds, or a segment's inode."""
@@ -73,7 +75,7 @@ def _hops(table: Array, texts: bytes) -> list[Hop]:
     hops, depths = [Hop(0, Link.INDIRECT, Shape.UNNAMED, "", "", "", "", -1, -1)], [0]
     for parent, link, shape, is_shared, name, type, scope, file, items, limit in table[1:].tolist():
         if parent >= len(hops) or depths[parent] >= _DEEPEST:
-            raise ValueError("the hops are no tree")
+            raise ValueError("the hops do not form a tree")
         words = text[name], text[type], text[scope], text[file]
         hops.append(Hop(parent, link, shape, *words, items, limit, bool(is_shared)))
         depths.append(depths[parent] + 1)
@@ -85,7 +87,7 @@ def _read(path: Path) -> tuple[WalkHeader, list[Hop], Array] | None:
         raw = file.read(_LARGEST_FILE)
         file.seek(0)
         head = heap_walk_header.parse(raw)
-        # A running process may have begun another in the same file.
+        # A running process may have begun another heap walk in the same file while this one was being read.
         if (
             not head
             or head.state != WalkState.DONE

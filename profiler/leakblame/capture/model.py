@@ -16,7 +16,8 @@ from .stacks import Stacks
 from .steps import Steps
 from .watched import Watched
 
-# `process`, `stack`, `request`, `label` and `step` are indices into the capture's tables. None is -1, or step 0.
+# `process`, `stack`, `request`, `label` and `step` are indices into the capture's tables. -1 means none, except
+# that step 0 means no step.
 # In a row that has a step, `request` is only one of its members.
 ROW = np.dtype(
     [
@@ -40,7 +41,8 @@ REQUEST = np.dtype(
 LOGGED_REQUEST = np.dtype(
     [("began", "f8"), ("ended", "f8"), *[(name, "i4") for name in ("label", "outcome", "count")], ("id", "S88")]
 )
-"""From a request log. Of a very long one, a row counts several that ended at about one time, and has no ID."""
+"""A request from a request log. In a very long log, one record counts several requests that ended at about the same
+time, and has no ID."""
 EVENT = np.dtype(
     [
         ("time", "f8"),
@@ -51,11 +53,11 @@ EVENT = np.dtype(
 
 
 LONGEST_ID = layout.ID_BYTES - 1
-"""Bytes."""
+"""The most bytes of a request's ID that are kept."""
 
 
 def id_text(stored: bytes) -> str:
-    """One that was cut inside a character loses the rest of that."""
+    """Decodes a stored request ID. If a long ID was cut in the middle of a character, that character is dropped."""
     text = stored.decode(errors="replace")
     return text.removesuffix("\ufffd") if len(stored) >= LONGEST_ID else text
 
@@ -64,7 +66,8 @@ ENDINGS = Outcome.OK, Outcome.ERROR, Outcome.ABORTED
 
 
 class Counts(NamedTuple):
-    """Running totals of one label's ended requests in one process. They are linear in between."""
+    """Running totals of one label's ended requests in one process. Between two times, they are interpolated
+    linearly."""
 
     time: Array
     ok: Array
@@ -80,12 +83,12 @@ class Counts(NamedTuple):
 
 
 class Gap(NamedTuple):
-    """A time in which a process's frees were recorded, and nothing new."""
+    """A time in which a process could not record new allocations. Its frees were still recorded."""
 
     start: float
     end: float
     missed_bytes: float
-    """Allocated without getting a row, and perhaps freed at once."""
+    """The bytes that were allocated in the gap. Some or all of them may have been freed again."""
     cause: str
 
 
@@ -100,7 +103,7 @@ class Process:
     executable: str
     started: float
     recorded: bool = False
-    """Whether the shim was in it."""
+    """Whether the shim was loaded into the process."""
     ended: float = inf
     exit_code: int | None = None
     signal: int | None = None
@@ -109,44 +112,45 @@ class Process:
     stopping: float = inf
     told_to_stop: bool = False
     growth_after_stop: float = 0.0
-    """Bytes, where it is not plain whether it was shutting down or serving on."""
+    """The bytes that it grew by after a stop signal, if it is unclear whether it was shutting down or still serving."""
     gaps: list[Gap] = field(default_factory=list)
-    """In order. One that never ended is the last."""
+    """The gaps in its recording, in order of time. Only the last one can be without an end."""
     is_shimless: bool = False
-    """Otherwise one that is not recorded may be a forked child that has had nothing to record."""
+    """Whether it is known to have run without the shim. A process that is neither recorded nor shimless may be a forked
+    child that had nothing to record."""
     has_own_malloc: bool = False
     has_unknown_python: bool = False
     may_walk: bool = False
-    """For holders."""
+    """Whether heap walks were enabled in the process."""
     walk_refusal: str | None = None
     first_request: float = inf
     last_request: float = inf
     requests: int = 0
     connections: int = 0
-    """That it accepted."""
+    """The number of connections that it accepted."""
     steps: int = 0
     continues_requests: bool = False
-    """Most of its requests began in another process, which counts them too."""
+    """Whether most of its requests began in another process, which counts them too."""
     title: str = ""
-    """A name that it gave itself."""
+    """The name that the process gave itself, if any."""
     interval: int = 0
     python: int = 0
     forked: bool = False
     allocator: str = ""
     damaged: bool = False
     attached: bool = False
-    """It was running before the shim came."""
+    """Whether it was already running when the shim was loaded."""
     detached: bool = False
-    """It ran on when the recording ended."""
+    """Whether it kept running after the recording ended."""
     heap_growth: float = 0.0
-    """Bytes since the attach, by glibc's own count."""
+    """The bytes that its heap has grown by since the attach, by glibc's own count."""
     block_growth: float = 0.0
-    """Blocks since the attach, by CPython's."""
+    """The number of blocks that CPython has gained since the attach, by CPython's own count."""
     counts: dict[int, Counts] = field(default_factory=dict, repr=False)
 
     @property
     def complete_until(self) -> float:
-        """When its recording stopped for good."""
+        """When its recording stopped for good, or infinity if it never did."""
         return self.gaps[-1].start if self.gaps and self.gaps[-1].end == inf else inf
 
     @property
@@ -155,13 +159,13 @@ class Process:
 
     @property
     def job(self) -> tuple[str, bool]:
-        """The same for processes that may divide the traffic among them."""
+        """A key that is equal for processes that may share the same traffic, such as the workers of one server."""
         return self.executable, self.continues_requests
 
 
 @dataclass
 class FoldedProgram:
-    """Processes that have ended, and of which only counts are kept."""
+    """The ended processes of one program, of which only counts are kept."""
 
     executable: str
     continues_requests: bool
@@ -179,7 +183,7 @@ class FoldedProgram:
 
 
 class RequestLog(NamedTuple):
-    """What was understood of one."""
+    """A summary of what was read from a request log."""
 
     file: str
     requests: int
@@ -196,21 +200,21 @@ class Segment:
     born: float
     creator: int = -1
     keeper: int = -1
-    """The process that a heap walk found to keep it, if that is another."""
+    """The process that a heap walk found to be holding the segment, if that is not its creator. Otherwise -1."""
     stack: int = 0
     request: int = -1
     step: int = 0
     size: int = 0
     bytes: int = 0
-    """In memory, at its largest."""
+    """The most bytes of it that were in memory at one time."""
     unlinked: float = inf
     died: float = inf
     users: set[int] = field(default_factory=set)
     """PIDs of the target that had it open or mapped at some time."""
     existed: bool = False
-    """It was there before the recording."""
+    """Whether it was there before the recording began."""
     outside_holders: list[int] = field(default_factory=list)
-    """PIDs that held it when the target had ended."""
+    """The PIDs of the processes that still held it after the target had ended."""
 
 
 @dataclass
@@ -219,7 +223,7 @@ class Capture:
     manifest: Manifest
     processes: list[Process]
     rows: Array
-    """A shared memory row's address is its segment's index."""
+    """The sampled blocks of all processes. In a row of shared memory, `address` is the index of its segment."""
     requests: Array
     events: Array
     labels: list[str]
@@ -232,24 +236,26 @@ class Capture:
     unreadable_files: list[str] = field(default_factory=list)
     folded: list[FoldedProgram] = field(default_factory=list)
     is_thinned: bool = False
-    """Some rows stand for others too. Their sums are right, but a freed one says little of any single moment."""
+    """Whether some rows were dropped, and the weights of the others raised to make up for them. Sums are still right,
+    but a freed row then says little about any single moment."""
     since: float = 0.0
     until: float = inf
-    """The part of the run that is to be judged."""
+    """`since` and `until` bound the part of the run that is to be judged."""
     end: float = 0.0
-    """The last moment that anything is known of."""
+    """The last moment about which anything is known."""
     outside_requests: Array | None = None
     """Requests from a log, for a server that marks none."""
     request_log: RequestLog | None = None
 
     def request_id(self, index: int) -> str:
-        """One that came without an ID is named by its process and its start."""
+        """The ID of the request at `index`. A request that came without one is named PID@START."""
         request = self.requests[index]
         given = id_text(bytes(request["id"]))
         return given or f"{self.processes[request['process']].pid}@{request['began']:.6f}"
 
     def process_at(self, pid: int, time: float) -> int:
-        """The index of the image that had this PID then, or the first to have it later; else -1."""
+        """The index of the image that had this PID at `time`, or else of the first to have it later. It is -1 if no
+        image had it."""
         if not hasattr(self, "_by_pid"):
             self._by_pid: dict[int, list[int]] = {}
             for index, process in enumerate(self.processes):

@@ -1,4 +1,4 @@
-"""Opens whatever the user named: a capture or memray's file, with a request log or without."""
+"""Opens the path that the user named, which is a capture or a memray file, and adds a request log if there is one."""
 
 from pathlib import Path
 

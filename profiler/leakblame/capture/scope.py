@@ -24,9 +24,9 @@ class Scope:
     """Whether native frames are named from their files.
     Otherwise they have only the names that the capture has kept."""
     bytes_for_names: float = inf
-    """The most that reading a library's symbols may take."""
+    """The most memory that reading a library's symbols may take."""
     log_label: str | None = None
-    """The field of a request log that is its label."""
+    """The field of a request log to use as each request's label."""
 
     @property
     def is_a_part(self) -> bool:

@@ -10,7 +10,8 @@ class Frame(NamedTuple):
     line: int | None
     language: str
     module: str = ""
-    """The library; for Python, the package if it is installed outside site-packages."""
+    """For native code, the path of its library. For Python, the folder of its package if that is an installed
+    library."""
 
 
 class Stacks:

@@ -1,4 +1,4 @@
-"""Steps of work that several requests shared, and who was in each."""
+"""Steps of work that several requests shared, such as batches, and which requests were in each."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -15,13 +15,14 @@ MEMBER = np.dtype([("request", "i4"), ("is_first", "?"), ("is_last", "?")])
 
 @dataclass
 class Steps:
-    """A capture's shared steps and their members. Step 0 is none. Only steps that left a block are known."""
+    """A capture's shared steps and their members. Step 0 means no step. Only steps that left a block are known."""
 
     table: Array = field(default_factory=lambda: np.zeros(1, STEP))
     members: Array = field(default_factory=lambda: np.zeros(0, MEMBER))
 
     def members_of(self, steps: Array) -> tuple[Array, Array]:
-        """For each member of each of these in turn: its step's place in `steps`, and the member."""
+        """Lists the members of all the given steps. Returns two arrays with an item for each member: the index of its
+        step in `steps`, and its MEMBER record."""
         counts = self.table["count"][steps]
         places = np.repeat(np.arange(len(steps)), counts)
         within = np.arange(len(places)) - np.repeat(np.cumsum(counts) - counts, counts)
@@ -37,7 +38,8 @@ def positions(handles: Array, wanted: Array) -> Array:
 
 
 class ImageSteps:
-    """One image's records, parted into requests and steps. A member's `request` counts from the image's first."""
+    """One image's records, split into requests and steps. A member's `request` is an index into this image's
+    requests."""
 
     def __init__(self, records: Array, format: int) -> None:
         is_step = records["flags"] & RequestFlag.STEP != 0
@@ -49,8 +51,8 @@ class ImageSteps:
             self._from_lists(records[is_step])
 
     def _from_batches(self) -> None:
-        """Builds the steps of format 1, which has one for each request.
-        A request's `step` is the handle of the first in its batch, which the rows name."""
+        """Builds the steps of format 1, in which each request is in only one step. A request's `step` is the handle of
+        the first request in its batch, and the rows name that handle."""
         batched = np.flatnonzero(self.requests["step"])
         self.requests["steps"] = 1
         self.handles, steps = np.unique(self.requests["step"][batched], return_inverse=True)
@@ -78,7 +80,8 @@ class ImageSteps:
         self.table["first"] = np.cumsum(self.table["count"]) - self.table["count"]
 
     def resolve(self, handles: Array) -> tuple[Array, Array]:
-        """The request and the step that each handle names, or -1. A step's first member stands in for its requests."""
+        """The indices of the request and of the step that each handle names, or -1. For a step's handle, the request is
+        the step's first member."""
         requests, steps = positions(self.request_handles, handles), positions(self.handles, handles)
         if len(self.members):
             steps[np.append(self.table["count"], 0)[steps] == 0] = -1
@@ -95,7 +98,8 @@ class ImageSteps:
 
 
 def outcomes_by_id(tables: Sequence[Array]) -> dict[bytes, int]:
-    """The outcomes, by ID, that requests had where they began, for remote requests that had yet to hear of them."""
+    """The outcomes, by ID, of remote requests that had not yet been told how they ended. Each outcome is taken from the
+    process in which the request began."""
     waiting = [one["id"][(one["flags"] & RequestFlag.REMOTE != 0) & (one["outcome"] == 0)] for one in tables]
     if not sum(map(len, waiting)):
         return {}

@@ -23,11 +23,11 @@ SAMPLE = _floats(
     *("time", "pid", "anonymous", "file", "shared", "swap", "page_tables", "threads", "descriptors"),
     *("heap", "python", "mmap", "cpu"),
 )
-"""One process's figures at one time. `cpu` is clock ticks so far. Format 1 lacks it, and there it is NaN."""
+"""One process's figures at one time. `cpu` is its CPU time so far in clock ticks, or NaN in format 1."""
 _FIGURES_IN_FORMAT_1 = 11
 CGROUP = _floats("time", "limit", "use", "page_cache", "shared", "kernel", "oom_kills", "ooms", "high", "throttles")
-"""The cgroup's figures at one time.
-`ooms` counts the times that its own limit was the cause. What is not set or not known is NaN."""
+"""The cgroup's figures at one time. `ooms` counts the times that it ran out of memory at its own limit. A figure that
+is not set or not known is NaN."""
 JVM = _floats("time", "pid", "used", "committed", "old", "young_collections", "old_collections", "zgc_maximum")
 SHM_FILL = _floats("time", "used", "size")
 GPU = _floats("time", "device", "pid", "used", "total")
@@ -53,10 +53,10 @@ class Residency(NamedTuple):
     own: float
     page_tables: float
     heap: float
-    """The heap's live bytes by the shim's count, with the brief blocks that have no row."""
+    """The heap's live bytes by the shim's count, including short-lived blocks that have no row."""
     jvm: float
     most_own: float
-    """Of the pieces whose role is `own`, no more than this is the shim's."""
+    """An upper bound on how many bytes of the pieces with the role `own` belong to the shim."""
     lazy: float
     """The bytes that were freed with MADV_FREE, and are still resident."""
     pieces: Array
@@ -147,15 +147,15 @@ class Watched:
     segments_before: tuple[int, int] = (0, 0)
     stop_signals: list[StopSignal] = field(default_factory=list)
     stopping: float = inf
-    """The time of the first stop signal that the whole server heeded. `stop_signals.settle` decides."""
+    """The time of the first stop signal that made the whole server shut down. `stop_signals.settle` sets it."""
     shimless: list[tuple[float, int]] = field(default_factory=list)
-    """When a PID was found to be running a program without the shim."""
+    """The time and PID of each process that was found to be running a program without the shim."""
     left_out: list[int] = field(default_factory=list)
     """The children of a process that was attached to without --tree."""
     server_ended: float = inf
-    """When the command ended in a way that ends the run, whatever it left behind."""
+    """When the command ended in a way that ends the run, even if some of its processes kept running."""
     left_behind: list[int] = field(default_factory=list)
-    """The orphans that were still there when the recorder left."""
+    """The PIDs of the command's descendants that were still running when the recorder exited."""
     no_walks: dict[int, str] = field(default_factory=dict)
     """For each PID, the last reason why a heap walk was skipped or gave no answer."""
     no_room: float = inf
@@ -163,7 +163,7 @@ class Watched:
     finished: float = inf
     held_up: bool = False
     full: float = inf
-    """The time after which nothing was journalled but the end."""
+    """When the journal ran out of room. After that, only the entries about the end of the run were written."""
     last: float = 0.0
 
     def inodes(self) -> list[int]:

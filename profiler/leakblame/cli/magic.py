@@ -20,7 +20,7 @@ def _arguments(folder: Path | None, sample: int | None, exact: bool) -> tuple[Pa
 
 
 def cell_magic(shell: Any, line: str, cell: str) -> object:
-    """Returns the capture, which displays itself."""
+    """Runs and records the cell, and returns its capture, which Jupyter displays as a report."""
     from IPython.core.error import UsageError
 
     from ..record.attaching.own_process import recording

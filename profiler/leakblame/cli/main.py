@@ -61,7 +61,10 @@ class _Commands(click.Group):
         return super().main(*args, **kwargs)
 
     def invoke(self, ctx: click.Context) -> object:
-        """Nothing but a verdict may exit 1, which is how Python and click would end all of these."""
+        """Runs the command, and turns every failure into a message and an exit status other than 1.
+
+        Status 1 is reserved for a verdict such as a leak, but Python and click would use it for all of these.
+        """
         try:
             return super().invoke(ctx)
         except (click.ClickException, click.exceptions.Exit):

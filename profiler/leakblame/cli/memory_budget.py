@@ -18,7 +18,11 @@ _LEAST_ROWS = 2000
 
 
 def scope(captures: int = 1, since: Moment | None = None, until: Moment | None = None) -> Scope:
-    """Call it before numpy is imported, which alone may be too much. Only `stay_clear` may have done so."""
+    """Decides how much of each capture to read, from the memory that is free. It refuses if there is too little.
+
+    Call it before importing numpy, since the import alone may take too much. `headroom.stay_clear` may have imported
+    numpy already, and that is allowed for.
+    """
     if (free := headroom.free_bytes() + headroom.FOR_NUMPY * ("numpy" in sys.modules)) < headroom.LEAST:
         raise LeakblameError(
             f"only {format_size(max(free, 0))} is free under this container's memory limit, and reading a capture "

@@ -1,4 +1,4 @@
-"""What pytest and telemetry keep of each call, which is no leak of the code under test."""
+"""Drops what pytest and OpenTelemetry keep from each call, which would look like a leak in the code under test."""
 
 import contextlib
 import gc
@@ -17,7 +17,7 @@ def _is_pytests(thing: object) -> bool:
 
 @contextlib.contextmanager
 def rewinding() -> Iterator[Callable[[], None]]:
-    """Yields a function that drops the log records, output and warnings that pytest has captured since."""
+    """Yields a function that drops the log records, output and warnings that pytest has captured since this began."""
     handlers: list[Any] = [one for one in logging.root.handlers if _is_pytests(one) and hasattr(one, "records")]
     in_memory: list[Any] = [one for one in (sys.stdout, sys.stderr) if _is_pytests(one) and hasattr(one, "getvalue")]
     counts = [(handler, len(handler.records)) for handler in handlers]
@@ -37,7 +37,7 @@ def rewinding() -> Iterator[Callable[[], None]]:
 
 
 def telemetry_flusher() -> Callable[[], None]:
-    """A function that has OpenTelemetry export the spans and records that wait for their batch to fill."""
+    """Returns a function that makes OpenTelemetry export the spans and log records that it has queued."""
     everything = gc.get_objects() if "opentelemetry.sdk" in sys.modules else []
     kinds = (kind for kind in set(map(type, everything)) if kind.__name__ in ("TracerProvider", "LoggerProvider"))
     wanted = {kind for kind in kinds if kind.__module__.startswith("opentelemetry.sdk.")}

@@ -1,4 +1,4 @@
-"""What every command that reads captures and writes files does first and last."""
+"""Shared by the commands that analyse captures: showing progress, and reporting a file that cannot be written."""
 
 import contextlib
 from collections.abc import Iterator, Sequence
@@ -18,7 +18,8 @@ from ..text import printable
 def analysed(
     folders: Sequence[Path], request_log: Path | None = None, scope: Scope = WHOLE
 ) -> Iterator[list[Analysis]]:
-    """Shows progress on a terminal until the block ends, so print only after it."""
+    """Reads and analyses the captures. A progress line stays on the terminal until the `with` block ends, so print
+    results only after it."""
     console = Console(stderr=True)
     with console.status("") if console.is_terminal else contextlib.nullcontext() as status:
 

@@ -10,13 +10,14 @@ from . import options
 
 
 def _command_line() -> None:
-    from .main import main  # which loads this file only when `run` is asked for
+    from .main import main  # imported here because main.py imports this file
 
     main()
 
 
 def print_findings(folder: Path) -> None:
-    """In a process of its own: the recorder stays small, and a failed analysis cannot change the exit status."""
+    """Runs `leakblame report` on the capture, with its output on stderr. It runs in a subprocess, so that the recorder
+    stays small and a failed analysis cannot change the exit status."""
     try:
         subprocess.run(python_command(_command_line, "report", "--", str(folder)), stdin=subprocess.DEVNULL, stdout=2)
     except (OSError, KeyboardInterrupt):

@@ -54,7 +54,8 @@ class Capture:
         label: str | None = None,
         request: str | None = None,
     ) -> Capture:
-        """A view of the rows that match, in each table that has such a column. Verdicts stay those of the whole run."""
+        """A view with only the rows that match, in each table that has such a column. Verdicts are not recomputed, and
+        are still those of the whole run."""
         if kind is not None and kind not in _KINDS:
             raise LeakblameError(f"there is no kind {kind!r}. The kinds are: {', '.join(_KINDS)}.")
         if label is not None:
@@ -83,17 +84,18 @@ class Capture:
 
     @property
     def findings(self) -> pd.DataFrame:
-        """Worst first."""
+        """The findings, worst first."""
         return self._table("findings")
 
     @property
     def requests(self) -> pd.DataFrame:
-        """Those whose IDs were kept, by the bytes that they left behind."""
+        """The requests whose IDs were kept, sorted by the bytes that they left behind."""
         return self._table("requests")
 
     @property
     def allocations(self) -> pd.DataFrame:
-        """Recorded blocks that outlived their request. Sum `bytes`, which allows for sampling, and not `size`."""
+        """Recorded blocks that outlived their request. For totals, sum `bytes`, which allows for sampling, rather than
+        `size`."""
         return self._table("allocations")
 
     @property
@@ -103,7 +105,7 @@ class Capture:
 
     @property
     def ledger(self) -> pd.DataFrame:
-        """All that the kernel charges, by part, over time."""
+        """All the memory that the kernel charges the server, split into parts, over time."""
         return self._table("ledger")
 
     @property
@@ -112,7 +114,7 @@ class Capture:
 
     @property
     def segments(self) -> pd.DataFrame:
-        """Shared memory."""
+        """The shared memory segments."""
         return self._table("segments")
 
     def plot_ledger(self, ax: Axes | None = None) -> Axes:
@@ -128,7 +130,7 @@ class Capture:
         return plots.growth(self._analysis, self.allocations, ax)
 
     def plot_rss(self, ax: Axes | None = None) -> Axes:
-        """Live bytes beside resident ones. A gap that widens is retention."""
+        """Plots live bytes beside resident bytes. A widening gap is freed memory that the allocator keeps."""
         from . import plots
 
         return plots.rss(self.timeline, ax)
@@ -140,7 +142,7 @@ class Capture:
         return plots.labels(self._analysis, self.allocations, ax)
 
     def flamegraph(self) -> FlameGraph:
-        """Of the leaks, or if there are none, of what else survived."""
+        """A flame graph of the leaks or, if there are none, of the other memory that was still allocated."""
         among = (
             np.isin(np.arange(len(self._analysis.lifetimes.index)), self.allocations.index) if self._filters else None
         )

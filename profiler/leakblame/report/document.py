@@ -72,7 +72,7 @@ def _process(process: Process) -> Json:
 
 
 def _processes(analysis: Analysis) -> list[Json]:
-    """One for each PID: its last program."""
+    """One entry for each process. A process that called exec is described by its last program."""
     return [_process(process) for process in analysis.capture.processes if not process.replaced_by_exec]
 
 
@@ -150,7 +150,8 @@ def run(analysis: Analysis) -> Json:
 
 
 def build(analyses: Sequence[Analysis]) -> Json:
-    """Its findings are in the order of `replicas.merge`."""
+    """Builds the report's JSON document. Its findings are in the order of `replicas.merge`, which the page relies
+    on."""
     describer = Describer(analyses)
     several = len(analyses) > 1
     document = {

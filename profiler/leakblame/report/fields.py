@@ -1,4 +1,4 @@
-"""A finding under the public names of its fields, which the JSON and the tables share."""
+"""Converts a finding to a dictionary with the public field names, which the JSON and the pandas tables share."""
 
 from typing import Any
 

@@ -13,7 +13,7 @@ from .terminal_text import narrow_table, say
 
 _MOST_ROWS = 15
 _MOST_KINDS = 4
-"""Those that hold most. With more, a row would not fit 80 columns."""
+"""Only this many kinds of memory get a column, largest first. With more, a line would not fit in 80 columns."""
 
 
 def _short(size: float) -> str:
@@ -21,7 +21,7 @@ def _short(size: float) -> str:
 
 
 def _program(process: Process) -> str:
-    """A Python that has no title goes by its script or module."""
+    """The name to show for a process. A Python process with no title is named after its script or module."""
     if process.title or not process.python or not process.name.startswith("python"):
         return process.name
     first = next((word for word in process.command[1:] if not word.startswith("-") and " " not in word), "")

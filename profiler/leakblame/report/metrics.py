@@ -1,5 +1,5 @@
-"""What --listen serves of a verdict. Anyone who can reach the port reads it, so it has no request's ID, no source
-text and no command line."""
+"""The metrics and the profile that --listen serves. Anyone who can reach the port can read them, so they must include
+no request ID, source text or command line."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -41,7 +41,7 @@ def series_of(leak: Finding) -> Series:
 
 
 def holder_of(leak: Finding) -> str:
-    """Empty if it is not known."""
+    """The holder of a leak's memory, as the value of a metric's label. Empty if it is not known."""
     held_by = leak.held_by
     return _value(holders.held(held_by, None)[0]) if held_by and held_by.status != "unknown" else ""
 
@@ -94,7 +94,7 @@ def exposition(analysis: Analysis) -> bytes:
 
 
 def _seconds_left(leaks: list[Finding]) -> float:
-    """Leaks that fill the same room do so together."""
+    """The time until the first limit is reached. Leaks that count against the same limit have their rates added."""
     shares_a_second: dict[str, float] = defaultdict(float)
     for leak in leaks:
         if leak.time_left:
@@ -103,7 +103,8 @@ def _seconds_left(leaks: list[Finding]) -> float:
 
 
 def leak_profile(analysis: Analysis) -> bytes:
-    """Leaks first, then the heaviest stacks. The rest are summed, so that the total stays right."""
+    """The live pprof profile. Leaks keep their stacks first, and then the heaviest other samples. The rest are summed
+    without a stack, so that the total stays right."""
     found = profile.samples(analysis)
     found["request"] = -1
     found = profile.merged(found, "stack", "label", "kind", "group")

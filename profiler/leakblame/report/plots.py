@@ -24,7 +24,7 @@ def _axes(given: Axes | None, across: str, up: str) -> Axes:
 
 
 def _text(name: object) -> str:
-    """Between dollar signs matplotlib would read mathematics."""
+    """A name that is safe to draw. Dollar signs are escaped, as matplotlib reads text between them as mathematics."""
     return printable(str(name)).replace("$", r"\$")
 
 

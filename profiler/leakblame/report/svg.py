@@ -34,7 +34,7 @@ def _colour(frame: Frame) -> str:
 
 
 def draw(stacks: Stacks, samples: Array, title: str) -> str:
-    """Callers are above what they call."""
+    """Draws the samples as an SVG flame graph, with callers above the functions that they call."""
     root = _Box()
     for stack, size in profile.merged(samples, "stack")[["stack", "bytes"]].tolist():
         box = root

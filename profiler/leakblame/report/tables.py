@@ -30,7 +30,7 @@ def _finite(times: Array) -> Array:
 
 
 def _names(codes: Array, names: Sequence[str | None]) -> "pd.Categorical[str]":
-    """-1 is missing."""
+    """A categorical column that has the name for each code. A code of -1 becomes a missing value."""
     inverse, unique = pd.factorize(np.array(names, object))
     return pd.Categorical.from_codes(np.append(inverse, -1)[codes], pd.Index(unique, dtype=object))
 

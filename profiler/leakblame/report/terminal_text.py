@@ -1,4 +1,5 @@
-"""Lines and tables for a terminal. All goes through `printable` and rich's Text, so none of it is markup."""
+"""Lines and tables for a terminal. All text goes through `printable` and rich's Text, so that nothing from a capture is
+read as markup or as an escape code."""
 
 from collections.abc import Iterable, Sequence
 
@@ -15,7 +16,7 @@ def say(console: Console, text: str, style: str = "") -> None:
 
 
 def table(console: Console, columns: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-    """A column whose name starts with `>` is aligned to the right."""
+    """Prints a table. A column whose name starts with `>` is aligned to the right."""
     drawn = Table(box=None, pad_edge=False)
     for name in columns:
         drawn.add_column(name.lstrip(">"), justify="right" if name.startswith(">") else "left", overflow="fold")
@@ -25,7 +26,7 @@ def table(console: Console, columns: Sequence[str], rows: Iterable[Sequence[str]
 
 
 def narrow_table(console: Console, columns: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
-    """As `table`, with each row on one line of the console: its one column of text is cut, and no number is."""
+    """Like `table`, but keeps each row on one line. To fit, it shortens the one column of text, and never a number."""
     cells = [[Text(printable(cell)) for cell in row] for row in ([name.lstrip(">") for name in columns], *rows)]
     widths = [max(row[at].cell_len for row in cells) for at in range(len(columns))]
     (text,) = (at for at, name in enumerate(columns) if not name.startswith(">"))

@@ -1,4 +1,4 @@
-"""PID-TIME.lb.old: what is kept of the chunks that a process's logs have filled."""
+"""The archive of a process, PID-TIME.lb.old. It holds the thinned contents of the chunks that its logs have filled."""
 
 import contextlib
 import os
@@ -18,14 +18,14 @@ from ..format.layout import Table
 DTYPES: dict[Table, np.dtype[Any]] = dict(zip(LOGS, (ROW, REQUEST, NODE, TICK, EVENT, np.dtype("u1")), strict=True))
 _MAGIC = b"LEAKARCH"
 _HEAD = struct.Struct(f"<8sI{len(LOGS)}I{len(LOGS)}I")
-"""Then come the logs, as one zlib stream."""
+"""The magic, whether rows were thinned, and each log's last serial and size. The logs follow as one zlib stream."""
 _LARGEST = 256 << 20
 
 
 @dataclass
 class Archive:
     serials: dict[int, int] = field(default_factory=dict)
-    """For each log, the last chunk that it has taken in."""
+    """For each log, the serial number of the last chunk that the archive includes."""
     tables: dict[Table, Array] = field(default_factory=dict)
     is_thinned: bool = False
     is_damaged: bool = False
@@ -39,6 +39,8 @@ def _path(image: Path) -> Path:
 
 
 def version(image: Path) -> bytes:
+    """The head of the image's archive, which changes whenever the archive takes in more chunks. Empty if there is no
+    archive."""
     with contextlib.suppress(FileNotFoundError), open(_path(image), "rb") as file:
         return file.read(_HEAD.size)
     return b""

@@ -1,7 +1,7 @@
 """Moves the full chunks of a running process's logs into its archive, and hands them back to the shim.
 
-The archive is replaced whole, and says which chunks it has. Only then are they marked. So a kill at any moment leaves
-every record in one of the two, and a reader counts none twice.
+The archive is replaced atomically, and lists the chunks that it includes. Only after that are those chunks marked as
+free for reuse. So a kill at any moment leaves every record in the file or the archive, and a reader counts none twice.
 """
 
 import os
@@ -21,29 +21,39 @@ from .archive import DTYPES, Archive
 from .logs import Wanted, thin_events, thin_ticks
 
 _ROWS_AT_ONCE = 30_000
-"""Beyond those that are kept. However long compaction was held back, it must fit in `headroom.LEAST`."""
+"""How many rows are held in memory between thinnings, in addition to those that are kept. However large a backlog
+compaction has, it must fit in `headroom.LEAST`."""
 
 
 class Allowance(NamedTuple):
     dead_rows: int
     detail: float
-    """Of ticks and events, from 1 down."""
+    """How many ticks and events to keep, as a share of the usual number. It is at most 1."""
 
 
 def _texts(log: Array, frames: Array, inodes: Array) -> Array:
+    """The log of texts, without duplicates and without the names of frames and segments that are no longer used."""
     wanted: dict[int, set[int]] = {TextType.FRAME: set(frames.tolist()), TextType.SEGMENT: set(inodes.tolist())}
     kept = {text: record for text, record in texts_in(log.tobytes()) if text.key in wanted.get(text.type, [text.key])}
     return np.frombuffer(b"".join(kept.values()), "u1")
 
 
 def _full_chunks(file: ImageFile, table: Table) -> list[Chunk]:
-    """Up to any that the walk missed, because it was begun behind it."""
+    """The table's full chunks that are not yet archived, in order.
+
+    The process may begin a chunk in a part of the file that was already scanned. The list stops before such a missed
+    chunk, because the archive records only the last serial number that it includes.
+    """
     first = file.archived.serials.get(table, 0) + 1
     return [chunk for serial, chunk in enumerate(file.chunks_of(table)[:-1], first) if chunk.serial == serial]
 
 
 def _next_archive(file: ImageFile, forgotten: int, now: int, allowance: Allowance, wanted: Wanted) -> Archive:
-    """Slots are read before logs, since a record only ever moves from the one to the other."""
+    """Builds a new archive from the old one and the full chunks.
+
+    The slots of live records are read before the logs. A record only ever moves from a slot to a log, so in this order
+    none is missed.
+    """
     old, full = file.archived, {table: _full_chunks(file, table) for table in LOGS}
 
     def log(table: Table) -> Iterator[Array]:
@@ -95,7 +105,7 @@ def compact(path: Path, now: int, allowance: Allowance, wanted: Wanted) -> None:
         file = ImageFile(fd, found.first_chunk, old)
         new = _next_archive(file, found.forgotten, now, allowance, wanted)
         archive.save(path, new)
-        # One that is marked already may be put to new use at any moment.
+        # Never mark a chunk twice: the shim may reuse a marked one at any moment, and its new records would be lost.
         for chunk in chunks.walk(fd, found.first_chunk):
             if new.has(chunk) and not chunk.is_archived:
                 chunks.mark_archived(fd, chunk)

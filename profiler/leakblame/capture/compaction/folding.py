@@ -1,6 +1,6 @@
-"""Of the processes that have ended, a few are kept whole. The rest are folded into counts, in folded.json.
+"""Keeps a few ended processes in full, and reduces the rest to counts in folded.json. That is called folding them.
 
-The recorder runs this too, so it needs no numpy.
+The recorder runs this too, so it must not import numpy.
 """
 
 import contextlib
@@ -38,7 +38,7 @@ class Span(NamedTuple):
     start: int
     end: int
     counts: dict[str, list[int]]
-    """By label, the requests with each outcome."""
+    """For each label, the number of requests that succeeded, failed and were aborted."""
 
 
 @dataclass
@@ -47,7 +47,7 @@ class Program:
     continues_requests: bool
     processes: int = 0
     failed: int = 0
-    """Those that did not exit with 0."""
+    """The number of processes that did not exit with status 0."""
     spans: list[Span] = field(default_factory=list)
 
 
@@ -61,12 +61,12 @@ def _records(path: Path, found: Header, table: Table, reader: struct.Struct) -> 
 
 @dataclass(eq=False)
 class Ended:
-    """A process, with a file for each program that it ran."""
+    """A process that has ended. It has one file for each program that it ran."""
 
     files: list[tuple[Path, Header]]
     bytes: int = 0
     made: frozenset[int] = frozenset()
-    """The inodes of its shared memory segments."""
+    """The inodes of the shared memory segments that it created. `find_segments` fills this in."""
 
     @property
     def last(self) -> Header:
@@ -74,7 +74,7 @@ class Ended:
 
     @property
     def time(self) -> int:
-        """One that was killed is last known of at its last request."""
+        """When it ended. A killed process could not record that, so the time of its last request is used."""
         return max(self.last.ended, self.last.last_request, self.last.started)
 
     @property
@@ -107,8 +107,11 @@ def by_process(files: Iterable[tuple[Path, Header]]) -> list[Ended]:
 
 
 def _spread(newest_first: list[Ended], most: int) -> list[Ended]:
-    """The oldest in each of at most so many equal spans of time, oldest first.
-    The spans are fixed on the clock and only ever double, so choosing again from the chosen does not wear them away."""
+    """Chooses at most `most` processes spread evenly over time, and returns them oldest first.
+
+    Time is cut into equal spans, and the oldest process of each is chosen. The spans are aligned to the clock and only
+    ever double, so repeating this on an earlier choice keeps the same processes where it can.
+    """
     for power in itertools.count():
         oldest_in_span = {one.time >> power: one for one in newest_first}
         if len(oldest_in_span) <= most:
@@ -117,13 +120,19 @@ def _spread(newest_first: list[Ended], most: int) -> list[Ended]:
 
 
 def _newest_and_spread(newest_first: list[Ended], each: int) -> list[Ended]:
-    """In turn, so that some of both are kept where not all fit."""
+    """Chooses `each` processes: half are the newest, and half are spread over the run. The two halves alternate in the
+    result, so that some of both are kept if not all fit."""
     newest, older = newest_first[: each // 2], newest_first[each // 2 :]
     return [one for pair in itertools.zip_longest(newest, _spread(older, each // 2)) for one in pair if one]
 
 
 def to_fold(ended: list[Ended], each: int, most_bytes: float, segments: set[int]) -> list[Ended]:
-    """Keeps so many of each sort in turn, while they fit. Makers of these segments are a sort, with a higher limit."""
+    """Returns the processes to fold, which are all those that are not chosen to be kept.
+
+    The sorts are workers and other processes, each either failed or not. Up to `each` of every sort are kept, taking
+    one of each sort in turn while they fit in `most_bytes`. Processes that created one of the inodes in `segments` are
+    a fifth sort, with the higher limit `_MOST_MAKERS`.
+    """
     newest_first = sorted(ended, key=lambda one: -one.time)
     sorts = defaultdict(list)
     for one in newest_first:
@@ -192,7 +201,7 @@ def _span(start: int, end: int, counts: dict[str, list[int]]) -> Span:
 
 
 def load(folder: Path) -> Folded | None:
-    """None if the file is damaged."""
+    """Reads a capture's folded.json. The result is empty if there is no such file, and None if it is damaged."""
     try:
         stored = json.loads((folder / NAME).read_bytes())
         programs = [

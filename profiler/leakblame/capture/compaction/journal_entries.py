@@ -1,4 +1,4 @@
-"""Keeps fewer of the journal's entries. The recorder runs this too, so it needs no numpy."""
+"""Thins the journal by dropping entries. The recorder runs this too, so it must not import numpy."""
 
 import contextlib
 from collections import defaultdict, deque
@@ -13,7 +13,7 @@ from .spacing import slot
 _SLICES = {"sample": 256, "cgroup": 64, "gpu": 128, "segments": 64, "snapshot": 16}
 _OF_A_PROCESS = ("process", "shimless", "look", "no-look", "stuck", "ended")
 _FIRST_AND_NEWEST = 32
-"""Of a type, and of one process's entries."""
+"""This many of the first and of the newest entries are kept for each process, and for each infrequent type."""
 _ENDED_WITH_NO_FILE = 16
 _GONE_SEGMENTS = 1000
 """The number of removed segments whose entries are kept, newest first. They show how long segments live, but a server
@@ -66,7 +66,8 @@ class _Choice:
         return slot(time, self._start, self._now, _SLICES[type] * self._detail)
 
     def _of_a_series(self, line: int, entry: Entry) -> None:
-        """An OOM kill is inferred from the figures on both sides of it."""
+        """Keeps the first entry in each slot of time. It also keeps the entries just before and after an OOM kill,
+        since the kill is inferred from those figures."""
         type, figures = entry["type"], entry.get("figures" if entry["type"] == "cgroup" else "cgroup")
         if figures and type != "snapshot" and figures["oom_kills"] != self._oom_kills:
             self._oom_kills = figures["oom_kills"]
@@ -91,12 +92,14 @@ class _Choice:
         if has_file or pid == self._command:
             self._lines.update(with_last_sample)
         elif (entry["status"] or 0) & 0x7F or (pid in self._shimless and time - first_seen > _NOTABLE_LIFE):
-            # Any other may have been folded, and would be counted again as one that was never recorded.
+            # Other processes without a file may have been folded. If their entries were kept, they would be counted
+            # a second time, as processes that were never recorded.
             self._without_file.append(with_last_sample)
         self._shimless.discard(pid)
 
     def _of_segments(self, line: int, entry: Entry) -> None:
-        """A segment keeps its first mention in each slot and its last, until many have gone after it."""
+        """Keeps each segment's first mention in each slot of time, and its last mention. A removed segment is forgotten
+        once `_GONE_SEGMENTS` more have been removed."""
         here = self._slot("segments", entry["time"])
         for device, inode, *_ in entry["changed"]:
             lines = self._mentions.setdefault((device, inode), [line, line])
@@ -140,7 +143,7 @@ class _Choice:
 
 
 def starts_by_pid(names: list[str]) -> dict[int, list[int]]:
-    """From the names of processes' files, which are PID-TIME.lb."""
+    """For each PID, the start times in the names of its files. The names have the form PID-TIME.lb."""
     starts = defaultdict(list)
     for name in names:
         with contextlib.suppress(ValueError):
@@ -150,7 +153,11 @@ def starts_by_pid(names: list[str]) -> dict[int, list[int]]:
 
 
 def thinned(folder: Path, start: int, now: int, detail: float, images: list[str]) -> Iterator[Entry]:
-    """`images` are the files that the capture still has. The entries of other processes go once they have ended."""
+    """Yields the journal's entries that are worth keeping, up to the time `now`.
+
+    A larger `detail` keeps more. `images` names the process files that the capture still has. The entries of a process
+    that has ended and has no file are mostly dropped.
+    """
     choice = _Choice(start, now, detail, starts_by_pid(images))
     with open(folder / journal.NAME, "rb") as file:
         for line, entry in enumerate(journal.entries(file)):

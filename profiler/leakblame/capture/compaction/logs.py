@@ -1,4 +1,4 @@
-"""Keeps fewer of a process's ticks and events."""
+"""Thins a process's events and its ticks, which are the running totals of its requests."""
 
 import bisect
 from typing import NamedTuple
@@ -15,19 +15,20 @@ _SIZES_OF_A_SEGMENT = 32
 
 
 class Wanted(NamedTuple):
-    """The segments that the watcher knows of, and the processes that have a file."""
+    """The segments and processes whose events must be kept: the segments that the watcher knows of, and the processes
+    that still have a file."""
 
     inodes: list[int]
     pids: list[int]
 
 
 def _last_of_each(keys: Array) -> Array:
-    """Their places, in order."""
+    """The index of the last occurrence of each distinct key, in ascending order."""
     return np.asarray(np.sort(len(keys) - 1 - np.unique(keys[::-1], return_index=True)[1]))
 
 
 def _ends_a_slot(values: Array, slices: float) -> Array:
-    """For values that rise. The first is kept too."""
+    """A mask that selects the first value, and the last value in each slot. The values must be in ascending order."""
     rising, is_kept, at = values.tolist(), np.arange(len(values)) == 0, 0
     start, now = rising[0], rising[-1]
     while at < len(rising):
@@ -38,7 +39,8 @@ def _ends_a_slot(values: Array, slices: float) -> Array:
 
 
 def thin_ticks(ticks: Array, detail: float = 1) -> Array:
-    """The moments that are kept are spread along both time and traffic, and the totals at them stay exact."""
+    """Keeps the ticks at fewer moments, spread evenly both over time and over the requests served. The totals at the
+    moments that are kept stay exact."""
     if not len(ticks):
         return ticks
     moments, moment_of = np.unique(ticks["time"], return_inverse=True)
@@ -56,7 +58,8 @@ def thin_ticks(ticks: Array, detail: float = 1) -> Array:
 
 
 def _of_lasting_segments(events: Array, inodes: Array) -> Array:
-    """For each, its first and last event of each type, and a few of its sizes between."""
+    """The indices of the events to keep for the segments with these inodes. Each segment keeps its first and last event
+    of each type, and a few of its changes of size in between."""
     places = np.flatnonzero(np.isin(events["b"], inodes))
     places = places[np.lexsort((events["type"][places], events["b"][places]))]
     kinds = events[places][["b", "type"]]
@@ -67,7 +70,8 @@ def _of_lasting_segments(events: Array, inodes: Array) -> Array:
 
 
 def thin_events(events: Array, wanted: Wanted, detail: float = 1) -> Array:
-    """Keeps the newest of each type and a few before, with all that bear on what is wanted."""
+    """Keeps the newest events of each type, a spread of earlier ones, and those about the segments and processes in
+    `wanted`."""
     is_kept = np.zeros(len(events), bool)
     of_segments = (events["type"] >= Event.SHM_OPENED) & (events["type"] <= Event.SHM_UNLINKED)
     for type in np.unique(events["type"][~of_segments]).tolist():

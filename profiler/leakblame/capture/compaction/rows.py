@@ -1,8 +1,8 @@
-"""Keeps fewer rows, each standing for more, so that every sum stays unbiased.
+"""Thins rows: it keeps fewer, and raises the weight of each, so that every sum stays unbiased.
 
 Rows are grouped by stack, by length of life and by age, the last two in powers of four. A group's share of the rows
-rises only slowly with its bytes, so small lines, rare lifetimes and the recent past keep their detail. Within a group
-the choice is systematic along time, which keeps its bytes in each epoch to within one row.
+rises only slowly with its bytes, so small lines, rare lifetimes and the recent past keep their detail. Within a group,
+rows are picked at even intervals in order of birth, which keeps its bytes in any span of time right to within one row.
 """
 
 from collections.abc import Callable
@@ -13,13 +13,13 @@ from ..format.image import ROW, Array, blocks, joined
 from ..format.layout import Flag, Kind
 
 _SURVIVORS_SHARE = 2 / 3
-"""The share of the kept rows that goes to live blocks, so that there are half as many freed rows as live ones. Live
-blocks get more because they give a leak's size and onset, while freed ones only tell how long blocks live."""
+"""Live blocks may take this share of the kept rows, which leaves half as many for freed ones. Live blocks get more
+because they give a leak's size and onset, while freed ones only tell how long blocks live."""
 _SURVIVORS_POWER, _DEAD_POWER = 0.5, 0.25
 """A group's share of the rows is in proportion to its bytes raised to this power. It is higher for live blocks, where
 the size of a large group must be measured well."""
 _IN_THE_LEDGER = Kind.MMAP, Kind.PINNED, Kind.DEVICE, Kind.ARENA, Kind.ALLOCATOR, Kind.JVM
-"""It counts each of these by itself."""
+"""The ledger counts live blocks of these kinds one by one, so they are not thinned unless there are very many."""
 
 
 def _band(nanoseconds: Array) -> Array:
@@ -34,7 +34,7 @@ def _group(rows: Array, now: int, survive: bool) -> Array:
 
 
 def _chances(worth: Array, most: float) -> Array:
-    """In proportion to `worth`, but none over 1, and adding up to `most`."""
+    """The probability of keeping each row. They are in proportion to `worth`, capped at 1, and add up to `most`."""
     ordered = np.sort(worth)
     certain = np.arange(len(worth))[::-1]
     factors = (most - certain) / np.cumsum(ordered)
@@ -42,7 +42,7 @@ def _chances(worth: Array, most: float) -> Array:
 
 
 def _thin(rows: Array, places: Array, most: int, now: int, survive: bool) -> Array:
-    """Of the rows at these places."""
+    """Thins the rows at the indices `places` to about `most`. `survive` says whether they are live blocks."""
     if len(places) <= most:
         return rows.take(places)
     group, born, weight = np.empty(len(places), np.int64), np.empty(len(places), np.uint64), np.empty(len(places))
@@ -63,7 +63,8 @@ def _thin(rows: Array, places: Array, most: int, now: int, survive: bool) -> Arr
 
 
 def thin(rows: Array, most: int, now: int, serving_until: int = 0) -> Array:
-    """What was freed after `serving_until`, by a shutdown, counts with the live rows."""
+    """Thins `rows` to about `most`. Blocks that were freed after `serving_until` count as live, since it was only the
+    shutdown that freed them."""
     survives = (rows["died"] == 0) | ((rows["born"] < serving_until) & (rows["died"] >= serving_until))
     is_spared = survives & np.isin(rows["kind"], _IN_THE_LEDGER)
     is_spared &= is_spared.sum() <= most / 3
@@ -75,7 +76,7 @@ def thin(rows: Array, most: int, now: int, serving_until: int = 0) -> Array:
 
 
 class Thinner:
-    """Takes any number of rows, and never holds many more than `most`."""
+    """Collects any number of rows, thinning as it goes, so that it never holds many more than `most`."""
 
     def __init__(self, most: float, now: int, serving_until: int, batch: int = 100_000) -> None:
         self.most, self.has_thinned = most, False

@@ -3,13 +3,15 @@
 import math
 
 _SLICES_FOR_EACH_DOUBLING = 16
-"""Near either end there are this many times fewer moments to each doubling of the distance than there are in all."""
+"""Near the start and the end of a series, each doubling of the distance from that end gets `slices` divided by this
+many slots."""
 
 
 def slot(time: int, start: int, now: int, slices: float) -> tuple[int, int]:
-    """The power of two that is its width, and its number from the start. Keep one moment of each slot.
+    """The slot of time that `time` falls in, as the log2 of its width and its number from `start`.
 
-    Slots only ever widen by doubling, so what is kept later was kept before.
+    Callers keep one moment of each slot. Slots are narrow near `start` and `now`, and about 1/`slices` of the run in
+    between. They only ever widen by doubling, so a later thinning never needs a moment that an earlier one dropped.
     """
     since_start, age = max(time - start, 1), max(now - time, 1)
     per_doubling = max(slices / _SLICES_FOR_EACH_DOUBLING, 1)

@@ -1,4 +1,4 @@
-"""The chain of chunks in a process's file. The process may have written anything there, so nothing is believed."""
+"""The chain of chunks in a process's file. The process may have overwritten any of it, so every head is checked."""
 
 import os
 from collections.abc import Iterator
@@ -23,7 +23,7 @@ class Chunk(NamedTuple):
     size: int
     used: int
     serial: int
-    """The chunk's place in its table. In format 1 it is 0, and the file has the order."""
+    """The chunk's position in its table. In format 1 it is always 0, and the chunks are in the order of the file."""
     is_archived: bool
 
     @property
@@ -32,8 +32,8 @@ class Chunk(NamedTuple):
 
 
 def parse(head: bytes | memoryview, start: int) -> Chunk | None:
-    """The chunk that has this head and lies at `start`.
-    None for what is no chunk: the spare at the end of the file, or damage."""
+    """Parses the head of the chunk at the offset `start`. Returns None if it is not a valid chunk, as in the unused
+    space at the end of the file, or after damage."""
     if len(head) < HEAD_BYTES:
         return None
     table, size, used, serial, is_archived = _HEAD.unpack_from(head)
@@ -48,14 +48,15 @@ def walk(fd: int, start: int) -> Iterator[Chunk]:
 
 
 def body(fd: int, chunk: Chunk) -> bytes:
-    """The chunk's bytes after its head.
-    They are copied: if its process cut the file short, a mapping would be a SIGBUS."""
+    """The chunk's bytes after its head. They are read rather than mapped, because reading a mapping would raise SIGBUS
+    if the process truncated the file."""
     has_slots = chunk.table in (Table.LIVE_ROWS, Table.LIVE_REQUESTS)
     return os.pread(fd, chunk.size - HEAD_BYTES if has_slots else chunk.used, chunk.start + HEAD_BYTES)
 
 
 def has_end_mark(fd: int, start: int) -> bool:
-    """Whether the shim's mark is where a next chunk would begin. A tail that was lost reads as zeros, and lacks it."""
+    """Whether the shim's end mark is at `start`, where the next chunk would begin. If the end of the file was lost, it
+    reads as zeros and the mark is missing."""
     return os.pread(fd, len(_END_MARK), start + _END_MARK_AT) == _END_MARK
 
 

@@ -33,7 +33,7 @@ class Manifest:
     recorder: int
     mode: str = "run"
     rolling: int = 0
-    """The bytes that a rolling capture keeps within, or 0."""
+    """The size in bytes that a rolling capture stays within, or 0 if it is not rolling."""
 
 
 def boot_id() -> str:
@@ -72,7 +72,7 @@ def create(path: Path, interval: int, mode: str = "run", rolling: int = 0, start
 
 
 def discard(path: Path, keep_folder: bool) -> None:
-    """Takes back a capture in which nothing came to be recorded."""
+    """Removes a new capture in which nothing was recorded."""
     shutil.rmtree(path / PROCESSES, ignore_errors=True)
     for name in (MANIFEST, journal.NAME):
         (path / name).unlink(missing_ok=True)

@@ -81,7 +81,7 @@ class Header(NamedTuple):
     length: int
     """The bytes up to the end of the last chunk, plus 1 if an end mark follows. It is 0 before format 3."""
     registered: int
-    """The bytes of its own memory that it has had CUDA pin."""
+    """The bytes of the process's own memory that it has asked CUDA to pin."""
 
 
 def text(raw: bytes) -> str:

@@ -17,7 +17,7 @@ class WalkHeader(NamedTuple):
     ended: int
     pause: int
     cpu: int
-    """The CPU time that the heap walk took, in nanoseconds, as are the three fields before."""
+    """The CPU time that the heap walk took. This and the three fields before it are in nanoseconds."""
     own_bytes: int
     arrow_bytes: int
     """The bytes that Arrow has in use, by its own count; -1 if it is not loaded."""

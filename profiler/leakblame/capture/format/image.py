@@ -44,7 +44,7 @@ class Image:
     texts: list[Text]
     damaged: bool
     is_thinned: bool
-    """Whether some of the image's rows stand for others too."""
+    """Whether some of the image's rows were dropped, and the weights of the others raised to make up for them."""
 
 
 def joined(parts: Sequence[Array], dtype: np.dtype[Any]) -> Array:

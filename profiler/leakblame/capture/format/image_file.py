@@ -29,7 +29,7 @@ class ImageFile:
         self.refresh()
 
     def refresh(self) -> None:
-        """A running process may have added chunks."""
+        """Lists the file's chunks again, since a running process may have added some."""
         size = os.fstat(self._fd).st_size
         found = chunks.walk(self._fd, self._first) if self._first >= header.BYTES else ()
         self.chunks = sorted((chunk for chunk in found if chunk.end <= size), key=lambda chunk: chunk.serial)
@@ -45,8 +45,8 @@ class ImageFile:
             return end < length or bool(has_mark and not chunks.has_end_mark(self._fd, length))
         if running:
             return False
-        # The older formats give no length. What follows their chunks is spare, and all zeros but for the size of one
-        # that was about to be begun.
+        # The older formats give no length. In an undamaged file all that follows the chunks is zeros, except for the
+        # size field of a chunk that was about to be started.
         rest = os.pread(self._fd, chunks.LARGEST, end)
         return any(rest[:4]) or bool(np.frombuffer(rest[8:], "u1").any())
 
@@ -77,7 +77,11 @@ class ImageFile:
         return labels
 
     def live_rows(self, running: bool) -> Iterator[Array]:
-        """A slot that a running process changed while it was copied is left out: its row is not old."""
+        """Yields the rows of live blocks, a chunk at a time.
+
+        A running process may change a slot while it is being read, so each chunk is read twice and slots that differ
+        are left out. That loses only blocks that were just allocated or freed.
+        """
         for chunk in self.chunks_of(Table.LIVE_ROWS):
             rows = self.records_in(chunk, ROW)
             again = self.records_in(chunk, ROW) if running else rows
@@ -87,7 +91,7 @@ class ImageFile:
 
 
 def texts_in(data: bytes) -> Iterator[tuple[Text, bytes]]:
-    """Each with its record."""
+    """Yields each text in a log of texts, together with the raw bytes of its record."""
     at = 0
     while at + _TEXT.size <= len(data):
         key, number, type, size = _TEXT.unpack_from(data, at)
@@ -97,12 +101,16 @@ def texts_in(data: bytes) -> Iterator[tuple[Text, bytes]]:
 
 
 def _keys(rows: Array) -> Array:
-    """IDs alone come round again."""
+    """A key that identifies each row. It includes the time of birth, because IDs are reused."""
     return np.asarray(rows["born"] ^ rows["id"].astype(np.uint64) << np.uint64(32))
 
 
 def _rows(file: ImageFile, running: bool, thinner: Thinner) -> Array:
-    """A row may be both in its slot and in the log: it was logged after its slot was read, or a kill fell between."""
+    """Reads the image's live and freed rows through `thinner`.
+
+    A row may be both in its slot and in the log of freed rows, if it was freed after its slot was read, or if the
+    process was killed between the two writes. Only the logged copy is kept.
+    """
     already_full = len(file.chunks_of(Table.DEAD_ROWS)[:-1])
     for part in file.live_rows(running):
         thinner.add(part)
@@ -117,7 +125,7 @@ def _rows(file: ImageFile, running: bool, thinner: Thinner) -> Array:
 
 
 def _condensed(parts: Iterator[Array], dtype: np.dtype[Any], most: float, thin: Callable[[Array], Array]) -> Array:
-    """Thinned whenever `most` more have come."""
+    """Joins `parts` into one table, applying `thin` each time that `most` more records have been added."""
     kept, count = [], 0
     for part in parts:
         kept.append(part)
@@ -152,20 +160,24 @@ def _read(path: Path, fd: int, found: header.Header, running: bool, thinner: Thi
 
 
 def is_yet_to_be_written(path: Path) -> bool:
-    """Whether a file with no header is one that its process had only just made: at most a page, and without the magic.
-    Any other is damaged."""
+    """Whether a file with no valid header is one that its process had only just created. Such a file has one of the
+    sizes of a new file, and no magic yet. Any other file without a header is damaged."""
     with open(path, "rb") as file:
         size, page = os.fstat(file.fileno()).st_size, file.read(header.BYTES)
         return (size in _NEW_SIZES and not any(page[:8])) or bool(header.parse(page))  # or it has been written since
 
 
 def count_rows(path: Path) -> int:
-    """At most so many, by the size of its files."""
+    """An upper bound on the number of the image's rows, from the sizes of its file and its archive."""
     return (path.stat().st_size + archive.unpacked_size(path)) // ROW.itemsize
 
 
 def read(path: Path, running: bool, now: int, most_rows: float, wanted: Wanted) -> Image | None:
-    """Chunks are used again only after a new archive has taken them in, so one that stays means none was missed."""
+    """Reads an image's file and archive, thinned to `most_rows`. Returns None if the file has no valid header.
+
+    Compaction may run meanwhile. A chunk is reused only after a new archive includes it, so if the archive did not
+    change during the read, nothing was missed. Otherwise the read is tried again.
+    """
     with open(path, "rb", buffering=0) as file:
         for _ in range(_TRIES):
             version = archive.version(path)

@@ -31,7 +31,7 @@ class Journal:
         self._fd = os.open(folder / NAME, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
         self._room = room
         self.is_full = False
-        """Whether the journal's share of --max-size is spent."""
+        """Whether the journal has used up its share of --max-size."""
         self.error = 0
         """The errno of the last write, if it failed."""
 
@@ -81,7 +81,7 @@ _DECODER = json.JSONDecoder(parse_float=_finite, parse_constant=_finite)
 
 
 def entries(file: BinaryIO) -> Iterator[Entry]:
-    """Yields the file's entries, skipping any line that was cut short or is no entry."""
+    """Yields the file's entries, skipping any line that was cut short or is not a valid entry."""
     for line in file:
         with contextlib.suppress(ValueError, RecursionError):
             entry = _DECODER.decode(line.decode())

@@ -4,4 +4,5 @@ from .structs import Field, Layout
 
 FORMAT_1_LABEL = Layout(128, {"ok": Field(0, "u8"), "error": Field(8, "u8"), "name": Field(16, "S112")})
 END_OF_COMMAND = {1: 4096, 2: 4024}
-"""By format, where the header's command ends. It runs on over the fields that were added after it."""
+"""For each older format, the offset at which the header's command line ends. Later formats shortened the command line
+to make room for new fields."""

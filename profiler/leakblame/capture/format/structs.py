@@ -9,12 +9,12 @@ _CODES = {"u1": "B", "u2": "H", "u4": "I", "u8": "Q", "i4": "i", "i8": "q", "f4"
 class Field(NamedTuple):
     offset: int
     type: str
-    """As numpy writes it, such as `u4`, or `S88` for text."""
+    """The field's type in numpy's notation, such as `u4`, or `S88` for text."""
     items: int = 1
 
     @property
     def code(self) -> str:
-        """As the `struct` module writes it."""
+        """The field's type in the notation of the `struct` module."""
         return f"{self.type[1:]}s" if self.type.startswith("S") else f"{self.items}{_CODES[self.type]}"
 
 
@@ -26,7 +26,7 @@ class Layout(NamedTuple):
         return self.fields[name].offset
 
     def reader(self, *names: str) -> struct.Struct:
-        """Unpacks these fields, which must be in order, from a whole record."""
+        """A `Struct` that unpacks the named fields from a whole record. They must be named in the record's order."""
         codes = "<"
         for name in names:
             codes += f"{self.offset(name) - struct.calcsize(codes)}x{self.fields[name].code}"

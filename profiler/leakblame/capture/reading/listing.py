@@ -22,7 +22,7 @@ _LEAST_ROWS = 500
 
 
 def start_ticks(pid: int | str) -> int | None:
-    """Of a process that is running."""
+    """When a running process started, in clock ticks. None if it has ended."""
     with contextlib.suppress(OSError, IndexError, ValueError):
         fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b") ")[2].split()
         return clock.start_ticks(int(fields[19])) if fields[0] != b"Z" else None
@@ -36,7 +36,8 @@ def names(folder: Path) -> list[str]:
 
 
 def fold(folder: Path, listed: list[str], folded: Folded, command: object, may_be_running: bool) -> list[str]:
-    """For a capture whose recorder did not fold them. Gives the names that are left, and changes nothing on disk."""
+    """Folds ended processes into `folded`, for a capture whose recorder did not. Returns the names of the files that
+    are still to be read, and changes nothing on disk."""
     left, kept = set(listed), list[Ended]()
     batch: list[tuple[Path, Header]] = []
     pids = [name.partition("-")[0] for name in listed]
@@ -54,7 +55,8 @@ def fold(folder: Path, listed: list[str], folded: Folded, command: object, may_b
 
 
 def rows_for_each(paths: list[Path], most_rows: float) -> float:
-    """The limit for one file under which all of them together have `most_rows`."""
+    """The limit on rows for each file that keeps all the files together within `most_rows`. What small files do not use
+    is shared among the larger ones."""
     counts = []
     for path in paths if most_rows < inf else ():
         with contextlib.suppress(FileNotFoundError):

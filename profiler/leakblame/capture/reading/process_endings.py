@@ -1,4 +1,4 @@
-"""When and how each process ended, from whoever was in a place to know."""
+"""Works out when and how each process ended, from its own file, its parent's events and the watcher's journal."""
 
 from math import inf
 
@@ -8,7 +8,7 @@ from ..watched import Ending, Watched
 
 
 def unrecorded(watched: Watched, recorded: list[Process]) -> list[Process]:
-    """Processes that only the watcher saw."""
+    """The processes that the watcher saw, but that left no file."""
     known = {(one.pid, one.start_ticks + error) for one in recorded for error in (-1, 0, 1)}  # see clock.is_same_start
     found: dict[tuple[int, int], Process] = {}
     for seen in watched.sightings:
@@ -54,7 +54,7 @@ def settle(capture: Capture) -> None:
             number = ending.status & 0x7F
             process.signal, process.exit_code = (number, None) if number else (None, ending.status >> 8 & 0xFF)
     for process in capture.processes:
-        # What a dead server left behind does not serve, and how it goes on or ends is no finding.
+        # Processes that outlive the server are no longer serving, so what they do afterwards is not judged.
         process.stopping = min(process.stopping, max(capture.watched.server_ended, process.started))
     if capture.manifest.mode == "attach":
         _settle_attach(capture)

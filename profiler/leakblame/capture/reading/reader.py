@@ -28,7 +28,7 @@ from . import listing, process_endings, request_counts, segment_keepers, shared_
 
 _LARGEST_JOURNAL = 4 << 20
 _LONGEST_SILENCE = 120
-"""Seconds for which a recorder that is running may have written nothing."""
+"""The most seconds that a running recorder may go without writing to its journal."""
 
 
 class _Reader:
@@ -55,14 +55,16 @@ class _Reader:
         self.unreadable_files: list[str] = []
 
     def seconds(self, nanoseconds: Array) -> Array:
-        """0 stands for never."""
+        """Converts the file's times to seconds since the recording began. A time of 0 means never, and becomes
+        infinity."""
         return np.where(nanoseconds, (nanoseconds.astype(np.int64) - self.manifest.started) / 1e9, inf)
 
     def moment(self, nanoseconds: int) -> float:
         return (nanoseconds - self.manifest.started) / 1e9 if nanoseconds else inf
 
     def entries(self) -> Iterator[journal.Entry]:
-        """Those of folded processes would otherwise pass for processes that were never recorded."""
+        """The journal's entries, thinned if there are too many. The entries of folded processes are dropped, as those
+        would otherwise look like processes that were never recorded."""
         path, is_bounded = self.path / journal.NAME, self.scope.most_rows < inf
         if is_bounded and len(self.names) > listing.MOST_FILES:
             command = next((one.get("pid") for one in journal.read(self.path) if one["type"] == "launched"), 0)
@@ -86,7 +88,7 @@ class _Reader:
             self.unreadable_files.append(path.name)
 
     def images(self) -> list[tuple[Process, Image]]:
-        """The recorder may fold a process while it is read."""
+        """Reads every process's file. A file that has gone is skipped, since the recorder may have just folded it."""
         paths = [self.path / folder.PROCESSES / name for name in sorted({*self.names} - {*self.folded.names})]
         most_rows = listing.rows_for_each(paths, self.scope.most_rows)
         found: list[tuple[Process, Image]] = []
@@ -170,7 +172,7 @@ class _Reader:
         return process
 
     def requests(self, index: int, process: Process, read: Image, shared: ImageSteps) -> Array:
-        """Also gives the process its counts."""
+        """Builds the table of an image's requests, and sets the counts of requests on `process`."""
         names = request_counts.names_of(read.labels, self.label_names)
         label_of = np.array([-1, *(self.labels.setdefault(name, len(self.labels)) for name in names), -1])
         raw, idle = shared.requests, shared.idle_remote_requests()
@@ -202,7 +204,7 @@ class _Reader:
         rows, events = np.zeros(len(raw), ROW), np.zeros(len(read.events), EVENT)
 
         def link(table: Array, source: Array) -> Array:
-            """Returns the steps."""
+            """Fills in the process, request and stack of `table` from `source`, and returns the step of each record."""
             request, step = shared.resolve(source["request"])
             table["process"], table["request"] = index, np.where(request >= 0, request + first_request, -1)
             table["stack"] = stack_of(source["stack"])

@@ -17,8 +17,10 @@ def names_by_key(tables: list[Array]) -> dict[int, bytes]:
 
 
 def names_of(labels: Array, by_key: dict[int, bytes]) -> list[str]:
-    """Each label's name. One with no name is another process's, and is looked up in `by_key`. In format 1, which has no
-    keys, two that were cut short may have the same name, so the later gets a number."""
+    """The name of each label. A label with no name belongs to another process, and is looked up in `by_key`.
+
+    Format 1 has no keys, and two labels that were cut short may have the same name. The later one then gets a number.
+    """
     names, seen = list[str](), set[str]()
     for key, raw in labels[["key", "name"]].tolist():
         name = (raw or by_key.get(key, b"")).decode(errors="replace") or _UNKNOWN * bool(key)
@@ -28,7 +30,8 @@ def names_of(labels: Array, by_key: dict[int, bytes]) -> list[str]:
 
 
 def by_label(by_number: dict[int, Counts], label_of: Array) -> dict[int, Counts]:
-    """Sums the counts of labels that have come to have one name, as when a path's segment has turned out to be data."""
+    """Converts counts by a process's label numbers to counts by the capture's labels. Labels with the same name are
+    summed, which happens when a segment of their paths turned out to be an ID or other data."""
     found: dict[int, Counts] = {}
     for number, counts in by_number.items():
         if before := found.get(label := int(label_of[number])):
@@ -55,8 +58,8 @@ def add_uncounted(process: Process, labels: Array, numbers: Array, requests: Arr
 
 
 def over_time(process: Process, labels: Array, ticks: Array, tick_times: Array) -> dict[int, Counts]:
-    """The running counts of requests, by label number.
-    A tick lists only the labels that changed, so each had stood still until the tick before."""
+    """The running counts of requests, by label number. A tick lists only the labels whose counts changed, so each count
+    is taken to be flat until the tick before the one that lists it."""
     if process.first_request == inf or process.last_request == inf:
         return {}
     times = np.maximum.accumulate(np.nan_to_num(tick_times, posinf=0))

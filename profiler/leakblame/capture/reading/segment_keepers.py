@@ -1,4 +1,4 @@
-"""A segment that one process makes and another keeps is the keeper's."""
+"""Blames a shared memory segment on the process that keeps it, where that is not the process that created it."""
 
 import numpy as np
 
@@ -9,8 +9,8 @@ from ..model import Capture
 
 _MOST_IN_A_WALK = 8192
 _LEAST_SEGMENTS = 8
-"""The fewest segments of one stack that make a process their keeper.
-A few are a region that two processes share on purpose."""
+"""A process must hold at least this many segments from one stack to count as their keeper. Fewer are likely to be a
+region that two processes share on purpose."""
 
 
 def _inodes_held(walk: HeapWalk) -> Array:
@@ -24,7 +24,7 @@ def _give_to(capture: Capture, keeper: int, rows: Array, inodes: Array) -> None:
     mapped = np.sort(events[(events["type"] == Event.SHM_MAPPED) & (events["process"] == keeper)], order="time")
     for segment in capture.rows["address"][rows].tolist():
         capture.segments[segment].keeper = keeper
-    # Where only the maker knows the requests, its line and requests say more than the keeper's mapping of them.
+    # If only the creator knows the requests, keep its line and requests, which say more than the keeper's mmap call.
     if (capture.rows["request"][rows] >= 0).mean() > 0.5 and not (mapped["request"] >= 0).any():
         return
     first = {inode: at for at, inode in reversed(list(enumerate(mapped["b"].tolist())))}

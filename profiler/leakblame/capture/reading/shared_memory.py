@@ -1,6 +1,6 @@
-"""Joins the shim's events and the watcher's scans into segments, and gives each growth of one a row.
+"""Joins the shim's events and the watcher's scans into segments, and makes a row for each time that one grew.
 
-A segment is named by device and inode, so one that five processes map counts once.
+A segment is identified by its device and inode, so it counts once however many processes map it.
 """
 
 import bisect
@@ -21,7 +21,8 @@ class _Book:
         self.capture, self.names = capture, names
         self.segments: dict[Key, Segment] = {}
         self.growth: dict[Key, list[list[Any]]] = {}
-        """Per segment: born, died, size, process, stack, request, step, flags."""
+        """For each segment, a list of its growths. Each is born, died, size, process, stack, request, step and
+        flags."""
         self.last_heard: dict[Key, float] = {}
         self.scanned: set[Key] = set()
         self.filled: dict[Key, float] = {}
@@ -114,8 +115,10 @@ class _Book:
         }
 
     def close(self) -> None:
-        """Settles when each segment ended, once all events and scans are in.
-        One that no scan saw had gone by the next scan. Without a name, it cannot outlive its users."""
+        """Decides when each segment ended. Call it after all events and scans have been added.
+
+        A segment that no scan saw must have gone by the next scan. An unlinked segment cannot outlive its last user.
+        """
         times = [scan.time for scan in self.capture.watched.scans]
         finished, lasting = self.capture.watched.finished, self._lasting_stacks(times)
         walked = self._last_seen_by_walks()
@@ -123,7 +126,8 @@ class _Book:
             heard = max(self.last_heard[key], walked.get(segment.inode, -inf))
             following = bisect.bisect(times, heard + 0.05)
             if key not in self.scanned and (segment.unlinked < inf or following < len(times) or finished < inf):
-                # When in between is unknown. If those before it lasted, an early end would look like a plateau.
+                # It went some time between its last event and the next scan. If others from its stack lasted, take
+                # the later time, because an early end would make a leak look like a plateau.
                 latest = times[following] if following < len(times) else finished
                 segment.died = latest if segment.stack in lasting or segment.inode in walked else heard
             if segment.unlinked < inf:

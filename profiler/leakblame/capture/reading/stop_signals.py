@@ -1,8 +1,9 @@
-"""Which stop signals ended a process's serving.
+"""Decides which stop signals ended a process's serving.
 
 Shutdown frees the very globals that leaked, so nothing after such a signal is judged. But a JVM survives SIGQUIT, and
-any server may ignore one. A signal therefore counts only if an exit follows, and the process did not go on growing.
-One that grew and also let go of older memory may have been shutting down, so the signal counts and the growth is noted.
+any server may ignore a signal. A signal therefore counts only if an exit follows, and the process did not go on
+growing. A process that grew but also freed older memory may have been shutting down, so there the signal counts and the
+growth is reported.
 """
 
 import signal
@@ -51,15 +52,16 @@ def _growth_past_allowance(rows: Array, samples: Array, start: float, end: float
     first, last = np.searchsorted(samples["time"], [start, end], "right") - 1
     if not 0 <= first < last:
         return 0.0
-    # Memory without rows, such as a JVM's heap. A buffer that came and went may still be resident.
+    # Check memory that has no rows too, such as a JVM's heap. The rows' highest rise is subtracted, because a buffer
+    # that was allocated and freed may still be resident.
     resident = samples["anonymous"] + samples["shared"]
     unseen = float(resident[last] - resident[first]) - _highest_rise(rows, start, end)
     return unseen if unseen > _FIRST_ALLOWANCE else 0.0
 
 
 def _first_heeded(capture: Capture, index: int, times: list[float], rows: Array) -> float:
-    """The earliest of the signals' `times` that the process heeded; infinite if none.
-    It goes back from the exit, for as long as the process did nothing but wind down."""
+    """The earliest of the signals' `times` after which the process was shutting down, or infinity if there is none. It
+    works back from the exit, and stops at a signal after which the process kept growing."""
     process, samples = capture.processes[index], capture.watched.samples
     if process.running or process.detached or process.replaced_by_exec:
         return inf

@@ -1,7 +1,7 @@
 """Cuts a capture down to a part of its run, for --since and --until.
 
-It then reads as if the recording had been detached at the end of that part. Blocks from before its start stay, since
-they tell how long each line's blocks live.
+The capture then reads as if the recording had been detached at the end of that part. Blocks from before its start are
+kept, since they tell how long each line's blocks live.
 """
 
 import time
@@ -18,7 +18,8 @@ from ..scope import Scope, seconds_into_run
 
 
 def bounds(scope: Scope, manifest: Manifest, length: float) -> tuple[float, float]:
-    """Seconds into the run: 0 and infinity where nothing is cut."""
+    """The start and end of the part that `scope` asks for, in seconds into the run. They are 0 and infinity where
+    nothing is cut."""
     if not scope.is_a_part:
         return 0, inf
     since = 0.0 if scope.since is None else seconds_into_run(scope.since, manifest.started_at, length)
@@ -66,7 +67,8 @@ def _as_at(rows: Array, until: float) -> Array:
 
 
 def cut(capture: Capture, since: float, until: float) -> None:
-    """Its journal must have been read no further than `until`, and processes outside the part left out."""
+    """Cuts the capture in place. The caller must already have left out the journal's entries after `until`, and the
+    processes that did not run in this part."""
     capture.since, capture.until, watched = since, until, capture.watched
     for process in capture.processes:
         _cut_process(process, since, until)
@@ -75,7 +77,7 @@ def cut(capture: Capture, since: float, until: float) -> None:
     if until < inf:
         capture.rows, capture.events = _as_at(capture.rows, until), capture.events[capture.events["time"] <= until]
         later = capture.requests["ended"] > until
-        # One that had yet to begin must not seem to be in flight.
+        # A request that had not yet begun must not seem to be in flight.
         is_in_flight = later & (capture.requests["began"] <= until)
         capture.requests["ended"][is_in_flight], capture.requests["outcome"][is_in_flight] = inf, Outcome.IN_FLIGHT
         watched.finished = watched.last = until

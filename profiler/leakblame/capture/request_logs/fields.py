@@ -40,7 +40,7 @@ def role_of(name: str) -> tuple[str, int] | None:
 
 
 def unit_of_duration(name: str) -> str:
-    """The one that its name gives; empty if none. nginx's request_time is in seconds."""
+    """The unit that the name of a duration field gives, or an empty string. nginx's request_time is in seconds."""
     last = plain(name.rpartition(".")[2])
     unit = next((last.removeprefix(start) for start in _DURATIONS if last.startswith(start)), "")
     return unit or "s" * (last == "requesttime")

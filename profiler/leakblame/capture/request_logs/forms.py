@@ -19,12 +19,12 @@ class Parsed(NamedTuple):
 _DEEPEST = 6
 _DECODER = json.JSONDecoder(parse_float=str, parse_int=str)
 _LONGEST_TEXT = 16 << 10
-"""No access line is longer."""
+"""Only this many characters of a line are matched against the patterns, since no access line is longer."""
 _ASKED = r'"(?P<method>[A-Z]{3,7}) (?P<path>[^\s"]+)[^"]*"'
 _ACCESS_LINES = [
     re.compile(pattern)
     for pattern in (
-        # Envoy's default, which gives the start.
+        # Envoy's default format, whose time is the start of the request.
         rf'^\[(?P<start>\d{{4}}-\S+)\] {_ASKED} (?P<status>\d+) [^"]*?(?:"[^"]*" )?\d+ \d+ (?P<duration_ms>\d+) \S+ '
         r'"[^"]*" "[^"]*" "(?P<request_id>[^"]*)"',
         # An AWS Application Load Balancer's.
@@ -43,7 +43,8 @@ _A_TIME = re.compile(
 _PAIR = re.compile(r"""(?:^|(?<=\s))([\w.@-]+)=("(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|\S*)""")
 _GOOGLES_LOAD_BALANCER = re.compile(r"load_balancer$|_lb_rule$")
 _AFTER_A_SERVERS_ADDRESS = re.compile(r"https?://\S+ $")
-"""So urllib3 logs a call that the server makes."""
+"""urllib3 logs an outgoing call as an address followed by what looks like an access line. It is not a request to this
+server."""
 
 
 def _flattened(record: dict[str, Any], above: str = "") -> Iterator[tuple[str, str]]:
@@ -58,7 +59,7 @@ def _from_json(text: str) -> Record | None:
     with contextlib.suppress(ValueError, RecursionError):
         if isinstance(parsed := _DECODER.decode(text.rstrip().rstrip(",")), dict):
             record = dict(_flattened(parsed))
-            # Two proxies give a duration with no unit.
+            # Traefik and Caddy give a duration with no unit.
             if "DownstreamStatus" in record and "Duration" in record:
                 record["duration_ns"] = record.pop("Duration")
             if record.get("logger", "").startswith("http.log.access") and "duration" in record:
@@ -96,7 +97,8 @@ def _from_logfmt(text: str) -> Record | None:
 
 
 def _with_its_message(parsed: Parsed) -> Parsed:
-    """A logger may have put a whole access line into one field. That line's own time is often the coarser."""
+    """Adds the fields of an access line that a logger has put into the record's message. The record's own fields win,
+    because its time is often more precise than the access line's."""
     for name, value in parsed.record.items():
         if (role_of(name) or [""])[0] == "message" and (inside := _from_access_line(value[:_LONGEST_TEXT])):
             return Parsed("access", inside | parsed.record)

@@ -1,4 +1,5 @@
-"""A log's labels. A raw path may hold a user's data, and is cut down as in preload/requests/segments.c."""
+"""Makes labels from a log's paths. A raw path may hold a user's data, so such segments are replaced by {id}, as in
+preload/requests/segments.c."""
 
 import re
 from collections import defaultdict
@@ -25,7 +26,8 @@ Key = tuple[str, tuple[str, ...], bool]
 
 
 def _segments(path: str) -> tuple[str, ...]:
-    """Each has the slash or colon that is before it. One that is not spelt as a word becomes {id}."""
+    """Splits a path into segments, each with the slash or colon before it. A segment that does not look like a word
+    becomes {id}."""
     found: list[str] = []
     for segment in re.findall(r"(?s).[^/:]*", path):
         word = segment[1:]
@@ -37,14 +39,16 @@ def _segments(path: str) -> tuple[str, ...]:
 
 
 class Labels:
-    """Gives each label a number. Which segments are fixed only all the requests tell, so `settle` renumbers."""
+    """Gives each label a number. Whether a segment of a path is fixed or is data shows only after many requests, so
+    `settle` merges labels and renumbers them."""
 
     def __init__(self) -> None:
         self._numbers: dict[Key, int] = {}
         self._with_many: set[tuple[str, ...]] = set()
 
     def number(self, method: str, text: str, status: float, has_succeeded: bool, is_raw: bool) -> int:
-        """`is_raw` is False for a route or a model that the server has logged, and for a field that the user chose."""
+        """The number of a request's label. `is_raw` says whether `text` is a raw path that may hold data. It is False
+        for a route or a model that the server has logged, and for a field that the user chose."""
         text = _NO_PART_OF_A_LABEL.sub("", _ONLY_A_HOST.sub("/", text))[:_LONGEST_LABEL]
         start, path = "", _NO_SLASH + text
         if parts := _METHOD_AND_PATH.fullmatch(text):
@@ -81,7 +85,7 @@ class Labels:
         return [(key[0], tuple(path), key[2]) for path, key in zip(paths, keys, strict=True)]
 
     def settle(self) -> Array:
-        """Takes the data out of the paths so far. Gives the new number for each old one."""
+        """Replaces the segments that have turned out to be data with {id}. Returns the new number for each old one."""
         keys, self._numbers = self._without_data(list(self._numbers)), {}
         numbers = []
         for key in keys:
@@ -90,5 +94,5 @@ class Labels:
         return np.array(numbers, np.int32)
 
     def names(self) -> list[str]:
-        """By number, once settled. Several numbers may have one name."""
+        """The name of each label, by its number. Call `settle` first. Several numbers may have the same name."""
         return [start + "".join(segments).removeprefix(_NO_SLASH) for start, segments, _ in self._numbers]

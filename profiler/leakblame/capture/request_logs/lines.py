@@ -22,7 +22,8 @@ LARGEST = GIB
 LINES_IN_A_BATCH = 20_000
 _BYTES_IN_A_BATCH, _LONGEST_LINE = 8 * MIB, MIB
 _BLOCKS_IN_A_SAMPLE = 8
-"""Each is long enough to have both the start and the finish of most of its requests."""
+"""A sample is made of at most this many runs of lines. Each run must be long enough to have both the start line and the
+finish line of most of its requests."""
 _AN_ARRAY, _BETWEEN_ITEMS = re.compile(r"\s*\[\s*\{"), re.compile(r"[\s,\[\]]*")
 _CUT_INSIDE_A_CHARACTER = re.compile(rb"[^\0\n]*(?:[\xc2-\xdf]|[\xe0-\xef][\x80-\xbf]?|[\xf0-\xf4][\x80-\xbf]{0,2})")
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
@@ -35,9 +36,9 @@ _WRAPPING = re.compile(
 class Line(NamedTuple):
     text: str
     time: str = ""
-    """When the wrapping says that it was written."""
+    """The timestamp that the container runtime or kubectl put on the line, if any."""
     is_finished: bool = True
-    """A last line with no newline may still be being written."""
+    """Whether the line ends in a newline. A last line without one may be only partly written."""
 
 
 def _too_large(path: Path) -> LeakblameError:
@@ -45,7 +46,7 @@ def _too_large(path: Path) -> LeakblameError:
 
 
 def _encoding(stream: IO[bytes] | gzip.GzipFile) -> str:
-    """Judged from the start of the file."""
+    """Guesses the file's encoding from its first MiB."""
     start = b""
     with contextlib.suppress(EOFError):
         while len(start) < MIB and (piece := stream.read1(MIB - len(start))):  # type: ignore[union-attr]
@@ -57,7 +58,8 @@ def _encoding(stream: IO[bytes] | gzip.GzipFile) -> str:
 
 
 def _unwrapped(text: str) -> tuple[str, str, bool]:
-    """The line inside, the wrapping's time, and whether the line goes on in the next."""
+    """Strips a container runtime's wrapping from a line. Returns the text, the wrapping's timestamp, and whether the
+    text continues in the next line."""
     if text.startswith('{"log":'):  # Docker's json-file
         with contextlib.suppress(ValueError, KeyError, AttributeError, RecursionError):
             record = json.loads(text)
@@ -68,7 +70,7 @@ def _unwrapped(text: str) -> tuple[str, str, bool]:
 
 
 def _items(pieces: Iterator[str]) -> Iterator[Line]:
-    """A line for each item of one JSON array."""
+    """Yields each item of a file that is one JSON array, as a line of JSON."""
     decoder, text = json.JSONDecoder(parse_float=str), ""
     for piece in pieces:
         text, at = text + piece, 0
@@ -86,7 +88,7 @@ def _items(pieces: Iterator[str]) -> Iterator[Line]:
 
 
 def _lines(pieces: Iterator[str]) -> Iterator[Line]:
-    """Leaves out empty lines, and all but the start of one that is too long."""
+    """Yields the unwrapped lines. Empty lines are left out, and a line that is too long is cut to its start."""
     start, is_within_a_line = "", False
     for piece in pieces:
         is_finished = piece.endswith("\n")
@@ -100,7 +102,8 @@ def _lines(pieces: Iterator[str]) -> Iterator[Line]:
 
 
 def batches(lines: Iterable[Line], parts: int = 1) -> Iterator[list[Line]]:
-    """The lines in lists of a size that memory allows, or of one of so many parts of that."""
+    """Groups lines into lists that are small enough to process in memory. With `parts`, each list is that many times
+    smaller."""
     batch, size = [], 0
     for line in lines:
         batch.append(line)
@@ -112,7 +115,7 @@ def batches(lines: Iterable[Line], parts: int = 1) -> Iterator[list[Line]]:
 
 
 class Source:
-    """A log whose lines can be gone through again and again."""
+    """A log whose lines can be iterated over more than once."""
 
     def __init__(self, path: Path, file: IO[bytes]) -> None:
         self.path, self._file = path, file
@@ -125,7 +128,8 @@ class Source:
         return gzip.GzipFile(fileobj=self._file) if self._is_packed else self._file
 
     def _pieces(self) -> Iterator[str]:
-        """Its lines, with a long one in several pieces. A gzip file that is being written gives what it has so far."""
+        """Yields the file's lines, with a long line in several pieces. An unfinished gzip file gives what it has so
+        far."""
         encoding, size = _encoding(self._bytes()), 0
         text = io.TextIOWrapper(self._bytes(), encoding, errors="replace")
         try:
@@ -148,7 +152,7 @@ class Source:
 
 
 def sample(lines: Iterable[Line]) -> list[Line]:
-    """Runs of lines, evenly spaced from the first on. A log of no more than one batch is its own sample."""
+    """Takes runs of lines at even intervals through the log. A log that fits in one batch is returned whole."""
     blocks, spacing = [], 1
     for number, block in enumerate(batches(lines, _BLOCKS_IN_A_SAMPLE)):
         if number % spacing == 0:
@@ -164,7 +168,7 @@ def _unreadable(path: Path, error: Exception) -> LeakblameError:
 
 @contextlib.contextmanager
 def opened(path: Path) -> Iterator[Source]:
-    """What comes through a pipe is first copied to a temporary file."""
+    """Opens a log as a `Source`. A pipe is first copied to a temporary file, since the log is read more than once."""
     with contextlib.ExitStack() as stack:
         try:
             file: IO[bytes] = stack.enter_context(open(path, "rb"))

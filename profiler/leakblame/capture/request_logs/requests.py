@@ -22,7 +22,8 @@ _CLIENT_CLOSED, _GRPC_CANCELLED, _GRPC_CODES = 499, 1, 17
 
 
 def _durations(column: "pd.Series[str]", name: str) -> Array:
-    """Seconds, or NaN. A unit may be in the field's name or in each value, as in Go's 1m2.5s."""
+    """Parses durations into seconds, or NaN where that fails. The unit may be in the field's name, or in each value as
+    in Go's 1m2.5s."""
     inverse, spellings = pd.factorize(column)
     parts = pd.Series(spellings).str.extract(r"^(?:(\d+)m(?=\d))?(.*?)\s*([a-zµμ]*)$")
     units = parts[2].str.replace("μ", "µ").map(_UNITS).fillna(_UNITS.get(unit_of_duration(name), np.nan))
@@ -31,7 +32,8 @@ def _durations(column: "pd.Series[str]", name: str) -> Array:
 
 
 def _statuses(column: "pd.Series[str]", is_http: bool) -> tuple[Array, Array]:
-    """The codes and the outcomes, from HTTP's codes, gRPC's, or words. Among HTTP's, 0 means that none was sent."""
+    """Parses HTTP codes, gRPC codes or words into numeric codes and outcomes. In an HTTP log, 0 means that no response
+    was sent."""
     inverse, spellings = pd.factorize(column)
     words = pd.Series(spellings).str.lower()
     code = numbers(words)
@@ -50,7 +52,8 @@ def _is_finer(one: "pd.Series[str]", other: "pd.Series[str]") -> bool:
 
 
 class _Reading:
-    """Takes in a log's rows, batch by batch. Only all of them tell which way to read its times, so it follows each."""
+    """Collects a log's rows, batch by batch. The times may be ambiguous in their zone or their order of day and month.
+    Only the whole log shows which reading fits the capture, so every reading is followed until the end."""
 
     def __init__(self, capture: Capture, path: Path, table: Table) -> None:
         self._capture, self._path, self._table, sample = capture, path, table, table.sample
@@ -74,7 +77,7 @@ class _Reading:
         return stamps.where(~stamps.str.match(r"\d\d?:"), rows["date"] + " " + stamps) if "date" in rows else stamps
 
     def _spans(self, rows: pd.DataFrame) -> list[tuple[Array, Array]]:
-        """When each request began and ended, by each reading."""
+        """When each request began and ended, under each possible reading of the times."""
         has_durations = "duration" in rows
         took = np.nan_to_num(_durations(rows["duration"], self._table.names["duration"])) if has_durations else 0.0
         read = [one.readings(self._stamps(rows, role)) for role, one in zip(self._roles, self._times, strict=True)]
@@ -83,7 +86,7 @@ class _Reading:
         return [(time, time + took) if self._roles == ["start"] else (time - took, time) for time in read[0]]
 
     def _described(self, rows: pd.DataFrame) -> Array:
-        """All but their times."""
+        """The rows as `tally.ROW` records, with everything filled in except their times."""
         found, nothing = np.zeros(len(rows), tally.ROW), pd.Series("", rows.index, dtype=str)
         codes, found["outcome"] = _statuses(rows.get("status", nothing), self._is_http)
         has_succeeded = (found["outcome"] == Outcome.OK) & ~((codes >= 300) & (codes != 304))
@@ -113,7 +116,8 @@ class _Reading:
                 self.tally.relabel(self.labels.settle())
 
     def by_the_reading_that_fits(self) -> tuple[Array, int]:
-        """The requests that ended during the capture, and how many rows had no time."""
+        """Chooses the reading of the times that puts the most requests inside the capture. Returns those requests, and
+        the number of rows whose time could not be read."""
         if not self.overlaps:
             raise self._times[-1].no_overlap(self._capture.end, self._path)
         self.tally.relabel(self.labels.settle())
@@ -134,19 +138,20 @@ class _Reading:
 
 
 def _spread(times: Array, capture: Capture, path: Path) -> Array:
-    """Requests logged to the whole second or minute are spread evenly over it."""
+    """If the log's times are whole seconds or minutes, spreads the requests of each evenly over that second or
+    minute."""
     whole = np.round(times + capture.manifest.started_at, 3)
-    step = next((step for step in (60, 1) if not (whole % step).any()), 0)
-    if step and np.ptp(times) < 3 * step:
+    unit = next((unit for unit in (60, 1) if not (whole % unit).any()), 0)
+    if unit and np.ptp(times) < 3 * unit:
         raise LeakblameError(
             f"the times in {path} are too coarse for so short a log. Log them with seconds and milliseconds."
         )
     same = pd.Series(whole).groupby(whole)
-    return np.asarray(times + step * (same.cumcount() + 0.5) / same.transform("size"), float)
+    return np.asarray(times + unit * (same.cumcount() + 0.5) / same.transform("size"), float)
 
 
 def _label_indices(capture: Capture, names: list[str], rows: Array) -> Array:
-    """Adds the labels that have most requests to the capture's, and gives each row's place among those."""
+    """Adds the busiest labels to the capture's, and returns the index of each row's label there."""
     counts = pd.Series(np.bincount(rows["label"], rows["count"], len(names))).groupby(np.array(names)).sum()
     kept = set(counts[counts > 0].nlargest(_MOST_LABELS).index)
     final = [name if name in kept or not counts[name] else TOO_MANY for name in names]
@@ -175,7 +180,8 @@ def _warnings(rows: Array, unread: int, table: Table, is_summed: bool, path: Pat
 
 
 def add_requests(capture: Capture, path: Path, label_field: str | None = None) -> None:
-    """Gives the capture those that ended during it. `label_field` names the field that is their label."""
+    """Adds to the capture the log's requests that ended during it. `label_field` names the field to use as their
+    label."""
     with lines.opened(path) as source:
         reading = _Reading(capture, path, table := Table(source, label_field))
         for batch in table:

@@ -22,7 +22,7 @@ _TEMPLATES = ("label", "route", "model", "modelname")
 _AS_MANY = 0.9
 
 Finish = Literal["status", "result", "message"]
-"""What marks the line that finishes a request, where each has several."""
+"""In a log with several lines for each request, what marks the line that finishes one."""
 
 
 def _bad_csv(source: lines.Source, error: csv.Error) -> LeakblameError:
@@ -63,7 +63,7 @@ class _Header(NamedTuple):
 
 
 def _header(found: list[Line]) -> _Header | None:
-    """None unless one of the first lines is a header with a time in it."""
+    """Finds a CSV header among the first lines. Returns None unless there is one that names a column of times."""
     for at, line in enumerate(found[:_MOST_TITLE_LINES]):
         separator = max(",;\t|", key=line.text.count)
         names = next(csv.reader([line.text[: csv.field_size_limit()]], delimiter=separator, skipinitialspace=True))
@@ -93,8 +93,11 @@ def _by_form(found: list[Line], label_field: str | None) -> dict[str, list[forms
 
 
 def _form_of_requests(by_form: dict[str, list[forms.Record]]) -> str:
-    """The form of the requests' own lines, as statuses tell. The others are the application's, or the same requests
-    again. Where two forms have about as many, named fields win over access lines."""
+    """Chooses the form of line that describes the requests, which is the one with the most statuses.
+
+    Lines in other forms are the application's own, or repeat the same requests. If two forms have about as many, a form
+    with named fields wins over access lines.
+    """
     timed = [form for form, some in by_form.items() if any(_WRAPPERS_TIME in one or has_a_time([*one]) for one in some)]
     counts = [_with_a_status(by_form[form]) for form in timed]
     counts = counts if any(counts) else [len(by_form[form]) for form in timed]
@@ -115,13 +118,14 @@ def _candidates(fields: pd.DataFrame, label_field: str | None) -> dict[str, list
 
 
 def _best_filled(fields: pd.DataFrame, names: list[str]) -> str:
-    """The likeliest that is filled in at least half as often as any other."""
+    """The first of the fields `names` that is filled in at least half as often as the fullest of them."""
     filled = {name: (fields[name] != "").sum() for name in names}
     return next(name for name in filled if filled[name] >= max(filled.values()) / 2)
 
 
 def _has_a_fine_time(rows: pd.DataFrame) -> bool:
-    """Whether the lines' own times are better than a container's, which says when they were flushed."""
+    """Whether the lines have their own times with fractions of a second. Those are better than a container's
+    timestamps, which only say when a line was flushed."""
     roles = ["end", "start"] if "duration" in rows else ["end"]
     return any(role in rows and rows[role].str.contains(_FINER_THAN_SECONDS).any() for role in roles)
 
@@ -139,14 +143,14 @@ def _have_the_others_ids(rows: pd.DataFrame, chosen: "pd.Series[bool]") -> bool:
 
 
 def _starts_and_finishes(rows: pd.DataFrame) -> tuple["pd.Series[bool]", "pd.Series[bool]"]:
-    """By the lines' messages."""
+    """Two masks, of the lines that start a request and of those that finish one, judged mainly by their messages."""
     words, has_result = rows["message"].str.replace(r"/\S*", "", regex=True), _has_any(rows, "status", "duration")
     ends = has_result | words.str.contains(_FINISHES)
     return words.str.contains(_STARTS) & ~ends, ends
 
 
 def _mark_of_a_finish(rows: pd.DataFrame) -> Finish | None:
-    """None if each request has a single line."""
+    """Works out what marks a request's last line. Returns None if each request has a single line."""
     has_status, has_result = _has_any(rows, "status"), _has_any(rows, "status", "duration")
     if _have_the_others_ids(rows, has_status):
         return "status"
@@ -154,7 +158,7 @@ def _mark_of_a_finish(rows: pd.DataFrame) -> Finish | None:
         starts, ends = _starts_and_finishes(rows)
         if starts.any() and ends.sum() >= _AS_MANY * starts.sum():
             return "message"
-    # A status may also be left out of every line but the failures'.
+    # Some logs give a status only for failures, so a line without one may still be a whole request.
     if "id" in rows and (rows["id"][~has_result] != "").any():
         return "result" if _have_the_others_ids(rows, has_result) else None
     without = (~has_result & _has_any(rows, *_OF_A_REQUEST)).sum()
@@ -166,21 +170,24 @@ def _lacks_starts(rows: pd.DataFrame) -> bool:
 
 
 class Table:
-    """How one log is read, which its sample settles. A row has texts by role, empty where the request lacks one."""
+    """A log as batches of rows, one row for each request. How to parse it is decided from a sample of its lines.
+
+    There is a column of text for each role, which is empty where a request has no such field.
+    """
 
     def __init__(self, source: lines.Source, label_field: str | None) -> None:
         self._source, self._label_field = source, label_field
         self.names: dict[str, str] = {}
         """For each role, the log's own name for the field that has it."""
         self.skipped = 0
-        """Lines that are no requests, or only the start of one."""
+        """The number of lines that were not requests, or were only the start of one."""
         self._header = _header(list(itertools.islice(source, _MOST_TITLE_LINES)))
         found = lines.sample(self._lines())
         self._form = "" if self._header else _form_of_requests(_by_form(found, label_field))
         self._takes_wrappers_time = False
         fields = self._fields(found)
         rows = self._by_role(fields)
-        if _WRAPPERS_TIME in fields and not _has_a_fine_time(rows):  # it is finer then, and has a zone
+        if _WRAPPERS_TIME in fields and not _has_a_fine_time(rows):  # the container's is finer, and has a zone
             self._takes_wrappers_time, self.names["end"] = True, _WRAPPERS_TIME
             rows = self._by_role(fields)
         if not {"end", "start", "date"} & set(rows):
@@ -247,7 +254,7 @@ class Table:
         return finished
 
     def _requests(self, rows: pd.DataFrame) -> pd.DataFrame:
-        """One row for each."""
+        """Reduces rows of log lines to one row for each request."""
         if self._finish == "message":
             rows = self._with_what_their_starts_say(rows, _starts_and_finishes(rows)[1])
         elif self._finish:

@@ -1,4 +1,4 @@
-"""Gathers a log's requests in bounded memory: each by itself at first, and past a limit as counts over time."""
+"""Collects a log's requests in bounded memory. They are kept one by one up to a limit, and then as counts over time."""
 
 import numpy as np
 
@@ -9,7 +9,7 @@ _FIRST_SLOTS = 1 << 16
 ROW = np.dtype(
     [
         *(("began", "f8"), ("ended", "f8"), ("label", "i4"), ("count", "i4"), ("outcome", "u1")),
-        ("readings", "u1"),  # a bit for each way to read the log's times by which it ended at this time
+        ("readings", "u1"),  # a bit for each reading of the log's times that gives this `ended`
         ("id", "S88"),
     ]
 )
@@ -35,7 +35,7 @@ class Tally:
             part["label"] = numbers[part["label"]]
 
     def _sum(self) -> None:
-        """Requests of one label and outcome that ended in one slot of time become one row, at the last one's end."""
+        """Merges the requests with the same label and outcome in each slot of time into one row, dated by the last."""
         ended, label, count, outcome, readings = (
             np.concatenate([part[name] for part in self._parts]) for name in (ROW.names or ())[1:-1]
         )

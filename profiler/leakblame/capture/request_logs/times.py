@@ -1,4 +1,5 @@
-"""Reads a request log's times. Where the spelling leaves the day or the zone open, the capture's time settles it."""
+"""Reads a request log's times. If their zone or their order of day and month is ambiguous, the capture's own time
+decides."""
 
 import time
 import warnings
@@ -18,7 +19,8 @@ _ZONE = r"(?i):\d\d(?:[.,]\d+)? *(?:[ap]m)? *(?:z|utc|gmt|[+-]\d\d(?::?\d\d)?)(?
 
 
 def numbers(column: "pd.Series[str]") -> Array:
-    """A last comma or point is the decimal one, unless the same mark comes twice."""
+    """Parses numbers in any locale's style, giving NaN for other text. The last comma or point is the decimal mark,
+    unless the same mark appears twice."""
     text = column.str.replace(r"[\s'_\u00a0\u202f]", "", regex=True)
     text = text.where(
         ~text.str.fullmatch(r"\d{1,3}(?:(?:,\d{3}){2,}|(?:\.\d{3}){2,})"), text.str.replace(r"[.,]", "", regex=True)
@@ -28,7 +30,8 @@ def numbers(column: "pd.Series[str]") -> Array:
 
 
 def _dates(column: "pd.Series[str]", format: str) -> Iterator[Array]:
-    """Month first, and then day first unless the year comes first."""
+    """Yields the dates as seconds since 1970, read with the month first. Unless the year comes first, it then yields
+    them read with the day first."""
     inverse, spellings = pd.factorize(column)
     text = pd.Series(spellings).str.strip("[]").str.replace(r"(/\d{4}):", r"\1 ", regex=True)
     text = text.str.replace(r"(:\d\d),(\d)", r"\1.\2", regex=True)
@@ -41,7 +44,7 @@ def _dates(column: "pd.Series[str]", format: str) -> Iterator[Array]:
 
 
 class Times:
-    """One column's spelling of times, which a sample of it settles."""
+    """Parses one column of times. Their format is decided from a sample of the column."""
 
     def __init__(self, sample: "pd.Series[str]", began: float, path: Path) -> None:
         self._began, self._typical, self._format = began, None, "any"
@@ -57,8 +60,11 @@ class Times:
             )
 
     def readings(self, column: "pd.Series[str]") -> list[Array]:
-        """The seconds since the capture began, by each of READINGS ways: two channel of day and month, each in UTC and
-        in the local zone. They are the same where the spelling leaves nothing open, and NaN where a row has no time."""
+        """The times as seconds since the capture began, under each of the READINGS interpretations: month first or day
+        first, each in UTC and in the local zone.
+
+        The readings are equal where the format is unambiguous, and NaN where a row has no time.
+        """
         if self._typical is None:
             days = list(_dates(column, self._format))
         elif _SPREADSHEET_DAYS[0] < self._typical < _SPREADSHEET_DAYS[1]:

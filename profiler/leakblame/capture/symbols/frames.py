@@ -1,4 +1,4 @@
-"""Turns one image's stack nodes into the capture's, with names."""
+"""Names the frames of one image's stacks, and merges those stacks into the capture's."""
 
 from collections.abc import Callable
 

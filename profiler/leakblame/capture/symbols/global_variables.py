@@ -10,7 +10,8 @@ _SYMBOL = np.dtype([("name", "<u4"), ("info", "u1"), ("other", "u1"), ("at", "<u
 
 
 def names_at(elf: ELFFile, addresses: list[int]) -> dict[int, str]:
-    """Searches the full table, and the exported names that a stripped file still has."""
+    """The name of the variable at each address that has one. It searches both the full symbol table and the exported
+    names, which a stripped file still has."""
     found: dict[int, str] = {}
     for table in elf.iter_sections():
         if isinstance(table, SymbolTableSection):

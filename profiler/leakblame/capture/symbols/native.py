@@ -30,7 +30,7 @@ class Module(NamedTuple):
 
 class Symbols:
     def __init__(self, capture: Path, root: str = "") -> None:
-        """`root` leads to the target's files, if it has other mounts than we do."""
+        """`root` is the path under which the target's files are found, if it is in another mount namespace."""
         self._folder, self._root = capture / "symbols", root
         self._known: dict[Module, dict[str, Any]] = {}
         self._wanted: dict[Module, set[str]] = {}
@@ -64,7 +64,7 @@ class Symbols:
             output = b""
             with contextlib.suppress(subprocess.TimeoutExpired):
                 output = subprocess.run(command, input=jobs.encode(), capture_output=True, timeout=_PATIENCE).stdout
-            # With no answer for a module, that one crashed it. The rest get another try.
+            # The first module with no answer is the one that crashed the subprocess. Those after it get another try.
             answers = [json.loads(line) for line in output.split(b"\n")[:-1]] + [None]
             for module, answer in zip(waiting, answers, strict=False):
                 if answer is not None:

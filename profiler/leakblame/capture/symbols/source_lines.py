@@ -40,6 +40,8 @@ class Sources:
         return self._kept.get(key, "")
 
     def _is_as_it_ran(self, file: str) -> bool:
+        """Whether `file` is a source file that is small enough to read, and has not changed since the recording
+        began."""
         with contextlib.suppress(OSError, ValueError):
             if file.endswith(_SUFFIXES) and os.path.isabs(file) and os.path.isfile(self._root + file):
                 info = os.stat(self._root + file)

@@ -1,5 +1,5 @@
 // One flame graph in an element, for mouse and keyboard. A box is {name, owner, source, value, children}.
-// `zoomName` is the part of the state that has the way to the box which is zoomed to.
+// `zoomName` is the key in the page's state that holds the path to the zoomed box, as child indices joined by dots.
 function makeChart(element, detail, zoomName) {
   const HUES = { user: 14, library: 42, standard: 58, native: 200, holder: 150 };
   const THINNEST = 1.5;
@@ -11,7 +11,7 @@ function makeChart(element, detail, zoomName) {
   const matches = (box) => term && box !== tree && box.name.toLowerCase().includes(term);
   const matchingBytes = (box) => (matches(box) ? box.value : d3.sum(box.byKey.values(), matchingBytes));
 
-  // Boxes too thin to see would cost more than all the rest.
+  // Drops the boxes that are too thin to see, which would take longer to draw than all the others.
   function prune(box) {
     box.children = [...box.byKey.values()].filter((child) => child.value > tree.value / 20000).map(prune);
     return box;
@@ -37,8 +37,8 @@ function makeChart(element, detail, zoomName) {
 
   function zoomAsTheStateSays() {
     if (!root) return;
-    const steps = state.get(zoomName).split(".").filter(Boolean);
-    const wanted = steps.reduce((box, at) => box.children?.[Number(at)] ?? box, root);
+    const indices = state.get(zoomName).split(".").filter(Boolean);
+    const wanted = indices.reduce((box, at) => box.children?.[Number(at)] ?? box, root);
     if (wanted !== zoomed) chart.zoomTo(wanted);
   }
 

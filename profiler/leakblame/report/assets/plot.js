@@ -25,10 +25,10 @@ function makePlot(parent, { title, scale, format, top, places, describe }) {
   }
   svg.on("pointermove pointerdown", (event) => point(d3.bisectCenter(places, x.invert(d3.pointer(event)[0]))));
   svg.on("keydown", (event) => {
-    const step = { ArrowLeft: -1, ArrowRight: 1, Home: -Infinity, End: Infinity }[event.key];
-    if (!step) return;
+    const move = { ArrowLeft: -1, ArrowRight: 1, Home: -Infinity, End: Infinity }[event.key];
+    if (!move) return;
     event.preventDefault();
-    point(current + step);
+    point(current + move);
   });
   point(Infinity);
 

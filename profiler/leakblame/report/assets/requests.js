@@ -1,4 +1,4 @@
-// The table of requests. With a finding chosen it has that one's worst, and what each holds of it.
+// The table of requests. When a finding is chosen, it shows that finding's worst requests and each one's share of it.
 function drawRequests({ rows, total, isAFleet }) {
   const [ID, BYTES] = [0, 6];
   const milliseconds = (seconds) => (seconds === null ? "" : `${(seconds * 1000).toFixed(1)} ms`);
@@ -8,7 +8,7 @@ function drawRequests({ rows, total, isAFleet }) {
   const section = d3.select("#requests").attr("hidden", null);
   const naturally = new Intl.Collator("en", { numeric: true }).compare;
 
-  // The state has a column's name, after a minus if it is sorted downwards.
+  // The state's "sort" is a column's name, with a minus in front for descending order.
   function sorting() {
     const text = state.get("sort") || "-Left behind";
     return [columns.find(({ name }) => name === text.replace("-", "")) ?? columns.at(-1), text.startsWith("-")];

@@ -19,7 +19,7 @@ const state = {
     this.set(Object.fromEntries([...this.values.keys()].map((name) => [name, ""])));
   },
 
-  // Calls `draw` now, and whenever one of these changes. The name "width" stands for the window's.
+  // Calls `draw` now, and whenever one of the named values changes. The name "width" means the window's width.
   watch(names, draw) {
     this.listeners.push([names, draw]);
     draw();
@@ -41,7 +41,7 @@ const state = {
     });
   },
 
-  // The place of the chosen finding, or null.
+  // The index of the chosen finding, or null.
   get finding() {
     const place = Number(this.get("finding")) - 1;
     return data.findings?.[place] ? place : null;
@@ -54,6 +54,6 @@ addEventListener("hashchange", () => {
 });
 let lastWidth = innerWidth;
 addEventListener("resize", () => {
-  // Nothing can be drawn in a window that is folded away.
+  // Nothing can be drawn in a window that is collapsed to almost no width.
   if (innerWidth > 200 && lastWidth !== (lastWidth = innerWidth)) state.tell(["width"]);
 });

@@ -1,4 +1,4 @@
-"""pprof's profile.proto. The numbers are its fields'."""
+"""pprof's format. The bare numbers in this file are the field numbers of its profile.proto."""
 
 import gzip
 from pathlib import Path
@@ -14,7 +14,8 @@ from ...protobuf import field, message, varint
 
 
 def encode(analysis: Analysis, found: Array, is_timed: bool) -> bytes:
-    """`found` are the profile's samples. One that is not timed gets its time when it is served."""
+    """Encodes the samples `found` as a gzipped profile. Without `is_timed` it has no timestamp, so that --listen can
+    add the time of each scrape."""
     capture = analysis.capture
     strings, frames, locations = {"": 0}, dict[Frame, int](), dict[int, bytes]()
 
@@ -38,7 +39,7 @@ def encode(analysis: Analysis, found: Array, is_timed: bool) -> bytes:
     for frame, number in frames.items():
         # Grafana Alloy tells stacks apart by their addresses alone.
         parts.append(field(4, message(number, 1, number, message(number, frame.line or 0))))
-        # pprof cuts <...> from a name that it takes for C++, as it does when there is no other system name.
+        # The system name is left empty. If it equalled the name, pprof would take it for C++ and cut <...> from it.
         parts.append(field(5, message(number, text(frame.function), 0, text(frame.file))))
     parts += [field(11, message(text("space"), text("bytes"))), field(12, 1)]
     parts += [field(6, value.encode(errors="replace")) for value in strings]

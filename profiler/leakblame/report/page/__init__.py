@@ -26,7 +26,8 @@ _SCRIPTS = (*_VENDORED, *(f"{name}.js" for name in _OURS))
 
 
 def _marks(analysis: Analysis) -> list[tuple[float, str]]:
-    """Moments on the ledger's chart. Its growth counts from the first."""
+    """The moments to mark on the ledger's chart, with their captions. The first is usually where growth is measured
+    from."""
     first, has_requests = analysis.ledger.first, bool(analysis.requests_by_label)
     served_before = analysis.capture.since or any(program.requests for program in analysis.capture.folded)
     name = "growth counts from here" if served_before else "start-up ends"
@@ -54,7 +55,8 @@ def _timeline(analysis: Analysis) -> Json:
 
 
 def _in_each_replica(finding: Finding, analyses: Sequence[Analysis]) -> list[tuple[int, Finding]]:
-    """The place of each analysis that has the finding, with its own. The largest is first."""
+    """For each replica that has the finding, its index in `analyses` and its own version of the finding. The largest is
+    first."""
     names = [str(analysis.capture.path) for analysis in analyses]
     return [(names.index(name), own) for name, own in finding.replicas.each] if finding.replicas else [(0, finding)]
 

@@ -1,4 +1,4 @@
-"""The data of the page's two flame graphs. Each sample has the place of its finding, or -1."""
+"""The data of the page's two flame graphs. Each sample has the index of its finding on the page, or -1."""
 
 import re
 from collections.abc import Sequence
@@ -23,11 +23,12 @@ _MOST_HOLDINGS = 5000
 _HOP_OF_A_PATH = re.compile(r"(?:<[^>]*>|[^.])+")
 
 Places = dict[int, int]
-"""For each of one analysis's cases that has a finding, that finding's place on the page."""
+"""Maps each case of one analysis that has a finding to the index of that finding on the page."""
 
 
 def _own_sizes(analysis: Analysis, samples: Array, held: Array) -> Array:
-    """Each sample's part of what its request is known to hold. A weight would stand for other requests' blocks too."""
+    """Divides the bytes that each request is known to hold, `held`, among its samples. The samples' weights cannot be
+    used for this, since a weight also stands for other requests' blocks."""
     lifetimes, rows = analysis.lifetimes, samples["row"]
     sizes = (lifetimes.size - lifetimes.untouched)[rows] * ranking.counts_against_its_request(
         analysis.judge, analysis.cases
@@ -38,7 +39,8 @@ def _own_sizes(analysis: Analysis, samples: Array, held: Array) -> Array:
 
 
 class Flame:
-    """The heaviest samples keep their stacks. The rest are summed, so that every total stays right."""
+    """Builds the flame graph's data. Only the heaviest samples keep their stacks. The rest are summed without one, so
+    that the page stays small and every total stays right."""
 
     def __init__(self, describer: Describer) -> None:
         self._describer, self._stacks = describer, Stacks()
@@ -69,7 +71,8 @@ class Flame:
         return rows
 
     def add(self, analysis: Analysis, found: Array, held: Array, named: Array, places: Places, most: int) -> None:
-        """`held` is what each request is known to hold, and those that are `named` can be shown alone."""
+        """Adds the samples `found` of one analysis, of which `most` keep their stacks. `held` has the bytes that each
+        request is known to hold. The requests in `named` get samples of their own, so that each can be shown alone."""
         of_requests = found[np.isin(found["request"], named)]
         of_requests["bytes"] = _own_sizes(analysis, of_requests, held)
         self._of_requests += self._rows(analysis, of_requests[of_requests["bytes"] > 0], places, most)
@@ -92,7 +95,8 @@ class Flame:
 
 
 def by_holder(analyses: Sequence[Analysis], places: Sequence[Places], describer: Describer) -> Json:
-    """The smallest are summed under no holder, so that the total stays right."""
+    """The data of the flame graph by holder. The smallest holdings are summed under no holder, so that the total stays
+    right."""
     found = [
         one._replace(case=own.get(one.case, -1))
         for analysis, own in zip(analyses, places, strict=True)

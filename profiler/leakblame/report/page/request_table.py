@@ -14,14 +14,18 @@ MOST_REQUESTS = 1000
 
 class Chosen(NamedTuple):
     held: Array
-    """For each of the capture's requests, what it is known to hold."""
+    """For each of the capture's requests, the bytes that it is known to hold."""
     shown: Array
     total: int
-    """Of those that left anything, or are shown."""
+    """The number of requests that left anything behind or that a finding names."""
 
 
 def _with_ids(capture: Capture, ids: set[str]) -> Array:
-    """An ID that was cut is told by its start, and one that was made up by its time."""
+    """The indices of the requests with these IDs.
+
+    Formatting every request's ID would be slow, so candidates are found first: by the start of the ID, as a long one
+    may have been cut, or by the time in an ID of the form PID@START.
+    """
     requests, width = capture.requests, LONGEST_ID - 3
     starts = np.array([id.encode(errors="replace")[:width] for id in ids], f"S{width}")
     is_near = np.zeros(len(requests), bool)
@@ -37,7 +41,7 @@ def _with_ids(capture: Capture, ids: set[str]) -> Array:
 
 
 def choose(analysis: Analysis, most: int) -> Chosen:
-    """The worst, and each finding's worst."""
+    """Chooses the requests for the table: the `most` that left the most behind, and those that any finding names."""
     held = ranking.retained_bytes(analysis.judge, analysis.cases)
     of_findings = _with_ids(analysis.capture, {id for finding in analysis.findings for id in finding.requests})
     everyone = ranking.worst(held)

@@ -1,4 +1,4 @@
-"""All the English. A finding is put into words here, last of all."""
+"""Puts findings into words. The analysis gives only values, and their English is all written in this package."""
 
 from dataclasses import replace
 

@@ -1,4 +1,4 @@
-"""`leak`, `bounded` and `undecided`, for a line's blocks."""
+"""The words for a `leak`, `bounded` or `undecided` finding about the blocks that one line allocated."""
 
 from collections.abc import Iterator
 
@@ -9,7 +9,8 @@ from . import holders
 from .phrases import Words, count, short_place, time_of_day
 
 _SHORT_RUN_SECONDS = 180
-"""Servers commonly hold a request's context until a timeout of a minute or so."""
+"""A leak that was seen for less than this gets a caveat, since servers commonly hold a request's context until a
+timeout of a minute or so."""
 _MOST_LISTED = 4
 _WHAT = {
     "shm": " of shared memory",

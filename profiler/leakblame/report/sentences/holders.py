@@ -51,7 +51,7 @@ def _lost(held_by: HeldBy) -> str:
 
 
 def held(held_by: HeldBy, defined_at: str | None) -> tuple[str, str]:
-    """What holds it, and a remark on that."""
+    """The holder's name for the "held by" line, and a remark to show beside it."""
     if held_by.status == "unknown":
         return "unknown", WHY_UNKNOWN.get(held_by.reason or "", WHY_UNKNOWN["failed"]).rstrip(".")
     if held_by.status == "lost":
@@ -66,7 +66,7 @@ def held(held_by: HeldBy, defined_at: str | None) -> tuple[str, str]:
 
 
 def fix(held_by: HeldBy | None, site: str) -> str | None:
-    """The advice that follows from the holder alone."""
+    """The advice that follows from the holder alone, or None if the holder is unknown."""
     if not held_by or held_by.status == "unknown":
         return None
     if held_by.status == "garbage":

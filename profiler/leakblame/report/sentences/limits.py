@@ -51,7 +51,7 @@ _UNSHOWN = {
 
 
 def blind_spot(spot: BlindSpot, analysis: Analysis) -> str:
-    """A clause, with no capital and no full stop."""
+    """Describes a blind spot as a clause, with no capital and no full stop, to be used inside a sentence."""
     process = spot.process
     causes = [gap.cause for gap in process.gaps] if process and process.gaps else [""]
     return _BLIND_SPOTS[spot.reason, spot.what].format(

@@ -1,4 +1,5 @@
-"""What the watcher sees from outside: a JVM's heap, logs, segments, handles, and growth that has no rows."""
+"""The words for what the watcher sees from outside a process: a JVM's heap, log files, orphaned segments, threads and
+descriptors, and growth that no recorded allocation explains."""
 
 import shlex
 

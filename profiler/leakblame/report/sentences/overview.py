@@ -60,7 +60,8 @@ def heading(document: Json) -> str:
 
 
 def blindness(document: Json) -> Json | None:
-    """Why there can be no all-clear. It comes before everything else, in the shape of a finding."""
+    """Describes the report's blind spots, or returns None if it has none. The result has the shape of a finding, and is
+    shown before the findings."""
     runs = document["runs"]
     texts = [
         f"{run['capture']}: {spot['text']}" if len(runs) > 1 else spot["text"]
@@ -92,7 +93,7 @@ def covered(runs: list[Json]) -> str:
 
 
 def log_lines(document: Json) -> list[str]:
-    """What was understood of each request log."""
+    """A line that says what was read from the request log, if there was one."""
     found = []
     for log in filter(None, (run["request_log"] for run in document["runs"])):
         label = f", labelled by {log['label_field']}" if log["label_field"] else ", with no label"
@@ -111,7 +112,7 @@ def _is_telling(bounded: Json) -> bool:
 
 
 def not_leaks(document: Json) -> list[int]:
-    """The places of the `bounded` findings that are worth a line: one for each site that someone could change."""
+    """The indices of the `bounded` findings that are worth a line: one for each site that someone could change."""
     findings, chosen = document["findings"], dict[object, int]()
     bounded = [at for at, one in enumerate(findings) if one["verdict"] == "bounded"]
     for at in sorted(bounded, key=lambda at: not _is_telling(findings[at])):
@@ -124,7 +125,8 @@ def not_leaks(document: Json) -> list[int]:
 
 
 def _judged_requests(run: Json) -> int:
-    """Folded workers' requests were not. Several programs may have counted the same ones."""
+    """The number of requests served by processes whose memory was judged, which leaves out folded workers. Several
+    folded programs may have counted the same requests, so only the largest count is subtracted."""
     folded = max((program["requests"] for program in run["folded"]), default=0)
     return int(max(sum(run["requests"].values()) - folded, 0))
 
@@ -146,7 +148,7 @@ def _what_is_kept(runs: list[Json]) -> list[str]:
 
 
 def assurance(document: Json) -> str:
-    """What a report with no leak and no blind spot can promise."""
+    """The all-clear, which says how large a leak would have been seen. Empty if there is a leak or a blind spot."""
     runs = document["runs"]
     if "filtered" in document or blindness(document) or any(one["verdict"] == "leak" for one in document["findings"]):
         return ""
@@ -179,7 +181,8 @@ def _is_pythons_own(frame: Json) -> bool:
 
 
 def _entries(frames: list[Json], site: Json) -> list[Json]:
-    """The first frame in each library. A package's own extensions are part of it."""
+    """The first frame in each library other than the site's. A Python package's native extensions count as part of that
+    package."""
     first = {site["module"]: site}
     packages = tuple(
         f"{frame['module']}/" for frame in (site, *frames) if frame["language"] == "python" and frame["module"]
@@ -191,14 +194,14 @@ def _entries(frames: list[Json], site: Json) -> list[Json]:
 
 
 def _way_in(frames: list[Json]) -> list[Json]:
-    """The call into the last frame's library, and the frame that it entered."""
+    """The two Python frames where the stack enters the last frame's library: the caller, and the function called."""
     python = [frame for frame in frames if frame["language"] == "python"]
     outside = [at for at, frame in enumerate(python) if frame["module"] != python[-1]["module"]]
     return python[outside[-1] :][:2] if outside else []
 
 
 def holder_lines(finding: Json) -> list[tuple[str, str, str]]:
-    """A title, the answer, and a remark."""
+    """A finding's "held by", "through" and "made at" lines. Each is a title, a value and a remark."""
     held_by, site = finding["held_by"], finding["site"]
     if not held_by or (held_by["status"] == "unknown" and finding["verdict"] not in ("leak", "limit")):
         return []
@@ -209,7 +212,8 @@ def holder_lines(finding: Json) -> list[tuple[str, str, str]]:
 
 
 def telling_frames(stack: list[Json], site: Json | None = None) -> list[Json]:
-    """Innermost first: where it allocated, where each library was entered, the site, and its nearest callers."""
+    """The few frames of a stack that are worth showing, innermost first: where it allocated, where each library was
+    entered, the site, and the site's nearest callers."""
     site = site or max(reversed(stack), key=lambda frame: _OWNERS.index(frame["owner"]), default=None)
     if site is None or site not in stack:
         return [site] if site else []
@@ -237,7 +241,7 @@ def named_requests(finding: Json, most: int = 3) -> str:
 
 
 def ledger_rows(accounting: Json) -> list[tuple[str, str, str]]:
-    """Name, bytes and growth of each part that has any. The unexplained is always there."""
+    """The name, size and growth of each part of the ledger that is not empty. "unexplained" is listed even at 0."""
     parts = {**accounting["parts"], "unexplained": accounting["unexplained_bytes"]}
     growth = accounting["growth"]
     return [
@@ -262,7 +266,7 @@ def ledger_title(accounting: Json) -> str:
 
 
 def gpu_ledgers(document: Json) -> list[tuple[str, list[tuple[str, str]]]]:
-    """The fullest, if there are many."""
+    """The title and rows of each GPU's ledger. If there are many GPUs, only the fullest are listed."""
     devices = document["accounting"]["devices"]
     fullest = sorted(devices, key=lambda device: -sum(size or 0 for size in device["parts"].values()))[:_MOST_GPUS]
     ledgers = [(device["capture"], *gpu.ledger(device)) for device in devices if device in fullest]
@@ -290,6 +294,6 @@ def notes(document: Json) -> list[str]:
 
 
 def flame_title(samples: Array) -> str:
-    """For what `profile.most_telling` chose."""
+    """The title for a flame graph of the samples that `profile.most_telling` chose."""
     worst = GROUPS[samples["group"].min(initial=len(GROUPS) - 1)]
     return {"leak": "Leaked", "start-up": "Loaded at start-up (no leak)"}.get(worst, "Kept since start-up (no leak)")

@@ -55,7 +55,8 @@ def plain_rate(rate: Rate) -> str:
 
 
 def time_of_day(started_at: float, seconds: float, pattern: str = "%Y-%m-%d %H:%M:%S %Z") -> str:
-    """In the reader's own time zone. A damaged capture may have any number for its start."""
+    """Formats a moment of the run in the local time zone. A damaged capture may have any number as its start, so an
+    impossible date is given as a time into the run."""
     if not 0 < started_at + seconds < 100_000 * _DAY:
         return f"{format_duration(seconds)} into the run"
     moment = datetime(1970, 1, 1, tzinfo=timezone.utc) + timedelta(seconds=started_at + seconds)
