@@ -46,7 +46,7 @@ _GROUNDS = {
 _UNSHOWN = {
     "few-requests": "too few such requests were served",
     "coarse": "the run was too short or too thinly sampled to show it",
-    "undecided": "growth at the same line was undecided",
+    "undecided": "the same growth was undecided",
 }
 
 
