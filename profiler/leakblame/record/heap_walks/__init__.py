@@ -1,1 +1,1 @@
-"""Says when a recorded process is to make a heap walk. The walk itself is in preload/holders/."""
+"""Decides when a recorded process makes a heap walk. The walk itself is in preload/holders/."""

@@ -11,7 +11,7 @@ from ...linux import clock
 from .safety import Room
 
 _TEARDOWN = 0.03
-"""Seconds that a copy takes to go, once it has answered."""
+"""The seconds that a copy takes to exit after it has written its answer."""
 
 
 def _read(path: Path, length: int) -> bytes:
@@ -26,8 +26,8 @@ def _write(path: Path, data: bytes, offset: int) -> None:
 
 
 def is_running(head: WalkHeader) -> bool:
-    """Whether the heap walk's copy may still be there.
-    One that was killed has had no chance to say so, hence the time limit."""
+    """Whether the heap walk's copy may still be alive.
+    A copy that was killed stays marked as running, so the mark is believed only for as long as a copy may live."""
     now = clock.now()
     if head.state == WalkState.RUNNING:
         return 0 <= now - head.began < (layout.WALK_SECONDS + 1) * 1e9
@@ -37,7 +37,7 @@ def is_running(head: WalkHeader) -> bool:
 class Channel:
     def __init__(self, image: Path) -> None:
         self.image = image
-        self._last_order: tuple[bool, Room] | None = None
+        self._last_permission: tuple[bool, Room] | None = None
 
     def header(self) -> header.Header | None:
         return header.parse(_read(self.image, header.BYTES))
@@ -50,7 +50,7 @@ class Channel:
         return [head for head in found if head]
 
     def is_waiting(self) -> bool:
-        """Whether the process has been asked to walk, and has yet to come to a safe moment."""
+        """Whether the process has been asked for a heap walk, and has not yet reached a safe point to start it."""
         found = self.header()
         return bool(found and found.walks.asked > found.walks.answered)
 
@@ -71,8 +71,8 @@ class Channel:
             self._tell(asked=found.walks.answered)
 
     def allow_at_the_end(self, is_allowed: bool, room: Room) -> None:
-        if (is_allowed, room) != self._last_order:
-            self._last_order = is_allowed, room
+        if (is_allowed, room) != self._last_permission:
+            self._last_permission = is_allowed, room
             self._tell(none_at_the_end=not is_allowed, **room._asdict())
 
     def call_off(self) -> None:

@@ -1,4 +1,4 @@
-"""`leakblame holders`: has a live recording's processes walk now, one at a time."""
+"""`leakblame holders`: asks each process of a live recording for a heap walk now, one at a time."""
 
 import time
 from collections.abc import Iterator
@@ -17,8 +17,10 @@ from .channel import Channel
 from .schedule import POLL
 from .task_slots import TaskSlots
 
-_BY_ITSELF, _ONCE_WOKEN = 0.5, 5
-"""The seconds that a process is given to begin its heap walk: by itself, and then once it has been woken."""
+_BY_ITSELF = 0.5
+"""The seconds that a process is given to begin its heap walk before we wake it through ptrace."""
+_ONCE_WOKEN = 5
+"""The further seconds that it is given before it is reported as idle."""
 
 
 def _living(folder: Path) -> dict[int, tuple[Path, Header]]:
@@ -46,8 +48,11 @@ def _await_end(channel: Channel, cgroup: Cgroup | None) -> None:
 
 
 def walk(pid: int, channel: Channel, recorder: int | None) -> str | None:
-    """Has one process walk, and waits for the end. Gives the reason if it made no walk. `recorder` is the recorder's
-    PID under `run`, where the shim has no thread of its own."""
+    """Asks one process for a heap walk and waits until it ends. Returns the reason if none was made.
+
+    `recorder` is the recorder's PID under `run`, and None under `attach`. Under `run` the shim has no thread of its
+    own, so an idle process has to be woken.
+    """
     cgroup = Cgroup.of(pid)
     _await_end(channel, cgroup)
     status = procfs.status(pid)
@@ -55,12 +60,9 @@ def walk(pid: int, channel: Channel, recorder: int | None) -> str | None:
     free = safety.free_bytes(cgroup)
     header = channel.header()
     subject = safety.Subject(status, header.registered if header else 0, bool(cgroup and cgroup.is_killed_whole()))
-    if safety.pauses_too_long(pid, subject, channel.image):
-        return "long-pause"
-    if obstacle := safety.obstacle(subject, free, filters):
+    is_pause_too_long = safety.pauses_too_long(pid, subject, channel.image)
+    if obstacle := safety.first_obstacle(pid, subject, is_pause_too_long, free, filters, TaskSlots(pid)):
         return obstacle
-    if TaskSlots(pid).are_few_for(pid, status):
-        return "few-tasks"
     channel.ask(safety.room(status, free - safety.need(subject)))
     try:
         if not _begins(channel, _BY_ITSELF) and recorder:
@@ -76,7 +78,7 @@ def walk(pid: int, channel: Channel, recorder: int | None) -> str | None:
 
 
 def walk_now(folder: Path) -> Iterator[tuple[int, str | None]]:
-    """Has each process of the recording walk in turn, and yields its PID, with the reason if it made no walk."""
+    """Asks each process of the recording for a heap walk in turn. Yields its PID, and the reason if it made none."""
     manifest = capture_folder.read_manifest(folder)
     living = _living(folder) if manifest.boot == capture_folder.boot_id() else {}
     if not living:

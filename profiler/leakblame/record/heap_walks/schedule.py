@@ -1,4 +1,4 @@
-"""Has a process walk now and then while it grows, so that a kill finds an answer already in the capture."""
+"""Asks a process for a heap walk now and then while it grows, so that its holders are known if it is killed."""
 
 import time
 from dataclasses import dataclass, field
@@ -15,22 +15,41 @@ from .channel import Channel, is_running
 from .task_slots import TaskSlots
 
 _POOL_BYTES = 256 * MIB
+"""A process with more than this in mappings is measured by its resident size, and not by the mappings' lengths."""
 _START_UP_SECONDS = 1
-"""The seconds that start-up is taken to last, with no request to show when it is over."""
-_LEAST_GROWTH, _PLENTY_OF_GROWTH = 64 * KIB, 16 * MIB
-_SPACING, _LONGEST_SPACING = 2.5, 600
-"""A heap walk comes this many times as far into the growth as the last, or so many seconds after it."""
+"""The seconds that start-up is assumed to last, until a first request shows when it really ended."""
+_LEAST_GROWTH = 64 * KIB
+"""A process that has grown by less than this since its last heap walk has nothing new to show."""
+_PLENTY_OF_GROWTH = 16 * MIB
+"""This much growth always justifies another heap walk, however much the process had grown before."""
+_SPACING = 2.5
+"""Each heap walk comes this many times as long after start-up as the last, so that a long run needs few of them."""
+_LONGEST_SPACING = 600
+"""The most seconds between the heap walks of a growing process, so that a kill still finds a recent answer."""
 _PAUSES_IN_A_COST = 3
 """A heap walk is charged this many times its pause.
-Making the copy, taking it down, and the faults on the pages that the server then writes, each cost about one."""
+Making the copy, tearing it down, and the server's copy-on-write faults each cost about as much as the pause."""
 _PATIENCE = 2
-"""Seconds that a process is given to come to a safe moment."""
+"""The seconds that a process is given to reach a safe point and begin the heap walk that it was asked for."""
 _MOST_AT_THE_END = 4
+"""How many processes make a last heap walk. Workers exit together, so their copies all take memory at once."""
 POLL = 0.02
+"""The seconds between checks on a heap walk that is under way."""
+_SHARE_WHILE_SERVING = 0.0025
+"""The share of a core for heap walks in processes that have served a request.
+It is the largest of the three shares, as those are the processes whose leaks matter most."""
+_SHARE_WITHOUT_REQUESTS = 0.001
+"""The share of a core for heap walks in all other processes."""
+_SHARE_AT_THE_END = 0.001
+"""The share of a core for heap walks at exits. It bounds the cost for a server that keeps replacing its workers."""
+_CREDIT = 1
+"""The CPU seconds that each of the first two budgets starts with, so that a short run gets heap walks too."""
+_CREDIT_AT_THE_END = 5
+"""The CPU seconds that the budget for exits starts with. It is larger because several workers exit at once."""
 
 
 class _Account:
-    """A budget of CPU seconds, earned at a share of one core. The credit lets a short run have heap walks too."""
+    """A budget of CPU seconds that refills at `share` of one core, up to `credit`. It starts full."""
 
     def __init__(self, share: float, credit: float) -> None:
         self._share, self._most, self._left, self._at = share, credit, credit, time.monotonic()
@@ -52,7 +71,7 @@ class _Process:
     usual_filters: int
     level: int = 0
     first_level: int | None = None
-    """The process's `level` once start-up was over; None until then."""
+    """The process's `level` when start-up ended; None until then."""
     level_at_walk: int = 0
     ready_at: float = 0.0
     due: float = 0.0
@@ -78,35 +97,36 @@ class _Process:
 
 class Schedule:
     def __init__(self, journal: Journal, cgroup: Cgroup | None, target: int | None) -> None:
-        """`target` is a process that we attach to."""
+        """`target` is the PID that we attached to, or None under `run`."""
         self._journal, self._cgroup, self._is_parent = journal, cgroup, target is None
         self._is_killed_whole, self._slots = bool(cgroup and cgroup.is_killed_whole()), TaskSlots(target or "self")
         self._is_unsupported = False
         self._own_filters = procfs.seccomp_filters(procfs.status("self"))
         self._processes: dict[int, _Process] = {}
         self._busy: dict[int, _Process] = {}
-        """The processes that have been asked, or are walking, by PID."""
-        self._while_serving, self._at_the_end = _Account(0.0025, 1), _Account(0.001, 5)
-        self._without_requests = _Account(0.001, 1)
+        """The processes that have been asked for a heap walk, or are making one, by PID."""
+        self._while_serving = _Account(_SHARE_WHILE_SERVING, _CREDIT)
+        self._at_the_end = _Account(_SHARE_AT_THE_END, _CREDIT_AT_THE_END)
+        self._without_requests = _Account(_SHARE_WITHOUT_REQUESTS, _CREDIT)
         """The budget of processes that have had no request.
-        It is kept apart, so that loading a model does not use up the heap walks that serving will need."""
+        It is separate so that loading a model does not use up the heap walks that serving will need."""
 
     def _account_of(self, process: _Process) -> _Account:
         return self._while_serving if process.has_requests else self._without_requests
 
     def follow(self, pid: int, image: Path, header: Header, status: dict[str, str], in_segments: int = 0) -> None:
-        """Takes in one of the watcher's samples."""
+        """Updates what is known of a process from one of the watcher's samples."""
         if not header.notices & Notice.WALKS:
             return
         subject = safety.Subject(status, header.registered, self._is_killed_whole)
         if pid not in self._processes or self._processes[pid].channel.image != image:
-            # An attach has made a thread in it, and so has met whatever filters it had then.
+            # The attach started a thread in the process, so the filters that it had then do allow a clone.
             filters = self._own_filters if self._is_parent else procfs.seccomp_filters(status)
             self._processes[pid] = _Process(pid, Channel(image), subject, filters)
         process, now = self._processes[pid], time.monotonic()
         process.subject = subject
         in_the_heap = sum(header.live[kind] for kind in (Kind.HEAP, Kind.PYTHON))
-        # A mapping may be a pool that fills, so those count by what is resident.
+        # Large mappings may be pools that are reserved once and fill slowly, so use the resident size instead.
         resident = procfs.size(status, "RssAnon") if header.live[Kind.MMAP] > _POOL_BYTES else header.live[Kind.MMAP]
         outside = (
             header.live[Kind.PINNED]
@@ -140,11 +160,9 @@ class Schedule:
         if sizes != process.pause_judged_at:
             process.pause_judged_at = sizes
             process.pauses_too_long = safety.pauses_too_long(process.pid, subject, process.channel.image)
-        if process.pauses_too_long:
-            return "long-pause"
-        if obstacle := safety.obstacle(subject, free, process.usual_filters):
-            return obstacle
-        return "few-tasks" if self._slots.are_few_for(process.pid, subject.status) else None
+        return safety.first_obstacle(
+            process.pid, subject, process.pauses_too_long, free, process.usual_filters, self._slots
+        )
 
     def _fits(self, process: _Process, free: float) -> bool:
         if obstacle := self._obstacle(process, free):
@@ -161,13 +179,13 @@ class Schedule:
         return True
 
     def _worth_a_last_walk(self) -> list[_Process]:
-        """The few processes that are worth a heap walk at their end, most grown first."""
+        """The few processes that are worth a heap walk when they end, starting with the one that grew most."""
         found = [one for one in self._processes.values() if one.has_requests or one.growth >= _LEAST_GROWTH]
         return sorted(found, key=lambda one: -one.growth)[:_MOST_AT_THE_END]
 
-    def _give_orders_for_the_end(self, free: float) -> None:
-        """Tells each process whether it may walk as it ends.
-        Workers end together, so all that may walk must fit at once."""
+    def _permit_walks_at_the_end(self, free: float) -> None:
+        """Tells each process whether it may make a heap walk as it exits.
+        Workers exit together, so there must be memory for all of the permitted heap walks at once."""
         allowed = set()
         for process in self._worth_a_last_walk() if self._at_the_end.has_any() else ():
             if self._fits(process, free):
@@ -183,12 +201,12 @@ class Schedule:
             process.channel.allow_at_the_end(process.pid in allowed, room)
 
     def plan(self) -> None:
-        """Says who may walk at the end, and asks for a heap walk if one is due.
-        Call it after each round of samples. One process walks at a time."""
+        """Decides which processes may make a heap walk at exit, and asks for one now if it is due.
+        Call it after each round of samples. Only one process makes a heap walk at a time."""
         if not self._processes:
             return
         free = safety.free_bytes(self._cgroup)
-        self._give_orders_for_the_end(free)
+        self._permit_walks_at_the_end(free)
         grown = [one for one in self._processes.values() if one.has_grown_since_walk]
         for process in sorted(grown, key=lambda one: one.level_at_walk - one.level):
             is_due = process.due <= time.monotonic() and self._account_of(process).has_any()
@@ -198,16 +216,16 @@ class Schedule:
                 self._ask(process, free)
 
     def hasten(self, pids: list[int]) -> None:
-        """Asks for a heap walk out of turn in one of `pids`, where a leak was found but not what holds it.
-        If they have all ended, one that serves now is asked."""
+        """Asks for an early heap walk in one of `pids`, where a live verdict found a leak but not its holder.
+        If they have all ended, a process that is still running is asked instead."""
         named = [self._processes[pid] for pid in pids if pid in self._processes]
         for process in (named or self._worth_a_last_walk())[:1]:
             if not self._busy and self._account_of(process).has_any():
                 self._ask(process, safety.free_bytes(self._cgroup))
 
     def ask_before_shutdown(self) -> None:
-        """Asks for a heap walk in the processes that have something new to show.
-        It may be the last moment at which they are whole."""
+        """Asks for a heap walk in the processes that have had none, or have grown since their last.
+        This may be the last chance, as shutdown frees what the server kept."""
         free = safety.free_bytes(self._cgroup)
         for process in self._worth_a_last_walk() if self._at_the_end.has_any() else ():
             is_new = not process.taken or process.level - process.level_at_walk >= _LEAST_GROWTH
@@ -215,7 +233,7 @@ class Schedule:
                 free -= safety.need(process.subject)
 
     def _charge(self, process: _Process) -> bool:
-        """Charges the budget for the process's walks that have ended, and journals them. True if one has not ended."""
+        """Charges the process's finished heap walks to a budget and journals them. Returns True if one is running."""
         heads = process.channel.heads()
         for head in heads:
             if head.began not in process.charged and not is_running(head):
@@ -228,8 +246,8 @@ class Schedule:
         return any(map(is_running, heads))
 
     def _is_still_asked(self, process: _Process) -> bool:
-        """Whether the process has yet to act on its order.
-        One that has waited too long is taken back, as there may be no room by the time that it is carried out."""
+        """Whether the process has been asked for a heap walk and has not begun it.
+        After too long a wait the heap walk is cancelled, since the memory for it may no longer be free."""
         if process.asked_at is not None and not process.channel.is_waiting():
             process.asked_at = None
         elif process.asked_at is not None and time.monotonic() > process.asked_at + _PATIENCE:

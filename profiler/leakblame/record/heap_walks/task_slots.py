@@ -1,30 +1,35 @@
-"""Whether a heap walk, which takes two task slots, could take one that the server needs for a thread or a child."""
+"""Checks the limits on the number of threads and processes: pids.max and RLIMIT_NPROC.
+
+A heap walk takes two task slots. Near a limit, that could make the server's own next thread or child fail to start.
+"""
 
 import functools
 import re
 import time
-from math import inf
 
 from ...linux import procfs
 from ...linux.cgroup import Cgroup
 
-_LEAST_FREE, _SHARE_FREE = 32, 1 / 4
-"""The server may burst at any moment, so this many slots, and this share of a limit, must be free."""
+_LEAST_FREE = 32
+"""The task slots that must be free, because the server may start a burst of threads at any moment."""
+_SHARE_FREE = 1 / 4
+"""The share of the limit that must be free as well, so that the margin grows with the limit."""
 
 
-def _is_near(limit: float, used: int) -> bool:
-    return limit < inf and limit - used < max(_LEAST_FREE, limit * _SHARE_FREE)
+def _is_near(limit: int, used: int) -> bool:
+    return limit - used < max(_LEAST_FREE, limit * _SHARE_FREE)
 
 
 @functools.lru_cache(maxsize=8)
 def _tasks_of_user(uid: str, second: int) -> int:
-    """Of those that can be seen from here. `second` has the count made at most once in each."""
+    """Counts the user's threads, in the processes that we can see.
+    `second` is only a cache key, which makes the count happen at most once a second."""
     statuses = map(procfs.status, procfs.pids())
     return sum(int(one.get("Threads", 0)) for one in statuses if one.get("Uid", "").split()[:1] == [uid])
 
 
 def _is_near_its_users_limit(pid: int, status: dict[str, str]) -> bool:
-    """RLIMIT_NPROC counts all the tasks of a user, and does not bind root."""
+    """Whether the process is near RLIMIT_NPROC, which counts all of a user's tasks and does not apply to root."""
     uid = status.get("Uid", "0").split()[0]
     limit = uid != "0" and re.search(rb"Max processes +(\d+)", procfs.read(f"/proc/{pid}/limits"))
     if not limit:
