@@ -25,7 +25,7 @@ def _number(path: Path) -> int | None:
 
 
 def _mounts(mountinfo: str, version: int, controller: str) -> list[tuple[str, str]]:
-    """For each mount of the controller, the cgroup at its top and the place where it is mounted."""
+    """Lists the controller's mounts, each as the cgroup at the root of the mount and the mount point."""
     found = []
     for line in procfs.read(mountinfo).decode(errors="replace").splitlines():
         fields, _, filesystem = line.partition(" - ")
@@ -37,7 +37,10 @@ def _mounts(mountinfo: str, version: int, controller: str) -> list[tuple[str, st
 
 
 def _held_open(folder: Path) -> Path:
-    """A path that still leads to `folder` when the process whose root it went through has been killed."""
+    """Opens `folder` and returns a /proc/self/fd path to it.
+
+    A path through /proc/PID/root stops working when that process is killed, and this one does not.
+    """
     with contextlib.suppress(OSError):
         return Path(f"/proc/self/fd/{os.open(folder, os.O_PATH | os.O_DIRECTORY)}")
     return folder
@@ -50,8 +53,11 @@ class Cgroup:
 
     @classmethod
     def of(cls, pid: int | str = "self", root: Path = Path("/"), controller: str = "memory") -> "Cgroup | None":
-        """The process's cgroup for a controller, or None if none can be read. `root` is where /proc and /sys are found.
-        A sidecar's own mount lacks the target's cgroup, so the target's mounts are tried too."""
+        """Returns the process's cgroup for a controller, or None if none can be read.
+
+        `root` is where /proc and /sys are found. A sidecar container does not have the target's cgroup mounted, so the
+        target's own mounts are tried too.
+        """
         lines = procfs.read(f"{root}/proc/{pid}/cgroup").decode(errors="replace").splitlines()
         entries = (fields for line in lines if len(fields := line.split(":", 2)) == 3)
         paths = {name: path for _, names, path in entries for name in names.split(",")}
@@ -70,11 +76,12 @@ class Cgroup:
         return self.use() is not None if controller == "memory" else os.path.exists(self.folder / "cgroup.procs")
 
     def is_killed_whole(self) -> bool:
-        """Whether an OOM kill of any process here takes all the others with it, as Kubernetes has it from 1.28."""
+        """Whether memory.oom.group is set, so that an OOM kill of one process here kills them all.
+        Kubernetes sets it from version 1.28."""
         return any(_number(path / "memory.oom.group") for path in self._ancestry)
 
     def task_limits(self) -> list[tuple[int, int]]:
-        """Each pids.max on the way to the root, with the most tasks that are known to have been under it."""
+        """Lists the pids.max of this cgroup and its ancestors, each with the peak (or else current) number of tasks."""
         limits = ((path, _number(path / "pids.max")) for path in self._ancestry)
         return [
             (limit, _number(path / "pids.peak") or _number(path / "pids.current") or 0)
@@ -86,27 +93,28 @@ class Cgroup:
         return _number(self.folder / ("memory.current" if self.version == 2 else "memory.usage_in_bytes"))
 
     def limit(self) -> int | None:
-        """The lowest memory limit on the way to the root, or None: a pod's limit binds its containers."""
+        """The lowest memory limit of this cgroup and its ancestors, or None.
+        A pod's limit applies to its containers."""
         if self.version == 2:
             return min(filter(None, (_number(path / "memory.max") for path in self._ancestry)), default=None)
         limit = _table(self.folder / "memory.stat").get("hierarchical_memory_limit", _UNLIMITED)
         return limit if limit < _UNLIMITED else _number(self.folder / "memory.limit_in_bytes")
 
     def high(self) -> int | None:
-        """The lowest memory.high on the way to the root, or None.
-        Above this the kernel reclaims and holds the processes back, but kills none."""
+        """The lowest memory.high of this cgroup and its ancestors, or None.
+        Above it the kernel reclaims memory and throttles the processes, but kills none."""
         return min(filter(None, (_number(path / "memory.high") for path in self._ancestry)), default=None)
 
     def _events(self, name: str) -> int | None:
-        """The count of a memory event at the limits that bind this cgroup: its own and its ancestors', but no
-        sibling's. None under v1, which counts none."""
+        """Counts a memory event at this cgroup's limit and at its ancestors' limits, but not at its siblings'. Returns
+        None under cgroup v1, which does not count these events."""
         if self.version == 1:
             return None
         above = sum(_table(path / "memory.events.local").get(name, 0) for path in self._ancestry[1:])
         return _table(self.folder / "memory.events").get(name, 0) + above
 
     def oom_kills(self) -> int:
-        """How many of the cgroup's processes any OOM killer has killed, the host's too."""
+        """How many of the cgroup's processes have been OOM-killed, whether the cgroup or the host ran out."""
         return _table(self.folder / ("memory.events" if self.version == 2 else "memory.oom_control")).get("oom_kill", 0)
 
     def pids(self) -> set[int]:

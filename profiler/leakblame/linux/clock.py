@@ -1,11 +1,15 @@
-"""The capture's clock, which is the host's. A time namespace adds offsets to it, and these are taken off again, as in
-preload/core/clock.c."""
+"""The clock that captures use, which is the host's monotonic clock.
+
+A process in a time namespace sees that clock with an offset. The offset is subtracted here, as it is in
+preload/core/clock.c, so that the times of all processes can be compared.
+"""
 
 import contextlib
 import time
 from pathlib import Path
 
 _TICK = 10_000_000
+"""The nanoseconds in one clock tick, which is the unit of times in /proc/PID/stat."""
 
 
 def _offsets() -> dict[str, int]:
@@ -19,15 +23,15 @@ _OFFSETS = _offsets()
 
 
 def now() -> int:
-    """In nanoseconds."""
+    """The host's monotonic time, in nanoseconds."""
     return time.monotonic_ns() - _OFFSETS.get("monotonic", 0)
 
 
 def start_ticks(as_read: int) -> int:
-    """A process's start, from the figure in /proc/PID/stat, which has its reader's offset."""
+    """Converts a start time from /proc/PID/stat to the host's clock. The kernel adds the reader's offset to it."""
     return as_read - _OFFSETS.get("boottime", 0) // _TICK
 
 
 def is_same_start(ticks: int | None, other: int) -> bool:
-    """Two readers' figures may differ by a tick, where an offset is no whole number of them."""
+    """Whether two start times are the same, to within the one tick that rounding a namespace's offset can cost."""
     return ticks is not None and abs(ticks - other) <= 1

@@ -18,7 +18,7 @@ _BLOCK = 1 << 18
 
 
 Read = Callable[[int, int], bytes]
-"""Gives the bytes at an offset, up to a length."""
+"""A function that takes an offset and a length, and returns at most that many bytes."""
 
 
 class _Segment(NamedTuple):
@@ -31,7 +31,7 @@ class _Segment(NamedTuple):
 
 class _Reader:
     def __init__(self, read: Read) -> None:
-        """Reads the table of segments. Another kind of file, or a 32-bit one, has no segments."""
+        """Reads the program headers. A file that is not 64-bit ELF is treated as having no segments."""
         self._read = read
         head = read(0, 64)
         self.is_32_bit = head.startswith(b"\x7fELF\x01")
@@ -65,12 +65,14 @@ class Elf(_Reader):
     @property
     def is_static(self) -> bool:
         """Whether the program is statically linked.
-        The loader, run as a program, has no loader either, but it has a library's name."""
+
+        The dynamic loader can be run as a program and names no loader either. Unlike a static program, it has a soname.
+        """
         return bool(self._segments) and not self.loader and _LIBRARY_NAME not in self._tags()
 
     @property
     def bss_bytes(self) -> int:
-        """The anonymous pages that the loader maps after its last segment."""
+        """The size of the anonymous pages (the bss) that the loader maps after the file's last segment."""
         for last in self._of_kind(_LOAD)[-1:]:
             start, end = (-(-(last.address + size) // mmap.PAGESIZE) for size in (last.in_file, last.in_memory))
             return max(end - start, 0) * mmap.PAGESIZE
@@ -89,7 +91,7 @@ class Elf(_Reader):
 
 
 class LoadedElf(_Reader):
-    """A library in a process's memory. Its file may have been upgraded since, or lie in a container."""
+    """A library, read from a process's memory. Its file may have been replaced since, or be inside a container."""
 
     def __init__(self, read_memory: Read, base: int) -> None:
         super().__init__(lambda offset, length: read_memory(base + offset, length))
@@ -104,7 +106,7 @@ class LoadedElf(_Reader):
         tags, bias = self._tags(lambda segment: segment.address - first_address), self._base - first_address
         if _GNU_HASH not in tags:
             return None
-        # The loader has mostly added the bias to these addresses already.
+        # The loader has usually relocated these addresses already, so add the bias only where it has not.
         addresses = (tags[tag] + bias * (tags[tag] < bias) for tag in (_STRINGS, _SYMBOLS, _GNU_HASH))
         strings, symbols, table = (address - self._base for address in addresses)
         buckets, first, words = self._unpack("<III", table)

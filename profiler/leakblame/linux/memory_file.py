@@ -1,4 +1,4 @@
-"""Files in memory. Pythons that were built for an old glibc, as conda's are, lack `os.memfd_create` and the seals."""
+"""Creates memfds. Pythons built for an old glibc, such as conda's, lack `os.memfd_create` and the seal constants."""
 
 import ctypes
 import fcntl

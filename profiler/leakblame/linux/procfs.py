@@ -1,4 +1,4 @@
-"""Readers for /proc. A process may end at any moment, so each gives None or nothing for one that has."""
+"""Readers for /proc. A process may end at any moment, so each returns None or an empty value if it is gone."""
 
 import contextlib
 import os
@@ -54,7 +54,9 @@ def stat(pid: int) -> Stat | None:
 
 def title(pid: int, name: str) -> str:
     """The title that the process gave itself, such as `VLLM::EngineCore` or `gunicorn: worker`, or an empty string.
-    `name` must be its start. What follows may be a client's name or a query, and is cut off."""
+
+    The title must start with `name`. Only the role is kept, because the rest may hold a client's name or a query.
+    """
     first = read(f"/proc/{pid}/cmdline").partition(b"\0")[0].decode(errors="replace")
     found = re.match(r"[\w.-]+(::[\w.:]+|: (master|worker|cache \w+))", first, re.ASCII)
     return found[0][:60] if found and first.startswith(name) else ""
@@ -73,7 +75,7 @@ def status(pid: int | str) -> dict[str, str]:
 
 
 def size(fields: dict[str, str], name: str) -> int:
-    """The bytes in a field of `status`. A zombie has no such fields."""
+    """Converts a field such as `VmRSS: 12 kB` to bytes. A missing field, as in a zombie's status, counts as 0."""
     return int(fields.get(name, "0").split()[0]) << 10
 
 
@@ -99,7 +101,8 @@ def memory_filesystems(pid: int) -> set[int]:
 
 
 def root_of(pid: int) -> str:
-    """The prefix that leads to the process's files from here: empty, unless it has other mounts or another root."""
+    """The prefix to put before the process's paths to open them from here.
+    It is empty unless the process has another mount namespace or root."""
     with contextlib.suppress(OSError):
         if all(os.path.samefile(f"/proc/{pid}/{name}", f"/proc/self/{name}") for name in ("ns/mnt", "root")):
             return ""

@@ -1,4 +1,8 @@
-"""The words that all of a capture's shims share: struct lb_control in preload/core/format.h."""
+"""The control file, through which the recorder sets limits for all of a capture's shims.
+
+It holds the disk space that they may still use (the room), the lease of an attach, and the limits of --rolling. Its
+layout is struct lb_control in preload/core/format.h.
+"""
 
 import mmap
 import os
@@ -10,10 +14,13 @@ from ..linux import clock
 from .settings import Settings
 
 NAME = "control"
-# Of --max-size. The rest is for the names and source lines that a report adds.
-_SHIMS_SHARE, _JOURNAL_SHARE = 3 / 4, 1 / 8
+_SHIMS_SHARE = 3 / 4
+"""The share of --max-size that the shims' files may take."""
+_JOURNAL_SHARE = 1 / 8
+"""The share that the journal may take. The last eighth is for the names and source lines that a report adds."""
 _SHARE_LEFT = 1 / 3
-"""As in preload/core/storage.c."""
+"""In a rolling capture, a file may grow only if this share of its new length stays free for other processes.
+preload/core/storage.c applies the same rule."""
 
 
 def journal_room(settings: Settings) -> float:
@@ -23,8 +30,8 @@ def journal_room(settings: Settings) -> float:
 
 class Control:
     def __init__(self, settings: Settings, socket_name: str = "") -> None:
-        """Creates the control file. A rolling capture's room and limits are yet to be set.
-        Only shims that were launched with `socket_name` will record here."""
+        """Creates the control file. For a rolling capture, the caller must still set the room and the limits. Only
+        shims that were launched with `socket_name` will record into this capture."""
         self._fd = os.open(settings.folder / PROCESSES / NAME, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600)
         self._granted, self._granting = 0, threading.Lock()
         self._share_left = _SHARE_LEFT if settings.rolling else 0
@@ -45,7 +52,7 @@ class Control:
         self._write(most_rows=most_rows, least_interval=least_interval)
 
     def lease(self, seconds: float) -> None:
-        """Lets attached shims record for so many seconds from now."""
+        """Lets attached shims record for this many seconds from now."""
         self._write(lease=clock.now() + int(seconds * 1e9))
 
     def room(self) -> int:
@@ -54,12 +61,12 @@ class Control:
         )
 
     def is_spent(self) -> bool:
-        """Whether the room is used up, so that a new process would get its header at most."""
+        """Whether the room is used up, so that a new process could write no more than its header."""
         return self.room() < mmap.PAGESIZE
 
     def grant(self, size: int, length: int) -> bool:
-        """Takes the room for a file to grow from `size` to `length`, for a shim that may not write here.
-        False if too little is left."""
+        """Reserves room for a file to grow from `size` to `length`, or returns False if too little is left.
+        This is done on behalf of shims that cannot write to the control file themselves."""
         if length - size > self.room() - length * self._share_left:
             return False
         self.take(length - size)

@@ -23,8 +23,8 @@ def _fits_the_variable(path: Path) -> bool:
 
 
 def _loads_for_everyone(path: Path) -> bool:
-    """Whether the shim at this path can be preloaded into all of the server's processes.
-    Root's workers often become a user who cannot enter root's folders."""
+    """Whether all of the server's processes can preload the shim from this path.
+    A server started as root often runs its workers as a user who cannot enter root's folders."""
     hidden = os.geteuid() == 0 and any(not folder.stat().st_mode & stat.S_IXOTH for folder in path.parents)
     return not hidden and _fits_the_variable(path)
 
@@ -35,8 +35,8 @@ def _only_we_can_change(folder: Path) -> bool:
 
 
 def _copy_under(base: Path, shim: Path) -> Path | None:
-    """A copy of the shim under `base` that everyone can load, or None if that is no safe place.
-    There is one for each build. It stays, since a server may start children long after we have gone."""
+    """Returns a copy of the shim under `base` that everyone can load, or None if `base` is not a safe place.
+    Each build has one copy. It is never removed, as a server may start children long after we have exited."""
     content = shim.read_bytes()
     copy = base / f"leakblame-{zlib.crc32(content):08x}" / shim.name
     if not _only_we_can_change(base) or os.statvfs(base).f_flag & os.ST_NOEXEC:
@@ -52,8 +52,11 @@ def _copy_under(base: Path, shim: Path) -> Path | None:
 
 
 def loadable_shim(marks_http: bool = False) -> Path:
-    """The path to preload: the installed shim, or a copy where that could not be loaded.
-    A copy is never in the temporary folder: once that is cleaned, anyone could put their own library at the path."""
+    """Returns the path to preload: the installed shim, or a copy of it if some process could not load that.
+
+    The copy is never put in the temporary folder. Once that was cleaned, anyone could put their own library at the
+    path.
+    """
     shim = HTTP_SHIM if marks_http else SHIM
     if not shim.exists():
         raise LeakblameError(f"{shim} is missing. Install leakblame with pip, which compiles it.")
@@ -68,14 +71,14 @@ def loadable_shim(marks_http: bool = False) -> Path:
             f"LD_PRELOAD cannot hold {shim}, and there is no safe folder for a copy. "
             "Install leakblame at a path with no space or colon."
         )
-    return shim  # the shim leaves itself out of a child that could not read it
+    return shim  # the shim removes itself from LD_PRELOAD for a child that could not read it
 
 
 def capture_setting(
     folder: Path, interval: int, socket_name: str, controlled: bool, walks: bool = False, target: int | str = "self"
 ) -> str:
-    """The value of LEAKBLAME_CAPTURE, which tells the shim where and how to record.
-    The seccomp filters that `target` has now are taken to allow a walk."""
+    """Returns the value of LEAKBLAME_CAPTURE, which tells the shim where and how to record.
+    The seccomp filters that `target` has at this point are assumed to allow a heap walk."""
     seed = os.environ.get("LEAKBLAME_SEED", "")
     flags = _CONTROLLED * controlled | _WALKS * walks | procfs.seccomp_filters(procfs.status(target)) << _FILTERS_SHIFT
     if walks:

@@ -1,7 +1,7 @@
 """Hands out the table of shared requests, and opens and grows files for workers that have dropped privileges.
 
-Anyone can connect to an abstract socket, and a worker may have been taken over. So only our target is answered, it can
-write to its own files alone, what it may ask for is limited, and no peer is ever waited for.
+Anyone can connect to an abstract socket, and a worker may have been compromised. So the broker answers only the
+recorded processes, lets each write to its own files alone, limits what it may ask for, and never waits for a peer.
 """
 
 import contextlib
@@ -24,16 +24,21 @@ from . import control
 
 MOST_FILES_A_PROCESS = 32
 """The most files that are made for one process. Each exec takes one."""
-_MOST_FILES_AT_ONCE, _FILES_A_SECOND = 8192, 50
-_LARGEST_STEP = 16 << 20
+_MOST_FILES_AT_ONCE = 8192
+"""The most files that are made in one burst, for all processes together."""
+_FILES_A_SECOND = 50
+"""The rate at which files may be made once the burst is used up."""
+_LARGEST_GROWTH = 16 << 20
+"""The most bytes by which a file is grown at one time."""
 _MOST_WAITING = 64
+"""The most connections that may be open without having sent anything. One more drops the oldest."""
 _SHARED_REQUESTS_BYTES = 448 << 10
 
 
 @functools.cache
 def _shared_requests() -> int:
     """The descriptor of the table of shared requests, for preload/requests/shared_requests.c.
-    It is sealed: cut short, it would be a SIGBUS in every process."""
+    Its size is sealed, because truncating it would cause a SIGBUS in every process that maps it."""
     return memory_file.of_fixed_size("libleakblame-requests", _SHARED_REQUESTS_BYTES)
 
 
@@ -61,12 +66,12 @@ class FileBroker:
         self._folder: int | None = None
         self._budget: control.Control | None = None
         self._admits, self._quota = admits, _Quota()
-        self._listener = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET | socket.SOCK_NONBLOCK)
-        self._listener.bind(f"\0{self.name}")
-        self._listener.listen(128)
+        self._socket = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET | socket.SOCK_NONBLOCK)
+        self._socket.bind(f"\0{self.name}")
+        self._socket.listen(128)
 
     def serve_files(self, folder: Path, budget: control.Control | None) -> None:
-        """Until this is called, only the table of shared requests is handed out."""
+        """Starts to serve the capture's files. Until then, only the table of shared requests is handed out."""
         self._budget = budget
         self._folder = os.open(folder / PROCESSES, os.O_PATH | os.O_DIRECTORY)
 
@@ -76,9 +81,9 @@ class FileBroker:
     def _serve(self) -> None:
         waiting: list[socket.socket] = []
         while True:
-            for ready in select.select([*waiting, self._listener], [], [])[0]:
+            for ready in select.select([*waiting, self._socket], [], [])[0]:
                 with contextlib.suppress(OSError):
-                    if ready is self._listener:
+                    if ready is self._socket:
                         waiting.append(ready.accept()[0])
                     else:
                         waiting.remove(ready)
@@ -88,8 +93,8 @@ class FileBroker:
                 waiting.pop(0).close()
 
     def _answer(self, peer: socket.socket) -> None:
-        """Answers one peer, if it is admitted.
-        The question is a name and a length. The answer is an errno, with a descriptor if that is 0."""
+        """Answers one peer, if it is one of the recorded processes.
+        The peer sends a file's name and length. It gets back an errno, and a descriptor if the errno is 0."""
         peer.setblocking(False)
         pid = struct.unpack("3i", peer.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))[0]
         question = re.fullmatch(rb"(requests|control|%d-\d{1,20}\.lb(?:\.look[0-2])?) (\d{1,15})" % pid, peer.recv(96))
@@ -111,12 +116,13 @@ class FileBroker:
             return os.dup(_shared_requests())
         if self._folder is None:
             raise OSError(errno.EAGAIN, "there is no capture yet")
-        if name == control.NAME:  # to read only: cut short, it would be a SIGBUS in every other process
+        # It is opened read-only, because truncating it would cause a SIGBUS in every other process.
+        if name == control.NAME:
             return os.open(name, os.O_RDONLY | carefully, dir_fd=self._folder)
         try:
             fd = os.open(name, os.O_RDWR | carefully, dir_fd=self._folder)
         except FileNotFoundError:
-            if length > os.sysconf("SC_PAGESIZE"):  # a new file is its header alone
+            if length > os.sysconf("SC_PAGESIZE"):  # a new file holds only its header
                 raise
             if not self._quota.allows_file(pid):
                 raise OSError(errno.EDQUOT, "too many files") from None
@@ -132,8 +138,8 @@ class FileBroker:
         size = os.fstat(fd).st_size
         if length <= size:
             return
-        if length - size > _LARGEST_STEP:
-            raise OSError(errno.EFBIG, "too large a step")
+        if length - size > _LARGEST_GROWTH:
+            raise OSError(errno.EFBIG, "too much growth at once")
         if self._budget and not self._budget.grant(size, length):
             raise OSError(NO_ROOM_LEFT, "no room")
         try:

@@ -1,4 +1,4 @@
-"""How much memory a process of ours can take without bringing on an OOM kill of the server beside it."""
+"""Works out how much memory leakblame can use without causing an OOM kill of a server in the same cgroup."""
 
 import contextlib
 import os
@@ -16,12 +16,16 @@ from ..sizes import MIB
 from .watching.process_tree import Tree
 
 LEAST = 48 * MIB
-"""What Python, numpy and a small capture take, beyond files that the kernel can drop."""
+"""The memory that Python, numpy and a small capture need, not counting file pages that the kernel can drop."""
 FOR_NUMPY = LEAST / 2
+"""The part of LEAST that is already in use once numpy has been imported."""
 _BYTES_A_ROW = 600
-_KEPT_FREE, _KEPT_FREE_IF_KILLED_WHOLE = 8 * MIB, 0.1
-"""Bytes, and a share of the limit."""
+_KEPT_FREE = 8 * MIB
+"""The bytes that are always left free for the server. Reading a capture thus needs this much more than LEAST."""
+_SHARE_KEPT_FREE_IF_KILLED_WHOLE = 0.1
+"""The share of the limit that is left free under memory.oom.group, where an OOM kill of us kills the server too."""
 _POLL = 0.01
+"""The seconds between checks of the cgroup under memory.oom.group. We must exit before the server fills it."""
 TOO_LITTLE = (
     "too little memory is free under this container's limit. "
     "So as not to cause an OOM kill, copy the capture out and read it elsewhere."
@@ -32,12 +36,13 @@ def _free_in(cgroup: Cgroup | None) -> float:
     figures = cgroup.figures() if cgroup else {}
     if not (limit := min(filter(None, (figures.get("limit"), figures.get("high"))), default=0)):
         return inf
-    kept = max(_KEPT_FREE, limit * _KEPT_FREE_IF_KILLED_WHOLE) if cgroup and cgroup.is_killed_whole() else _KEPT_FREE
+    is_killed_whole = cgroup and cgroup.is_killed_whole()
+    kept = max(_KEPT_FREE, limit * _SHARE_KEPT_FREE_IF_KILLED_WHOLE) if is_killed_whole else _KEPT_FREE
     return limit - (figures["use"] or 0) + (figures["page_cache"] or 0) - kept
 
 
 def free_bytes() -> float:
-    """The bytes that may still be taken under our own cgroup's limit; infinite with none."""
+    """The bytes that we may still use under our own cgroup's limit, or infinity if there is no limit."""
     return _free_in(Cgroup.of())
 
 
@@ -57,10 +62,12 @@ def _leave_when_short(cgroup: Cgroup) -> None:
 
 
 def stay_clear() -> None:
-    """Keeps this process from bringing on an OOM kill of the server. Call it before numpy is imported.
+    """Keeps this process from causing an OOM kill of the server. Call it before numpy is imported.
 
-    Mostly it is enough to be the OOM killer's first choice. Under memory.oom.group that would kill the server too. Then
-    an allocation of more than is free is made to fail, and a thread ends this process if the server takes the room."""
+    Usually it is enough to be the OOM killer's first choice. Under memory.oom.group, though, killing us would kill the
+    server too. There we set RLIMIT_DATA so that allocating more than is free fails, and start a thread that ends this
+    process if the server uses up the free memory.
+    """
     cgroup = Cgroup.of()
     if not cgroup or (free := _free_in(cgroup)) == inf:
         return
@@ -74,12 +81,14 @@ def stay_clear() -> None:
     threading.Thread(target=_leave_when_short, args=[cgroup], daemon=True).start()
     import numpy
 
-    numpy.linalg.inv(numpy.eye(2))  # OpenBLAS reserves much that it never touches, and exits if it cannot
+    # Make OpenBLAS reserve its buffers before the limit is set. It never touches most of them, but exits if it cannot
+    # have them.
+    numpy.linalg.inv(numpy.eye(2))
     most = procfs.size(procfs.status("self"), "VmData") + max(int(_free_in(cgroup)), 0)
     soft, hard = resource.getrlimit(resource.RLIMIT_DATA)
     resource.setrlimit(resource.RLIMIT_DATA, (most if soft == resource.RLIM_INFINITY else min(most, soft), hard))
 
 
 def for_names(free: float, rows: int) -> float:
-    """What is left for the process that reads a library's symbols."""
+    """The bytes that are left for the subprocess that reads a library's symbols, once `rows` rows are loaded."""
     return max(free - FOR_NUMPY - rows * _BYTES_A_ROW / 4, 0)

@@ -1,4 +1,4 @@
-"""What works on this host. Each check tries the real thing."""
+"""Checks which of leakblame's features work on this host, by trying each one."""
 
 import os
 import platform
@@ -93,7 +93,7 @@ def _shared_memory() -> Check:
 
 
 def _attaching() -> Check:
-    """Checks whether ptrace is allowed on a process that is not our descendant, as a server is not."""
+    """Checks whether we may ptrace a process that is not our descendant, as an attach has to."""
     try:
         obstacles.check_host()
     except LeakblameError as error:

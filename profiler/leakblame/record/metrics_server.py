@@ -1,4 +1,4 @@
-"""The port behind --listen. It hands out bytes that are ready, so no client can make the recorder work or wait.
+"""The HTTP server behind --listen. It serves only pages that are ready, so no client can make the recorder work.
 
 One thread serves all clients without blocking. `http.server` would take a thread for each, and 5 MiB more.
 """
@@ -16,12 +16,14 @@ from .settings import Address
 from .stderr import say
 
 MOST_CLIENTS = 64
-"""The most clients that are served at once. One more drops the oldest."""
+"""The most clients that are served at once. One more drops the oldest, so idle clients cannot block a scrape."""
 _LONGEST_HEAD = 16 << 10
 _PATIENCE = 10
-"""The seconds that a client is given for its whole exchange."""
+"""The seconds that a client is given for its whole exchange, so that a stalled one does not keep its place."""
 _SHARE_OF_A_CORE = 0.02
+"""The share of a core that serving may use, so that a flood of scrapes cannot take the CPU from the server."""
 _BETWEEN_TRIES = 2
+"""The seconds between tries to bind a port that could not be bound at first."""
 
 Page = tuple[str, bytes]
 """A page's content type and its content."""
@@ -62,7 +64,7 @@ class MetricsServer:
         self._selector.register(self._socket, selectors.EVENT_READ)
 
     def start(self) -> None:
-        """Serves on a thread. If the port could not be bound, that thread first tries until it can."""
+        """Starts to serve on a thread. If the port could not be bound yet, that thread keeps trying until it can."""
         threading.Thread(target=self._serve, daemon=True).start()
 
     def _answer(self, head: bytes) -> bytes:
@@ -89,7 +91,7 @@ class MetricsServer:
         self._selector.register(peer, selectors.EVENT_READ)
 
     def _is_done_with(self, peer: socket.socket) -> bool:
-        """Takes the exchange with a client one step on, and gives whether it is over."""
+        """Reads from or writes to a client as far as is possible now, and returns whether the exchange is over."""
         client = self._clients[peer]
         if client.unsent is None:
             client.asked += (more := peer.recv(_LONGEST_HEAD))

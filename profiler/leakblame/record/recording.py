@@ -1,7 +1,7 @@
-"""The recording of a launched command: its capture, its port and its watcher.
+"""The recording of a launched command: its capture, its metrics server and its watcher.
 
-Without --rolling somebody is waiting for this one capture, so a failure is an error. With it, the server matters more:
-the failure is said, the command runs, and what failed is tried again.
+Without --rolling somebody is waiting for this one capture, so a failure to set it up is an error. With --rolling the
+server matters more: the failure is reported on stderr, the command runs anyway, and the setup is tried again.
 """
 
 import contextlib
@@ -34,7 +34,7 @@ class Recording:
         self._settings, self._program, self._tree = settings, program, tree
         self._started, self._had_folder = clock.now(), os.path.exists(settings.folder)
         self._obstacle = unsupported_programs.find_obstacle(program)
-        self._listener = MetricsServer(settings.listen, pages_without_a_capture()) if settings.listen else None
+        self._metrics_server = MetricsServer(settings.listen, pages_without_a_capture()) if settings.listen else None
         self._file_broker: FileBroker | None = None
         self._pid = 0
         self.capture: OpenCapture | None = None
@@ -57,7 +57,7 @@ class Recording:
             budget = control.Control(settings, socket_name) if settings.max_size or settings.rolling else None
             if budget:
                 undoing.callback(budget.close)
-            watcher = Watcher(settings, journal, self._tree, budget, self._listener)
+            watcher = Watcher(settings, journal, self._tree, budget, self._metrics_server)
             if self._file_broker:
                 self._file_broker.serve_files(settings.folder, budget)
         if self._obstacle:
@@ -65,19 +65,20 @@ class Recording:
         self.capture = OpenCapture(journal, watcher)
 
     def prepare(self, marks_http: bool) -> dict[bytes, bytes]:
-        """Makes what must be there before the command starts, and gives the command's environment."""
+        """Sets up what must exist before the command starts, and returns the command's environment."""
         settings, shim = self._settings, None
         with self._surviving("The command runs, and is only watched from outside."):
             shim = environment.loadable_shim(marks_http)
             self._file_broker = FileBroker(lambda pid: procfs.descends_from(pid, os.getpid()))
-        if self._listener:
+        if self._metrics_server:
             with self._surviving("The command runs, and the port is opened as soon as it can be."):
-                self._listener.bind()
+                self._metrics_server.bind()
         with self._surviving("The command runs, and is recorded as soon as it can be."):
             self._open()
         if not shim or not self._file_broker or (self._obstacle and self._obstacle.is_hurt_by_preload):
             return environment.as_given()
-        # A folder that is not ours yet may hold another's capture. The file_broker then opens every file.
+        # If the capture could not be made yet, the folder may hold someone else's. The shim is then given no folder,
+        # and the file broker opens every file.
         folder = settings.folder if self.capture else Path(os.devnull)
         is_controlled = bool(settings.max_size or settings.rolling)
         setting = environment.capture_setting(
@@ -94,17 +95,17 @@ class Recording:
             self.capture.journal.write("launched", pid=self._pid, program=self._program)
 
     def follow(self, pid: int) -> None:
-        """Starts the threads, which must not be there when the command is forked."""
+        """Starts the recorder's threads. They must not exist until the command has been forked."""
         self._pid = pid
         self._note_launch()
         with self._surviving("The server runs on."):
             if self._file_broker:
                 self._file_broker.start()
-            if self._listener:
-                self._listener.start()
+            if self._metrics_server:
+                self._metrics_server.start()
 
     def try_again(self) -> None:
-        """Makes the capture that could not be made at first."""
+        """Tries again to make a capture that could not be made at first."""
         with contextlib.suppress(Exception):
             self._open()
             self._note_launch()

@@ -1,4 +1,4 @@
-"""What `run` and `attach` are both told about the capture."""
+"""The settings of a capture that `run` and `attach` have in common."""
 
 from pathlib import Path
 from typing import NamedTuple
@@ -12,7 +12,7 @@ class Address(NamedTuple):
 class Settings(NamedTuple):
     folder: Path
     interval: int
-    """Bytes between samples; 0 adapts and 1 is exact."""
+    """The mean bytes between samples. 0 lets the shim adapt it, and 1 records every block."""
     max_size: int | None = None
     rolling: int | None = None
     listen: Address | None = None

@@ -1,4 +1,4 @@
-"""The recorder's own lines in the server's log."""
+"""Writes the recorder's messages to stderr, which it shares with the server's log."""
 
 import contextlib
 import os

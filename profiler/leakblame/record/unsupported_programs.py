@@ -1,4 +1,4 @@
-"""Why a program cannot have the shim in it."""
+"""Recognizes programs that the shim cannot be loaded into, and says why."""
 
 import contextlib
 import os
@@ -16,8 +16,8 @@ class Obstacle(NamedTuple):
     reason: str
     """The words that complete "the heap of this program was not seen: ..."."""
     is_hurt_by_preload: bool = False
-    """Whether the program must be started without the preload.
-    Otherwise the preload is left in place, for its children."""
+    """Whether the program must be started without LD_PRELOAD.
+    If not, the variable is left in place so that the program's children are recorded."""
 
 
 def is_static(path: str) -> bool:

@@ -1,6 +1,6 @@
-"""Has a borrowed thread load the shim and start it.
+"""Borrows one of the target's threads with ptrace, and makes it load and start the shim.
 
-The shim goes in through a memfd, so the target needs no file of ours, and no folder that it can read or write.
+The shim is passed through a memfd, so the target needs no access to any of our files or folders.
 """
 
 import contextlib
@@ -23,13 +23,18 @@ from .tracee import CallFailed, Tracee
 
 SHIM = environment.SHIM.with_name("libleakblame-attach.so")
 
-_STACK_BYTES, _TEXT_BYTES, _RED_ZONE = 1 << 20, 4096, 128
+_STACK_BYTES = 1 << 20
+"""The size of the stack that is mapped in the target for our calls."""
+_TEXT_BYTES = 4096
+"""The bytes at the top of that mapping that hold the calls' string arguments."""
+_RED_ZONE = 128
+"""The bytes below the stack pointer that a function may be using, under the x86-64 ABI."""
 _MEMFD_CREATE, _CLOSE = 319, 3
 _RTLD_NOW, _AS_DLOPEN = 2, 0x80000000
 _LIBC = re.compile(r"/libc(\.so\.6|-[\d.]+\.so)( \(deleted\))?$")
 BUSY = 1
-"""The shim's answer when it is already recording.
-A shim that has let go of its file gives it too, until its thread next runs."""
+"""What the shim returns when it is already recording.
+A shim that has just detached returns it too, until its thread next runs."""
 _OUTCOMES = {
     BUSY: "it is already being recorded, or is still detaching",
     2: "the shim refused its settings",
@@ -40,7 +45,7 @@ _OUTCOMES = {
 class _Injection:
     def __init__(self, pid: int) -> None:
         self.pid, self.memory, self.image = pid, Memory(pid), SHIM.read_bytes()
-        # Another release's shim may be there from an earlier attach.
+        # The name includes a hash, because an earlier attach may have loaded another release's shim.
         self.name = f"{SHIM.stem}-{hashlib.sha256(self.image).hexdigest()[:12]}"
         self.regions = self.memory.regions()
         self.spelling = "./" * (1 + len({one.path for one in self.regions if SHIM.stem in one.path}))
@@ -56,8 +61,8 @@ class _Injection:
         return base and self.memory.symbol(base, "leakblame_attach")
 
     def _call_in_place(self, tracee: Tracee, name: str, *arguments: int) -> int:
-        """Calls a libc function on the thread's own stack, and gives its result.
-        The function must need no more stack than the word that it returns to."""
+        """Calls a libc function on the thread's own stack, and returns its result.
+        The function must use next to no stack, as only 64 bytes below its return address are restored."""
         stack = (tracee.saved.rsp - _RED_ZONE - 16) // 16 * 16 + 8
         before = self.memory.read(stack - 64, 72)
         self.memory.write(stack, bytes(8))
@@ -74,7 +79,8 @@ class _Injection:
         try:
             with open(f"/proc/{self.pid}/fd/{fd}", "wb") as file:
                 file.write(self.image)
-            # The loader remembers libraries by path. Spelt like this, it cannot be one that the program uses.
+            # The loader identifies libraries by path. The extra "./" keeps this path different from any other that was
+            # loaded.
             self.memory.write(text, f"/proc/self/fd/{self.spelling}{fd}\0".encode())
             if "dlopen" in self.libc:
                 handle = tracee.call(self.libc["dlopen"], stack, text, _RTLD_NOW)
@@ -85,7 +91,7 @@ class _Injection:
         # A handle is a struct link_map, which starts with the library's address.
         entry = handle and self.memory.symbol(struct.unpack("<Q", self.memory.read(handle, 8))[0], "leakblame_attach")
         if not entry:
-            raise CallFailed("it could not load the shim, which takes /proc, glibc 2.28 and leave to execute a memfd")
+            raise CallFailed("it could not load the shim, which needs /proc, glibc 2.28 and an executable memfd")
         return entry
 
     def run(self, setting: str, options: int) -> None:
@@ -98,11 +104,11 @@ class _Injection:
 
     @contextlib.contextmanager
     def _borrowed_thread(self) -> Iterator[tuple[Tracee, int]]:
-        """Yields a stopped thread, and the address of room for a text. The stack for its calls lies below that."""
+        """Yields a stopped thread, and the address of a buffer for strings. The stack for calls lies below it."""
         with Moment(self.pid, self.memory, self.regions).borrowed_thread() as tracee:
             errno_at = self._call_in_place(tracee, "__errno_location")
             errno = self.memory.read(errno_at, 4)
-            # A stack of our own: the thread's may be a goroutine's, or 64 KiB and nearly full.
+            # Map a new stack, because the thread's own may be a goroutine's, or small and nearly full.
             flags = mmap.PROT_READ | mmap.PROT_WRITE, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS
             scratch = self._call_in_place(tracee, "mmap", 0, _STACK_BYTES, *flags, -1, 0)
             try:
@@ -142,8 +148,11 @@ def _attempt(pid: int, work: Callable[[_Injection], None]) -> str:
 
 
 def _from_a_child(pid: int, work: Callable[[_Injection], None]) -> str:
-    """Does the work in a forked child, and gives what went wrong, or an empty string.
-    If a tracer is killed in mid-call its thread is never given back, so the child has a session of its own."""
+    """Does the work in a forked child, and returns an error message, or an empty string if all went well.
+
+    If the tracer were killed in the middle of a call, the borrowed thread would never be restored. So the child has its
+    own session, and blocks all signals.
+    """
     reader, writer = os.pipe()
     if not (child := os.fork()):
         try:
@@ -166,6 +175,6 @@ def inject(pid: int, setting: str, options: int) -> None:
 
 
 def wake(pid: int) -> None:
-    """Has an idle process start the heap walk that it was asked for, where ptrace is permitted."""
+    """Makes an idle process start the heap walk that it was asked for, if ptrace is permitted."""
     if obstacles.can_lend_a_thread(pid):
         _from_a_child(pid, _Injection.wake)

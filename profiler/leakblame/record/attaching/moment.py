@@ -34,19 +34,23 @@ class Moment:
         self._unsafe = {one.path for one in self._code if _HOLDS_LOCKS.search(one.path)} | (
             {program} if own_malloc else set()
         )
-        # These allocators sleep while they wait for a lock of their own.
+        # tcmalloc and mimalloc sleep while they wait for their own locks, so with them a sleeping thread may be inside
+        # malloc.
         self._idle = _IDLE_CALLS | (set() if any(_SPINS.search(one.path) for one in self._code) else _SLEEPS)
 
     def _is_idle_call(self, number: int, second: int, fourth: int) -> bool:
         """Whether a thread in this system call, with these arguments, is idle and may be interrupted.
-        Locks and conditions wait by different operations. A read that must fill its buffer would end short."""
+
+        A futex wait counts only if it is for a condition variable. A wait for a lock uses another operation. A receive
+        with MSG_WAITALL does not count, because an interruption would make it return too few bytes.
+        """
         if number == _FUTEX:
             return second & 0x7F == _WAIT_FOR_CONDITION
         return number in self._idle and not (number == _RECVFROM and fourth & _WAIT_ALL)
 
     def _candidates(self) -> list[int]:
         """The IDs of a few threads to try: idle ones first, then running ones.
-        One in any other call is not even stopped: a write would come back short."""
+        Threads in other system calls are left alone, because stopping one could cut a write short."""
         idle, running = [], []
         for tid in procfs.list_folder(f"/proc/{self._pid}/task")[:500]:
             state = procfs.read(f"/proc/{self._pid}/task/{tid}/syscall").split() or [b"gone"]
@@ -71,7 +75,7 @@ class Moment:
         deadline = time.monotonic() + PATIENCE
         while time.monotonic() < deadline:
             if time.monotonic() > deadline - PATIENCE / 2:
-                self._idle |= _SLEEPS  # no lock is awaited for this long
+                self._idle |= _SLEEPS  # no allocator waits this long for a lock
             for tid in self._candidates():
                 with contextlib.ExitStack() as stack:
                     try:
@@ -85,5 +89,5 @@ class Moment:
         raise LeakblameError(
             f"cannot attach to {self._pid}: in {PATIENCE} s no thread came to a point "
             "where it is safe to load the shim. "
-            "It is as it was. Try again, or use --watch-only."
+            "The process is unchanged. Try again, or use --watch-only."
         )

@@ -46,7 +46,7 @@ def explain_refusal(status: dict[str, str], yama: int, capable: bool) -> str:
     if obstacle := _host_obstacle(yama, capable):
         return obstacle
     if not capable:
-        return f"we lack the capability CAP_SYS_PTRACE, which it takes for this process. {_GRANT}"
+        return f"we lack the capability CAP_SYS_PTRACE, which is needed for this process. {_GRANT}"
     return (
         "a seccomp filter or a security module (AppArmor, SELinux) forbids ptrace. Allow it in the container's profile."
     )
@@ -73,7 +73,9 @@ def check_exists(pid: int) -> None:
 
 def is_recorded(maps: bytes) -> bool:
     """Whether a process with this /proc/PID/maps is being recorded.
-    The attach shim stays loaded after a detach. Only the file that it writes shows that it is at work."""
+
+    The attach shim stays loaded after a detach, so for that shim the sign is that its capture file is still mapped.
+    """
     return bool(_RECORDED.search(maps))
 
 

@@ -1,4 +1,4 @@
-"""Records this very process for a while. It loads the shim itself, so no ptrace is needed."""
+"""Records the calling process for a while. The process loads the shim itself, so no ptrace is needed."""
 
 import contextlib
 import ctypes
@@ -21,7 +21,8 @@ _PATIENCE = 10
 
 
 def _recorder() -> None:
-    """The subprocess. It says on stdout what the shim is to be started with, and then that it has been."""
+    """Runs the recorder in a subprocess.
+    It prints one line of JSON with the shim's setting, and a second line once recording has begun."""
     folder, interval = sys.argv[1:]
 
     def ask_parent(pid: int, setting: str, options: int) -> None:
@@ -36,7 +37,7 @@ def _recorder() -> None:
         print(json.dumps({"error": str(error)}), flush=True)
 
 
-def _hear(child: "subprocess.Popen[bytes]") -> dict[str, str]:
+def _read_message(child: "subprocess.Popen[bytes]") -> dict[str, str]:
     message: dict[str, str] = json.loads(
         (child.stdout and child.stdout.readline()) or '{"error": "the recorder did not start."}'
     )
@@ -48,7 +49,7 @@ def _hear(child: "subprocess.Popen[bytes]") -> dict[str, str]:
 def _start_shim(setting: str) -> None:
     start, deadline = ctypes.CDLL(str(injection.SHIM)).leakblame_attach, time.monotonic() + _PATIENCE
     arguments = os.fsencode(f"LEAKBLAME_CAPTURE={setting}"), os.getpid(), os.getppid(), session.SMALL_HEAP
-    mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())  # for its thread to inherit
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())  # the shim's thread inherits this
     while (refused := start(*arguments)) == injection.BUSY and time.monotonic() < deadline:
         time.sleep(0.01)
     signal.pthread_sigmask(signal.SIG_SETMASK, mask)
@@ -66,8 +67,8 @@ def recording(folder: Path, interval: int) -> Iterator[None]:
     command = python_command(_recorder, str(folder), str(interval))
     with subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, start_new_session=True) as child:
         try:
-            _start_shim(_hear(child)["setting"])
-            _hear(child)
+            _start_shim(_read_message(child)["setting"])
+            _read_message(child)
             yield
         finally:
             child.terminate()

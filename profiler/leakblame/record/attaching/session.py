@@ -28,13 +28,13 @@ from .injection import inject
 
 _STOPPING = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP}
 _LEASE_SECONDS = 3
+"""Attached shims stop by themselves this long after the recorder last renewed their lease, as when it is killed."""
 _CUPTI, SMALL_HEAP = 1, 2
 _LARGEST_COUNTED_HEAP = 128 * MIB
-"""The largest heap for which glibc is asked for its totals.
-That locks the heap while it is walked, which is brief only in a small one."""
+"""The shim asks glibc for its totals only in a heap smaller than this. glibc locks the heap while it counts, which
+would pause a large process for too long."""
 _YOUNGEST = 0.3
-"""The seconds that a new process must have run before it is attached to.
-Most new processes are about to exec or to end."""
+"""The seconds that a new process must have run before we attach to it. Most new processes are about to exec or exit."""
 _NEW_NETWORK = 0x40000000
 
 
@@ -51,19 +51,19 @@ class Request:
 
 
 class _Session:
-    def __init__(self, request: Request, listener: MetricsServer | None) -> None:
+    def __init__(self, request: Request, metrics_server: MetricsServer | None) -> None:
         self.request, pid, folder = request, request.pid, request.settings.folder
         self.journal = Journal(folder, control.journal_room(request.settings))
         self.control = control.Control(request.settings)
         self.journal.write("launched", pid=pid, root=procfs.root_of(pid))
         tree = Tree(pid, with_root=True, descendants=request.tree)
-        self.watcher = Watcher(request.settings, self.journal, tree, self.control, listener, pid)
+        self.watcher = Watcher(request.settings, self.journal, tree, self.control, metrics_server, pid)
         children = [] if request.tree else self.watcher.tree.children()
         if left_out := [child for child in children if child != os.getpid()]:
             self.journal.write("left-out", pids=left_out[:100])
-        self.doormen: dict[str, FileBroker] = {}
+        self.file_brokers: dict[str, FileBroker] = {}
         self.programs: dict[int, tuple[bytes, float]] = {}
-        """For each PID, what marks its present program and when that was first seen."""
+        """For each PID, its auxiliary vector, which changes at an exec, and when that vector was first seen."""
         self.attached: set[int] = set()
         self.over = threading.Event()
 
@@ -74,8 +74,8 @@ class _Session:
         self.control.lease(0)
 
     def _file_broker(self, pid: int) -> FileBroker:
-        """The file_broker for the process's network namespace, started if need be.
-        An abstract socket is reached only from its own network namespace."""
+        """Returns the file broker for the process's network namespace, and starts one if there is none.
+        An abstract socket can be reached only from its own network namespace."""
 
         def make() -> FileBroker:
             if network != os.readlink("/proc/self/ns/net"):
@@ -90,16 +90,16 @@ class _Session:
             return file_broker
 
         network = os.readlink(f"/proc/{pid}/ns/net")
-        if network not in self.doormen:
+        if network not in self.file_brokers:
             with ThreadPoolExecutor(1) as thread:
-                self.doormen[network] = thread.submit(make).result()
-            self.doormen[network].start()
-        return self.doormen[network]
+                self.file_brokers[network] = thread.submit(make).result()
+            self.file_brokers[network].start()
+        return self.file_brokers[network]
 
     def attach(self, pid: int) -> None:
         request = self.request
         self.programs[pid] = procfs.read(f"/proc/{pid}/auxv"), float("inf")
-        # With other mounts, the same path would be another folder. The file_broker then opens every file.
+        # In another mount namespace our path would lead to another folder, so the file broker opens every file.
         folder = Path("/dev/null") if procfs.root_of(pid) else request.settings.folder
         setting = environment.capture_setting(
             folder, request.settings.interval, self._file_broker(pid).name, True, request.settings.walks, pid
@@ -116,8 +116,8 @@ class _Session:
             self.journal.write("warning", text=text)
 
     def attach_newcomers(self) -> None:
-        """Attaches to each process of the tree that is new, once it has run for a moment.
-        A process that has called exec is new too."""
+        """Attaches to each new process in the tree, once it has run for a moment.
+        A process that has called exec counts as new."""
         now, living = time.monotonic(), self.watcher.living()
         self.programs = {pid: self.programs[pid] for pid in living if pid in self.programs}
         for pid in living:
@@ -166,8 +166,9 @@ class _Session:
         while self.watcher.living() and (left := end - time.monotonic()) > 0:
             if not self.request.watch_only:
                 self.attach_newcomers()
-            info = signal.sigtimedwait(_STOPPING, min(self.watcher.step(), left, 0.25))
-            if info and info.si_signo in _STOPPING:  # after a SIGSTOP, Python may give one that nobody sent
+            info = signal.sigtimedwait(_STOPPING, min(self.watcher.run_due_jobs(), left, 0.25))
+            # After a SIGSTOP, Python may return a signal that nobody sent.
+            if info and info.si_signo in _STOPPING:
                 break
         if self.watcher.living():
             self.journal.write("stopping", signal=0, arrived=clock.now())
@@ -175,7 +176,7 @@ class _Session:
         self.watcher.await_walks()
 
     def has_detached(self, pid: int) -> bool:
-        """Whether the process no longer maps its file, which is the last thing that the shim lets go of."""
+        """Whether the process has unmapped its capture file, which is the last thing that a detaching shim does."""
         path = self.watcher.images.path(pid)
         return not path or f"/{path.name}".encode() not in procfs.read(f"/proc/{pid}/maps")
 
@@ -189,14 +190,14 @@ def attach(request: Request, tell: Callable[[str], None]) -> None:
             f"cannot watch {request.pid}: its /proc files are closed to us. Run as its user, or as root."
         )
     existed = request.settings.folder.exists()
-    listener = MetricsServer(request.settings.listen, {}) if request.settings.listen else None
-    if listener:
-        listener.bind()
+    metrics_server = MetricsServer(request.settings.listen, {}) if request.settings.listen else None
+    if metrics_server:
+        metrics_server.bind()
     with restart.beginning(request.settings, "attach", clock.now()):
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, _STOPPING)
-        session = _Session(request, listener)
-    if listener:
-        listener.start()
+        session = _Session(request, metrics_server)
+    if metrics_server:
+        metrics_server.start()
     renewer = threading.Thread(target=session.renew_lease)
     renewer.start()
     try:

@@ -1,4 +1,4 @@
-"""One thread of another process, borrowed with ptrace and given back as it was. x86-64."""
+"""Borrows one thread of another process with ptrace, and restores it afterwards. This works on x86-64 only."""
 
 import ctypes
 import os
@@ -47,8 +47,8 @@ class Tracee:
             raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
 
     def _wait(self, flags: int = 0) -> int | None:
-        """Waits for the thread to stop, and gives the signal that it stopped for.
-        That is 0 for a stop of ptrace's own, and None if, under WNOHANG, it has not stopped."""
+        """Waits for the thread to stop, and returns the signal that stopped it.
+        Returns 0 if ptrace itself stopped it, and None if WNOHANG was given and it is still running."""
         tid, status = os.waitpid(self.tid, _ALL_CHILDREN | flags)
         if tid and not os.WIFSTOPPED(status):
             raise ProcessLookupError
@@ -59,7 +59,7 @@ class Tracee:
         self._ptrace(_INTERRUPT)
         self._pending_signal = self._wait() or 0
         self._ptrace(_GETREGS, 0, ctypes.byref(self.saved))
-        # epoll_wait and a few others report the stop as EINTR. This has the kernel call them again instead.
+        # epoll_wait and a few other calls would fail with EINTR after the stop. Make the kernel restart them instead.
         if self.saved.orig_rax not in (-1, _CONNECT) and self.saved.rax == _EINTR and not self._pending_signal:
             self.saved.rax = _RESTART_UNLESS_HANDLED
         return self
@@ -84,7 +84,8 @@ class Tracee:
         self._ptrace(_GETREGSET, _XSTATE, self._span)
         self._ptrace(_GETSIGMASK, 8, ctypes.byref(self._mask))
         self._borrowed = True
-        # A call ends in SIGSEGV, and the kernel resets the handler of one that is blocked.
+        # Our calls return to address 0 and so end in SIGSEGV. If that signal were blocked, the kernel would reset the
+        # program's handler for it.
         self._ptrace(_SETSIGMASK, 8, ctypes.byref(ctypes.c_uint64(~(1 << signal.SIGSEGV - 1))))
 
     def _is_waiting_for_lock(self) -> bool:
@@ -92,8 +93,8 @@ class Tracee:
             return file.read().split()[0] == str(_FUTEX)
 
     def call(self, function: int, stack: int, *arguments: int) -> int:
-        """Has the thread call the function at this address, and gives its result.
-        `stack` must point at a zero, the return address, and lie 8 bytes off a multiple of 16."""
+        """Makes the thread call the function at this address, and returns the result.
+        `stack` must point at a return address of zero, and be 8 bytes off a multiple of 16, as the ABI requires."""
         if not self._borrowed:
             self._borrow()
         registers = Registers.from_buffer_copy(self.saved)

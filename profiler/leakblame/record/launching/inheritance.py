@@ -1,4 +1,4 @@
-"""Starts the command with what it would have inherited, had it been started in our place."""
+"""Starts the command with the signal settings, descriptors and environment that it would have had without us."""
 
 import contextlib
 import os
@@ -12,12 +12,15 @@ _HELD_ALLOCATOR = b"LEAKBLAME_PYTHONMALLOC"
 """These two environment variables are set by launcher/leakblame.c."""
 _IGNORED_BY_PYTHON = (signal.SIGPIPE, signal.SIGXFSZ)
 _OWN_PID_VARIABLES = (b"LISTEN_PID", b"WATCHDOG_PID")
-"""Variables that systemd sets. A program takes its sockets or its watchdog only if the PID in these is its own."""
+"""Variables that systemd sets. A program uses its sockets or its watchdog only if these hold its own PID."""
 
 
 def _ignored_before_python() -> int:
-    """The signals that were ignored before Python started, as a mask like those in /proc. `python -m leakblame` has no
-    launcher to tell it, and goes by its parent's. A parent that is Python ignores them for itself alone."""
+    """The signals that were ignored before Python started, as a bit mask like those in /proc.
+
+    The launcher normally passes this on. Under `python -m leakblame` there is no launcher, so the parent's mask is
+    used, unless the parent is Python too: Python ignores these signals for itself, but not for its children.
+    """
     if _FROM_LAUNCHER in os.environ:
         return int(os.environ[_FROM_LAUNCHER], 16)
     with contextlib.suppress(OSError):
@@ -28,13 +31,14 @@ def _ignored_before_python() -> int:
 
 class Inheritance:
     def __init__(self) -> None:
-        """Notes the signal settings that we inherited. Make it before opening a file or changing a signal."""
+        """Notes the signal settings that we inherited. Create this before opening any file or changing any signal."""
         before = _ignored_before_python()
         self._is_ignored = {number: bool(before >> (number - 1) & 1) for number in _IGNORED_BY_PYTHON}
         for number in (signal.SIGINT, signal.SIGCHLD):
             self._is_ignored[number] = signal.getsignal(number) == signal.SIG_IGN
         self.mask = signal.pthread_sigmask(signal.SIG_BLOCK, [])
-        # A closed standard stream is closed for the command too. Until then none of our files may get its number.
+        # Fill any closed standard stream with /dev/null, so that none of our files gets its number. The exec closes it
+        # again, as the command would have found it.
         while (fd := os.open(os.devnull, os.O_RDWR)) <= 2:
             pass
         os.close(fd)
@@ -52,7 +56,7 @@ class Inheritance:
         os.execve(program, list(command), environment)
 
     def start(self, program: str, command: Sequence[str], environment: dict[bytes, bytes]) -> int:
-        """Starts the command and returns its PID, or raises OSError. There must be no other thread yet."""
+        """Starts the command and returns its PID, or raises OSError. This forks, so start no thread before it."""
         reader, writer = os.pipe()
         if not (pid := os.fork()):
             try:
@@ -71,8 +75,8 @@ class Inheritance:
 
 
 def _let_go_of(descriptors: Iterable[int]) -> None:
-    """Closes our copies of the descriptors that the command inherited, but for stderr.
-    Whoever waits for the command to close a pipe or a socket must not be kept waiting by our copy."""
+    """Closes our copies of the descriptors that the command inherited, except stderr.
+    Otherwise, whoever waits for the command to close a pipe or a socket would be kept waiting by our copy."""
     with open(os.devnull, "r+b") as nothing:
         for fd in descriptors:
             with contextlib.suppress(OSError):

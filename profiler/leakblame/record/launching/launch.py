@@ -1,4 +1,4 @@
-"""Runs a command under the shim, and stays until it has ended, or the daemons that it left."""
+"""Runs a command under the shim, and waits until the command and any daemons that it started have ended."""
 
 import contextlib
 import ctypes
@@ -49,13 +49,14 @@ def launch(command: Sequence[str], settings: Settings, marks_http: bool = False)
         recording.discard()
         raise LeakblameError(f"cannot run {command[0]!r}: {error.strerror}. Check its #! line.") from None
     recording.follow(pid)
-    relay, background = signals.Relay(tree), WatcherThread(recording)
-    supervisor = Supervisor(pid, tree, relay, background)
+    relay, watcher_thread = signals.Relay(tree), WatcherThread(recording)
+    supervisor = Supervisor(pid, tree, relay, watcher_thread)
     status = supervisor.run()
     relay.close()
-    background.finish(supervisor.has_failed)
+    watcher_thread.finish(supervisor.has_failed)
     if is_init():
-        # The kernel would have, at the command's end. They may hold the server's port while the findings are printed.
+        # Had the command been PID 1, the kernel would have killed the other processes when it ended. Do the same, or
+        # they may hold the server's port while the findings are printed.
         with contextlib.suppress(OSError):
             os.kill(-1, signal.SIGKILL)
     while signal.sigtimedwait(AWAITED, 0):

@@ -1,4 +1,4 @@
-"""Ranks a server's earlier runs by what they can tell of why it is being restarted."""
+"""Ranks a server's earlier runs by how much each can tell about why the server keeps being restarted."""
 
 from pathlib import Path
 from typing import NamedTuple
@@ -7,7 +7,8 @@ from ...capture.format import journal
 from ...capture.format.folder import read_manifest
 
 _STANDS_OUT = 2
-"""A run stands out from a crash loop if it is so many times as long as every run after it."""
+"""A run stands out from a crash loop if it lasted at least this many times as long as every later run.
+The runs of a crash loop are all short, so the long one before them is the likeliest to show the cause."""
 
 
 class Run(NamedTuple):
@@ -18,7 +19,8 @@ class Run(NamedTuple):
 
 
 def read(path: Path) -> Run:
-    """A run has failed if its command failed without being told to stop, or its recorder was killed with it."""
+    """Summarizes a capture.
+    The run failed if its command failed without being told to stop, or if the recorder was killed too."""
     manifest, last = read_manifest(path), journal.last_entry(path)
     if not last:
         return Run(manifest.started_at, 0, True, path)
@@ -27,8 +29,11 @@ def read(path: Path) -> Run:
 
 
 def by_worth(runs: list[Run]) -> list[Run]:
-    """First come the failed runs that stand out, the clearest first: one of them led to the crash loop, if there is
-    one. Then each first failure and each healthy run that stands out, and then the rest, the newest first."""
+    """Sorts the runs so that those most worth keeping come first.
+
+    Failed runs that stand out come first, by how much they stand out: if there is a crash loop, one of them led to it.
+    Next come the first failure of each series and the healthy runs that stand out. The rest follow, newest first.
+    """
     runs, ranked, longest_later = sorted(runs, reverse=True), [], 0.0
     for age, run in enumerate(runs):
         times = run.seconds / longest_later if longest_later else 0

@@ -1,4 +1,4 @@
-"""A rolling recording that is restarted into its old folder first moves the old capture into `earlier`."""
+"""Prepares a capture's folder. Under --rolling, a capture that is already there is moved into `earlier` first."""
 
 import contextlib
 import fcntl
@@ -26,13 +26,15 @@ from ..stderr import say
 from . import past_runs
 
 _TIMES_THE_SIZE = 2
+"""Earlier captures may together take this many times the size of --rolling.
+That is room for two full ones, such as the newest run and the run that led to a crash loop."""
 _MOVING = ".moving"
 _ITS_OWN = MANIFEST, PROCESSES, journal.NAME, "symbols", "folded.json", "sources.json", "libraries.json"
 
 
 def _claim(folder: Path, undoing: contextlib.ExitStack) -> None:
-    """Locks the folder for as long as this process lives, and raises if another recorder has it.
-    A file system without locks cannot tell."""
+    """Locks the folder for as long as this process lives, and raises if another recorder has locked it.
+    On a file system without locks, the check is skipped."""
     try:
         undoing.callback(os.close, fd := os.open(folder, os.O_RDONLY | os.O_DIRECTORY))
         fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -43,8 +45,8 @@ def _claim(folder: Path, undoing: contextlib.ExitStack) -> None:
 
 
 def _move_aside(folder: Path) -> Path:
-    """Moves the folder's capture into `earlier`, and gives its new place.
-    The manifest goes last, so that a move which was cut short is taken up again."""
+    """Moves the folder's capture into `earlier`, and returns its new path.
+    The manifest is moved last, so that an interrupted move is resumed at the next start."""
     moving = folder / EARLIER / _MOVING
     moving.mkdir(mode=0o700, parents=True, exist_ok=True)
     for name in sorted(os.listdir(folder), key=lambda name: name == MANIFEST):
@@ -62,14 +64,15 @@ def _move_aside(folder: Path) -> Path:
 
 def _has_only_its_own(capture: Path) -> bool:
     """Whether the capture holds only leakblame's files.
-    One into which the user has put a file, such as a page, is never removed."""
+    A capture in which the user has saved a file, such as an HTML report, is never removed."""
     names = set(os.listdir(capture)) - set(NOT_ITS_OWN)
-    return all(re.sub(r"^\.(.+?)(\.\d+)?$", r"\1", name) in _ITS_OWN for name in names)  # or is on its way to be
+    # A file that is still being written has a temporary name, `.NAME` or `.NAME.NUMBER`.
+    return all(re.sub(r"^\.(.+?)(\.\d+)?$", r"\1", name) in _ITS_OWN for name in names)
 
 
 def _holds_a_capture(folder: Path) -> bool:
-    """Whether the folder holds a capture, however damaged, and not another program's files.
-    It raises where only a manifest could tell, and that is not ours."""
+    """Whether the folder holds a capture, even a damaged one, and not another program's files.
+    Raises LeakblameError if the only sign is a manifest, and that manifest is not leakblame's."""
     names = set(os.listdir(folder)) - set(NOT_ITS_OWN)
     if (folder / EARLIER / _MOVING).exists() and _has_only_its_own(folder):
         return bool(names or os.listdir(folder / EARLIER / _MOVING))
@@ -79,7 +82,7 @@ def _holds_a_capture(folder: Path) -> bool:
 
 
 def _prune(newest: Path, size: int) -> None:
-    """Removes earlier captures, those that tell least first, until they fit in twice `size`. The newest stays."""
+    """Removes the least informative earlier captures until the rest fit in their budget. The newest is always kept."""
     runs = []
     for path in newest.parent.iterdir():
         with contextlib.suppress(LeakblameError, OSError):
@@ -97,8 +100,11 @@ def _prune(newest: Path, size: int) -> None:
 
 @contextlib.contextmanager
 def beginning(settings: Settings, mode: str, started: int) -> Iterator[contextlib.ExitStack]:
-    """Makes the capture's folder, for the caller to fill. If either fails, all is undone, so that it can be tried
-    again. It yields the stack of what undoes it."""
+    """Creates the capture's folder, for the caller to fill in the `with` block.
+
+    If anything fails, everything is undone so that it can be tried again. The caller can add its own undo actions to
+    the stack that is yielded.
+    """
     folder = settings.folder
     try:
         with contextlib.ExitStack() as undoing:

@@ -34,14 +34,14 @@ _DELIVERY_SECONDS = 0.02
 
 
 def suspends_the_job(info: signal.struct_siginfo) -> bool:
-    """Whether the signal means that the terminal has stopped a server in the background.
-    The shell learns that only if we stop too."""
+    """Whether the terminal sent this signal to stop a server that is running as a background job.
+    The shell learns that the job has stopped only if we stop too."""
     return info.si_code == _FROM_KERNEL and info.si_signo in (signal.SIGTTIN, signal.SIGTTOU)
 
 
 class Relay:
-    """Tells whether a signal reached the whole group, and passes it on to those that missed it.
-    Make it with FORWARDED blocked, which the witness inherits."""
+    """Tells whether a signal reached the whole group, and passes it on to the processes that missed it.
+    Block the FORWARDED signals before creating this, so that the witness inherits the mask."""
 
     def __init__(self, tree: Tree) -> None:
         self._tree = tree

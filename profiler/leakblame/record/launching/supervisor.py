@@ -13,24 +13,24 @@ from . import signals
 
 AWAITED = signals.FORWARDED | {signal.SIGCHLD}
 _ORPHANS_GRACE = 1.0
-"""The seconds that orphans get to follow their parent by themselves."""
+"""The seconds that orphaned processes are given to end by themselves after the command has ended."""
 _ORPHANS_SHUTDOWN = 10.0
-"""The seconds that they get after a stop signal, which may have ended a shell and not yet the server under it."""
+"""The seconds that orphans are given after a stop signal, which may have ended a shell before the server under it."""
 _LAST_WALK = 5.0
-"""The seconds more that are given to a heap walk that was begun as the server ended."""
+"""The extra seconds that we wait for a heap walk that began as the server ended."""
 _ORPHANS_POLL = 0.02
 
 
 def is_init() -> bool:
-    """Whether we are a container's first process, with whose end the container ends."""
+    """Whether we are a container's first process, so that the container ends when we do."""
     return os.getpid() == 1
 
 
 class Supervisor:
-    """It reads no file but /proc's stat and status, and writes none."""
+    """The main thread's loop. It only reads /proc's stat and status files, so that slow I/O cannot delay a signal."""
 
-    def __init__(self, command_pid: int, tree: Tree, relay: signals.Relay, background: WatcherThread) -> None:
-        self._command, self._tree, self._relay, self._background = command_pid, tree, relay, background
+    def __init__(self, command_pid: int, tree: Tree, relay: signals.Relay, watcher_thread: WatcherThread) -> None:
+        self._command, self._tree, self._relay, self._watcher_thread = command_pid, tree, relay, watcher_thread
         self._status: int | None = None
         self._termination: tuple[int, bool] | None = None
         self._terminated_at = 0.0
@@ -56,12 +56,12 @@ class Supervisor:
                 self._tell(*self._termination, skipping=self._told)
                 self._orphans_due = time.monotonic() + _ORPHANS_GRACE
         if left := self._orphans()[0]:
-            self._background.note("left-behind", pids=left[:100])
+            self._watcher_thread.note("left-behind", pids=left[:100])
         code = os.waitstatus_to_exitcode(self._status)
         return code if code >= 0 else 128 - code
 
     def _orphans(self) -> tuple[list[int], bool]:
-        """The server's, and whether a heap walk's copy is among our children too."""
+        """Returns the PIDs of our children that belong to the server, and whether any other is a heap walk's copy."""
         children = {pid: found for pid in self._tree.children() if (found := procfs.stat(pid))}
         servers = [pid for pid, found in children.items() if not is_a_copy(found)]
         return servers, len(servers) < len(children)
@@ -71,8 +71,11 @@ class Supervisor:
         return late >= 0 and (late > _LAST_WALK or not self._orphans()[1])
 
     def _next_signal(self) -> signal.struct_siginfo | None:
-        """Waits for a signal. While orphans are awaited it polls instead, and may give None. Never a timed wait: if we
-        are stopped past its end, Python's returns a signal that nobody sent."""
+        """Waits for a signal. While we are waiting for orphans it polls instead, and may return None.
+
+        It never uses a timed wait. If we are stopped until after the timeout, Python's sigtimedwait returns a signal
+        that nobody sent.
+        """
         if self._status is None or (not self._termination and self._leaving_at == inf):
             return signal.sigwaitinfo(AWAITED)
         if not (info := signal.sigtimedwait(AWAITED, 0)):
@@ -88,13 +91,16 @@ class Supervisor:
             if not pid:
                 return
             if pid not in self._tree.helpers:
-                self._background.note("ended", pid=pid, status=status)
+                self._watcher_thread.note("ended", pid=pid, status=status)
             if pid == self._command and self._status is None:
                 self._note_the_end(status)
 
     def _note_the_end(self, status: int) -> None:
-        """Only a command that succeeded can have been a daemon's launcher.
-        After any other end, whoever restarts the server is waiting for ours."""
+        """Records that the command has ended, and decides when to leave.
+
+        A command that succeeded may have started a daemon, so we stay. After a failure we leave soon, because whatever
+        restarts the server is waiting for us to exit.
+        """
         now = time.monotonic()
         self._status, self._orphans_due = status, now + _ORPHANS_GRACE
         if now > self._terminated_at + LONGEST_SHUTDOWN:
@@ -104,23 +110,24 @@ class Supervisor:
         elif status:
             self._leaving_at = now + (_ORPHANS_SHUTDOWN if self._termination else _ORPHANS_GRACE)
         if self._leaving_at < inf and not self._termination:
-            self._background.note("server-ended")
+            self._watcher_thread.note("server-ended")
 
     def _pass_on(self, info: signal.struct_siginfo) -> None:
         if info.si_signo in signals.TERMINATING:
-            self._background.note_stop_signal(info.si_signo)
+            self._watcher_thread.note_stop_signal(info.si_signo)
         reached_group = self._relay.reached_group(info)
         if info.si_signo in signals.TERMINATING:
             self._termination, self._terminated_at = (info.si_signo, reached_group), time.monotonic()
         elif not reached_group and procfs.descends_from(info.si_pid, os.getpid()):
-            return  # a server that signals its parent, to say that it is ready, must not get that back
+            # A server may signal its parent to say that it is ready. It must not get that signal back.
+            return
         self._tell(info.si_signo, reached_group, skipping=set())
         if signals.suspends_the_job(info):
             os.kill(os.getpid(), signal.SIGSTOP)
 
     def _tell(self, number: int, reached_group: bool, skipping: set[int]) -> None:
-        """Passes a signal on to the command, which speaks for its tree.
-        Once that has gone, each daemon that it left is told."""
+        """Passes a signal on to the command, which is responsible for its own children.
+        Once the command has ended, the signal goes to each daemon that it left."""
         pids = {self._command} if self._status is None else set(self._tree.children()) - skipping
         self._relay.forward(number, pids, reached_group)
         if number in signals.TERMINATING:

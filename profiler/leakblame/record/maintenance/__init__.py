@@ -1,1 +1,1 @@
-"""What a long recording needs done now and then: folding, compaction and live verdicts."""
+"""The periodic work of a long recording: folding ended processes, compaction and live verdicts."""

@@ -1,5 +1,8 @@
-"""Folds processes that have ended, and thins the journal. Both are done in every mode, and by the recorder itself, as
-they must go on when there is no memory left for a helper."""
+"""Keeps a capture small by folding ended processes, which keeps only their counts, and by thinning the journal.
+
+Both happen with or without --rolling. The recorder does them itself, because they must go on when there is no memory
+left for a helper process.
+"""
 
 import contextlib
 import os
@@ -17,14 +20,27 @@ from ...linux import clock, procfs
 from ...sizes import MIB
 from ..watching.process_tree import Tree
 
-_KEPT_OF_EACH_SORT, _KEPT_WHEN_ROLLING = 64, 16
+_KEPT_OF_EACH_SORT = 64
+"""How many ended processes of each sort are kept whole: workers and other children, that failed or did not.
+Each sort has its own quota, so that many short-lived children cannot push out a worker that crashed."""
+_KEPT_WHEN_ROLLING = 16
+"""The same quota under --rolling, where they must fit in _ENDED_SHARE of the size."""
 _LAST_PROGRAMS = 4
+"""How many of its latest programs are kept for a process that keeps calling exec."""
 _ENDED_SHARE = 1 / 6
-"""Of a rolling capture."""
+"""The share of a rolling capture that ended processes may take, so that most of it is left for running ones."""
 _FIRST_FOLD = 400
-"""Ended processes. Any other capture is left whole until it has so many."""
-_JOURNAL_SHARE, _LARGEST_JOURNAL, _LARGEST_WHEN_ROLLING = 1 / 16, 8 * MIB, 2 * MIB
-_FINEST, _COARSEST = 8, 1 / 16
+"""Without --rolling, nothing is folded until the capture has this many process files, so most runs are kept whole."""
+_JOURNAL_SHARE = 1 / 16
+"""Under --rolling, the journal is thinned at this share of the size, which is half of the room that it has."""
+_LARGEST_WHEN_ROLLING = 2 * MIB
+"""Under --rolling, it is thinned at this size at the latest."""
+_LARGEST_JOURNAL = 8 * MIB
+"""Without --rolling, it is thinned at this size. Otherwise it would grow for as long as the server runs."""
+_MOST_DETAIL = 8
+"""The highest level of detail for thinning the journal. A higher level keeps more entries."""
+_LEAST_DETAIL = 1 / 16
+"""The lowest level, at which thinning stops even if the journal is still too large."""
 
 
 def sizes(folder: Path) -> dict[str, int]:
@@ -36,7 +52,7 @@ def sizes(folder: Path) -> dict[str, int]:
 
 
 def image_of(name: str) -> str:
-    """A heap walk and an archive are named after their process's file."""
+    """Returns the name of the process's file that a heap walk's file or an archive belongs to."""
     return name.partition(".lb")[0] + ".lb"
 
 
@@ -47,10 +63,11 @@ class EndedProcesses:
         self._folded = folding.Folded()
         self._ended: list[Ended] = []
         self._absent: set[str] = set()
-        self._thinned_to, self._detail = 0, float(1 if rolling else _FINEST)
+        self._thinned_to, self._detail = 0, float(1 if rolling else _MOST_DETAIL)
 
     def _needed(self, names: list[str]) -> set[int]:
-        """The first process, and the parents of those that are running, whose rows they may have inherited."""
+        """The PIDs that must not be folded: the first process, and those that running processes were forked from.
+        A forked child may have inherited its parent's rows."""
         starts = journal_entries.starts_by_pid(names)
         needed = {min(starts, key=lambda pid: min(starts[pid]), default=0)}
         for name in (f"{pid}-{min(starts[pid])}.lb" for pid in self._tree.members if pid in starts):
@@ -60,10 +77,11 @@ class EndedProcesses:
         return needed
 
     def _newly_ended(self, names: list[str]) -> list[tuple[Path, Header]]:
-        """Absent from the tree twice running, since one may have started after the tree was last followed.
+        """Returns the files of the processes that have ended since the last call.
 
-        A process in another PID namespace knows itself by another PID, so it is told by when it started,
-        to within a tick.
+        A process must be missing from the tree in two calls in a row, since it may have started after the tree was last
+        refreshed. A process in another PID namespace writes a different PID in its file, so it is recognized by its
+        start time, to within a tick.
         """
         known = {path.name for one in self._ended for path, _ in one.files}
         members = self._tree.members
@@ -78,7 +96,8 @@ class EndedProcesses:
         return [(self._path / PROCESSES / name, found) for name, found in absent.items() if found.pid not in waiting]
 
     def _replaced(self, names: list[str]) -> list[Ended]:
-        """Of a running process that reloads itself with exec, all but its first program and its last few."""
+        """Returns the old programs of running processes that keep reloading themselves with exec.
+        Each process's first program and its last few are left out, and so are kept."""
         found = []
         known = {path.name for one in self._ended for path, _ in one.files}
         for pid, starts in journal_entries.starts_by_pid([name for name in names if name not in known]).items():
@@ -89,7 +108,8 @@ class EndedProcesses:
         return found
 
     def fold(self, segments: set[int]) -> int:
-        """Gives the bytes that it freed. `segments` are the inodes of those that are still there."""
+        """Folds the ended processes that need not be kept, and returns the bytes that this freed.
+        `segments` are the inodes of the shared memory segments that still exist."""
         listed = procfs.list_folder(str(self._path / PROCESSES))
         names = [name for name in listed if name.endswith(".lb")]
         if not self._rolling and len(names) < _FIRST_FOLD:
@@ -113,7 +133,7 @@ class EndedProcesses:
             self._ended = [one for one in self._ended if one not in going]
             try:
                 self._folded.save(self._path)
-            finally:  # on a full disk the counts are saved with the next
+            finally:  # if the disk is full, these counts are saved by the next fold
                 for name in self._folded.names:
                     for file in files_of.get(name, ()):
                         file.unlink(missing_ok=True)
@@ -126,13 +146,13 @@ class EndedProcesses:
             return
         names = procfs.list_folder(str(self._path / PROCESSES))
         if 0 < self._thinned_to < most / 4:
-            self._detail = min(2 * self._detail, _FINEST)
+            self._detail = min(2 * self._detail, _MOST_DETAIL)
         while True:
             now = clock.now()
             self._journal.replace_with(
                 journal_entries.thinned(self._path, self._manifest.started, now, self._detail, names)
             )
             self._thinned_to = self._journal.size()
-            if self._thinned_to < most * 3 / 4 or self._detail <= _COARSEST:
+            if self._thinned_to < most * 3 / 4 or self._detail <= _LEAST_DETAIL:
                 return
             self._detail /= 2

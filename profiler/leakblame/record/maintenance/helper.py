@@ -1,4 +1,7 @@
-"""Starts the helper process, which compacts and judges. It ends after each job, so the recorder never loads numpy."""
+"""Starts the helper process, which compacts the capture and makes live verdicts.
+
+That work needs numpy. The helper exits after each job, so the recorder never loads numpy itself.
+"""
 
 import contextlib
 import json
@@ -14,6 +17,7 @@ from ..watching.process_tree import Tree
 from . import helper_main
 
 _PATIENCE = 600
+"""The seconds after which a helper is assumed to hang, and is killed."""
 
 Json = dict[str, Any]
 
@@ -41,7 +45,7 @@ class Helper:
         return self._process.poll() is None and time.monotonic() < self.started + _PATIENCE
 
     def end(self) -> Json:
-        """Gives all that it had answered, a line for each part of the order."""
+        """Stops the helper if it is still running, and returns the answers that it has given so far."""
         if self._process.poll() is None:
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(self._process.pid, signal.SIGKILL)

@@ -1,4 +1,4 @@
-"""The helper process. Its order comes on stdin, and each part of that gets a line of JSON on stdout.
+"""The helper process. It reads a JSON order from stdin, and prints a line of JSON for each part that it completes.
 
 The recorder imports this file to start it, so whatever needs numpy is imported inside the functions.
 """
@@ -31,7 +31,7 @@ def _compact(folder: Path, order: Json) -> bool:
     from ...capture.format.folder import PROCESSES
     from ...capture.reading import listing
 
-    for partial in (folder / PROCESSES).glob(".*"):  # of a helper that was killed
+    for partial in (folder / PROCESSES).glob(".*"):  # left behind by a helper that was killed
         partial.unlink()
     scans = watched.parse((entry for entry in journal.read(folder) if entry["type"] == "segments"), 0)
     wanted = Wanted(scans.inodes(), list(journal_entries.starts_by_pid(listing.names(folder))))
@@ -75,7 +75,7 @@ def main() -> None:
     order = json.load(sys.stdin)
     folder = Path(order["folder"])
     os.nice(_NICENESS)
-    gc.disable()  # it makes few cycles, and soon ends
+    gc.disable()  # the helper makes few cycles, and exits soon
     try:
         headroom.stay_clear()
         if "compact" in order:

@@ -1,4 +1,4 @@
-"""The watcher's jobs of maintenance. Compaction and a verdict that are due together share one helper."""
+"""Schedules maintenance as jobs of the watcher. A compaction and a verdict that are due together share one helper."""
 
 import time
 from typing import NamedTuple
@@ -20,8 +20,9 @@ from .live_verdicts import LiveVerdicts
 from .rolling import Rolling
 
 _AGAIN_AFTER = 3600
+"""The seconds before the warning that maintenance must wait is repeated in the server's log."""
 _AFTER_A_FAILURE = 10
-"""Both are seconds."""
+"""The seconds before the next try, after a helper failed or could not be started."""
 
 
 class Surroundings(NamedTuple):
@@ -38,19 +39,19 @@ class Maintenance:
         settings: Settings,
         journal: Journal,
         control: Control | None,
-        listener: MetricsServer | None,
+        metrics_server: MetricsServer | None,
         around: Surroundings,
     ) -> None:
         self._path, self._around, self._control = settings.folder.absolute(), around, control
-        self._folder = EndedProcesses(self._path, settings.rolling, journal, around.tree)
+        self._ended_processes = EndedProcesses(self._path, settings.rolling, journal, around.tree)
         self._rolling: Rolling | None = None
         self._verdicts: LiveVerdicts | None = None
         self._helper: Helper | None = None
         self._held_back_until = 0.0
         if settings.rolling and control:
             self._rolling = Rolling(self._path, settings.rolling, control, around.images)
-        if listener:
-            self._verdicts = LiveVerdicts(listener, around.blind_spots, around.walks.hasten)
+        if metrics_server:
+            self._verdicts = LiveVerdicts(metrics_server, around.blind_spots, around.walks.hasten)
         self._tidying = Job(self._tidy, 0.01, 0.5, 50, (0.5, 5))
         self.jobs = [self._tidying]
         if self._rolling or self._verdicts:
@@ -58,8 +59,8 @@ class Maintenance:
 
     def _tidy(self) -> None:
         if self._path.is_dir():
-            freed = self._folder.fold(self._around.segments.inodes())
-            self._folder.thin_journal()
+            freed = self._ended_processes.fold(self._around.segments.inodes())
+            self._ended_processes.thin_journal()
             if self._rolling:
                 self._rolling.count_room()
             elif self._control and freed:
@@ -108,7 +109,7 @@ class Maintenance:
             self._verdicts.is_recording = self._around.blind_spots.is_recording
         if self._helper and not self._helper.is_running():
             self._take_answers(self._helper)
-        # A heap walk's copy of the server has been promised the memory that is free.
+        # Start no helper during a heap walk: the free memory has been set aside for its copy of the server.
         if self._helper or self._around.walks.is_busy or time.monotonic() < self._held_back_until:
             return
         if order := self._next_order():

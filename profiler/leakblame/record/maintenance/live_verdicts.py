@@ -1,4 +1,4 @@
-"""The newest live verdict: when the next is due, what is served of it, and what is said on stderr."""
+"""Schedules live verdicts, serves the newest one as metrics and a profile, and reports new leaks on stderr."""
 
 import base64
 import gzip
@@ -10,15 +10,23 @@ from ..metrics_server import MetricsServer, Page, Pages
 from ..watching.blind_spots import BlindSpotWatch
 from .helper import Json
 
-_SOONEST, _OLDEST = 3, 55
-"""Seconds. The oldest is counted from when the capture was read to when the next verdict is ready."""
+_SOONEST = 3
+"""The seconds before the first verdict, and the shortest pause that is planned between two."""
+_OLDEST = 55
+"""The age in seconds that a verdict may reach, which keeps the metrics under a minute old.
+It is counted from when the capture was read until the next verdict is ready."""
 _TO_CONFIRM = 8
-_MOST_OF_A_CORE, _FOR_NAMES = 0.1, 0.002
-"""Past the first, verdicts are let grow older. The second is for naming native frames that no leak has."""
+"""The longest pause after a verdict that finds a new leak, in seconds, so that the leak is soon confirmed."""
+_MOST_OF_A_CORE = 0.1
+"""The share of a core that verdicts may use. Slow verdicts are spaced out to fit it, even beyond _OLDEST."""
+_FOR_NAMES = 0.002
+"""The share of a core for naming native frames. It is ignored when a new leak has frames without names."""
 _MOST_LINES = 100
+"""The most leaks that are ever reported on stderr, which is shared with the server's log."""
 _PROFILE_PATHS = "/debug/pprof/heap", "/debug/pprof/allocs"
-"""Pyroscope and Parca ask for the second. Go serves one profile at both, too."""
+"""Pyroscope and Parca ask for the second path by default. Go also serves one profile at both."""
 _PPROFS_TIME = 9
+"""The number of the field `time_nanos` in pprof's Profile message."""
 _METRICS = "text/plain; version=0.0.4; charset=utf-8"
 
 
@@ -42,7 +50,7 @@ def pages_without_a_capture() -> Pages:
 
 class LiveVerdicts:
     def __init__(
-        self, listener: MetricsServer, blind_spots: BlindSpotWatch, walk_in: Callable[[list[int]], None]
+        self, metrics_server: MetricsServer, blind_spots: BlindSpotWatch, walk_in: Callable[[list[int]], None]
     ) -> None:
         self._blind_spots, self._walk_in = blind_spots, walk_in
         self._started = time.monotonic()
@@ -52,14 +60,14 @@ class LiveVerdicts:
         self._suspected: set[str] = set()
         self._said: set[str] = set()
         self.is_recording = True
-        listener.pages |= {"/metrics": self._metrics_page} | dict.fromkeys(_PROFILE_PATHS, self._profile_page)
+        metrics_server.pages |= {"/metrics": self._metrics_page} | dict.fromkeys(_PROFILE_PATHS, self._profile_page)
 
     def _metrics_page(self) -> Page:
         return _METRICS, self._metrics + _own_metrics(self.is_recording, self._deaths, self._judged_at)
 
     def _profile_page(self) -> Page | None:
-        """Each answer has a time of its own, as a scraper sums the profiles that have the same."""
-        stamp = gzip.compress(protobuf.field(_PPROFS_TIME, time.time_ns()))  # both formats may be appended to
+        """Returns the profile, stamped with the current time, because a scraper adds up profiles with equal times."""
+        stamp = gzip.compress(protobuf.field(_PPROFS_TIME, time.time_ns()))  # gzip and protobuf both allow appending
         return ("application/octet-stream", self._profile + stamp) if self._profile else None
 
     def order(self) -> Json:
@@ -69,7 +77,8 @@ class LiveVerdicts:
         self.due = time.monotonic() + _OLDEST / 2
 
     def _tell_of(self, leaks: list[Json]) -> bool:
-        """A leak is said once two verdicts in a row have it. True if one is waiting for its second."""
+        """Prints each leak once two verdicts in a row have found it.
+        Returns True if a leak now awaits its second verdict, and none did before."""
         new = [leak for leak in leaks if leak["key"] not in self._said and len(self._said) < _MOST_LINES]
         for leak in new:
             if leak["key"] in self._suspected:

@@ -1,6 +1,6 @@
-"""Keeps a capture within --rolling: it shares the size out, and says when and how hard to compact.
+"""Keeps a capture within --rolling: divides the size up, and decides when and how hard to compact.
 
-| Sixteenths | For |
+| Sixteenths of the size | Used for |
 | 9 | What the shims write, processes that have ended, and the names that reports keep |
 | 2 + 2 | Running processes' archives, and the next copy of one |
 | 2 + 1 | The journal, and its next copy |
@@ -17,17 +17,35 @@ from ..watching.process_files import Images
 from .ended_processes import sizes
 from .helper import Json
 
-_SHIMS_SHARE, _ARCHIVES_SHARE = 9 / 16, 2 / 16
-_BACKLOG_SHARE, _LARGEST_BACKLOG = 1 / 8, 8 * MIB
+_SHIMS_SHARE = 9 / 16
+_ARCHIVES_SHARE = 2 / 16
+_BACKLOG_SHARE = 1 / 8
+"""A compaction is due when the logs that have filled since the last one take this share of the size."""
+_LARGEST_BACKLOG = 8 * MIB
+"""However large the size is, a compaction is due when they take this many bytes."""
 _LEAST_BACKLOG = 64 * KIB
-"""For one process's logs to be worth compacting."""
-_BYTES_FOR_A_LIVE_ROW, _BYTES_FOR_A_DEAD_ROW = 1024, 2048
-"""Of the size. A row brings its request and its stack with it."""
-_MOST_LIVE_ROWS, _MOST_DEAD_ROWS, _LEAST_ROWS = 100_000, 50_000, 256
+"""A process's logs are not worth compacting until this many new bytes have filled."""
+_BYTES_FOR_A_LIVE_ROW = 1024
+"""One live row is kept for each this many bytes of the size.
+The row itself is much smaller, but its request and its stack have to be kept with it."""
+_BYTES_FOR_A_DEAD_ROW = 2048
+"""The same for the rows of freed blocks, of which half as many are kept."""
+_MOST_LIVE_ROWS = 100_000
+"""The most live rows that are kept, however large the size is. Busy processes share them equally."""
+_MOST_DEAD_ROWS = 50_000
+"""The same for the rows of freed blocks."""
+_LEAST_ROWS = 256
+"""Each process may keep this many rows of either sort, however many processes share the size."""
 _LEAST_DETAIL = 1 / 32
-_TOO_OFTEN, _SELDOM = 20, 90
-"""Seconds between compactions."""
-_FINEST, _COARSEST = 16 * KIB, 2 * MIB
+"""When the archives fill up, the numbers of rows are scaled down, but by no more than this factor."""
+_TOO_OFTEN = 20
+"""If compactions come fewer seconds apart than this, sampling is made coarser, as each one starts a helper."""
+_SELDOM = 90
+"""After this many seconds without a compaction, sampling may be made finer again."""
+_FINEST = 16 * KIB
+"""The lowest value of the floor that the recorder puts under the shims' sampling interval."""
+_COARSEST = 2 * MIB
+"""The highest value of that floor."""
 
 
 class Rolling:
@@ -53,7 +71,8 @@ class Rolling:
         return sum(files.get(name + ARCHIVE_SUFFIX, 0) for name in self._filled)
 
     def count_room(self) -> None:
-        """The room is read first, so that a file which grows meanwhile is counted twice rather than not at all."""
+        """Recounts the disk space that the shims may still use, from the sizes of the files.
+        The old figure is read first, so that a file that grows meanwhile is counted twice rather than not at all."""
         room, files = self._control.room(), sizes(self._folder / PROCESSES)
         others = sizes(self._folder) | sizes(self._folder / "symbols")
         used = sum(files.values()) + sum(others.values()) - others.get(journal.NAME, 0)
@@ -62,7 +81,7 @@ class Rolling:
         self._room_when_counted = left
 
     def has_lost_much_room(self) -> bool:
-        """Since it was counted, as when many children come and go."""
+        """Whether much room has been used since it was last counted, as happens when many children come and go."""
         return self._control.room() < self._room_when_counted - self._size * _BACKLOG_SHARE / 2
 
     def follow(self, pids: list[int]) -> None:
@@ -90,7 +109,7 @@ class Rolling:
         self._interval_changed_at = time.monotonic()
 
     def cannot_compact(self) -> None:
-        """The room that is left must then last."""
+        """Makes sampling coarser, so that the remaining room lasts until compaction is possible again."""
         if time.monotonic() > self._interval_changed_at + _TOO_OFTEN:
             self._change_interval(2)
 
@@ -100,7 +119,8 @@ class Rolling:
         return {"filled": filled, "dead_rows": dead_rows, "detail": self._detail * min(self._size / (32 * MIB), 1)}
 
     def take_in(self, order: Json) -> None:
-        """Once it has been carried out. The first few come quickly, with all that start-up logs."""
+        """Adjusts the sampling interval and the level of detail after a compaction.
+        The first two compactions come quickly because start-up logs a lot, so they do not make sampling coarser."""
         self._filled_when_compacted |= order["filled"]
         self._compactions += 1
         if time.monotonic() < self._compacted_at + _TOO_OFTEN and self._compactions > 2:

@@ -1,6 +1,6 @@
-"""Finds the segments that no process holds, and removes them.
+"""Finds the shared memory segments that no process has open or mapped, and removes them.
 
-Removing one that is in use breaks its server, so every doubt counts as a holder.
+Removing a segment that is in use breaks its server, so whenever there is doubt it is treated as in use.
 """
 
 import contextlib
@@ -30,7 +30,7 @@ class Entry:
     linked: bool
     holders: list[int]
     is_open: bool | None = None
-    """Whether any process has the segment open or mapped, by the kernel's word; None where it gives none."""
+    """Whether the kernel says that any process has the segment open or mapped; None if it would not say."""
     action: str = ""
 
     @property
@@ -49,9 +49,12 @@ class Entry:
 
 
 def _is_open_anywhere(path: str) -> bool | None:
-    """Whether any process, in any namespace, has the file open or mapped: the kernel grants a write lease only if not.
-    None if it will not say: only the file's owner, or root, may ask."""
-    signal.signal(signal.SIGIO, signal.SIG_IGN)  # sent if someone opens the file in this moment
+    """Whether any process, in any namespace, has the file open or mapped.
+
+    The kernel grants a write lease only if none has. Returns None if it refuses for another reason: only the file's
+    owner, or root, may take a lease.
+    """
+    signal.signal(signal.SIGIO, signal.SIG_IGN)  # sent if someone opens the file while we hold the lease
     try:
         fd = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
     except OSError as error:
@@ -114,8 +117,8 @@ class Survey:
         return closed
 
     def _blind_spots(self, closed: list[int]) -> list[str]:
-        """The reasons why a holder may have been missed, in words.
-        None matters where the kernel has vouched for every candidate."""
+        """Returns the reasons why a user of a segment may have been missed, in words for the report.
+        The list is empty if the kernel has confirmed that none of the orphans is open."""
         if all(entry.is_open is False for entry in self._removable()):
             return []
         spots = [f"{len(closed)} processes are another user's (run as root)"] if closed else []
@@ -137,7 +140,7 @@ class Survey:
     @staticmethod
     def _remove(entry: Entry, min_age: float) -> None:
         """Unlinks the segment if it is still the same file, old enough and not open.
-        It checks again, as the survey took time."""
+        These are checked again here, because they may have changed since the survey."""
         try:
             with contextlib.suppress(FileNotFoundError):
                 info = os.lstat(entry.path)

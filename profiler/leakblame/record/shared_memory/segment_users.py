@@ -11,7 +11,7 @@ from ...linux import procfs
 
 SHM = "/dev/shm"
 SYSTEM_V = 0
-"""The device in a System V segment's key; the inode is its ID."""
+"""Stands in for the device number in a System V segment's key. The segment's ID stands in for the inode."""
 
 Key = tuple[int, int]
 
@@ -58,7 +58,7 @@ def system_v() -> Iterator[tuple[Key, Segment]]:
 
 
 def open_files(pid: int) -> Iterator[tuple[str, str]]:
-    """Each descriptor's /proc path, and the file that it names. Raises PermissionError."""
+    """Yields the /proc path of each descriptor, and the path of its file. May raise PermissionError."""
     with contextlib.suppress(FileNotFoundError, ProcessLookupError):
         for name in os.listdir(f"/proc/{pid}/fd"):
             with contextlib.suppress(FileNotFoundError):
@@ -95,6 +95,6 @@ def _add_mapped(pid: int, lines: bytes, prefixes: tuple[str, ...], held: dict[Ke
             continue
         try:
             held[key] = _from_stat(path, os.stat(f"/proc/{pid}/map_files/{int(start, 16):x}-{int(end, 16):x}"))
-        except OSError:  # that takes CAP_SYS_ADMIN; the mapping's reach is the next best size
+        except OSError:  # this needs CAP_SYS_ADMIN; without it, take the end of the mapped part as the size
             reach = max(int(offset, 16) + int(end, 16) - int(start, 16), held[key].size if key in held else 0)
             held[key] = Segment(path.removesuffix(_DELETED), reach, reach, not path.endswith(_DELETED))

@@ -14,14 +14,14 @@ _PREFIXES = (f"{segment_users.SHM}/", "/memfd:", "/SYSV")
 
 class SegmentWatch:
     def __init__(self, journal: Journal, root: str = "") -> None:
-        """`root` leads to the target's files, if it has other mounts than we do."""
+        """`root` is the prefix of the target's paths, if it is in another mount namespace."""
         self._journal, self._root = journal, root
         existing = self._listed()
         self._existing, self._foreign = set(existing), set(existing)
         self._known: dict[segment_users.Key, int] = {}
         self.bytes_held: dict[int, int] = {}
-        """The bytes of the segments that each PID held at the last scan.
-        A process that never touches its segments has none of them resident."""
+        """The bytes of the segments that each PID had open or mapped at the last scan.
+        Its resident size would not show segments that it never touches."""
         left = [segment.bytes for segment in existing.values()]
         journal.write("segments-before", count=len(left), bytes=sum(left))
 

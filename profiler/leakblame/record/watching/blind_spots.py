@@ -1,4 +1,4 @@
-"""Notices what is not being recorded. It goes into the journal, and is said on stderr as it happens."""
+"""Notices when something is not being recorded, and reports it at once in the journal and on stderr."""
 
 import contextlib
 import os
@@ -16,6 +16,7 @@ from ..control import Control
 _QUIET_SECONDS = 60
 _MOST_UNSEEN = 20
 _SURELY_SAMPLED = 8 << 20
+"""A process that has grown by this many bytes must have had an allocation sampled."""
 
 
 class BlindSpotWatch:
@@ -30,7 +31,7 @@ class BlindSpotWatch:
         self._has_shim: dict[int, bool] = {}
         self._first_resident: dict[int, float] = {}
         self._gaps: dict[int, bool] = {}
-        """The PIDs that are in a gap, and whether that was said."""
+        """The PIDs that are in a gap, and whether each gap was reported on stderr."""
 
     @property
     def is_recording(self) -> bool:
@@ -38,8 +39,8 @@ class BlindSpotWatch:
         return is_writing and not self._gaps
 
     def say(self, text: str, topic: str = "", again_after: float = inf) -> bool:
-        """Writes `text` to stderr, and gives whether it did.
-        That is shared with the server's log, so each topic is said once, unless `again_after` seconds have passed."""
+        """Writes `text` to stderr, and returns whether it did. stderr is shared with the server's log, so a topic is
+        repeated only after `again_after` seconds."""
         topic, now = topic or text, time.monotonic()
         if topic in self._said_at and now < self._said_at[topic] + again_after:
             return False
@@ -48,8 +49,8 @@ class BlindSpotWatch:
         return True
 
     def _say_stopped(self, what: str, cause: str, topic: str = "") -> bool:
-        """Says that a recording has stopped, and gives whether it did.
-        Many workers that stop for one cause get one line."""
+        """Reports that some recording has stopped, and returns whether a line was written.
+        Many workers that stop for the same cause get only one line."""
         text = f"recording of {what} has stopped, as {cause}. The server runs on."
         return self.say(text, topic or cause, _QUIET_SECONDS)
 
@@ -68,7 +69,7 @@ class BlindSpotWatch:
 
     def note_mappings(self, pid: int, has_shim: bool) -> None:
         """Notes whether the process has the shim mapped, and journals it once if not.
-        It checks again after taking the time, so that a shim which was about to start has a later one."""
+        The maps are read again after the time is taken, so that a shim that was just loading has a later start time."""
         now = clock.now()
         if has_shim:
             self._has_shim[pid] = True
@@ -87,8 +88,8 @@ class BlindSpotWatch:
             self.say(f"recording of {name} ({pid}) has resumed.", "resumed", again_after=0)
 
     def _follow_without_file(self, pid: int, name: str, resident: int) -> None:
-        """Says so if a process that has no file is growing.
-        A forked child makes its file at its first sample. One that grows without has been unable to."""
+        """Warns if a process is growing and has no capture file.
+        A forked child makes its file at its first sample, so one that grows without a file has failed to make it."""
         is_expected = self._is_parent and self._has_shim.get(pid)
         if is_expected and resident > self._first_resident.setdefault(pid, resident) + _SURELY_SAMPLED:
             self._first_resident[pid] = inf
@@ -100,13 +101,13 @@ class BlindSpotWatch:
             table.pop(pid, None)
 
     def check_capture(self) -> None:
-        """Reports the stops that no process's header shows: no room, a full or failing journal, a removed capture."""
+        """Reports what no process's header shows: no room, a full or failing journal, or a removed capture."""
         if self._budget and not self._is_rolling and not self._has_no_room and self._budget.is_spent():
             self._has_no_room = True
             self._journal.write("no-room")
             self._say_stopped("new memory", cause_of_gap(NO_ROOM_LEFT))
         if self._journal.is_full:
-            self.say("the watcher's share of the capture is spent, so it sees no more. The server runs on.")
+            self.say("the watcher's share of the capture is spent, so it records no more. The server runs on.")
         if self._journal.error:
             self._say_stopped("the ledger", cause_of_gap(self._journal.error), topic="journal")
         if not self._folder.is_dir():

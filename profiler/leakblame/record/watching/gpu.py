@@ -43,8 +43,11 @@ class GpuWatch:
         return found
 
     def figures(self, cuda_users: set[int]) -> list[list[int]]:
-        """A list of [device, PID, used, total] for each device and each of `cuda_users` on it. PID 0 is the whole
-        device. In a container NVML may give the host's PIDs, which could match any of ours by chance, or no amounts."""
+        """Returns [device, PID, used, total] for each device, and for each of `cuda_users` on it.
+
+        PID 0 stands for the whole device. In a container NVML may give no amounts, or the host's PIDs. Those could
+        match any of our PIDs by chance, so only processes that are known to use CUDA are accepted.
+        """
         found = []
         for number, device in enumerate(self.devices):
             with contextlib.suppress(self._nvml.NVMLError):

@@ -12,7 +12,10 @@ ZGC_HEAP = "/memfd:java_heap"
 _WANTED = re.compile(rb"sun\.gc\.(generation\.\d\.(space\.\d\.used|capacity|maxCapacity)|collector\.\d\.invocations)")
 _LARGEST_FILE = 2 << 20
 """The largest hsperfdata file that HotSpot allows."""
-_MOST_COUNTERS, _LONGEST_NAME, _MOST_FOLDERS = 4096, 128, 100
+# Anyone can write to the temporary folder, so the work that a file there can cause is bounded.
+_MOST_COUNTERS = 4096
+_LONGEST_NAME = 128
+_MOST_FOLDERS = 100
 _G1_STARTS_MARKING = 0.45
 """The share of the heap at which G1 starts a marking cycle, by default."""
 
@@ -32,7 +35,7 @@ def _offsets(data: bytes) -> dict[str, int]:
 
 class _Jvm:
     def __init__(self, path: str, owner: int) -> None:
-        """Raises OSError unless it is the file of a JVM that has set its heap up."""
+        """Raises OSError unless `path` is the hsperfdata file of a JVM that has set up its heap."""
         self._path, self._owner = path, owner
         data = self._read(_LARGEST_FILE)
         self._offsets = _offsets(data)
@@ -61,8 +64,11 @@ class _Jvm:
             self._uncounted_cycles += self._total("collector.0", "") > young_before
 
     def take_figures(self) -> dict[str, int]:
-        """The heap's sizes and counts of collections.
-        `old` is the lowest since the last call. Every collector but number 0 reaches the old generation."""
+        """Returns the heap's sizes and the counts of collections.
+
+        `old` is the smallest size that the old generation had since the last call. Collector 0 collects the young
+        generation, and all the others reach the old one.
+        """
         self.poll()
         old, self._lowest_old = self._lowest_old or 0, None
         young = self._total("collector.0", "")
@@ -82,7 +88,7 @@ class JvmWatch:
 
     def detect(self, pid: int) -> None:
         """Starts to follow the process's heap, if it has an hsperfdata file.
-        Anyone can write to the temporary folder, so the file must be a plain one of the process's own user."""
+        Anyone can write to the temporary folder, so the file must be a regular one that the process's user owns."""
         status = procfs.status(pid)
         if pid in self._jvms or "Uid" not in status:
             return

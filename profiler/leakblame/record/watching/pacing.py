@@ -5,8 +5,12 @@ from collections.abc import Callable
 
 
 class Job:
-    """A job that runs every uptime / `slices`, within `bounds`, unless that would take more than `share` of a core.
-    `credit` is CPU seconds that it may spend beyond its share at first, so that a short run is seen too."""
+    """A recurring job whose pauses grow with the length of the run, and with what the job costs.
+
+    The pause is the time since the start divided by `slices`, kept within `bounds` seconds. It is longer if the job
+    would otherwise use more than `share` of a core. The first `credit` CPU seconds are exempt from that share, so that
+    a short run is measured often enough too.
+    """
 
     def __init__(
         self, work: Callable[[], None], share: float, credit: float, slices: int, bounds: tuple[float, float]
@@ -21,9 +25,11 @@ class Job:
         self.due = time.monotonic()
 
     def catch_up(self, calm: float) -> None:
-        """Runs out of turn, from a reserve as large as the credit, which refills at a quarter of the share.
+        """Makes the job due now, if a separate reserve of CPU time can pay for it.
 
-        The more of it is spent, the more seconds of `calm` it takes, so that a burst leaves some for its end.
+        The reserve is as large as the credit, and refills at a quarter of the share. `calm` is the seconds for which
+        the figures have been steady. The emptier the reserve, the more calm is required, so that a burst of changes
+        leaves some of the reserve for measuring its end.
         """
         now = time.monotonic()
         self._reserve = min(self._reserve + (now - self._reserved_at) * self._share / 4, self._most_reserve)

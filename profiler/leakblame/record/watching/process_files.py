@@ -18,7 +18,8 @@ class Images:
     def refresh(self) -> None:
         with contextlib.suppress(OSError):
             changed = self.folder.stat().st_mtime_ns
-            # The folder's time is coarse: a file may follow within the same tick.
+            # The folder's mtime is coarse, so a file that was added just after the last listing may not have changed
+            # it.
             if changed > self._listed - 50_000_000:
                 self._listed = time.time_ns()
                 names = [name for name in procfs.list_folder(str(self.folder)) if name.endswith(".lb")]

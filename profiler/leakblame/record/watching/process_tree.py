@@ -1,4 +1,4 @@
-"""The processes that descend from one, kept up to date at the cost of one listing of /proc."""
+"""Tracks the descendants of a process. Each refresh costs one listing of /proc."""
 
 import contextlib
 import functools
@@ -10,13 +10,14 @@ from ...linux import procfs
 
 
 def is_a_copy(found: procfs.Stat) -> bool:
-    """Whether the process is a heap walk's copy, or the go-between that makes it, which tells no parent of its end."""
+    """Whether the process is a heap walk's copy, or the intermediate process that forks the copy.
+    The intermediate process is recognized by having no exit signal."""
     return found.name == COPY_NAME or (found.exit_signal == 0 and found.threads == 1 and _own_exit_signal() != 0)
 
 
 @functools.cache
 def _own_exit_signal() -> int:
-    """The signal that our own end sends to our parent. gVisor gives 0 for every process."""
+    """The signal that our parent gets when we exit. gVisor reports 0 for every process."""
     found = procfs.stat(os.getpid())
     return found.exit_signal if found else 0
 
@@ -26,7 +27,7 @@ class Tree:
         self._root, self._descendants = root, descendants
         self._seen: set[int] = set()
         self.helpers: set[int] = set()
-        """The recorder's own children, which are no members."""
+        """The recorder's own children, which are not members of the tree."""
         self._is_starting_helper = False
         self.members: dict[int, procfs.Stat] = {}
         if with_root and (found := procfs.stat(root)):
@@ -35,7 +36,7 @@ class Tree:
     @contextlib.contextmanager
     def starting_helper(self) -> Iterator[set[int]]:
         """Yields the set of helpers, to which the caller must add the new helper's PID.
-        Until then a refresh, on another thread, takes in nobody."""
+        Meanwhile `refresh` adds no members, so that another thread cannot mistake the helper for one."""
         self._is_starting_helper = True
         try:
             yield self.helpers
@@ -63,12 +64,12 @@ class Tree:
             pid for pid, found in fresh.items() if found.ppid in self.members or found.ppid == self._root
         ]:
             self.members.update((pid, fresh.pop(pid)) for pid in joining)
-        # One whose parent ended just then has a new parent by the next listing.
+        # If a process's parent has just ended, the process is about to get a new one, so check it again next time.
         self._seen -= {pid for pid, found in fresh.items() if found.ppid and not procfs.stat(found.ppid)}
         return gone
 
     def children(self) -> list[int]:
         """The PIDs of the root's children, without helpers.
-        They are looked up afresh, as the recorder leaves when there are none."""
+        They are read from /proc and not from `members`, because the recorder exits when there are none."""
         candidates = procfs.pids() - self.helpers
         return [pid for pid in candidates if (found := procfs.stat(pid)) and found.ppid == self._root]

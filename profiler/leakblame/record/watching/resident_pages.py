@@ -59,8 +59,11 @@ def _mappings(pid: int, has_copy: bool) -> Iterator[_Mapping]:
 
 
 def _starts_with_a_guard(pagemap: int | None, mapping: _Mapping) -> bool:
-    """Whether the mapping's first page is a stack's guard.
-    From glibc 2.42 a stack's guard is a marked page inside it. Before Linux 6.15 that looks like a swapped one."""
+    """Whether the mapping's first page is a stack's guard page.
+
+    From glibc 2.42 the guard is a marked page inside the stack's mapping. Before Linux 6.15, pagemap shows such a page
+    as if it were swapped out.
+    """
     if pagemap is None:
         return False
     entry = int.from_bytes(os.pread(pagemap, 8, mapping.start // mmap.PAGESIZE * 8), "little")
@@ -68,8 +71,8 @@ def _starts_with_a_guard(pagemap: int | None, mapping: _Mapping) -> bool:
 
 
 def _is_of_an_arena(pagemap: int | None, mapping: _Mapping, arena_end: int) -> bool:
-    """Whether it starts one of glibc's thread arenas, or goes on from the last, which ends at `arena_end`.
-    What an arena gains after a fork is a mapping of its own."""
+    """Whether the mapping starts one of glibc's thread arenas, or continues the last one, which ends at `arena_end`.
+    An arena that grows after a fork gets a second mapping."""
     offset, size = mapping.start % _GLIBC_ARENA, mapping.end - mapping.start
     # gVisor has no pagemap, and no flag for MAP_NORESERVE either.
     like_an_arena = b" nr" in mapping.flags or (pagemap is None and size <= _GLIBC_ARENA)
@@ -78,12 +81,13 @@ def _is_of_an_arena(pagemap: int | None, mapping: _Mapping, arena_end: int) -> b
 
 
 def _role(pagemap: int | None, mapping: _Mapping, below: _Mapping | None, arena_end: int) -> str:
-    """What an anonymous mapping is, as far as its place shows."""
+    """Guesses what an anonymous mapping is for, from its flags and its neighbours."""
     adjoins = below is not None and below.end == mapping.start
     if mapping.path == b"[heap]" or mapping.end == arena_end:
         return "malloc"
     if b" dc" in mapping.flags or b" wf" in mapping.flags:
-        return "own"  # or the server's, which the ledger tells by its rows and by the shim's own count
+        # The server may use these flags too. The ledger sorts that out from the rows and the shim's own count.
+        return "own"
     if mapping.path == b"[stack]" or _starts_with_a_guard(pagemap, mapping):
         return "stack"
     if below and adjoins and below.access == b"---p" and not below.path and below.end - below.start <= _LARGEST_GUARD:
@@ -102,8 +106,8 @@ def _bss_bytes(pid: int, path: bytes) -> float:
 
 
 def _cut_at_end_of_bss(pieces: list[list[Any]], end: float) -> list[list[Any]]:
-    """The pieces, parted into `bss` below the address `end` and `other` above it.
-    The kernel joins a library's bss to whatever anonymous mapping lies above it."""
+    """Splits the pieces into `bss` below the address `end` and `other` above it.
+    The kernel merges a library's bss with whatever anonymous mapping lies above it."""
     cut = []
     for _, start, length, size, share in pieces:
         inside = int(min(max(end - start, 0), length))
@@ -113,7 +117,7 @@ def _cut_at_end_of_bss(pieces: list[list[Any]], end: float) -> list[list[Any]]:
 
 
 def _resident_runs(pagemap: int, mapping: _Mapping) -> Iterator[tuple[int, int, int]]:
-    """Start, end and resident pages of each stretch between long holes."""
+    """Splits the mapping at long runs of absent pages, and yields each part's start, end and resident pages."""
     pages = (mapping.end - mapping.start) // mmap.PAGESIZE
     hole = re.compile(b"\0{%d,}|\\Z" % min(max(16, pages // 256), 4096))
     for first in range(0, pages, _PAGES_AT_ONCE):
@@ -139,9 +143,11 @@ def _pieces(pagemap: int | None, mapping: _Mapping, role: str) -> list[list[Any]
 
 
 def measure(pid: int, capture: str, has_copy: bool = False) -> dict[str, Any] | None:
-    """The process's resident memory as totals and pieces, or None if it cannot be read.
-    Bytes are proportional (PSS), so that processes add up. A piece is [role, start, length, bytes, share].
-    A heap walk's copy takes half of the share of each anonymous page, which `has_copy` gives back."""
+    """Returns the process's resident memory as totals and pieces, or None if it cannot be read.
+
+    Bytes are proportional (PSS), so that processes add up. A piece is [role, start, length, bytes, share]. While a heap
+    walk's copy lives it halves the PSS of each anonymous page. Pass `has_copy` to correct for that.
+    """
     totals = {"files": 0, "data": 0, "own": 0, "pss": 0, "cuda": 0, "jvm": 0, "lazy": 0, "has_shim": 0}
     pieces: list[list[Any]] = []
     below, arena_end = None, 0

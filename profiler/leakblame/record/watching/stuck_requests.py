@@ -1,4 +1,4 @@
-"""Finds a request that has run far longer than its label's usual time, and takes its worker's stack."""
+"""Finds requests that have run far longer than is usual for their label, and dumps their worker's stacks."""
 
 import contextlib
 import json
@@ -19,8 +19,10 @@ TIMES_THE_SLOWEST = 20
 _LEAST_ENDED = 5
 _MOST_DUMPS = 20
 _REQUEST = layout.REQUEST.reader("handle", "began", "ended", "label")
-_CHUNK_BYTES, _MOST_CHUNKS = 127 * _REQUEST.size, 516
-"""The size of a chunk of live requests, and the most such chunks, as in preload/requests/requests.c."""
+_CHUNK_BYTES = 127 * _REQUEST.size
+"""The size of the records in a chunk of live requests, as in preload/requests/slots.c."""
+_MOST_CHUNKS = 516
+"""The most such chunks that a process has, as in the same file."""
 
 
 class StuckWatch:

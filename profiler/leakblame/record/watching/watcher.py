@@ -39,10 +39,11 @@ class Watcher:
         journal: Journal,
         tree: Tree,
         budget: Control | None,
-        listener: MetricsServer | None,
+        metrics_server: MetricsServer | None,
         target: int | None = None,
     ) -> None:
-        """`target` is a process that we attach to. Otherwise the tree shares our cgroup and mounts."""
+        """`target` is the PID that we attached to.
+        Under `run` it is None, and the tree shares our cgroup and mounts."""
         self.tree, self.images = tree, Images(settings.folder)
         self._journal = journal
         self.blind_spots = BlindSpotWatch(self.images.folder, journal, budget, target is None, bool(settings.rolling))
@@ -67,7 +68,7 @@ class Watcher:
         self._snapshots = Job(self._snapshot, 0.002, 0.5, 30, (0.4, 600))
         self._samples = Job(self._sample, 0.003, 0.1, 100, (0.1, 1))
         around = Surroundings(tree, self.images, self._segments, self.walks, self.blind_spots)
-        self._maintenance = Maintenance(settings, journal, budget, listener, around)
+        self._maintenance = Maintenance(settings, journal, budget, metrics_server, around)
         self._jobs = [
             self._samples,
             Job(lambda: self._segments.scan(self.living()), 0.002, 0.1, 100, (0.2, 10)),
@@ -79,15 +80,17 @@ class Watcher:
         ]
         self._sample()
 
-    def step(self) -> float:
-        """Does what is due, and returns the seconds until more is."""
+    def run_due_jobs(self) -> float:
+        """Runs the jobs that are due, and returns the seconds until the next one is."""
         jobs = [*self._jobs, self._jvm_job] if self._jvms else self._jobs
         with contextlib.suppress(Exception):
             self.walks.supervise()
             if self._snapshots.due <= time.monotonic() and self.walks.has_any_copy():
-                self._snapshots.due = time.monotonic() + POLL  # the copy's memory would be unexplained
+                # A snapshot must wait while a heap walk's copy or a helper runs, or the ledger could not explain their
+                # memory.
+                self._snapshots.due = time.monotonic() + POLL
             if self._snapshots.due <= time.monotonic() and self._maintenance.has_helper():
-                self._snapshots.due = time.monotonic() + 10 * POLL  # and so would the helper's
+                self._snapshots.due = time.monotonic() + 10 * POLL
         for job in jobs:
             if job.due <= time.monotonic():
                 # Whatever goes wrong here, the recorder must stay: it is the server's parent.
@@ -100,8 +103,8 @@ class Watcher:
         return min(pause, POLL) if self.walks.is_busy else pause
 
     def walk_before_shutdown(self) -> None:
-        """Takes a sample and a snapshot and asks for heap walks, when a stop signal has come or a detach is about to.
-        This may be the last sight of a whole server."""
+        """Takes a sample and a snapshot, and asks for heap walks. Call it at a stop signal or before a detach. This may
+        be the last chance to see the server before it frees its memory."""
         last, self._signalled_at = self._signalled_at, time.monotonic()
         with contextlib.suppress(Exception):
             self._maintenance.end_helper()
@@ -115,7 +118,7 @@ class Watcher:
         with contextlib.suppress(Exception):
             self._follow_tree()
             self.walks.wait()
-            self.walks.ask_before_shutdown()  # of those that were in an earlier heap walk at the time
+            self.walks.ask_before_shutdown()  # for the processes that were busy with an earlier heap walk
             self.walks.wait()
 
     def finish(self, has_failed: bool = False) -> None:
@@ -195,7 +198,7 @@ class Watcher:
 
     def _keep_up_with_cgroup(self) -> None:
         """Journals the cgroup's figures if no sample has read them lately.
-        Samples of a large tree, or on a slow machine, are far apart. An OOM kill is inferred from these figures."""
+        Samples can be far apart in a large tree or on a slow machine, and OOM kills are inferred from these figures."""
         now = time.monotonic()
         if now - self._cgroup_read_at > min((now - self._started) / 20, _LONGEST_SILENCE) + 0.25 and (
             figures := self._cgroup_figures()
@@ -236,7 +239,7 @@ class Watcher:
 
     def _snapshot(self) -> None:
         """Measures every process, and journals the results.
-        It writes one entry a process, so that our own memory stays small, then one that closes the round."""
+        Each process gets its own entry, so that the recorder's memory stays small. A last entry closes the snapshot."""
         files: dict[str, list[int]] = {}
         self._follow_tree()
         self._in_snapshot = self._sampled
