@@ -4,9 +4,10 @@
 
 enum lb_attach_option {
     LB_OPTION_CUPTI = 1 << 0,
-    LB_OPTION_SMALL_HEAP = 1 << 1, /* glibc may be asked for its totals, which walks the heap */
+    /* The heap is small enough to ask glibc for its totals, which locks it while glibc counts. */
+    LB_OPTION_SMALL_HEAP = 1 << 1,
 };
 
-/* cupti.c: gives a warning, or NULL */
+/* cupti.c. Subscribing returns the text of a warning, or NULL. */
 const char *lb_cupti_subscribe(void);
 void lb_cupti_unsubscribe(void);

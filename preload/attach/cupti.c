@@ -1,6 +1,7 @@
-/* CUDA's memory calls through CUPTI, for a runtime that cached its driver pointers before we came.
+/* Sees CUDA's memory calls through CUPTI. This is needed when the CUDA runtime cached its pointers
+ * to the driver's functions before the attach.
  *
- * CUPTI takes one subscriber, so this is only done on request. */
+ * CUPTI allows only one subscriber, so this is done only when the user asks for it. */
 #include <dlfcn.h>
 
 #include "attach.h"

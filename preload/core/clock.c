@@ -1,6 +1,6 @@
-/* The capture's clock is the host's. A time namespace, as of a container that was restored from a
- * checkpoint, adds offsets to it. leakblame/linux/clock.py takes them off in the same way.
- */
+/* The capture's clock is the host's. A time namespace, such as that of a container restored from a
+ * checkpoint, adds offsets to the clock, and they are subtracted here. leakblame/linux/clock.py
+ * does the same. */
 #include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -37,7 +37,8 @@ static bool children_share_our_clock(void) {
     return !strcmp(own, childrens);
 }
 
-/* A process's file has the offsets of its children. */
+/* A process's timens_offsets file gives the offsets of its children's namespace. If that is not our
+ * own namespace, the parent's file has ours. */
 void lb_find_clock_offsets(void) {
     char path[48] = "/proc/self/timens_offsets", offsets[128];
     if (!children_share_our_clock())

@@ -1,5 +1,6 @@
-/* What is recorded of a command line: the program, its script or module, the options' names, and
- * values that are plainly no secret. Whatever is not on these lists becomes `***`. */
+/* Decides which words of a command line are recorded: the program, its script or module, the
+ * options' names, and values that are clearly not secret. Any word that is not on the lists here
+ * becomes `***`. */
 #include <fcntl.h>
 
 #include "core.h"

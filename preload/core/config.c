@@ -1,4 +1,4 @@
-/* What the recorder asked for. */
+/* Parses LEAKBLAME_CAPTURE, the settings that the recorder passes to the shim. */
 #include <stdlib.h>
 
 #include "core.h"

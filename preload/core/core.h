@@ -1,10 +1,12 @@
 /* The lowest layer: system calls, the lock, the settings and this process's file.
  *
- * One lock guards the tables. It is taken only for a sample, the free of a sampled block or a
- * request's start and end, and nothing foreign (loader, allocator, interpreter) runs under it, so
- * it cannot take part in a deadlock. Nor is the file grown or the recorder asked under it. The
- * kernel zeroes LB_PER_PROCESS and LB_PER_FILE variables in a forked child, however the fork was
- * made. A detach zeroes the second kind too.
+ * One lock guards the tables. It is taken only for a sample, the free of a sampled block, or a
+ * request's start and end. No foreign code (loader, allocator, interpreter) runs under it, so it
+ * cannot take part in a deadlock. The file is never grown under it, and the recorder is never
+ * waited for under it.
+ *
+ * The kernel zeroes LB_PER_PROCESS and LB_PER_FILE variables in a forked child, however the fork
+ * was made. A detach zeroes the LB_PER_FILE variables too.
  *
  * The shim is built twice: to be preloaded, and with LB_ATTACHED to be loaded into a running
  * process. */
@@ -41,7 +43,8 @@
 
 extern char lb_per_process_start[], lb_per_file_start[], lb_per_process_end[]; /* per_process.ld */
 
-/* Under 64 bytes: more initial-exec TLS than that makes dlopen of the shim fail. */
+/* Each thread's state. It must stay under 64 bytes, because more initial-exec TLS than that makes
+ * dlopen of the shim fail. */
 struct lb_thread {
     int64_t countdown; /* bytes until the slow path */
     uint64_t deferred; /* the rest of the distance to the next sample */
@@ -51,10 +54,9 @@ struct lb_thread {
     uint32_t interval;                     /* the mean that the countdown was drawn with */
     uint8_t busy;                          /* inside the shim: calls pass straight through */
     uint8_t foreign_mmap;                  /* 1 + the kind that an mmap made now belongs to */
-    uint8_t outcome : 2;                   /* of its request, if that is not to be LB_OK */
-    bool
-        is_provisional : 1; /* --mark-http gave it its request, and any other marking comes first */
-    bool has_lock;          /* kept only by a checked build */
+    uint8_t outcome : 2;                   /* its request's outcome, if not LB_OK */
+    bool is_provisional : 1; /* --mark-http set `request`; other marking overrides it */
+    bool has_lock;           /* maintained only in a checked build */
 };
 extern __thread struct lb_thread lb_thread __attribute__((tls_model("initial-exec")));
 
@@ -76,11 +78,11 @@ LB_INLINE uint64_t lb_mix(uint64_t a, uint64_t b) {
 struct lb_config {
     bool recording, exact;
     bool controlled;        /* the capture has a struct lb_control */
-    bool walks;             /* for holders */
-    bool is_confined;       /* by a cgroup's limit, so only the recorder knows if one fits */
+    bool walks;             /* heap walks are enabled */
+    bool is_confined;       /* a cgroup limits it, so only the recorder knows if a walk fits */
     bool is_killed_whole;   /* memory.oom.group is set */
-    uint32_t usual_filters; /* seccomp's, that it had before it could add its own */
-    uint32_t outer_pid, outer_ppid; /* as an attaching recorder knows them */
+    uint32_t usual_filters; /* seccomp filters that it had before it could add its own */
+    uint32_t outer_pid, outer_ppid; /* the PIDs that an attaching recorder sees */
     uint32_t fixed_interval;        /* 0 adapts */
     uint64_t seed;                  /* 0 seeds from the clock */
     size_t page;
@@ -97,21 +99,23 @@ extern struct lb_config lb_config;
 bool lb_read_setting(const char *entry);
 
 /* clock.c */
-void lb_find_clock_offsets(void); /* before the others, in each new process */
+void lb_find_clock_offsets(void); /* call it first in each new process */
 uint64_t lb_now(void);
-uint64_t lb_soon(void); /* no earlier than now, by a clock that costs less */
+uint64_t lb_soon(void); /* a cheaper clock, whose reading is never earlier than now */
 uint64_t lb_start_ticks(void);
 
-/* system.c: raw system calls, so that none is a cancellation point or someone's wrapper */
+/* system.c. These use raw system calls, so that none is a cancellation point or goes through
+ * another library's wrapper. */
 size_t lb_read_file(const char *path, char *buffer, size_t capacity);
 bool lb_readable(uintptr_t address);
 unsigned long lb_status_figure(const char *status, const char *name);
-bool lb_has_own_filter(const char *status); /* seccomp's, by the text of /proc's `status` */
+/* Whether the process has added a seccomp filter. `status` is the text of /proc's status file. */
+bool lb_has_own_filter(const char *status);
 void lb_copy_text(char *to, size_t capacity, const char *from);
 uint64_t lb_hash_text(const char *text);
-bool lb_start_thread(void *(*body)(void *), void *argument); /* detached */
+bool lb_start_thread(void *(*body)(void *), void *argument); /* the thread is detached */
 
-/* memory.c. All but the first and the last need the lock. */
+/* memory.c. All need the lock, except lb_map_shared and lb_release_all_memory. */
 void *lb_map_shared(int fd, uint64_t offset, size_t bytes, int protection);
 void *lb_private_memory(size_t bytes);
 void lb_release_private_memory(void *memory, size_t bytes);
@@ -123,14 +127,15 @@ void lb_release_all_memory(void);
 void lb_lock(void);
 void lb_unlock(void);
 
-/* A function's first statement says what it assumes of the lock. The tests' build, with LB_CHECKED,
- * aborts where that is not so. */
+/* A function states whether it needs the lock by starting with one of these macros. The tests'
+ * build, with LB_CHECKED, aborts if the assumption is wrong. */
 _Noreturn void lb_lock_misused(const char *function);
 #define LB_NEEDS_LOCK() (LB_CHECKED && !lb_thread.has_lock ? lb_lock_misused(__func__) : (void)0)
 #define LB_WITHOUT_LOCK() (LB_CHECKED && lb_thread.has_lock ? lb_lock_misused(__func__) : (void)0)
 
-/* visit.c: brackets all slow-path work: marks the thread busy, opens the file and preserves errno.
- */
+/* visit.c. All slow-path work is done in a "visit", between lb_enter and lb_leave. A visit marks
+ * the thread as busy, so that its own allocations are not recorded, opens the file if need be, and
+ * preserves errno. */
 struct lb_visit {
     int error;
     bool inside;
@@ -143,15 +148,15 @@ void lb_leave(struct lb_visit *visit);
     if (!visit_.inside)                                                                            \
     return __VA_ARGS__
 
-/* A detach unmaps the tables, so it waits for this count: of visits, and of rows that a thread
- * holds across a real call. */
+/* The number of visits in progress, plus the rows that threads hold while they make a real call. A
+ * detach unmaps the tables, so it waits until this is 0. */
 extern int lb_users;
 LB_INLINE void lb_count_users(int change) {
     if (LB_ATTACHED)
         __atomic_add_fetch(&lb_users, change, __ATOMIC_SEQ_CST);
 }
 
-/* map.c: keys and values are never 0 */
+/* map.c. Keys and values must not be 0. */
 struct lb_map {
     struct lb_entry {
         uint64_t key, value;
@@ -163,15 +168,15 @@ bool lb_map_put(struct lb_map *map, uint64_t key, uint64_t value);
 uint64_t lb_map_take(struct lb_map *map, uint64_t key);
 void lb_map_clear(struct lb_map *map);
 
-/* storage.c. It gives a descriptor of a file that has this length on disk, or minus an errno.
- * `inode` is 0 for a new file, and is then set. */
+/* storage.c. lb_open_storage returns a descriptor of a file that has `length` bytes reserved on
+ * disk, or a negative errno. Pass an `inode` of 0 for a new file, and it is filled in. */
 extern struct lb_control *lb_control;
 LB_INLINE bool lb_is_rolling(void) {
     return lb_control && LB_LOAD(lb_control->most_rows);
 }
 int lb_open_storage(const char *name, uint64_t length, uint64_t *inode);
 #define LB_SHARED_REQUESTS_BYTES (448 << 10)
-void *lb_map_shared_requests(void); /* or NULL */
+void *lb_map_shared_requests(void); /* NULL on failure */
 
 /* header.c */
 extern struct lb_header *lb_header;
@@ -181,10 +186,11 @@ void lb_describe_process(struct lb_header *header, uint64_t started);
 bool lb_open_file(void);
 bool lb_is_own_file(void);
 const char *lb_file_name(void);
-/* Before taking the lock. Every visit has room for a few small chunks, and this asks for more. */
+/* Call this before taking the lock. Every visit has room for a few small chunks, and this reserves
+ * more. */
 void lb_make_room(size_t extra_bytes);
 void lb_release_spare(void);
-/* These need the lock. A chunk has from `least` to `wanted` bytes, as room allows. */
+/* These need the lock. A new chunk has between `least` and `wanted` bytes, as room allows. */
 struct lb_chunk *lb_add_chunk(enum lb_table table, size_t least, size_t wanted);
 void lb_note_missed(uint64_t bytes);
 
@@ -199,5 +205,6 @@ bool lb_append_text(int type, uint64_t key, int number, const char *first, const
 void lb_append_event(int type, uint64_t a, uint64_t b, uint64_t c, uint32_t stack,
                      uint64_t request);
 
-/* command.c. `command` has a NUL after its `length`, and `to` is all zeros. */
+/* command.c. Copies a command line, with `***` for each word that may be a secret. `command` must
+ * have a NUL after its `length` bytes, and `to` must be all zeros. */
 void lb_copy_harmless(char *to, size_t capacity, const char *command, size_t length);

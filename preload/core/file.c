@@ -1,10 +1,10 @@
-/* This process image's file, handed out in chunks.
+/* This process's capture file, which is handed out in chunks.
  *
- * Its end is spare: reserved and mapped ahead of need, so that a chunk is taken under the lock with
- * no system call. A thread that finds the spare low grows it before it takes the lock, and the
- * others go on meanwhile. If growth fails it is tried again, less and less often. Should the spare
- * run out first, there is a gap: frees are still noted, but nothing new gets a row until growth
- * succeeds, or the recorder has archived a chunk. */
+ * The end of the file is spare space, reserved and mapped ahead of need, so that a chunk can be
+ * taken under the lock with no system call. A thread that finds the spare space low grows the file
+ * before it takes the lock, and other threads go on meanwhile. If growth fails it is tried again,
+ * less and less often. If the spare space runs out first, there is a gap: frees are still recorded,
+ * but nothing new gets a row until growth succeeds or the recorder has archived a chunk. */
 #include <stdio.h>
 
 #include "core.h"

@@ -1,5 +1,5 @@
-/* The file that each process image writes. docs/format.md describes it.
- * After a change, run generate_layout.py, which writes the Python side from this. */
+/* The layout of the file that each process writes, and a new one after each exec. docs/format.md
+ * describes it. After a change, run generate_layout.py, which writes the Python side from this. */
 #pragma once
 #include <stdint.h>
 
@@ -18,8 +18,8 @@ enum lb_kind {
     LB_JVM,
     LB_SHM_POOL, /* in use inside a segment; the address is its inode */
     LB_TENSORS,  /* in use inside a library's GPU pool; the address is the pool << 8 | the device */
-    LB_OWN,      /* no row has it: the shim's own anonymous memory, in the header's `live` */
-    LB_KINDS,    /* that have a total in the header */
+    LB_OWN,      /* the shim's own anonymous memory. It has a total in `live`, but no rows */
+    LB_KINDS,    /* the number of kinds that have a total in the header */
     LB_POOLED = LB_KINDS, /* one tensor in PyTorch's GPU cache; its total is that of LB_TENSORS */
     LB_CUDA_OBJECT,       /* a stream, event or graph, of size 1; `resident` says which */
 };
@@ -32,7 +32,7 @@ enum lb_row_flag {
     LB_ROW_FAILED = 1 << 4,     /* the allocation was refused. CUDA's error is the address. */
     LB_ROW_PROBED = 1 << 5,     /* `resident` is known */
     LB_ROW_GUESSED = 1 << 6,    /* a native thread made it while the request was in flight */
-    LB_ROW_ALONE = 1 << 7,      /* and no other was */
+    LB_ROW_ALONE = 1 << 7,      /* with LB_ROW_GUESSED: no other request was in flight */
 };
 
 enum lb_notice {
@@ -43,32 +43,34 @@ enum lb_notice {
     LB_NOTICE_WALKS = 1 << 4,  /* it may be asked for a heap walk */
 };
 
-/* The file processes/control, which every process maps under --max-size, --rolling or an attach.
- * One that gets it from the recorder may only read it. */
+/* The file processes/control, which every process maps under --max-size, --rolling or an attach. A
+ * process that gets it from the file broker can only read it. */
 struct lb_control {
-    int64_t room;       /* bytes that all files together may still grow by, but for `granted` */
+    int64_t room;       /* bytes that all files together may still grow by, less `granted` */
     uint64_t lease;     /* an attached shim stops by itself at this time */
     int64_t granted;    /* bytes by which the recorder has grown files for others */
-    uint32_t most_rows; /* live in one process. It is 0 unless the capture is rolling. */
+    uint32_t most_rows; /* the most live rows in one process; 0 unless the capture is rolling */
     uint32_t least_interval; /* raised while the logs fill faster than they should be compacted */
-    char socket[32];         /* as in the setting of the run that this capture is of */
+    char socket[32]; /* the file broker's name, which identifies the run that may record here */
 };
 
-/* In place of an errno: --max-size has been reached. */
+/* Used in place of an errno, when --max-size has been reached. */
 #define LB_NO_ROOM_LEFT 1000
-/* Likewise, why the server refused a walk. */
+/* Also used in place of an errno. These say why the shim refused to make a heap walk. */
 #define LB_OWN_FILTER 1001
 #define LB_NEAR_LIMIT 1002
 #define LB_LONG_PAUSE 1003
 #define LB_FEW_TASKS 1004
 
-/* The recorder writes the first four. It asks for a heap walk by raising `asked`. */
+/* How the recorder asks a process for heap walks. The recorder writes the fields up to
+ * `most_anonymous`, and the shim writes the rest. A heap walk is wanted while `asked` is greater
+ * than `answered`. `none_at_the_end` forbids the one at exit. */
 struct lb_walk_control {
     uint32_t asked, none_at_the_end;
     uint32_t allowance;      /* MiB that the copy may take for its tables */
-    uint32_t most_anonymous; /* MiB. There is no room for the copy of a process that has more. */
+    uint32_t most_anonymous; /* MiB of anonymous memory above which a copy would not fit */
     uint32_t answered;
-    uint32_t error; /* the errno, if the last could not be started */
+    uint32_t error; /* the errno, if the last heap walk could not be started */
     uint32_t taken;
     uint32_t copy_has_files; /* 1 until a new copy has unmapped the server's files */
 };
@@ -89,20 +91,20 @@ struct lb_header {
     uint32_t python;   /* 0x030b for CPython 3.11 */
     uint32_t forked;   /* 1 if the image was inherited by fork */
     uint32_t first_chunk;
-    uint64_t gap_since; /* nothing new has been recorded since; 0 while all is well */
+    uint64_t gap_since; /* when the current gap began; 0 if there is none */
     uint64_t detached;  /* when an attached shim stopped */
     int64_t live[LB_KINDS];
     uint64_t allocated[LB_KINDS];
     char allocator[192];
     char executable[512];
-    char command[2984];   /* NUL-separated, as in /proc/PID/cmdline, but only its harmless words */
+    char command[2984];   /* NUL-separated, as in /proc/PID/cmdline, with secrets left out */
     uint64_t length;      /* to the end of the last chunk; plus 1 if LB_END_MARK follows */
     uint64_t registered;  /* bytes of its own memory that it has had CUDA pin */
     uint64_t filled;      /* bytes in all the chunks of logs that have become full */
-    uint64_t forgotten;   /* no new stack has a node up to this one */
-    uint64_t connections; /* accepted */
+    uint64_t forgotten;   /* new stacks use no node with an ID up to this one */
+    uint64_t connections; /* how many it has accepted */
     uint64_t steps;
-    uint64_t continued; /* requests that another process had begun, and counts */
+    uint64_t continued; /* requests that another process began, and that are counted there */
     struct lb_walk_control walks;
 };
 
@@ -122,12 +124,12 @@ enum lb_table {
 struct lb_chunk {
     uint32_t table, bytes; /* bytes includes this header */
     uint32_t used;         /* bytes of whole records, in the tables that only grow */
-    uint32_t serial;       /* from 1 in each table */
-    uint32_t is_archived;  /* by the recorder. The shim may then use the chunk again. */
+    uint32_t serial;       /* counts from 1 in each table */
+    uint32_t is_archived;  /* set by the recorder; the shim may then reuse the chunk */
     uint32_t spare[9];
-    uint64_t end_mark; /* LB_END_MARK, if a chunk was once to begin here next */
+    uint64_t end_mark; /* LB_END_MARK, if the file's last chunk once ended just before here */
 };
-/* It tells the zeros of the spare end from a tail that was lost. */
+/* Follows the last chunk, so that a reader can tell the file's unused zeros from lost data. */
 #define LB_END_MARK 0x444e454b41454c2eull
 
 struct lb_row {
@@ -146,24 +148,26 @@ enum lb_outcome { LB_IN_FLIGHT, LB_OK, LB_ERROR, LB_ABORTED };
 
 enum lb_request_flag {
     LB_IS_STEP = 1 << 0,
-    LB_IS_REMOTE = 1 << 1, /* known only from steps. In flight, `ended` is when it was last seen. */
-    LB_IS_GUESSED = 1 << 2, /* a step that may have done others' work too */
+    /* Known only from the steps that name it. While in flight, `ended` is when it was last seen. */
+    LB_IS_REMOTE = 1 << 1,
+    LB_IS_GUESSED = 1 << 2, /* a step that may also have done work for other requests */
 };
 
 #define LB_ID_BYTES 88
 #define LB_MEMBERS_A_RECORD 11
 
-/* A request, or a step of work that requests share. A large step has further records. */
+/* A request, or a step of work that requests share. A step with more members than fit in one record
+ * continues in further records. */
 struct lb_request {
     uint64_t handle; /* written last; 0 is an empty slot */
     uint64_t began, ended;
-    uint64_t step; /* a request's latest; in a step's further record, the step */
+    uint64_t step; /* a request's latest step; or the step that a further record continues */
     union {
         uint32_t label;
-        uint32_t newcomers; /* a bit for each member whose first step this is */
+        uint32_t newcomers; /* a bit for each member that is in its first step */
     };
     uint8_t outcome, flags;
-    uint16_t steps; /* that a request has been in */
+    uint16_t steps; /* how many steps a request has been in */
     union {
         char id[LB_ID_BYTES];
         uint64_t members[LB_MEMBERS_A_RECORD];
@@ -172,7 +176,7 @@ struct lb_request {
 
 struct lb_label {
     uint64_t ok, error, aborted;
-    uint64_t key;   /* the same in every process */
+    uint64_t key;   /* identifies the label in every process */
     char name[112]; /* empty if only another process knows it */
 };
 
@@ -200,15 +204,18 @@ enum lb_event_type {
     LB_EVENT_SHM_SIZED,       /* c: the new size */
     LB_EVENT_SHM_MAPPED,      /* c: the size of the segment */
     LB_EVENT_SHM_UNLINKED,
-    LB_EVENT_GAUGE,  /* a pool, between requests. a: as for LB_TENSORS, or 255; b: used, c: reserved
-                      */
+    /* A pool's level between requests. a: as for LB_TENSORS, or 255; b: used, c: reserved. */
+    LB_EVENT_GAUGE,
     LB_EVENT_TOTALS, /* a: 0, b: bytes in use by glibc's own count; or a: 1, b: CPython's blocks */
-    LB_EVENT_GAP,    /* it ends now. a: when it began, b: bytes that got no row, c: growth_error */
-    LB_EVENT_THREAD, /* `stack` made a thread that has lasted */
+    /* A gap has ended. a: when it began, b: bytes that got no row, c: growth_error. */
+    LB_EVENT_GAP,
+    LB_EVENT_THREAD,     /* `stack` made a thread that has lasted */
     LB_EVENT_DESCRIPTOR, /* `stack` made a descriptor that has lasted. a: its number */
-    LB_EVENT_CACHE,      /* PyTorch's, at any moment. a: interval << 8 | device, then as a gauge */
-    LB_EVENT_GPU,        /* a: device; b and c: its UUID */
-    LB_EVENT_GPU_ROOM,   /* a: device, b: free bytes or -1, c: all its bytes */
+    /* The level of PyTorch's cache at any moment. a: interval << 8 | device; b and c: as above for
+     * a pool. */
+    LB_EVENT_CACHE,
+    LB_EVENT_GPU,      /* a: device; b and c: its UUID */
+    LB_EVENT_GPU_ROOM, /* a: device, b: free bytes or -1, c: all its bytes */
 };
 
 struct lb_event {
@@ -230,11 +237,11 @@ struct lb_text {
     uint16_t type, bytes;
 };
 
-/* The files PID-TIME.lb.look0 to 2 each hold one heap walk: this head, then its held blocks, its
- * hops and its NUL-terminated texts. */
+/* The files PID-TIME.lb.look0 to look2 each hold one heap walk: a struct lb_walk_result, then the
+ * held blocks, the hops and the NUL-terminated texts. */
 #define LB_WALK_MAGIC "LEAKLOOK"
 #define LB_COPY_NAME "leakblame-look"
-#define LB_WALK_SECONDS 15 /* the copy lives no longer */
+#define LB_WALK_SECONDS 15 /* the longest that the copy may live */
 enum lb_walk_state {
     LB_WALK_RUNNING,
     LB_WALK_DONE,
@@ -250,7 +257,7 @@ enum lb_walk_flag {
 
 struct lb_walk_result {
     char magic[8] __attribute__((nonstring));
-    uint32_t is_called_off; /* by the recorder */
+    uint32_t is_called_off; /* set by the recorder */
     uint32_t state;         /* written last */
     uint64_t began, ended, pause, cpu, own_bytes;
     int64_t arrow_bytes; /* in use, by Arrow's own count; -1 if it is not loaded */
@@ -263,7 +270,7 @@ struct lb_held {
     uint32_t hop, kind;
 };
 
-/* How a hop's parent has it. */
+/* How a hop's parent refers to it. */
 enum lb_link {
     LB_LINK_INDIRECT, /* through native blocks, or far down a chain */
     LB_LINK_UNNAMED,
@@ -278,7 +285,8 @@ enum lb_link {
 
 enum lb_shape {
     LB_SHAPE_OTHER,
-    LB_SHAPE_BLOCK,     /* no object. scope: the C++ classes on the way to it, mangled */
+    /* A native block. Its `scope` has the mangled names of the C++ classes on the way to it. */
+    LB_SHAPE_BLOCK,
     LB_SHAPE_CONTAINER, /* list, tuple or dict */
     LB_SHAPE_BUFFER,
     LB_SHAPE_ARRAY, /* numpy's. items: its elements */
@@ -296,18 +304,20 @@ enum lb_shape {
     LB_SHAPE_THREAD,
     LB_SHAPE_THREAD_LOCAL,
     LB_SHAPE_WEAK,
-    LB_SHAPE_GLOBAL, /* native. file: the module, scope: its build ID, items: the offset in it */
+    /* A native global. file: the module, scope: its build ID, items: the offset in it. */
+    LB_SHAPE_GLOBAL,
     LB_SHAPE_UNNAMED,
     LB_SHAPE_GARBAGE,
     LB_SHAPE_LOST,
 };
 
-/* Hop 0 is none, and a hop comes after its parent. */
+/* One object or block on a path from a root. Hop 0 stands for none, and a hop always comes after
+ * its parent. */
 struct lb_hop {
     uint32_t parent;
     uint8_t link, shape;
-    uint8_t is_shared;    /* it has more references than a cache's own */
-    uint32_t name, type;  /* these four are places in the texts */
+    uint8_t is_shared;    /* it has more references than a cache alone would hold */
+    uint32_t name, type;  /* these four are offsets into the texts */
     uint32_t scope, file; /* of the module, class or function that assigns its children */
     int64_t items, limit; /* -1 if it has none */
 };

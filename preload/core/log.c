@@ -1,4 +1,4 @@
-/* The tables that only grow. Only the newest chunk of each stays mapped. */
+/* The logs, which are the tables that only grow. Only the newest chunk of each stays mapped. */
 #include "core.h"
 
 /* A chunk is archived only once it is full. */

@@ -1,4 +1,4 @@
-/* The shim's own mappings. A forked child inherits none, and a detach gives all back. */
+/* The shim's own mappings. A forked child inherits none of them, and a detach unmaps them all. */
 #include "core.h"
 
 static LB_PER_FILE struct {
@@ -19,7 +19,7 @@ void *lb_map_shared(int fd, uint64_t offset, size_t bytes, int protection) {
     return map(bytes, protection, MAP_SHARED, fd, offset);
 }
 
-/* Lists it for lb_release_all_memory. */
+/* Adds the mapping to those that lb_release_all_memory unmaps. */
 void lb_own_memory(void *memory, size_t bytes) {
     LB_NEEDS_LOCK();
     if (LB_ATTACHED && owned.count < LB_COUNT(owned.ranges))
@@ -35,7 +35,7 @@ void lb_release_memory(void *memory, size_t bytes) {
     syscall(SYS_munmap, memory, bytes);
 }
 
-/* It is zeroed. */
+/* The memory is zeroed. */
 void *lb_private_memory(size_t bytes) {
     void *memory = map(bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (memory) {
@@ -52,7 +52,8 @@ void lb_release_private_memory(void *memory, size_t bytes) {
     }
 }
 
-/* When no thread is inside any more. The header, which is read outside any visit, is not listed. */
+/* Call this once no thread is inside the shim. The header stays mapped, because it is read outside
+ * visits. */
 void lb_release_all_memory(void) {
     for (size_t i = 0; i < owned.count; i++)
         syscall(SYS_munmap, owned.ranges[i].low, owned.ranges[i].high - owned.ranges[i].low);

@@ -15,7 +15,7 @@ void lb_put_away(struct lb_chunk *full) {
         return;
     }
     waiting.chunks[waiting.end++ % LB_COUNT(waiting.chunks)] = full;
-    /* It stays mapped, and all but its head leaves the server's resident memory. */
+    /* The chunk stays mapped, but only its first page stays in the server's resident memory. */
     syscall(SYS_madvise, (char *)full + lb_config.page, full->bytes - lb_config.page,
             MADV_DONTNEED);
 }
@@ -29,7 +29,7 @@ bool lb_has_archived_chunk(void) {
     return waiting.first < waiting.end && LB_ACQUIRE(oldest()->is_archived);
 }
 
-/* Any that are too small go to the back. */
+/* Chunks that are too small go to the back of the queue. */
 struct lb_chunk *lb_take_archived_chunk(size_t least) {
     for (uint64_t left = waiting.end - waiting.first; left && lb_has_archived_chunk(); left--) {
         struct lb_chunk *chunk = oldest();

@@ -1,8 +1,9 @@
-/* Gets the file its space on disk, by itself or through the recorder. All of this may be slow.
+/* Reserves disk space for the file, directly or through the recorder's file broker. All of this may
+ * be slow.
  *
  * No descriptor stays open, since servers close or count theirs. Space is reserved before it is
- * mapped, as a full disk would otherwise be a SIGBUS. Several threads may be here at once, so every
- * step can be repeated. */
+ * mapped, as a full disk would otherwise cause a SIGBUS. Several threads may be here at once, so
+ * every operation is safe to repeat. */
 #include <fcntl.h>
 #include <poll.h>
 #include <stdio.h>

@@ -1,4 +1,4 @@
-/* The shim's way to the kernel. */
+/* Small helpers over raw system calls, which are safe to use inside malloc. */
 #include <fcntl.h>
 #include <pthread.h>
 #include <stdlib.h>

@@ -1,4 +1,4 @@
-/* A visit is one stay of a thread in the shim's slow path. */
+/* Enters and leaves the shim's slow path. The time between the two is called a visit. */
 #include "core.h"
 
 LB_PER_PROCESS int lb_users;
@@ -17,8 +17,8 @@ struct lb_visit lb_enter_open_file(void) {
     return visit;
 }
 
-/* A forked child gets its file here. After an attach it gets none until it is attached to itself.
- */
+/* A forked child opens its own file here. The child of an attached process gets no file until the
+ * recorder attaches to it too. */
 struct lb_visit lb_enter(void) {
     if (!LB_ATTACHED && !LB_ACQUIRE(lb_header) && !lb_thread.busy && LB_LOAD(lb_config.recording)) {
         int error = errno;

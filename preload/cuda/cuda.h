@@ -1,5 +1,5 @@
-/* CUDA's memory calls, by what they do. tests/test_cuda_headers.py holds these against the toolkit.
- */
+/* CUDA's memory calls, grouped by what they do. tests/test_cuda_headers.py checks these against the
+ * toolkit's headers. */
 #pragma once
 #include "hooks/hooks.h"
 
@@ -26,8 +26,8 @@ enum lb_cuda_action {
     LB_CUDA_RESET_CURRENT,
 };
 
-/* Each with its CUPTI callback ID. The names without a suffix take 32-bit sizes, and are left
- * alone. */
+/* The driver's functions, each with its CUPTI callback ID. The older names without `_v2` take
+ * 32-bit sizes, and are not hooked. */
 #define LB_CUDA_DRIVER(X)                                                                          \
     X(cuMemHostAlloc, HOST, 39)                                                                    \
     X(cuMemAllocHost_v2, HOST, 294)                                                                \
@@ -64,8 +64,8 @@ enum lb_cuda_action {
     X(cuDevicePrimaryCtxRelease, LET_GO, 387)                                                      \
     X(cuDevicePrimaryCtxRelease_v2, LET_GO, 544)
 
-/* A call into the shared runtime may fail before it reaches the driver. After an attach, the
- * runtime is all that can be seen. */
+/* The shared runtime's functions are hooked too, because a call may fail before it reaches the
+ * driver, and because after an attach the runtime is all that can be seen. */
 #define LB_CUDA_RUNTIME(X)                                                                         \
     X(cudaHostAlloc, HOST)                                                                         \
     X(cudaMallocHost, HOST)                                                                        \
@@ -84,12 +84,13 @@ enum lb_cuda_action {
     X(cudaFreeAsync_ptsz, FREE)                                                                    \
     X(cudaDeviceReset, RESET_CURRENT)
 
-/* driver.c: what we ask the driver. With none loaded, the answers are 0. */
+/* driver.c: questions for the driver. If it is not loaded, they return 0. */
 uint64_t lb_cuda_context(void);
 int lb_cuda_device(void);
 bool lb_cuda_is_active(int device);
 uint64_t lb_cuda_primary_context(int device);
-/* Once for each device. Both must be called in a visit, without the lock. */
+/* These log a device's UUID and size (once for each device) and its free memory. Call them in a
+ * visit, without the lock. */
 void lb_note_gpu(int device);
 void lb_note_gpu_room(int device);
 
@@ -101,8 +102,8 @@ void lb_map_handle(uint64_t address, uint64_t size, uint64_t handle);
 void lb_let_go_of_handle(uint64_t handle, void (*end)(uint64_t key));
 void lb_unmap_handles(uint64_t address, uint64_t size, void (*end)(uint64_t key));
 
-/* memory.c. What is carried from before a call to after it has a row or a context, by its action.
- */
+/* memory.c. A struct lb_cuda_visit carries state from before a call to after it: either a row or a
+ * context, depending on the action. */
 LB_INLINE bool lb_cuda_carries_a_row(enum lb_cuda_action action) {
     return action <= LB_CUDA_FREE;
 }

@@ -1,4 +1,5 @@
-/* What we ask the driver. None of it makes a context, or is barred while a graph is captured. */
+/* Questions for the CUDA driver. None of them creates a context, or is forbidden while a graph is
+ * being captured. */
 #include <dlfcn.h>
 
 #include "cuda.h"

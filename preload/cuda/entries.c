@@ -1,5 +1,5 @@
-/* The ways into CUDA: by the loader, by dlsym, and by cuGetProcAddress, which is how the runtime,
- * usually a static one, finds everything. */
+/* Hooks the three ways in which a program finds CUDA's functions: the loader, dlsym and
+ * cuGetProcAddress. The CUDA runtime, which is usually static, uses the last for everything. */
 #include <stdio.h>
 
 #include "cuda.h"

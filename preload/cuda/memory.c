@@ -1,5 +1,5 @@
-/* Rows for pinned and device memory, of which none is sampled away, and for streams, events and
- * graphs. */
+/* Rows for pinned and device memory, and for streams, events and graphs. All of them are recorded,
+ * with no sampling. */
 #include "cuda.h"
 #include "rows/rows.h"
 

@@ -1,9 +1,10 @@
 /* Rows for the tensors inside PyTorch's GPU cache.
  *
  * The cache tells PyTorch's profiler of every block that it hands out or takes back, by calls from
- * libc10_cuda into libc10. They come with the cache's lock held, so an address is never in use
- * twice. A tensor of s bytes is sampled with chance 1 - exp(-s / R), as a block of the heap is, but
- * there is no size above which all are: most tensors would be over it. */
+ * libc10_cuda into libc10. These calls are made with the cache's lock held, so an address is never
+ * in use twice. A tensor of s bytes is sampled with chance 1 - exp(-s / R), as a block of the heap
+ * is. Unlike in the heap, there is no size above which all are recorded, because most tensors would
+ * be over it. */
 #include <math.h>
 
 #include "cuda.h"

@@ -73,7 +73,8 @@ static void describe(void *argument) {
     lb_describe_hop(work->found, work->hop, parent, &hops[parent->parent]);
 }
 
-/* 0 if there is no room for it. */
+/* Returns the hop for an entry of lb_found, adding it and its ancestors if need be. Returns 0 if
+ * there is no room. */
 static uint32_t hop_for(uint32_t index) {
     const struct lb_found *found = &lb_found[index];
     if (slot_for(hop_slots, index)->key)
@@ -89,14 +90,15 @@ static uint32_t hop_for(uint32_t index) {
     return hop;
 }
 
-/* The address under which the walk would have reached the target. */
+/* Replaces a target's address with the one under which it would appear in lb_found. */
 static void locate(void *argument) {
     uintptr_t *address = argument;
     struct lb_range block;
     *address = lb_block_at(*address, &block) ? (uintptr_t)lb_object_in(block) ?: block.low : 0;
 }
 
-/* Whether it is proved lost is for the whole walk to say. */
+/* The target goes under the "lost" root. That is a proof only if the heap walk turns out to be
+ * complete. */
 static uint32_t hop_for_unreached(uintptr_t address) {
     struct lb_range block;
     lost_root = lost_root ?: add_hop(0, LB_SHAPE_LOST);
@@ -134,7 +136,8 @@ void lb_write_answer(void) {
     hop_slots = text_slots + SLOTS;
     target_slots = hop_slots + SLOTS;
     find_targets_in_graph(addresses);
-    /* In hops of a prime that is larger than any count: if room runs out, all have lost alike. */
+    /* Go through the targets in a scattered order, by a prime stride larger than any count. If room
+     * runs out, the targets that are left out are then spread evenly. */
     for (size_t turn = 0; turn < count; turn++) {
         size_t i = turn * 65537 % count;
         const struct lb_target *target = &lb_job->targets[i];

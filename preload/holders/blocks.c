@@ -1,15 +1,17 @@
-/* Which block an address lies in.
+/* Finds the block that an address lies in.
  *
- * glibc's heaps and CPython's pools are read in place, and believed only where they add up. Other
- * allocators are asked for a block's size. Memory that is none of these has no blocks: all of it
- * counts as a root, so not knowing it can hide a lost block, and never makes one. */
+ * glibc's heaps and CPython's pools are parsed in place, and trusted only where their sizes are
+ * consistent. Other allocators are asked for a block's size. Any other memory has no blocks, and
+ * all of it counts as a root. So memory that we do not understand can hide a lost block, but never
+ * makes a block seem lost. */
 #include "walk.h"
 
-#define GLIBC_HEAP (64ul << 20) /* the size and alignment of each but the first */
+#define GLIBC_HEAP (64ul << 20) /* the size and alignment of each heap but the main one */
 #define CHUNK_HEAD 16
 #define LEAST_CHUNK 32
 #define LARGEST_ARENA_STATE 2400
-#define SMALL_CHUNK 4096 /* larger ones are listed, and smaller ones are found by their start */
+/* Larger chunks are kept in a list. Smaller ones are found by searching back for their start. */
+#define SMALL_CHUNK 4096
 #define POOL_HEAD 48
 #define MOST_LISTED (1 << 24)
 #define LARGEST_ASKED (1ul << 30)
@@ -23,7 +25,7 @@ static struct lb_set chunks, heap_pages, pool_pages, asked_pages;
 static struct lb_range *large, *small_block_areas;
 static size_t large_count, area_count, pool_bytes;
 
-/* Sets count in hops of 8, and 4 KiB is the least that is ever a page. */
+/* A set has one bit for each 8 bytes, so this gives each page one bit. No page is under 4 KiB. */
 static uintptr_t page_key(uintptr_t address) {
     return address / 4096 * 8;
 }
@@ -44,10 +46,11 @@ static size_t chunk_bytes(uintptr_t chunk) {
     return LB_AT(size_t, chunk, 8) & ~(size_t)CHUNK_FLAGS;
 }
 
-/* Another thread may have been cutting a chunk in two. Then they do not. */
+/* Whether the chunks' sizes lead to the end of the heap. They may not, if another thread was
+ * splitting a chunk when the copy was made. */
 static bool chunks_add_up(struct lb_range heap) {
     uintptr_t chunk = heap.low;
-    /* A full heap ends in two posts that are less than a chunk. */
+    /* A full heap ends in two fenceposts, which are smaller than a chunk. */
     while (chunk + LEAST_CHUNK + CHUNK_HEAD <= heap.high) {
         size_t bytes = chunk_bytes(chunk);
         if (bytes < LEAST_CHUNK || bytes % 16 || bytes > heap.high - chunk)
@@ -74,7 +77,7 @@ static void add_heap(struct lb_range heap) {
     list(small_block_areas, &area_count, heap);
 }
 
-/* Each of these gives the end of what it has recognised at `start`, or 0. */
+/* Each try_ function returns the end of the structure that it recognises at `start`, or 0. */
 static uintptr_t try_thread_heap(uintptr_t start, uintptr_t limit) {
     size_t bytes = LB_AT(size_t, start, 16), writable = LB_AT(size_t, start, 24);
     if (start % GLIBC_HEAP || !bytes || bytes % 4096 || bytes > writable ||
@@ -129,8 +132,8 @@ static void read_region(void *argument) {
     }
 }
 
-/* Targets must not overlap, and a tensor says more than the segment around it. They are in order.
- */
+/* Targets must not overlap, and a tensor tells more than the GPU segment around it, so the segment
+ * is dropped. The targets must be sorted. */
 static void drop_segments_of_tensors(void) {
     struct lb_target *targets = lb_job->targets;
     size_t kept = 0;
@@ -146,7 +149,7 @@ static void drop_segments_of_tensors(void) {
     lb_job->target_count = kept;
 }
 
-/* Shell's sort, as qsort allocates. Each item begins with a range. */
+/* Shellsort, because qsort may allocate. Each item begins with a struct lb_range. */
 static void sort_ranges(void *items, size_t count, size_t size) {
     char moved[sizeof(struct lb_target)], *bytes = items;
     for (size_t gap = count / 2; gap; gap = gap == 2 ? 1 : gap * 5 / 11)
@@ -191,8 +194,8 @@ static bool in_pool(uintptr_t address, struct lb_range *block) {
     return pool->used && offset >= POOL_HEAD && offset < pool->next_offset;
 }
 
-/* A chunk's last word is also the first of the next one's header, which is where malloc's own lists
- * point. So a pointer to that word keeps nothing. */
+/* A chunk's last word is also the first word of the next chunk's header, which is where malloc's
+ * own lists point. So a pointer to that word does not keep the block. */
 static bool in_glibc(uintptr_t address, struct lb_range *block) {
     uintptr_t chunk = lb_set_at_or_below(&chunks, address, SMALL_CHUNK);
     long at = chunk ? -1 : lb_search_ranges(large, large_count, sizeof *large, address);
@@ -200,7 +203,8 @@ static bool in_glibc(uintptr_t address, struct lb_range *block) {
         *block = (struct lb_range){chunk + CHUNK_HEAD, chunk + chunk_bytes(chunk) + 8};
     if (chunk && lb_within((struct lb_range){block->low, block->high - 8}, (void *)address))
         return true;
-    if (at < 0) /* the chunk that was found may be a heap's last, below one that is mapped alone */
+    /* The chunk that was found may be the last of a heap that lies just below an mmapped chunk. */
+    if (at < 0)
         at = lb_search_ranges(large, large_count, sizeof *large, address);
     if (at >= 0)
         *block = large[at];
@@ -212,7 +216,8 @@ static void ask_allocator(void *argument) {
     block->high = block->low + lb_job->usable_size((void *)block->low);
 }
 
-/* The allocator gives a size and no start, so the address is taken for the start. */
+/* The allocator tells a block's size but not its start, so the address is assumed to be the
+ * start. */
 static bool in_other_allocator(uintptr_t address, struct lb_range *block) {
     *block = (struct lb_range){address, address};
     if (address % 8 || !lb_job->usable_size || lb_set_has(&asked_pages, page_key(address)) ||
@@ -222,7 +227,8 @@ static bool in_other_allocator(uintptr_t address, struct lb_range *block) {
     size_t bytes = block->high - block->low;
     if (!bytes || bytes > LARGEST_ASKED || !lb_can_read(address, bytes))
         return false;
-    /* Or each pointer into a large block would have all of it read again. */
+    /* Remember these pages, or each pointer into a large block would have the block scanned
+     * again. */
     add_pages(&asked_pages, (struct lb_range){(address + 4096) & -4096ul, block->high & -4096ul});
     return true;
 }
@@ -256,7 +262,7 @@ static void each_in_heap(struct lb_range heap, void (*visit)(struct lb_range)) {
     }
 }
 
-/* Of glibc and CPython. Some that are free but cached are among them. */
+/* Visits every block of glibc and CPython, including some that are free but cached. */
 void lb_each_block(void (*visit)(struct lb_range)) {
     for (size_t i = 0; i < area_count && lb_has_time(); i++, lb_progress++)
         if (lb_set_has(&pool_pages, page_key(small_block_areas[i].low)))

@@ -1,6 +1,8 @@
-/* The copy's life: it lets go of the server's things, walks within limits, answers and ends.
+/* What the copy of the process does: it releases the server's descriptors and mappings, walks the
+ * heap within limits of time and memory, writes its answer and exits.
  *
- * A crash or a hang costs the piece of work in hand, and the answer then proves nothing lost. */
+ * A crash or a hang abandons only the current piece of work. The answer is then marked incomplete,
+ * and cannot prove that a block is lost. */
 #include <fcntl.h>
 #include <locale.h>
 #include <setjmp.h>
@@ -100,7 +102,7 @@ static void tick(int signal) {
     if (age > LB_WALK_SECONDS * LB_SECOND || hangs > MOST_HANGS)
         end_as(LB_WALK_FAILED);
     note_own_memory();
-    /* The last third is for naming what has been found. */
+    /* Stop searching after two thirds of the time, to leave the rest for naming what was found. */
     if (age > LB_WALK_SECONDS * LB_SECOND * 2 / 3 || lb_job->answer->own_bytes > lb_job->allowance)
         is_out_of_room = true;
     still = progress == lb_progress ? still + 1 : 0;
@@ -120,7 +122,7 @@ static void handle_signals(void) {
                                .sa_flags = SA_NODEFER | SA_ONSTACK | SA_RESTART};
     uint64_t handled = 1ull << (SIGALRM - 1);
     syscall(SYS_sigaltstack, &stack, NULL);
-    /* By its other name: a JVM's libjsig takes the usual one over. */
+    /* Use sigaction's other name, because a JVM's libjsig intercepts the usual one. */
     extern int __sigaction(int, const struct sigaction *, struct sigaction *);
     for (size_t i = 0; i < LB_COUNT(crashes); i++) {
         __sigaction(crashes[i], &action, NULL);
@@ -139,11 +141,12 @@ static void become_first_to_be_killed(void) {
     syscall(SYS_close, fd);
 }
 
-/* Until this, the table is the server's own, and nothing may be opened or closed. A seccomp filter
- * from before Linux 5.9 may kill for the call, which then costs only the copy. */
+/* Until this has run, the descriptor table is shared with the server, so nothing may be opened or
+ * closed. A seccomp filter written before Linux 5.9 may kill us for calling close_range, which ends
+ * only the copy. */
 static void leave_descriptors(void) {
     enum { CLOSE_RANGE = 436, UNSHARE = 2 };
-    /* A limit of one byte stops a core dump even where they are piped to a program. */
+    /* A limit of one byte stops a core dump even where dumps are piped to a program. */
     syscall(SYS_prlimit64, 0, RLIMIT_CORE, &(struct rlimit){1, 1}, NULL);
     if (syscall(CLOSE_RANGE, 0, ~0u, UNSHARE))
         end_as(LB_WALK_UNSUPPORTED);
@@ -152,11 +155,11 @@ static void leave_descriptors(void) {
 void lb_run_copy(struct lb_job *job) {
     lb_job = job;
     leave_descriptors();
-    if (!lb_config.is_killed_whole) /* where that would take the server with it */
+    if (!lb_config.is_killed_whole) /* otherwise killing the copy would kill the server too */
         become_first_to_be_killed();
-    uselocale(newlocale(LC_ALL_MASK, "C", NULL)); /* the others' tables are in files */
+    uselocale(newlocale(LC_ALL_MASK, "C", NULL)); /* other locales use files, which we unmap */
     first_resident = anonymous_bytes();
-    lb_read_regions(); /* first, so that none of our own tables is among them */
+    lb_read_regions(); /* first, so that our own tables are not among the regions */
     handle_signals();
     lb_find_blocks();
     lb_walk();

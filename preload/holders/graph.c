@@ -1,24 +1,26 @@
-/* The tree of all that has been reached. Whatever reaches a block first is its parent.
+/* Builds the tree of everything that has been reached. Whatever reaches a block first is its
+ * parent.
  *
  * An object's references are exact: they come from its type's tp_traverse, as the collector's do.
  * Everything else is scanned for words that look like pointers, and that waits until no reference
  * is left to follow.
  *
- * A block's unused bytes, and an object's padding, hold stale pointers, which would name an
- * innocent holder. Two things keep them from it. The search goes out from all roots at once, and a
- * real owner is nearer to most of what it owns than a stray pointer is. And pointers into the
- * middle of a block, as stale ones mostly are, wait until the very end. */
+ * A block's unused bytes, and an object's padding, hold stale pointers, which could make an
+ * innocent block seem to be the holder. Two things make that unlikely. The search goes out from all
+ * roots at once, and a real owner is nearer to most of what it owns than a stray pointer is. And
+ * pointers into the middle of a block, which most stale ones are, are followed last. */
 #include "walk.h"
 
 #define MOST_FOUND (1 << 25)
-/* A longer path is a chain, such as a linked list. Its start says all there is to say. */
+/* A longer path is a chain, such as a linked list, and only its start is worth reporting. */
 #define DEEPEST 48
 #define MOST_DOUBTFUL (1 << 21)
 #define LEAST_ADDRESS (64 << 10)
 #define ADDRESS_BITS 48
-#define MOST_SLACK 32 /* that an allocator adds to a block */
+#define MOST_SLACK 32 /* the most bytes that an allocator adds to a block */
 #define LARGE_BLOCK (64 << 10)
-/* A cache with fewer, like one around a function that loads a model, is just another link. */
+/* A limited cache is searched late only if it has this many items. One with fewer, like a cache
+ * around a function that loads a model, is treated as an ordinary object. */
 #define LEAST_ITEMS_PUT_OFF 8
 enum { STRING_STATE = 32, COMPACT_ASCII = 3 << 5 };
 
@@ -26,7 +28,7 @@ struct lb_found *lb_found;
 uint32_t lb_found_count, *lb_block_before;
 struct lb_set lb_reached, lb_names_in_code;
 
-/* How far each of the three kinds of work has come. */
+/* How far through lb_found each of the three kinds of work has come. */
 static uint32_t traversed, objects_scanned, blocks_scanned;
 static uint32_t *put_off, put_off_count;
 static struct doubtful {
@@ -45,7 +47,8 @@ void lb_start_graph(void) {
     traversed = objects_scanned = blocks_scanned = lb_found_count = 1;
 }
 
-/* Native blocks have no names, so what lies behind them hangs from the last thing that has one. */
+/* Native blocks have no names, so whatever they point to becomes a child of the nearest ancestor
+ * that has one. */
 uint32_t lb_add_found(enum lb_found_kind kind, uintptr_t address, uint32_t parent) {
     if (lb_found_count == MOST_FOUND) {
         lb_note_incomplete();
@@ -61,14 +64,16 @@ uint32_t lb_add_found(enum lb_found_kind kind, uintptr_t address, uint32_t paren
     return lb_found_count++;
 }
 
-/* The copy may have been made while an object was being changed, with a reference that dangles. */
+/* The address is checked, because the copy may have been made while an object was being changed and
+ * had a dangling reference. */
 void lb_reach_object(lb_object *object, uint32_t parent) {
     if (!lb_set_has(&lb_reached, (uintptr_t)object) && lb_is_object(object) &&
         lb_set_add(&lb_reached, (uintptr_t)object))
         lb_add_found(LB_FOUND_OBJECT, (uintptr_t)object, parent);
 }
 
-/* The object or block that this word keeps, if it is yet to be reached. */
+/* Finds the object or block that this word points to. Returns false if there is none, or if it has
+ * been reached already. */
 static bool find_new(uintptr_t word, struct lb_found *found, bool *is_to_its_start) {
     struct lb_range block;
     if (word < LEAST_ADDRESS || word >> ADDRESS_BITS || lb_set_has(&lb_reached, word) ||
@@ -77,9 +82,10 @@ static bool find_new(uintptr_t word, struct lb_found *found, bool *is_to_its_sta
     uintptr_t object = (uintptr_t)lb_object_in(block);
     found->kind = object ? LB_FOUND_OBJECT : LB_FOUND_BLOCK;
     found->address = object ?: block.low;
-    /* An array's count may come first, and a large block's padding for its alignment. */
+    /* A pointer may skip an array's count, or a large block's padding for alignment. */
     *is_to_its_start = word - found->address <= (block.high - block.low < LARGE_BLOCK ? 16 : 4096);
-    /* Before an object lie the collector's links, which join every object to every other. */
+    /* Ignore pointers to the collector's links before an object, as those join every object to
+     * every other. */
     return word >= object && !lb_set_has(&lb_reached, found->address);
 }
 
@@ -94,7 +100,7 @@ static bool wait_until_the_end(uintptr_t word, uint32_t parent) {
     return true;
 }
 
-/* A global is believed wherever it points, as a hash table's may be to its middle. */
+/* A global is trusted even if it points into the middle of a block, as a hash table's may. */
 static void reach_word(uintptr_t word, uint32_t parent) {
     struct lb_found found;
     bool is_to_its_start;
@@ -106,7 +112,8 @@ static void reach_word(uintptr_t word, uint32_t parent) {
         lb_add_found(found.kind, found.address, parent);
 }
 
-/* For what follows an object's fields: the contents of a bytes, or of a cffi array. */
+/* Used for the data after an object's fields, such as the contents of a bytes or a cffi array.
+ * Pointers there are followed last. */
 static void reach_word_at_the_end(uintptr_t word, uint32_t parent) {
     if (lb_leads_somewhere_new(word) && !wait_until_the_end(word, parent))
         reach_word(word, parent);
@@ -139,7 +146,8 @@ static void traverse(void *index) {
     if (!lb_is_collected(object))
         return;
     lb_note_keys_of(object);
-    /* Only what nothing else keeps may count as held by a container with a limit. */
+    /* Search a container with a limit late, so that it is the holder only of what nothing else
+     * keeps. */
     if (!are_limited_containers_open && lb_limit_of(object) >= 0 &&
         lb_items_in(object) >= LEAST_ITEMS_PUT_OFF)
         put_off[put_off_count++] = (uintptr_t)index;
@@ -153,7 +161,8 @@ static void note_names(const lb_object *code) {
         lb_set_add(&lb_names_in_code, (uintptr_t)lb_python.PyTuple_GetItem((lb_object *)names, i));
 }
 
-/* ctypes, CuPy and their like keep an address as a number. So does PyTorch, for a weak one. */
+/* ctypes, CuPy and others keep addresses in Python ints. PyTorch keeps weak references that way
+ * too, so these are followed last. */
 static void scan_integer(lb_object *object, uint32_t index) {
     struct lb_range block;
     uintptr_t address = lb_python.PyLong_AsUnsignedLongLongMask(object);
@@ -162,7 +171,8 @@ static void scan_integer(lb_object *object, uint32_t index) {
         reach_word(address, index);
 }
 
-/* For its buffers and tables, and for the references of a type that has no tp_traverse. */
+/* Scans an object's fields for pointers. That finds its buffers and tables, and the references of a
+ * type that has no tp_traverse. */
 static void scan_object(lb_object *object, uint32_t index) {
     const struct lb_type *type = lb_type_of(object);
     struct lb_range block, body = {(uintptr_t)(object + 1), (uintptr_t)object + type->basic_size};
@@ -175,13 +185,13 @@ static void scan_object(lb_object *object, uint32_t index) {
         return;
     if (type->flags & LB_IS_STR &&
         (LB_AT(uint8_t, object, STRING_STATE) & COMPACT_ASCII) == COMPACT_ASCII)
-        return; /* its characters lie where another's fields would */
+        return; /* its characters lie where another str's fields would */
     if (lb_is_in_known_heap((uintptr_t)object) && lb_block_at((uintptr_t)object, &block)) {
         body.high = LB_MIN(body.high, block.high);
         if (block.high - body.high >= MOST_SLACK && !(type->flags & (LB_IS_STR | LB_HAS_COLLECTOR)))
             scan((struct lb_range){body.high, block.high}, index, reach_word_at_the_end);
     }
-    /* A view's data is its base's. */
+    /* Skip a numpy view's data pointer, because the data belongs to its base. */
     const struct lb_array *array = (void *)object;
     if (shape == LB_SHAPE_ARRAY && array->base && lb_shape_of(array->base) == LB_SHAPE_ARRAY)
         body.low = (uintptr_t)&array->axes;
@@ -203,7 +213,7 @@ static void scan_found(void *argument) {
     struct lb_range block;
     if (found->kind == LB_FOUND_OBJECT)
         scan_object((lb_object *)found->address, index);
-    /* A GPU's memory and a segment cannot be read. */
+    /* Some blocks cannot be read: GPU memory, and segments that the copy has unmapped. */
     else if (found->kind == LB_FOUND_BLOCK && lb_block_at(found->address, &block) &&
              (lb_is_in_known_heap(block.low) || lb_can_read(block.low, block.high - block.low)))
         lb_scan(block, index);
@@ -229,7 +239,7 @@ static void follow_objects(void) {
     }
 }
 
-/* One pointer further. */
+/* Extends the search by one pointer from every native block found so far. */
 void lb_follow_blocks_once(void) {
     follow_objects();
     for (uint32_t end = lb_found_count; blocks_scanned < end && lb_has_time(); blocks_scanned++) {
@@ -245,7 +255,8 @@ void lb_follow_everything(void) {
     while (blocks_scanned < lb_found_count && lb_has_time());
 }
 
-/* After every other object's fields, such as a view's base, and before any block's stale words. */
+/* Searches the containers with a limit. This comes after all other objects' fields, such as a
+ * view's base, and before native blocks, which may hold stale pointers. */
 void lb_open_limited_containers(void) {
     follow_objects();
     are_limited_containers_open = true;

@@ -1,12 +1,14 @@
-/* Starts a walk. This is all of it that runs in the server, and the server's only pause.
+/* Starts a heap walk. This file and targets.c are the only parts that run in the server and pause
+ * it.
  *
- * The recorder says when (record/heap_walks/). The copy is made by raw clones, so no atfork handler
- * runs, no SIGCHLD comes and `wait` sees nothing. A go-between that shares our memory makes the
- * copy and ends. The copy is then the recorder's orphan, and is never among the server's children.
- * Where it would be adopted by a stranger, or by us with a SIGCHLD, it is our child from the start.
+ * The recorder decides when (record/heap_walks/). The copy is made by raw clone calls, so no atfork
+ * handler runs, no SIGCHLD is sent and `wait` sees nothing. An intermediate process that shares our
+ * memory makes the copy and exits. The copy is then an orphan that the recorder adopts, and is
+ * never among the server's children. If an unrelated process would adopt it, or we would and so get
+ * a SIGCHLD, it is made our child from the start instead.
  *
- * Both share our table of descriptors, since a duplicate would keep open what the server's other
- * threads close meanwhile. */
+ * Both processes share our descriptor table, since a duplicate would keep open the files that the
+ * server's other threads close meanwhile. */
 #include <sched.h>
 #include <signal.h>
 #include <stdio.h>
@@ -18,14 +20,16 @@
 #include "walk.h"
 
 #define STACK_BYTES (1 << 20)
-#define SLOTS 3 /* two in turn, so that one is always whole, and one for the end */
-/* With less than this behind it, a process can get no verdict. */
+/* Files for answers. Two are used in turn, so that one is always complete. The last is for exit. */
+#define SLOTS 3
+/* A process with fewer requests and a shorter life than these can get no verdict, so it makes no
+ * heap walk at exit. */
 #define LEAST_REQUESTS 12
 #define LEAST_AGE LB_SECOND
-/* A process that the recorder has yet to see may take a last heap walk if it is this small. */
+/* A process that the recorder has not yet given limits may make a heap walk if it is this small. */
 #define SMALL_PROCESS_MIB 48
-/* The kernel copies pinned pages at once, at 0.4 s a GiB. record/heap_walks/safety.py has these
- * too. */
+/* The kernel copies pinned pages during the fork, at 0.4 s a GiB. record/heap_walks/safety.py
+ * applies the same two limits. */
 #define MOST_REGISTERED (640 << 20)
 #define LEAST_FREE_TASKS 32
 #define LONGEST_LETTING_GO (100 * LB_MS)
@@ -49,7 +53,7 @@ static int go_between(void *argument) {
     return 0;
 }
 
-/* With every signal blocked, or the server's handlers could run in the copy. */
+/* All signals are blocked meanwhile, or the server's handlers could run in the copy. */
 static void make_copy(struct lb_job *job) {
     uint64_t all = ~0ull, mask;
     syscall(SYS_rt_sigprocmask, SIG_SETMASK, &all, &mask, sizeof mask);
@@ -68,7 +72,8 @@ static int open_slot(int slot, size_t bytes) {
     return lb_open_storage(name, bytes, &walks.inodes[slot]);
 }
 
-/* A heap walk that gave no answer is written over, and never the last that did. */
+/* Picks the file for the next answer. It overwrites a heap walk that failed, and never the latest
+ * one that succeeded. */
 static int next_slot(void) {
     struct lb_walk_result last = {0};
     int fd = walks.inodes[walks.slot] ? open_slot(walks.slot, lb_config.page) : -1;
@@ -79,12 +84,13 @@ static int next_slot(void) {
     return walks.slot ^= last.state == LB_WALK_DONE;
 }
 
-/* Gives 0 or an errno. Of --max-size, a heap walk takes only what the rows will not miss. */
+/* Maps the file for the answer, and returns 0 or an errno. Under --max-size it needs eight times
+ * its size to be free, so that it does not take room from the rows. */
 static int map_answer(struct lb_job *job, int slot) {
     size_t bytes = job->answer_bytes = lb_answer_bytes(job->target_count + job->segment_room);
     if (lb_control && LB_LOAD(lb_control->room) - LB_LOAD(lb_control->granted) < 8 * (long)bytes)
         return LB_NO_ROOM_LEFT;
-    /* The recorder makes a file with one page, and only then lengthens it. */
+    /* The file broker creates a file only with one page, so it is lengthened by a second call. */
     int fd = open_slot(slot, lb_config.page);
     if (fd >= 0) {
         syscall(SYS_close, fd);
@@ -114,7 +120,7 @@ static int run_job(struct lb_job *job, bool is_the_end) {
     LB_PUBLISH(lb_header->walks.taken, lb_header->walks.taken + 1);
     LB_STORE(lb_header->walks.copy_has_files, 1);
     __atomic_store_n(&lb_copy_has_files_until, began + LB_SECOND, __ATOMIC_SEQ_CST);
-    /* Of our own mappings, the copy gets the header alone, to say that it has let go. */
+    /* Let the copy inherit the header, where it reports that it has unmapped the server's files. */
     syscall(SYS_madvise, lb_header, lb_config.page, MADV_DOFORK);
     make_copy(job);
     syscall(SYS_madvise, lb_header, lb_config.page, MADV_DONTFORK);
@@ -128,8 +134,9 @@ static int run_job(struct lb_job *job, bool is_the_end) {
     return job->copy < 0 ? -job->copy : 0;
 }
 
-/* The recorder has checked, but the process may have grown or added a filter since, and a filter
- * may be this thread's alone. */
+/* Returns an error code if a heap walk would be unsafe, or else 0. The recorder has checked too,
+ * but the process may have grown or added a seccomp filter since, and a filter may apply to this
+ * thread alone. */
 static int find_obstacle(void) {
     char status[4096];
     lb_read_file("/proc/thread-self/status", status, sizeof status);
@@ -164,7 +171,7 @@ static bool adopts_orphans(void) {
     return is_subreaper || getpid() == 1;
 }
 
-/* Gives 0 or an errno. */
+/* Returns 0 or an errno. */
 static int walk(bool has_python, bool is_the_end) {
     int error = find_obstacle();
     if (error)
@@ -194,7 +201,8 @@ bool lb_reap_copy(void) {
 
 enum moment { NATIVE, IN_PYTHON, WITHOUT_THE_GIL, NOT_NOW };
 
-/* Objects stand still only for the GIL's holder, and the collector rewrites their links. */
+/* Python's objects are consistent only while this thread holds the GIL and no collection is
+ * running, since the collector rewrites their links. */
 static enum moment present_moment(void) {
     int phase = LB_ACQUIRE(lb_python.phase);
     if (!lb_config.python || (phase == LB_PYTHON_STARTING && !lb_python.Py_IsInitialized()))
@@ -265,7 +273,7 @@ static void *walk_on_this_thread(void *unused) {
     return unused;
 }
 
-/* `leakblame holders` has a thread of an idle process call this, as an attach would. */
+/* `leakblame holders` makes a thread of an idle process call this, through ptrace. */
 LB_EXPORT int leakblame_wake(void) {
     return !lb_start_thread(walk_on_this_thread, NULL);
 }

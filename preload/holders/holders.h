@@ -3,25 +3,26 @@
 #pragma once
 #include "core/core.h"
 
-/* heap_walk.c. None of these may be called in a visit. */
+/* heap_walk.c. Do not call any of these inside a visit (between lb_enter and lb_leave). */
 void lb_walk_when_safe(void);
 LB_INLINE bool lb_walk_is_asked_for(void) {
     const struct lb_header *header = LB_ACQUIRE(lb_header);
-    /* An order that is taken back while it is being carried out leaves `asked` behind. */
+    /* If the recorder cancels a heap walk just as it starts, `asked` ends up below `answered`. */
     return header && LB_UNLIKELY((int32_t)(LB_LOAD(header->walks.asked) -
                                            LB_LOAD(header->walks.answered)) > 0);
 }
-/* Call it wherever this thread is in none of the allocator's own functions. */
+/* Call this only where the thread is not inside one of the allocator's own functions. */
 LB_INLINE void lb_walk_if_asked(void) {
     if (lb_walk_is_asked_for())
         lb_walk_when_safe();
 }
 void lb_walk_at_the_end(void);
-/* For where the copy is this process's child. True once there is none. */
+/* Reaps the copy, if it is this process's child. Returns true once there is no such child. */
 bool lb_reap_copy(void);
 
-/* After an munmap. A new copy has the same mapping for a moment, and with it the file and its
- * flock, which the server expects to be gone once it has closed the file. */
+/* Call lb_after_unmapping after an munmap. For a moment a new copy has the same mapping, which
+ * keeps the file and its flock alive. The server expects those to be gone once it has closed and
+ * unmapped the file, so we wait for the copy to unmap it too. */
 extern uint64_t lb_copy_has_files_until;
 void lb_await_copy_letting_go(void);
 LB_INLINE void lb_after_unmapping(void) {
@@ -32,7 +33,8 @@ LB_INLINE void lb_after_unmapping(void) {
 /* targets.c */
 void lb_count_shared_mapping(void);
 
-/* objects.c: what the interpreter has no function to give a thread without the GIL */
+/* objects.c. Saves the objects that a heap walk needs, which a thread without the GIL could not get
+ * from the interpreter. */
 struct lb_object;
 void lb_remember_interpreter(struct lb_object *modules, struct lb_object *collector_is_enabled,
                              struct lb_object *thresholds, struct lb_object *disable_collector);

@@ -1,7 +1,7 @@
-/* Says what each thing on a path is, and by what name its parent has it.
+/* Describes each hop on a path: what it is, and the name by which its parent refers to it.
  *
- * A dict's keys are the server's data. One is written down only where the dict holds variables or
- * attributes, and only if the compiler has seen that name. */
+ * A dict's keys are the server's data. A key is recorded only if the dict holds variables or
+ * attributes, and only if the name appears in compiled code. */
 #include "stack/stack.h"
 #include "walk.h"
 
@@ -42,7 +42,8 @@ static lb_object *key_for(lb_object *dict, const lb_object *wanted) {
     return NULL;
 }
 
-/* The code of a module's body is gone once it has run. Its names stay interned. */
+/* A module's top-level code is freed once it has run, so its names are not in lb_names_in_code.
+ * They do stay interned. */
 static bool looks_like_a_global(const lb_object *key) {
     char text[512];
     lb_python_encode(key, text, sizeof text);
@@ -73,7 +74,8 @@ static bool name_as_member(struct lb_hop *hop, lb_object *parent, const lb_objec
     return false;
 }
 
-/* These only return a field. Others may compute, or call the server's audit hooks. */
+/* These getters only return a field, so they are safe to call. Others may compute, or call the
+ * server's audit hooks. */
 static bool is_plain_getter(const struct lb_type *type, const char *name) {
     static const char *const plain[][2] = {
         {"BaseException", "args"},        {"BaseException", "__traceback__"},
@@ -134,7 +136,8 @@ static bool name_in_function(struct lb_hop *hop, const lb_object *function, lb_o
     return false;
 }
 
-/* As Starlette's State and PyTorch's Module do, it may keep its attributes in a dict of its own. */
+/* An object with its own `__getattr__` may keep its attributes in another dict, as Starlette's
+ * State and PyTorch's Module do. */
 static bool has_own_getattr(const lb_object *object) {
     for (const struct lb_type *type = lb_type_of(object); type; type = type->base)
         if (type->flags & LB_HEAP_TYPE && lb_lookup(type->dict, "__getattr__"))
@@ -150,8 +153,8 @@ static lb_object *object_of(const struct lb_found *found) {
     return found->kind == LB_FOUND_OBJECT ? (lb_object *)found->address : NULL;
 }
 
-/* Whether this dict is one in which an object keeps attributes for its own `__getattr__`, or a
- * threading.local those of one thread. */
+/* Whether this dict holds attributes without being a `__dict__`: either for an object's own
+ * `__getattr__`, or for one thread of a threading.local. */
 static bool has_attributes_at_second_hand(const struct lb_found *dict, const struct lb_hop *hop,
                                           const struct lb_hop *above) {
     bool is_via_dict = above->link == LB_LINK_ATTRIBUTES;
@@ -207,7 +210,8 @@ static void describe_code(const void *code, struct lb_hop *hop) {
     }
 }
 
-/* A class's file is that of its first method. One that has none assigns no attributes. */
+/* A class's file is taken from its first method. A class with no methods assigns no attributes, so
+ * it needs none. */
 static void describe_class(const struct lb_type *type, struct lb_hop *hop) {
     lb_object *key, *value;
     if (!(type->flags & LB_HEAP_TYPE) || !type->dict)
@@ -218,7 +222,8 @@ static void describe_class(const struct lb_type *type, struct lb_hop *hop) {
     hop->scope = lb_keep_text(type->name);
 }
 
-/* Of one that is not in sys.modules. Data may have such a key, but not such a value. */
+/* Recognises the globals of a module that is not in sys.modules. The server's data may have a
+ * `__builtins__` key too, but not with the real builtins as its value. */
 static bool is_a_modules_globals(lb_object *object) {
     lb_object *builtins = lb_lookup(object, "__builtins__");
     if (builtins && builtins->type == lb_python.PyModule_Type)
@@ -227,7 +232,7 @@ static bool is_a_modules_globals(lb_object *object) {
     return function && !strcmp(lb_type_of(function)->name, "builtin_function_or_method");
 }
 
-/* A script's `__file__` is deleted when it has run. */
+/* A script's `__file__` is deleted once it has run, so fall back on its loader's path. */
 static lb_object *file_of_module(lb_object *globals) {
     lb_object *file = lb_lookup(globals, "__file__"), *loader = lb_lookup(globals, "__loader__");
     return file || !loader ? file : lb_lookup(lb_attributes_of(loader), "path");

@@ -4,13 +4,14 @@
 #define CACHED_TYPES (1 << 14)
 #define MOST_KEYS 4096 /* a larger dict is data, and is not searched */
 #define COLLECTOR_HEAD 16
-/* A free block starts with a pointer where an object has its count. */
+/* A free block starts with a pointer where an object has its reference count, so a larger value is
+ * not a count. */
 #define MOST_REFERENCES (1l << 33)
 #define LOWEST_PROGRAM (4 << 20)
 #define DEBUG_PADDING 0xfdfdfdfd /* ends the 16 bytes that the debug allocator puts first */
 enum { HAS_PREHEADER = 3 << 3, IS_READY = 1 << 12 };
 #define IS_TYPE (1ul << 31)
-/* These have been the same since 3.9. */
+/* These offsets have not changed since CPython 3.9. */
 enum { SIZE = 16, SET_USED = 24 };
 enum { DEQUE_LIMIT = 64, LRU_DICT = 72, LRU_LIMIT = 96 };
 
@@ -31,7 +32,8 @@ void lb_remember_interpreter(lb_object *modules, lb_object *is_enabled, lb_objec
     lb_python.Py_IncRef(lb_modules = modules);
 }
 
-/* Naming makes a few dicts, and a collection would run the server's finalizers. */
+/* Disables the collector in the copy. Naming hops creates a few dicts, which could start a
+ * collection and so run the server's finalizers. */
 void lb_quiet_collector(void) {
     lb_object *was_on = lb_python.PyObject_CallFunctionObjArgs(collector_is_enabled, NULL);
     lb_python.PyObject_CallFunctionObjArgs(disable_collector, NULL);
@@ -41,7 +43,8 @@ void lb_quiet_collector(void) {
         lb_job->answer->flags |= LB_WALK_COLLECTOR_IS_ON;
 }
 
-/* Its allocator's blocks are not seen. This function only reads a counter. */
+/* Asks Arrow how many bytes it has in use, since its allocator's blocks have no rows. The function
+ * that is called only reads a counter. */
 void lb_ask_arrow(void *globals) {
     lb_object *function = lb_lookup(globals, "total_allocated_bytes");
     const char *kind = function ? lb_type_of(function)->name : "";
@@ -102,7 +105,7 @@ static enum lb_shape find_shape(const struct lb_type *type) {
     };
     for (; type; type = type->base)
         for (size_t i = 0; i < LB_COUNT(known); i++) {
-            /* A class that is written in Python may have any name. It has a `__module__` too. */
+            /* A class written in Python may have any name, so its `__module__` must match too. */
             if (is_named(type, known[i].name) &&
                 (known[i].package ? is_from(type, known[i].package)
                                   : strchr(type->name, '.') || !(type->flags & LB_HEAP_TYPE)))
@@ -165,12 +168,14 @@ size_t lb_header_bytes(const struct lb_type *type) {
     return (type->flags & LB_HAS_COLLECTOR ? COLLECTOR_HEAD : 0) + (has_preheader ? 16 : 0);
 }
 
-/* An array of pointers, to types among others, has an address where an object has its count. */
+/* Whether the word can be a reference count. An array of pointers to types looks like an object,
+ * except that it has an address here. */
 static bool is_a_count(intptr_t word) {
     return word > 0 && word < MOST_REFERENCES && (word < LOWEST_PROGRAM || !lb_can_read(word, 1));
 }
 
-/* An object is in none of the collector's lists, or the next in its list points back at it. */
+/* A real object is either in none of the collector's lists, or the next object in its list points
+ * back at it. */
 static bool has_sound_links(const lb_object *object) {
     uintptr_t head = (uintptr_t)object - COLLECTOR_HEAD, next = LB_AT(uintptr_t, head, 0) & ~3ul;
     if (!next)
@@ -178,7 +183,8 @@ static bool has_sound_links(const lb_object *object) {
     return lb_can_read(next, COLLECTOR_HEAD) && (LB_AT(uintptr_t, next, 8) & ~3ul) == head;
 }
 
-/* A str is made shorter than its type says. */
+/* Whether the object fits in its block. A str is exempt, as it is allocated shorter than its type's
+ * basic size. */
 static bool fits_in(const lb_object *object, size_t room) {
     const struct lb_type *type = lb_type_of(object);
     if (type->flags & LB_IS_STR || type->basic_size > room)
@@ -196,7 +202,8 @@ lb_object *lb_object_in(struct lb_range block) {
         const struct lb_type *type = lb_type_of(object);
         if (!is_type(type) || offset != lb_header_bytes(type))
             continue;
-        /* If it is dead, its fields are no object either. */
+        /* Stop at the first type pointer: if this object is dead, a later offset is not an object
+         * either. */
         bool is_sound = is_a_count(object->references) &&
                         fits_in(object, block.high - (uintptr_t)object) &&
                         (!(type->flags & LB_HAS_COLLECTOR) || has_sound_links(object));
@@ -220,7 +227,8 @@ lb_object *lb_tuple_item(const lb_object *tuple, intptr_t index) {
     return is_there ? lb_python.PyTuple_GetItem((lb_object *)tuple, index) : NULL;
 }
 
-/* By going through it: hashing would allocate, and comparing could call the server's code. */
+/* Finds a key by a linear search. Hashing would allocate, and comparing could call the server's
+ * code. */
 lb_object *lb_lookup(lb_object *dict, const char *wanted) {
     lb_object *key, *value;
     intptr_t at = 0, length = strlen(wanted);
@@ -256,7 +264,7 @@ static int64_t elements_of(const struct lb_array *array) {
     return count;
 }
 
-/* -1 if it is no container. */
+/* Returns the number of items, or -1 if the object is not a container. */
 int64_t lb_items_in(lb_object *object) {
     switch (lb_shape_of(object)) {
     case LB_SHAPE_CONTAINER:
@@ -290,7 +298,8 @@ int64_t lb_limit_of(lb_object *object) {
     }
 }
 
-/* A cache refers to each key several times, and to each value once. */
+/* Notes a cache's keys. A cache refers to each key several times, so a key's reference count does
+ * not show whether anything else refers to it. */
 void lb_note_keys_of(lb_object *cache) {
     lb_object *key, *value, *dict = NULL;
     if (lb_shape_of(cache) == LB_SHAPE_LRU_CACHE)

@@ -1,8 +1,8 @@
-/* The copy's address space, from /proc/self/maps.
+/* Reads the copy's address space from /proc/self/maps.
  *
- * Shared mappings and files are unmapped, but for programs and libraries, so that the copy keeps no
- * segment alive and no file locked. Shared memory segments become targets: the addresses that led
- * to them are still there. */
+ * Shared mappings and files, except programs and libraries, are unmapped so that the copy keeps no
+ * segment alive and no file locked. Shared memory segments become targets, since the pointers that
+ * led to them are still there. */
 #include <fcntl.h>
 #include <stdlib.h>
 
@@ -39,7 +39,7 @@ bool lb_can_read(uintptr_t address, size_t bytes) {
     return region && (address + bytes <= region->range.high || lb_region_at(address + bytes - 1));
 }
 
-/* Reading a page that was never touched would take memory, or the disk. */
+/* Callers skip pages that are not resident, because reading one would use memory or the disk. */
 bool lb_is_resident(uintptr_t address) {
     static struct lb_range window;
     static unsigned char pages[WINDOW_PAGES];
@@ -60,7 +60,8 @@ static bool starts_with(const char *text, const char *prefix) {
     return !strncmp(text, prefix, strlen(prefix));
 }
 
-/* Where there are more than fit, each has the same chance of a place. */
+/* Adds a segment to the targets. If more are seen than fit, reservoir sampling gives each the same
+ * chance. */
 static void note_segment(struct lb_range range, uint64_t inode) {
     static size_t seen;
     size_t room = lb_job->segment_room, first = lb_job->target_count - LB_MIN(seen, room);
@@ -83,7 +84,8 @@ static void add_region(struct lb_region region) {
         lb_note_incomplete();
 }
 
-/* The kernel joins our own mappings to their neighbours. They hold the targets' addresses. */
+/* Adds the region without our own mappings, which the kernel may have merged into it. Those hold
+ * the targets' addresses, and would make every target seem held. */
 static void add_without(struct lb_region region, const struct lb_range *own, int count) {
     if (!count)
         return add_region(region);
@@ -112,13 +114,15 @@ static struct mapping parse(char *line) {
     return mapping;
 }
 
-/* Its place stays taken, as our own tables must not come to lie there. */
+/* Replaces a mapping with an inaccessible one, so that our own tables cannot be placed at its
+ * address. */
 static void let_go_of(struct lb_range range) {
     syscall(SYS_mmap, range.low, range.high - range.low, PROT_NONE,
             MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED, -1, 0);
 }
 
-/* A module's mappings lie together, and one of them is executable unless it has only data. */
+/* Whether the mapping belongs to a program or library. Such a file's mappings lie together, and one
+ * of them is executable unless the file has only data. */
 static bool is_of_a_module(const struct mapping *all, size_t count, size_t at) {
     enum { FARTHEST = 12 };
     for (size_t near = at - LB_MIN(at, FARTHEST); near < LB_MIN(count, at + FARTHEST); near++)
@@ -128,7 +132,7 @@ static bool is_of_a_module(const struct mapping *all, size_t count, size_t at) {
     return ending && (!ending[3] || ending[3] == '.' || ending[3] == ' ');
 }
 
-/* Private memory that the kernel backs with a file of its own making. */
+/* Whether the path is one that the kernel shows for private anonymous memory. */
 static bool only_seems_a_file(const char *path) {
     return starts_with(path, "/dev/zero") || starts_with(path, "/anon_hugepage");
 }
@@ -160,7 +164,8 @@ static void read_mappings(const struct mapping *all, size_t count, struct lb_ran
     let_go_of(header);
 }
 
-/* A page in swap is not resident, and may hold a pointer. */
+/* A swapped-out page is skipped as not resident, but may hold a pointer. So any swap makes the heap
+ * walk incomplete. */
 static void check_swap(void) {
     char status[4096];
     lb_read_file("/proc/self/status", status, sizeof status);

@@ -1,18 +1,21 @@
-/* The order of the walk. The first path to a block is the one reported, so the roots that a
- * programmer would name come first. */
+/* Searches from each kind of root in turn. The first path to a block is the one reported, so the
+ * roots that a programmer would recognise come first. */
 #include <sys/auxv.h>
 
 #include "walk.h"
 
 #define MOST_THREADS 16384
-/* For roots that have names. A stack still points at the last few links added to any chain. */
+/* Named roots are followed for this many pointers before stacks are scanned. A stack often still
+ * points at the last few links that were added to a chain, and would seem to be their holder. */
 #define HEAD_START 16
 #define DEAD_STACK (256 << 10)
 
-static struct lb_set data_pages; /* of programs and libraries, by their address over 512 */
+/* Pages of programs' and libraries' data, as the address / 512. */
+static struct lb_set data_pages;
 
-/* A module comes after those it imports from, so a shared name is given as it was defined. The
- * runtime's lists of threads, tasks and handlers lead to most things, by paths that say little. */
+/* Libraries' modules are searched before the script, so that a shared object is named where it was
+ * defined. The runtime's modules come last: their lists of threads, tasks and handlers lead to most
+ * things, by paths that say little. */
 enum turn { LIBRARY, SCRIPT, RUNTIME };
 
 static enum turn turn_of(const lb_object *name) {
@@ -29,7 +32,8 @@ static enum turn turn_of(const lb_object *name) {
     return !strcmp(package, "__main__") || !strcmp(package, "__mp_main__") ? SCRIPT : LIBRARY;
 }
 
-/* Until its turn, a module is only marked as reached, so that no path goes through it. */
+/* Adds the modules whose turn it is as roots. The others are only marked as reached, so that no
+ * path goes through them. */
 static void reach_modules(void *wanted) {
     static struct lb_set added;
     lb_object *name, *module;
@@ -43,7 +47,8 @@ static void reach_modules(void *wanted) {
     }
 }
 
-/* Outermost first: a variable is named where it lives longest, and not where it was passed to. */
+/* Frames are searched from the outermost, so that an object is named by the variable that lives
+ * longest, and not by a parameter that it was passed to. */
 static void reach_frames(void *thread) {
     struct lb_python_frame frames[LB_MAX_PYTHON];
     lb_object *name, *value;
@@ -56,7 +61,7 @@ static void reach_frames(void *thread) {
     }
 }
 
-/* Oldest first. */
+/* Searches the threads' frames, starting with the oldest thread. */
 static void reach_threads(void *unused) {
     void **threads = lb_scratch(MOST_THREADS * sizeof *threads);
     void *thread = lb_python.PyInterpreterState_ThreadHead(lb_python.PyInterpreterState_Main());
@@ -107,8 +112,9 @@ static void reach_globals_in(struct lb_range data) {
             lb_scan((struct lb_range){at, at + 8}, lb_add_found(LB_FOUND_GLOBAL, at, 0));
 }
 
-/* The loader leads to every thread's own variables, an allocator to every block, and the
- * interpreter to many objects that it does not own. */
+/* Whether a module's globals make meaningful holders. Three do not: the loader leads to every
+ * thread's own variables, an allocator to every block, and the interpreter to many objects that it
+ * does not own. */
 static bool names_what_it_keeps(const struct link_map *map) {
     struct lb_module interpreter;
     if (lb_job->has_python && lb_module_at((uintptr_t)lb_python.PyDict_Next, &interpreter) &&
@@ -146,8 +152,9 @@ struct unnamed {
     bool is_last_resort;
 };
 
-/* First the stacks and threads' own variables. As a last resort, every library's data and the
- * heaps that could not be read, with all that is free in them. */
+/* Scans memory that has no name. The first pass takes the stacks and threads' own variables. The
+ * last resort takes every library's data, and the heaps that could not be parsed, including their
+ * free blocks. */
 static void reach_unnamed_in(void *argument) {
     const struct unnamed *work = argument;
     struct lb_range range = work->region->range;
@@ -157,7 +164,8 @@ static void reach_unnamed_in(void *argument) {
             continue;
         bool is_last_resort = !work->region->is_anonymous || work->region->is_heap ||
                               lb_is_in_other_heap(page) || lb_set_has(&data_pages, page / 512);
-        /* Just below our own frame lie the addresses that we have lately handled. */
+        /* The dead stack just below our frame holds addresses that we handled, so it is a last
+         * resort. */
         uintptr_t end = page + 4096, frame = lb_job->frame;
         uintptr_t in_use = frame - page < DEAD_STACK ? LB_MIN(frame, end) : page;
         uintptr_t border = is_last_resort ? end : in_use;

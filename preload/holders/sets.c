@@ -1,9 +1,10 @@
-/* A bit for every 8 bytes of the address space. Only the pages with a bit set take memory. */
+/* A set of addresses, as a bitmap with one bit for every 8 bytes of the address space. Only the
+ * pages that have a bit set take memory. */
 #include "walk.h"
 
 #define ADDRESS_BITS 48
 #define LEAF_BITS 30
-#define WORD_BYTES 512 /* of addresses, for each word of bits */
+#define WORD_BYTES 512 /* the bytes of address space that one word of the bitmap covers */
 
 static uint64_t *word_for(const struct lb_set *set, uintptr_t address) {
     uint64_t *leaf =
@@ -32,7 +33,7 @@ bool lb_set_has(const struct lb_set *set, uintptr_t address) {
     return word && *word & bit_for(address);
 }
 
-/* 0 if there is none within about `reach` bytes. */
+/* Returns the highest member at or below `address`, or 0 if none is within about `reach` bytes. */
 uintptr_t lb_set_at_or_below(const struct lb_set *set, uintptr_t address, size_t reach) {
     uint64_t wanted = bit_for(address) * 2 - 1;
     uintptr_t start = address & -(uintptr_t)WORD_BYTES;

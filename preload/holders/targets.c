@@ -1,8 +1,9 @@
-/* Chooses the rows that a heap walk asks about. The copy cannot: the file's pages are not copied.
+/* Chooses the rows whose holders a heap walk is to find. This runs in the server, because the copy
+ * does not inherit the file's pages.
  *
- * Rows from one stack mostly have one holder, so a stack with many gives only some. If there are
- * still too many, the stacks that hold least are left out. Rows are read without the lock, and one
- * that changes meanwhile is one that no verdict rests on. */
+ * Rows from one stack usually have the same holder, so only a sample is taken from a stack with
+ * many. If there are still too many, the stacks that hold least are left out. Rows are read without
+ * the lock. That is harmless, as no verdict rests on a row that changes meanwhile. */
 #include "rows/rows.h"
 #include "walk.h"
 

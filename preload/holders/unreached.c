@@ -1,21 +1,22 @@
-/* Python's objects that no root leads to: garbage, and those whose count was never brought down.
+/* Sorts the Python objects that no root leads to into garbage, and objects that leaked a reference.
  *
- * Garbage is proved as the collector proves it. If the unreached objects account for all of one's
- * references, and the same holds of all that lead to it, nothing else can be keeping it. */
+ * Garbage is proved as the collector proves it. An object is garbage if all its references come
+ * from other unreached objects, and the same is true of every object that leads to it. */
 #include "walk.h"
 
 #define MOST_SUSPECTS (1 << 24)
 
 struct suspect {
     lb_object *object;
-    uint32_t unexplained; /* references */
+    uint32_t unexplained; /* references that do not come from other suspects */
     bool is_kept;
 };
 
 static struct suspect *suspects;
-static bool takes_every_type; /* or only those that the collector knows */
+static bool takes_every_type; /* otherwise only the types that the collector tracks */
 static uint32_t suspect_count, *slots, slot_count, *kept, kept_count;
-static lb_object **owned; /* by garbage alone, and unknown to the collector: bytes, arrays */
+/* Objects that only garbage refers to, and that the collector does not track: bytes, arrays. */
+static lb_object **owned;
 static uint32_t owned_count;
 
 static uint32_t *slot_for(const lb_object *object) {
@@ -108,7 +109,7 @@ static void find_suspects(void) {
         traverse(i, explain_reference);
 }
 
-/* It is marked as reached, so that a stale pointer cannot make it seem held. */
+/* Marks garbage as reached, so that a stale pointer cannot make it seem held. */
 void lb_set_garbage_aside(void) {
     bool is_proved = true;
     find_suspects();
@@ -138,7 +139,8 @@ void lb_reach_garbage(void) {
     lb_follow_everything();
 }
 
-/* The one with a reference too many is the cause, and what it leads to only follows. */
+/* Only objects with an unexplained reference become roots. They are the cause of the leak, and
+ * whatever they refer to is only kept by them. */
 void lb_reach_lost_objects(void) {
     uint32_t root = lb_add_found(LB_FOUND_LOST, 0, 0);
     takes_every_type = true;

@@ -1,7 +1,8 @@
-/* What the files of this folder share. All but heap_walk.c and targets.c run in the copy alone.
+/* Declarations that this folder's files share. All but heap_walk.c and targets.c run only in the
+ * copy of the process.
  *
- * There, other threads' locks are held for ever, so nothing calls malloc, and any read may fault.
- */
+ * In the copy, locks that other threads held are never released, so nothing may call malloc. Any
+ * read may fault. */
 #pragma once
 #include "holders.h"
 #include "interpreter/interpreter.h"
@@ -10,7 +11,7 @@
 #define LB_MOST_SEGMENTS 8192
 #define LB_MOST_POOLS 4096
 
-/* targets.c: the blocks that a heap walk asks about */
+/* targets.c. The targets are the blocks whose holders a heap walk is to find. */
 struct lb_target {
     struct lb_range range;
     uint64_t key; /* as in struct lb_held */
@@ -18,14 +19,14 @@ struct lb_target {
 };
 
 struct lb_job {
-    struct lb_range scratch; /* the mapping that holds this, and the copy's stack */
+    struct lb_range scratch; /* the mapping that holds this struct and the copy's stack */
     struct lb_walk_result *answer;
-    struct lb_header *header; /* as the copy's lb_header is wiped */
+    struct lb_header *header; /* needed because lb_header is zeroed in the copy */
     size_t answer_bytes;
-    uintptr_t frame; /* of the thread that was copied. What lies below is no longer in use. */
+    uintptr_t frame; /* the copied thread's stack frame; the stack below it is not in use */
     uint64_t allowance;
     bool has_python, is_our_child;
-    pid_t copy; /* or minus an errno */
+    pid_t copy; /* its PID, or a negative errno */
     size_t target_count, segment_room, pool_count;
     struct lb_target targets[LB_MOST_TARGETS + LB_MOST_SEGMENTS];
     struct lb_range pools[LB_MOST_POOLS]; /* what jemalloc and its like have mapped */
@@ -35,18 +36,19 @@ bool lb_choose_targets(struct lb_job *job);
 
 /* copy.c */
 extern struct lb_job *lb_job;
-extern volatile uint64_t lb_progress; /* work that leaves it unchanged is taken to hang */
+/* Work must keep increasing this, or it is taken to hang and is abandoned. */
+extern volatile uint64_t lb_progress;
 _Noreturn void lb_run_copy(struct lb_job *job);
-void *lb_scratch(size_t bytes);                    /* zeroed, and free until it is touched */
+void *lb_scratch(size_t bytes);                    /* zeroed; takes no memory until touched */
 bool lb_try(void (*work)(void *), void *argument); /* false if it crashed or hung */
 bool lb_has_time(void);
 void lb_note_incomplete(void);
 
-/* sets.c: of addresses, to the nearest 8 bytes */
+/* sets.c: sets of addresses, to the nearest 8 bytes */
 struct lb_set {
     uint64_t **leaves;
 };
-bool lb_set_add(struct lb_set *set, uintptr_t address); /* false if it was there */
+bool lb_set_add(struct lb_set *set, uintptr_t address); /* false if it was already in the set */
 bool lb_set_has(const struct lb_set *set, uintptr_t address);
 uintptr_t lb_set_at_or_below(const struct lb_set *set, uintptr_t address, size_t reach);
 
@@ -61,15 +63,15 @@ void lb_read_regions(void);
 const struct lb_region *lb_region_at(uintptr_t address);
 bool lb_can_read(uintptr_t address, size_t bytes);
 bool lb_is_resident(uintptr_t address);
-/* The index of the last that starts at or below the address, among `count` sorted structures that
- * each begin with a range; -1 if the address is in none. */
+/* Returns the index of the item whose range holds the address, or -1. `items` are `count` sorted
+ * structures of `size` bytes, each of which begins with a struct lb_range. */
 long lb_search_ranges(const void *items, size_t count, size_t size, uintptr_t address);
 
 /* blocks.c: the bounds of what the allocators have handed out */
 void lb_find_blocks(void);
 bool lb_block_at(uintptr_t address, struct lb_range *block);
 bool lb_is_in_known_heap(uintptr_t page);
-bool lb_is_in_other_heap(uintptr_t page); /* or in a target that is in no heap */
+bool lb_is_in_other_heap(uintptr_t page); /* also true in a target that is in no heap */
 void lb_each_block(void (*visit)(struct lb_range));
 
 /* objects.c */
@@ -130,14 +132,14 @@ lb_object *lb_tuple_item(const lb_object *tuple, intptr_t index);
 lb_object *lb_lookup(lb_object *dict, const char *key);
 lb_object *lb_attributes_of(lb_object *object);
 const void *lb_code_of_frame(const void *frame);
-/* The name and value of a frame's variable, until it gives false. */
+/* Gets the name and value of a frame's variable. Returns false once `index` is past the last. */
 bool lb_variable(const void *frame, intptr_t index, lb_object **name, lb_object **value);
 
-/* graph.c: a tree of all that has been reached, breadth first */
+/* graph.c: the tree of everything that has been reached, in breadth-first order */
 enum lb_found_kind {
     LB_FOUND_OBJECT,
     LB_FOUND_BLOCK,
-    LB_FOUND_FRAME,  /* from here on, roots */
+    LB_FOUND_FRAME,  /* this and the following kinds are roots */
     LB_FOUND_GLOBAL, /* the address is a word in a library's data */
     LB_FOUND_UNNAMED,
     LB_FOUND_GARBAGE,
@@ -145,12 +147,13 @@ enum lb_found_kind {
 };
 struct lb_found {
     uintptr_t address;
-    uint32_t parent; /* 0 is none */
+    uint32_t parent; /* 0 for a root */
     uint8_t kind, depth;
-    bool is_indirect; /* links between it and its parent are left out */
+    bool is_indirect; /* some links between it and its parent are left out */
 };
 extern struct lb_found *lb_found;
-extern uint32_t lb_found_count, *lb_block_before; /* what led to one that is indirect */
+/* lb_block_before gives, for an entry that is indirect, the entry that really pointed to it. */
+extern uint32_t lb_found_count, *lb_block_before;
 extern struct lb_set lb_reached, lb_names_in_code;
 void lb_start_graph(void);
 uint32_t lb_add_found(enum lb_found_kind kind, uintptr_t address, uint32_t parent);

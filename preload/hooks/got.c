@@ -1,4 +1,5 @@
-/* Points a library's imports at our wrappers, where the loader bound them past us. */
+/* Points a library's imports at our wrappers, where the loader bound them directly to the real
+ * functions. */
 #include <dlfcn.h>
 #include <link.h>
 

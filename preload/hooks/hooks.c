@@ -69,9 +69,12 @@ void *lb_unbind(const void *wrapper) {
     return NULL;
 }
 
-/* The caller's own dependencies come first: of two CUDA runtimes, they hold the one it was built
- * for. A word of the cache has a slot in its low byte, and above that a hash of the calling
- * library; or, in the last word, of the latest call site, which spares the search for that. */
+/* Finds the real function that `caller` meant. The caller's own dependencies are searched first,
+ * because with two CUDA runtimes loaded they hold the one that it was built for.
+ *
+ * Each word of the cache has a slot number in its low byte, and above that a hash of the calling
+ * library. The last word has a hash of the latest call site instead, which saves looking up the
+ * library. */
 lb_function *lb_definition_for(const struct lb_hook *hook, const void *caller, uint64_t *cache) {
     uint64_t latest = LB_ACQUIRE(cache[4]),
              call = (lb_mix((uintptr_t)caller, LB_LOAD(lb_unloads)) | 256) >> 8;

@@ -28,18 +28,20 @@ LB_INLINE uint64_t lb_pass_on(const struct lb_call *call) {
 }
 
 const struct lb_hook *lb_hook_named(const char *name);
-/* A function that hands calls of `real` to the hook; NULL if either is, or there is no room. */
+/* Returns a wrapper that passes calls of `real` to the hook. Returns NULL if either argument is
+ * NULL, or if all wrappers are in use. */
 void *lb_bind(const struct lb_hook *hook, void *real);
-/* The `real` of such a function, or NULL. */
+/* Returns the `real` function behind a wrapper from lb_bind, or NULL for any other address. */
 void *lb_unbind(const void *wrapper);
 lb_function *lb_definition_for(const struct lb_hook *hook, const void *caller, uint64_t *cache);
 
-/* One that is found only through dlsym, an import table or cuGetProcAddress. */
+/* Defines a hook that is reached only through dlsym, an import table or cuGetProcAddress. */
 #define LB_HOOK(name, handle, detail)                                                              \
     static const struct lb_hook hook_##name                                                        \
         __attribute__((used, section("lb_hooks"), aligned(8))) = {#name, handle, detail};
 
-/* One that the loader binds callers to as well. Without any definition it returns `absent`. */
+/* Defines a hook that is also exported, so that the loader binds callers to it. If the function has
+ * no real definition, it returns `absent`. */
 #define LB_EXPORTED_HOOK(name, handle, detail, absent)                                             \
     LB_HOOK(name, handle, detail)                                                                  \
     LB_EXPORT uint64_t name(LB_WORDS) {                                                            \
@@ -49,6 +51,6 @@ lb_function *lb_definition_for(const struct lb_hook *hook, const void *caller, u
         return call.real ? handle(&call) : (uint64_t)(absent);                                     \
     }
 
-/* got.c. A rule gives what an import's slot should hold, or NULL to leave it. */
+/* got.c. A rule returns the address that an import's slot should hold, or NULL to leave it. */
 typedef void *lb_import_rule(void *handle, const char *name, void *bound, bool unresolved);
 void lb_patch_imports(void *handle, lb_import_rule *rule);

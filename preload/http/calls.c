@@ -1,4 +1,5 @@
-/* Each call is made first, as it was given, and its result and errno are handed back unchanged. */
+/* Wraps the socket calls for --mark-http. Each real call is made first, with its arguments
+ * unchanged, and its result and errno are handed back unchanged. */
 #include <poll.h>
 #include <sys/epoll.h>
 #include <sys/select.h>

@@ -6,16 +6,18 @@
 #include "core/core.h"
 #include "parser.h"
 
-/* connections.c. Each is called after the real call, but for the last. */
+/* connections.c. Call each of these after the real call, except lb_http_waiting. */
 bool lb_is_connection(int fd);
 void lb_http_note_descriptor(int fd, bool was_accepted);
-/* `result` is the call's. A vector's base is NULL for bytes that cannot be seen. */
+/* `result` is what the real call returned. A vector's base is NULL for bytes that cannot be
+ * seen. */
 void lb_http_received(int fd, const struct iovec *vectors, size_t count, ssize_t result);
 void lb_http_sent(int fd, const struct iovec *vectors, size_t count, ssize_t result);
 void lb_http_closing(int fd);
 void lb_http_waiting(void); /* before a wait for several descriptors */
 
-/* stretches.c. All need the lock. */
+/* stretches.c. A stretch is a thread's time between two calls on connections. All of these need the
+ * lock. */
 #define LB_MOST_SERVED 32
 struct lb_served {
     uint32_t count;

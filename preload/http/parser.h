@@ -1,5 +1,5 @@
-/* Finds the edges of HTTP/1.x messages in one direction of a connection, however its bytes are
- * split. It depends on nothing, allocates nothing, and forgets each line once it has read it. */
+/* Finds where HTTP/1.x messages start and end in one direction of a connection, however its bytes
+ * are split up. It depends on nothing, allocates nothing, and keeps no line after reading it. */
 #pragma once
 #include <stdbool.h>
 #include <stddef.h>
@@ -10,14 +10,14 @@
 #define LB_HTTP_ID_BYTES 88
 
 enum lb_http_event {
-    LB_HTTP_NOTHING, /* all the bytes are used */
-    LB_HTTP_HEAD,    /* the label and ID, or the status, are there */
+    LB_HTTP_NOTHING, /* all the bytes were consumed, with no event */
+    LB_HTTP_HEAD,    /* the headers are read, so the label and ID, or the status, are set */
     LB_HTTP_END,
     LB_HTTP_UNREADABLE, /* TLS or HTTP/2 */
     LB_HTTP_FOREIGN,    /* anything else that is not HTTP/1.x */
 };
 
-/* It starts as zeros, but for `is_reply`. */
+/* Start it as all zeros, except for `is_reply`. */
 struct lb_http_parser {
     bool is_reply;
     uint8_t state;
@@ -36,8 +36,9 @@ struct lb_http_bytes {
     size_t size;
 };
 
-/* Takes bytes up to the next event. After either of the last two, it must get no more. */
+/* Consumes bytes up to the next event. After LB_HTTP_UNREADABLE or LB_HTTP_FOREIGN, the parser must
+ * not be given more. */
 enum lb_http_event lb_http_next(struct lb_http_parser *parser, struct lb_http_bytes *bytes);
-/* Just after a reply's head, if its request was a HEAD. */
+/* Call this just after a reply's LB_HTTP_HEAD, if the request's method was HEAD. */
 void lb_http_expect_no_body(struct lb_http_parser *parser);
 bool lb_http_ends_at_close(const struct lb_http_parser *parser);

@@ -1,8 +1,10 @@
-/* Which request a thread is working for between two calls on connections.
+/* Works out which request a thread is working for in a stretch: its time between two calls on
+ * connections.
  *
- * One that serves a single connection works for its request. An event loop goes from one to another
- * without telling, so each of its stretches is a step. Its members are the requests of the call
- * before it and of the write after it. That is sure only if both are on one connection. */
+ * A thread that serves a single connection works for that connection's request. An event loop
+ * switches between requests unseen, so each of its stretches is recorded as a step. The step's
+ * members are the requests of the call before it and of the write after it. Unless both calls are
+ * on the same connection, that is only a guess. */
 #include "http.h"
 #include "requests/requests.h"
 
@@ -30,7 +32,7 @@ void lb_end_stretch(int fd, const struct lb_served *answered) {
 
 /* `fd` is -1 unless the connection has a request that is still to be answered. */
 void lb_begin_stretch(int fd, const struct lb_served *served) {
-    if (lb_thread.request) /* the server's own */
+    if (lb_thread.request) /* the server has marked a request itself */
         return;
     lb_thread.is_provisional = true;
     stretch.fd = fd;

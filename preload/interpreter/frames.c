@@ -1,7 +1,8 @@
 /* Reads this thread's Python frames and request, without the GIL.
  *
  * A thread's own frames and context cannot change while it is inside malloc. They can be freed,
- * though: finalization frees daemon threads' states. So walkers pass a gate that closes at exit. */
+ * though: finalization frees daemon threads' states. So every reader first passes a gate,
+ * lb_python_enter, which closes when the interpreter exits. */
 #include <dlfcn.h>
 #include <link.h>
 #include <sched.h>

@@ -1,4 +1,5 @@
-/* Reads a CPython that the shim was not built against. Nothing here changes it. */
+/* Reads the state of a CPython that the shim was not built against. Nothing here changes that
+ * state. */
 #pragma once
 #include "lookup/lookup.h"
 
@@ -101,13 +102,14 @@ struct lb_layout {
     uint16_t frame_previous, frame_code, frame_position, frame_is_entry, frame_owner;
     uint16_t code_file, code_name, code_first_line, code_lines, code_instructions;
     uint16_t context_variables, hamt_root, ascii_data, small_keys_bytes;
-    /* For the names of variables. From 3.11 one tuple has them all. */
+    /* These are for finding the names of variables. From 3.11, one tuple holds all the names. */
     uint16_t frame_variables, frame_data, generator_frame;
     uint16_t code_names, code_arguments, code_variables, code_cells, code_free;
     uint16_t function_code, function_defaults, function_keyword_defaults, function_closure;
-    /* The collector's state, in bytes before its pointer to gc.garbage. */
+    /* Fields of the collector's state, as distances in bytes before its pointer to gc.garbage. */
     uint16_t gc_collecting, gc_full_count, gc_statistics;
-    /* From 3.15 the count of full collections is the highest in a ring, within those statistics. */
+    /* From 3.15, the count of full collections is the highest entry of a ring buffer in those
+     * statistics. */
     uint16_t ring_start, ring_step, ring_length;
 };
 
@@ -124,7 +126,7 @@ struct lb_python {
     void *handle; /* where its symbols are found */
     int phase;
     uint32_t version, patch_release;
-    int (*boot)(void *); /* to be run in it, once it is ready */
+    int (*boot)(void *); /* runs in the interpreter, once that is ready */
     const struct lb_layout *layout;
     lb_object *request_variable;
     uint32_t request_hash;
@@ -134,7 +136,7 @@ extern struct lb_python lb_python;
 /* api.c */
 void lb_python_find(void *handle);
 bool lb_python_poll(void);
-void lb_python_note_unknown(bool unknown); /* its frames cannot be read */
+void lb_python_note_unknown(bool unknown); /* `unknown` means that its frames cannot be read */
 
 /* frames.c */
 #define LB_MAX_PYTHON 128

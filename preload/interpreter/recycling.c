@@ -1,6 +1,9 @@
-/* Free lists pass dead dicts, lists, tuples and floats to their next user without telling the
- * allocator, so such a row's request and line may be an innocent first user's. What a block holds
- * is known only after it has been filled in: rows wait here, presumed recyclable, until then. */
+/* Works out which rows are of objects that CPython's free lists may reuse.
+ *
+ * Free lists pass dead dicts, lists, tuples and floats to their next user without telling the
+ * allocator. The request and line in such a row may then be those of an innocent first user. A
+ * block's type is known only after it has been filled in, so rows wait here until then, and are
+ * presumed recyclable meanwhile. */
 #include "interpreter.h"
 #include "lookup/lookup.h"
 

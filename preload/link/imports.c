@@ -69,7 +69,7 @@ static int count_loads(struct dl_phdr_info *info, size_t size, void *loads) {
     return 1;
 }
 
-/* False if a fork cut the walk short. */
+/* Returns false if a fork cut the pass over the libraries short. */
 static bool apply(lb_import_rule *rule) {
     void *handle;
     uint64_t loads;

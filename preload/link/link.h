@@ -1,4 +1,4 @@
-/* Keeps the wrappers in the path of calls that the loader did not bind to them. */
+/* Routes calls to the wrappers when the loader did not bind them there. */
 #pragma once
 #include "hooks/hooks.h"
 

@@ -1,5 +1,5 @@
-/* Stays in the path of calls that look a function up by hand, such as
- * ctypes.CDLL("libc.so.6").free. A missed free is a false leak. */
+/* Wraps the loader's functions, so that a program that looks a function up by hand, as in
+ * ctypes.CDLL("libc.so.6").free, still gets our wrapper. A missed free would be a false leak. */
 #include <dlfcn.h>
 
 #include "hooks/hooks.h"

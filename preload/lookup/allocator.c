@@ -1,4 +1,4 @@
-/* The allocator that the program would have used. */
+/* Finds the allocator that the program would have used without the shim. */
 #include <stdlib.h>
 
 #include "lookup.h"

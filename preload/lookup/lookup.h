@@ -33,7 +33,8 @@ enum lb_search lb_each_module(int (*visit)(struct dl_phdr_info *, size_t, void *
         (__typeof__(&name))found_;                                                                 \
     })
 
-extern uint64_t lb_unloads; /* after one, other code may come to lie at a cached address */
+/* Counts unloaded libraries. After an unload, other code may come to lie at a cached address. */
+extern uint64_t lb_unloads;
 typedef void *lb_dlsym_function(void *, const char *);
 lb_dlsym_function *lb_next_dlsym(void);
 void lb_clear_loader_error(void);
@@ -45,7 +46,8 @@ void *lb_find_anywhere(const char *name);
 bool lb_open_library(int number, void **handle);
 void *lb_first_definition(const char *name);
 
-/* allocator.c. The first four can always be called; the rest are NULL until they are found. */
+/* allocator.c. malloc, calloc, free and realloc can always be called. The others are NULL until
+ * they have been looked up. */
 struct lb_real {
     void *(*malloc)(size_t);
     void *(*calloc)(size_t, size_t);
@@ -60,7 +62,8 @@ extern struct lb_real lb_real __attribute__((visibility("hidden")));
 void lb_find_real_heap(void);
 void lb_find_real_mappings(void);
 
-/* Looking up the real functions can itself allocate. Those few blocks come from here, for good. */
+/* Looking up the real functions can itself allocate. Those few blocks come from this pool, and are
+ * never freed. */
 extern char lb_early_pool[16 << 10] __attribute__((visibility("hidden")));
 LB_INLINE bool lb_is_early(const void *block) {
     return (uintptr_t)block - (uintptr_t)lb_early_pool < sizeof lb_early_pool;

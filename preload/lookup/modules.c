@@ -17,7 +17,7 @@ struct found_object {
 static int (*find_object)(const void *, struct found_object *);
 
 /* Older ones offer only dl_iterate_phdr, whose lock a forked child would inherit held. So fork
- * waits for our walks to end, and none begins meanwhile. */
+ * waits for our calls of it to end, and none begins meanwhile. */
 static LB_PER_PROCESS int walkers, forks;
 
 static void before_fork(void) {
@@ -30,7 +30,7 @@ static void after_fork(void) {
     __atomic_sub_fetch(&forks, 1, __ATOMIC_SEQ_CST);
 }
 
-/* `visit` returns 1 to end the walk, as found. */
+/* `visit` returns 1 to stop the search, which then counts as found. */
 enum lb_search lb_each_module(int (*visit)(struct dl_phdr_info *, size_t, void *), void *argument) {
     LB_WITHOUT_LOCK();
     __atomic_add_fetch(&walkers, 1, __ATOMIC_SEQ_CST);

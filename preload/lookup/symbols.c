@@ -1,4 +1,4 @@
-/* Finds definitions past the shim's own, leaving no trace in errno or dlerror. */
+/* Finds the definitions that the shim's own symbols hide, leaving no trace in errno or dlerror. */
 #include <dlfcn.h>
 
 #include "lookup.h"

@@ -1,5 +1,5 @@
-/* Reads ASGI's scopes and messages for leakblame/inside/asgi.py. Anything may be in them, and what
- * is not as the specification says is passed over. */
+/* Reads ASGI's scopes and messages for leakblame/inside/asgi.py. They may hold anything, and
+ * whatever does not follow the specification is ignored. */
 #include "python.h"
 
 #define TEXTS(X) X(type) X(method) X(path) X(headers) X(status) X(more_body) X(WEBSOCKET)

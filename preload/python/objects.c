@@ -1,4 +1,4 @@
-/* CPython's objects that it carves from its own arenas without calling malloc. */
+/* Samples the small objects that CPython allocates from its own arenas, without calling malloc. */
 #include "interpreter/interpreter.h"
 #include "python.h"
 #include "rows/rows.h"

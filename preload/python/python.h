@@ -11,7 +11,7 @@ const char *lb_embedded_source(const char *name);
 
 /* values.c */
 lb_object *lb_python_none(void);
-const char *lb_python_text(lb_object *object); /* of a str or bytes, or else NULL */
+const char *lb_python_text(lb_object *object); /* NULL unless it is a str or bytes */
 void lb_python_assign(lb_object **field, lb_object *value);
 void lb_python_observe_requests(lb_object *observer);
 lb_object *lb_python_end_request(lb_object *handle, const char *label, enum lb_outcome outcome);
@@ -21,10 +21,10 @@ struct lb_exchange {
     void *head[4]; /* as large as any build's object header */
     lb_object *method, *path, *status, *template;
     lb_object *handle, *outer;
-    lb_object *scope_key; /* under ASGI */
+    lb_object *scope_key; /* set only under ASGI */
     bool is_aborted, has_failed, is_answered;
     bool is_open;
-    bool is_routed; /* its method and path are a label as they stand */
+    bool is_routed; /* its method and path are already a known label */
 };
 bool lb_python_add_exchange(lb_object *globals);
 
@@ -36,7 +36,7 @@ void lb_python_forget_scope(struct lb_exchange *exchange);
 
 /* bracket.c */
 lb_object *lb_python_bracket(lb_object *before, lb_object *function, lb_object *after);
-/* All three must be Python functions. */
+/* All three arguments must be Python functions. */
 bool lb_python_intercept(lb_object *before, lb_object *function, lb_object *after);
 void lb_python_end_interceptions(void);
 bool lb_python_swallow_error(void);

@@ -1,4 +1,4 @@
-/* What the files of this layer share to pass values in and out, and to end a request. */
+/* Helpers that this layer's files share, for converting Python values and for ending a request. */
 #include "holders/holders.h"
 #include "python.h"
 #include "requests/requests.h"

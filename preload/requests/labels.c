@@ -1,5 +1,5 @@
-/* Counts of requests by label and outcome: running totals in a table, and ticks in the log that say
- * what the totals were when. */
+/* Counts requests by label and outcome. A table has the running totals, and "ticks" in the log
+ * record what the totals were at each time. */
 #include <stdio.h>
 
 #include "tables.h"
@@ -7,7 +7,7 @@
 #define PER_CHUNK 28
 #define MOST_LABELS 992
 #define OVERFLOW_LABEL "(too many labels)"
-/* A tick follows at the latest when the total has grown by this share, or after a second. */
+/* A tick is logged once the total has grown by one part in this many, or after a second. */
 #define TICK_SHARE 128
 
 static LB_PER_FILE struct {
@@ -19,14 +19,15 @@ static LB_PER_FILE struct {
     uint64_t ticked_at, ticked_requests;
 } table;
 
-/* One that is too long ends in a part of its key, so that it stays apart from others like it. */
+/* A name that is too long is cut, and ends in part of its key so that it differs from other names
+ * with the same start. */
 static void give_name(struct lb_label *label, const char *name) {
     enum { SUFFIX = sizeof "…123456" };
     lb_copy_text(label->name, sizeof label->name, name);
     if (strnlen(name, sizeof label->name) < sizeof label->name)
         return;
     size_t cut = sizeof label->name - SUFFIX;
-    while (cut && (name[cut] & 0xc0) == 0x80) /* inside a character */
+    while (cut && (name[cut] & 0xc0) == 0x80) /* do not cut inside a UTF-8 character */
         cut--;
     memset(label->name + cut, 0, sizeof label->name - cut);
     snprintf(label->name + cut, SUFFIX, "…%06x", (unsigned)label->key & 0xffffff);
@@ -108,8 +109,8 @@ static void tick(uint64_t time) {
     table.ticked_requests = lb_header->requests;
 }
 
-/* Marks both ends of an idle spell, so that a reader does not spread the next burst over it. A
- * tick for label 0 says only that nothing has changed. */
+/* Logs a tick at both ends of an idle period, so that a reader does not spread the next burst of
+ * requests over it. A tick for label 0 says only that nothing has changed. */
 void lb_tick_after_pause(uint64_t now) {
     LB_NEEDS_LOCK();
     uint64_t last = lb_header->last_request;

@@ -1,4 +1,5 @@
-/* What leakblame.h calls. Each thread has one request or one step at a time. */
+/* The functions behind the public header, leakblame.h. Each thread has one request or one step at a
+ * time. */
 #include "requests.h"
 
 LB_EXPORT void leakblame_request_end(void) {
@@ -22,7 +23,7 @@ LB_EXPORT void leakblame_request_abort(void) {
     lb_thread.outcome = LB_ABORTED;
 }
 
-/* Returns what the thread was serving, which leakblame_batch_end takes it back to. */
+/* Returns what the thread was serving before, for leakblame_batch_end to restore. */
 LB_EXPORT uint64_t leakblame_batch_begin(const char *const *ids, size_t count) {
     lb_drop_provisional_request();
     uint64_t outer = lb_thread.request, step = lb_step_begin(count);

@@ -1,8 +1,8 @@
-/* Requests that a step names by their IDs, and that this process never saw begin.
+/* Remote requests: those that a step names by ID, and that this process never saw begin.
  *
- * A remote request takes its label, its end and its outcome from the table of shared requests. One
- * that no process has posted is taken to have ended once it has stayed away for a number of steps.
- */
+ * A remote request takes its label, its end and its outcome from the table of shared requests. If
+ * no process has put it there, it is taken to have ended once LONGEST_ABSENCE steps in a row have
+ * not included it. */
 #include "tables.h"
 
 #define MOST_REMOTE_REQUESTS 8192
@@ -41,7 +41,8 @@ static struct lb_slot *find_or_welcome(const char *id) {
         return slot;
     struct lb_posting posting;
     bool is_posted = lb_read_posting(key, &posting);
-    /* Cleaning up after a request is its work too, unless its ID has been used again. */
+    /* Cleanup after a request has ended still counts as its work, unless a new request has its
+     * ID. */
     if (slot && !(is_posted && posting.outcome == LB_IN_FLIGHT))
         return slot;
     return welcome(id, is_posted ? &posting : NULL);
@@ -55,7 +56,7 @@ uint64_t lb_request_named(const char *id) {
     lb_lock();
     struct lb_slot *slot = find_or_welcome(id);
     uint64_t handle = slot ? slot->record->handle : 0;
-    /* Until it ends, this says when it was last seen. */
+    /* While a remote request is in flight, `ended` holds the time when it was last seen. */
     if (slot && slot->record->flags & LB_IS_REMOTE && slot->record->outcome == LB_IN_FLIGHT)
         slot->record->ended = lb_now();
     lb_unlock();
@@ -77,7 +78,7 @@ static enum lb_outcome outcome_of(struct lb_slot *slot, struct remote *remote) {
     return remote->absences >= LONGEST_ABSENCE ? LB_OK : LB_IN_FLIGHT;
 }
 
-/* After each step that was given by IDs. */
+/* Call this after each step whose members were given by ID. */
 void lb_end_absent_remote_requests(void) {
     LB_ENTER_OR_RETURN();
     uint64_t now = lb_now();

@@ -54,8 +54,12 @@ static void post(const struct lb_slot *slot) {
                                            slot->record->outcome});
 }
 
-/* One ID is often on several calls, as a trace's is. A request continues another only if no client
- * sent it, and the other is in flight in a process that does other work. */
+/* Puts a new request in the table of shared requests, unless it continues one that is already
+ * there.
+ *
+ * Unrelated calls often share an ID, such as a trace ID. So a request continues another only if no
+ * client sent it, and the other is in flight in another process, with a label that this process
+ * does not serve. */
 static void announce(struct lb_slot *slot) {
     struct lb_posting other;
     if (!slot->key)
@@ -121,7 +125,7 @@ void lb_close_request(uint64_t handle, const char *label, enum lb_outcome outcom
     uint64_t now = lb_now();
     if (label)
         slot->record->label = lb_label_number(label);
-    /* Only the process that has the client knows that it has left. */
+    /* Only the process that has the client's connection knows whether the client has left. */
     struct lb_posting first;
     if (slot->key && !slot->is_posted && outcome == LB_OK && lb_read_posting(slot->key, &first) &&
         first.outcome == LB_ABORTED)
@@ -159,7 +163,8 @@ void lb_request_rename(uint64_t handle, const char *id) {
     lb_unlock();
 }
 
-/* A pool's thread works for one of the requests in flight. This picks one, at random. */
+/* Picks a request in flight at random, for a native pool thread that is working for one of them but
+ * does not know which. */
 uint64_t lb_request_guess(uint64_t random, uint8_t *flags) {
     LB_NEEDS_LOCK();
     if (!flying.count)

@@ -1,6 +1,8 @@
-/* Which segments of a path belong to its route, where no router says. A word does if a request with
- * it has succeeded, and it has few siblings. Once they are many, the first few were data too, and
- * are taken out of the labels that have them. */
+/* Learns which segments of a URL path are fixed parts of its route, where no router tells us.
+ *
+ * A word is fixed if a request with it has succeeded, and few other words (its siblings) have
+ * appeared in the same place. Once there are many siblings, the first few were data too, and they
+ * are replaced in the labels that have them. */
 #include <stdio.h>
 
 #include "tables.h"
@@ -10,7 +12,8 @@
 #define MOST_MODELS 200
 #define MOST_WORDS 4096
 
-/* Both by the key of a template so far, which ends in a word or before one. */
+/* Both maps are keyed by the hash of a template's prefix. For `words` the prefix ends with a word,
+ * and for `siblings` it ends just before one. */
 static LB_PER_FILE struct {
     struct lb_map words, siblings;
 } table;
@@ -57,7 +60,7 @@ static bool is_fixed(const char *path, size_t start, size_t end, bool has_succee
 void lb_keep_fixed_segments(char route[LB_ROUTE_BYTES], bool has_succeeded) {
     LB_NEEDS_LOCK();
     char *path = route + strcspn(route, "/"), rest[LB_ROUTE_BYTES];
-    /* Middleware says yes to a browser's preflight, whatever the path. */
+    /* Middleware accepts a browser's CORS preflight for any path, so its success proves nothing. */
     has_succeeded &= !!strncmp(route, "OPTIONS ", 8);
     for (char *word = path; *word++; word += strcspn(word, "/:")) {
         size_t length = strcspn(word, "/:");

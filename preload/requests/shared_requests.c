@@ -1,9 +1,9 @@
 /* The table of shared requests tells a server's other processes what became of a request: its label
- * and outcome, by the hash of its ID. It is memory that the recorder made and sealed, and no part
- * of the capture.
+ * and outcome, by the hash of its ID. It lies in memory that the recorder made and sealed, and is
+ * not part of the capture.
  *
  * Any process of the server can write anything here, so nothing that is read is used as an index,
- * and nobody is waited for. A race can mislabel one request in another process, and no more. */
+ * and no process is ever waited for. At worst, a race mislabels one request in another process. */
 #include "tables.h"
 
 #define BUCKETS 512
@@ -11,13 +11,13 @@
 #define OUTCOME_BITS 3ull
 #define MOST_TRIES 5
 
-/* leakblame/record/file_broker.py has the size. */
+/* This must fit in the size that leakblame/record/file_broker.py gives the memory. */
 struct shared_requests {
     uint64_t heads[BUCKETS][WAYS]; /* a key, with the outcome in its lowest bits */
     struct entry {
         uint64_t label;
-        uint32_t pid, written; /* in milliseconds */
-        char id[LB_ID_BYTES];  /* of an alias */
+        uint32_t pid, written; /* `written` is in milliseconds */
+        char id[LB_ID_BYTES];  /* for an alias, the request's ID */
     } entries[BUCKETS][WAYS];
 };
 _Static_assert(sizeof(struct shared_requests) <= LB_SHARED_REQUESTS_BYTES, "table layout");
@@ -56,7 +56,8 @@ static int way_of(uint64_t key, uint64_t *head) {
     return -1;
 }
 
-/* Its own place, or else the oldest, and one that has ended before any in flight. */
+/* Chooses a place in the bucket: the key's own if it has one, or else the oldest. Entries that have
+ * ended are replaced before any that are in flight. */
 static int way_for(uint64_t key, uint32_t now) {
     uint64_t head, best_score = 0;
     int best = way_of(key, &head);
@@ -112,7 +113,7 @@ static uint64_t key_of_alias(const char *alias) {
     return lb_mix(lb_hash_text(alias), 1) | 1ull << 63;
 }
 
-/* It is read soon, or not at all, so it is posted as having ended. */
+/* An alias is read soon or not at all, so it is marked as ended, to be replaced first. */
 void lb_post_alias(uint64_t handle, const char *alias) {
     LB_ENTER_OR_RETURN();
     lb_lock();

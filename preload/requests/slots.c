@@ -1,8 +1,8 @@
-/* The records of requests and steps: those in flight, and those lately ended.
+/* The records of requests and steps that are in flight or have recently ended.
  *
- * A handle is a serial number above a slot number, so a stale one is recognized. An ended request
- * or step keeps its slot for a while, since most of its rows die soon after it. Only if one has
- * outlived that wait, or reached the log, does it reach the log too. */
+ * A handle is a serial number in the high bits and a slot number in the low bits, so a stale handle
+ * is recognized. An ended request or step keeps its slot for a while, since most of its rows die
+ * soon after it. It is then logged only if one of its rows is still live, or has been logged. */
 #include "tables.h"
 
 #define PER_CHUNK 127
@@ -22,7 +22,7 @@ static LB_PER_FILE struct {
     uint64_t serial;
     struct ring requests, steps;
     struct lb_map by_id;
-    struct lb_map stranded; /* retired, with no room in the log; from 1 */
+    struct lb_map stranded; /* retired slots that found no room in the log, numbered from 1 */
 } table;
 
 struct lb_slot *lb_slot_of(uint64_t handle) {
@@ -84,7 +84,7 @@ struct lb_slot *lb_slot_named(uint64_t key) {
     return (struct lb_slot *)lb_map_get(&table.by_id, key);
 }
 
-/* With no room in the log a record stays where it is, until there is. */
+/* If the log has no room, the record keeps its slot until there is. */
 static bool log_and_free(struct lb_slot *slot, bool is_wanted) {
     for (struct lb_slot *next; slot; slot = next) {
         next = lb_slot_of(slot->more);
@@ -115,7 +115,8 @@ void lb_linger(struct lb_slot *slot) {
     *oldest = slot - table.slots;
 }
 
-/* A step that has any row counts as one row of each of its members. */
+/* While a step has any rows, it counts as one row for each of its members, so that their records
+ * are kept too. */
 static void change_members(struct lb_slot *step, int change, bool logged) {
     for (; step && step->record->flags & LB_IS_STEP; step = lb_slot_of(step->more)) {
         for (uint32_t i = 0; i < step->place; i++) {

@@ -1,5 +1,5 @@
 /* A step is work that several requests share. Its rows name the step, and its records list its
- * members. The report works out which of them is to blame, from who was in which step. */
+ * members. The report works out which request is to blame by comparing the steps' members. */
 #include "interpreter/interpreter.h"
 #include "tables.h"
 

@@ -1,4 +1,4 @@
-/* What the files of this layer share. All but the shared table's opening need the lock. */
+/* Declarations that this layer's files share. All need the lock, except lb_open_shared_requests. */
 #pragma once
 #include "requests.h"
 
@@ -6,15 +6,16 @@
 #define LB_SLOT_BITS 16
 struct lb_slot {
     struct lb_request *record;
-    uint64_t key;  /* of a request's ID, or 0 */
-    uint64_t more; /* a step's next record. Its first leads to its newest. */
+    uint64_t key;  /* the hash of a request's ID, or 0 */
+    uint64_t more; /* a step's next record; the first record links to the newest */
     uint32_t rows, next_free;
-    uint32_t place;   /* among those in flight; for a step, the members in this record */
-    uint32_t members; /* of a whole step */
+    uint32_t place;   /* a request's index among those in flight, or a step record's member count */
+    uint32_t members; /* the members of a whole step, in all its records */
     bool logged_rows;
-    bool is_from_a_client; /* over HTTP or gRPC, and not from another of the server's processes */
-    bool is_posted; /* on the table of shared requests, by us or, if it is a remote request, by its
-                       own process */
+    bool is_from_a_client; /* it came over HTTP or gRPC, not from another server process */
+    /* It is in the table of shared requests, put there by us or, for a remote request, by the
+     * process that began it. */
+    bool is_posted;
 };
 struct lb_slot *lb_slot_of(uint64_t handle);
 struct lb_slot *lb_take_slot(struct lb_request model);
@@ -27,12 +28,14 @@ struct lb_slot *lb_slot_named(uint64_t key);
 struct lb_slot *lb_admit(const char *id, uint32_t label, uint8_t flags);
 void lb_dismiss(struct lb_slot *slot, enum lb_outcome outcome, uint64_t ended);
 
-/* labels.c. A key names a label in every process. */
+/* labels.c. A label's number is local to this process. Its key is the same in every process. */
 uint32_t lb_label_number(const char *label);
 uint32_t lb_label_count(void);
 const char *lb_label_name(uint32_t number);
-void lb_rename_label(uint32_t number, const char *name); /* labels of one name are read as one */
-bool lb_serves_label(uint64_t key); /* this process has given it to a request of its own */
+/* Labels that end up with the same name are merged by the reader. */
+void lb_rename_label(uint32_t number, const char *name);
+/* Whether this process has given the label to a request of its own. */
+bool lb_serves_label(uint64_t key);
 uint32_t lb_label_with_key(uint64_t key);
 uint64_t lb_key_of_label(uint32_t number);
 void lb_count_request(uint32_t label, enum lb_outcome outcome, uint64_t now);
@@ -40,7 +43,7 @@ void lb_tick_after_pause(uint64_t now);
 
 /* shared_requests.c */
 struct lb_posting {
-    uint64_t label; /* its key */
+    uint64_t label; /* the label's key */
     uint32_t pid;
     enum lb_outcome outcome;
 };

@@ -1,4 +1,5 @@
-/* A path with no host or query, and `{id}` for each segment that is not spelt as a word is. */
+/* Turns a request's target into a template: its path, without host or query, and with `{id}` for
+ * each segment that does not look like a word. */
 #include "template.h"
 
 #include <string.h>
@@ -23,7 +24,8 @@ static void add(struct text *text, const char *part, size_t length) {
     *text->at = 0;
 }
 
-/* A capital is followed by two small letters, as in camel case and seldom in a token. */
+/* In a word, each capital must be followed by two lower-case letters. That is true of camel case,
+ * and seldom of a random token. */
 static bool is_word(const char *word, size_t length, bool names_a_model) {
     if (names_a_model)
         return length <= LONGEST_MODEL && strspn(word, LOWER UPPER DIGITS MARKS) >= length;

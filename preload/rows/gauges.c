@@ -1,7 +1,7 @@
-/* Rows for a pool of which only the level can be read.
+/* Rows for a pool whose blocks cannot be seen, and of which only the total in use can be read.
  *
- * A rise is a new row, and a fall takes from the newest rows. What survives is then each rise that
- * the level never fell below again. */
+ * A rise in the total adds a row, and a fall shrinks or ends the newest rows. The rows that survive
+ * are then the rises that the total never fell below again. */
 #include "requests/requests.h"
 #include "rows.h"
 
@@ -16,7 +16,7 @@ static void lower(struct gauge *gauge, uint64_t fall) {
     while (fall && gauge->rows.count) {
         struct lb_row *row = (void *)lb_map_get(&gauge->rows, gauge->rows.count);
         if (row->size > fall) {
-            /* Most of it was passing, so what is left may be another request's. */
+            /* Much of the rise was temporary, so what is left may be another request's. */
             if (fall > row->size / 8) {
                 lb_request_release(row->request, false);
                 row->request = 0;
@@ -45,8 +45,9 @@ void lb_gauge(const struct lb_row *model, uint64_t level) {
         rise.requests_seen = lb_header->requests;
         rise.device = model->kind == LB_TENSORS ? model->address : 0;
         struct lb_row *row = lb_copy_row(&rise, model->address, level - gauge->level);
+        /* Do not flag it as inferred: a pool is always measured after its request has ended. */
         if (row)
-            row->flags = 0; /* its request has ended, as it must have to be measured */
+            row->flags = 0;
         if (row && !lb_map_put(&gauge->rows, gauge->rows.count + 1, (uintptr_t)row))
             lb_end_row(row);
     } else if (gauge->key) {

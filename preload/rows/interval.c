@@ -1,5 +1,5 @@
-/* The mean distance between samples, R, which follows the time that making rows takes. Tensors have
- * an R of their own, as a GPU turns over far more bytes than the heap does. */
+/* Adapts the sampling interval, R, to the share of time that making rows takes. Tensors have their
+ * own R, because a GPU turns over far more bytes than the heap does. */
 #include "rows.h"
 
 #define FINEST (16 << 10)

@@ -1,4 +1,4 @@
-/* Anonymous mappings. Each has a row, never sampled away, which munmap may trim or split. */
+/* Anonymous mappings. Every one gets a row, with no sampling, and munmap may trim or split it. */
 #include "lookup/lookup.h"
 #include "rows.h"
 

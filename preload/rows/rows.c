@@ -16,11 +16,12 @@ static LB_PER_FILE struct {
     const struct lb_chunk *chunks[4096];
 } table;
 
-/* Rows that die young leave only their bytes in the header's totals. Young is short on both of the
- * report's axes, time and requests, so the report need only ignore the last sliver of each. */
+/* A row that dies young is not logged, and leaves only its bytes in the header's totals. It must be
+ * young both in time and in requests, so the report need only ignore the very end of the run on
+ * either axis. */
 #define YOUNG_SHARE 128
 #define YOUNG_AT_MOST (2 * LB_SECOND)
-/* The ledger wants to see these even when they are brief. */
+/* Blocks of this size are logged even when they die young, because the ledger needs them. */
 #define NEVER_FOLDED_BYTES (32 << 20)
 
 static bool is_young(const struct lb_row *row, uint64_t now) {
@@ -142,7 +143,7 @@ void lb_resize_row(struct lb_row *row, uint64_t size) {
 
 void lb_end_row(struct lb_row *row) {
     LB_NEEDS_LOCK();
-    /* The exact time is dear, and matters only for a row that is kept. */
+    /* Reading the exact time is slow, and it matters only for a row that is kept. */
     bool may_go = !(row->flags & LB_ROW_FAILED);
     uint64_t died = lb_soon();
     bool kept = !may_go || !is_young(row, died);
@@ -167,7 +168,7 @@ void lb_end_row(struct lb_row *row) {
         vacate(row);
 }
 
-/* A counter that has reached its top stays there: it no longer knows how many it stands for. */
+/* A counter that has reached its maximum stays there, as its true count is no longer known. */
 static void count_in_filter(const void *address, int change) {
     uint8_t *cell = lb_filter_cell(address);
     if (*cell != UINT8_MAX)
@@ -193,7 +194,7 @@ void lb_merge_rows(struct lb_row *kept, struct lb_row *dropped) {
 }
 
 static void index_row(struct lb_row *row, const void *address) {
-    /* If the address is still listed, its free went past us. */
+    /* If the address is still in the index, we missed the free of its last block. */
     struct lb_row *stale = lb_maybe_recorded(address) ? take(address) : NULL;
     if (stale)
         lb_end_row(stale);

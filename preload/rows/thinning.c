@@ -1,8 +1,8 @@
 /* Keeps a rolling capture's live rows within their limit.
  *
- * Two rows become one, which stands for the bytes of both. Each is the one with a chance in
- * proportion to its weight, so the expected weight of every row, and so of every sum, is unchanged.
- * Light and old rows go first. */
+ * Two rows are merged into one, which stands for the bytes of both. Each is the survivor with a
+ * chance in proportion to its weight, so the expected weight of every row, and so of every sum, is
+ * unchanged. Light and old rows are merged first. */
 #include <math.h>
 
 #include "rows.h"

@@ -1,4 +1,4 @@
-/* How to step from a frame to its caller, as far as a backtrace needs to know. */
+/* The rule for getting from a frame to its caller, reduced to what a backtrace needs. */
 #pragma once
 #include <stdbool.h>
 #include <stdint.h>

@@ -12,7 +12,7 @@ void lb_read_build_id(const struct lb_module *module, char *hex, size_t capacity
     *hex = 0;
 }
 
-/* 0 if it could not be given one. */
+/* Returns 0 if the module could not be given a number. */
 uint64_t lb_module_number(const struct lb_module *module) {
     uint64_t key = lb_mix(lb_hash_text(module->path), module->bias) | 1;
     lb_make_room(0);

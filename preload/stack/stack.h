@@ -1,4 +1,4 @@
-/* Where a thread is: its native and Python frames, as one number. */
+/* Identifies a thread's current stack, with its native and Python frames, by one number. */
 #pragma once
 #include "interpreter/interpreter.h"
 
@@ -8,14 +8,14 @@ struct lb_origin {
     bool in_python; /* this thread is known to the interpreter */
     uint64_t request;
 };
-/* Where this thread is, and for whom. It returns with the lock held. */
+/* Returns this thread's stack and request. It takes the lock, and the caller must release it. */
 struct lb_origin lb_lock_at_origin(void);
 uint32_t lb_named_stack(const char *function, const char *file, int line); /* needs the lock */
 
-/* stack_cache.c. All but the first need the lock. */
+/* stack_cache.c. All but lb_add_to_signature need the lock. */
 struct lb_stack_signature {
-    uintptr_t base; /* a frame pointer, which leads to all that lies above it */
-    bool is_broken; /* the same words might unwind otherwise another time */
+    uintptr_t base; /* the frame pointer from which the words' distances are measured */
+    bool is_broken; /* these words do not determine the stack, so it is not cached */
     uint32_t count;
     uint64_t marks[LB_MAX_NATIVE];
 };

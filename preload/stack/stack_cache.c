@@ -1,13 +1,14 @@
-/* Knows a native stack again without unwinding it.
+/* Recognises a native stack that was seen before, without unwinding it again.
  *
- * An unwinding depends only on where it starts and on the stack words that it follows. Those words
- * are its signature. If they all stand as they did, so does the stack, and they can be compared
- * side by side, where the unwinder must take them one after another. */
+ * The result of unwinding depends only on where it starts and on the stack words that it follows.
+ * Those words are the stack's signature. If they are all unchanged, so is the stack. Checking them
+ * is faster because the processor can load them in parallel, while the unwinder must load one after
+ * another. */
 #include "stack.h"
 
 #define HEADS (1 << 14)
 #define WORDS (1 << 18)
-#define MOST_TRIES 8 /* signatures that start alike are tried from the newest */
+#define MOST_TRIES 8 /* signatures in one bucket are tried from the newest */
 #define VALUE_BITS 48
 #define VALUE_MASK ((1ull << VALUE_BITS) - 1)
 
@@ -15,12 +16,13 @@ struct kept {
     uint64_t key;
     uint32_t older, stack;
     uint32_t count, reach; /* in words */
-    uint64_t marks[];      /* each is a word's distance from the base, above its value */
+    uint64_t
+        marks[]; /* each has a word's distance from the base in its high bits, then its value */
 };
 
 static LB_PER_FILE struct {
     struct store {
-        uint32_t heads[HEADS]; /* places in `words`, from 1 */
+        uint32_t heads[HEADS]; /* indexes into `words`, from 1 */
         uint64_t words[WORDS];
     } *store;
     uint32_t used;
@@ -48,7 +50,7 @@ __attribute__((no_sanitize("thread"))) static bool stands(const struct kept *kep
 
 uint32_t lb_cached_stack(uint64_t key, uintptr_t base) {
     LB_NEEDS_LOCK();
-    /* What is known to be mapped may be another fiber's stack. */
+    /* The range that is known to be readable may belong to another fiber's stack. */
     uint32_t at =
         cache.store && base >= lb_thread.readable_low ? cache.store->heads[key % HEADS] : 0;
     for (int tries = 0; at && tries < MOST_TRIES; tries++) {

@@ -4,7 +4,8 @@
 #include "interpreter/interpreter.h"
 #include "stack.h"
 
-/* Past this the memo starts again. Stacks are then logged a second time, which is harmless. */
+/* When more nodes than this are remembered, all are forgotten. Stacks are then logged a second
+ * time, which is harmless. */
 #define MOST_REMEMBERED (lb_config.exact ? 1 << 22 : 80000)
 #define USUAL_FRAME_TEXT 256
 #define MOST_FRAMES (LB_MAX_NATIVE + LB_MAX_PYTHON)
@@ -83,7 +84,7 @@ static LB_COLD uint32_t add_nodes(const struct stack *stack, int count, uint64_t
     return parent;
 }
 
-/* It takes the lock. */
+/* Unwinds the stack and returns its number. It takes the lock, and the caller must release it. */
 static LB_COLD uint32_t unwound(const void *thread, struct lb_stack_signature *signature) {
     struct stack stack;
     int natives = lb_unwind(stack.native, signature);
@@ -107,11 +108,11 @@ static void check_now_and_then(const void *thread, uint32_t stack) {
         abort();
 }
 
-/* As `unwound`. It pays only where stacks are taken so often that their signatures stay in the
- * processor's cache. */
+/* Like `unwound`, but tries the stack cache first. That is faster only when stacks are taken so
+ * often that their signatures stay in the processor's cache. */
 static LB_COLD uint32_t retraced(const void *thread) {
     uintptr_t base = (uintptr_t)__builtin_frame_address(0);
-    /* All that a stack depends on, but for its signature. */
+    /* The key covers everything that a stack depends on, apart from its signature. */
     uint64_t key =
         extend(base + (LB_LOAD(lb_unloads) << 48), thread ? lb_python_fingerprint(thread) : 0);
     lb_lock();

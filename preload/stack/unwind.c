@@ -1,7 +1,7 @@
-/* Walks this thread's native stack, with each return address's rule cached.
+/* Unwinds this thread's native stack, with each return address's rule cached.
  *
  * libgcc's unwinder is 25 times slower and has a mutex that has deadlocked profilers. Hand-written
- * assembly can have wrong tables, so every stack word is known to be mapped before it is read. */
+ * assembly can have wrong tables, so every stack word is checked to be mapped before it is read. */
 #include "cfi.h"
 #include "interpreter/interpreter.h"
 #include "lookup/lookup.h"
@@ -12,7 +12,8 @@
 #define PROBE_STEP 4096
 #define LARGEST_FRAME (8 << 20)
 
-/* Read and written without a lock: `check` ties the other two words to their address. */
+/* This is read and written without a lock. `check` is a checksum of the address and the other two
+ * words, so a torn entry is ignored. */
 static LB_PER_FILE struct cached {
     uint64_t check, rule, frame;
 } cache[1 << CACHE_BITS];
@@ -22,7 +23,8 @@ LB_INLINE void break_signature(struct lb_stack_signature *signature) {
         signature->is_broken = true;
 }
 
-/* False if another try may give a better answer, so that this one must not be cached. */
+/* Fills in the entry for `pc`. Returns false if it must not be cached, because a later try may do
+ * better. */
 static LB_COLD bool describe(uintptr_t pc, struct cached *entry) {
     struct lb_module module;
     *entry = (struct cached){0};
@@ -57,7 +59,8 @@ LB_INLINE struct cached look_up(uintptr_t pc, uint64_t salt, struct lb_stack_sig
     return entry;
 }
 
-/* What was learnt about the stack holds while the thread stays on it. Fibers switch stacks. */
+/* Updates the range of stack that is known to be readable. The range is reset when the thread has
+ * moved to another stack, as fibers do. */
 static void note_stack_pointer(uintptr_t sp) {
     struct lb_thread *thread = &lb_thread;
     uintptr_t page = sp & -PROBE_STEP;
@@ -87,8 +90,8 @@ __attribute__((no_sanitize("thread"))) LB_INLINE bool read_stack(uintptr_t addre
     return true;
 }
 
-/* A cgo call runs on the thread's stack, and the frame pointer leads from there to the goroutine's.
- * That lies anywhere in Go's heap, so each page is probed. */
+/* A cgo call runs on the thread's stack, and the frame pointer leads from there to the goroutine's
+ * stack. That can lie anywhere in Go's heap, so each page is probed. */
 __attribute__((no_sanitize("thread"))) static LB_COLD int
 follow_go_frames(struct lb_native_frame *frames, int count, uintptr_t fp, uintptr_t sp,
                  uint64_t salt) {
@@ -132,7 +135,8 @@ __attribute__((noinline)) int lb_unwind(struct lb_native_frame *frames,
         }
         uintptr_t top = (rule.base == LB_BASE_SP ? sp : fp) + rule.offset;
         bool more = rule.base != LB_BASE_NONE;
-        /* Most code uses that register for anything, so it counts only when it is followed. */
+        /* Most code uses the frame pointer as a general register, so it joins the signature only
+         * when a rule follows it. */
         if (signature && more && rule.base != LB_BASE_SP)
             lb_add_to_signature(signature, fp_read_at, fp);
         if (rule.base == LB_BASE_FP_POINTER) {
@@ -149,7 +153,7 @@ __attribute__((noinline)) int lb_unwind(struct lb_native_frame *frames,
             frames[count++] = (struct lb_native_frame){entry.frame, more ? top : sp};
         if (!more || !pc)
             break;
-        /* Into the call instruction, and without AArch64's pointer signature. */
+        /* Strip AArch64's pointer authentication bits, and point into the call instruction. */
         pc = (pc & ((1ull << 48) - 1)) - 1;
         sp = top;
     }

@@ -1,9 +1,10 @@
-/* Takes the shim out of a program that was built with a sanitizer, by starting it again without.
+/* Takes the shim out of a program that was built with a sanitizer, by starting the program again
+ * without it.
  *
  * A sanitizer must be the first to define malloc, and ends the program if it is not. It starts
- * before any constructor, so this runs earlier still: as the resolver of an indirect function,
- * which the loader calls while it relocates the shim. Nothing of libc may be called then but
- * `syscall`. The sanitizer has taken over the rest, which is why this file is compiled as
+ * before any constructor, so this code runs earlier still: as the resolver of an indirect function,
+ * which the loader calls while it relocates the shim. The only function of libc that may be called
+ * then is `syscall`. The sanitizer has taken over the rest, which is why this file is compiled as
  * freestanding. */
 #include <elf.h>
 #include <fcntl.h>

@@ -5,8 +5,8 @@
 void lb_start(void);
 void lb_survey_process(void);
 
-/* The environment's entries that put the shim into a program. LB_INJECTED tells a child's shim to
- * take the others out again, so that the program sees what its parent gave it. */
+/* The environment variables that put the shim into a program. LB_INJECTED tells a child's shim to
+ * remove the others again, so that the program sees the environment that its parent gave it. */
 #define LB_PRELOAD "LD_PRELOAD="
 #define LB_INJECTED "LEAKBLAME_INJECTED=1"
 #define LB_SHIM_SUFFIX "/libleakblame.so"

@@ -1,4 +1,5 @@
-/* How children end, and who asked them to. Only a process's own parent is told its status. */
+/* Records how children end, and who signalled them. Only a process's own parent is told its exit
+ * status, so the recorder cannot see this for itself. */
 #include <signal.h>
 #include <sys/resource.h>
 #include <sys/wait.h>

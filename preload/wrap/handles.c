@@ -1,8 +1,9 @@
-/* Which stacks make the threads and descriptors that last. The recorder counts them.
+/* Records which stacks create long-lived threads and descriptors. The recorder counts them.
  *
- * Neither close nor a thread's end is wrapped. The kernel hands out the lowest free descriptor, and
- * glibc an ended thread's stack, and so its ID. So a number that has not come up again while RECENT
- * others did is taken to have lasted, and its last maker is logged. */
+ * Neither close nor a thread's end is wrapped. Instead, the kernel reuses the lowest free
+ * descriptor, and glibc reuses an ended thread's stack, and with it the thread's ID. So if a number
+ * has not been handed out again while RECENT others were, it is taken to be still in use, and the
+ * stack that last created it is logged. */
 #include <fcntl.h>
 #include <pthread.h>
 #include <signal.h>

@@ -1,7 +1,8 @@
 /* jemalloc's own entry points.
  *
  * Libraries such as BoringSSL call these through weak references when they exist, and with the shim
- * loaded they always do. So where there is no jemalloc to pass on to, the malloc family serves. */
+ * loaded they always exist. So if there is no jemalloc to pass a call on to, the malloc family
+ * handles it. */
 #include <malloc.h>
 #include <stdlib.h>
 

@@ -1,9 +1,10 @@
 /* C++'s operator new and delete, under their mangled names.
  *
- * libstdc++ builds them on malloc, and a program's own replacement must stay in charge, so a next
- * definition is simply passed on to. jemalloc, tcmalloc and mimalloc have their own, which skip the
- * malloc symbol; theirs are served by malloc and free, the same heap. So are calls that have no
- * next definition, because libstdc++ was loaded locally. Nothing is held while bad_alloc passes. */
+ * Normally a call is just passed on to the next definition: libstdc++'s calls malloc, where we see
+ * it, and a program's own replacement must stay in charge. jemalloc, tcmalloc and mimalloc define
+ * versions that bypass the malloc symbol, so for them we call malloc and free, which use the same
+ * heap. We do that too when there is no next definition, because libstdc++ was loaded locally. No
+ * lock or row is held while bad_alloc passes through. */
 #include <malloc.h>
 #include <stdlib.h>
 

@@ -1,8 +1,9 @@
-/* Whether a program that is about to be started can take the shim.
+/* Decides whether a program that is about to be started can take the shim.
  *
- * musl's loader ends a program whose preload it cannot link. glibc's complains on stderr of one
- * that is of another word size, or that it cannot read. A static program passes the
- * variables on to its children, so it counts as able. This runs in vfork children too. */
+ * musl's loader ends a program whose preload it cannot link. glibc's loader complains on stderr
+ * about a preload that has another word size, or that it cannot read. A static program ignores the
+ * preload but passes it on to its children, so it counts as taking the shim. This runs in vfork
+ * children too. */
 #include <fcntl.h>
 #include <stdlib.h>
 

@@ -3,11 +3,11 @@
 #include "lookup/lookup.h"
 #include "sampler/sampler.h"
 
-/* The two shapes that every wrapper of an allocator's entry point has. */
+/* Every wrapper of an allocator's function is built on this macro or on LB_RESIZE_CALL. */
 #define LB_HEAP_CALL(size, call) (lb_due(size) ? LB_ALLOCATE(LB_HEAP, size, call) : (call))
 
-/* The old row leaves the index before the call, and returns to it if the call fails. A resize to
- * nothing gives NULL and has freed the block. */
+/* The old row leaves the index before the call, and is put back if the call fails. A resize to 0
+ * bytes returns NULL too, but has freed the block. */
 #define LB_RESIZE_CALL(block, size, call)                                                          \
     ({                                                                                             \
         struct lb_row *old_ = lb_maybe_recorded(block) ? lb_detach(block) : NULL;                  \
@@ -17,14 +17,15 @@
         resized_;                                                                                  \
     })
 
-/* handles.c: returns `fd`, which may be -1 */
+/* handles.c. lb_note_descriptor returns `fd` unchanged, and accepts -1. */
 extern void (*lb_descriptor_observer)(int fd, bool was_accepted); /* for --mark-http */
 int lb_note_descriptor(int fd);
 
 /* segments.c */
 void lb_note_shared_mapping(int fd);
 
-/* programs.c: by a path, by a name in PATH, or by an open file */
+/* programs.c: whether a program can take the shim, given its path, a name in PATH or a
+ * descriptor. */
 bool lb_takes_shim(const char *path);
 bool lb_command_takes_shim(const char *name);
 bool lb_descriptor_takes_shim(int fd);
