@@ -11,24 +11,26 @@ if TYPE_CHECKING:
     from typing import Any
 
 marked_otherwise: set[int] = set()
-"""Handles in flight that are no `Exchange`, and inside which a framework's adapter must begin none."""
+"""The handles of requests that an adapter marked without an `Exchange`.
+A framework's adapter must not begin another request inside one of them."""
 
 
 def _routed_path(scope: Any, asked_for: str) -> str:
-    """The path that the router matched. Middleware may have taken a part off, and an older Starlette moves a mount's
-    part to `root_path`."""
+    """Returns the path that the router matched. Middleware may have removed a part of the requested path, and older
+    versions of Starlette move a mount's part to `root_path`."""
     path: str = scope["path"]
     is_mounted = asked_for.endswith(path) and scope.get("root_path", "").endswith(asked_for[: -len(path)])
     return asked_for if is_mounted else path
 
 
 def _prefix(template: str, scope: Any, path: str) -> str:
-    """A mounted application or an included router knows only the end of the path."""
+    """Returns the part of the route before `template`.
+    A mounted application or an included router knows only the end of its route."""
     values = scope.get("path_params", {})
     within = sum(str(value).count("/") for name, value in values.items() if f"{{{name}" in template)
     prefix = path.rsplit("/", template.count("/") + within)[0]
     root = scope.get("app_root_path", scope.get("root_path"))
-    if root and prefix.startswith(root):  # middleware may have taken it from the path, as a tenant's name
+    if root and prefix.startswith(root):  # middleware may have taken it from the path, such as a tenant's name
         prefix = native.guess_route("GET", root, True)[4:] + prefix[len(root) :]
     for name, value in values.items() if prefix else ():
         if f"{{{name}" not in template:
@@ -67,18 +69,18 @@ async def serve(is_gone: Callable[[], bool], app: Any, scope: Any, *channels: An
     finally:
         if not exchange.is_answered and (is_cancelled or (scope["type"] == "http" and is_gone())):
             exchange.is_aborted = True
-        if "app" in scope:  # as Starlette and Litestar set, before any middleware
+        if "app" in scope:  # Starlette and Litestar set this before any middleware runs
             routes.note_router()
         if exchange.template is None and ("route" in scope or "path_template" in scope or "endpoint" in scope):
             try:
                 _note_route(exchange, scope)
-            except Exception:  # the scope is the application's to fill with anything
+            except Exception:  # the application may have put anything in the scope
                 exchange.template = None
         exchange.end()
 
 
 def serve_watching(app: Any, scope: Any, receive: Any, send: Any, is_gone: Callable[[], bool] = bool) -> Any:
-    """Where the server has no method to hook, the messages themselves tell."""
+    """Like `serve`, for a server with no method to hook. It wraps `receive` and `send` to learn the outcome."""
     if scope["type"] != "http":
         return serve(is_gone, app, scope, receive, send)
     has_left = False

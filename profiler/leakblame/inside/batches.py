@@ -10,10 +10,11 @@ if TYPE_CHECKING:
 
 
 class Step:
-    """It is the current one from now until `end`, or the end of a `with` block. Members are handles or IDs."""
+    """A step, which is current from its creation until `end`, or until the end of a `with` block.
+    Its members are given as handles or request IDs."""
 
     def __init__(self, members: Iterable[int | str | bytes]) -> None:
-        # A tuple that is made from an iterator is resized, and so adds to Python's free lists each time.
+        # Make a list first. A tuple built from an iterator is resized, which would grow Python's free lists.
         self.handle = native.begin_step(*list(members))
         self.resume()
 
@@ -35,20 +36,22 @@ class Step:
 
 
 _MOST_MISSING = 4
-"""Of those that were handed over. One that has just ended has no alias."""
+"""`handed_over` stops searching after this many missing aliases. A request that has just ended has none."""
 _unfinished: dict[int, tuple[int, set[int]]] = {}
-"""For a request of a batch: its step, and the members that have yet to end."""
+"""For each request of a batch: the batch's step, and the members that have not yet ended."""
 
 
 def begin(ids: Iterable[str | bytes | bytearray | None], label: str) -> list[int]:
-    """Begins requests that arrive together. Their step is the current one, and lasts until `end` has had them all."""
+    """Begins requests that arrive together, and returns their handles.
+    Their step becomes current, and lasts until `end` has been called for all of them."""
     handles = [native.begin(bytes(id) if isinstance(id, bytearray) else id, label) for id in ids]
     join(handles)
     return handles
 
 
 def join(handles: list[int]) -> int:
-    """As `begin`, for requests that have just begun. Gives what is now current: their step, or the only one."""
+    """Like `begin`, for requests that have just begun.
+    Returns the handle that is now current: their step's, or the request's if there is only one."""
     if len(handles) == 1:
         current = handles[0]
     elif len(members := set(filter(None, handles))) < 2:
@@ -70,13 +73,13 @@ def end(handle: int, outcome: int) -> None:
 
 
 def hand_over(handles: Sequence[int], key: str) -> None:
-    """Before work goes to another process under a name of the server's own."""
+    """Publishes the requests' IDs under `key`, the server's own name for work that is going to another process."""
     for place, handle in enumerate(filter(None, handles)):
         native.post_alias(handle, f"{key}/{place}")
 
 
 def handed_over(key: str) -> list[bytes]:
-    """The IDs of its requests."""
+    """Returns the IDs of the requests that `hand_over` published under `key`."""
     ids: list[bytes] = []
     place = 0
     while place < len(ids) + _MOST_MISSING:

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 __path__: "list[str]" = []
 
-# A module, and the adapter whose `install` is handed it once it has been imported.
+# For each module, the adapter whose `install` is called with it once it has been imported.
 ADAPTERS = {
     "_bentoml_impl.server.app": "bentoml",
     "aiohttp.web_protocol": "aiohttp",
@@ -96,7 +96,7 @@ def _adapt(name: str, module: "ModuleType") -> None:
 
 
 class _Embedded:
-    """Loads one of the files that the shim carries."""
+    """Loads one of the Python files that are embedded in the shim."""
 
     def __init__(self, path: str) -> None:
         self.path = path
@@ -125,7 +125,7 @@ class _Adapting:
 
 class _Finder:
     def __init__(self) -> None:
-        self.asking: set[str] = set()  # other finders may ask the rest of the list too
+        self.asking: set[str] = set()  # guards against recursion, as other finders may call us back
         self.is_adapting = False
 
     def find_spec(self, name: str, path: "Any" = None, target: "Any" = None) -> "Any":
@@ -158,7 +158,8 @@ def _frames_are_readable() -> int:
 
 
 def _hook_beneath_tracemalloc() -> None:
-    """tracemalloc.stop() would remove a hook installed above it, and every later free would be missed."""
+    """Hooks Python's allocators, with tracemalloc stopped meanwhile. tracemalloc.stop() would remove a hook installed
+    above its own, and every later free would be missed."""
     tracemalloc = _builtin("_tracemalloc")
     depth = tracemalloc.get_traceback_limit() if tracemalloc.is_tracing() else 0
     if depth and native.attached():
@@ -176,7 +177,8 @@ def _note_total() -> None:
 
 
 def _forget_interrupted_imports() -> None:
-    """In a forked child. The thread that was in `start` is gone, and would hold its modules' locks for ever."""
+    """Runs in a forked child, and drops the import locks of a thread that was in `start` at the fork.
+    That thread does not exist in the child, so it would never release them."""
     global _starter
     starter, _starter = _starter, None
     if starter in (None, _thread.get_ident()):
@@ -196,11 +198,11 @@ def start() -> None:
         _hook_beneath_tracemalloc()
         native.find_collector(_gc.garbage, _gc.get_stats()[2]["collections"])
         native.remember_interpreter(sys.modules, _gc.isenabled, _gc.get_threshold, _gc.disable)
-    # It is never taken out: a thread that is going through the list would then miss the next finder.
+    # The finder is never removed, because a thread that was going through the list would then skip the next one.
     if _finder not in sys.meta_path:
         sys.meta_path.insert(0, _finder)
     _finder.is_adapting = True
-    _undo_patches()  # a forked child has its parent's
+    _undo_patches()  # a forked child has inherited its parent's patches
     for name, module in sys.modules.copy().items():
         if isinstance(name, str) and _adapter_for(name):
             _adapt(name, module)
@@ -215,7 +217,7 @@ def _undo_patches() -> None:
 
 
 def stop() -> None:
-    """At a detach."""
+    """Undoes `start`. The shim calls this at a detach."""
     global is_started
     is_started = False
     _note_total()

@@ -1,4 +1,4 @@
-"""What the adapters of LLM engines share. An engine has IDs of its own, and names requests by them at every step."""
+"""What the adapters of LLM engines share. An engine gives requests its own IDs, and uses those at every step."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ _MOST_REMEMBERED = 4096
 
 
 def remember(table: dict[int, Any], inner: str, value: Any) -> None:
-    """By the hash of the engine's ID. The string itself is the server's, and would seem to leak."""
+    """Stores `value` by the hash of the engine's ID. Keeping the server's string itself would look like a leak."""
     if len(table) >= _MOST_REMEMBERED:
         del table[next(iter(table))]
     table[hash(inner)] = value
@@ -35,7 +35,7 @@ class Engine:
         return Step(map(self.clients_id, inner_ids))
 
     def as_a_step(self, owner: Any, name: str, members: Callable[[Any], Iterable[str]]) -> None:
-        """`members` gets the method's first argument."""
+        """Makes each call of a method a step. `members` gets its first argument, and returns the engine's IDs."""
 
         def begin(instance: Any, /, *args: Any, **kwargs: Any) -> Step:
             return self.step(members([*args, *kwargs.values()][0]))

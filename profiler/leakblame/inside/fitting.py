@@ -1,4 +1,4 @@
-"""Whether a wrapper can stand in for a library's function, judged from the code of both.
+"""Checks whether a wrapper can stand in for a library's function, by comparing their code objects.
 
 `inspect` is not used: importing it would cost every Python process several milliseconds.
 """
@@ -16,11 +16,12 @@ _MOST_DECORATORS = 20
 
 
 class Misfit(TypeError):
-    """Its text is ours, and has only names from the library's code."""
+    """A wrapper does not fit this version of a library.
+    The message is safe to record, as it has only our own words and names from the library's code."""
 
 
 def _layers(function: Any) -> list[Any]:
-    """The code of the function's decorators, from the outside in, and then its own."""
+    """The code objects of the function's decorators, from the outside in, and then the function's own."""
     layers = []
     for _ in range(_MOST_DECORATORS):
         if hasattr(function, "__code__"):
@@ -34,12 +35,13 @@ def _kind_of(code: Any) -> str:
 
 
 def is_coroutine_function(function: Any) -> bool:
-    """As a server that inspects the function would find."""
+    """Whether a server that inspects the function would take it for a coroutine function."""
     return hasattr(function, "__code__") and _kind_of(function.__code__) == COROUTINE
 
 
 def kind(function: Any) -> str:
-    """What a call gives. A plain decorator hands a coroutine on, but may make a context manager of a generator."""
+    """The kind of function this is, judged by what a call returns.
+    A plain decorator passes a coroutine through, but it may turn a generator into a context manager."""
     outer, *inner = [*map(_kind_of, _layers(function))] or [PLAIN]
     within = next((one for one in inner if one != PLAIN), PLAIN)
     if outer != PLAIN or within == PLAIN:
@@ -63,21 +65,21 @@ class Parameters:
         return ", ".join([*positional, *(self.star or ["*"] * bool(self.named)), *self.named, *self.stars])
 
     def as_passed(self) -> str:
-        """Whatever can be passed by position is, however it was given."""
+        """The arguments of a call that passes these parameters on, by position wherever that is possible."""
         return ", ".join([*self.positional, *self.star, *(f"{name}={name}" for name in self.named), *self.stars])
 
 
 def parameters(function: Any) -> Parameters:
-    """Those of the function beneath its decorators."""
+    """The parameters of the function underneath its decorators."""
     return Parameters(_layers(function)[-1])
 
 
 def check(name: str, original: Any, ours: Any, skipped: int, by_name: bool) -> None:
-    """Raises unless `ours` can take every call that `original` can, after its first `skipped` parameters.
+    """Raises Misfit unless `ours`, without its first `skipped` parameters, accepts every call that `original` does.
 
-    `by_name` is for a function whose errors would reach the server: what it names must have the same name there.
+    Set `by_name` if errors in `ours` would reach the server. Its parameters must then have the original's names too.
     """
-    if not _layers(original):  # native, and so plain
+    if not _layers(original):  # a native function has no code to compare
         return
     theirs, taken = parameters(original), parameters(ours)
     wanted = taken.positional[skipped:]

@@ -1,6 +1,6 @@
-"""Changes to a server's classes, which a detach takes back.
+"""Patches a server's classes in a way that a detach can undo.
 
-A library's method gives way to another of the same kind, name and signature. What the user made (an application, a
+A library's method is replaced only by one of the same kind, name and signature. What the user made (an application, a
 handler, a model or its methods) is never replaced.
 """
 
@@ -19,12 +19,12 @@ if TYPE_CHECKING:
     from typing import Any
 
     Change = Callable[[], Callable[[], object]]
-    """Makes a change, and gives the function that takes it back."""
+    """A function that makes a change, and returns the function that undoes it."""
 
 _MISSING = object()
 _NAMES = "co_name", "co_qualname"
 _undoing: list[tuple[str, Callable[[], object]]] = []
-"""For each change that is in place: its adapter, and what takes it back."""
+"""For each change that is in place: its adapter, and the function that undoes it."""
 _stepped_aside: set[str] = set()
 _installing = _thread._local()
 
@@ -38,7 +38,7 @@ def change(make: Change) -> None:
 
 
 def _reason(error: Exception) -> str:
-    """Another exception's text may quote what a request held."""
+    """Describes an error for a warning. Only a Misfit's message is used, as any other may quote a request's data."""
     if isinstance(error, Misfit):
         return str(error)
     missing = getattr(error, "name", None) if isinstance(error, (AttributeError, ImportError)) else None
@@ -46,8 +46,11 @@ def _reason(error: Exception) -> str:
 
 
 def install(adapter: str, module: Any) -> None:
-    """Has an adapter patch one of its modules. Its changes are made only once all of them have been found to fit.
-    If one does not, those to its other modules are taken back too."""
+    """Lets an adapter patch one of its modules.
+
+    Its changes are made only once all of them have been found to fit. If one does not fit, the adapter's changes to its
+    other modules are undone too.
+    """
     if adapter in _stepped_aside:
         return
     changes: list[Change] = []
@@ -75,14 +78,14 @@ def undo() -> None:
 
 
 def replace(owner: Any, name: str, value: Any) -> None:
-    """Sets an attribute that is no function, and so has no kind or signature to fit."""
+    """Sets an attribute until a detach, without checking its kind or signature."""
 
     def make() -> Callable[[], object]:
         before = vars(owner).get(name, _MISSING)
         setattr(owner, name, value)
 
         def take_back() -> None:
-            if vars(owner).get(name) is value:  # one that someone else has wrapped since stays, and marks nothing
+            if vars(owner).get(name) is value:  # if someone has wrapped it since, it stays, and marks nothing
                 delattr(owner, name) if before is _MISSING else setattr(owner, name, before)
 
         return take_back
@@ -102,16 +105,19 @@ def _target(owner: Any, name: str) -> Any:
 
 
 def _named_as(original: Any, function: Any) -> Any:
-    """The code is renamed too, as a task or a frame is known by that name."""
+    """Gives `function` the original's name. Its code is renamed too, as tasks and frames show the code's name."""
     names = {one: getattr(original.__code__, one) for one in _NAMES if hasattr(original.__code__, one)}
     function.__code__ = function.__code__.replace(**names)
     return functools.wraps(original)(function)
 
 
 def _like(original: Any, call: Callable[..., Any], fewest: int, takes_names: bool) -> Any:
-    """A function that hands its arguments to `call`. It has the original's own parameters, so that a wrong call raises
-    at once: uvicorn tells an app from a factory by that. Servers also ask whether it is a coroutine function.
-    `call` needs the `fewest` arguments by position."""
+    """Builds a function with the original's signature, which passes its arguments on to `call`.
+
+    Servers inspect what they are given. uvicorn tells an app from a factory by whether a wrong call raises at once, and
+    servers also ask whether a function is a coroutine function. `call` needs at least `fewest` positional arguments,
+    and accepts keyword arguments only if `takes_names` is set.
+    """
     taken, is_async = fitting.Parameters(original.__code__), fitting.is_coroutine_function(original)
     callee = "_leakblame_call"
     if taken.star and hasattr(original, "__wrapped__"):  # a decorator, which may be given any argument by name
@@ -135,7 +141,7 @@ def _of_its_kind(full_name: str, original: Any, candidates: tuple[Any, ...]) -> 
 
 
 def substitute(owner: Any, name: str) -> Callable[[Callable[..., Any]], None]:
-    """As `around`, for a function that calls the original itself and takes its place with no frame between."""
+    """Like `around`, for a replacement that calls the original itself, so that no extra frame is added."""
     original, full_name = _target(owner, name), f"{owner.__name__}.{name}"
 
     def decorate(function: Callable[..., Any]) -> None:
@@ -146,8 +152,11 @@ def substitute(owner: Any, name: str) -> Callable[[Callable[..., Any]], None]:
 
 
 def around(owner: Any, name: str) -> Callable[..., None]:
-    """Decorates `wrapper(original, *args, **kwargs)`. Of several wrappers, the one of the method's kind is applied.
-    Raises if there is no such method, or if none fits. For a generator function, use `substitute`."""
+    """Returns a decorator that replaces a method with `wrapper(original, *args, **kwargs)`.
+
+    If it is given several wrappers, the one of the method's kind is used. Raises Misfit if there is no such method, or
+    if no wrapper fits. For a generator function, use `substitute`.
+    """
     original, full_name = _target(owner, name), f"{owner.__name__}.{name}"
 
     def decorate(*wrappers: Callable[..., Any]) -> None:
@@ -179,7 +188,8 @@ def _warning_once(owner: Any, name: str, callback: Callable[..., Any]) -> Callab
 def bracket(owner: Any, name: str, before: Callable[..., Any], after: Callable[..., None]) -> None:
     """Runs a library's plain method between two callbacks, whose errors cannot reach the server.
 
-    `before` gets the call's arguments. `after` gets what it returned, and the result unless the call raised.
+    `before` gets the call's arguments. `after` gets what `before` returned, and the call's result unless the call
+    raised.
     """
     original, full_name = _target(owner, name), f"{owner.__name__}.{name}"
     if (kind := fitting.kind(original)) != fitting.PLAIN:
@@ -191,7 +201,7 @@ def bracket(owner: Any, name: str, before: Callable[..., Any], after: Callable[.
 
 
 def intercept(owner: Any, name: str, before: Callable[..., Any], after: Callable[..., None]) -> None:
-    """As `bracket`, for a method of the user's that native code calls. It stays in place, and no frame is added."""
+    """Like `bracket`, for a user's method that native code calls. The method stays in place, and no frame is added."""
     function = getattr(owner, name)
     if not isinstance(function, types.FunctionType):
         raise Misfit(f"{name} is no function")

@@ -11,19 +11,20 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Iterable
 
     Read = Callable[[bool], Iterable[tuple[int, int, int]]]
-    """Gives each device with its bytes in use and reserved. Its argument allows it to search for devices."""
+    """Yields each device with its bytes in use and reserved.
+    If the argument is true, it may also search for new devices."""
 
 LIBRARIES = "PyTorch", "CuPy", "JAX"
-"""The place of each is its number in the capture."""
+"""A library's index here is its number in the capture."""
 PINNED = 255
-"""In place of a device."""
+"""The device number that stands for pinned host memory."""
 _TENSORS, _GAUGE = 10, 9
 _SHARE_OF_TIME = 0.01
 _MOST_CREDIT = 0.2
 
 
 class _Readers:
-    """Reads when a request ends, unless reading has taken more than its share of the time."""
+    """Reads the pools when a request ends, unless reading has already taken more than its share of the time."""
 
     def __init__(self) -> None:
         self.pools: dict[str, tuple[Read, Callable[[], bool]]] = {}
@@ -33,7 +34,7 @@ class _Readers:
     def __call__(self, handle: int) -> None:
         now, quiet = time.monotonic(), not native.in_flight()
         credit = min(self._credit + (now - self._read_at) * _SHARE_OF_TIME, _MOST_CREDIT)
-        # A change is this request's only if no other has run since the last reading.
+        # A change is charged to this request only if no other request has run since the last reading.
         owner, self._was_quiet = handle if quiet and self._was_quiet else 0, quiet and credit > 0
         if credit <= 0 or (not quiet and now - self._read_at < 0.02):
             return

@@ -15,7 +15,8 @@ OK, ERROR, ABORTED = 1, 2, 3
 
 
 def outcome_of(error_type: type[BaseException] | None) -> int:
-    """asyncio's, trio's and concurrent.futures' ways to cancel are known by name, as importing them is slow."""
+    """Converts an exception's type to an outcome.
+    The cancellations of asyncio, trio and concurrent.futures are recognized by name, as importing those is slow."""
     if error_type is None:
         return OK
     return ABORTED if error_type.__name__ in ("GeneratorExit", "CancelledError", "Cancelled") else ERROR
@@ -139,37 +140,37 @@ class request:
             with mark(args, kwargs):
                 return await function(*args, **kwargs)
 
-        # Between a generator's steps, its consumer runs and is not part of the request.
+        # While a generator is suspended its consumer runs, and that is not part of the request.
         def generator(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
             with mark(args, kwargs) as marked:
                 inner = function(*args, **kwargs)
-                step, value = inner.send, None
+                advance, value = inner.send, None
                 while True:
                     try:
-                        item = step(value)
+                        item = advance(value)
                     except StopIteration as stop:
                         return stop.value
                     marked._suspend()
                     try:
-                        step, value = inner.send, (yield item)
+                        advance, value = inner.send, (yield item)
                     except BaseException as error:
-                        step, value = inner.throw, error
+                        advance, value = inner.throw, error
                     marked._resume()
 
         async def async_generator(*args: Any, **kwargs: Any) -> AsyncIterator[Any]:
             with mark(args, kwargs) as marked:
                 inner = function(*args, **kwargs)
-                step, value = inner.asend, None
+                advance, value = inner.asend, None
                 while True:
                     try:
-                        item = await step(value)
+                        item = await advance(value)
                     except StopAsyncIteration:
                         return
                     marked._suspend()
                     try:
-                        step, value = inner.asend, (yield item)
+                        advance, value = inner.asend, (yield item)
                     except BaseException as error:
-                        step, value = inner.athrow, error
+                        advance, value = inner.athrow, error
                     marked._resume()
 
         wrapper: Any = plain

@@ -11,10 +11,10 @@ if TYPE_CHECKING:
 
 _MODEL_ROUTES = "/v1/models/{model_name}", "/v2/models/{model_name}"
 UNTOLD = ""
-"""In place of a template, where a router has matched the request and cannot give one."""
+"""The template of a request that a router has matched, when the router cannot give its template."""
 _has_router = False
 in_flight: dict[int, Exchange] = native.exchanges
-"""By handle. A server and its framework may both be adapted, and only the outer one marks."""
+"""The exchanges in flight, by handle. If both a server and its framework are adapted, only the outer one marks."""
 
 
 def trace_id(traceparent: str | None) -> str | None:
@@ -22,13 +22,15 @@ def trace_id(traceparent: str | None) -> str | None:
 
 
 def note_router() -> None:
-    """From now on, a request that comes to no route was answered before routing, and its path may be anything."""
+    """Notes that the application has a router.
+    From now on, a request without a route was answered before routing, so its path may be anything and is not used."""
     global _has_router
     _has_router = True
 
 
 def model_name(name: str, has_succeeded: bool) -> str | None:
-    """A client may name any model. It is a label's part only once a request to it has succeeded."""
+    """Returns the model's name if it may be part of a label, or else None.
+    A client can send any name, so one is used only after a request to it has succeeded."""
     route = f"POST /v2/models/{name}"
     return name if name and native.guess_route("POST", route[5:], has_succeeded) == route else None
 
@@ -41,7 +43,8 @@ def with_braces(rule: str) -> str:
 
 
 def without_values(path: str, unnamed: Any, named: Any) -> str | None:
-    """Where routes are regular expressions: the path without what they captured, or None if that cannot be told."""
+    """For routes that are regular expressions: replaces the captured values in the path with placeholders.
+    Returns None if a value cannot be found in the path."""
     template, rest = "", path
     for name, value in [*(("id", value) for value in unnamed), *named.items()]:
         if value or value == 0:
@@ -61,12 +64,13 @@ def _find_word(text: str, word: str) -> int:
 
 
 def id_in(headers: Any) -> str | None:
-    """From a mapping that ignores letter case, or whose names are in capitals."""
+    """Returns the request's ID from its headers, which must ignore letter case or have upper-case names."""
     return headers.get("X-REQUEST-ID") or trace_id(headers.get("TRACEPARENT"))
 
 
 class Exchange(native.Exchange):
-    """Marks one HTTP request, from now until `end` or the end of a `with` block. Set what is known before that."""
+    """Marks one HTTP request, from its creation until `end` or the end of a `with` block.
+    Set its status and template before it ends."""
 
     __slots__ = ()
 
@@ -91,17 +95,19 @@ class Exchange(native.Exchange):
 
 
 def note_match(exchange: Exchange, path: str, unnamed: Any, named: Any) -> None:
-    """For a route that is a regular expression. It may vary without capturing, so the rest is still guessed at."""
+    """Notes the match of a route that is a regular expression.
+    Parts of the path may vary without being captured, so the label is still guessed from what remains."""
     exchange.template = UNTOLD
     exchange.path = without_values(path, unnamed, named) or "/{id}" * path.count("/")
 
 
 def current() -> Exchange | None:
-    """The one that this thread, task or greenlet is serving."""
+    """The exchange that this thread, task or greenlet is serving."""
     return in_flight.get(native.current.get(0))
 
 
 def offer_id(id: str | None) -> None:
-    """One from the request's body, or that the server makes up and tells the client. A header's comes first."""
+    """Gives the current request this ID, unless it already has one from a header.
+    The ID comes from the request's body, or is one that the server made up and tells the client."""
     if id and not native.has_id(handle := native.current.get(0)):
         native.set_id(handle, id)

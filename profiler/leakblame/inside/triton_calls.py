@@ -18,7 +18,7 @@ _SLOTS, _SLOT_BYTES = 127, 128
 
 
 def _key(request: Any) -> bytes:
-    """The start of each input, so that calls made at the same time are told apart."""
+    """A checksum of the start of each input, which tells apart calls that are made at the same time."""
     total = 0
     for tensor in request.inputs():
         start = tensor.as_numpy().flat[:32] if tensor.is_cpu() else None
@@ -49,7 +49,7 @@ class Calls:
         self._write(b"")
 
     def caller_of(self, request: Any) -> str:
-        """Empty unless exactly one call fits."""
+        """Returns the ID of the request that made this call, or an empty string unless exactly one call matches."""
         if not self._table or self._table.find(b"\n", 0) < 0:
             return ""
         key = _key(request)

@@ -1,4 +1,4 @@
-"""The use inside a Triton stub's shared memory region, which itself only ever grows in steps."""
+"""Measures how much of a Triton stub's shared memory region is in use. The region's own size only ever grows."""
 
 from __future__ import annotations
 
@@ -10,10 +10,13 @@ from . import native
 
 _SHM_POOL = 9
 _COUNTS = slice(40, 56)
-"""Boost's segment manager keeps the bytes allocated and the size there."""
+"""The place in the region where Boost's segment manager keeps the allocated bytes and the size."""
 _MOST_OVERHEAD = 4096
 _MOST_CALLS = 256
-_SLACK, _SLACK_A_REQUEST = 256, 2048
+_SLACK = 256
+"""A rise of no more than this many bytes is charged to no request."""
+_SLACK_A_REQUEST = 2048
+"""The slack grows by this much for each request that a batch has more than the last one."""
 
 
 def _input_bytes(request: Any) -> int:
@@ -22,8 +25,11 @@ def _input_bytes(request: Any) -> int:
 
 
 class Region:
-    """It is read as each batch arrives. All of the last batch that will go has gone by then, and the
-    new batch's inputs are taken off, so the change is what the last batch left."""
+    """A stub's region, which is read as each batch arrives.
+
+    By then the last batch has freed all that it ever will. With the new batch's inputs subtracted, the change since the
+    last reading is what the last batch left behind.
+    """
 
     def __init__(self, name: str, execute: Any) -> None:
         code = getattr(execute, "__code__", None)
@@ -37,7 +43,8 @@ class Region:
         """The last batch's BLS requests and responses."""
         self._keeps_calls = self._has_waited = False
         self._early_rises_left = 2
-        """Until the model is known to keep calls, a late free looks like a kept exception. These name no request."""
+        """How many more rises are charged to no request.
+        Until the model is known to keep its BLS calls, a response that is freed late looks like a leak."""
         self._known = self._check_layout()
 
     def _check_layout(self) -> bool:
@@ -60,11 +67,12 @@ class Region:
         if not self._known or (used == self._used and not self._has_waited):  # measuring the inputs is the costly part
             return
         self._used, level = used, max(used - sum(map(_input_bytes, requests)), 0)
-        # A request's ID and other fields take room too, which is not taken off.
+        # A request's ID and other fields take room too, and are not subtracted.
         slack = _SLACK + _SLACK_A_REQUEST * max(len(requests) - self._count, 0)
         owner = self.owner if alone and level - self._level > slack else 0
         had_waited, self._has_waited = self._has_waited, False
-        # A busy server is late to free a call's response. If the next batch keeps its own, the level stays as it is.
+        # A busy server frees a call's response late, so wait for one more batch before charging the rise. If that batch
+        # keeps its own response, the level stays up.
         if owner and any(one() is not None for one in called):
             self._keeps_calls = True
         elif owner and called and self._keeps_calls:

@@ -10,19 +10,22 @@ from .engines import Engine
 from .patching import bracket, is_patched
 
 _MOST_AWAITED = 8
-"""Only one rank's outputs are ever fetched."""
+"""The most steps that wait for their output to be fetched.
+Only one rank's outputs ever are, so the rest must be ended."""
 
 
 def scheduled(output: Any) -> list[str]:
-    """The IDs in a step. What has finished since the last step is cleaned up in this one."""
+    """The IDs of a step's requests. They include those that have just finished, as this step cleans up after them."""
     return [*output.num_scheduled_tokens, *output.finished_req_ids]
 
 
 class WorkersStep:
-    """It lasts from `execute_model` to the end of `sample_tokens`, a second call that follows if it gave no output.
-    With async scheduling the output is only promised, and it lasts until another thread has called `get_output`.
+    """Tracks a worker's current step.
 
-    It is entered at each level that the calls pass, so that a plugin's wrapper of one is inside it too.
+    The step begins at `execute_model`. If that returns no output, the step lasts until the end of the `sample_tokens`
+    call that follows. With async scheduling the output is only promised, and the step lasts until another thread has
+    called `get_output`. The step is entered at every level that the calls pass through, so that it covers a plugin's
+    wrappers too.
     """
 
     def __init__(self, engine: Engine) -> None:
@@ -30,7 +33,7 @@ class WorkersStep:
         self._step: Step | None = None
         self._depth, self._is_complete, self._is_awaited = 0, False, False
         self._awaited: dict[int, int] = {}
-        """Steps, by the address of their promised output."""
+        """The handles of steps, by the id() of their promised output."""
 
     def execute(self, wrapper: Any, scheduler_output: Any, *args: Any, **kwargs: Any) -> None:
         if not self._depth:
@@ -85,7 +88,8 @@ class WorkersStep:
             native.end_step(step)
 
     def begin_call(self, process: Any, call: Any) -> bool:
-        """A call is its method, its arguments and more. From 0.36 a number comes first."""
+        """Enters the step if the call is part of one, and returns whether it did.
+        `call` starts with the method's name and its arguments. From vLLM 0.36 a number comes before them."""
         method, arguments = call[isinstance(call[0], int) :][:2]
         if method == "execute_model":
             self.execute(None, arguments[0])

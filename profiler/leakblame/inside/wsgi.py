@@ -17,17 +17,18 @@ if TYPE_CHECKING:
     from typing import Any
 
 _streaming: dict[int, _FrameworksExchange] = {}
-"""By the address of the response."""
+"""The exchanges whose response is still being streamed, by the response's id()."""
 
 
 def identity(environ: Any) -> tuple[str, str, str | None]:
-    """The arguments of an Exchange."""
+    """Returns the request's method, path and ID, which are the arguments of an Exchange."""
     id = environ.get("HTTP_X_REQUEST_ID") or routes.trace_id(environ.get("HTTP_TRACEPARENT"))
     return environ.get("REQUEST_METHOD", ""), environ.get("PATH_INFO", ""), id
 
 
 class _FrameworksExchange(routes.Exchange):
-    """A streamed body is read after the application has returned, on the same thread. The request lasts until then."""
+    """An exchange that a framework's adapter began.
+    A streamed body is read on the same thread after the application has returned, and the request lasts until then."""
 
     has_returned = False
     response = 0
@@ -55,7 +56,7 @@ _ending: contextvars.ContextVar[_Ending] = contextvars.ContextVar("leakblame_end
 
 
 def call(original: Any, app: Any, /, environ: Any, start_response: Any) -> Any:
-    """Goes around a framework's `__call__`."""
+    """Wraps a framework's `__call__`, and marks the request unless the server's adapter already has."""
     routes.note_router()
     outer = routes.current()
     if isinstance(outer, _FrameworksExchange) and outer.has_returned:
@@ -70,7 +71,8 @@ def call(original: Any, app: Any, /, environ: Any, start_response: Any) -> Any:
         exchange.end()
         raise
     exchange.has_returned = True
-    # With no response yet, the user's middleware has answered by itself, unless it is a generator that has yet to run.
+    # If there is no response yet, the user's middleware has answered by itself, unless the body is a generator that has
+    # not yet run.
     if not exchange.is_answered and not isinstance(body, types.GeneratorType):
         exchange.status, exchange.is_answered = 200, True
     exchange.end_unless_streaming()
@@ -91,12 +93,12 @@ def note_response(response: Any, status: int, is_streamed: bool) -> None:
 
 
 def is_half_read(body: Any) -> bool:
-    """A server that closes such a body has lost its client."""
+    """Whether the body is a generator that was only partly read. A server that closes one has lost its client."""
     return isinstance(body, types.GeneratorType) and inspect.getgeneratorstate(body) == inspect.GEN_SUSPENDED
 
 
 def close(original: Any, response: Any, body: Any) -> Any:
-    """Goes around a framework's `close` of a response."""
+    """Wraps the `close` method of a framework's response."""
     exchange = routes.current()
     has_no_body = getattr(response, "status_code", 0) in (204, 304) or (exchange and exchange.method == "HEAD")
     if exchange and not has_no_body and is_half_read(body):

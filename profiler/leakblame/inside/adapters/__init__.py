@@ -1,1 +1,2 @@
-"""One file per server. `install(module)` is called once the module named in bootstrap.ADAPTERS has run."""
+"""One adapter for each server or library.
+Its `install(module)` is called once a module that bootstrap.ADAPTERS lists for it has been imported."""

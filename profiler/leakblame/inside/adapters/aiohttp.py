@@ -19,7 +19,7 @@ def install(module: Any) -> None:
                 exchange.is_aborted = isinstance(result, tuple) and bool(result[1])  # the response could not be sent
                 return result
             except ConnectionError:
-                # It may also be from a call that the handler made.
+                # The error may instead come from a call that the handler made, so check the client's connection.
                 exchange.is_aborted = request.transport is None or request.transport.is_closing()
                 raise
             finally:

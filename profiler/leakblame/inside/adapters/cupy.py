@@ -1,4 +1,5 @@
-"""CuPy's default pool, by its own figures. Its hooks are each thread's own, so they would miss frees."""
+"""Follows CuPy's default memory pool by reading its totals.
+CuPy's own hooks are per thread, so they would miss frees."""
 
 from __future__ import annotations
 

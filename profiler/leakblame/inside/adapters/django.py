@@ -1,4 +1,4 @@
-"""Django's routes; and its requests, under a server that has no adapter."""
+"""Django. It gives requests their routes, and also marks them if the server has no adapter."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ def _note_response(ignored: None, response: Any = None) -> None:
 
 
 def _close(original: Any, response: Any, /) -> Any:
-    """Only the closer of a streamed body still leads to it."""
+    """Wraps a response's `close`. The original streamed body can be reached only through its registered closer."""
     closers = getattr(response, "_resource_closers", None) if getattr(response, "streaming", False) else None
     return wsgi.close(original, response, getattr(closers[0], "__self__", None) if closers else None)
 

@@ -1,4 +1,4 @@
-"""Thread pools: `submit` and `run_in_executor` carry no context, so the pool's own record of the work carries it."""
+"""Thread pools. `submit` and `run_in_executor` do not copy the context, so the request is stored on the work item."""
 
 from __future__ import annotations
 
@@ -18,8 +18,8 @@ def install(module: Any) -> None:
 
     original_run = module._WorkItem.run
 
-    # Not `around`, whose own frame would keep the item. A failed call's traceback leads through these frames, and
-    # would make a cycle through its future.
+    # `around` would add a frame that keeps the item. A failed call's traceback refers to that frame, which would make a
+    # reference cycle through the item's future.
     @substitute(module._WorkItem, "run")
     def run(item: Any, /, *args: Any) -> Any:
         token = native.current.set(getattr(item, "_leakblame_request", 0))

@@ -1,4 +1,4 @@
-"""Flask's routes; and its requests, under a server that has no adapter."""
+"""Flask. It gives requests their routes, and also marks them if the server has no adapter."""
 
 from __future__ import annotations
 

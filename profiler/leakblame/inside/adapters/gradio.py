@@ -9,7 +9,7 @@ from ..patching import around, bracket
 from ..request import ABORTED, ERROR, outcome_of
 
 _failed: dict[int, bool] = {}
-"""For each event that is being run, by its address."""
+"""Whether each event that is being run has failed, by the event's id()."""
 
 
 def _id(event: Any) -> Any:

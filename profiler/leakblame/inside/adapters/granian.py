@@ -1,4 +1,5 @@
-"""granian's ASGI and WSGI workers. Each wraps its app once, so an attach leaves them to the framework's adapter."""
+"""granian's ASGI and WSGI workers.
+Each wraps its app once at start-up, so after an attach the framework's adapter marks requests instead."""
 
 from __future__ import annotations
 

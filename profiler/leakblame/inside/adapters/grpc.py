@@ -19,14 +19,14 @@ _marked: dict[str, tuple[Any, Any]] = {}
 
 
 def _has_lost_its_client(context: Any) -> bool:
-    """It has cancelled the call, or its deadline has passed."""
+    """Whether the client has cancelled the call, or the call's deadline has passed."""
     if hasattr(context, "is_active"):
         return not context.is_active()
     return bool(getattr(context, "cancelled", bool)())
 
 
 def _ending(label: str, raised: int, message: Any, context: Any) -> tuple[str | None, int]:
-    """The label, if it is to be another, and the outcome."""
+    """Returns the call's final label, or None if that is unchanged, and its outcome."""
     code = context.code() if hasattr(context, "code") else None
     name = getattr(code, "name", code)  # grpcio 1.68's asyncio server gives a number
     is_aborted = name in ("CANCELLED", 1) or (not name and _has_lost_its_client(context))
@@ -49,7 +49,7 @@ class _Call(request):
 
 
 def _marking(label: str, behaviour: Any) -> Any:
-    """A plain function, the usual case, goes straight to the shim."""
+    """Wraps a handler so that each call is marked. A plain function, the usual case, calls the shim directly."""
     if (
         inspect.iscoroutinefunction(behaviour)
         or inspect.isasyncgenfunction(behaviour)

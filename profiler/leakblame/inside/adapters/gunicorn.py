@@ -1,4 +1,4 @@
-"""gunicorn's own workers. Its uvicorn workers are adapted as uvicorn."""
+"""gunicorn's own workers. Its uvicorn workers are handled by uvicorn's adapter."""
 
 from __future__ import annotations
 
@@ -35,7 +35,8 @@ def _start_response(original: Any, response: Any, /, *args: Any, **kwargs: Any) 
 
 
 def _writing(original: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """The application's own connections break with the same errors, so the client's is watched here."""
+    """Wraps a write to the client, and marks the request as aborted if it fails.
+    The application's own connections raise the same errors, so they cannot be told apart further out."""
     try:
         return original(*args, **kwargs)
     except OSError:

@@ -1,4 +1,4 @@
-"""JAX's arena on each GPU, by its own figures."""
+"""Follows JAX's arena on each GPU by reading its totals."""
 
 from __future__ import annotations
 

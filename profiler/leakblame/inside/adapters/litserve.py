@@ -10,12 +10,13 @@ from ..patching import around, bracket
 from ..request import ERROR, OK
 
 _MOST_AT_ONCE = 4096
-"""A custom loop may answer in a way that we do not see."""
+"""The most requests that are tracked.
+A custom loop may answer in a way that we do not see, so entries could pile up."""
 _is_a_worker = False
 _taken: dict[str, None] = {}
-"""The uids that this worker has from the queue, and has yet to start on."""
+"""The uids that this worker has taken from the queue, and has not yet started on."""
 _begun: dict[str, tuple[int, bool]] = {}
-"""By uid: its handle, and whether it is streamed."""
+"""For each uid that is being worked on: its handle, and whether its response is streamed."""
 
 
 def _uid_of(item: Any) -> str | None:
@@ -24,12 +25,13 @@ def _uid_of(item: Any) -> str | None:
 
 
 def _using_a_queue(proxy: Any, method: str, args: Any = (), *more: Any, **named: Any) -> str:
-    """Every version and every spec passes requests through a manager's queue."""
+    """Runs before each call of a multiprocessing proxy.
+    Every version and spec of LitServe passes requests through a manager's queue, so this sees them all."""
     if method in ("put", "put_nowait") and args and (uid := _uid_of(args[0])):
         routes.offer_id(uid)
         native.post_alias(native.current.get(0), uid)
     elif method in ("get", "get_nowait") and _is_a_worker and not _begun:
-        native.current.set(0)  # the next payload is unpickled here, and is not the last request's
+        native.current.set(0)  # the next payload is unpickled here, and does not belong to the last request
     return method
 
 

@@ -9,9 +9,9 @@ from .. import batches, native, routes
 from ..patching import around, bracket
 
 _waiting: dict[int, int] = {}
-"""Handles, by the address of the payload."""
+"""The handles of requests that are waiting for a batch, by the payload's id()."""
 _steps: dict[int, int] = {}
-"""By the address of the batch."""
+"""The handle of each batch's step, by the batch's id()."""
 _in_this_batch: contextvars.ContextVar[list[int] | None] = contextvars.ContextVar("leakblame_batch", default=None)
 
 
@@ -28,7 +28,7 @@ async def _wait_for_a_batch(original: Any, batcher: Any, req: Any, /) -> Any:
 
 
 def _batch(original: Any, batch: Any, /, *args: Any, **kwargs: Any) -> None:
-    """The batcher's task starts one for the batch next, which inherits this context."""
+    """Begins a batch's step. The batcher next starts a task for the batch, which inherits the context set here."""
     original(batch, *args, **kwargs)
     handles = [_waiting.get(id(payload), 0) for payload in getattr(batch, "inference_requests", {}).values()]
     _in_this_batch.set(handles)

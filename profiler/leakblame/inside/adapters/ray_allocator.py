@@ -1,4 +1,4 @@
-"""Ray gives up its bundled jemalloc when it finds any LD_PRELOAD, so the shim's is hidden from it.
+"""Hides the shim's LD_PRELOAD from Ray, which does not use its bundled jemalloc if that variable is set.
 
 The shim puts itself back into each child's environment.
 """

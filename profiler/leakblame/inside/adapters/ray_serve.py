@@ -12,11 +12,11 @@ from ..patching import around
 from ..request import ABORTED, ERROR, OK, outcome_of
 
 _waiting: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
-"""Handles, by the future that a batch will answer."""
+"""The handles of requests that are waiting for a batch, by the future that the batch will resolve."""
 
 
 def _outcome_of_status(code: str) -> int:
-    """From an HTTP status's number, or a gRPC status's name."""
+    """Converts an HTTP status's number, or a gRPC status's name, to an outcome."""
     if code in ("499", "CANCELLED"):
         return ABORTED
     return OK if code == "OK" or (code.isdigit() and code[0] not in "45") else ERROR

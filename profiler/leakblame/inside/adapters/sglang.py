@@ -22,7 +22,7 @@ def _announce(*arguments: Any) -> None:
     for sent in arguments:
         for one in sent if isinstance(sent, list) else [sent]:
             for rid in _named_in(one):
-                routes.offer_id(rid)  # as in the response
+                routes.offer_id(rid)  # this is the ID that the response has
                 native.post_alias(native.current.get(0), rid)
 
 
@@ -68,5 +68,6 @@ def install(module: Any) -> None:
         for method in ("run_batch", "process_batch_result"):
             _engine.as_a_step(module.Scheduler, method, lambda batch: [one.rid for one in batch.reqs])
     elif getattr(vars(module).get("TypeBasedDispatcher"), "__module__", None) == module.__name__:
-        # Each process hands every message that it gets to one of these. The class has moved between two modules.
+        # Each process passes every message that it gets to one of these dispatchers. The class has moved between two
+        # modules, so only the module that defines it is patched.
         bracket(module.TypeBasedDispatcher, "__call__", _begin_message, _end_message)

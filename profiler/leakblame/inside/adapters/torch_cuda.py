@@ -1,4 +1,4 @@
-"""PyTorch's CUDA caches: what tensors use against what is reserved."""
+"""Follows PyTorch's CUDA caches: how much tensors use, and how much is reserved."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from .. import native, pools
 
 def _pinned(api: Any) -> Iterator[tuple[int, int, int]]:
     figures: Any = getattr(api, "_cuda_hostMemoryStats", dict)()
-    # From 2.9, what was called reserved is called allocated.
+    # From PyTorch 2.9, "reserved" is called "allocated", and "allocated" is called "active".
     names = (
         ("allocated_bytes", "reserved_bytes") if "reserved_bytes" in figures else ("active_bytes", "allocated_bytes")
     )
@@ -23,7 +23,7 @@ def install(cuda: Any) -> None:
     devices: list[int] = []
 
     def hides_blocks() -> bool:
-        """With the other back end, each tensor is a call of the driver's."""
+        """Whether the shim cannot see single tensors. Under cudaMallocAsync it can, as each is a driver call."""
         return getattr(api, "_cuda_getAllocatorBackend", str)() != "cudaMallocAsync" and not native.sees_tensors()
 
     def read(survey: bool) -> Iterator[tuple[int, int, int]]:

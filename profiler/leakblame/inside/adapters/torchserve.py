@@ -14,7 +14,8 @@ def _begin(service: Any, batch: Any) -> tuple[Any, list[int]]:
 
 
 def _end(begun: tuple[Any, list[int]], reply: Any = None) -> None:
-    """The handler's exceptions are swallowed, so the outcome is the status that the reply starts with."""
+    """Ends a batch's requests.
+    TorchServe swallows the handler's exceptions, so the outcome comes from the status at the start of the reply."""
     context, handles = begun
     native.current.set(0)
     refused = reply is None or int.from_bytes(reply[:4], "big") >= 400

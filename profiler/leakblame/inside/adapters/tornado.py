@@ -8,7 +8,7 @@ from ..patching import around
 from ..routes import Exchange, id_in, note_match
 
 _running: dict[int, Exchange] = {}
-"""By the address of the handler. One request may finish another's."""
+"""Requests in flight, by the handler's id(). The current request will not do, as one request may finish another."""
 
 
 def install(module: Any) -> None:

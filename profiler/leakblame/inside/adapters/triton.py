@@ -1,4 +1,4 @@
-"""A model in one of Triton's Python stubs."""
+"""Marks the requests of a model that runs in one of Triton's Python backend processes, which Triton calls stubs."""
 
 from __future__ import annotations
 
@@ -23,13 +23,13 @@ class _Model:
         self.name = os.path.basename(os.path.dirname(os.path.dirname(path)))
         self.region, self.calls = Region(region, module.TritonPythonModel.execute), Calls()
         self.open: dict[int, str] = {}
-        """Handles in flight, with their IDs."""
+        """The ID of each request in flight, by its handle."""
         self.handles: dict[int, int] = {}
-        """By the address of a request, or of its response sender."""
+        """Handles, by the id() of a request or of its response sender."""
         self.follows_coroutines = False
         self.cancelled: set[int] = set()
         self.awaited: dict[int, list[int]] = {}
-        """By the address of an `async def execute`'s coroutine, until the stub runs it."""
+        """The handles for each coroutine from an `async def execute`, by its id(), until the stub runs it."""
 
     def initializing(self, model: Any, arguments: Any) -> None:
         self.name = arguments["model_name"]
@@ -46,7 +46,7 @@ class _Model:
         return handles
 
     def executed(self, handles: list[int], responses: Any = ()) -> None:
-        """A coroutine takes its context from here."""
+        """Runs after `execute`. If it returned a coroutine, the request stays current so that the task inherits it."""
         if isinstance(responses, types.CoroutineType):
             self.awaited = {id(responses): handles}
             _follow_coroutines(self)
@@ -55,7 +55,8 @@ class _Model:
             self.answered(handles, responses)
 
     def answered(self, handles: list[int], responses: Any = ()) -> None:
-        """A decoupled model returns nothing. Any other may have sent some of its responses itself."""
+        """Ends the requests that `execute` has answered. A decoupled model returns None, and answers later. Any other
+        model may have sent some of its responses itself."""
         if responses is not None:
             whole = isinstance(responses, list) and len(responses) == len(handles)
             for place, handle in enumerate(handles):
@@ -72,7 +73,7 @@ class _Model:
             future.add_done_callback(done)
 
     def was_asked_if_cancelled(self, asked: Any, is_cancelled: bool = False) -> None:
-        """Asking takes a round trip to the server, so only the model's own questions are listened to."""
+        """Notes a cancellation. Asking takes a round trip to the server, so we rely on the model's own calls."""
         if is_cancelled and id(asked) in self.handles:
             self.cancelled.add(self.handles[id(asked)])
 
@@ -129,7 +130,7 @@ def install(module: Any) -> None:
 
 
 def _follow_coroutines(model: _Model) -> None:
-    """The stub runs one by either of these, which it looks up each time."""
+    """Wraps the two asyncio functions by which the stub runs a coroutine. It looks them up at each use."""
     if not model.follows_coroutines:
         model.follows_coroutines, asyncio = True, __import__("asyncio")
         bracket(asyncio, "run", model.scheduling, model.answered)
@@ -137,14 +138,14 @@ def _follow_coroutines(model: _Model) -> None:
 
 
 def _follow_threads() -> None:
-    """A decoupled model answers from threads of its own, which inherit no context."""
+    """Makes new threads inherit the current request, because a decoupled model answers from its own threads."""
     starting: dict[int, int] = {}
 
     @around(threading.Thread, "start")
     def start(original: Any, thread: Any, /) -> Any:
         starting[id(thread)] = native.current.get(0)
         try:
-            return original(thread)  # it returns once the thread has come to the method below
+            return original(thread)  # this returns once the thread has reached the method below
         finally:
             starting.pop(id(thread), None)
 

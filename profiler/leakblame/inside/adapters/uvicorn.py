@@ -24,12 +24,13 @@ def _mark_requests(cycle: Any) -> None:
 
 
 def install(module: Any) -> None:
-    """Classes are patched, not the loaded application, so that open connections are reached by an attach too."""
+    """Patches uvicorn's classes rather than the loaded application, so that an attach also reaches open connections."""
     if module.__name__ != "uvicorn.server":
         _mark_requests(module.RequestResponseCycle)
         return
 
-    # uvicorn ends by its own signal, so no exit hook runs, and no last collection tells garbage from a leak.
+    # uvicorn exits by raising a signal, so no exit hook runs. Make the last heap walk here, and the last collection,
+    # which tells garbage from a leak.
     @around(module.Server, "shutdown")
     async def shutdown(original: Any, /, *args: Any, **kwargs: Any) -> Any:
         native.walk_at_the_end()

@@ -12,18 +12,18 @@ from ..patching import around, bracket, replace
 from ..vllm_worker import WorkersStep, scheduled
 
 _SAMPLE = re.compile(r"^\d+_")
-"""With n > 1, each sample is a request of its own in the engine."""
+"""The prefix that vLLM adds to an ID when n > 1, where each sample is a separate request in the engine."""
 _OF_PROMPTS = "cmpl|embd|score|rerank|classify|pool|pooling|generative-scoring"
-"""The starts of the IDs to which the number of each prompt is added."""
+"""The prefixes of the IDs to which vLLM appends each prompt's number."""
 _WRAPPED = re.compile(rf"(?:chatcmpl-(.+)|(?:{_OF_PROMPTS})-(.+)-\d+|(.+))-[0-9a-f]{{8}}")
 _PROMPT = re.compile(rf"^((?:{_OF_PROMPTS})-.+)-\d+$")
 _handles: dict[int, int] = {}
-"""In the API server, by the hash of vLLM's own ID."""
+"""In the API server, each request's handle, by the hash of vLLM's own ID for it."""
 _outputs_step = 0
 
 
 def _look_up(inner: str) -> bytes:
-    """The client's ID, as far as vLLM's own tells it, for a request that the API server has not announced."""
+    """Recovers the client's ID from vLLM's own, as far as possible, for a request that was not announced."""
     parts = _WRAPPED.fullmatch(_SAMPLE.sub("", inner))
     return (next(filter(None, parts.groups())) if parts else inner).encode(errors="replace")
 
@@ -36,7 +36,7 @@ def _adding(processor: Any, request: Any, prompt: Any, parent_req: Any = None, *
     """Announces a request just before the API server sends it to the engine."""
     handle, inner = native.current.get(0), request.request_id
     external = getattr(request, "external_req_id", None) or (parent_req or request).request_id
-    routes.offer_id(_PROMPT.sub(r"\1", external))  # as in the response
+    routes.offer_id(_PROMPT.sub(r"\1", external))  # this is the ID that the response has
     native.post_alias(handle, inner)
     remember(_handles, inner, handle)
 
@@ -49,7 +49,8 @@ def _begin_outputs(processor: Any, engine_core_outputs: Any, *args: Any, **kwarg
 
 
 def _turn_to(original: Any, processor: Any, req_state: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """It is the first thing that is done with each output of a step, so what follows is that request's alone."""
+    """Makes an output's request the current one. vLLM calls this method first for each output of a step, so the work
+    that follows belongs to that request."""
     native.current.set(_handles.get(hash(getattr(req_state, "request_id", None))) or _outputs_step)
     return original(processor, req_state, *args, **kwargs)
 
@@ -70,7 +71,7 @@ def _begin_engine_step(engine: Any) -> Step:
 
 
 class _PassedOn:
-    """Stands for a method that the worker's wrapper lacks, and whose name it passes on to its worker."""
+    """A descriptor for a method that the worker's wrapper does not define, but forwards to its worker."""
 
     def __init__(self, name: str, before: Any) -> None:
         self._name, self._before = name, before
