@@ -89,5 +89,5 @@ class Moment:
         raise LeakblameError(
             f"cannot attach to {self._pid}: in {PATIENCE} s no thread came to a point "
             "where it is safe to load the shim. "
-            "The process is unchanged. Try again, or use --watch-only."
+            "It is as it was. Try again, or use --watch-only."
         )
