@@ -11,7 +11,7 @@ import pytest
 pytest.register_assert_rewrite("harness", "pages", "traffic")
 pytest_plugins = ["pytester"]
 
-import harness  # noqa: E402
+from support import harness  # noqa: E402
 
 
 @pytest.fixture

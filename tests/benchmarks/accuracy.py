@@ -4,9 +4,9 @@ import shutil
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 
-import simulator
-from harness import line_of, python, record
-from targets import generator
+from support import simulator
+from support.harness import line_of, python, record
+from support.targets import generator
 
 
 def trial(scratch, seed):

@@ -5,9 +5,9 @@ import subprocess
 import sys
 import time
 
-from harness import LEAKBLAME, MIB, TARGETS, Report, environment, run_command, shim_alone, started
+from support.harness import LEAKBLAME, MIB, target, Report, environment, run_command, shim_alone, started
 from leakblame.linux import procfs
-from traffic import ask, connect, free_port, serving
+from support.traffic import ask, connect, free_port, serving
 
 from .measures import cpu_seconds, row, spread
 

@@ -3,7 +3,7 @@
 import json
 import sys
 
-from harness import LEAKBLAME, MIB, record
+from support.harness import LEAKBLAME, MIB, record
 
 from .measures import measured, row
 

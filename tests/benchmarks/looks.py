@@ -6,20 +6,20 @@ import threading
 import time
 from typing import NamedTuple
 
-from harness import python, run_command, started
+from support.harness import python, run_command, started
 from leakblame.capture.format import journal
 from leakblame.capture.format.layout import WalkState
 from leakblame.record.heap_walks import on_request
 from leakblame.record.heap_walks.channel import Channel
 from leakblame.record.watching.process_files import Images
-from traffic import ask, connect, free_port, serving
+from support.traffic import ask, connect, free_port, serving
 
 from .measures import cpu_seconds, row, spread
 
 SERVERS = {
-    "threads": ["gunicorn", "-k", "gthread", "--threads", "8", "-b", "127.0.0.1:{port}", "looked_at_server:wsgi"],
-    "gevent": ["gunicorn", "-k", "gevent", "-b", "127.0.0.1:{port}", "looked_at_server:wsgi"],
-    "uvloop": ["uvicorn", "--loop", "uvloop", "--port", "{port}", "--no-access-log", "looked_at_server:asgi"],
+    "threads": ["gunicorn", "-k", "gthread", "--threads", "8", "-b", "127.0.0.1:{port}", "walked_server:wsgi"],
+    "gevent": ["gunicorn", "-k", "gevent", "-b", "127.0.0.1:{port}", "walked_server:wsgi"],
+    "uvloop": ["uvicorn", "--loop", "uvloop", "--port", "{port}", "--no-access-log", "walked_server:asgi"],
 }
 CLIENTS = 4
 
@@ -87,7 +87,7 @@ def under_load(scratch, server, count):
 
 
 def of_heap(folder, *words):
-    with started(run_command(folder, python("bench/large_heap.py", *words)), stdin=-1, stdout=-1) as server:
+    with started(run_command(folder, python("large_heap.py", *words)), stdin=-1, stdout=-1) as server:
         resident = int(server.stdout.readline())
         heads = [walk(folder) for _ in range(5)]
         server.communicate()

@@ -3,7 +3,7 @@
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 
-import simulator
+from support import simulator
 
 
 def main(scratch, first=1_000_000, count=10_000):

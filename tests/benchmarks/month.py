@@ -2,8 +2,8 @@
 
 import shutil
 
-from harness import LEAKBLAME, MIB, Report, line_of
-from month import A_MEBIBYTE_AN_HOUR, simulate
+from support.harness import LEAKBLAME, MIB, Report, line_of
+from support.month import A_MEBIBYTE_AN_HOUR, simulate
 
 from .measures import measured, row, spread
 

@@ -6,7 +6,7 @@ import sys
 import time
 from collections import defaultdict
 
-from harness import LEAKBLAME, python, started
+from support.harness import LEAKBLAME, python, started
 
 from .measures import row, spread
 
@@ -26,7 +26,7 @@ def main(scratch):
     stalls = defaultdict(list)
     for turn in range(7):
         for name, tool in TOOLS.items():
-            with started(python("bench/ticker.py"), stdin=subprocess.PIPE, stdout=subprocess.PIPE) as server:
+            with started(python("ticker.py"), stdin=subprocess.PIPE, stdout=subprocess.PIPE) as server:
                 longest_stall(server)
                 subprocess.run(tool(str(server.pid), scratch / f"{name}-{turn}"), check=True, capture_output=True)
                 time.sleep(1.2)

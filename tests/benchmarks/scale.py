@@ -5,7 +5,7 @@ import shutil
 import subprocess
 import time
 
-from harness import LEAKBLAME, MIB, build, run_command
+from support.harness import LEAKBLAME, MIB, build, run_command
 from playwright.sync_api import sync_playwright
 
 from .measures import measured, row
@@ -15,7 +15,7 @@ def main(scratch):
     took = []
     for requests in (100_000, 1_000_000):
         folder, page = scratch / str(requests), scratch / "page.html"
-        subprocess.run(run_command(folder, [build("bench/many.c"), str(requests)], "--exact"), check=True)
+        subprocess.run(run_command(folder, [build("many.c"), str(requests)], "--exact"), check=True)
         seconds, peak = measured([*LEAKBLAME, "report", folder, "--html", page])
         took.append(seconds)
         with sync_playwright() as driver:

@@ -11,11 +11,11 @@ import sys
 import threading
 import time
 
-import prometheus
-from harness import LEAKBLAME, MIB, cli, descendants
+from support import prometheus
+from support.harness import LEAKBLAME, MIB, cli, descendants
 from leakblame.linux import procfs
-from month import size_of
-from traffic import ask, connect, free_port, serving
+from support.month import size_of
+from support.traffic import ask, connect, free_port, serving
 
 from .measures import cpu_seconds, measured, reaped_seconds, row
 

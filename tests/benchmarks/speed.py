@@ -14,7 +14,7 @@ from collections import defaultdict
 from typing import NamedTuple
 
 import numpy
-from harness import descendants
+from support.harness import descendants
 
 from .measures import cpu_seconds, reaped_seconds, row, spread
 from .tools import CHEAP, TOOLS

@@ -4,7 +4,7 @@ import subprocess
 import sys
 import xml.etree.ElementTree as ElementTree
 
-from harness import run_command
+from support.harness import run_command
 
 CPYTHON = """threading thread subprocess fork1 multiprocessing_fork multiprocessing_spawn asyncio mmap ctypes signal gc
 tracemalloc"""

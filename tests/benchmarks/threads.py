@@ -11,7 +11,7 @@ import os
 import statistics
 from collections import defaultdict
 
-from harness import build, descendants, run_command
+from support.harness import build, descendants, run_command
 
 from .measures import cpu_seconds, row, spread
 from .workloads import bursts_of
@@ -25,7 +25,7 @@ VARIANTS = {"unmarked": ("1G", "unmarked"), "marked": ("1G",), "sampled": (FINE,
 
 def generation(paths):
     """Nanoseconds of CPU for a request, by count and variant."""
-    program, costs = build("bench/threads.c", "-O2"), defaultdict(list)
+    program, costs = build("threads.c", "-O2"), defaultdict(list)
     with contextlib.ExitStack() as stack:
         running = {}
         for count, (name, (interval, *words)) in itertools.product(COUNTS, VARIANTS.items()):

@@ -1,7 +1,7 @@
 """The profilers that `speed` compares: how each starts a command, and what it sees."""
 
-import environments
-from harness import TARGETS, run_command
+from support import environments
+from support.harness import target, run_command
 
 
 def memray(*options):
@@ -22,7 +22,7 @@ def leakblame(*options):
 
 def ddtrace(command, path):
     """The heap profiler alone. It writes to a file, and its agent's address leads nowhere."""
-    folders = f"{TARGETS / 'bench/ddtrace'}:{environments.library('ddtrace==4.16.1', is_alone=False)}"
+    folders = f"{target('ddtrace')}:{environments.library('ddtrace==4.16.1', is_alone=False)}"
     off = [
         "TRACE",
         "PROFILING_STACK",

@@ -7,8 +7,8 @@ import contextlib
 import statistics
 import time
 
-import llm
-from harness import descendants
+from support import llm
+from support.harness import descendants
 
 from .measures import cpu_seconds, row, spread
 

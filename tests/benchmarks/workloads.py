@@ -8,16 +8,16 @@ import sys
 import time
 import timeit
 
-import environments
-import servers
-from harness import TARGETS, build, started, wait_for
-from traffic import ask, connect, free_port, is_up
+from support import environments
+from support import servers
+from support.harness import target, build, started, wait_for
+from support.traffic import ask, connect, free_port, is_up
 
 from .tools import OURS, TOOLS
 
 
 def loop(wrap, name, *arguments):
-    return bursts_of(wrap([sys.executable, TARGETS / "bench/loops.py", name, *arguments]))
+    return bursts_of(wrap([sys.executable, target("loops.py"), name, *arguments]))
 
 
 @contextlib.contextmanager
@@ -46,7 +46,7 @@ def crowd(port, count, clients):
 
 @contextlib.contextmanager
 def server(command, port, request, ready, env=None, clients=1):
-    with started(command, env, cwd=TARGETS / "bench", stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
+    with started(command, env, cwd=target("bench"), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
         wait_for(lambda: is_up(port, ready), 300)
 
         def burst(count):
@@ -70,7 +70,7 @@ def uvicorn(wrap, app, request, clients=1):
     port = free_port()
     command = [
         sys.executable,
-        TARGETS / "bench/serve.py",
+        target("serve.py"),
         app,
         "--port",
         port,
@@ -93,7 +93,7 @@ def grpc_server(wrap):
     import grpc  # `gpu` loads this file where only what tests/pack carries is installed
 
     port = free_port()
-    with started(wrap([sys.executable, TARGETS / "bench/empty.py", port])) as process:
+    with started(wrap([sys.executable, target("empty.py"), port])) as process:
         wait_for(lambda: is_up(port))
         with grpc.insecure_channel(f"127.0.0.1:{port}", [("grpc.enable_http_proxy", 0)]) as channel:
             call = channel.unary_unary("/empty/Call")
@@ -111,7 +111,7 @@ def triton(wrap, folder, model):
 WORKLOADS = {
     "objects": (lambda wrap, _: loop(wrap, "objects"), 240, 24, TOOLS),
     "malloc": (
-        lambda wrap, _: loop(wrap, "malloc", build("bench/malloc.c", "-O2", "-shared", "-fPIC")),
+        lambda wrap, _: loop(wrap, "malloc", build("malloc.c", "-O2", "-shared", "-fPIC")),
         3_000_000,
         16,
         [name for name in list(TOOLS)[:-2] if name != "ddtrace"],

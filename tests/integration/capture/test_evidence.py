@@ -1,0 +1,77 @@
+"""Evidence is whole, or is said not to be; and it is read as what it is."""
+
+import os
+import shutil
+import subprocess
+
+import pytest
+from support.harness import Report, attached, cli, descendants, python, run_command, started, wait_for
+from leakblame.capture.format import chunks, header
+
+
+@pytest.fixture
+def copy(leaky, tmp_path):
+    """A copy of a capture, and its process's file."""
+    shutil.copytree(leaky.folder, tmp_path / "copy")
+    return tmp_path / "copy", max(tmp_path.glob("copy/processes/*.lb"), key=lambda path: path.stat().st_size)
+
+
+def ends_of_chunks(path):
+    with open(path, "rb") as file:
+        return [chunk.end for chunk in chunks.walk(file.fileno(), header.read(path).first_chunk)]
+
+
+@pytest.mark.parametrize("is_padded", [False, True])
+def test_a_file_that_has_lost_its_tail_is_damaged(copy, is_padded):
+    folder, file = copy
+    size, ends = file.stat().st_size, ends_of_chunks(file)
+    for kept in (ends[-1] - 1000, ends[-2], ends[len(ends) // 2], header.BYTES, 1000):
+        os.truncate(file, kept)
+        os.truncate(file, size if is_padded else kept)
+        assert "damaged" in Report(folder).blind_spots(), kept
+    done = cli("check", folder)
+    assert done.returncode == 3 and "damaged" in done.stdout + done.stderr
+
+
+def test_a_file_that_has_lost_only_its_spare_end_is_whole(copy):
+    folder, file = copy
+    os.truncate(file, ends_of_chunks(file)[-1] + chunks.HEAD_BYTES)
+    assert Report(folder).one("leak") and not Report(folder).blind_spots()
+
+
+def in_another_time(seconds):
+    return ["unshare", "--time", "--monotonic", seconds, "--boottime", seconds, "--fork", "--kill-child"]
+
+
+def assert_is_one_leaking_process(folder):
+    report = Report(folder)
+    leak = report.one("leak", label="POST /embed")
+    (process,) = [one for one in report.json["processes"] if one["pid"] == leak["pid"]]
+    assert leak["bytes_per_request"] == pytest.approx(400, rel=0.05) and not report.blind_spots()
+    assert 0 < process["started"] < report.json["runs"][0]["seconds"] < 100
+
+
+@pytest.mark.root
+@pytest.mark.parametrize(("recorder", "server"), [(0, -5), (0, 86400), (86400, None)])
+def test_clocks_of_other_time_namespaces_are_converted(tmp_path, recorder, server):
+    command = [*(in_another_time(server) if server else ()), *python("service.py", 2000)]
+    with started([*in_another_time(recorder), *run_command(tmp_path, command, "--exact")]) as run:
+        assert run.wait() == 0
+    assert_is_one_leaking_process(tmp_path)
+
+
+@pytest.mark.root
+@pytest.mark.parametrize("seconds", [-5, 86400])
+def test_an_attach_across_time_namespaces(tmp_path, seconds):
+    with started([*in_another_time(seconds), *python("churning.py", 30_000)], stdout=subprocess.PIPE) as outer:
+        outer.stdout.readline()
+        with attached(descendants(outer.pid)[0], tmp_path):
+            wait_for(lambda: Report(tmp_path).all("leak", label="POST /embed"), 120)
+    assert Report(tmp_path).json["runs"][0]["seconds"] < 200 and Report(tmp_path).capture.rows["born"].min() >= 0
+
+
+@pytest.mark.parametrize("way", ["http", "marked"])
+def test_two_calls_of_one_trace_are_two_requests(record, way):
+    report = record(python("fanned_out.py", way), "--exact")
+    assert report.json["runs"][0]["requests"] == {"GET /embed": 200, "GET /rerank": 200}
+    assert report.one("leak", label="GET /embed")["bytes_per_request"] == pytest.approx(30_000, rel=0.05)

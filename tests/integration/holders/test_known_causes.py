@@ -1,0 +1,128 @@
+"""Each known cause is recognised in the real library, and its advice is applied."""
+
+import sys
+
+from support import environments
+import pytest
+from support.harness import MIB, Report, cli, line_of, python, run_command, started
+from leakblame.analyze.known_causes import BY_NAME
+from leakblame.report.sentences.known_causes import ADVICE
+
+FINE = "--sample", "16K"
+KEPT = "libraries_holding.KEPT[…]"
+
+
+@pytest.fixture
+def run(record):
+    def run(*words, server=None, library=None, env=None):
+        interpreter = environments.server(server) if server else sys.executable
+        path = {"PYTHONPATH": environments.library(library)} if library else {}
+        return record(python("libraries_holding.py", *words, interpreter=interpreter), *FINE, env=path | (env or {}))
+
+    return run
+
+
+def with_cause(report, name):
+    return [one for one in report.json["findings"] if one["facts"].get("known_cause") == name]
+
+
+def growth(report):
+    return sum(one["bytes"] for one in report.all("leak") + report.all("retention"))
+
+
+def assert_cured(report, name, by):
+    """What is still kept is a twentieth at most."""
+    (finding,) = with_cause(report, name)
+    assert finding["advice"] == ADVICE[name]
+    assert not with_cause(by, name) and growth(by) < finding["bytes"] / 20, repr(by)
+    return finding
+
+
+def test_every_cause_has_advice():
+    assert set(ADVICE) == set(BY_NAME)
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"), [("in_saved_exceptions", "kept-traceback"), ("in_one_exception", "reraised-exception")]
+)
+def test_tracebacks(record, name, cause):
+    assert_cured(record(python("holding.py", name), *FINE), cause, by=record(python("holding.py", name, "fixed")))
+
+
+def test_a_view_of_a_large_array(run):
+    assert assert_cured(run("view"), "array-view", by=run("view", "fixed"))["held_by"]["path"] == KEPT
+    whole = run("arrays").one("leak")
+    assert whole["held_by"]["path"] == KEPT and "known_cause" not in whole["facts"]
+
+
+def test_an_autograd_graph(run):
+    kept, fixed, summed, plain = (
+        run(*words, server="torchserve") for words in (["graph"], ["graph", "fixed"], ["summed_graph"], ["tensors"])
+    )
+    assert assert_cured(kept, "autograd-graph", by=fixed)["held_by"]["path"] == KEPT
+    assert with_cause(summed, "autograd-graph")[0]["held_by"]["path"] == "libraries_holding.total"
+    assert plain.one("leak")["held_by"]["path"] == KEPT and not with_cause(plain, "autograd-graph")
+
+
+def test_segments_from_a_worker_are_blamed_on_the_process_that_keeps_them(run):
+    report = run("batches", server="torchserve")
+    leak = report.one("leak")
+    assert (leak["kind"], leak["pid"], leak["held_by"]["path"]) == ("shm", report.capture.watched.command_pid, KEPT)
+    assert leak["site"]["line"] == line_of("libraries_holding.py", "batch")
+    assert not run("batches", "fixed", server="torchserve").all("leak", kind="shm")
+
+
+def test_onednn(run):
+    setting = {"ONEDNN_PRIMITIVE_CACHE_CAPACITY": 0, "LRU_CACHE_CAPACITY": 1}
+    report, fixed = (run("convolutions", server="torchserve", env=env) for env in (None, setting))
+    report.assert_none("leak")
+    assert not with_cause(fixed, "onednn-cache") and with_cause(report, "onednn-cache")[0]["reason"] == "limited"
+
+
+def test_metric_labels(run):
+    report, fixed = (run("metric_labels", *more, library="prometheus-client==0.27.0") for more in ([], ["fixed"]))
+    assert assert_cured(report, "metric-labels", by=fixed) == report.one("leak")
+
+
+def test_a_cachetools_cache_that_is_filling(run):
+    report = run("limited_cache", library="cachetools==6.2.0")
+    report.assert_none("leak")
+    assert report.one("bounded", reason="limited")["facts"]["full_bytes"] == pytest.approx(5000 * 100_000, rel=0.3)
+
+
+def test_onnxruntimes_arena(run):
+    assert assert_cured(run("arena"), "onnxruntime-arena", by=run("arena", "fixed"))["bytes"] > 32 * MIB
+
+
+def test_arrows_allocator(run, folders):
+    def after_a_walk(*words, env=None):
+        command = run_command(folder := next(folders), python("libraries_holding.py", "arrow_pool", *words))
+        with started(command, env, stdin=-1, stdout=-1) as server:
+            server.stdout.readline()
+            assert not cli("holders", folder).stderr
+            server.terminate()
+            server.wait(60)
+        return Report(folder)
+
+    system = {"ARROW_DEFAULT_MEMORY_POOL": "system", "MALLOC_MMAP_THRESHOLD_": 131072}
+    assert assert_cured(after_a_walk(), "arrow-allocator", by=after_a_walk(env=system))["verdict"] == "retention"
+    after_a_walk("used").assert_none("retention")
+    leak = run("arrow_buffers", env=system).one("leak")
+    assert leak["held_by"]["path"] == KEPT and leak["bytes_per_request"] == pytest.approx(200_000, rel=0.25)
+
+
+@pytest.mark.heavy
+def test_polars_allocator(run):
+    polars, setting = {"library": "polars==1.23.0"}, {"_RJEM_MALLOC_CONF": "muzzy_decay_ms:0,dirty_decay_ms:0"}
+    report, fixed = run("polars_pool", **polars), run("polars_pool", **polars, env=setting)
+    assert report.one("retention")["facts"]["known_cause"] == "polars-allocator"
+    assert fixed.json["accounting"]["parts"]["mmap"] < report.json["accounting"]["parts"]["mmap"] / 2
+    fixed.assert_none("retention")
+    run("polars_pool", "used", **polars).assert_none("retention")
+
+
+@pytest.mark.heavy
+def test_jax(run):
+    report = run("shapes", server="jax")
+    leak = assert_cured(report, "jax-caches", by=run("shapes", "fixed", server="jax"))
+    assert leak == report.one("leak") and leak["site"]["line"] == line_of("libraries_holding.py", "jit")
