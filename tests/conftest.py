@@ -1,17 +1,42 @@
 import functools
 import itertools
+import json
 import os
 import shutil
 import subprocess
+import sys
 import uuid
 from pathlib import Path
 
 import pytest
+from leakblame.capture.symbols import native, symbolizer
 
-pytest.register_assert_rewrite("harness", "pages", "traffic")
+pytest.register_assert_rewrite("support")
 pytest_plugins = ["pytester"]
 
-from support import harness  # noqa: E402
+from support import harness, needs  # noqa: E402
+
+PTRACE_SEIZE = 0x4206
+# Every process that a test starts inherits these. With a seed, the shim also keeps to one sampling interval.
+os.environ.setdefault("LEAKBLAME_SEED", "1")
+os.environ.setdefault("PYTHONHASHSEED", "0")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _symbols_are_read_once():
+    """A capture that a test opens itself is named in this process, which keeps libpython's table from test to test.
+
+    That saves half a second for each capture. The commands that tests run still start the real subprocess."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(symbolizer, "_function_table", functools.lru_cache(32)(symbolizer._function_table))
+        patch.setattr(native, "_ask_symbolizer", lambda jobs, _: [json.loads(symbolizer.answer(job)) for job in jobs])
+        yield
+
+
+@pytest.fixture
+def interpreter():
+    """integration/pythons/ runs the tests that take this again, on each supported version."""
+    return sys.executable
 
 
 @pytest.fixture
@@ -44,6 +69,15 @@ def healthy(tmp_path_factory):
     return harness.record(tmp_path_factory.mktemp("healthy") / "capture", harness.python("service.py", 0), "--exact")
 
 
+@pytest.fixture(scope="session")
+def may_attach():
+    """Skips where ptrace is forbidden: by Yama for a user without privileges, or by a container's seccomp filter."""
+    with harness.started(["sleep", "60"]) as sleeper:
+        probe = f"import ctypes; exit(ctypes.CDLL(None).ptrace({PTRACE_SEIZE}, {sleeper.pid}, None, None))"
+        if subprocess.run([sys.executable, "-c", probe]).returncode:
+            (pytest.fail if os.environ.get("CI") else pytest.skip)("ptrace is not permitted here")
+
+
 @pytest.fixture
 def page():
     """A tab of real Chromium. Its script errors gather in `errors`."""
@@ -51,7 +85,6 @@ def page():
 
     with sync_playwright() as driver:
         chromium = shutil.which("chromium")
-        assert chromium, "install chromium"
         browser = driver.chromium.launch(executable_path=chromium, chromium_sandbox=os.geteuid() != 0)
         tab = browser.new_page(viewport={"width": 1280, "height": 900})
         tab.errors = []
@@ -63,6 +96,15 @@ def page():
 @functools.cache
 def _has_gpu():
     return bool(shutil.which("nvidia-smi")) and not subprocess.run(["nvidia-smi", "-L"], capture_output=True).returncode
+
+
+def pytest_collection_finish(session):
+    """Installs what the chosen tests need, all at once."""
+    names = {name for item in session.items for mark in item.iter_markers("needs") for name in mark.args}
+    if any("page" in item.fixturenames for item in session.items):
+        names |= {"chromium", "playwright"}
+    if not session.config.option.collectonly:
+        needs.install(*names)
 
 
 def pytest_runtest_setup(item):

@@ -18,7 +18,8 @@ static LB_PER_FILE struct sampler {
 uint32_t lb_current_interval(enum lb_kind kind) {
     uint32_t adapted = LB_LOAD(samplers[kind == LB_POOLED].interval);
     uint32_t least = lb_control ? LB_MIN(LB_LOAD(lb_control->least_interval), COARSEST(kind)) : 0;
-    return lb_config.fixed_interval ?: LB_MAX(adapted ?: FIRST, least);
+    /* A seeded run is to be repeatable, so its R must not follow the clock. */
+    return lb_config.fixed_interval ?: LB_MAX(lb_config.seed ? FINEST : adapted ?: FIRST, least);
 }
 
 void lb_charge_time(enum lb_kind kind, uint64_t began) {

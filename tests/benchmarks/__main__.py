@@ -5,10 +5,30 @@ import sys
 import tempfile
 from pathlib import Path
 
-NAMES = ["speed", "footprint", "model", "accuracy", "sensitivity", "pause", "looks", "scale", "suites", "vllm", "gpu"]
-NAMES += ["threads", "soak", "month", "logs"]
+from support import needs
 
-if sys.argv[1:2] not in ([name] for name in NAMES):
-    sys.exit(f"Name one of: {', '.join(NAMES)}")
+_WEB = "fastapi uvicorn gunicorn gevent httptools uvloop"
+_MINILM = f"{_WEB} huggingface-hub onnxruntime"
+NEEDS = {
+    "accuracy": "",
+    "footprint": _WEB,
+    "gpu": "",
+    "logs": "",
+    "looks": _WEB,
+    "model": "",
+    "month": "",
+    "pause": "gdb memray",
+    "scale": "chromium playwright",
+    "sensitivity": _MINILM,
+    "soak": _WEB,
+    "speed": f"{_MINILM} allocators grpcio heaptrack memray",
+    "suites": "cpython-tests hypothesis",
+    "threads": "",
+    "vllm": "huggingface-hub",
+}
+
+if sys.argv[1:2] not in ([name] for name in NEEDS):
+    sys.exit(f"Name one of: {', '.join(NEEDS)}")
+needs.install(*NEEDS[sys.argv[1]].split())
 with tempfile.TemporaryDirectory(prefix="leakblame-") as scratch:
     importlib.import_module(f"benchmarks.{sys.argv[1]}").main(Path(scratch), *sys.argv[2:])

@@ -11,7 +11,7 @@ from support.targets import generator
 
 def trial(scratch, seed):
     report, leak = (
-        record(scratch / str(seed), python("replay.py", seed), env={"LEAKBLAME_SEED": seed + 1}),
+        record(scratch / str(seed), python("replay.py", seed)),
         generator.draw(seed).leak,
     )
     leaks, undecided = report.all("leak"), report.all("undecided")

@@ -5,8 +5,8 @@ import subprocess
 import sys
 import time
 
-from support.harness import LEAKBLAME, MIB, target, Report, environment, run_command, shim_alone, started
 from leakblame.linux import procfs
+from support.harness import LEAKBLAME, MIB, Report, environment, run_command, shim_alone, started
 from support.traffic import ask, connect, free_port, serving
 
 from .measures import cpu_seconds, row, spread
@@ -47,7 +47,7 @@ def memory_and_disk(folder):
     """A healthy FastAPI route at 1,000 requests a second. Disk is the last two minutes of three, times 720."""
     port, sizes = free_port(), []
     command = [sys.executable, "-m", "uvicorn", "asgi_app:app", "--port", port, "--log-level", "error"]
-    with serving(command, port, folder=folder, cwd=TARGETS) as recorder, connect(port) as connection:
+    with serving(command, port, folder=folder) as recorder, connect(port) as connection:
         began = time.monotonic()
         for number in range(180_001):
             ask(connection, "GET", f"/sync/{number}?leak=0")

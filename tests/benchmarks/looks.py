@@ -6,12 +6,12 @@ import threading
 import time
 from typing import NamedTuple
 
-from support.harness import python, run_command, started
 from leakblame.capture.format import journal
 from leakblame.capture.format.layout import WalkState
 from leakblame.record.heap_walks import on_request
 from leakblame.record.heap_walks.channel import Channel
 from leakblame.record.watching.process_files import Images
+from support.harness import python, run_command, started
 from support.traffic import ask, connect, free_port, serving
 
 from .measures import cpu_seconds, row, spread

@@ -5,8 +5,8 @@ import shutil
 import subprocess
 import time
 
-from support.harness import LEAKBLAME, MIB, build, run_command
 from playwright.sync_api import sync_playwright
+from support.harness import LEAKBLAME, MIB, build, run_command
 
 from .measures import measured, row
 

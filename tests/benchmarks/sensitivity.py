@@ -3,7 +3,7 @@
 import sys
 
 from support import environments
-from support.harness import target, Report
+from support.harness import Report
 from support.traffic import free_port, send, serving
 
 
@@ -11,7 +11,7 @@ def main(scratch, runs=3):
     for number, leaked in enumerate([256] * int(runs) + [0]):
         port, folder, env = free_port(), scratch / str(number), {"MODEL": environments.minilm(), "LEAK": leaked}
         command = [sys.executable, "-m", "uvicorn", "minilm:app", "--port", port, "--log-level", "error"]
-        with serving(command, port, folder=folder, env=env, cwd=target("bench")):
+        with serving(command, port, folder=folder, env=env):
             send(port, [("POST", "/embed", b"the quick brown fox " * 4)] * 20_000, 4)
         report = Report(folder)
         found = [f"{leak['summary']} at line {leak['site']['line']}" for leak in report.all("leak")]

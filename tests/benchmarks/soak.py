@@ -11,9 +11,9 @@ import sys
 import threading
 import time
 
+from leakblame.linux import procfs
 from support import prometheus
 from support.harness import LEAKBLAME, MIB, cli, descendants
-from leakblame.linux import procfs
 from support.month import size_of
 from support.traffic import ask, connect, free_port, serving
 

@@ -1,7 +1,7 @@
 """The profilers that `speed` compares: how each starts a command, and what it sees."""
 
 from support import environments
-from support.harness import target, run_command
+from support.harness import run_command, target
 
 
 def memray(*options):

@@ -8,9 +8,8 @@ import sys
 import time
 import timeit
 
-from support import environments
-from support import servers
-from support.harness import target, build, started, wait_for
+from support import environments, servers
+from support.harness import build, started, target, wait_for
 from support.traffic import ask, connect, free_port, is_up
 
 from .tools import OURS, TOOLS
@@ -46,7 +45,9 @@ def crowd(port, count, clients):
 
 @contextlib.contextmanager
 def server(command, port, request, ready, env=None, clients=1):
-    with started(command, env, cwd=target("bench"), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
+    with started(
+        command, env, cwd=target("serve.py").parent, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+    ) as process:
         wait_for(lambda: is_up(port, ready), 300)
 
         def burst(count):

@@ -9,6 +9,7 @@ import sys
 from pathlib import Path
 
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "leakblame-tests"
+LOCKS = Path(__file__).parents[1] / "locks"
 PYTHONS = ["3.9", "3.10", "3.11", "3.12", "3.13", "3.14", "3.15"]
 SERVERS = {
     # With numpy 2, Triton's stub dies on the first request.
@@ -35,45 +36,53 @@ SERVERS = {
 
 
 @contextlib.contextmanager
-def building(name):
-    """Yields the folder if it has yet to be built, and None if it is ready."""
+def building(name, recipe=""):
+    """Yields the folder if it has yet to be built from this recipe, and None if it is ready."""
     CACHE.mkdir(parents=True, exist_ok=True)
-    with open(CACHE / f"{name}.lock", "w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
+    with open(CACHE / f"{name}.lock", "w") as mutex:
+        fcntl.flock(mutex, fcntl.LOCK_EX)
         ready = CACHE / name / ".ready"
-        if ready.exists():
+        if ready.exists() and ready.read_text() == recipe:
             yield None
             return
         shutil.rmtree(CACHE / name, ignore_errors=True)
         yield CACHE / name
-        ready.touch()
+        ready.write_text(recipe)
 
 
-def conda(name, *packages):
-    with building(name) as folder:
+def lock(name):
+    """The file with the version of every package in one environment. `tests/lock` rewrites it."""
+    return LOCKS / f"{name}.txt"
+
+
+def conda(name):
+    """The folder of an environment from conda-forge, with the packages that locks/conda.txt lists for it."""
+    (packages,) = [words for own, *words in map(str.split, lock("conda").read_text().splitlines()) if own == name]
+    with building(name, " ".join(packages)) as folder:
         if folder:
+            assert shutil.which("micromamba"), f"This test takes {name} from conda-forge. Put micromamba on PATH."
             command = ["micromamba", "create", "-q", "-y", "-c", "conda-forge", "-p", folder, *packages]
             subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
     return CACHE / name
 
 
 def python(version):
-    packages = [f"python-freethreading={version[:-1]}"] if version.endswith("t") else [f"python={version}"]
-    return conda(f"python{version}", *packages) / "bin/python"
+    return conda(f"python{version}") / "bin/python"
 
 
 def server(name):
     """The Python of a virtual environment that holds the server, and not leakblame."""
-    with building(name) as folder:
+    with building(name, lock(name).read_text()) as folder:
         if folder:
             usable = sys.version_info[:2] == (3, 11)
             subprocess.run([sys.executable if usable else python("3.11"), "-m", "venv", folder], check=True)
-            subprocess.run([folder / "bin/pip", "install", "-q", *SERVERS[name]], check=True)
+            subprocess.run([folder / "bin/pip", "install", "-q", "-c", lock(name), *SERVERS[name]], check=True)
     return CACHE / name / "bin/python"
 
 
 def library(requirement, is_alone=True):
     """A folder for PYTHONPATH with this release in it, alone or with what it needs, for CPython 3.11."""
+    assert "==" in requirement
     name = requirement.replace("==", "-")
     with building(name) as folder:
         if folder:
@@ -120,8 +129,3 @@ def minilm():
     from huggingface_hub import hf_hub_download
 
     return hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
-
-
-if __name__ == "__main__":
-    for wanted in sys.argv[1:]:
-        print(server(wanted) if wanted in SERVERS else python(wanted))

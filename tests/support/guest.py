@@ -6,7 +6,7 @@ import shutil
 import subprocess
 import zlib
 
-from support import environments
+from support import environments, needs
 
 MODULES = (
     "virtio_ring virtio virtio_pci_modern_dev virtio_pci_legacy_dev virtio_pci netfs fscache 9pnet 9pnet_virtio 9p"
@@ -74,10 +74,9 @@ def limited(name, limit, command, whole=False):
 
 def run(folder, lines, env=None, mebibytes=1536):
     """The captures are left in `folder`. Returns what the guest printed."""
-    exports = [
-        f"export {name}={shlex.quote(str(value))}"
-        for name, value in ({"PATH": os.environ["PATH"]} | (env or {})).items()
-    ]
+    needs.install("guest")
+    inherited = {name: os.environ[name] for name in ("PATH", "LEAKBLAME_SEED", "PYTHONHASHSEED") if name in os.environ}
+    exports = [f"export {name}={shlex.quote(str(value))}" for name, value in (inherited | (env or {})).items()]
     (folder / "script").write_text("\n".join([_PRELUDE, *exports, *lines]))
     kernel, share = _kernel(), "security_model=none,multidevs=remap"
     command = [

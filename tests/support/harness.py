@@ -11,7 +11,6 @@ import sys
 import time
 from pathlib import Path
 
-from support import environments
 import leakblame
 from leakblame.analyze.analysis import Analysis
 from leakblame.capture.format import folder as capture_folder
@@ -19,8 +18,10 @@ from leakblame.capture.opening import open_capture
 from leakblame.capture.scope import WHOLE
 from leakblame.record.environment import SHIM, capture_setting
 from leakblame.report import document
+from support import environments, needs
 
-TARGETS = Path(__file__).parent / "targets"
+ROOT = Path(__file__).parents[2]
+_TARGET_FOLDERS = [*ROOT.glob("tests/*/targets"), *ROOT.glob("tests/*/*/targets")]
 LEAKBLAME = [sys.executable, "-m", "leakblame"]
 LAUNCHER = Path(sys.executable).with_name("leakblame")
 KIB, MIB = 1 << 10, 1 << 20
@@ -50,20 +51,28 @@ def assert_refused(done, *phrases):
         assert phrase in done.stderr
 
 
+def target(name):
+    """The file of a program under test. Each is in the `targets` folder beside its tests, and no two share a name."""
+    (path,) = [folder / name for folder in _TARGET_FOLDERS if (folder / name).exists()]
+    return path
+
+
 def python(script, *arguments, interpreter=sys.executable):
-    return [interpreter, TARGETS / script, *arguments]
+    return [interpreter, target(script), *arguments]
 
 
 def build(source, *flags, compiler=None, name=None):
     """Compiles a target once for each content, set of flags and checkout, whose path is in its debug information."""
-    path = TARGETS / source
+    path = target(source)
     sources = b"".join(file.read_bytes() for file in sorted(path.parent.glob("*.h"))) + path.read_bytes()
     key = hashlib.sha256(sources + repr((path, flags, compiler, name)).encode()).hexdigest()[:16]
     output = environments.CACHE / f"built-{key}" / (name or path.stem)
     with environments.building(output.parent.name) as folder:
         if folder:
             folder.mkdir()
-            compiler = compiler or {".c": "gcc", ".cpp": "g++", ".cu": "nvcc"}[path.suffix]
+            compiler = compiler or {".c": os.environ.get("CC", "cc"), ".cpp": "g++", ".cu": "nvcc"}[path.suffix]
+            if compiler in needs.SYSTEM or compiler == "nvcc":
+                needs.install(compiler)
             warnings = [] if compiler == "nvcc" else ["-Wall", "-Wextra", "-Werror", "-pthread", "-D_GNU_SOURCE"]
             options = ["-g", "-O0", *warnings, f"-I{leakblame.get_include()}"]
             subprocess.run([compiler, *options, path, "-o", output, *flags], check=True)
@@ -78,7 +87,7 @@ def on_newest_glibc():
 
 def line_of(source, mark):
     """The line of a target that ends with this comment."""
-    lines = (TARGETS / source).read_text().splitlines()
+    lines = target(source).read_text().splitlines()
     (number,) = [at for at, line in enumerate(lines, 1) if line.removesuffix(" */").endswith(f" planted: {mark}")]
     return number
 

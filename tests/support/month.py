@@ -2,7 +2,6 @@
 
 import subprocess
 
-from support.harness import KIB, MIB, build, started
 from leakblame.capture.compaction.compact import Allowance, compact
 from leakblame.capture.compaction.logs import Wanted
 from leakblame.capture.format import folder as capture_folder
@@ -12,6 +11,7 @@ from leakblame.record.environment import SHIM, capture_setting
 from leakblame.record.maintenance.rolling import Rolling
 from leakblame.record.settings import Settings
 from leakblame.record.watching.process_files import Images
+from support.harness import KIB, MIB, build, started
 
 A_MEBIBYTE_AN_HOUR = round(MIB / (3600 * 3 / 4))
 """Bytes for each embedding."""

@@ -2,8 +2,8 @@
 
 import json
 
-from support.harness import cli
 from leakblame.sizes import format_size
+from support.harness import cli
 
 WIDTHS = 390, 1280
 _SMALLEST_TEXT = """() => Math.min(...[...document.querySelectorAll('svg text, td, p')]

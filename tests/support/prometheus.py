@@ -4,19 +4,17 @@ import contextlib
 import json
 import subprocess
 import urllib.parse
-from pathlib import Path
 
 from support import environments
-from support.harness import started, wait_for
+from support.harness import ROOT, started, wait_for
 from support.traffic import ask, connect, free_port, is_up
-from support.harness import ROOT
 
 DEPLOY = ROOT / "deploy"
 POD = {"namespace": "models", "pod": "server-0"}
 
 
 def program():
-    return environments.conda("prometheus", "prometheus") / "bin/prometheus"
+    return environments.conda("prometheus") / "bin/prometheus"
 
 
 class Prometheus:

@@ -13,7 +13,6 @@ from datetime import datetime
 from urllib.parse import urljoin
 
 from support import environments
-import fsspec
 
 INDEX = os.environ.get("PIP_INDEX_URL", "https://pypi.org/simple").rstrip("/")
 KEPT_DECORATORS = {"contextmanager", "asynccontextmanager", "staticmethod", "classmethod", "property"}
@@ -69,6 +68,8 @@ def _outline(nodes, classes):
 
 def outline(name, url, modules):
     """A folder for PYTHONPATH, with an outline of each of these modules that the release has."""
+    import fsspec
+
     with environments.building(key := f"outline-{name}-{len(''.join(modules))}") as folder:
         if folder:
             folder.mkdir()

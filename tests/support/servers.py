@@ -7,7 +7,7 @@ import shutil
 import subprocess
 
 from support import environments
-from support.harness import target, run_command, started, wait_for
+from support.harness import run_command, started, target, wait_for
 from support.traffic import free_port, is_up
 
 _TENSORS = """backend: "python"

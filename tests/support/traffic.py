@@ -4,11 +4,12 @@ import contextlib
 import http.client
 import itertools
 import os
+import re
 import socket
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
-from support.harness import target, ending_strays, run_command, started, wait_for
+from support.harness import ending_strays, run_command, started, target, wait_for
 
 
 def free_port():
@@ -72,8 +73,10 @@ def is_up(port, path=None):
 @contextlib.contextmanager
 def serving(command, port, *, folder=None, options=(), ready=None, env=None, **more):
     """Under `leakblame run` if there is a folder. It is stopped with SIGTERM."""
+    modules = [found[1] for word in command if (found := re.fullmatch(r"(\w+):[a-z]\w*(\(.*\))?", str(word)))]
+    beside_the_app = target(f"{modules[0]}.py" if modules else "frameworks.py").parent
     command = run_command(folder, command, *options) if folder else command
-    more = {"cwd": TARGETS, "stdout": subprocess.DEVNULL} | more
+    more = {"cwd": beside_the_app, "stdout": subprocess.DEVNULL} | more
     with started(command, env, **more) as server:
         wait_for(lambda: server.poll() is not None or is_up(port, ready), 180)
         assert server.poll() is None

@@ -1,52 +1,19 @@
 """What an attach finds in a process that was started with nothing of ours."""
 
-import contextlib
 import os
 import shutil
-import subprocess
 import sys
 import threading
 import time
 
-from support import environments
 import pytest
-from support.harness import MIB, target, Report, assert_measures, attached, descendants, line_of, python, started, wait_for
+from quick.attach.test_attach import assert_finds_the_leak, running
+from support import environments
+from support.harness import MIB, ROOT, Report, attached, descendants, line_of, target, wait_for
 from support.traffic import free_port, numbered, send, serving
-from support.harness import ROOT
 
 
-@contextlib.contextmanager
-def running(command=None, **options):
-    with started(command or python("running.py"), stdin=subprocess.PIPE, stdout=subprocess.PIPE, **options) as server:
-        server.stdout.readline()
-
-        def order(line):
-            os.write(server.stdin.fileno(), f"{line}\n".encode())
-            assert server.stdout.readline() == "done\n"
-
-        server.order = order
-        yield server
-        server.stdin.close()
-        assert server.wait(30) == 0
-
-
-def assert_finds_the_leak(server, pid, folder):
-    with attached(pid, folder):
-        server.order("leak 2000")
-    report = Report(folder)
-    leak = report.one("leak")
-    assert (leak["kind"], leak["pid"], leak["site"]["line"]) == ("python", pid, line_of("running.py", "running"))
-    assert_measures(leak, "bytes", 2000 * 40 * 450, 0.2)
-    return report
-
-
-@pytest.mark.parametrize("version", environments.PYTHONS)
-def test_each_python_twice(folders, version):
-    with running(python("running.py", interpreter=environments.python(version))) as server:
-        for _ in range(2):
-            assert_finds_the_leak(server, server.pid, next(folders))
-
-
+@pytest.mark.needs("fastapi", "uvicorn")
 def test_uvicorn_under_load(tmp_path):
     port, statuses, over = free_port(), set(), threading.Event()
     requests, guilty = numbered(3000, "/task", "/health")
@@ -70,6 +37,7 @@ def test_uvicorn_under_load(tmp_path):
     assert statuses == {200}
 
 
+@pytest.mark.needs("flask", "gunicorn")
 def test_a_tree_takes_workers_old_and_new(tmp_path):
     port = free_port()
     command = [
@@ -95,15 +63,6 @@ def test_a_tree_takes_workers_old_and_new(tmp_path):
     leak = Report(tmp_path).one("leak")
     assert sorted(leak["pids"]) == sorted(workers) and len(workers) == 3
     assert leak["label"].startswith("GET /plain/") and set(leak["requests"]) <= guilty
-
-
-def test_a_full_cache_that_turns_over_is_no_leak(tmp_path):
-    # Finer sampling now and then catches enough of the cache's small objects for a second, thin finding.
-    with running() as server, attached(server.pid, tmp_path, "--sample", "256K"):
-        server.order("turn_over 1000")
-    report = Report(tmp_path)
-    report.assert_healthy()
-    assert report.one("undecided")["reason"] == "maybe-replacing"
 
 
 def test_a_leak_is_not_taken_for_turnover_when_buffers_hide_it_from_the_totals(tmp_path):
@@ -152,14 +111,3 @@ def test_a_container_with_its_own_files_pids_network_and_user(tmp_path):
     leak = report.one("leak")
     assert "ljust(400)" in leak["site"]["source"]
     assert not report.json["warnings"]
-
-
-def test_watch_only_loads_nothing_and_still_has_a_ledger(tmp_path):
-    with running() as server, attached(server.pid, tmp_path, "--watch-only"):
-        server.order("leak 2000")
-        with open(f"/proc/{server.pid}/maps") as maps:
-            assert "leakblame-attach" not in maps.read()
-    report = Report(tmp_path)
-    report.assert_none("leak")
-    assert report.json["accounting"]["charged_bytes"] > 140 * MIB
-    assert report.one("undecided")["bytes"] == pytest.approx(2000 * 40 * 450, rel=0.4)

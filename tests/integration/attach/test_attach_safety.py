@@ -8,6 +8,8 @@ import time
 from pathlib import Path
 
 import pytest
+from leakblame.linux import procfs
+from leakblame.record.attaching import obstacles
 from support.harness import (
     ALLOCATORS,
     KIB,
@@ -22,8 +24,6 @@ from support.harness import (
     started,
     wait_for,
 )
-from leakblame.linux import procfs
-from leakblame.record.attaching import obstacles
 from support.traffic import free_port, send, serving
 
 PIPES = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
@@ -63,6 +63,7 @@ def test_200_cycles_on_a_server_that_allocates_heavily(folders):
     assert len(Report(last / "199").capture.rows) > 0
 
 
+@pytest.mark.needs("fastapi", "uvicorn")
 def test_cycles_fail_no_request(tmp_path):
     port, statuses, over = free_port(), [], threading.Event()
 
@@ -85,6 +86,7 @@ def test_cycles_fail_no_request(tmp_path):
     assert set(statuses) == {200} and len(statuses) > 500
 
 
+@pytest.mark.needs("allocators")
 @pytest.mark.parametrize("allocator", ["glibc", *ALLOCATORS])
 def test_a_process_that_is_busy_on_every_thread(tmp_path, allocator):
     with started([build("churn.c"), "busy"], {"LD_PRELOAD": ALLOCATORS.get(allocator, "")}, **PIPES) as server:
@@ -114,6 +116,7 @@ def test_recording_stops_by_itself_when_the_attacher_is_killed(folders):
         assert server.returncode == 0
 
 
+@pytest.mark.needs("tornado")
 def test_a_child_forked_while_the_hooks_are_being_imported_does_not_hang(folders):
     for _ in range(5):
         with started(python("forking.py"), **PIPES) as server:
@@ -158,6 +161,7 @@ def test_a_process_that_is_being_recorded(attach, folders):
         assert_refused(attach(server.pid), "already being recorded")
 
 
+@pytest.mark.needs("strace")
 def test_another_tracer_is_named(attach):
     with started(["strace", "-o", os.devnull, *python("running.py")], **PIPES) as tracer:
         assert_refused(attach(int(tracer.stdout.readline())), f"strace ({tracer.pid})")

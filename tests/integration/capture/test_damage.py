@@ -1,21 +1,18 @@
 """Captures that were cut off, damaged, or written by another release."""
 
-import json
 import random
 import shutil
 import subprocess
 import sys
 import time
-from pathlib import Path
 
 import pytest
-from support.harness import Report, assert_refused, build, cli, environment, shim_alone
 from leakblame.analyze.analysis import Analysis
 from leakblame.capture.format.layout import FORMAT
 from leakblame.capture.reading import reader
 from leakblame.capture.scope import Scope
-
-SAMPLES = Path(__file__).parent / "released"
+from quick.capture.test_damage import SAMPLES
+from support.harness import build, environment, shim_alone, target
 
 
 @pytest.fixture
@@ -48,27 +45,3 @@ def test_fuzzed_files_give_a_report_or_a_clear_error(sample):
     assert done.returncode == 0, done.stderr[done.stderr.rfind("seed ") :]
     reports, refusals = map(int, done.stdout.split())
     assert reports > 150 and refusals > 0
-
-
-def test_a_newer_format_is_refused_by_name(sample):
-    manifest = sample / "manifest.json"
-    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"format": 99}))
-    assert_refused(cli("report", sample), "format 99", "Upgrade")
-
-
-@pytest.mark.parametrize("version", range(1, FORMAT + 1))
-def test_a_capture_of_each_format_opens_whole(tmp_path, version):
-    """Each is of targets/everything.c. They are never made again."""
-    shutil.unpack_archive(SAMPLES / f"format-{version}.tar.xz", tmp_path)
-    report = Report(tmp_path)
-    leak = report.one("leak")
-    assert (leak["label"], leak["outcome"], leak["bytes"], leak["requests"][0]) == (
-        "embed",
-        "error",
-        100 * 4000,
-        "req-0",
-    )
-    assert (leak["site"]["function"], leak["site"]["source"]) == ("serve", "kept[number] = malloc(4000);")
-    assert report.one("worker-died")["facts"]["signal"] == 9 and report.one("orphan")["bytes"] == 1 << 20
-    assert report.json["runs"][0]["requests"] == {"embed": 400} and not report.json["warnings"]
-    assert report.json["accounting"]["charged_bytes"] > 1 << 20

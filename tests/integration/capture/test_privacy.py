@@ -11,8 +11,8 @@ import zlib
 
 import pandas as pd
 import pytest
-from support.harness import Report, build, cli, environment, python, shim_alone, wait_for
 from leakblame.capture.format import header
+from support.harness import Report, build, cli, environment, python, shim_alone, wait_for
 from support.traffic import ask, connect, free_port, send, serving
 
 MARK = "zqmark"
@@ -59,6 +59,7 @@ def outputs(capture, folder):
         (folder / f"printed-{number}").write_text(done.stdout + done.stderr)
 
 
+@pytest.mark.needs("fastapi", "pyarrow", "uvicorn")
 @pytest.mark.parametrize("kind", ["routed", "bare", "plain"])
 def test_a_marker_in_every_source_of_secrets_is_in_no_output(tmp_path, kind):
     port, metrics_port, capture = free_port(), free_port(), tmp_path / "capture"

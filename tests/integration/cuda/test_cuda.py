@@ -5,9 +5,9 @@ import subprocess
 import sys
 
 import pytest
+from leakblame.capture.format.layout import Kind
 from support import stand_ins
 from support.harness import KIB, MIB, Report, attached, build, functions, line_of, python, started
-from leakblame.capture.format.layout import Kind
 from support.stand_ins import SHARED
 
 PINNING = {"cuMemHostAlloc", "cuMemAllocHost", "cuMemHostRegister"}
@@ -194,10 +194,9 @@ def test_without_cuda_nothing_is_said_of_it(healthy):
     assert (healthy.json["accounting"]["gpu"], healthy.json["warnings"], healthy.done.stderr) == ([], [], "")
 
 
+@pytest.mark.needs("uvicorn")
 def test_pytorchs_cache_is_retention_and_kept_tensors_a_leak(record):
-    leaky, cached, healthy = (
-        record(python("stand_in_torch/serve.py", way)) for way in ("leak", "cache", "healthy")
-    )
+    leaky, cached, healthy = (record(python("stand_in_torch/serve.py", way)) for way in ("leak", "cache", "healthy"))
     leak = leaky.one("leak")
     assert (leak["kind"], leak["label"]) == ("device", "generate")
     assert leak["bytes_per_request"] == pytest.approx(MIB, rel=0.05)

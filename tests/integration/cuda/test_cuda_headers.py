@@ -2,14 +2,14 @@
 
 import re
 import subprocess
-from pathlib import Path
 
-from support.harness import target
-from support.harness import ROOT
+import pytest
+from support.harness import ROOT, target
 
 LISTED = (ROOT / "preload/cuda/cuda.h").read_text()
 
 
+@pytest.mark.needs("nvcc")
 def test_signatures_suffixes_and_cupti_numbers(tmp_path):
     driver = re.findall(r"X\((cu[A-Z]\w+), (\w+), (\d+)\)", LISTED)
     runtime = re.findall(r"X\((cuda\w+), (\w+)\)", LISTED)

@@ -8,20 +8,16 @@ import subprocess
 import sys
 import zipfile
 from datetime import datetime, timedelta
-from pathlib import Path
 from types import SimpleNamespace
 
-from support import environments
 import numpy as np
-from support import pages
 import pytest
-from support import stand_ins
-from support.harness import MIB, target, Report, assert_measures, attached, cli, line_of, python, started
 from leakblame.analyze.tables import gpu_failures
 from leakblame.capture.format.layout import Outcome
 from leakblame.capture.scope import Scope
 from leakblame.report import metrics
-from support.harness import ROOT
+from support import environments, pages, stand_ins
+from support.harness import MIB, ROOT, Report, assert_measures, attached, cli, line_of, python, started, target
 
 OLDEST, NEWEST = "2.1.0", "2.14.1"
 HOOKED = re.findall(r"_ZN3c10\w+", (ROOT / "preload/cuda/tensors.c").read_text())
@@ -93,6 +89,7 @@ def run(record, cache):
     return lambda name, *options: record(python("tensors.py", cache, name), *options, env=stand_ins.with_driver())
 
 
+@pytest.mark.needs("g++", "nvcc")
 @pytest.mark.heavy
 @pytest.mark.parametrize("version", [OLDEST, NEWEST])
 def test_the_cuda_wheels_still_import_what_is_hooked(version):
@@ -110,6 +107,7 @@ def assert_the_leak(report):
     return leak
 
 
+@pytest.mark.needs("g++", "nvcc")
 def test_kept_tensors_get_their_line_requests_holder_and_time_left(run):
     report = run("leak", "--sample", "1M")
     leak, (ledger,) = assert_the_leak(report), report.json["accounting"]["devices"]
@@ -120,17 +118,20 @@ def test_kept_tensors_get_their_line_requests_holder_and_time_left(run):
     assert b'leakblame_gpu_memory_bytes{gpu="a0a0' in metrics.exposition(report.analysis)
 
 
+@pytest.mark.needs("g++", "nvcc")
 def test_threads_with_inputs_of_many_sizes_are_healthy(run):
     report = run("healthy")
     report.assert_healthy()
     assert "of tensors on a GPU" in cli("report", report.folder).stdout
 
 
+@pytest.mark.needs("g++", "nvcc")
 def test_pytorchs_own_profiler_is_still_told(record):
     command = python("tensors.py", stand_ins.torch_cache(), "healthy", "stand_in_told")
     assert record(command, env=stand_ins.with_driver()).done.stdout == f"{1 + 2 * 1200}\n"
 
 
+@pytest.mark.needs("g++", "nvcc")
 def test_under_attach(tmp_path, cache):
     command = python("tensors.py", cache, "on_cue")
     with started(command, stand_ins.with_driver(), stdin=subprocess.PIPE, stdout=subprocess.PIPE) as server:
@@ -141,6 +142,7 @@ def test_under_attach(tmp_path, cache):
     assert_the_leak(Report(tmp_path))
 
 
+@pytest.mark.needs("g++", "nvcc")
 def test_a_leak_that_fills_the_gpu_is_still_a_leak_while_the_server_goes_on(run):
     report = run("full_by_leak")
     limit, leak = report.one("limit"), report.one("leak")
@@ -149,12 +151,14 @@ def test_a_leak_that_fills_the_gpu_is_still_a_leak_while_the_server_goes_on(run)
     assert "a GPU ran out of memory" in cli("check", report.folder).stdout
 
 
+@pytest.mark.needs("g++", "nvcc")
 def test_the_page_of_a_full_gpu(record, page, tmp_path):
     report = record(python("tensors.py", stand_ins.torch_cache(), "full_by_leak"), env=stand_ins.with_driver())
     pages.assert_agrees_and_fits(page, report.folder, tmp_path / "page.html")
     assert "tensors" in page.inner_text("#gpus")
 
 
+@pytest.mark.needs("g++", "nvcc")
 def test_an_old_failure_neither_hides_the_time_left_nor_fails_a_later_part(record):
     command = python("tensors.py", stand_ins.torch_cache(), "leak_after_one_failure")
     report = record(command, "--sample", "1M", env=stand_ins.with_driver())
@@ -165,6 +169,7 @@ def test_an_old_failure_neither_hides_the_time_left_nor_fails_a_later_part(recor
     Report(report.folder, scope=Scope(since=first)).assert_none("limit")
 
 
+@pytest.mark.needs("g++", "nvcc")
 @pytest.mark.parametrize(
     ("function", "is_limit"), [("at::native::cudnn_convolution", True), ("at::native::try_plans", False)]
 )
@@ -178,6 +183,7 @@ def test_only_a_search_for_an_algorithm_excuses_a_failure(record, monkeypatch, f
     assert bool(len(gpu_failures.failures(capture))) == is_limit
 
 
+@pytest.mark.needs("g++", "nvcc")
 @pytest.mark.parametrize("cause", ["request", "fragmentation", "other-process", "too-small"])
 def test_the_other_causes_of_a_full_gpu(run, cause):
     report = run(f"full_by_{cause.replace('-', '_')}")

@@ -7,12 +7,12 @@ import subprocess
 import sys
 
 import pytest
-from support import stand_ins
 from benchmarks import looks
-from support.harness import MIB, Report, build, python
 from leakblame.capture.format import heap_walk_header, journal
 from leakblame.capture.format.layout import WalkFlag
 from leakblame.record.heap_walks import safety
+from support import stand_ins
+from support.harness import MIB, Report, build, python
 
 GIB = 1 << 30
 
@@ -40,6 +40,7 @@ def test_a_fault_in_the_walk_costs_only_the_proof_of_loss(record, tmp_path, faul
     assert (held_by["lose"]["status"], held_by["lose"]["reason"]) == ("unknown", "incomplete")
 
 
+@pytest.mark.needs("fastapi", "gevent", "gunicorn", "uvicorn", "uvloop")
 @pytest.mark.parametrize("server", looks.SERVERS)
 def test_walks_under_load_fail_no_request(tmp_path, server):
     outcome = looks.under_load(tmp_path, server, 12)
@@ -57,6 +58,7 @@ def test_a_walk_keeps_no_closed_file_open(record, tmp_path):
     assert sum(not walk["flags"] & WalkFlag.AT_THE_END for walk in walks_of(report)) >= 1
 
 
+@pytest.mark.needs("strace")
 def test_without_close_range_the_copy_ends_at_once(record):
     refusing = ["strace", "-f", "-qq", "-o", os.devnull, "-e", "close_range", "-e", "inject=close_range:error=ENOSYS"]
     report = record([*refusing, *python("service.py", 2000)], "--sample", "4K")

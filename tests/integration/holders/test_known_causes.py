@@ -2,11 +2,11 @@
 
 import sys
 
-from support import environments
 import pytest
-from support.harness import MIB, Report, cli, line_of, python, run_command, started
 from leakblame.analyze.known_causes import BY_NAME
 from leakblame.report.sentences.known_causes import ADVICE
+from support import environments
+from support.harness import MIB, Report, cli, line_of, python, run_command, started
 
 FINE = "--sample", "16K"
 KEPT = "libraries_holding.KEPT[…]"
@@ -90,10 +90,12 @@ def test_a_cachetools_cache_that_is_filling(run):
     assert report.one("bounded", reason="limited")["facts"]["full_bytes"] == pytest.approx(5000 * 100_000, rel=0.3)
 
 
+@pytest.mark.needs("onnx", "onnxruntime")
 def test_onnxruntimes_arena(run):
     assert assert_cured(run("arena"), "onnxruntime-arena", by=run("arena", "fixed"))["bytes"] > 32 * MIB
 
 
+@pytest.mark.needs("pyarrow")
 def test_arrows_allocator(run, folders):
     def after_a_walk(*words, env=None):
         command = run_command(folder := next(folders), python("libraries_holding.py", "arrow_pool", *words))

@@ -7,11 +7,11 @@ import re
 import socket
 import subprocess
 
-from support import prometheus
 import pytest
-from support.harness import assert_refused, attached, cli, line_of, python, run_command, started, wait_for
 from leakblame.record.metrics_server import MOST_CLIENTS
 from prometheus_client.parser import text_string_to_metric_families
+from support import prometheus
+from support.harness import assert_refused, attached, cli, line_of, python, run_command, started, wait_for
 from support.traffic import ask, connect, free_port, is_up
 
 pytestmark = pytest.mark.xdist_group("listen")
@@ -69,6 +69,7 @@ def test_the_dashboards_queries_find_their_series(servers):
     assert len(rules) == 4 and {rule["health"] for rule in rules} == {"ok"}
 
 
+@pytest.mark.needs("go")
 def test_the_profile_opens_in_pprof_and_nothing_private_is_served(servers, tmp_path):
     profile, metrics = (get(servers[0], path).body for path in ("/debug/pprof/heap?seconds=1", "/metrics"))
     (tmp_path / "heap").write_bytes(profile)
@@ -78,6 +79,7 @@ def test_the_profile_opens_in_pprof_and_nothing_private_is_served(servers, tmp_p
         assert private not in metrics + gzip.decompress(profile)
 
 
+@pytest.mark.needs("go")
 def test_each_default_scrape_of_pyroscope_or_parca_has_its_own_time_and_addresses(servers, tmp_path):
     times = []
     for _ in range(2):

@@ -8,6 +8,11 @@ from datetime import datetime, timedelta
 
 import numpy as np
 import pytest
+from leakblame.capture.compaction import archive, folding
+from leakblame.capture.format import chunks
+from leakblame.capture.format.header import Header
+from leakblame.capture.reading import reader
+from leakblame.capture.scope import Scope
 from support.harness import (
     KIB,
     MIB,
@@ -23,11 +28,6 @@ from support.harness import (
     started,
     wait_for,
 )
-from leakblame.capture.compaction import archive, folding
-from leakblame.capture.format import chunks
-from leakblame.capture.format.header import Header
-from leakblame.capture.reading import reader
-from leakblame.capture.scope import Scope
 from support.month import A_MEBIBYTE_AN_HOUR, quarter_days, simulate, size_of
 
 LATE = 4000

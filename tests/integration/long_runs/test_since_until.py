@@ -5,8 +5,8 @@ import time
 from datetime import timedelta
 
 import pytest
-from support.harness import Report, assert_measures, assert_refused, build, cli, line_of, shim_alone, started
 from leakblame.capture.scope import Scope, parse_moment
+from support.harness import Report, assert_measures, assert_refused, build, cli, line_of, shim_alone, started
 from support.month import simulate
 
 LATE = 4000

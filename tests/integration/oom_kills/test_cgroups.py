@@ -1,8 +1,8 @@
 """A host that runs out of memory, a sidecar and memory.high, on a real kernel."""
 
-from support import guest
 import pytest
-from support.harness import LAUNCHER, MIB, target, Report, build, cli
+from support import guest
+from support.harness import LAUNCHER, MIB, Report, build, cli, target
 
 pytestmark = [pytest.mark.xdist_group("cgroups"), pytest.mark.timeout(900)]
 

@@ -2,8 +2,8 @@
 
 import sys
 
-from support import guest
 import pytest
+from support import guest
 from support.harness import LEAKBLAME, Report, build, run_command
 
 pytestmark = [pytest.mark.xdist_group("killed whole"), pytest.mark.timeout(900)]
@@ -46,6 +46,7 @@ def ran(tmp_path_factory):
     return folder, guest.run(folder, lines)
 
 
+@pytest.mark.needs("strace")
 def test_a_copy_asks_to_be_killed_first_only_where_it_would_die_alone(ran):
     folder, printed = ran
     for name in ("whole", "apart"):
@@ -53,6 +54,7 @@ def test_a_copy_asks_to_be_killed_first_only_where_it_would_die_alone(ran):
         assert ("oom_score_adj" in (folder / f"{name}.trace").read_text()) == (name == "apart")
 
 
+@pytest.mark.needs("strace")
 def test_a_reader_leaves_when_the_server_needs_its_memory(ran):
     folder, printed = ran
     assert all(line in printed for line in ("reader asks for 0", "reader survived", "reader gave 2")), printed
@@ -60,6 +62,7 @@ def test_a_reader_leaves_when_the_server_needs_its_memory(ran):
     assert "other asks for 1000" in printed and "other survived" not in printed
 
 
+@pytest.mark.needs("strace")
 def test_no_walk_is_made_near_pids_max(ran):
     report = Report(ran[0] / "slots")
     assert report.one("leak")["held_by"]["reason"] == "few-tasks" and not list(report.folder.rglob("*.look*"))

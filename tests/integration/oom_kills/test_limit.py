@@ -3,11 +3,10 @@
 import json
 import shutil
 
-from support import guest
-from support import pages
 import pytest
-from support.harness import MIB, Report, build, functions, run_command
 from leakblame.capture.format import journal
+from support import guest, pages
+from support.harness import MIB, Report, build, functions, run_command
 
 pytestmark = [pytest.mark.xdist_group("guest"), pytest.mark.timeout(600)]
 CASES = {

@@ -4,15 +4,11 @@ import json
 import shutil
 import subprocess
 from importlib.metadata import version
-from pathlib import Path
 
-from support import environments
-from support import guest
-import kubernetes_validate
 import pytest
 import yaml
-from support.harness import MIB, Report, build
-from support.harness import ROOT
+from support import environments, guest
+from support.harness import MIB, ROOT, Report, build
 
 PATCH = yaml.safe_load((ROOT / "deploy/kubernetes-patch.yaml").read_text())
 POD = PATCH["spec"]["template"]["spec"]
@@ -21,7 +17,10 @@ RELEASE_TOOLS = environments.CACHE.with_name("leakblame-release")
 NOBODY = 65534
 
 
+@pytest.mark.needs("kubernetes-validate")
 def test_the_patch_fits_kubernetess_schema_and_the_restricted_profile():
+    import kubernetes_validate
+
     deployment = {"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": "server"}}
     deployment["spec"] = PATCH["spec"] | {"selector": {"matchLabels": {"app": "server"}}}
     kubernetes_validate.validate(deployment, "1.34", strict=True)
@@ -105,6 +104,7 @@ def servers_image(root):
     shutil.copy(build("hungry.c", "-ldl", compiler=compiler), root)
 
 
+@pytest.mark.needs("auditwheel", "build", "buildah", "crun", "guest")
 @pytest.mark.heavy
 @pytest.mark.root
 @pytest.mark.timeout(1200)

@@ -4,15 +4,13 @@ import shutil
 import subprocess
 import sys
 import zipfile
-from pathlib import Path
 
-from support import environments
 import pytest
-from support.harness import Report, assert_refused, build, environment, shim_alone, started
 from leakblame.record.environment import SHIM
+from support import environments
+from support.harness import ROOT, Report, assert_refused, build, environment, shim_alone, started
 from support.month import size_of
 from support.traffic import free_port
-from support.harness import ROOT
 
 RELEASE_TOOLS = environments.CACHE.with_name("leakblame-release")
 pytestmark = [pytest.mark.xdist_group("packages"), pytest.mark.timeout(900)]
@@ -24,6 +22,7 @@ def dist(tmp_path_factory):
     return folder
 
 
+@pytest.mark.needs("auditwheel", "build")
 def test_the_wheels_shim_runs_on_glibc_2_28(dist, tmp_path):
     (wheel,) = dist.glob("leakblame-*-py3-none-manylinux_2_28_x86_64.whl")
     shim = zipfile.ZipFile(wheel).extract(f"leakblame/{SHIM.name}", tmp_path)
@@ -37,6 +36,7 @@ def test_the_wheels_shim_runs_on_glibc_2_28(dist, tmp_path):
     assert any(frame.module.startswith(str(old)) for frame in report.capture.stacks.frames)
 
 
+@pytest.mark.needs("auditwheel", "build")
 def test_the_bundle_is_small_and_needs_only_glibc_2_28(dist):
     bundle, old = dist / "leakblame", RELEASE_TOOLS / "x86_64-conda-linux-gnu/sysroot/lib64"
     assert size_of(bundle) <= 150e6
@@ -49,6 +49,7 @@ def test_the_bundle_is_small_and_needs_only_glibc_2_28(dist):
     assert name == "f()" and all(path.startswith((str(bundle), str(old))) for path in loaded), loaded
 
 
+@pytest.mark.needs("auditwheel", "build")
 def test_the_bundle_records_judges_live_and_reports_from_anywhere(dist, tmp_path):
     shutil.copytree(dist / "leakblame", tmp_path / "moved")
     launcher, port, folder = tmp_path / "moved/bin/leakblame", free_port(), tmp_path / "capture"
@@ -79,10 +80,12 @@ def assert_finds_the_demos_leak(command, folder):
     assert "remember" in (folder / "demo/flamegraph.svg").read_text()
 
 
+@pytest.mark.needs("auditwheel", "build", "fastapi", "onnx", "onnxruntime", "uvicorn")
 def test_the_demo(tmp_path):
     assert_finds_the_demos_leak([sys.executable, "-m", "leakblame"], tmp_path)
 
 
+@pytest.mark.needs("auditwheel", "build", "git")
 @pytest.mark.heavy
 @pytest.mark.parametrize(("form", "version"), [("*.whl", "3.14"), ("*.tar.gz", "3.10"), ("git", "3.12")])
 def test_it_installs_elsewhere_and_runs_the_demo(dist, tmp_path, form, version):

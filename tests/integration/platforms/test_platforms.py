@@ -7,12 +7,12 @@ import signal
 import subprocess
 import sys
 
-from support import environments
 import pytest
+from leakblame.capture.format import journal
+from support import environments
 from support.harness import (
     LAUNCHER,
     MIB,
-    target,
     Report,
     attached,
     build,
@@ -24,9 +24,9 @@ from support.harness import (
     python,
     run_command,
     started,
+    target,
     wait_for,
 )
-from leakblame.capture.format import journal
 
 
 @pytest.mark.parametrize("version", ["3.14", "3.15"])
@@ -60,11 +60,12 @@ def test_automatic_collections_tell_a_leak_from_garbage(record, version):
 
 @pytest.fixture(scope="module")
 def java_8(tmp_path_factory):
-    tools, classes = environments.conda("java8", "openjdk=8") / "bin", tmp_path_factory.mktemp("classes")
+    tools, classes = environments.conda("java8") / "bin", tmp_path_factory.mktemp("classes")
     subprocess.run([tools / "javac", "-d", classes, target("Heap.java")], check=True)
     return tools / "java", classes
 
 
+@pytest.mark.needs("javac")
 @pytest.mark.parametrize(
     ("collector", "options"),
     [("Z", []), ("Shenandoah", []), ("Shenandoah", ["busy"]), ("G1 on 8", []), ("G1 on 8", ["busy"])],
@@ -82,11 +83,13 @@ def test_a_jvms_concurrent_collectors(record, java_8, collector, options):
     healthy.one("bounded", kind="jvm")
 
 
+@pytest.mark.needs("javac")
 def test_zgc_left_to_itself_hides_what_is_live_and_gets_no_all_clear(record, java_8):
     report = record(["java", "-Xmx128m", "-XX:+UseZGC", "-cp", java_8[1], "Heap", "busy", "leak"])
     assert not report.all("bounded", kind="jvm") and cli("check", report.folder).returncode in (1, 3)
 
 
+@pytest.mark.needs("javac")
 def test_a_jvm_that_survives_sigquit_is_judged_to_its_end(tmp_path, java_8):
     command = run_command(tmp_path, ["java", "-Xmx256m", "-XX:+UseSerialGC", "-cp", java_8[1], "Heap", "leak"])
     with started(command, stdout=subprocess.PIPE) as run:
@@ -101,6 +104,7 @@ def test_a_jvm_that_survives_sigquit_is_judged_to_its_end(tmp_path, java_8):
     assert Report(tmp_path).one("leak", kind="jvm")["bytes"] > 20e6
 
 
+@pytest.mark.needs("npm")
 def test_node_has_names(record):
     report = record(
         ["node", "-e", "globalThis.kept = Array.from({length: 200}, () => Buffer.alloc(100000))"], "--exact"
@@ -113,6 +117,7 @@ def test_a_program_whose_segments_lie_apart_has_names(record):
     assert functions(record([program, "malloc", 300, 1000], "--exact").one("leak")) == ["main", "allocate"]
 
 
+@pytest.mark.needs("go")
 @pytest.mark.parametrize("flags", [[], ["-ldflags=-s -w"], ["-buildmode=pie", "-ldflags=-s -w"]])
 def test_go_frames_above_a_cgo_call(record, tmp_path, flags):
     subprocess.run(["go", "build", *flags, "-o", tmp_path / "cgo", target("cgo.go")], check=True)
@@ -123,6 +128,7 @@ def test_go_frames_above_a_cgo_call(record, tmp_path, flags):
     }
 
 
+@pytest.mark.needs("rustc")
 @pytest.mark.skipif(sys.version_info < (3, 11), reason="the demangler needs Python 3.11")
 def test_rusts_v0_names(record, tmp_path):
     subprocess.run(["rustc", "-Csymbol-mangling-version=v0", "-o", tmp_path / "pool", target("pool.rs")], check=True)
@@ -185,6 +191,7 @@ def test_the_ledger_keeps_to_one_total(leaky, crowded):
     assert abs(report.json["accounting"]["growth"]["page_cache"]) < 20 * MIB
 
 
+@pytest.mark.needs("runsc")
 @pytest.mark.root
 def test_under_gvisor(tmp_path):
     """The real sandbox. It writes to an overlay, so the report is made inside."""

@@ -4,12 +4,10 @@ import re
 import shutil
 import signal
 import subprocess
-from pathlib import Path
 
 import pytest
-from support.harness import Report, build, environment, functions, line_of, shim_alone
 from leakblame.record.environment import SHIM
-from support.harness import ROOT
+from support.harness import ROOT, Report, build, environment, functions, line_of, shim_alone
 
 SOURCE = ROOT / "preload"
 
@@ -55,6 +53,7 @@ def test_a_checked_build_catches_a_table_that_is_used_without_the_lock(tmp_path)
     assert done.returncode == -signal.SIGABRT and "was called without the lock" in done.stderr
 
 
+@pytest.mark.needs("g++")
 @pytest.mark.parametrize("sanitizer", ["thread", "undefined"])
 def test_the_tables_under_a_sanitizer(tmp_path, sanitizer):
     flags = [f"-fsanitize={sanitizer}", "-fno-sanitize-recover=all"]
@@ -74,6 +73,7 @@ def test_a_stack_that_was_cut_by_a_fork_is_whole_the_next_time(tmp_path):
     assert functions(leak)[-2:] == ["serve", "take"] and leak["bytes"] >= 299_000
 
 
+@pytest.mark.needs("aarch64-linux-gnu-g++", "qemu-aarch64")
 def test_aarch64_under_qemu(tmp_path, folders):
     library = shim(tmp_path / "build", "-DCMAKE_C_COMPILER=aarch64-linux-gnu-gcc")
 

@@ -1,8 +1,8 @@
 """The shim's fast paths give what the plain ones would."""
 
-from support import environments
 import numpy as np
 import pytest
+from support import environments
 from support.harness import build, python
 
 

@@ -5,17 +5,17 @@ import shlex
 import subprocess
 import sys
 
-from support import guest
 import pytest
-from support.harness import MIB, Report, build, environment, line_of, python, run_command
 from leakblame.record import file_broker
+from support import guest
+from support.harness import MIB, Report, build, environment, line_of, python, run_command
 
 MISSING = "could write no more"
 
 
-def serve(folder, fault, *flags, target="faults.py"):
+def serve(folder, fault, *flags, program="faults.py"):
     """The capture's folder, and what was printed."""
-    command = [*map(str, run_command(folder, python(target, fault, folder, *flags), "--exact"))]
+    command = [*map(str, run_command(folder, python(program, fault, folder, *flags), "--exact"))]
     if fault == "read_only" and not os.geteuid():
         command = ["setpriv", "--bounding-set=-dac_override", *command]
     if fault == "disk_full":
@@ -70,7 +70,7 @@ def test_a_fault_half_way(tmp_path, fault, said, leaks):
 )
 def test_recording_resumes_after_a_fault_and_the_gap_makes_no_false_leak(tmp_path, fault, cause, leaks):
     (tmp_path / "disk").mkdir()
-    folder, done = serve(tmp_path / "disk/capture", fault, *["leak"] * leaks, target="passing_faults.py")
+    folder, done = serve(tmp_path / "disk/capture", fault, *["leak"] * leaks, program="passing_faults.py")
     report = Report(folder)
     assert report.warns(cause) and "gap" in report.blind_spots() and "stopped" not in report.blind_spots()
     found = [(leak["site"]["line"], leak["bytes_per_request"]) for leak in report.all("leak")]
@@ -96,7 +96,11 @@ def test_a_worker_with_no_privileges_can_harm_neither_the_recorder_nor_another_p
         <= file_broker.MOST_FILES_A_PROCESS
     )
     assert report.one("leak", label="root")["bytes_per_request"] == pytest.approx(3040, rel=0.02)
-    assert not report.warns("watcher") and report.json["accounting"]["age_seconds"] < 3
+    assert (
+        not report.warns("held up")
+        and not report.warns("no more room")
+        and report.json["accounting"]["age_seconds"] < 3
+    )
 
 
 @pytest.mark.root

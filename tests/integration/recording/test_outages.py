@@ -9,10 +9,10 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from support.harness import Report, cli, line_of, python, record, run_command, started, wait_for
 from leakblame.capture.format import heap_walk_header
 from leakblame.capture.format.layout import WalkState
 from leakblame.record.launching import past_runs
+from support.harness import Report, cli, line_of, python, record, run_command, started, wait_for
 from support.traffic import ask, connect, free_port, is_up
 
 PIPES = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}

@@ -4,12 +4,12 @@ import subprocess
 
 import numpy as np
 import pytest
-from support.harness import build, environment
 from leakblame.analyze.stats import intervals
 from leakblame.capture.format import folder
 from leakblame.capture.reading import reader
 from leakblame.capture.scope import Scope
 from leakblame.record.environment import SHIM
+from support.harness import build, environment
 
 SEEDS = 300
 

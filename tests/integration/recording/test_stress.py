@@ -3,9 +3,9 @@
 import subprocess
 import sys
 
-from support import environments
 import pytest
-from support.harness import target, build, line_of, python
+from support import environments
+from support.harness import build, line_of, python, target
 
 NATIVE = ["forks", "unloading", "thread_churn", "small_stacks", "fibers", "signal_handlers", "exceptions", "recursion"]
 
@@ -38,6 +38,7 @@ def test_5000_short_lived_children(record):
     report.assert_healthy()
 
 
+@pytest.mark.needs("gevent", "uvloop")
 @pytest.mark.parametrize(
     ("name", "version"),
     [
@@ -61,6 +62,7 @@ def test_python(record, name, version):
         assert leak["bytes_per_request"] == pytest.approx(10_000, rel=0.15)
 
 
+@pytest.mark.needs("go")
 def test_go_with_cgo(record, tmp_path):
     subprocess.run(["go", "build", "-o", tmp_path / "cgo", target("cgo.go")], check=True)
     report = record([tmp_path / "cgo"], "--exact")

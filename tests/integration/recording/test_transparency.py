@@ -9,6 +9,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from leakblame.record import environment as recorder_environment
 from support.harness import (
     LAUNCHER,
     LEAKBLAME,
@@ -22,7 +23,6 @@ from support.harness import (
     started,
     wait_for,
 )
-from leakblame.record import environment as recorder_environment
 
 
 def output_of(*command):
@@ -66,6 +66,7 @@ UNFIT = {
 }
 
 
+@pytest.mark.needs("musl-gcc")
 @pytest.mark.parametrize("parent", ["none", "shell", "search", "scrubbed"])
 @pytest.mark.parametrize("kind", UNFIT)
 def test_a_program_that_cannot_take_the_shim_runs_without_it_and_says_so(tmp_path, kind, parent):
@@ -86,6 +87,7 @@ def test_a_program_that_cannot_take_the_shim_runs_without_it_and_says_so(tmp_pat
     assert report.blind_spots() == ["unrecorded"]
 
 
+@pytest.mark.needs("musl-gcc")
 @pytest.mark.parametrize("before", [[], ["env"]])
 def test_a_script_whose_interpreter_uses_musl(record, tmp_path, before):
     (script := tmp_path / "script").write_text(f"#! {UNFIT['musl'][0]()} 0\n")
@@ -136,11 +138,11 @@ def test_a_child_that_cannot_read_the_shim_starts_without_complaint(hidden_shim,
 HUNG_WATCHER = """
 import os, threading
 from leakblame.cli.main import main
-from leakblame.record import background, residency
+from leakblame.record.watching import resident_pages, thread
 def hang(*ignored):
     os.write(2, b"hung\\n")
     threading.Event().wait()
-residency.measure, background._PATIENCE = hang, 0.1
+resident_pages.measure, thread._PATIENCE = hang, 0.1
 main()
 """
 

@@ -1,14 +1,9 @@
 """`leakblame.open`, and the notebooks."""
 
-from pathlib import Path
-
 import leakblame
-import nbclient
-import nbformat
 import pytest
-from support.harness import KIB, MIB, line_of, python
 from matplotlib.figure import Figure
-from support.harness import ROOT
+from support.harness import KIB, MIB, ROOT, python
 
 NOTEBOOKS = ROOT / "notebooks"
 
@@ -16,34 +11,6 @@ NOTEBOOKS = ROOT / "notebooks"
 @pytest.fixture
 def capture(leaky):
     return leakblame.open(leaky.folder)
-
-
-def test_the_tables_agree_on_the_planted_leak(capture):
-    first = capture.findings.iloc[0]
-    assert (first.verdict, first.label, first.line, first.bytes) == (
-        "leak",
-        "POST /embed",
-        line_of("service.py", "service"),
-        300_000,
-    )
-    assert capture.allocations.query("verdict == 'leak' and survives").bytes.sum() == 300_000
-    assert set(capture.requests.head(150).id) == {f"req-{number}" for number in range(0, 1500, 10)}
-    assert capture.timeline.live.max() > 8 * MIB and capture.timeline.rss.max() > capture.timeline.live.max()
-    assert capture.processes[["exit_code", "served"]].to_numpy().tolist() == [[0, 1500]]
-    assert capture.ledger.charged.max() > 8 * MIB and capture.segments.empty
-
-
-def test_filters_narrow_every_table_and_chain(capture):
-    one = capture.filter(request="req-70", kind="heap")
-    assert one.allocations.query("survives").bytes.sum() == 2000 and one.requests.id.tolist() == ["req-70"]
-    assert capture.filter(label="GET /health").findings.query("verdict == 'leak'").empty
-    assert capture.filter(pid=1).allocations.empty
-    middle = capture.allocations.query("verdict == 'leak'").born.median()
-    assert len(capture.filter(start=middle).filter(label="POST /embed").allocations.query("verdict == 'leak'")) == 75
-    assert "remember" in one.flamegraph() and "LEAK" in repr(one)
-    for wrong in ({"label": "nothing"}, {"kind": "gpu"}):
-        with pytest.raises(leakblame.LeakblameError):
-            capture.filter(**wrong)
 
 
 def test_plots_draw_the_planted_amounts_on_the_given_axes(capture):
@@ -64,6 +31,7 @@ def test_the_ledger_plot_marks_deaths(record):
     )
 
 
+@pytest.mark.needs("ipykernel", "nbclient")
 @pytest.mark.parametrize(
     ("name", "phrases"),
     [
@@ -76,6 +44,9 @@ def test_the_ledger_plot_marks_deaths(record):
     ],
 )
 def test_a_notebook_runs_and_finds_what_it_planted(tmp_path, name, phrases):
+    import nbclient
+    import nbformat
+
     notebook = nbformat.read(NOTEBOOKS / f"{name}.ipynb", 4)
     nbclient.NotebookClient(notebook, resources={"metadata": {"path": tmp_path}}).execute()
     shown = [output.get("data", {}) for cell in notebook.cells for output in cell.get("outputs", [])]

@@ -6,14 +6,10 @@ import json
 import re
 import subprocess
 import threading
-from pathlib import Path
 
-import duckdb
-from support import environments
-import jsonschema
 import pytest
-from support.harness import assert_refused, cli, line_of
-from support.harness import ROOT
+from support import environments
+from support.harness import ROOT, assert_refused, cli, line_of
 
 PLANTED = 150 * 2000
 LINE = line_of("service.py", "service")
@@ -36,6 +32,7 @@ def test_folded(export):
     assert int(stacks[stack]) == PLANTED and stack.index("embed") < stack.index("remember")
 
 
+@pytest.mark.needs("go")
 def test_pprof(export):
     def pprof(*options):
         return subprocess.check_output(["go", "tool", "pprof", "-unit=B", *options, path], text=True)
@@ -47,7 +44,10 @@ def test_pprof(export):
     assert re.search(r"2000B .* remember\n", pprof("-top", "-tagfocus=request=^req-70$", "-nodefraction=0"))
 
 
+@pytest.mark.needs("jsonschema", "npm")
 def test_speedscope(export):
+    import jsonschema
+
     schema = json.loads((environments.npm("speedscope@1.25.0") / "dist/release/file-format-schema.json").read_text())
     profile = json.loads(export("speedscope").read_text())
     jsonschema.validate(profile, schema)
@@ -88,7 +88,10 @@ def dataset(export, healthy):
     return export("parquet")  # again, which must replace and not add
 
 
+@pytest.mark.needs("duckdb", "pyarrow")
 def test_parquet_in_duckdb(dataset):
+    import duckdb
+
     database = duckdb.connect()
     for table in dataset.iterdir():
         database.sql(f"create view {table.name} as from '{table}/*.parquet'")
@@ -98,6 +101,7 @@ def test_parquet_in_duckdb(dataset):
     assert (label, line, runs, size) == ("POST /embed", LINE, 1, PLANTED)
 
 
+@pytest.mark.needs("javac", "pyarrow")
 @pytest.mark.heavy
 def test_parquet_in_spark(dataset):
     program = """
@@ -111,6 +115,7 @@ print(json.dumps(spark.sql(sys.argv[1]).collect()))
     assert (label, line, runs, size) == ("POST /embed", LINE, 1, PLANTED)
 
 
+@pytest.mark.needs("pyarrow")
 @pytest.mark.parametrize("name", ["folded", "parquet"])
 def test_a_path_that_cannot_be_written(leaky, name):
     assert_refused(cli("export", leaky.folder, "--format", name, "-o", "/dev/null/x"), "cannot write")

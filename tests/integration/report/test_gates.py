@@ -4,10 +4,8 @@ import json
 import subprocess
 import sys
 
-import memray
 import pytest
-from support.harness import target, Report, assert_refused, cli, line_of, python
-from leakblame.analyze.compare.known import matches
+from support.harness import Report, assert_refused, cli, line_of, python, target
 
 
 def changes(before, after):
@@ -45,17 +43,6 @@ def test_check(record, leaky, healthy):
     assert_refused(cli("check", leaky.folder, "--max-leak-per-request", "lots"), "lots")
 
 
-def test_replicas_are_merged_and_the_leaky_ones_named(record, leaky, healthy):
-    def merged(*reports):
-        findings = json.loads(cli("report", *(one.folder for one in reports), "--json").stdout)["findings"]
-        (leak,) = [one for one in findings if one["verdict"] == "leak"]
-        return leak["bytes"], leak["bytes_per_request"], leak["details"][0]
-
-    assert merged(leaky, healthy) == (300_000, 400, f"In 1 of 2 replicas ({leaky.folder}).")
-    size, rate, where = merged(leaky, record(python("service.py", 2000), "--exact"))
-    assert (size, rate) == (600_000, 400) and where.startswith("In all 2 replicas")
-
-
 def test_the_pytest_plugin_fails_a_leak_and_shows_its_line(pytester):
     pytester.makepyfile(
         """
@@ -89,6 +76,7 @@ def test_the_pytest_plugin_fails_a_leak_and_shows_its_line(pytester):
     )
 
 
+@pytest.mark.needs("opentelemetry-sdk")
 @pytest.mark.parametrize("capture", ["fd", "sys"])
 def test_the_plugin_judges_the_users_code_and_not_pytests_or_a_pending_batch(pytester, capture):
     pytester.makepyfile(
@@ -120,6 +108,7 @@ def test_the_plugin_judges_the_users_code_and_not_pytests_or_a_pending_batch(pyt
     assert leaks == {"LEAK  1.0 KiB per request in <lambda>"}
 
 
+@pytest.mark.needs("memray")
 @pytest.mark.parametrize("options", [[], ["--native"]])
 def test_a_memray_file_opens(tmp_path, options):
     file = tmp_path / "memray.bin"
@@ -130,7 +119,10 @@ def test_a_memray_file_opens(tmp_path, options):
     assert "background_leak" in (tmp_path / "graph.svg").read_text()
 
 
+@pytest.mark.needs("memray")
 def test_exact_totals_agree_with_memray(record, tmp_path):
+    import memray
+
     program = python("workloads.py", "two_kib", 2000)
     subprocess.run(
         [sys.executable, "-m", "memray", "run", "-q", "-o", tmp_path / "memray.bin", *map(str, program[1:])], check=True
@@ -143,23 +135,6 @@ def test_exact_totals_agree_with_memray(record, tmp_path):
         )
     ours = record(program, "--exact").open().allocations.query("function == 'two_kib' and survives").bytes.sum()
     assert ours == pytest.approx(theirs, rel=0.01) and ours > 2000 * 2048
-
-
-@pytest.mark.parametrize(
-    ("pattern", "status"),
-    [("service.py", 0), ("POST /embed", 0), ("*/serv*.py:*", 0), ("other.py", 1), ("GET *", 1), ("[a-z]", 1)],
-)
-def test_check_leaves_out_what_it_is_told_to_ignore_and_lists_it(leaky, pattern, status):
-    done = cli("check", leaky.folder, "--ignore", pattern)
-    assert done.returncode == status
-    assert ("KNOWN LEAK  400 B per request" in done.stdout, "matched nothing" in done.stdout) == (not status, status)
-
-
-def test_a_pattern_is_a_holder_or_a_whole_line_number(leaky):
-    (leak,) = [one for one in leaky.analysis.findings if one.verdict == "leak"]
-    assert matches(leak.held_by.path, leak) and matches(f"service.py:{leak.site.line}", leak)
-    assert not matches(f"service.py:{leak.site.line // 10}", leak)
-    assert_refused(cli("check", leaky.folder, "--ignore", ""), "empty")
 
 
 def test_check_against_a_baseline_fails_only_for_what_is_new_or_worse(record, leaky, healthy):

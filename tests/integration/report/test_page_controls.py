@@ -3,8 +3,8 @@
 import re
 import xml.etree.ElementTree as ElementTree
 
-from support import pages
 import pytest
+from support import pages
 from support.harness import cli, python, record
 
 pytestmark = pytest.mark.xdist_group("page")

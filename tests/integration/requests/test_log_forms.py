@@ -8,11 +8,11 @@ from datetime import datetime, timezone
 
 import numpy as np
 import pytest
-from support.harness import assert_refused, cli
 from leakblame import LeakblameError
 from leakblame.capture.format.layout import Outcome
 from leakblame.capture.request_logs import labels, lines, tally
 from leakblame.capture.request_logs.requests import add_requests
+from support.harness import assert_refused, cli
 
 pytestmark = pytest.mark.xdist_group("logs")
 COUNT, SECONDS, PATHS = 200, 20, ("/café", "/embed")

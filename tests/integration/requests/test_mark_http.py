@@ -4,14 +4,12 @@ import socket
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
-from support import llm
 import pytest
-from support.harness import target, Report, assert_measures, build, line_of, wait_for
 from leakblame.record.environment import HTTP_SHIM, SHIM
+from support import llm
+from support.harness import ROOT, Report, assert_measures, build, line_of, target, wait_for
 from support.traffic import free_port, numbered, read_or_leave, send, serving
-from support.harness import ROOT
 
 FLAG = ("--mark-http",)
 SECRET = b"hunter2"
@@ -59,6 +57,7 @@ def test_a_thread_for_each_connection(tmp_path):
     assert_measures(leak, "bytes_per_request", 50_000, 0.2)
 
 
+@pytest.mark.needs("npm")
 @pytest.mark.parametrize("route", ["now", "later"])
 def test_nodes_event_loop(tmp_path, route):
     port, (requests, guilty) = free_port(), numbered(3000, f"/{route}", "/health")
@@ -73,6 +72,7 @@ def test_nodes_event_loop(tmp_path, route):
     assert_measures(leak, "bytes_per_request", 50_000, 0.2)
 
 
+@pytest.mark.needs("npm")
 @pytest.mark.parametrize("server", ["threads", "node"])
 def test_a_client_that_leaves(tmp_path, server):
     port, command = free_port(), ["node", target("http_loop.js")] if server == "node" else [build("http_threads.c")]
@@ -92,6 +92,7 @@ def test_tls_and_http_2_are_passed_over_with_one_warning(tmp_path):
     assert report.json["runs"][0]["requests"] == {"GET /close": 1}
 
 
+@pytest.mark.needs("fastapi", "flask", "gunicorn", "uvicorn")
 @pytest.mark.parametrize(
     ("server", "route"),
     [("uvicorn asgi_app:app --port {}", "task"), ("gunicorn wsgi_app:app --threads 4 -b 127.0.0.1:{}", "plain")],

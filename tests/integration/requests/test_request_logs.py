@@ -6,8 +6,8 @@ from datetime import datetime, timedelta, timezone
 
 import numpy as np
 import pytest
-from support.harness import Report, assert_measures, assert_refused, cli, python, record
 from leakblame import LeakblameError
+from support.harness import Report, assert_measures, assert_refused, cli, python, record
 
 pytestmark = pytest.mark.xdist_group("logs")
 LABEL = "POST /v1/models/resnet50:predict"

@@ -2,9 +2,8 @@
 
 import sys
 
-import leakblame
 import pytest
-from support.harness import assert_measures, build, line_of, python
+from support.harness import assert_measures, line_of, python
 
 
 @pytest.mark.parametrize("where", ["together", "apart"])
@@ -24,33 +23,8 @@ def test_the_guilty_are_told_from_their_company(record, kind, label, outcome, wh
     assert_measures(leak, "bytes_per_request", 1_100_000 if kind == "chat" else 100_000 / 9, 0.2)
 
 
-def test_a_leak_of_every_step_is_no_requests(record):
-    leak = record(python("stepping.py", "always"), "--sample", "16K").one("leak")
-    assert (leak["requests"], leak["outcome"]) == ([], None)
-    assert leak["site"]["line"] == line_of("stepping.py", "any step")
-
-
-@pytest.mark.parametrize("where", ["together", "apart"])
-def test_steps_that_keep_nothing(record, where):
-    record(python("stepping.py", "never", where)).assert_healthy()
-
-
 def test_steps_of_every_size_leave_nothing_of_ours(record):
     assert int(record(python("step_sizes.py")).done.stdout) < 200
-
-
-def test_from_c_with_ids_alone(record):
-    report = record([build("stepping.c")], "--exact")
-    leak = report.one("leak")
-    assert (leak["label"], leak["site"]["line"]) == ("batch", line_of("stepping.c", "step"))
-    assert report.json["runs"][0]["requests"] == {"batch": 2000}
-    assert {int(id.removeprefix("req-")) % 7 for id in leak["requests"]} == {0}
-    assert len(leak["requests"]) >= 50
-
-
-def test_a_batch_does_nothing_unrecorded():
-    with pytest.raises(KeyError), leakblame.batch(["a", 2, None]):
-        raise KeyError
 
 
 def test_labels_that_differ_only_past_the_limit_keep_their_own_counts(record):

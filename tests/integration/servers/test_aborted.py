@@ -5,9 +5,8 @@ import string
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
-from support import environments
-import grpc
 import pytest
+from support import environments
 from support.harness import Report, line_of, python
 from support.traffic import free_port, read_or_leave, serving
 
@@ -26,6 +25,19 @@ SERVERS = {
 }
 
 
+@pytest.mark.needs(
+    "aiohttp",
+    "django",
+    "fastapi",
+    "flask",
+    "gevent",
+    "granian",
+    "grpcio",
+    "gunicorn",
+    "hypercorn",
+    "tornado",
+    "uvicorn",
+)
 @pytest.mark.parametrize(
     ("server", "app"),
     [
@@ -65,8 +77,11 @@ def test_http(tmp_path, server, app, release):
     assert not report.warns("adapter")
 
 
+@pytest.mark.needs("grpcio")
 @pytest.mark.parametrize(("name", "release"), [("grpc", None), ("grpc_aio", None), ("grpc_aio", "grpcio==1.68.1")])
 def test_grpc_tells_a_cancelled_call_from_one_that_the_server_aborts(tmp_path, name, release):
+    import grpc
+
     port, env = free_port(), {"PYTHONPATH": environments.library(release)} if release else {}
     with (
         serving(python("frameworks.py", name, port), port, folder=tmp_path, env=env),

@@ -5,11 +5,10 @@ import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 
-from support import environments
-import grpc
 import pytest
-from support.harness import target, Report, build, functions, line_of, python, wait_for
 from leakblame.capture.format.layout import Flag
+from support import environments
+from support.harness import Report, build, functions, line_of, python, target, wait_for
 from support.traffic import ask, connect, free_port, is_up, numbered, send, serving
 
 JSON = {"Content-Type": "application/json"}
@@ -29,6 +28,7 @@ def check(folder, label, guilty=None, attribution="direct"):
     return report
 
 
+@pytest.mark.needs("aiohttp", "fastapi", "tornado", "uvicorn")
 @pytest.mark.parametrize("name", ["aiohttp", "starlette", "tornado"])
 def test_http_frameworks(tmp_path, name):
     port, (requests, guilty) = free_port(), numbered(1500, "/work", "/health")
@@ -41,9 +41,12 @@ def test_http_frameworks(tmp_path, name):
     }
 
 
+@pytest.mark.needs("grpcio")
 @pytest.mark.parametrize("method", ["Unary", "Stream"])
 @pytest.mark.parametrize("name", ["grpc", "grpc_aio"])
 def test_grpc(tmp_path, name, method):
+    import grpc
+
     port = free_port()
 
     def call(number):
@@ -116,7 +119,7 @@ def test_mlserver(tmp_path, workers, batch_size):
         (tmp_path / name).mkdir()
         (tmp_path / name / "model-settings.json").write_text(json.dumps(model | {"max_batch_time": 0.02}))
     command = [environments.server("mlserver").with_name("mlserver"), "start", tmp_path]
-    options = {"env": {"PYTHONPATH": TARGETS}, "cwd": tmp_path, "stderr": -3}
+    options = {"env": {"PYTHONPATH": target("frameworks.py").parent}, "cwd": tmp_path, "stderr": -3}
     with serving(command, port, folder=tmp_path / "c", ready="/v2/models/iris/ready", **options):
         wait_for(lambda: is_up(port, "/v2/models/other/ready"))
         assert {response.status for response in send(port, inferences(), clients=8)} == {200}
@@ -152,6 +155,7 @@ def test_bentoml(tmp_path, api):
     check(tmp_path / "c", f"POST /{api}", guilty, "direct" if api == "single" else "batch").one("leak")
 
 
+@pytest.mark.needs("allocators")
 @pytest.mark.heavy
 @pytest.mark.parametrize("release", ["ray", "ray-oldest"])
 @pytest.mark.parametrize("deployment", ["single", "batched"])
@@ -179,6 +183,7 @@ def test_a_pool_threads_leak_is_inferred(record):
     assert "compute._omp_fn.0" in functions(leak)
 
 
+@pytest.mark.needs("onnx", "onnxruntime")
 @pytest.mark.parametrize("runtime", ["torch", "onnxruntime"])
 def test_real_intra_op_threads_get_the_request_in_flight(record, runtime):
     interpreter = environments.server("torchserve") if runtime == "torch" else sys.executable

@@ -5,10 +5,8 @@ import json
 import sys
 import tempfile
 
-from support import environments
-import grpc
 import pytest
-from support import servers
+from support import environments, servers
 from support.harness import Report, attached, descendants, python, wait_for
 from support.traffic import free_port, send, serving
 
@@ -21,6 +19,8 @@ def over_http(port, *request):
 
 @contextlib.contextmanager
 def plain(name, scratch, capture):
+    import grpc
+
     port = free_port()
     with serving(python("hooks.py", name, port), port, folder=capture, stderr=-3) as server:
         if not name.startswith("grpc"):
@@ -95,6 +95,19 @@ def marked(capture):
     return sum(Report(capture).json["runs"][0]["requests"].values())
 
 
+@pytest.mark.needs(
+    "aiohttp",
+    "django",
+    "fastapi",
+    "flask",
+    "gevent",
+    "granian",
+    "grpcio",
+    "gunicorn",
+    "hypercorn",
+    "tornado",
+    "uvicorn",
+)
 @pytest.mark.parametrize(
     "name", [pytest.param(name, marks=[pytest.mark.heavy] * (name in ("bentoml", "ray"))) for name in SERVERS]
 )

@@ -1,7 +1,7 @@
 """The real vLLM and SGLang, on a CPU."""
 
-from support import llm
 import pytest
+from support import llm
 from support.harness import Report, assert_measures, attached, line_of
 
 pytestmark = [pytest.mark.heavy, pytest.mark.timeout(1200), pytest.mark.xdist_group("engines")]

@@ -7,12 +7,10 @@ import re
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime, timedelta
-from pathlib import Path
 
 import pytest
 from support import releases
-from support.harness import target, Report, environment, python, shim_alone
-from support.harness import ROOT
+from support.harness import ROOT, Report, environment, python, shim_alone
 
 pytestmark = [pytest.mark.heavy, pytest.mark.timeout(1800)]
 EIGHTEEN_MONTHS = timedelta(days=548)
@@ -44,6 +42,7 @@ def documented_range(name):
     return [tuple(map(int, end.split("."))) for end in ends]
 
 
+@pytest.mark.needs("aiohttp", "fsspec")
 @pytest.mark.parametrize("package", PACKAGES)
 def test_the_adapter_fits_every_release(tmp_path, package):
     (name, required), published = PACKAGES[package], releases.published(package)

@@ -10,8 +10,8 @@ import subprocess
 import threading
 import time
 
-from support import guest
 import pytest
+from support import guest
 from support.harness import (
     KIB,
     MIB,

@@ -4,8 +4,8 @@ import itertools
 import sys
 
 import pytest
-from support.harness import Report, assert_measures, cli, line_of
 from leakblame.analyze.analysis import Analysis
+from support.harness import Report, assert_measures, cli, line_of
 from support.traffic import free_port, numbered, send, serving
 
 
@@ -27,6 +27,7 @@ def check(report, label, guilty, line):
     return leak
 
 
+@pytest.mark.needs("fastapi", "httptools", "uvicorn", "uvloop")
 @pytest.mark.parametrize(
     ("route", "options"),
     [
@@ -49,6 +50,7 @@ def test_with_32_in_flight_only_those_that_leaked_are_named(tmp_path, route, opt
         assert_measures(leak, "bytes_per_request", 50_005, 0.15)
 
 
+@pytest.mark.needs("django", "flask", "gevent", "gunicorn")
 @pytest.mark.parametrize(
     ("route", "options"),
     [
@@ -70,6 +72,7 @@ def test_wsgi(tmp_path, route, options):
     check(Report(tmp_path), f"GET /{route}/{{number}}", guilty, line_of("wsgi_app.py", "wsgi"))
 
 
+@pytest.mark.needs("flask", "gunicorn")
 def test_a_healthy_server_whose_workers_are_recycled_gets_no_verdict(tmp_path):
     port, (requests, _) = free_port(), numbered(3000, "/health", "/health")
     command = gunicorn(port, "wsgi_app:app", "-w", "2", "--max-requests", "500")
@@ -80,6 +83,7 @@ def test_a_healthy_server_whose_workers_are_recycled_gets_no_verdict(tmp_path):
     assert len(report.json["processes"]) > 5
 
 
+@pytest.mark.needs("fastapi", "uvicorn")
 def test_an_id_comes_from_traceparent_or_is_generated(tmp_path):
     port, trace = free_port(), "4bf92f3577b34da6a3ce929d0e0e4736"
     requests = [("GET", "/task/1?leak=1", None, {"traceparent": f"00-{trace}-00f067aa0ba902b7-01"})]
@@ -91,15 +95,17 @@ def test_an_id_comes_from_traceparent_or_is_generated(tmp_path):
     assert report.json["runs"][0]["requests"]["GET (unmatched)"] == 1
 
 
+@pytest.mark.needs("fastapi", "uvicorn")
 def test_our_own_table_of_labels_is_no_finding(tmp_path):
     """With no framework to give a route, each slug is a label, and is remembered."""
     port, slugs = free_port(), ("".join(letters) for letters in itertools.permutations("abcdefg"))
-    command = [sys.executable, "-m", "uvicorn", "empty:app", "--app-dir", "bench", "--port", port, "--lifespan", "off"]
+    command = [sys.executable, "-m", "uvicorn", "empty:app", "--port", port, "--lifespan", "off"]
     with serving(command, port, folder=tmp_path, options=("--exact",), stderr=-3):
         send(port, [("GET", f"/users/{slug}/embed") for slug in itertools.islice(slugs, 900)])
     Report(tmp_path).assert_none("leak", "undecided")
 
 
+@pytest.mark.needs("fastapi", "onnx", "onnxruntime", "uvicorn")
 def test_the_demo_prints_the_route_the_line_and_the_requests(tmp_path):
     done = cli("demo", "-o", tmp_path)
     assert done.returncode == 0, done.stderr

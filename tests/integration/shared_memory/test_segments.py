@@ -1,10 +1,9 @@
 """Shared memory in a capture."""
 
-import os
 import sys
 
-from support import environments
 import pytest
+from support import environments
 from support.harness import KIB, MIB, line_of, python
 
 
@@ -26,11 +25,3 @@ def test_a_segment_that_five_processes_map_counts_once(record, shm_name):
     assert [len(segment.users) for segment in report.capture.segments if shm_name in segment.name] == [6]
     report.assert_healthy()
     report.assert_explained()
-
-
-def test_a_killed_creator_leaves_an_orphan(record, shm_name):
-    orphan = record(python("segments.py", "killed_creator", shm_name)).one("orphan")
-    assert (orphan["bytes"], orphan["facts"]) == (3 * MIB, {"segments": [f"/dev/shm/{shm_name}"], "signal": 9})
-    assert orphan["site"]["line"] == line_of("segments.py", "orphan")
-    assert os.path.exists(f"/dev/shm/{shm_name}")
-    record(python("segments.py", "killed_creator", f"{shm_name}-b", "healthy")).assert_none("orphan")

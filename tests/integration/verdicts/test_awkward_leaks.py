@@ -5,18 +5,14 @@ import time
 
 import numpy as np
 import pytest
-from support import simulator
-from support.harness import MIB, assert_measures, cli, line_of, python
 from leakblame.analyze.analysis import Analysis
+from quick.verdicts.test_awkward_leaks import assert_clear
+from support import simulator
+from support.harness import assert_measures, cli, line_of, python
 from support.targets import generator
 
 PAYLOAD = line_of("awkward.py", "payload")
 KILLED = 128 + signal.SIGKILL
-
-
-def assert_clear(report):
-    report.assert_none("leak")
-    assert not [one for one in report.all("undecided") if (one["bytes"] or MIB) >= MIB], repr(report)
 
 
 @pytest.mark.parametrize("name", ["among_evicted", "among_flushed", "among_collected"])
@@ -28,12 +24,6 @@ def test_one_block_in_twenty_that_is_kept_among_those_that_go(record, name):
     assert_clear(record(python("awkward.py", name, "healthy")))
 
 
-def test_a_full_cache_whose_traffic_moves_is_bounded(record):
-    report = record(python("awkward.py", "cache_changes_route"))
-    assert_clear(report)
-    assert "Among blocks that turn over" in cli("report", report.folder).stdout
-
-
 def test_a_late_leak_has_its_current_rate_and_the_time_of_day(record):
     report = record(python("awkward.py", "after_a_deploy"))
     leak = report.one("leak")
@@ -43,11 +33,6 @@ def test_a_late_leak_has_its_current_rate_and_the_time_of_day(record):
         "%H:%M:%S JST", time.gmtime(report.capture.manifest.started_at + leak["facts"]["since"] + 9 * 3600)
     )
     assert in_tokyo[:5] in cli("report", report.folder, env={"TZ": "JST-9"}).stdout
-
-
-def test_two_routes_through_one_line_each_have_their_rate(record):
-    rates = {one["label"]: one["bytes_per_request"] for one in record(python("awkward.py", "two_routes")).all("leak")}
-    assert rates == pytest.approx({"POST /large": 60_000, "POST /small": 6000}, rel=0.35)
 
 
 def test_tuples_that_one_route_keeps_are_not_charged_to_another(record):

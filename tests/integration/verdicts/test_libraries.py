@@ -1,7 +1,7 @@
 """Real leaks in released libraries, beside the releases that fixed them."""
 
-from support import environments
 import pytest
+from support import environments
 from support.harness import assert_measures, line_of, python
 
 

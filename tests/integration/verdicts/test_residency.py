@@ -2,8 +2,8 @@
 
 import subprocess
 
-from support.harness import MIB, python, started
 from leakblame.record.watching import resident_pages
+from support.harness import MIB, python, started
 
 
 def test_what_an_arena_gains_after_a_fork_is_mallocs(tmp_path):

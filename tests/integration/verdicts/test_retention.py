@@ -4,13 +4,13 @@ import re
 import subprocess
 import sys
 
-from support import environments
 import pytest
+from quick.verdicts.test_retention import resident_at_end
+from support import environments
 from support.harness import (
     ALLOCATORS,
     LEAKBLAME,
     MIB,
-    target,
     Report,
     build,
     cli,
@@ -18,28 +18,8 @@ from support.harness import (
     on_newest_glibc,
     python,
     run_command,
+    target,
 )
-
-
-def resident_at_end(report):
-    samples = report.capture.watched.samples
-    samples = (
-        samples[samples["pid"] == report.capture.processes[-1].pid] if report.capture.processes[-1].forked else samples
-    )
-    return samples["anonymous"][samples["time"] < report.analysis.serving.tree_stop - 0.1][-1]
-
-
-def test_glibc_keeps_what_small_blocks_pin_until_it_is_trimmed(record):
-    report = record([build("fragments.c"), "pinned"], "--exact")
-    found = report.one("retention")
-    assert found["bytes"] == pytest.approx(200 * MIB, rel=0.05)
-    assert (found["facts"]["allocator"], found["site"]["line"]) == ("glibc", line_of("fragments.c", "pin"))
-    assert "malloc_trim(0)" in found["advice"]
-    report.assert_none("leak")
-    report.assert_explained()
-    advised = record([build("fragments.c"), "trimmed"])
-    advised.assert_healthy()
-    assert resident_at_end(advised) < resident_at_end(report) / 5
 
 
 def test_what_goes_back_on_the_way_out_was_retained_and_what_was_free_only_briefly_was_not(record):
@@ -52,7 +32,7 @@ def test_what_goes_back_on_the_way_out_was_retained_and_what_was_free_only_brief
 # The recorder as it is late in a long run: its credit is spent, and the next snapshot in turn is far off.
 LATE_RECORDER = """
 from leakblame.cli.main import main
-from leakblame.record.pacing import Job
+from leakblame.record.watching.pacing import Job
 run = Job.run
 def run_and_defer(job):
     run(job)
@@ -78,18 +58,14 @@ def test_a_ledger_that_is_old_says_so(tmp_path):
     assert "before the end." in cli("report", tmp_path).stdout
 
 
-def test_memory_that_is_in_use_is_not_retention(record):
-    report = record([build("fragments.c"), "kept"])
-    report.assert_healthy()
-    assert report.json["accounting"]["parts"]["heap"] == pytest.approx(200 * MIB, rel=0.15)
-
-
+@pytest.mark.needs("allocators")
 @pytest.mark.parametrize("allocator", ALLOCATORS)
 def test_what_an_allocator_maps_before_the_shim_starts_is_in_the_ledger(record, allocator):
     accounting = record(python("arenas.py"), env={"LD_PRELOAD": ALLOCATORS[allocator]}).json["accounting"]
     assert abs(accounting["unexplained_bytes"]) < MIB / 2, accounting
 
 
+@pytest.mark.needs("allocators")
 @pytest.mark.parametrize(("allocator", "seconds"), [("jemalloc", 25), ("tcmalloc", 2)])
 def test_another_allocator_is_named_and_its_setting_works(record, allocator, seconds):
     preload = {"LD_PRELOAD": ALLOCATORS[allocator]}
@@ -117,6 +93,7 @@ FORKED_ADVICE = [
 ]
 
 
+@pytest.mark.needs("allocators")
 @pytest.mark.parametrize(("allocator", "function", "settings"), FORKED_ADVICE)
 def test_each_piece_of_advice_works_in_a_forked_worker(record, allocator, function, settings):
     # A threshold helps only where blocks are large, and arenas are many only where threads are.
@@ -141,6 +118,7 @@ def test_the_advice_for_todays_mimalloc_works_in_a_forked_worker(record):
     assert resident_at_end(advised) < resident_at_end(report) / 4
 
 
+@pytest.mark.needs("allocators")
 def test_mimalloc_is_named(record):
     assert (
         record([build("fragments.c"), "pinned"], env=HOARDING_MIMALLOC).one("retention")["facts"]["allocator"]
@@ -165,6 +143,7 @@ def reloads(request, tmp_path):
     return python("reloads.py", "tensorflow", tmp_path / "model", interpreter=interpreter)
 
 
+@pytest.mark.needs("allocators", "huggingface-hub", "onnx", "onnxruntime")
 def test_incident_4_load_and_unload_cycles_are_retention_and_the_advice_cures_it(record, reloads):
     # At the default interval, TensorFlow's 180 MiB of live blocks blur the amount by as much as is tolerated below.
     options = ("--sample", "64K") if "tensorflow" in reloads else ()
@@ -192,6 +171,7 @@ def test_incident_4_load_and_unload_cycles_are_retention_and_the_advice_cures_it
         assert resident_at_end(report) - in_use == pytest.approx(found["bytes"], rel=0.35)
 
 
+@pytest.mark.needs("huggingface-hub", "onnx", "onnxruntime")
 def test_cycles_that_do_leak_are_a_leak(record, reloads):
     leak = record([*reloads, "leak"]).all("leak")[0]
     assert leak["site"]["line"] == line_of("reloads.py", "reload")

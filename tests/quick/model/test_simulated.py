@@ -6,7 +6,6 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from support import simulator
 from leakblame.analyze.analysis import Analysis
 from leakblame.analyze.compare import replicas
 from leakblame.analyze.tables.blame import Blame
@@ -14,6 +13,7 @@ from leakblame.capture.stacks import Frame, Stacks
 from leakblame.report import document
 from leakblame.report.fields import fields
 from leakblame.sizes import format_size
+from support import simulator
 from support.targets import generator
 from targets.generator import NEVER, Blocks, Leak, Server
 

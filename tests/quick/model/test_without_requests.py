@@ -5,13 +5,13 @@ from math import inf
 
 import numpy as np
 import pytest
-from support import simulator
 from leakblame.analyze.analysis import Analysis
 from leakblame.capture.format.layout import Kind
 from leakblame.capture.model import ROW, Process
 from leakblame.capture.stacks import Frame
 from leakblame.capture.watched import JVM, Watched
 from leakblame.sizes import MIB
+from support import simulator
 from targets.generator import Server
 
 

@@ -44,7 +44,8 @@ class _Reader:
         self.since, self.until = time_window.bounds(scope, self.manifest, length)
         self.latest = self.manifest.started + round(min(self.until, length) * 1e9)
         self.names = listing.names(path)
-        self.folded = folding.load(path) or folding.Folded()
+        folded = folding.load(path)
+        self.folded = folded or folding.Folded()
         self.watched = watched.parse(self.entries(), self.manifest.started)
         self.labels: dict[str, int] = {}
         self.label_names: dict[int, bytes] = {}
@@ -52,6 +53,8 @@ class _Reader:
         self.shared: list[ImageSteps] = []
         self.next_request, self.next_step = 0, 1
         self.warnings: list[str] = []
+        if folded is None:
+            self.warnings.append(f"{folding.NAME} is damaged, so the requests of older workers are not counted.")
         self.unreadable_files: list[str] = []
 
     def seconds(self, nanoseconds: Array) -> Array:

@@ -23,6 +23,16 @@ def _run_symbolizer() -> None:
     main()
 
 
+def _ask_symbolizer(jobs: list[Any], most_bytes: float) -> list[Any]:
+    """The answers to as many of the jobs as the subprocess finished."""
+    command = python_command(_run_symbolizer, str(most_bytes))
+    try:
+        output = subprocess.run(command, input=json.dumps(jobs).encode(), capture_output=True, timeout=_PATIENCE).stdout
+    except subprocess.TimeoutExpired as timeout:
+        output = timeout.stdout or b""
+    return [json.loads(line) for line in output.split(b"\n")[:-1]]
+
+
 class Module(NamedTuple):
     path: str
     build_id: str
@@ -59,13 +69,8 @@ class Symbols:
         waiting = list(self._wanted)
         unnamed = []
         while waiting:
-            jobs = json.dumps([self._job(module) for module in waiting])
-            command = python_command(_run_symbolizer, str(most_bytes))
-            output = b""
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                output = subprocess.run(command, input=jobs.encode(), capture_output=True, timeout=_PATIENCE).stdout
-            # The first module with no answer is the one that crashed the subprocess. Those after it get another try.
-            answers = [json.loads(line) for line in output.split(b"\n")[:-1]] + [None]
+            # The first module with no answer crashed or hung the subprocess. Those after it get another try.
+            answers = [*_ask_symbolizer([self._job(module) for module in waiting], most_bytes), None]
             for module, answer in zip(waiting, answers, strict=False):
                 if answer is not None:
                     self._keep(module, *answer)

@@ -60,20 +60,24 @@ def _variables(elf: ELFFile, offsets: list[int]) -> dict[int, Any]:
     return {at: [(demangle(names[at]), "", 0)] if at in names else [] for at in offsets}
 
 
+def _function_table(path: str, build_id: str) -> Any:
+    """symbolic's table from addresses to functions and lines, or None if the file is another build."""
+    archive = Archive.open(os.fsencode(path))
+    binary = next(archive.iter_objects())
+    return binary.make_symcache() if (binary.code_id or "") == build_id else None
+
+
 def _resolve(path: str, build_id: str, code: list[int], data: list[int]) -> list[dict[int, Any]] | None:
     """The frames at each offset in `code`, and the variable at each in `data`. None if the file is another build."""
     separate = f"/usr/lib/debug/.build-id/{build_id[:2]}/{build_id[2:]}.debug"
     path = separate if os.path.isfile(separate) else path
     if not os.path.isfile(path):
         return None
-    archive = Archive.open(os.fsencode(path))
-    binary = next(archive.iter_objects())
-    if (binary.code_id or "") != build_id:
+    if (cache := _function_table(path, build_id)) is None:
         return None
     with open(path, "rb") as file:
         elf = ELFFile(file)
         segments, variables = _loaded_segments(elf), _variables(elf, data)
-    cache = binary.make_symcache()
     # symbolic counts from the first loaded segment, which in an executable that is not PIE is not 0.
     base = segments[0][1] if segments else 0
     names = {
@@ -89,14 +93,18 @@ def _resolve(path: str, build_id: str, code: list[int], data: list[int]) -> list
     return [names, variables]
 
 
+def answer(job: list[Any]) -> str:
+    """The line of JSON that answers one job."""
+    try:
+        return json.dumps(_resolve(*job))
+    except (OSError, ELFError, SymbolicError, StopIteration, ValueError, IndexError, MemoryError, struct.error):
+        return json.dumps(None)
+
+
 def main() -> None:
     """Answers the jobs on stdin. The command's argument is the most bytes of memory that it may take."""
     if (most_bytes := float(sys.argv[1])) < inf:
         resource.setrlimit(resource.RLIMIT_DATA, (int(most_bytes), int(most_bytes)))
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     for job in json.load(sys.stdin):
-        try:
-            answer = _resolve(*job)
-        except (OSError, ELFError, SymbolicError, StopIteration, ValueError, IndexError, MemoryError, struct.error):
-            answer = None
-        print(json.dumps(answer), flush=True)
+        print(answer(job), flush=True)

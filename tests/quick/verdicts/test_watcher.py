@@ -1,0 +1,39 @@
+"""Cgroups, limits and the ledger."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+from leakblame.linux.cgroup import Cgroup
+from support.harness import MIB, Report
+
+TREES = Path(__file__).with_name("cgroups")
+
+
+@pytest.mark.parametrize(("version", "use", "kernel"), [(1, 4767744, 159744), (2, 4874240, 151552)])
+def test_a_recorded_cgroup_tree(version, use, kernel):
+    """Both were taken from Linux 6.1, after 4 MiB was put in /dev/shm and one process was killed at the limit."""
+    cgroup = Cgroup.of("self", TREES / f"v{version}")
+    alike = {"limit": 128 * MIB, "page_cache": 249856, "shared": 4 * MIB, "oom_kills": 1, "high": None}
+    alike |= {"ooms": 1, "throttles": 0} if version == 2 else {"ooms": None, "throttles": None}
+    assert (cgroup.version, cgroup.figures()) == (version, {"use": use, "kernel": kernel, **alike})
+
+
+def test_a_pods_limit_binds_its_container(tmp_path):
+    root = shutil.copytree(TREES / "v2", tmp_path / "root")
+    (root / "sys/fs/cgroup/pod/memory.max").write_text("67108864\n")
+    assert Cgroup.of("self", root).limit() == 64 * MIB
+    assert Cgroup.of("self", tmp_path) is None
+
+
+def test_a_leak_gets_the_time_left_until_the_limit(leaky):
+    report = Report(leaky.folder)
+    cgroup = report.capture.watched.cgroup
+    cgroup["limit"], cgroup["use"], cgroup["page_cache"] = 1000 * MIB, 500 * MIB, 100 * MIB
+    leak = report.one("leak")
+    assert leak["facts"]["seconds_left"] == pytest.approx(600 * MIB / leak["bytes_per_second"], rel=0.01)
+
+
+def test_the_ledger_places_blocks_that_were_freed_at_exit(leaky):
+    leaky.assert_explained()
+    assert 8 * MIB < leaky.json["accounting"]["parts"]["heap"] < 11 * MIB
