@@ -15,7 +15,7 @@ from leakblame.report.fields import fields
 from leakblame.sizes import format_size
 from support import simulator
 from support.targets import generator
-from targets.generator import NEVER, Blocks, Leak, Server
+from support.targets.generator import NEVER, Blocks, Leak, Server
 
 COUNT = 8000
 EVERY = np.arange(COUNT)

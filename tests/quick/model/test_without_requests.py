@@ -12,7 +12,7 @@ from leakblame.capture.stacks import Frame
 from leakblame.capture.watched import JVM, Watched
 from leakblame.sizes import MIB
 from support import simulator
-from targets.generator import Server
+from support.targets.generator import Server
 
 
 def script(seconds):
