@@ -19,7 +19,7 @@ list(TRANSFORM scripts PREPEND ${inside}/)
 set_source_files_properties(${CMAKE_CURRENT_BINARY_DIR}/embedded.c
   PROPERTIES OBJECT_DEPENDS "${scripts}")
 
-# Lowest first. A layer calls only those before it, which tests/test_builds.py checks.
+# Lowest first. A layer calls only those before it, which test_builds.py checks.
 set(layers core lookup hooks interpreter stack requests rows holders start sampler wrap python cuda triton link attach http)
 list(TRANSFORM layers APPEND /*.c OUTPUT_VARIABLE patterns)
 file(GLOB all_sources RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} CONFIGURE_DEPENDS ${patterns})

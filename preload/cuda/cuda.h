@@ -1,4 +1,4 @@
-/* CUDA's memory calls, grouped by what they do. tests/test_cuda_headers.py checks these against the
+/* CUDA's memory calls, grouped by what they do. test_cuda_headers.py checks these against the
  * toolkit's headers. */
 #pragma once
 #include "hooks/hooks.h"

@@ -1,5 +1,5 @@
-/* A heap walk: a copy of this process finds what keeps each recorded block. docs/holders.md has the
- * method. */
+/* A heap walk: a copy of this process finds what keeps each recorded block.
+ * docs/methods/heap-walk.md has the method. */
 #pragma once
 #include "core/core.h"
 

@@ -41,7 +41,7 @@ output = click.option(
 def recording(command: Command) -> Command:
     for option in (
         click.option("--no-report", is_flag=True, help="Do not print the findings at the end."),
-        click.option("--no-holders", is_flag=True, help="Never look for what holds the memory."),
+        click.option("--no-holders", is_flag=True, help="Never search for what holds the memory."),
         click.option("--listen", metavar="[HOST:]PORT", help="Serve live verdicts to Prometheus, and as pprof."),
         click.option("--rolling", type=Size(), help="Record for ever within this much disk."),
         click.option("--max-size", type=Size(), help="Stop recording before the capture is larger than this."),

@@ -1,1 +1,1 @@
-"""What keeps each block, from the heap walks that the processes made. docs/holders.md has the rules."""
+"""What keeps each block, from the processes' heap walks. docs/methods/heap-walk.md has the method."""

@@ -2,7 +2,7 @@
 
 A source is a class of request (a label and an outcome) at one stage of its life. Each source leaves blocks at its own
 rate, and a step's blocks are the sum over the sources in it. The rates are fitted for maximum likelihood by
-expectation-maximization. docs/growth.md has the method.
+expectation-maximization. docs/methods/growth-model.md has the method.
 """
 
 import numpy as np

@@ -1,4 +1,4 @@
-"""The model of growth, which turns a line's tally into a verdict. docs/growth.md follows it stage by stage.
+"""The model of growth, which turns a line's tally into a verdict. docs/methods/growth-model.md describes it.
 
 In this file, `horizon` is the age in epochs beyond which a live block counts as never freed, and `window` is the number
 of epochs whose blocks have reached that age. Blocks born inside the window are old, and later ones are young.

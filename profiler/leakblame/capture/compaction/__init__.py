@@ -1,1 +1,1 @@
-"""How a long capture is made smaller as it ages. docs/long-runs.md says what is kept."""
+"""How a long capture is made smaller as it ages. docs/methods/compaction.md says what is kept."""

@@ -1,4 +1,4 @@
-"""The fix for each cause in analyze/known_causes.py. tests/test_known_causes.py tries each of these fixes."""
+"""The fix for each cause in analyze/known_causes.py. test_known_causes.py tries each of these fixes."""
 
 ADVICE = {
     "autograd-graph": "Each tensor that is kept holds its whole autograd graph. Keep tensor.item() for a number, "
