@@ -64,13 +64,13 @@ def python(script, *arguments, interpreter=sys.executable):
 def build(source, *flags, compiler=None, name=None):
     """Compiles a target once for each content, set of flags and checkout, whose path is in its debug information."""
     path = target(source)
+    compiler = compiler or {".c": os.environ.get("CC", "cc"), ".cpp": "g++", ".cu": "nvcc"}[path.suffix]
     sources = b"".join(file.read_bytes() for file in sorted(path.parent.glob("*.h"))) + path.read_bytes()
     key = hashlib.sha256(sources + repr((path, flags, compiler, name)).encode()).hexdigest()[:16]
     output = environments.CACHE / f"built-{key}" / (name or path.stem)
     with environments.building(output.parent.name) as folder:
         if folder:
             folder.mkdir()
-            compiler = compiler or {".c": os.environ.get("CC", "cc"), ".cpp": "g++", ".cu": "nvcc"}[path.suffix]
             if compiler in needs.SYSTEM or compiler == "nvcc":
                 needs.install(compiler)
             warnings = [] if compiler == "nvcc" else ["-Wall", "-Wextra", "-Werror", "-pthread", "-D_GNU_SOURCE"]

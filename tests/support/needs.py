@@ -29,6 +29,7 @@ SYSTEM = {
     "javac": "default-jdk-headless",
     "musl-gcc": "musl-tools",
     "npm": "npm",
+    "pgrep": "procps",
     "qemu-aarch64": "qemu-user",
     "runsc": "runsc",
     "rustc": "rustc",

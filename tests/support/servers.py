@@ -6,7 +6,7 @@ import os
 import shutil
 import subprocess
 
-from support import environments
+from support import environments, needs
 from support.harness import run_command, started, target, wait_for
 from support.traffic import free_port, is_up
 
@@ -67,6 +67,7 @@ def inference(model, id, order, size=16):
 @contextlib.contextmanager
 def torchserve(folder, capture=None, batch_size=1, foreground=False, options=()):
     """Yields the inference port and the process that was started."""
+    needs.install("javac")
     tools, ports = environments.server("torchserve").parent, [free_port() for _ in range(5)]
     (folder / "store").mkdir(parents=True)
     archive = ["--model-name", "demo", "--version", "1", "--handler", target("handler.py"), "--export-path", "store"]

@@ -30,7 +30,7 @@ def assert_tensors_leak(report):
     leak = report.one("leak", kind="device")
     assert (leak["label"], leak["site"]["line"]) == ("embed", line_of("gpu_frameworks.py", "tensor"))
     assert leak["requests"] and all(int(id.removeprefix("req-")) % 4 == 0 for id in leak["requests"])
-    assert leak["held_by"]["path"] == "frameworks.KEPT[…]"
+    assert leak["held_by"]["path"] == "gpu_frameworks.KEPT[…]"
     assert_measures(leak, "bytes_per_request", MIB / 4, 0.1)
     return leak
 
@@ -85,7 +85,7 @@ def test_out_of_memory(run, cause):
 
 
 def test_events_that_pile_up(run):
-    assert run("events").one("undecided", reason="cuda-events")["site"]["file"].endswith("frameworks.py")
+    assert run("events").one("undecided", reason="cuda-events")["site"]["file"].endswith("gpu_frameworks.py")
 
 
 def test_pytorchs_profiler_still_records_kernels(run):

@@ -184,6 +184,7 @@ def test_workers_stay_spread_over_a_month_of_folding():
     assert len(hours) <= 16 and hours[0] == 0 and hours[-8:] == list(range(712, 720)) and max(np.diff(hours)) < 200
 
 
+@pytest.mark.needs("pgrep")
 def test_a_burst_leaves_room_for_a_later_process(record):
     burst = shlex.join(map(str, python("burst.py")))
     script = f"{burst} | (read; {build('recycler.c')} 1 200; kill $(pgrep -P $$ -o))"

@@ -101,6 +101,7 @@ def test_a_sanitizer_build_that_is_started_through_the_loader(record):
     assert f"argument {program}\nargument \nargument word\n" in done.stdout
 
 
+@pytest.mark.needs("g++")
 def test_the_users_own_preload_of_a_sanitizer_stays(record):
     runtime = subprocess.check_output(["gcc", "-print-file-name=libasan.so"], text=True).strip()
     report = record(["sh", "-c", f"LD_PRELOAD=$LD_PRELOAD:{runtime} ASAN_OPTIONS=detect_leaks=0 printenv LD_PRELOAD"])

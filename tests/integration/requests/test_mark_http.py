@@ -124,6 +124,7 @@ def test_without_the_flag_no_read_or_write_is_wrapped():
     assert (len(wraps(SHIM)), len(wraps(HTTP_SHIM))) == (0, 6)
 
 
+@pytest.mark.needs("g++")
 def test_the_parser_is_fuzzed_under_the_sanitizers(tmp_path):
     flags = ["-O1", "-g", "-fsanitize=address,undefined", "-fno-sanitize-recover=all", "-Wall", "-Wextra", "-Werror"]
     source = f"-I{ROOT / 'preload'}"
