@@ -35,6 +35,10 @@ SYSTEM = {
     "rustc": "rustc",
     "strace": "strace",
 }
+WEB_SERVERS = (
+    *("aiohttp", "django", "fastapi", "flask", "gevent", "granian"),
+    *("grpcio", "gunicorn", "hypercorn", "tornado", "uvicorn"),
+)
 
 
 def _succeeds(*command):

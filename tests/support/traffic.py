@@ -9,7 +9,7 @@ import socket
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
-from support.harness import ending_strays, run_command, started, target, wait_for
+from support.harness import ROOT, ending_strays, run_command, started, target, wait_for
 
 
 def free_port():
@@ -72,9 +72,12 @@ def is_up(port, path=None):
 
 @contextlib.contextmanager
 def serving(command, port, *, folder=None, options=(), ready=None, env=None, **more):
-    """Under `leakblame run` if there is a folder. It is stopped with SIGTERM."""
-    modules = [found[1] for word in command if (found := re.fullmatch(r"(\w+):[a-z]\w*(\(.*\))?", str(word)))]
-    beside_the_app = target(f"{modules[0]}.py" if modules else "frameworks.py").parent
+    """Under `leakblame run` if there is a folder. It is stopped with SIGTERM.
+
+    It runs in the folder of the target that a word such as `module:app` names, or else among the servers' targets."""
+    modules = [found[1] for word in command if (found := re.match(r"(\w+):\w", str(word)))]
+    apps = [path for module in modules for path in ROOT.glob(f"tests/**/targets/{module}.py")]
+    beside_the_app = [*apps, target("frameworks.py")][0].parent
     command = run_command(folder, command, *options) if folder else command
     more = {"cwd": beside_the_app, "stdout": subprocess.DEVNULL} | more
     with started(command, env, **more) as server:

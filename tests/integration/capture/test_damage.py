@@ -1,4 +1,4 @@
-"""Captures that were cut off, damaged, or written by another release."""
+"""Captures that were cut off or damaged."""
 
 import random
 import shutil

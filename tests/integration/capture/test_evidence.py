@@ -1,4 +1,4 @@
-"""Evidence is whole, or is said not to be; and it is read as what it is."""
+"""Clocks of other namespaces, and requests that share a trace, are read correctly."""
 
 import subprocess
 

@@ -1,4 +1,4 @@
-"""Programs with no Python, whose leaks are known to the byte."""
+"""C++ and other allocators, with leaks that are known to the byte."""
 
 import pytest
 from support.harness import ALLOCATORS, build, line_of

@@ -1,4 +1,4 @@
-"""`leakblame run`: descendants, signals, streams and errors."""
+"""`leakblame run`: a terminal, unusual programs, and its own size."""
 
 import os
 import pty

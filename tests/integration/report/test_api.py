@@ -1,4 +1,4 @@
-"""`leakblame.open`, and the notebooks."""
+"""Plots, and the notebooks."""
 
 import leakblame
 import pytest

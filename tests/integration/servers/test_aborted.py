@@ -6,7 +6,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from support import environments
+from support import environments, needs
 from support.harness import Report, line_of, python
 from support.traffic import free_port, read_or_leave, serving
 
@@ -25,19 +25,7 @@ SERVERS = {
 }
 
 
-@pytest.mark.needs(
-    "aiohttp",
-    "django",
-    "fastapi",
-    "flask",
-    "gevent",
-    "granian",
-    "grpcio",
-    "gunicorn",
-    "hypercorn",
-    "tornado",
-    "uvicorn",
-)
+@pytest.mark.needs(*needs.WEB_SERVERS)
 @pytest.mark.parametrize(
     ("server", "app"),
     [

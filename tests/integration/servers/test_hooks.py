@@ -6,7 +6,7 @@ import sys
 import tempfile
 
 import pytest
-from support import environments, servers
+from support import environments, needs, servers
 from support.harness import Report, attached, descendants, python, wait_for
 from support.traffic import free_port, send, serving
 
@@ -95,19 +95,7 @@ def marked(capture):
     return sum(Report(capture).json["runs"][0]["requests"].values())
 
 
-@pytest.mark.needs(
-    "aiohttp",
-    "django",
-    "fastapi",
-    "flask",
-    "gevent",
-    "granian",
-    "grpcio",
-    "gunicorn",
-    "hypercorn",
-    "tornado",
-    "uvicorn",
-)
+@pytest.mark.needs(*needs.WEB_SERVERS)
 @pytest.mark.parametrize(
     "name", [pytest.param(name, marks=[pytest.mark.heavy] * (name in ("bentoml", "ray"))) for name in SERVERS]
 )

@@ -1,4 +1,4 @@
-"""What is seen from outside: cgroups, a JVM, logs, and the live views."""
+"""What is seen from outside: a JVM, and the live views."""
 
 import subprocess
 
