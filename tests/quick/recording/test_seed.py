@@ -1,11 +1,15 @@
 """LEAKBLAME_SEED, on which the tests' repeatability rests, and the adaptive interval that it turns off."""
 
+from math import inf
+
 from support.harness import KIB, assert_measures, build
 
 
 def sampled_requests(report):
+    """Those whose leaked block was sampled. Whether a freed block is logged depends on how long it lived."""
     rows = report.capture.rows
-    return report.capture.requests["id"][rows["request"][rows["request"] >= 0]].tolist()
+    kept = rows[(rows["request"] >= 0) & (rows["died"] == inf)]
+    return report.capture.requests["id"][kept["request"]].tolist()
 
 
 def test_a_seed_gives_the_same_samples_every_time_and_another_seed_others(record):
