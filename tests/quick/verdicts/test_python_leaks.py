@@ -56,3 +56,9 @@ def test_each_form_of_marking_names_the_requests_that_leaked(record, form):
     assert leak["label"] == form
     assert set(leak["requests"]) == {f"req-{number}" for number in range(0, 400, 4)}
     assert leak["bytes"] == pytest.approx(100 * 5000, rel=0.02)
+
+
+@pytest.mark.parametrize("fate", ["dropped", "kept"])
+def test_a_stale_pointer_does_not_make_a_leak_of_cpythons_free_list(record, fate):
+    lines = [one["site"]["line"] for one in record(python("free_list.py", fate), "--exact").all("leak")]
+    assert lines == [line_of("free_list.py", "letters")] * (fate == "kept")
