@@ -12,7 +12,18 @@ import zlib
 import pandas as pd
 import pytest
 from leakblame.capture.format import header
-from support.harness import Report, build, cli, environment, python, shim_alone, wait_for
+from support.harness import (
+    Report,
+    build,
+    cli,
+    environment,
+    python,
+    read_if_there,
+    run_command,
+    shim_alone,
+    started,
+    wait_for,
+)
 from support.traffic import ask, connect, free_port, send, serving
 
 MARK = "zqmark"
@@ -113,7 +124,9 @@ def test_what_is_kept_of_a_command_line(tmp_path, typed, recorded):
     assert header.read(file).command == (recorded or typed).split()
 
 
-def test_a_title_is_cut_after_its_role(record):
-    done = record(["bash", "-c", f"exec -a 'sleep: worker {MARK}' sleep 0.5"])
-    assert [one.name for one in done.capture.processes][-1] == "sleep: worker"
-    assert not [path for path in done.folder.rglob("*") if os.path.isfile(path) and MARK.encode() in path.read_bytes()]
+def test_a_title_is_cut_after_its_role(tmp_path):
+    with started(run_command(tmp_path, ["bash", "-c", f"exec -a 'cat: worker {MARK}' cat"]), stdin=-1) as server:
+        wait_for(lambda: "cat: worker" in read_if_there(tmp_path / "journal.jsonl"))
+        server.communicate()
+    assert [one.name for one in Report(tmp_path).capture.processes][-1] == "cat: worker"
+    assert not [path for path in tmp_path.rglob("*") if os.path.isfile(path) and MARK.encode() in path.read_bytes()]

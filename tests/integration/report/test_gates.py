@@ -1,6 +1,7 @@
 """`diff`, `check`, fleets, the pytest plugin and memray's files."""
 
 import json
+import re
 import subprocess
 import sys
 
@@ -104,7 +105,8 @@ def test_the_plugin_judges_the_users_code_and_not_pytests_or_a_pending_batch(pyt
     )
     result = pytester.runpytest_subprocess("-rf", f"--capture={capture}", "--show-capture=no")
     result.assert_outcomes(passed=1, failed=1)
-    leaks = {line for line in result.outlines if line.startswith("LEAK")}
+    # Bounds are given if the machine was so busy that the rate seemed to change.
+    leaks = {re.sub(r" \(.* to .*\)", "", line) for line in result.outlines if line.startswith("LEAK")}
     assert leaks == {"LEAK  1.0 KiB per request in <lambda>"}
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from typing import Any
 
 from .. import asgi
@@ -11,6 +12,7 @@ from ..patching import around
 def install(module: Any) -> None:
     @around(module.Starlette, "__call__")
     async def call(original: Any, app: Any, /, scope: Any, receive: Any, send: Any) -> Any:
-        if asgi.is_marked():
+        # While an attach is starting or ending, the server's own adapter may not be in place.
+        if asgi.is_marked() or not sys.modules["_leakblame"].is_started:
             return await original(app, scope, receive, send)
         return await asgi.serve_watching(original.__get__(app), scope, receive, send)
