@@ -4,12 +4,12 @@ import ctypes
 import fcntl
 import os
 
-_CLOSE_ON_EXEC, _ALLOW_SEALING = 1, 2
+CLOSE_ON_EXEC, _ALLOW_SEALING = 1, 2
 _ADD_SEALS, _NO_MORE_SEALS, _NO_SHRINKING, _NO_GROWING = 1033, 1, 2, 4
 
 
 def create(name: str) -> int:
-    fd: int = ctypes.CDLL(None, use_errno=True).memfd_create(name.encode(), _CLOSE_ON_EXEC | _ALLOW_SEALING)
+    fd: int = ctypes.CDLL(None, use_errno=True).memfd_create(name.encode(), CLOSE_ON_EXEC | _ALLOW_SEALING)
     if fd < 0:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
     return fd

@@ -14,7 +14,7 @@ import time
 from collections.abc import Callable, Iterator
 
 from ...errors import LeakblameError
-from ...linux import procfs
+from ...linux import memory_file, procfs
 from .. import environment
 from . import obstacles
 from .memory import Memory, Region
@@ -73,7 +73,7 @@ class _Injection:
 
     def _load(self, tracee: Tracee, stack: int, text: int) -> int:
         self.memory.write(text, self.name.encode() + b"\0")
-        fd = tracee.call(self.libc["syscall"], stack, _MEMFD_CREATE, text, os.MFD_CLOEXEC)
+        fd = tracee.call(self.libc["syscall"], stack, _MEMFD_CREATE, text, memory_file.CLOSE_ON_EXEC)
         if fd < 0:
             raise CallFailed("it could not create a memfd")
         try:
