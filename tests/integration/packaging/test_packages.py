@@ -64,6 +64,15 @@ def test_the_bundle_records_judges_live_and_reports_from_anywhere(dist, tmp_path
     assert_refused(subprocess.run(words, capture_output=True, text=True), "pip install leakblame")
 
 
+@pytest.mark.needs("auditwheel", "build")
+def test_the_bundle_attaches(dist, tmp_path):
+    """Its Python was built for an old glibc, and lacks parts of `os`."""
+    with started([build("recycler.c"), 1, 10**6]) as server:
+        words = [dist / "leakblame/bin/leakblame", "attach", str(server.pid), "--duration", "1", "-o", tmp_path]
+        done = subprocess.run(words, capture_output=True, text=True)
+    assert done.returncode == 0 and f" {server.pid} into " in done.stderr, done
+
+
 def assert_finds_the_demos_leak(command, folder):
     done = subprocess.run(
         [*command, "demo", "-o", "demo"], cwd=folder, capture_output=True, text=True, env=environment()
