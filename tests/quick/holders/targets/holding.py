@@ -290,17 +290,20 @@ def in_a_thread(number):
 
 async def batcher():
     pending = []  # planted: in_a_task
-    while True:
+    while len(pending) < REQUESTS:
         while not TASK_JOBS.empty():
             pending.append(TASK_JOBS.get())
         await asyncio.sleep(0.001)
+    # A task that a heap walk catches running is named as its thread, so the last walk must find this one waiting.
+    asyncio.get_running_loop().call_soon(TASK_IS_WAITING.set)
+    await asyncio.sleep(3600)
 
 
 async def run_batcher():
     await asyncio.create_task(batcher())
 
 
-TASK_JOBS = queue.SimpleQueue()
+TASK_JOBS, TASK_IS_WAITING = queue.SimpleQueue(), threading.Event()
 
 
 def in_a_task(number):
@@ -362,6 +365,8 @@ def main(names):
             with request(f"req-{number}", "in_a_cycle_of_main"):
                 own.samples.append(payload())
         time.sleep(float(os.environ.get("PAUSE", "0.001")))
+    if "in_a_task" in names:
+        TASK_IS_WAITING.wait()
     time.sleep(0.05)
     if "wait" in names:
         print("served", flush=True)
