@@ -7,6 +7,7 @@ from support import guest
 from support.harness import LEAKBLAME, Report, build, run_command
 
 pytestmark = [pytest.mark.xdist_group("killed whole"), pytest.mark.timeout(900)]
+TRACING = "/sys/kernel/tracing"
 # This shell is the server. Once its neighbour has come to wait, it takes nearly all that the limit allows.
 SQUEEZE = """
 mkfifo /run/$0.pipe; mkdir /run/$0; "$@" 2> /run/out/$0.said &
@@ -30,15 +31,16 @@ def squeezed(name, command):
 def ran(tmp_path_factory):
     folder, server = tmp_path_factory.mktemp("guest"), [build("hungry.c"), "crowded"]
 
-    def traced(name):
-        tracing = ["strace", "-D", "-f", "-qq", "-e", "openat", "-o", f"/run/out/{name}.trace"]
-        return run_command(f"/run/{name}", [*tracing, *server])
+    def traced(name, whole=False):
+        run = guest.limited(name, "320M", run_command(f"/run/{name}", server), whole)
+        return f": > {TRACING}/trace; {run}; cat {TRACING}/trace > /run/out/{name}.trace"
 
     confined = ["sh", "-c", 'echo 20 > /sys/fs/cgroup/slots/pids.max; exec "$@"', "sh"]
     lines = [
         "echo +pids > /sys/fs/cgroup/cgroup.subtree_control",
-        guest.limited("whole", "320M", traced("whole"), whole=True),
-        guest.limited("apart", "320M", traced("apart")),
+        f"mount -t tracefs tracing {TRACING}; echo 1 > {TRACING}/events/oom/oom_score_adj_update/enable",
+        traced("whole", whole=True),
+        traced("apart"),
         guest.limited("slots", "320M", [*confined, *run_command("/run/slots", server)]),
         squeezed("reader", [*LEAKBLAME, "export", "/run/whole", "--format", "folded", "-o", "/run/reader.pipe"]),
         squeezed("other", [sys.executable, "-c", FIRST_TO_BE_KILLED]),
@@ -46,15 +48,13 @@ def ran(tmp_path_factory):
     return folder, guest.run(folder, lines)
 
 
-@pytest.mark.needs("strace")
 def test_a_copy_asks_to_be_killed_first_only_where_it_would_die_alone(ran):
     folder, printed = ran
     for name in ("whole", "apart"):
         assert Report(folder / name).one("leak")["held_by"]["status"] == "lost", printed
-        assert ("oom_score_adj" in (folder / f"{name}.trace").read_text()) == (name == "apart")
+        assert ("comm=leakblame-look oom_score_adj=1000" in (folder / f"{name}.trace").read_text()) == (name == "apart")
 
 
-@pytest.mark.needs("strace")
 def test_a_reader_leaves_when_the_server_needs_its_memory(ran):
     folder, printed = ran
     assert all(line in printed for line in ("reader asks for 0", "reader survived", "reader gave 2")), printed
@@ -62,7 +62,6 @@ def test_a_reader_leaves_when_the_server_needs_its_memory(ran):
     assert "other asks for 1000" in printed and "other survived" not in printed
 
 
-@pytest.mark.needs("strace")
 def test_no_walk_is_made_near_pids_max(ran):
     report = Report(ran[0] / "slots")
     assert report.one("leak")["held_by"]["reason"] == "few-tasks" and not list(report.folder.rglob("*.look*"))

@@ -21,6 +21,19 @@ static void stop(void) {
     sigwait(&term, &(int){0});
 }
 
+/* An emulated guest is so slow that the recorder may not sample us between our start and a stop
+ * signal. So stay until it has journalled a heap walk, or its reason for making none. */
+static void wait_for_the_recorder(void) {
+    char path[256], line[4096];
+    snprintf(path, sizeof path, "%s/journal.jsonl", strrchr(getenv("LEAKBLAME_CAPTURE"), ':') + 1);
+    for (int has_decided = 0; !has_decided; usleep(100000)) {
+        FILE *journal = fopen(path, "r"); /* it allocates, which lets a heap walk start */
+        while (fgets(line, sizeof line, journal))
+            has_decided |= strstr(line, "\"look\"") || strstr(line, "\"no-look\"");
+        fclose(journal);
+    }
+}
+
 int main(int count, char **words) {
     const char *cause = words[count - 1];
     int is_large = !strcmp(cause, "modest") || !strcmp(cause, "crowded");
@@ -40,6 +53,8 @@ int main(int count, char **words) {
         leakblame_request_end();
     }
     stop();
+    if (!strcmp(cause, "crowded"))
+        wait_for_the_recorder();
     if (untouched) { /* the grace period runs out */
         kill(getppid(), SIGKILL);
         raise(SIGKILL);
