@@ -11,7 +11,7 @@ import zlib
 
 import pandas as pd
 import pytest
-from leakblame.capture.format import header
+from leakblame.capture.format import header, journal
 from support.harness import (
     Report,
     build,
@@ -130,3 +130,8 @@ def test_a_title_is_cut_after_its_role(tmp_path):
         server.communicate()
     assert [one.name for one in Report(tmp_path).capture.processes][-1] == "cat: worker"
     assert not [path for path in tmp_path.rglob("*") if os.path.isfile(path) and MARK.encode() in path.read_bytes()]
+    # The watcher may see the title before the shim has started the new program's file.
+    exec_time = max(header.read(file).started for file in tmp_path.glob("processes/*.lb"))
+    early = [entry | {"time": exec_time - 1000} if entry.get("title") else entry for entry in journal.read(tmp_path)]
+    (tmp_path / "journal.jsonl").write_text("".join(json.dumps(entry) + "\n" for entry in early))
+    assert [one.name for one in Report(tmp_path).capture.processes] == ["bash", "cat: worker"]

@@ -29,6 +29,15 @@ def unrecorded(watched: Watched, recorded: list[Process]) -> list[Process]:
     return unseen
 
 
+def _bearer(capture: Capture, index: int, name: str) -> Process:
+    """The image that the watcher saw under this name, while the one at `index` was the newest of its process.
+    Just after an exec, the watcher can see a program before the shim has started that program's file."""
+    current = capture.processes[index]
+    following = capture.processes[capture.process_at(current.pid, current.ended)]
+    is_early = current.replaced_by_exec and following.name.startswith(name) and not current.name.startswith(name)
+    return following if is_early else current
+
+
 def settle(capture: Capture) -> None:
     """Sets when and how each of the capture's processes ended, and its title.
     The processes must be in the order of their start."""
@@ -39,7 +48,7 @@ def settle(capture: Capture) -> None:
         newest[process.pid, process.start_ticks] = process
     for seen in capture.watched.sightings:
         if seen.title and (index := capture.process_at(seen.pid, seen.time)) >= 0:
-            capture.processes[index].title = seen.title
+            _bearer(capture, index, seen.name).title = seen.title
     reaped = capture.events[capture.events["type"] == Event.REAPED]
     endings = [Ending(*fields) for fields in reaped[["time", "a", "b"]].tolist()] + capture.watched.endings
     for ending in endings:
