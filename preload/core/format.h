@@ -309,6 +309,7 @@ enum lb_shape {
     LB_SHAPE_UNNAMED,
     LB_SHAPE_GARBAGE,
     LB_SHAPE_LOST,
+    LB_SHAPE_FREE_LIST, /* a root: its children are dead tuples that CPython keeps for reuse */
 };
 
 /* One object or block on a path from a root. Hop 0 stands for none, and a hop always comes after

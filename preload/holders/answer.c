@@ -16,7 +16,7 @@ static char *texts;
 static uint32_t text_bytes = 1, text_room, text_count; /* 0 is the empty text */
 static bool has_lost_a_text;
 static struct lb_hop *hops;
-static uint32_t hop_count = 1, hop_room, lost_root;
+static uint32_t hop_count = 1, hop_room, lost_root, free_list_root;
 static struct slot *text_slots, *hop_slots, *target_slots;
 
 static size_t room_for_texts(size_t targets) {
@@ -110,6 +110,22 @@ static uint32_t hop_for_unreached(uintptr_t address) {
     return hop;
 }
 
+/* Dead tuples are linked to each other, so the search gives them all to whatever has one stale
+ * pointer. They go under a root of their own instead. */
+static uint32_t hop_for_dead_tuple(void) {
+    free_list_root = free_list_root ?: add_hop(0, LB_SHAPE_FREE_LIST);
+    return free_list_root ? add_hop(free_list_root, LB_SHAPE_BLOCK) : 0;
+}
+
+static uint32_t hop_for_target(const struct lb_target *target, uintptr_t address) {
+    if (!address)
+        return 0;
+    if (lb_is_dead_tuple(target->range))
+        return hop_for_dead_tuple();
+    uint32_t index = slot_for(target_slots, address)->value;
+    return index ? hop_for(index) : hop_for_unreached(address);
+}
+
 static void find_targets_in_graph(uintptr_t *addresses) {
     for (size_t i = 0; i < lb_job->target_count; i++) {
         addresses[i] = lb_job->targets[i].range.low;
@@ -141,8 +157,7 @@ void lb_write_answer(void) {
     for (size_t turn = 0; turn < count; turn++) {
         size_t i = turn * 65537 % count;
         const struct lb_target *target = &lb_job->targets[i];
-        uint32_t index = slot_for(target_slots, addresses[i])->value;
-        uint32_t hop = !addresses[i] ? 0 : index ? hop_for(index) : hop_for_unreached(addresses[i]);
+        uint32_t hop = hop_for_target(target, addresses[i]);
         if (hop)
             held[answer->held_count++] =
                 (struct lb_held){target->range.low, target->key, hop, target->kind};

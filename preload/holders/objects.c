@@ -212,6 +212,16 @@ lb_object *lb_object_in(struct lb_range block) {
     return NULL;
 }
 
+/* A tuple in CPython's free list keeps its type. Its reference count is 0 or, from 3.14, the link
+ * to the next. The other free lists are too short to be taken for a leak. */
+bool lb_is_dead_tuple(struct lb_range block) {
+    const lb_object *object = (lb_object *)(block.low + COLLECTOR_HEAD);
+    return lb_job->has_python && lb_can_read((uintptr_t)object, SIZE + 8) &&
+           object->type == lb_python.PyTuple_Type && !is_a_count(object->references) &&
+           (uintptr_t)object + lb_type_of(object)->basic_size + 8 * LB_AT(size_t, object, SIZE) ==
+               block.high;
+}
+
 bool lb_is_collected(lb_object *object) {
     const struct lb_type *type = lb_type_of(object);
     return type->flags & LB_HAS_COLLECTOR && type->traverse &&

@@ -120,6 +120,7 @@ void lb_ask_arrow(void *globals);
 bool lb_is_object(const void *address);
 bool lb_is_a(const void *address, unsigned long flag);
 lb_object *lb_object_in(struct lb_range block);
+bool lb_is_dead_tuple(struct lb_range block);
 bool lb_is_collected(lb_object *object);
 size_t lb_header_bytes(const struct lb_type *type);
 enum lb_shape lb_shape_of(const lb_object *object);

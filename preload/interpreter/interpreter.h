@@ -92,7 +92,8 @@ struct lb_arena_allocator {
     X(_Py_NoneStruct)                                                                              \
     X(PyCode_Type)                                                                                 \
     X(PyUnicode_Type)                                                                              \
-    X(PyBytes_Type) X(PyLong_Type) X(PyExc_Exception) X(PyType_Type) X(PyModule_Type)
+    X(PyBytes_Type)                                                                                \
+    X(PyLong_Type) X(PyExc_Exception) X(PyType_Type) X(PyModule_Type) X(PyTuple_Type)
 
 /* Offsets into the interpreter's structures; see generate_layouts.py. 0 where a version has none.
  */

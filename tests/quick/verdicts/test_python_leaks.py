@@ -1,6 +1,9 @@
 """Leaks in Python, and their healthy look-alikes."""
 
 import pytest
+from leakblame.analyze.analysis import Analysis
+from leakblame.capture.format.layout import Shape
+from leakblame.report import document
 from support.harness import KIB, functions, line_of, python
 
 
@@ -58,7 +61,18 @@ def test_each_form_of_marking_names_the_requests_that_leaked(record, form):
     assert leak["bytes"] == pytest.approx(100 * 5000, rel=0.02)
 
 
-@pytest.mark.parametrize("fate", ["dropped", "kept"])
-def test_a_stale_pointer_does_not_make_a_leak_of_cpythons_free_list(record, fate):
-    lines = [one["site"]["line"] for one in record(python("free_list.py", fate), "--exact").all("leak")]
-    assert lines == [line_of("free_list.py", "letters")] * (fate == "kept")
+@pytest.mark.parametrize("allocator", ["pymalloc", "malloc"])
+def test_dead_tuples_in_cpythons_free_list_are_no_leak(record, interpreter, allocator):
+    command = python("free_list.py", "dropped", 1500, interpreter=interpreter)
+    report = record(command, "--exact", env={"PYTHONMALLOC": allocator})
+    assert not report.all("leak") and not report.all("undecided"), report
+
+
+def test_more_tuples_than_the_free_list_keeps_are_a_leak_though_a_walk_saw_them_dead(record):
+    report = record(python("free_list.py", "kept", 10_000))
+    assert report.one("leak")["held_by"]["path"] == "free_list.KEPT[…]"
+    # A stand-in for a run whose only heap walks came before the leak began.
+    for walk in report.capture.walks:
+        walk.hops = [hop if hop.parent else hop._replace(shape=Shape.FREE_LIST) for hop in walk.hops]
+    (leak,) = [one for one in document.build([Analysis(report.capture)])["findings"] if one["verdict"] == "leak"]
+    assert (leak["site"]["line"], leak["held_by"]["reason"]) == (line_of("free_list.py", "letters"), "free-list")

@@ -118,6 +118,8 @@ def _describe(tree: Tree, hop: int, known: dict[int, HeldBy]) -> tuple[HeldBy, s
         return HeldBy(status="garbage", is_collector_off=not walk.flags & WalkFlag.COLLECTOR_IS_ON), "", 0
     if hops[0].shape == Shape.LOST:
         return _lost(walk, hops), "", 0
+    if hops[0].shape == Shape.FREE_LIST:
+        return unknown("free-list"), "", 0
     if hops[0].shape not in (Shape.MODULE, Shape.FRAME, Shape.GLOBAL):
         return unknown("unnamed"), "", 0
     at = tree.holder_on(lineage)

@@ -72,7 +72,6 @@ class Holders:
         """For each holder, its sightings, oldest first."""
         self._numbers: dict[Hashable, int] = {}
         self._insides: dict[int, str] = {}
-        self._by_conjecture: dict[int, bool] = {}
         self.of_row = np.full(len(lifetimes.index), NONE, np.int32)
         self.is_table = np.zeros(len(lifetimes.index), bool)
         """For each row, whether it is a holder's own table. The request that triggered its resize is not blamed."""
@@ -152,7 +151,6 @@ class Holders:
         is_held = np.zeros(len(rows), bool)
         for at, (held_by, inside) in enumerate(describe(tree, hops.tolist())):
             self._insides[int(rows[at])] = inside
-            self._by_conjecture[int(rows[at])] = is_by_conjecture(walk, int(hops[at]))
             self.is_table[rows[at]] = held_by.items is not None and not inside
             if is_late and held_by.status == "garbage":
                 held_by = unknown("shut-down")
@@ -206,11 +204,6 @@ class Holders:
     def held_by(self, number: int) -> HeldBy:
         """The holder with this number, as it was last seen."""
         return self.sightings[number][-1].held_by if number != NONE else _UNKNOWN
-
-    def are_by_conjecture(self, rows: Array) -> bool:
-        """Whether heap walks found some of these rows, and each only through a word that may not be a pointer."""
-        found = [self._by_conjecture[row] for row in rows.tolist() if row in self._by_conjecture]
-        return bool(found) and all(found)
 
     def newest_sightings(self, number: int) -> list[Sighting]:
         """The holder's newest sighting in each process."""

@@ -161,6 +161,7 @@ class Shape(enum.IntEnum):
     UNNAMED = 20
     GARBAGE = 21
     LOST = 22
+    FREE_LIST = 23
 
 
 CONTROL = Layout(

@@ -22,6 +22,7 @@ WHY_UNKNOWN = {
     "unknown-python": "this Python's objects cannot be read.",
     "incomplete": "no variable was found that refers to it, but not all memory could be searched.",
     "unnamed": "only unnamed memory refers to it, such as a native thread's variables or the interpreter's tables.",
+    "free-list": "a heap walk saw only dead tuples here, but more came later. Run `leakblame holders` while it grows.",
     "shut-down": "shutdown had released it before the last heap walk. Run `leakblame holders` while the server runs.",
     "other-runtime": "JavaScript or Java objects keep it. Take a heap snapshot with that runtime's own tool.",
     "scattered": "it is spread over several holders, and none keeps most of it.",

@@ -27,14 +27,9 @@ def _explanation(judge: Judge, case: Case) -> Reason | None:
     if held_by.status == "garbage":
         is_never_collected = held_by.is_collector_off or garbage.has_outlived_a_collection(lifetimes, suspects)
         return None if is_never_collected else Reason.GARBAGE
-    # Dead tuples wait in one of CPython's free lists, linked to each other, until a full collection. One stale pointer
-    # to such a list gives them all a false holder.
-    may_be_in_a_free_list = (
-        held_by.status == "held" and judge.is_recycled(case) and judge.holders.are_by_conjecture(suspects)
-    )
-    if (held_by.status == "unknown" or may_be_in_a_free_list) and (
-        reason := garbage.doubt(lifetimes, case.rows, suspects)
-    ):
+    if held_by.reason == "free-list" and garbage.fit_in_free_lists(lifetimes, suspects):
+        return Reason.GARBAGE
+    if held_by.status == "unknown" and (reason := garbage.doubt(lifetimes, case.rows, suspects)):
         return reason
     weight = lifetimes.weight[suspects]
     freed_when_idle = lifetimes.died[suspects] < lifetimes.serving.idle_until[lifetimes.process[suspects]]

@@ -14,6 +14,10 @@ _FEW = 1 / 8
 """Blocks may still be garbage if under this share of their bytes has survived a full collection."""
 _IN_USE = 0.05
 """A block that is younger than so many seconds at a collection may still be in use."""
+_FREE_LIST_LENGTH = 2000
+"""CPython keeps up to this many dead tuples of each length for reuse, until a full collection."""
+_SAMPLING_MARGIN = 3
+"""A full free list gives only a few samples, so its estimate may be this many times too high."""
 
 
 def last_collections(capture: Capture, before: Array | None = None) -> Array:
@@ -39,6 +43,13 @@ def has_outlived_a_collection(lifetimes: Lifetimes, rows: Array) -> bool:
     last = last_collections(lifetimes.capture, lifetimes.serving.last)[lifetimes.process[rows]]
     weight = lifetimes.weight[rows]
     return bool(weight[lifetimes.born[rows] < last - _IN_USE].sum() >= _FEW * weight.sum())
+
+
+def fit_in_free_lists(lifetimes: Lifetimes, rows: Array) -> bool:
+    """Whether the rows are few enough to be dead tuples. If not, more has piled up since a heap walk saw them dead."""
+    sizes = lifetimes.capture.rows["size"][lifetimes.index[rows]]
+    lists = set(zip(lifetimes.process[rows].tolist(), sizes.tolist(), strict=True))
+    return bool(lifetimes.weight[rows].sum() <= _SAMPLING_MARGIN * _FREE_LIST_LENGTH * sum(size for _, size in lists))
 
 
 def doubt(lifetimes: Lifetimes, rows: Array, suspects: Array) -> Reason | None:
