@@ -52,12 +52,15 @@ def stat(pid: int) -> Stat | None:
     return Stat(name.partition(b"(")[2].decode(errors="replace"), fields[0].decode(), *numbers)
 
 
-def title(pid: int, name: str) -> str:
+def title(pid: int, name: str) -> str | None:
     """The title that the process gave itself, such as `VLLM::EngineCore` or `gunicorn: worker`, or an empty string.
 
     The title must start with `name`. Only the role is kept, because the rest may hold a client's name or a query.
+    Returns None while the command line is empty, as it is in the middle of an exec, when the name has already changed.
     """
     first = read(f"/proc/{pid}/cmdline").partition(b"\0")[0].decode(errors="replace")
+    if not first:
+        return None
     found = re.match(r"[\w.-]+(::[\w.:]+|: (master|worker|cache \w+))", first, re.ASCII)
     return found[0][:60] if found and first.startswith(name) else ""
 

@@ -135,3 +135,12 @@ def test_a_title_is_cut_after_its_role(tmp_path):
     early = [entry | {"time": exec_time - 1000} if entry.get("title") else entry for entry in journal.read(tmp_path)]
     (tmp_path / "journal.jsonl").write_text("".join(json.dumps(entry) + "\n" for entry in early))
     assert [one.name for one in Report(tmp_path).capture.processes] == ["bash", "cat: worker"]
+
+
+def test_a_title_that_comes_after_its_name_is_seen(tmp_path):
+    with started(run_command(tmp_path, python("late_title.py")), stdin=-1) as server:
+        wait_for(lambda: '"name":"late"' in read_if_there(tmp_path / "journal.jsonl"))
+        os.write(server.stdin.fileno(), b"\n")
+        wait_for(lambda: "late: worker" in read_if_there(tmp_path / "journal.jsonl"))
+        server.communicate()
+    assert [one.name for one in Report(tmp_path).capture.processes] == ["late: worker"]

@@ -51,7 +51,8 @@ class Watcher:
         self.walks = Schedule(journal, self._cgroup, target)
         self._root = procfs.root_of(target) if target else ""
         self._segments, self._stuck = SegmentWatch(journal, self._root), StuckWatch(journal)
-        self._programs: dict[int, str] = {}
+        self._programs: dict[int, tuple[str, str | None]] = {}
+        """Each process's name and title, as last journalled."""
         self._dead: set[int] = set()
         self._jvms, self._jvm_job = jvm.JvmWatch(), Job(lambda: self._jvms.poll(), 0.002, 0.1, 1000, (0.04, 0.2))
         self._started, self._written_at = time.monotonic(), 0.0
@@ -147,11 +148,20 @@ class Watcher:
             if found.state == "Z" and found.threads == 1 and pid not in self._dead:
                 self._dead.add(pid)
                 self._journal.write("ended", pid=pid, status=found.wait_status)
-            elif self._programs.get(pid) != found.name and pid not in self._dead:
-                self._programs[pid] = found.name
-                names = {"name": found.name, "title": procfs.title(pid, found.name)}
-                self._journal.write("process", pid=pid, ppid=found.ppid, ticks=found.start_ticks, **names)
-                self.blind_spots.note_new_program(pid)
+            elif pid not in self._dead:
+                self._follow_name(pid, found)
+
+    def _follow_name(self, pid: int, found: procfs.Stat) -> None:
+        name, title = self._programs.get(pid, (None, None))
+        if name == found.name and title is not None:
+            return
+        new_title = procfs.title(pid, found.name)
+        self._programs[pid] = found.name, new_title
+        if name != found.name or new_title:
+            names = {"name": found.name, "title": new_title or ""}
+            self._journal.write("process", pid=pid, ppid=found.ppid, ticks=found.start_ticks, **names)
+        if name != found.name:
+            self.blind_spots.note_new_program(pid)
 
     def _figures(self, pid: int) -> list[int] | None:
         """One process's figures, in the order of capture.watched.SAMPLE without the time; None if it has ended."""
