@@ -10,5 +10,6 @@ fi
 export PATH="$PWD/.venv/bin:$PATH"
 install=(pip install -q --disable-pip-version-check -c tests/locks/tests.txt)
 "${install[@]}" cmake ninja scikit-build-core pytest pytest-timeout pytest-xdist pyyaml
-"${install[@]}" --no-build-isolation -C build-dir=.venv/build -C cmake.define.LEAKBLAME_STRICT=ON \
-  -C cmake.define.LEAKBLAME_CHECKED="${LEAKBLAME_CHECKED:-ON}" .
+# The settings go in the environment, as the pip that comes with Python 3.10 may have no option for them.
+SKBUILD_BUILD_DIR=.venv/build SKBUILD_CMAKE_DEFINE="LEAKBLAME_STRICT=ON;LEAKBLAME_CHECKED=${LEAKBLAME_CHECKED:-ON}" \
+  "${install[@]}" --no-build-isolation .

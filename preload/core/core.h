@@ -41,6 +41,12 @@
 #define LB_MS 1000000ull
 #define LB_SECOND 1000000000ull
 
+/* syscall() reads each argument as a long, but the upper half of an int that is passed to it is
+ * undefined. Clang leaves it so on the stack, where mmap's offset goes. So all are widened. */
+#define syscall(...) LB_WIDE_SYSCALL(__VA_ARGS__, 0, 0, 0, 0, 0, 0, 0)
+#define LB_WIDE_SYSCALL(number, a, b, c, d, e, f, ...)                                             \
+    (syscall)(number, (long)(a), (long)(b), (long)(c), (long)(d), (long)(e), (long)(f))
+
 extern char lb_per_process_start[], lb_per_file_start[], lb_per_process_end[]; /* per_process.ld */
 
 /* Each thread's state. It must stay under 64 bytes, because more initial-exec TLS than that makes

@@ -256,7 +256,7 @@ enum lb_walk_flag {
 };
 
 struct lb_walk_result {
-    char magic[8] __attribute__((nonstring));
+    char magic[8];
     uint32_t is_called_off; /* set by the recorder */
     uint32_t state;         /* written last */
     uint64_t began, ended, pause, cpu, own_bytes;

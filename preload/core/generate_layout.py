@@ -76,7 +76,7 @@ def _structures(source: str) -> Iterator[str]:
     yield _say("\\n")
     for struct, body in re.findall(r"struct (\w+) \{(.*?)\};", source, re.S):
         yield _say(f"{struct.removeprefix('lb_').upper()} = Layout(\\n    %llu,\\n    {{", f"sizeof(struct {struct})")
-        for type, names in re.findall(r"(struct \w+|\w+) (.*?)(?: __attribute__.*)?;", body):
+        for type, names in re.findall(r"(struct \w+|\w+) (.*?);", body):
             for name, count in re.findall(r"(\w+)(?:\[(\w+)\])?", names):
                 yield _field(struct, type, name, count)
         yield _say("    },\\n)")

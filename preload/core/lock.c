@@ -24,7 +24,8 @@ LB_INLINE bool try_to_take(void) {
 static LB_COLD void wait_and_take(void) {
     for (int nap = 0; lb_config.exact && nap < MOST_NAPS; nap++) {
         /* Not nanosleep, which a seccomp filter may forbid. Nothing wakes this. */
-        syscall(SYS_futex, &nap, FUTEX_WAIT_PRIVATE, nap, &(struct timespec){0, FIRST_NAP << nap});
+        syscall(SYS_futex, &nap, FUTEX_WAIT_PRIVATE, nap,
+                (&(struct timespec){0, FIRST_NAP << nap}));
         if (try_to_take())
             return;
     }

@@ -132,7 +132,7 @@ static void handle_signals(void) {
     __sigaction(SIGALRM, &action, NULL);
     syscall(SYS_rt_sigprocmask, SIG_UNBLOCK, &handled, NULL, sizeof handled);
     struct timeval each = {.tv_usec = TICK_MICROSECONDS};
-    syscall(SYS_setitimer, ITIMER_REAL, &(struct itimerval){each, each}, NULL);
+    syscall(SYS_setitimer, ITIMER_REAL, (&(struct itimerval){each, each}), NULL);
 }
 
 static void become_first_to_be_killed(void) {
@@ -147,7 +147,7 @@ static void become_first_to_be_killed(void) {
 static void leave_descriptors(void) {
     enum { CLOSE_RANGE = 436, UNSHARE = 2 };
     /* A limit of one byte stops a core dump even where dumps are piped to a program. */
-    syscall(SYS_prlimit64, 0, RLIMIT_CORE, &(struct rlimit){1, 1}, NULL);
+    syscall(SYS_prlimit64, 0, RLIMIT_CORE, (&(struct rlimit){1, 1}), NULL);
     if (syscall(CLOSE_RANGE, 0, ~0u, UNSHARE))
         end_as(LB_WALK_UNSUPPORTED);
 }

@@ -23,7 +23,7 @@ void lb_find_real_heap(void) {
     if (__atomic_exchange_n(&begun, true, __ATOMIC_RELAXED))
         return;
     void *found[] = {lb_next("malloc"), lb_next("calloc"), LB_NEXT(free), lb_next("realloc")};
-    lb_real.free = early_used ? free_unless_early : found[2];
+    lb_real.free = early_used ? (void *)free_unless_early : found[2];
     lb_real.realloc = found[3];
     lb_real.calloc = found[1];
     lb_real.malloc = found[0];

@@ -95,7 +95,7 @@ UNINSTRUMENTED static const char *program_path(char **environment, char *buffer,
 static void nothing(void) {
 }
 
-UNINSTRUMENTED static void (*step_aside(void))(void) {
+__attribute__((used)) UNINSTRUMENTED static void (*step_aside(void))(void) {
     if (!(__asan_init || __hwasan_init || __lsan_init || __msan_init || __tsan_init))
         return nothing;
     char **arguments = __libc_stack_end + 1, buffer[4096];
