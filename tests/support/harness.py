@@ -199,10 +199,10 @@ class Report:
         return any(phrase in warning for warning in self.json["warnings"])
 
 
-def shim_alone(folder, interval, shim=SHIM):
+def shim_alone(folder, interval, shim=SHIM, walks=False):
     """Makes a capture, and gives the variables under which a program records into it with no recorder."""
     capture_folder.create(folder, interval)
-    return {"LD_PRELOAD": shim, "LEAKBLAME_CAPTURE": capture_setting(folder, interval, "none", False)}
+    return {"LD_PRELOAD": shim, "LEAKBLAME_CAPTURE": capture_setting(folder, interval, "none", False, walks)}
 
 
 def run_command(folder, command, *options):

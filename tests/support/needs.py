@@ -18,6 +18,7 @@ SYSTEM = {
     "allocators": "libjemalloc2 libmimalloc2.0 libtcmalloc-minimal4",
     "buildah": "buildah",
     "chromium": "chromium",
+    "clang": "clang",
     "cpython-tests": "python3 libpython3.11-testsuite",
     "crun": "crun",
     "g++": "g++",

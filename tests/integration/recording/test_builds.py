@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 from leakblame.record.environment import SHIM
-from support.harness import ROOT, Report, build, environment, functions, line_of, shim_alone
+from support.harness import ROOT, Report, build, environment, functions, line_of, python, shim_alone, wait_for
 
 SOURCE = ROOT / "preload"
 
@@ -71,6 +71,16 @@ def test_a_stack_that_was_cut_by_a_fork_is_whole_the_next_time(tmp_path):
     subprocess.run([build("fork_lookup.c")], env=environment(shim_alone(tmp_path / "capture", 1, library)), check=True)
     leak = Report(tmp_path / "capture").one("leak")
     assert functions(leak)[-2:] == ["serve", "take"] and leak["bytes"] >= 299_000
+
+
+@pytest.mark.needs("clang")
+def test_built_with_clang_it_records_and_walks_the_heap(tmp_path):
+    library, folder = shim(tmp_path / "build", "-DCMAKE_C_COMPILER=clang"), tmp_path / "capture"
+    env = environment(shim_alone(folder, 1, library, walks=True))
+    subprocess.run(python("free_list.py", "kept", "1500"), env=env, check=True)
+    wait_for(lambda: Report(folder).capture.walks)
+    leak = Report(folder).one("leak")
+    assert (leak["bytes"], leak["held_by"]["status"]) == (pytest.approx(1500 * 160, rel=0.1), "held")
 
 
 @pytest.mark.needs("aarch64-linux-gnu-g++", "qemu-aarch64")
