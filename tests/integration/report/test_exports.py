@@ -3,9 +3,11 @@
 import functools
 import http.server
 import json
+import os
 import re
 import subprocess
 import threading
+import zipfile
 
 import pytest
 from support import environments
@@ -103,14 +105,20 @@ def test_parquet_in_duckdb(dataset):
 
 @pytest.mark.needs("javac", "pyarrow")
 @pytest.mark.heavy
-def test_parquet_in_spark(dataset):
+def test_parquet_in_spark(dataset, tmp_path):
     program = """
 import json, sys, pyspark.sql
 spark = pyspark.sql.SparkSession.builder.master("local").config("spark.ui.enabled", "false").getOrCreate()
 spark.read.parquet("allocations").createTempView("allocations")
 print(json.dumps(spark.sql(sys.argv[1]).collect()))
 """
-    command = ["env", "SPARK_LOCAL_IP=127.0.0.1", environments.server("spark"), "-c", program, QUERY]
+    interpreter = environments.server("spark")
+    # Snappy would load its build for musl, which other tests install, so name the one for glibc.
+    (jar,) = interpreter.parents[1].glob("lib/*/site-packages/pyspark/jars/snappy-java-*.jar")
+    with zipfile.ZipFile(jar) as archive:
+        snappy = archive.extract("org/xerial/snappy/native/Linux/x86_64/libsnappyjava.so", tmp_path)
+    options = f"JAVA_TOOL_OPTIONS=-Dorg.xerial.snappy.lib.path={os.path.dirname(snappy)}"
+    command = ["env", "SPARK_LOCAL_IP=127.0.0.1", options, interpreter, "-c", program, QUERY]
     ((label, _, line, runs, size),) = json.loads(subprocess.check_output(command, cwd=dataset))
     assert (label, line, runs, size) == ("POST /embed", LINE, 1, PLANTED)
 

@@ -163,7 +163,7 @@ def test_ray_serve(tmp_path, deployment, release):
     port, (requests, guilty) = free_port(), numbered(1500, f"/{deployment}", f"/{deployment}")
     with tempfile.TemporaryDirectory() as short:  # Ray's sockets need a short path
         command = python("ray_app.py", port, short, interpreter=environments.server(release))
-        with serving(command, port, folder=tmp_path, ready="/single", stderr=-3):
+        with serving(command, port, folder=tmp_path, ready="/single"):
             assert {response.status for response in send(port, requests, clients=8)} == {200}
     report = check(tmp_path, deployment.title(), guilty, "direct" if deployment == "single" else "batch")
     assert {"jemalloc" in one.allocator for one in report.capture.processes if one.name == "raylet"} == {True}

@@ -2,7 +2,7 @@
 
 import pytest
 from support import llm
-from support.harness import Report, assert_measures, attached, line_of
+from support.harness import MIB, Report, assert_measures, attached, line_of
 
 pytestmark = [pytest.mark.heavy, pytest.mark.timeout(1200), pytest.mark.xdist_group("engines")]
 PLANTED = {
@@ -14,6 +14,12 @@ ENGINES = {
     "vllm": ("vllm_plugin.py", {"engine": "VLLM::EngineCore", "worker": "VLLM::Worker"}),
     "sglang": ("sglang_planted.py", {"engine": "sglang::scheduler", "worker": "sglang::detokenizer"}),
 }
+
+
+def leaks_but_for_vllms_own(report):
+    """A busy vLLM really does grow in libzmq, with or without leakblame: see docs/servers/vllm.md."""
+    own = [one for one in report.all("leak", label=None) if "/libzmq" in one["site"]["file"] and one["bytes"] < 2 * MIB]
+    return [one for one in report.all("leak") if one not in own]
 
 
 @pytest.mark.parametrize("mode", ["run", "attach"])
@@ -28,8 +34,9 @@ def test_a_leak_in_each_process_gets_its_line_label_outcome_and_ids(tmp_path, en
             with attached(server.pid, folder, "--tree"):
                 ids = llm.load(port, 1000)
     report = Report(folder)
-    leaks = {one["site"]["line"]: one for one in report.all("leak")}
-    assert sorted(leaks) == sorted(line_of(source, place) for place in PLANTED), report
+    found = leaks_but_for_vllms_own(report) if engine == "vllm" else report.all("leak")
+    leaks = {one["site"]["line"]: one for one in found}
+    assert set(leaks) == {line_of(source, place) for place in PLANTED}, report
     unseen = 16 * (mode == "attach")  # an idle Python takes its adapters in as the first requests come
     counted = report.json["runs"][0]["requests"]
     assert counted["POST /v1/completions"] + counted["POST /v1/chat/completions"] in range(1000 - unseen, 1001)
@@ -50,9 +57,10 @@ def stock(engine, scratch):
     return Report(scratch / "capture")
 
 
-def test_stock_vllm_has_no_leak_and_onednns_cache_is_named(tmp_path):
+def test_stock_vllm_has_no_other_leak_and_onednns_cache_is_named(tmp_path):
     report = stock("vllm", tmp_path)
-    report.assert_healthy()
+    assert not leaks_but_for_vllms_own(report), report
+    report.assert_none("retention", "orphan", "limit", "worker-died")
     assert any("ONEDNN_PRIMITIVE_CACHE_CAPACITY" in one["advice"] for one in report.all("bounded")), report
 
 
