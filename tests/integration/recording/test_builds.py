@@ -12,10 +12,10 @@ from support.harness import ROOT, Report, build, environment, functions, line_of
 SOURCE = ROOT / "preload"
 
 
-def shim(folder, *options, source=SOURCE, target="leakblame"):
+def shim(folder, *options, source=SOURCE):
     for command in (
         ["-S", source, "-B", folder, "-DLEAKBLAME_STRICT=ON", "-DLEAKBLAME_CHECKED=ON", *options],
-        ["--build", folder, "-t", target],
+        ["--build", folder, "-t", "leakblame"],
     ):
         subprocess.run(["cmake", *command], check=True, stdout=subprocess.DEVNULL)
     return folder / SHIM.name
@@ -25,12 +25,15 @@ def setting(folder):
     return shim_alone(folder, 1)["LEAKBLAME_CAPTURE"]
 
 
-def test_each_layer_calls_only_those_below_it(tmp_path):
+def test_each_layer_calls_only_those_below_it():
     layers = re.search(r"set\(layers (.*)\)", (SOURCE / "CMakeLists.txt").read_text())[1].split()
-    shim(tmp_path, target="all")
     defined_in, uses = {}, set()
     for level, layer in enumerate(layers):
-        objects = list(tmp_path.glob(f"CMakeFiles/*.dir/{layer}/*.o"))
+        objects = [
+            path
+            for source in SOURCE.glob(f"{layer}/*.c")
+            for path in ROOT.glob(f".venv/build/CMakeFiles/*.dir/{layer}/{source.name}.o")  # from tests/setup.sh
+        ]
         assert objects, layer
         for kind, name in re.findall(r" ([A-Z]) (lb_\w+)", subprocess.check_output(["nm", *objects], text=True)):
             if kind == "U":
