@@ -187,7 +187,9 @@ def test_workers_stay_spread_over_a_month_of_folding():
 @pytest.mark.needs("pgrep")
 def test_a_burst_leaves_room_for_a_later_process(record):
     burst = shlex.join(map(str, python("burst.py")))
-    script = f"{burst} | (read; {build('recycler.c')} 1 200; kill $(pgrep -P $$ -o))"
+    # The recorder is stopped meanwhile, or on a busy machine its compaction could keep up with the burst.
+    later = f"{build('recycler.c')} 1 200; kill -CONT $PPID"
+    script = f"kill -STOP $PPID; {burst} | (read; {later}; kill $(pgrep -P $$ -o))"
     report = record(["bash", "-c", script], "--sample", "1K", "--rolling", "4M")
     assert any(one.gaps or one.complete_until < np.inf for one in report.capture.processes)
     assert_measures(report.one("leak", label="work"), "bytes_per_request", 5000, 0.1)
