@@ -9,11 +9,9 @@ from support.harness import MIB, cli, python, run_command, started, target
 @pytest.mark.needs("javac")
 def test_a_jvm_leaks_only_if_its_old_generation_rises(record):
     java = ["java", "-Xmx256m", "-XX:+UseSerialGC", target("Heap.java")]
-    report = record([*java, "leak"])
+    report = record([*java, "leak", "paced"])
     leak = report.one("leak", kind="jvm")
-    # It keeps 2 MB between collections. On a busy machine the watcher's budget ends before it has seen all twenty.
-    planted = 2e6 * (report.capture.watched.jvm["old_collections"].max() - 1)
-    assert 0.66 * planted < leak["bytes"] < 1.18 * planted and report.done.stdout == "served\n"
+    assert 25e6 < leak["bytes"] < 45e6 and report.done.stdout == "served\n"
     healthy = record(java)
     healthy.assert_healthy()
     healthy.assert_explained()
