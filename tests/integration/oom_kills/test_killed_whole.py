@@ -52,7 +52,8 @@ def test_a_copy_asks_to_be_killed_first_only_where_it_would_die_alone(ran):
     folder, printed = ran
     for name in ("whole", "apart"):
         assert Report(folder / name).one("leak")["held_by"]["status"] == "lost", printed
-        assert ("comm=leakblame-look oom_score_adj=1000" in (folder / f"{name}.trace").read_text()) == (name == "apart")
+    assert "oom_score_adj" not in (folder / "whole.trace").read_text()
+    assert "comm=leakblame-look oom_score_adj=1000" in (folder / "apart.trace").read_text()
 
 
 def test_a_reader_leaves_when_the_server_needs_its_memory(ran):

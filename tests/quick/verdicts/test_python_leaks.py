@@ -68,6 +68,11 @@ def test_dead_tuples_in_cpythons_free_list_are_no_leak(record, interpreter, allo
     assert not report.all("leak") and not report.all("undecided"), report
 
 
+def test_live_tuples_are_a_leak_though_as_few_as_a_free_list_keeps(record):
+    leak = record(python("free_list.py", "kept", 1500), "--exact").one("leak")
+    assert leak["site"]["line"] == line_of("free_list.py", "letters")
+
+
 def test_more_tuples_than_the_free_list_keeps_are_a_leak_though_a_walk_saw_them_dead(record):
     report = record(python("free_list.py", "kept", 10_000))
     assert report.one("leak")["held_by"]["path"] == "free_list.KEPT[…]"
