@@ -80,6 +80,16 @@ def server(name):
     return CACHE / name / "bin/python"
 
 
+def with_packages(requirements, version):
+    """The Python of a virtual environment that holds these releases. What they depend on is not locked."""
+    name = requirements[0].replace("==", "-")
+    with building(f"with-{name}", " ".join([version, *requirements])) as folder:
+        if folder:
+            subprocess.run([python(version), "-m", "venv", folder], check=True)
+            subprocess.run([folder / "bin/pip", "install", "-q", *requirements], check=True)
+    return CACHE / f"with-{name}" / "bin/python"
+
+
 def library(requirement, is_alone=True):
     """A folder for PYTHONPATH with this release in it, alone or with what it needs, for CPython 3.11."""
     assert "==" in requirement

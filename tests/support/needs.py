@@ -32,6 +32,7 @@ SYSTEM = {
     "npm": "npm",
     "pgrep": "procps",
     "qemu-aarch64": "qemu-user",
+    "redis-server": "redis-server",
     "runsc": "runsc",
     "rustc": "rustc",
     "strace": "strace",

@@ -1,0 +1,102 @@
+"""field [CASE...]: real libraries at their faulty and fixed releases, with default flags. The printed report is scored.
+
+A case is right if its first finding leads to the cause, no other is a leak, and the fixed release gets no leak. Naming
+a case more than once repeats it. A wrong report is printed.
+"""
+
+import contextlib
+import re
+import subprocess
+import time
+from pathlib import Path
+
+from support import environments, needs
+from support.harness import cli, environment, run_command, started, wait_for
+from support.traffic import free_port, is_up, send, serving
+
+from .field_cases import CASES
+
+_PROGRAMS = Path(__file__).with_name("targets") / "field"
+_ENV = {
+    "C_FORCE_ROOT": 1,
+    "HF_HUB_DISABLE_TELEMETRY": 1,
+    "HF_HUB_OFFLINE": 1,
+    "JAX_PLATFORMS": "cpu",
+    "POLARS_MAX_THREADS": 4,
+}
+_TITLED = re.compile(r"^(?!INCOMPLETE)([A-Z][A-Z -]+?)  (.*(?:\n    .*)*)", re.MULTILINE)
+_UNUSABLE_ADVICE = re.compile(r"(Remove items from|Empty or replace) \S*(\._|::|\.<[A-Za-z]+>)")
+
+
+def findings(printed):
+    """The title and text of each finding, in the printed order. What was loaded at start-up is not one."""
+    bounded = printed.partition("Not leaks:\n")[2].partition("\n\n")[0].splitlines()
+    return _TITLED.findall(printed) + [("BOUNDED", line) for line in bounded if "loaded at start-up" not in line]
+
+
+def faults(case, printed):
+    (title, text), *others = findings(printed) or [("nothing", "")]
+    if not re.match(case.verdict, title):
+        yield f"it begins with {title}"
+    if missing := [pattern for pattern in case.says if not re.search(pattern, text)]:
+        yield f"the first finding lacks {' and '.join(missing)}"
+    if _UNUSABLE_ADVICE.search(text):
+        yield "the advice is to change a library's private data"
+    if leaks := sum(title == "LEAK" for title, _ in others):
+        yield f"{leaks} more leaks"
+
+
+def interpreter(case, is_fixed):
+    packages = (is_fixed and case.fixed_packages) or case.packages
+    if packages in environments.SERVERS:
+        return environments.server(packages)
+    return environments.with_packages(packages.split(), case.python)
+
+
+@contextlib.contextmanager
+def _worker(command, port, capture, **options):
+    needs.install("redis-server")
+    with started(["redis-server", "--bind", "127.0.0.1", "--port", port, "--save", ""], stdout=subprocess.DEVNULL):
+        wait_for(lambda: is_up(port))
+        with started(run_command(capture, command), **options) as worker:
+            yield
+            time.sleep(1)
+            worker.terminate()
+            worker.wait(60)
+
+
+def printed_report(name, is_fixed, folder):
+    case, port, capture = CASES[name], free_port(), folder / "capture"
+    folder.mkdir(parents=True)
+    env = _ENV | dict(setting.split("=", 1) for setting in case.fixed_env.split() if is_fixed)
+    program = ["servers.py", name, port] if case.traffic else ["loops.py", name]
+    command = [interpreter(case, is_fixed), _PROGRAMS / program[0], *map(str, program[1:]), *["fixed"] * is_fixed]
+    if not case.traffic:
+        subprocess.run(run_command(capture, command), env=environment(env), cwd=folder, check=True, timeout=300)
+    else:
+        options = {"env": env, "cwd": folder, "stderr": subprocess.DEVNULL}
+        with (
+            _worker(command, port, capture, **options)
+            if "celery" in case.packages
+            else serving(command, port, folder=capture, **options)
+        ):
+            if case.traffic == "client":
+                subprocess.run([*command, "client"], env=environment(env), check=True, timeout=300)
+            else:
+                send(port, [case.traffic(number) for number in range(case.requests)])
+    return cli("report", capture).stdout
+
+
+def main(scratch, *names):
+    names, right = names or list(CASES), 0
+    for number, name in enumerate(names):
+        faulty, fixed = (printed_report(name, one, scratch / f"{number}-{name}-{one:d}") for one in (False, True))
+        wrong = list(faults(CASES[name], faulty))
+        shown = [faulty] * bool(wrong)
+        if any(title == "LEAK" for title, _ in findings(fixed)):
+            wrong, shown = [*wrong, "a leak once it is fixed"], [*shown, fixed]
+        right += not wrong
+        print(f"{name:28} {'; '.join(wrong) or 'right'}", flush=True)
+        for printed in shown:
+            print(re.sub(r"(?m)^", "    | ", printed.rstrip()), flush=True)
+    print(f"{right} of {len(names)} are right.")
