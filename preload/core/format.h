@@ -253,6 +253,7 @@ enum lb_walk_flag {
     LB_WALK_AT_THE_END = 1 << 0,
     LB_WALK_COMPLETE = 1 << 1, /* all memory was searched, so what was not reached is lost */
     LB_WALK_COLLECTOR_IS_ON = 1 << 2,
+    LB_WALK_HAS_ROLES = 1 << 3, /* otherwise it is from format 2, where `roles` was padding */
 };
 
 struct lb_walk_result {
@@ -264,10 +265,21 @@ struct lb_walk_result {
     uint32_t flags, reached, held_count, hop_count, text_bytes, spare;
 };
 
+/* What would become of a block if the holders on its paths let go. */
+enum lb_fate {
+    LB_FATE_UNKNOWN,
+    LB_FATE_FREED,
+    LB_FATE_KEPT,          /* by its last path, which has no holder that could be cut */
+    LB_FATE_KEPT_NATIVELY, /* by a reference that no Python object accounts for */
+};
+
+/* One path to a block. Round 0 is the first. Each later round has the path that is left once the
+ * holders on the earlier ones are cut. */
 struct lb_held {
     uint64_t address;
     uint64_t key; /* when its row was born; for a segment, the inode */
-    uint32_t hop, kind;
+    uint32_t hop;
+    uint8_t kind, round, fate;
 };
 
 /* How a hop's parent refers to it. */
@@ -281,6 +293,7 @@ enum lb_link {
     LB_LINK_VARIABLE,
     LB_LINK_CLOSURE,
     LB_LINK_DEFAULT,
+    LB_LINK_KEY, /* under a key that is a literal in the program's own code */
 };
 
 enum lb_shape {
@@ -310,6 +323,18 @@ enum lb_shape {
     LB_SHAPE_GARBAGE,
     LB_SHAPE_LOST,
     LB_SHAPE_FREE_LIST, /* a root: its children are dead tuples that CPython keeps for reuse */
+    LB_SHAPE_INTERNED,  /* a root: its children are strings that CPython never frees */
+    LB_SHAPE_THREADS,   /* a root: all the threads that run one function. items: their count */
+    LB_SHAPE_STACK,     /* one of those threads. Its children are its frames. */
+    LB_SHAPE_ATEXIT,    /* a root. items: the callbacks that are registered */
+    LB_SHAPE_METHOD,
+};
+
+enum lb_role {
+    LB_ROLE_ITEM = 1 << 0,         /* its parent is the holder, and was cut */
+    LB_ROLE_DOUBTFUL = 1 << 1,     /* the way to it has a pointer of a sort that is often stale */
+    LB_ROLE_CLOSES_CYCLE = 1 << 2, /* it is the first object of its garbage again */
+    LB_ROLE_KEEPS_KEYS = 1 << 3,   /* a weak mapping's dict, whose values refer to their keys */
 };
 
 /* One object or block on a path from a root. Hop 0 stands for none, and a hop always comes after
@@ -317,7 +342,8 @@ enum lb_shape {
 struct lb_hop {
     uint32_t parent;
     uint8_t link, shape;
-    uint8_t is_shared;    /* it has more references than a cache alone would hold */
+    uint8_t is_shared; /* it has more references than a cache alone would hold */
+    uint8_t roles;
     uint32_t name, type;  /* these four are offsets into the texts */
     uint32_t scope, file; /* of the module, class or function that assigns its children */
     int64_t items, limit; /* -1 if it has none */

@@ -25,6 +25,8 @@ ENUMS = {
     "lb_text_type": ("TextType", "LB_TEXT_", "IntEnum"),
     "lb_walk_state": ("WalkState", "LB_WALK_", "IntEnum"),
     "lb_walk_flag": ("WalkFlag", "LB_WALK_", "IntFlag"),
+    "lb_fate": ("Fate", "LB_FATE_", "IntEnum"),
+    "lb_role": ("Role", "LB_ROLE_", "IntEnum"),
     "lb_link": ("Link", "LB_LINK_", "IntEnum"),
     "lb_shape": ("Shape", "LB_SHAPE_", "IntEnum"),
 }

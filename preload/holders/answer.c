@@ -1,8 +1,8 @@
 /* Writes the paths that lead to the targets, as a tree of hops. capture/heap_walks.py reads it. */
 #include "walk.h"
 
-#define HOPS_FOR_A_TARGET 5
-#define SPARE_HOPS 256
+#define HOPS_FOR_A_TARGET 6
+#define SPARE_HOPS 1024
 #define LEAST_TEXT_BYTES (64 << 10)
 #define TEXT_BYTES_FOR_A_TARGET 48
 #define SLOTS (1 << 17)
@@ -15,21 +15,31 @@ struct slot {
 static char *texts;
 static uint32_t text_bytes = 1, text_room, text_count; /* 0 is the empty text */
 static bool has_lost_a_text;
+static struct slot *text_slots;
 static struct lb_hop *hops;
-static uint32_t hop_count = 1, hop_room, lost_root, free_list_root;
-static struct slot *text_slots, *hop_slots, *target_slots;
+static uint32_t hop_count = 1, hop_room, *hop_of_path;
 
 static size_t room_for_texts(size_t targets) {
     return LEAST_TEXT_BYTES + targets * TEXT_BYTES_FOR_A_TARGET;
 }
 
-size_t lb_answer_bytes(size_t targets) {
-    return sizeof(struct lb_walk_result) + targets * sizeof(struct lb_held) +
-           room_for_texts(targets) +
-           (targets * HOPS_FOR_A_TARGET + SPARE_HOPS) * sizeof(struct lb_hop);
+static size_t room_for_hops(size_t targets) {
+    return targets * HOPS_FOR_A_TARGET + SPARE_HOPS;
 }
-_Static_assert((LB_MOST_TARGETS + LB_MOST_SEGMENTS) * HOPS_FOR_A_TARGET + SPARE_HOPS < SLOTS,
-               "a table never fills");
+
+static size_t room_for_held(size_t targets) {
+    return 2 * (targets + LB_MOST_REGION_USERS);
+}
+
+size_t lb_answer_bytes(size_t targets) {
+    return sizeof(struct lb_walk_result) + room_for_held(targets) * sizeof(struct lb_held) +
+           room_for_texts(targets) + room_for_hops(targets) * sizeof(struct lb_hop);
+}
+
+void lb_start_answer(void) {
+    texts = lb_scratch(text_room = room_for_texts(lb_job->target_count));
+    text_slots = lb_scratch(SLOTS * sizeof *text_slots);
+}
 
 static struct slot *slot_for(struct slot *slots, uint64_t key) {
     size_t at = lb_mix(key, 0) % SLOTS;
@@ -54,114 +64,57 @@ uint32_t lb_keep_text(const char *text) {
     return slot->value;
 }
 
-static uint32_t add_hop(uint32_t parent, enum lb_shape shape) {
-    if (hop_count == hop_room)
-        return 0;
-    hops[hop_count] = (struct lb_hop){
-        .parent = parent, .link = LB_LINK_INDIRECT, .shape = shape, .items = -1, .limit = -1};
-    return hop_count++;
-}
-
 struct description {
-    const struct lb_found *found;
+    const struct lb_found *path;
     struct lb_hop *hop;
 };
 
 static void describe(void *argument) {
     const struct description *work = argument;
     const struct lb_hop *parent = &hops[work->hop->parent];
-    lb_describe_hop(work->found, work->hop, parent, &hops[parent->parent]);
+    lb_describe_hop(work->path, work->hop, parent, &hops[parent->parent]);
 }
 
-/* Returns the hop for an entry of lb_found, adding it and its ancestors if need be. Returns 0 if
+/* Returns the hop for an entry of lb_paths, adding it and its ancestors if need be. Returns 0 if
  * there is no room. */
 static uint32_t hop_for(uint32_t index) {
-    const struct lb_found *found = &lb_found[index];
-    if (slot_for(hop_slots, index)->key)
-        return slot_for(hop_slots, index)->value;
-    uint32_t parent = found->parent ? hop_for(found->parent) : 0;
-    uint32_t hop = found->parent && !parent ? 0 : add_hop(parent, LB_SHAPE_OTHER);
-    if (hop) {
-        has_lost_a_text = false;
-        lb_try(describe, &(struct description){found, &hops[hop]});
-        hop = has_lost_a_text ? 0 : hop;
-        *slot_for(hop_slots, index) = (struct slot){index, hop};
-    }
-    return hop;
-}
-
-/* Replaces a target's address with the one under which it would appear in lb_found. */
-static void locate(void *argument) {
-    uintptr_t *address = argument;
-    struct lb_range block;
-    *address = lb_block_at(*address, &block) ? (uintptr_t)lb_object_in(block) ?: block.low : 0;
-}
-
-/* The target goes under the "lost" root. That is a proof only if the heap walk turns out to be
- * complete. */
-static uint32_t hop_for_unreached(uintptr_t address) {
-    struct lb_range block;
-    lost_root = lost_root ?: add_hop(0, LB_SHAPE_LOST);
-    uint32_t hop = lost_root ? add_hop(lost_root, LB_SHAPE_BLOCK) : 0;
-    if (hop && lb_block_at(address, &block) && lb_object_in(block)) {
-        hops[hop].shape = LB_SHAPE_OTHER;
-        hops[hop].type = lb_keep_text(lb_type_of((lb_object *)address)->name);
-    }
-    return hop;
-}
-
-/* Dead tuples are linked to each other, so the search gives them all to whatever has one stale
- * pointer. They go under a root of their own instead. */
-static uint32_t hop_for_dead_tuple(void) {
-    free_list_root = free_list_root ?: add_hop(0, LB_SHAPE_FREE_LIST);
-    return free_list_root ? add_hop(free_list_root, LB_SHAPE_BLOCK) : 0;
-}
-
-static uint32_t hop_for_target(const struct lb_target *target, uintptr_t address) {
-    if (!address)
+    const struct lb_found *path = &lb_paths[index];
+    if (!index || hop_of_path[index])
+        return hop_of_path[index];
+    uint32_t parent = hop_for(path->parent), hop = hop_count;
+    if ((path->parent && !parent) || hop_count == hop_room)
         return 0;
-    if (lb_is_dead_tuple(target->range))
-        return hop_for_dead_tuple();
-    uint32_t index = slot_for(target_slots, address)->value;
-    return index ? hop_for(index) : hop_for_unreached(address);
+    hops[hop_count++] = (struct lb_hop){
+        .parent = parent, .link = LB_LINK_INDIRECT, .roles = path->roles, .items = -1, .limit = -1};
+    has_lost_a_text = false;
+    lb_try(describe, &(struct description){path, &hops[hop]});
+    return hop_of_path[index] = has_lost_a_text ? 0 : hop;
 }
 
-static void find_targets_in_graph(uintptr_t *addresses) {
-    for (size_t i = 0; i < lb_job->target_count; i++) {
-        addresses[i] = lb_job->targets[i].range.low;
-        if (!lb_try(locate, &addresses[i]))
-            addresses[i] = 0;
-        slot_for(target_slots, addresses[i])->key = addresses[i];
+/* Adds all of a target's paths, and returns their count. If one does not fit, none is added. */
+static int add_paths(size_t i, struct lb_held *held) {
+    const struct lb_target *target = &lb_job->targets[i];
+    const struct lb_trace *trace = &lb_traces[i];
+    int round = 0;
+    for (; round < LB_MOST_ROUNDS && trace->ends[round]; round++) {
+        held[round] = (struct lb_held){target->range.low, target->key, hop_for(trace->ends[round]),
+                                       target->kind,      round,       trace->fate};
+        if (!held[round].hop)
+            return 0;
     }
-    for (uint32_t index = 1; index < lb_found_count; index++, lb_progress++) {
-        struct slot *slot = slot_for(target_slots, lb_found[index].address);
-        if (slot->key && lb_found[index].kind <= LB_FOUND_BLOCK)
-            slot->value = index;
-    }
+    return round;
 }
 
+/* Naming comes after the last search, as it creates dicts and takes references. */
 void lb_write_answer(void) {
     struct lb_walk_result *answer = lb_job->answer;
     struct lb_held *held = (struct lb_held *)(answer + 1);
-    size_t count = lb_job->target_count;
-    uintptr_t *addresses = lb_scratch(count * sizeof *addresses);
-    hop_room = count * HOPS_FOR_A_TARGET + SPARE_HOPS;
+    size_t held_room = room_for_held(lb_job->target_count) - LB_MOST_ROUNDS;
+    hop_room = room_for_hops(lb_job->target_count);
     hops = lb_scratch(hop_room * sizeof *hops);
-    texts = lb_scratch(text_room = room_for_texts(count));
-    text_slots = lb_scratch(3 * SLOTS * sizeof *text_slots);
-    hop_slots = text_slots + SLOTS;
-    target_slots = hop_slots + SLOTS;
-    find_targets_in_graph(addresses);
-    /* Go through the targets in a scattered order, by a prime stride larger than any count. If room
-     * runs out, the targets that are left out are then spread evenly. */
-    for (size_t turn = 0; turn < count; turn++) {
-        size_t i = turn * 65537 % count;
-        const struct lb_target *target = &lb_job->targets[i];
-        uint32_t hop = hop_for_target(target, addresses[i]);
-        if (hop)
-            held[answer->held_count++] =
-                (struct lb_held){target->range.low, target->key, hop, target->kind};
-    }
+    hop_of_path = lb_scratch(lb_path_count * sizeof *hop_of_path);
+    for (size_t turn = 0; turn < lb_trace_count && answer->held_count <= held_room; turn++)
+        answer->held_count += add_paths(lb_trace_in_turn(turn), held + answer->held_count);
     char *end = mempcpy(held + answer->held_count, hops, hop_count * sizeof *hops);
     memcpy(end, texts, text_bytes);
     answer->hop_count = hop_count;

@@ -149,21 +149,6 @@ static void drop_segments_of_tensors(void) {
     lb_job->target_count = kept;
 }
 
-/* Shellsort, because qsort may allocate. Each item begins with a struct lb_range. */
-static void sort_ranges(void *items, size_t count, size_t size) {
-    char moved[sizeof(struct lb_target)], *bytes = items;
-    for (size_t gap = count / 2; gap; gap = gap == 2 ? 1 : gap * 5 / 11)
-        for (size_t next = gap, at; next < count; next++) {
-            memcpy(moved, bytes + next * size, size);
-            for (at = next; at >= gap; at -= gap) {
-                if (LB_AT(uintptr_t, bytes, (at - gap) * size) <= LB_AT(uintptr_t, moved, 0))
-                    break;
-                memcpy(bytes + at * size, bytes + (at - gap) * size, size);
-            }
-            memcpy(bytes + at * size, moved, size);
-        }
-}
-
 void lb_find_blocks(void) {
     large = lb_scratch(MOST_LISTED * sizeof *large);
     small_block_areas = lb_scratch(MOST_LISTED * sizeof *small_block_areas);
@@ -171,9 +156,9 @@ void lb_find_blocks(void) {
     for (struct lb_region *region = lb_regions; region < lb_regions + lb_region_count; region++)
         if (region->is_writable && region->is_anonymous && !lb_try(read_region, region))
             lb_note_incomplete();
-    sort_ranges(lb_job->targets, lb_job->target_count, sizeof *lb_job->targets);
+    lb_sort_ranges(lb_job->targets, lb_job->target_count, sizeof *lb_job->targets);
     drop_segments_of_tensors();
-    sort_ranges(lb_job->pools, lb_job->pool_count, sizeof *lb_job->pools);
+    lb_sort_ranges(lb_job->pools, lb_job->pool_count, sizeof *lb_job->pools);
 }
 
 bool lb_is_in_known_heap(uintptr_t page) {

@@ -38,7 +38,7 @@ uint32_t lb_classes_leading_to(uint32_t index) {
             *end++ = ' ';
             count++;
         }
-        index = lb_block_before[index];
+        index = lb_found[index].is_indirect ? lb_block_before[index] : 0;
         if (!index || lb_found[index].kind != LB_FOUND_BLOCK)
             break;
     }

@@ -17,6 +17,8 @@
 #define TICK_MICROSECONDS 25000
 #define TICKS_OF_A_HANG 20
 #define MOST_HANGS 4
+/* Searching stops after two thirds of the time, to leave the rest for naming what was found. */
+#define SEARCH_NANOSECONDS (LB_WALK_SECONDS * LB_SECOND * 2 / 3)
 #define SIGNAL_STACK_BYTES (256 << 10)
 
 struct lb_job *lb_job;
@@ -24,7 +26,7 @@ volatile uint64_t lb_progress;
 
 static sigjmp_buf *recovery;
 static volatile bool is_out_of_room;
-static bool is_incomplete;
+static bool is_incomplete, was_complete;
 static uint64_t first_resident;
 
 static _Noreturn void end_as(enum lb_walk_state state) {
@@ -34,7 +36,7 @@ static _Noreturn void end_as(enum lb_walk_state state) {
     answer->cpu = cpu.tv_sec * LB_SECOND + cpu.tv_nsec;
     answer->ended = lb_now();
     answer->reached = lb_found_count;
-    answer->flags |= is_incomplete ? 0 : LB_WALK_COMPLETE;
+    answer->flags |= was_complete ? LB_WALK_COMPLETE : 0;
     LB_PUBLISH(answer->state, state);
     for (;;)
         syscall(SYS_exit_group, 0);
@@ -56,6 +58,10 @@ void lb_note_incomplete(void) {
 bool lb_has_time(void) {
     is_incomplete |= is_out_of_room;
     return !is_out_of_room;
+}
+
+bool lb_can_afford(uint64_t nanoseconds) {
+    return !is_out_of_room && lb_now() + nanoseconds - lb_job->answer->began < SEARCH_NANOSECONDS;
 }
 
 bool lb_try(void (*work)(void *), void *argument) {
@@ -102,8 +108,7 @@ static void tick(int signal) {
     if (age > LB_WALK_SECONDS * LB_SECOND || hangs > MOST_HANGS)
         end_as(LB_WALK_FAILED);
     note_own_memory();
-    /* Stop searching after two thirds of the time, to leave the rest for naming what was found. */
-    if (age > LB_WALK_SECONDS * LB_SECOND * 2 / 3 || lb_job->answer->own_bytes > lb_job->allowance)
+    if (age > SEARCH_NANOSECONDS || lb_job->answer->own_bytes > lb_job->allowance)
         is_out_of_room = true;
     still = progress == lb_progress ? still + 1 : 0;
     progress = lb_progress;
@@ -162,7 +167,13 @@ void lb_run_copy(struct lb_job *job) {
     lb_read_regions(); /* first, so that our own tables are not among the regions */
     handle_signals();
     lb_find_blocks();
+    uint64_t began = lb_now();
     lb_walk();
+    was_complete = !is_incomplete;
+    lb_start_paths();
+    /* A type that crashed or hung in the first search would do so in each of the others. */
+    if (was_complete && job->has_python)
+        lb_prove_holders(lb_now() - began);
     lb_write_answer();
     note_own_memory();
     end_as(LB_WALK_DONE);

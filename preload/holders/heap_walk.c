@@ -112,10 +112,11 @@ static int run_job(struct lb_job *job, bool is_the_end) {
     int error = map_answer(job, is_the_end ? SLOTS - 1 : next_slot());
     if (error)
         return error;
-    *job->answer = (struct lb_walk_result){.state = LB_WALK_RUNNING,
-                                           .flags = is_the_end ? LB_WALK_AT_THE_END : 0,
-                                           .began = began,
-                                           .arrow_bytes = -1};
+    *job->answer =
+        (struct lb_walk_result){.state = LB_WALK_RUNNING,
+                                .flags = LB_WALK_HAS_ROLES | (is_the_end ? LB_WALK_AT_THE_END : 0),
+                                .began = began,
+                                .arrow_bytes = -1};
     memcpy(job->answer->magic, LB_WALK_MAGIC, sizeof job->answer->magic);
     LB_PUBLISH(lb_header->walks.taken, lb_header->walks.taken + 1);
     LB_STORE(lb_header->walks.copy_has_files, 1);

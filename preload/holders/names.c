@@ -1,12 +1,13 @@
 /* Describes each hop on a path: what it is, and the name by which its parent refers to it.
  *
- * A dict's keys are the server's data. A key is recorded only if the dict holds variables or
- * attributes, and only if the name appears in compiled code. */
+ * A dict's keys are the server's data. A key is recorded only if it is the very string that
+ * compiled code has: as a name, if the dict holds variables or attributes, or else as a literal. */
 #include "stack/stack.h"
 #include "walk.h"
 
 #define MOST_KEYS 4096
 enum { SIZE = 16, STRING_STATE = 32, INTERNED = 3, OBJECT = 6, OBJECT_OR_ERROR = 16 };
+enum { METHOD_FUNCTION = 16, IS_COROUTINE = 0x80 };
 
 struct lb_member {
     const char *name;
@@ -145,12 +146,8 @@ static bool has_own_getattr(const lb_object *object) {
     return false;
 }
 
-static const struct lb_found *parent_of(const struct lb_found *found) {
-    return &lb_found[found->parent];
-}
-
-static lb_object *object_of(const struct lb_found *found) {
-    return found->kind == LB_FOUND_OBJECT ? (lb_object *)found->address : NULL;
+static const struct lb_found *parent_of(const struct lb_found *path) {
+    return &lb_paths[path->parent];
 }
 
 /* Whether this dict holds attributes without being a `__dict__`: either for an object's own
@@ -158,8 +155,8 @@ static lb_object *object_of(const struct lb_found *found) {
 static bool has_attributes_at_second_hand(const struct lb_found *dict, const struct lb_hop *hop,
                                           const struct lb_hop *above) {
     bool is_via_dict = above->link == LB_LINK_ATTRIBUTES;
-    lb_object *owner = object_of(is_via_dict ? parent_of(parent_of(dict)) : parent_of(dict));
-    lb_object *local = object_of(parent_of(parent_of(dict)));
+    lb_object *owner = lb_object_of(is_via_dict ? parent_of(parent_of(dict)) : parent_of(dict));
+    lb_object *local = lb_object_of(parent_of(parent_of(dict)));
     if (local && lb_shape_of(local) == LB_SHAPE_THREAD_LOCAL)
         return true;
     return hop->link == LB_LINK_ATTRIBUTE && owner && has_own_getattr(owner);
@@ -167,7 +164,7 @@ static bool has_attributes_at_second_hand(const struct lb_found *dict, const str
 
 static void name_in_dict(const struct lb_found *found, struct lb_hop *hop,
                          const struct lb_hop *parent, const struct lb_hop *grandparent) {
-    lb_object *dict = object_of(parent_of(found)), *child = object_of(found);
+    lb_object *dict = lb_object_of(parent_of(found)), *child = lb_object_of(found);
     hop->link = LB_LINK_ITEM;
     if (parent->shape == LB_SHAPE_MODULE || parent->link == LB_LINK_ATTRIBUTES) {
         name_as_attribute(hop, key_for(dict, child), parent->shape == LB_SHAPE_MODULE);
@@ -175,26 +172,31 @@ static void name_in_dict(const struct lb_found *found, struct lb_hop *hop,
         name_as_attribute(hop, key_for(dict, child), false);
         hop->link = hop->name ? LB_LINK_KEPT_ATTRIBUTE : hop->link;
     }
+    const lb_object *key = !hop->name && lb_is_record(dict) ? key_for(dict, child) : NULL;
+    if (key && lb_set_has(&lb_literals, (uintptr_t)key))
+        link_as(hop, LB_LINK_KEY, text_of(key));
 }
 
 static void name_link(const struct lb_found *found, struct lb_hop *hop, const struct lb_hop *parent,
                       const struct lb_hop *grandparent) {
-    lb_object *above = object_of(parent_of(found)), *child = object_of(found);
+    lb_object *above = lb_object_of(parent_of(found)), *child = lb_object_of(found);
     hop->link = LB_LINK_UNNAMED;
     if (parent_of(found)->kind == LB_FOUND_FRAME)
         name_as_variable(hop, (void *)parent_of(found)->address, child);
+    if (parent->shape == LB_SHAPE_ATEXIT)
+        hop->link = LB_LINK_ITEM;
     if (!above)
         return;
     if (grandparent->shape == LB_SHAPE_FUNCTION &&
-        name_in_function(hop, object_of(parent_of(parent_of(found))), above, child))
+        name_in_function(hop, lb_object_of(parent_of(parent_of(found))), above, child))
         return;
-    if (name_as_variable(hop, frame_in(above, parent->shape), child) ||
-        name_as_member(hop, above, child) || name_by_getter(hop, above, child))
+    if (name_as_variable(hop, frame_in(above, parent->shape), child))
         return;
     lb_object *attributes = lb_attributes_of(above);
     if (attributes == child)
         hop->link = LB_LINK_ATTRIBUTES;
-    else if (name_as_attribute(hop, key_for(attributes, child), false))
+    else if (name_as_member(hop, above, child) || name_by_getter(hop, above, child) ||
+             name_as_attribute(hop, key_for(attributes, child), false))
         return;
     else if (lb_type_of(above)->flags & LB_IS_DICT)
         name_in_dict(found, hop, parent, grandparent);
@@ -208,6 +210,23 @@ static void describe_code(const void *code, struct lb_hop *hop) {
         hop->scope = text_of(LB_AT(lb_object *, code, lb_python.layout->code_name));
         hop->file = text_of(LB_AT(lb_object *, code, lb_python.layout->code_file));
     }
+}
+
+/* Names a callback or a thread's function with its class, where the interpreter has that. */
+static void describe_callable(const void *code, struct lb_hop *hop) {
+    describe_code(code, hop);
+    if (code && lb_python.layout->code_qualified_name)
+        hop->scope = text_of(LB_AT(lb_object *, code, lb_python.layout->code_qualified_name));
+}
+
+/* A task that has finished waits for nothing, and is an ordinary object. */
+static bool has_finished(lb_object *task) {
+    char state[16] = "PENDING";
+    for (const struct lb_type *type = lb_type_of(task); type; type = type->base)
+        for (const struct lb_getter *getter = type->getters; getter && getter->name; getter++)
+            if (!strcmp(type->name, "_asyncio.Future") && !strcmp(getter->name, "_state"))
+                lb_python_encode(getter->get(task, getter->closure), state, sizeof state);
+    return strcmp(state, "PENDING");
 }
 
 /* A class's file is taken from its first method. A class with no methods assigns no attributes, so
@@ -244,7 +263,12 @@ static void describe_object(lb_object *object, bool is_root, struct lb_hop *hop)
     hop->is_shared = object->references != 1 && !lb_set_has(&lb_cache_keys, (uintptr_t)object);
     hop->items = lb_items_in(object);
     hop->limit = lb_limit_of(object);
+    hop->roles |= lb_set_has(&lb_keeps_its_keys, (uintptr_t)object) ? LB_ROLE_KEEPS_KEYS : 0;
+    if (hop->shape == LB_SHAPE_TASK && has_finished(object))
+        hop->shape = LB_SHAPE_OTHER;
     const void *frame = frame_in(object, hop->shape);
+    const lb_object *function =
+        hop->shape == LB_SHAPE_METHOD ? LB_AT(void *, object, METHOD_FUNCTION) : NULL;
     if (is_root || is_a_modules_globals(object)) {
         hop->shape = LB_SHAPE_MODULE;
         hop->scope = text_of(lb_lookup(object, "__name__"));
@@ -253,6 +277,8 @@ static void describe_object(lb_object *object, bool is_root, struct lb_hop *hop)
         describe_code(lb_code_of_frame(frame), hop);
     } else if (hop->shape == LB_SHAPE_FUNCTION) {
         describe_code(LB_AT(void *, object, lb_python.layout->function_code), hop);
+    } else if (function && lb_shape_of(function) == LB_SHAPE_FUNCTION) {
+        describe_callable(LB_AT(void *, function, lb_python.layout->function_code), hop);
     } else {
         describe_class(hop->shape == LB_SHAPE_CLASS ? (void *)object : lb_type_of(object), hop);
     }
@@ -274,36 +300,60 @@ static void describe_global(uintptr_t address, struct lb_hop *hop) {
     hop->items = address - module.bias;
 }
 
+/* A coroutine is described alike whether it is running or waiting, so that its path is the same. */
+static void describe_running_frame(const void *frame, struct lb_hop *hop) {
+    const void *code = lb_code_of_frame(frame);
+    bool is_coroutine = code && LB_AT(int, code, lb_python.layout->code_flags) & IS_COROUTINE;
+    hop->shape = is_coroutine ? LB_SHAPE_COROUTINE : LB_SHAPE_FRAME;
+    hop->link = LB_LINK_ITEM;
+    describe_code(code, hop);
+}
+
 void lb_describe_hop(const struct lb_found *found, struct lb_hop *hop, const struct lb_hop *parent,
                      const struct lb_hop *grandparent) {
     switch (found->kind) {
     case LB_FOUND_OBJECT:
         /* From 3.15 a bytearray's buffer is a bytes object. */
-        if (parent->shape == LB_SHAPE_BUFFER && object_of(found)->type == lb_python.PyBytes_Type) {
+        if (parent->shape == LB_SHAPE_BUFFER &&
+            lb_object_of(found)->type == lb_python.PyBytes_Type) {
             hop->shape = LB_SHAPE_BLOCK;
             hop->link = LB_LINK_UNNAMED;
             break;
         }
-        describe_object(object_of(found), !found->parent, hop);
+        describe_object(lb_object_of(found), !found->parent, hop);
         if (found->parent && !found->is_indirect)
             name_link(found, hop, parent, grandparent);
         break;
     case LB_FOUND_BLOCK:
         hop->shape = LB_SHAPE_BLOCK;
         hop->link = found->is_indirect ? LB_LINK_INDIRECT : LB_LINK_UNNAMED;
-        hop->scope = lb_classes_leading_to(found - lb_found);
+        hop->scope = lb_path_classes[found - lb_paths];
         break;
     case LB_FOUND_FRAME:
-        hop->shape = LB_SHAPE_FRAME;
-        describe_code(lb_code_of_frame((void *)found->address), hop);
+        describe_running_frame((void *)found->address, hop);
+        break;
+    case LB_FOUND_STACK:
+        hop->shape = LB_SHAPE_STACK;
+        hop->link = LB_LINK_ITEM;
+        break;
+    case LB_FOUND_THREADS:
+        hop->shape = LB_SHAPE_THREADS;
+        hop->items = ((struct lb_threads *)found->address)->count;
+        describe_callable(((struct lb_threads *)found->address)->code, hop);
+        break;
+    case LB_FOUND_ATEXIT:
+        hop->shape = LB_SHAPE_ATEXIT;
+        hop->items = *(int64_t *)found->address;
         break;
     case LB_FOUND_GLOBAL:
         hop->shape = LB_SHAPE_UNNAMED;
         describe_global(found->address, hop);
         break;
     default:
-        hop->shape = found->kind == LB_FOUND_GARBAGE ? LB_SHAPE_GARBAGE
-                     : found->kind == LB_FOUND_LOST  ? LB_SHAPE_LOST
-                                                     : LB_SHAPE_UNNAMED;
+        hop->shape = found->kind == LB_FOUND_GARBAGE     ? LB_SHAPE_GARBAGE
+                     : found->kind == LB_FOUND_LOST      ? LB_SHAPE_LOST
+                     : found->kind == LB_FOUND_FREE_LIST ? LB_SHAPE_FREE_LIST
+                     : found->kind == LB_FOUND_INTERNED  ? LB_SHAPE_INTERNED
+                                                         : LB_SHAPE_UNNAMED;
     }
 }

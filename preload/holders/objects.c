@@ -88,6 +88,7 @@ static enum lb_shape find_shape(const struct lb_type *type) {
         {"Cache", "cachetools", LB_SHAPE_CACHETOOLS},
         {"type", NULL, LB_SHAPE_CLASS},
         {"function", NULL, LB_SHAPE_FUNCTION},
+        {"method", NULL, LB_SHAPE_METHOD},
         {"cell", NULL, LB_SHAPE_CELL},
         {"frame", NULL, LB_SHAPE_FRAME},
         {"generator", NULL, LB_SHAPE_COROUTINE},
@@ -222,6 +223,20 @@ bool lb_is_dead_tuple(struct lb_range block) {
                block.high;
 }
 
+/* CPython 3.12 never frees a string once it is interned. Later versions do that only to names. */
+bool lb_is_immortal_string(const lb_object *object) {
+    enum { STRING_STATE = 32, INTERNED = 3, IMMORTAL = 2 };
+    return object->type == lb_python.PyUnicode_Type &&
+           (LB_AT(uint8_t, object, STRING_STATE) & INTERNED) == IMMORTAL;
+}
+
+bool lb_is_module(const lb_object *object) {
+    const struct lb_type *type = lb_type_of(object);
+    while (type && &type->object != lb_python.PyModule_Type)
+        type = type->base;
+    return type;
+}
+
 bool lb_is_collected(lb_object *object) {
     const struct lb_type *type = lb_type_of(object);
     return type->flags & LB_HAS_COLLECTOR && type->traverse &&
@@ -239,12 +254,10 @@ lb_object *lb_tuple_item(const lb_object *tuple, intptr_t index) {
 
 /* Finds a key by a linear search. Hashing would allocate, and comparing could call the server's
  * code. */
-lb_object *lb_lookup(lb_object *dict, const char *wanted) {
+static lb_object *search(lb_object *dict, const char *wanted) {
     lb_object *key, *value;
     intptr_t at = 0, length = strlen(wanted);
     char text[64];
-    if (!lb_is_a(dict, LB_IS_DICT) || LB_AT(intptr_t, dict, SIZE) > MOST_KEYS)
-        return NULL;
     while (lb_python.PyDict_Next(dict, &at, &key, &value))
         if (key->type == lb_python.PyUnicode_Type && LB_AT(intptr_t, key, SIZE) == length) {
             lb_python_encode(key, text, sizeof text);
@@ -252,6 +265,16 @@ lb_object *lb_lookup(lb_object *dict, const char *wanted) {
                 return value;
         }
     return NULL;
+}
+
+lb_object *lb_lookup(lb_object *dict, const char *wanted) {
+    bool is_small = lb_is_a(dict, LB_IS_DICT) && LB_AT(intptr_t, dict, SIZE) <= MOST_KEYS;
+    return is_small ? search(dict, wanted) : NULL;
+}
+
+lb_object *lb_module_named(const char *name) {
+    lb_object *module = search(lb_modules, name);
+    return module && lb_is_module(module) ? module : NULL;
 }
 
 /* From 3.11 an instance may have no dict until it is asked for one, so this may allocate. */

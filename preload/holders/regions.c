@@ -29,6 +29,21 @@ long lb_search_ranges(const void *items, size_t count, size_t size, uintptr_t ad
                                                                                  : -1;
 }
 
+/* Shellsort, because qsort may allocate. */
+void lb_sort_ranges(void *items, size_t count, size_t size) {
+    char moved[sizeof(struct lb_target)], *bytes = items;
+    for (size_t gap = count / 2; gap; gap = gap == 2 ? 1 : gap * 5 / 11)
+        for (size_t next = gap, at; next < count; next++, lb_progress++) {
+            memcpy(moved, bytes + next * size, size);
+            for (at = next; at >= gap; at -= gap) {
+                if (LB_AT(uintptr_t, bytes, (at - gap) * size) <= LB_AT(uintptr_t, moved, 0))
+                    break;
+                memcpy(bytes + at * size, bytes + (at - gap) * size, size);
+            }
+            memcpy(bytes + at * size, moved, size);
+        }
+}
+
 const struct lb_region *lb_region_at(uintptr_t address) {
     long at = lb_search_ranges(lb_regions, lb_region_count, sizeof *lb_regions, address);
     return at < 0 ? NULL : &lb_regions[at];

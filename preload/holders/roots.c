@@ -4,7 +4,6 @@
 
 #include "walk.h"
 
-#define MOST_THREADS 16384
 /* Named roots are followed for this many pointers before stacks are scanned. A stack often still
  * points at the last few links that were added to a chain, and would seem to be their holder. */
 #define HEAD_START 16
@@ -12,66 +11,6 @@
 
 /* Pages of programs' and libraries' data, as the address / 512. */
 static struct lb_set data_pages;
-
-/* Libraries' modules are searched before the script, so that a shared object is named where it was
- * defined. The runtime's modules come last: their lists of threads, tasks and handlers lead to most
- * things, by paths that say little. */
-enum turn { LIBRARY, SCRIPT, RUNTIME };
-
-static enum turn turn_of(const lb_object *name) {
-    static const char *const runtime[] = {"sys",        "_asyncio",  "asyncio", "threading",
-                                          "_thread",    "signal",    "_signal", "atexit",
-                                          "concurrent", "_leakblame"};
-    char package[24] = "";
-    if (lb_is_a(name, LB_IS_STR))
-        lb_python_encode(name, package, sizeof package);
-    package[strcspn(package, ".")] = 0;
-    for (size_t i = 0; i < LB_COUNT(runtime); i++)
-        if (!strcmp(package, runtime[i]))
-            return RUNTIME;
-    return !strcmp(package, "__main__") || !strcmp(package, "__mp_main__") ? SCRIPT : LIBRARY;
-}
-
-/* Adds the modules whose turn it is as roots. The others are only marked as reached, so that no
- * path goes through them. */
-static void reach_modules(void *wanted) {
-    static struct lb_set added;
-    lb_object *name, *module;
-    for (intptr_t at = 0; lb_python.PyDict_Next(lb_modules, &at, &name, &module);) {
-        if (module->type != lb_python.PyModule_Type)
-            continue;
-        uintptr_t globals = (uintptr_t)lb_python.PyModule_GetDict(module);
-        if (turn_of(name) == (uintptr_t)wanted && lb_set_add(&added, globals))
-            lb_add_found(LB_FOUND_OBJECT, globals, 0);
-        lb_set_add(&lb_reached, globals);
-    }
-}
-
-/* Frames are searched from the outermost, so that an object is named by the variable that lives
- * longest, and not by a parameter that it was passed to. */
-static void reach_frames(void *thread) {
-    struct lb_python_frame frames[LB_MAX_PYTHON];
-    lb_object *name, *value;
-    for (int at = lb_python_walk(thread, frames, NULL, 0); at--;) {
-        uint32_t frame = lb_add_found(LB_FOUND_FRAME, (uintptr_t)frames[at].object, 0);
-        lb_reach_object((lb_object *)lb_code_of_frame(frames[at].object), frame);
-        for (intptr_t i = 0; lb_variable(frames[at].object, i, &name, &value); i++)
-            lb_reach_object(value, frame);
-        lb_follow_references();
-    }
-}
-
-/* Searches the threads' frames, starting with the oldest thread. */
-static void reach_threads(void *unused) {
-    void **threads = lb_scratch(MOST_THREADS * sizeof *threads);
-    void *thread = lb_python.PyInterpreterState_ThreadHead(lb_python.PyInterpreterState_Main());
-    size_t count = 0;
-    (void)unused;
-    for (; thread && count < MOST_THREADS; thread = lb_python.PyThreadState_Next(thread))
-        threads[count++] = thread;
-    while (count)
-        lb_try(reach_frames, threads[--count]);
-}
 
 /* The loader's list is read without its lock, which another thread may hold. */
 static const ElfW(Phdr) * segments_of(const struct link_map *map, size_t *count) {
@@ -184,15 +123,10 @@ static void reach_unnamed(bool is_last_resort) {
 }
 
 static void ask_arrow(void *unused) {
-    lb_object *name, *module;
-    char text[32];
+    lb_object *module = lb_module_named("pyarrow.lib");
     (void)unused;
-    for (intptr_t at = 0; lb_python.PyDict_Next(lb_modules, &at, &name, &module);)
-        if (module->type == lb_python.PyModule_Type && lb_is_a(name, LB_IS_STR)) {
-            lb_python_encode(name, text, sizeof text);
-            if (!strcmp(text, "pyarrow.lib"))
-                lb_ask_arrow(lb_python.PyModule_GetDict(module));
-        }
+    if (module)
+        lb_ask_arrow(lb_python.PyModule_GetDict(module));
 }
 
 static void quiet_collector(void *unused) {
@@ -200,22 +134,15 @@ static void quiet_collector(void *unused) {
     lb_quiet_collector();
 }
 
-static void reach_from_python(void) {
-    if (!lb_try(quiet_collector, NULL))
-        return lb_note_incomplete();
-    lb_try(reach_modules, (void *)LIBRARY);
-    lb_try(reach_modules, (void *)SCRIPT);
-    lb_follow_references();
-    lb_try(reach_threads, NULL);
-    lb_try(reach_modules, (void *)RUNTIME);
-    lb_open_limited_containers();
-    lb_set_garbage_aside();
-}
-
 void lb_walk(void) {
     lb_start_graph();
-    if (lb_job->has_python)
-        reach_from_python();
+    if (lb_job->has_python && lb_try(quiet_collector, NULL)) {
+        lb_reach_from_python();
+        lb_set_garbage_aside();
+        lb_reach_temporaries();
+    } else if (lb_job->has_python) {
+        lb_note_incomplete();
+    }
     lb_try(reach_globals, NULL);
     for (int pointers = 0; pointers < HEAD_START; pointers++)
         lb_follow_blocks_once();

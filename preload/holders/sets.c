@@ -33,6 +33,17 @@ bool lb_set_has(const struct lb_set *set, uintptr_t address) {
     return word && *word & bit_for(address);
 }
 
+void lb_set_remove(struct lb_set *set, uintptr_t address) {
+    if (lb_set_has(set, address))
+        *word_for(set, address) &= ~bit_for(address);
+}
+
+void lb_set_clear(struct lb_set *set) {
+    for (size_t i = 0; set->leaves && i < 1 << (ADDRESS_BITS - LEAF_BITS); i++)
+        if (set->leaves[i])
+            syscall(SYS_madvise, set->leaves[i], (1 << LEAF_BITS) / 64, MADV_DONTNEED);
+}
+
 /* Returns the highest member at or below `address`, or 0 if none is within about `reach` bytes. */
 uintptr_t lb_set_at_or_below(const struct lb_set *set, uintptr_t address, size_t reach) {
     uint64_t wanted = bit_for(address) * 2 - 1;

@@ -5,11 +5,13 @@
 #include "walk.h"
 
 #define MOST_SUSPECTS (1 << 24)
+#define LONGEST_CYCLE_SHOWN 12
 
 struct suspect {
     lb_object *object;
     uint32_t unexplained; /* references that do not come from other suspects */
-    bool is_kept;
+    uint32_t referrer;    /* one more than the index of a suspect that refers to it */
+    bool is_kept, is_passed;
 };
 
 static struct suspect *suspects;
@@ -38,7 +40,8 @@ static void consider(struct lb_range block) {
     lb_object *object = lb_object_in(block);
     if (object && !lb_set_has(&lb_reached, (uintptr_t)object) && suspect_count < MOST_SUSPECTS &&
         (takes_every_type || lb_type_of(object)->flags & LB_HAS_COLLECTOR))
-        suspects[suspect_count++] = (struct suspect){object, object->references, false};
+        suspects[suspect_count++] =
+            (struct suspect){.object = object, .unexplained = object->references};
 }
 
 static void gather(void *unused) {
@@ -46,11 +49,12 @@ static void gather(void *unused) {
     lb_each_block(consider);
 }
 
-static int explain_reference(lb_object *object, void *unused) {
+static int explain_reference(lb_object *object, void *referrer) {
     struct suspect *suspect = suspect_for(object);
-    (void)unused;
-    if (suspect)
+    if (suspect) {
         suspect->unexplained--;
+        suspect->referrer = (uintptr_t)referrer;
+    }
     lb_progress++;
     return 0;
 }
@@ -79,20 +83,21 @@ static int set_aside_if_owned(lb_object *object, void *unused) {
 struct traversal {
     lb_object *object;
     int (*visit)(lb_object *, void *);
+    uintptr_t number; /* passed to `visit` */
 };
 
 static void run_traversal(void *argument) {
     const struct traversal *work = argument;
     const struct lb_type *type = lb_type_of(work->object);
     if (lb_is_collected(work->object))
-        type->traverse(work->object, work->visit, NULL);
+        type->traverse(work->object, work->visit, (void *)work->number);
     else if (takes_every_type && !(type->flags & LB_IS_STR)) /* such as a view, with its base */
         for (size_t at = sizeof(lb_object); at + 8 <= type->basic_size; at += 8)
             work->visit(LB_AT(lb_object *, work->object, at), NULL);
 }
 
 static bool traverse(uint32_t suspect, int (*visit)(lb_object *, void *)) {
-    return lb_try(run_traversal, &(struct traversal){suspects[suspect].object, visit});
+    return lb_try(run_traversal, &(struct traversal){suspects[suspect].object, visit, suspect + 1});
 }
 
 /* Finds the unreached objects, and counts the references among them. */
@@ -101,6 +106,8 @@ static void find_suspects(void) {
     kept = kept ?: lb_scratch(MOST_SUSPECTS * sizeof *kept);
     suspect_count = kept_count = 0;
     lb_try(gather, NULL);
+    if (slots)
+        syscall(SYS_munmap, slots, slot_count * sizeof *slots);
     slot_count = 2 * suspect_count + 1;
     slots = lb_scratch(slot_count * sizeof *slots);
     for (uint32_t i = 0; i < suspect_count; i++, lb_progress++)
@@ -129,13 +136,48 @@ void lb_set_garbage_aside(void) {
             traverse(i, set_aside_if_owned);
 }
 
+/* Goes from referrer to referrer until one comes up again, which is on the cycle that keeps the
+ * suspect. Returns NULL if that cycle has been found before. */
+static struct suspect *cycle_above(struct suspect *suspect) {
+    struct suspect *at = suspect;
+    for (; !at->is_passed && at->referrer; at = &suspects[at->referrer - 1], lb_progress++)
+        at->is_passed = true;
+    return at->referrer && !lb_set_has(&lb_reached, (uintptr_t)at->object) ? at : NULL;
+}
+
+/* Adds a path that goes once round the cycle. Whatever the cycle keeps is then put beneath it. */
+static void reach_cycle(struct suspect *start, uint32_t parent) {
+    struct suspect *shown[LONGEST_CYCLE_SHOWN], *at = start;
+    size_t length = 0;
+    do /* backwards, so of a long cycle the part after `start` is left */
+        shown[length++ % LONGEST_CYCLE_SHOWN] = at = &suspects[at->referrer - 1];
+    while (at != start && ++lb_progress);
+    for (size_t back = 1; back <= LB_MIN(length, LONGEST_CYCLE_SHOWN); back++)
+        parent =
+            lb_add_found(LB_FOUND_ON_CYCLE,
+                         (uintptr_t)shown[(length - back) % LONGEST_CYCLE_SHOWN]->object, parent);
+    uint32_t again = lb_reach_object(start->object, parent);
+    if (again)
+        lb_found[again].roles |= LB_ROLE_CLOSES_CYCLE;
+}
+
 void lb_reach_garbage(void) {
     uint32_t root = lb_add_found(LB_FOUND_GARBAGE, 0, 0);
     for (uint32_t i = 0; i < suspect_count; i++, lb_progress++)
         if (!suspects[i].is_kept)
-            lb_add_found(LB_FOUND_OBJECT, (uintptr_t)suspects[i].object, root);
+            lb_set_remove(&lb_reached, (uintptr_t)suspects[i].object);
     for (uint32_t i = 0; i < owned_count; i++, lb_progress++)
-        lb_add_found(LB_FOUND_OBJECT, (uintptr_t)owned[i], root);
+        lb_set_remove(&lb_reached, (uintptr_t)owned[i]);
+    for (uint32_t i = 0; i < suspect_count && lb_has_time(); i++) {
+        struct suspect *start = suspects[i].is_kept ? NULL : cycle_above(&suspects[i]);
+        if (start) {
+            reach_cycle(start, root);
+            lb_follow_references();
+        }
+    }
+    for (uint32_t i = 0; i < suspect_count; i++, lb_progress++)
+        if (!suspects[i].is_kept)
+            lb_reach_object(suspects[i].object, root);
     lb_follow_everything();
 }
 
@@ -147,6 +189,23 @@ void lb_reach_lost_objects(void) {
     find_suspects();
     for (uint32_t i = 0; i < suspect_count; i++, lb_progress++)
         if (suspects[i].unexplained)
+            lb_reach_object(suspects[i].object, root);
+    lb_follow_everything();
+}
+
+/* After a round in which holders were cut, reaches the objects that something still refers to,
+ * other than those holders and each other. The `excused` may be owned by their item's native part.
+ */
+void lb_reach_natively_kept(const struct lb_set *excused) {
+    uint32_t root = lb_add_found(LB_FOUND_UNNAMED, 0, 0);
+    find_suspects();
+    for (uint32_t i = 1; i < root; i++, lb_progress++)
+        if (lb_object_of(&lb_found[i]) && lb_set_has(&lb_unscanned, lb_found[i].address))
+            lb_try(run_traversal,
+                   &(struct traversal){lb_object_of(&lb_found[i]), explain_reference, 0});
+    for (uint32_t i = 0; i < suspect_count; i++, lb_progress++)
+        if ((int32_t)suspects[i].unexplained > 0 &&
+            !lb_set_has(excused, (uintptr_t)suspects[i].object))
             lb_reach_object(suspects[i].object, root);
     lb_follow_everything();
 }

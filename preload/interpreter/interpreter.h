@@ -106,6 +106,7 @@ struct lb_layout {
     /* These are for finding the names of variables. From 3.11, one tuple holds all the names. */
     uint16_t frame_variables, frame_data, generator_frame;
     uint16_t code_names, code_arguments, code_variables, code_cells, code_free;
+    uint16_t code_constants, code_stack_size, code_flags, code_qualified_name, interpreter_atexit;
     uint16_t function_code, function_defaults, function_keyword_defaults, function_closure;
     /* Fields of the collector's state, as distances in bytes before its pointer to gc.garbage. */
     uint16_t gc_collecting, gc_full_count, gc_statistics;

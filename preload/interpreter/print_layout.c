@@ -80,6 +80,16 @@ int main(void) {
     OFFSET(code_names, PyCodeObject, co_names);
     OFFSET(code_arguments, PyCodeObject, co_argcount);
     printf("\n");
+    OFFSET(code_constants, PyCodeObject, co_consts);
+    OFFSET(code_stack_size, PyCodeObject, co_stacksize);
+    OFFSET(code_flags, PyCodeObject, co_flags);
+#if PY_MINOR_VERSION >= 11
+    OFFSET(code_qualified_name, PyCodeObject, co_qualname);
+#endif
+#if PY_MINOR_VERSION >= 10
+    OFFSET(interpreter_atexit, PyInterpreterState, atexit.callbacks);
+#endif
+    printf("\n");
     OFFSET(function_code, PyFunctionObject, func_code);
     OFFSET(function_defaults, PyFunctionObject, func_defaults);
     OFFSET(function_keyword_defaults, PyFunctionObject, func_kwdefaults);

@@ -4,6 +4,7 @@ import functools
 
 from ..capture.format.layout import Kind
 from ..capture.model import Capture
+from ..capture.symbols.source_lines import Sources
 from .finding import Finding, worst_first
 from .leaks.causes import find_cases, rows_to_judge
 from .leaks.judge import Judge
@@ -12,6 +13,7 @@ from .ledger.entries import Ledger
 from .tables import gpu_failures
 from .tables.blame import Blame
 from .tables.gpus import find_gpus
+from .tables.launchers import find_launchers
 from .tables.lifetimes import Lifetimes
 from .tables.progress import Axes
 from .tables.serving import Serving
@@ -39,7 +41,8 @@ class Analysis:
     def __init__(self, capture: Capture) -> None:
         self.capture = capture
         self.serving = Serving(capture)
-        self.lifetimes = Lifetimes(capture, self.serving, Blame(capture.stacks))
+        self.lifetimes = Lifetimes(capture, self.serving, Blame(capture.stacks, find_launchers(capture)))
+        self.sources = Sources(capture)
         self.axes = Axes(capture, self.serving)
         self.judge = Judge(self.lifetimes, self.axes)
         rows = rows_to_judge(self.lifetimes)
@@ -55,7 +58,7 @@ class Analysis:
     def _growth_and_limits(self) -> list[Finding]:
         capture, serving, axes = self.capture, self.serving, self.axes
         found = [
-            *growth.find_growth(self.judge, self.cases),
+            *growth.find_growth(self.judge, self.cases, self.sources),
             *logs.find_logs(capture, serving, axes),
             *jvm.find_jvm_growth(capture, serving, axes),
         ]

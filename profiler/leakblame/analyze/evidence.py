@@ -1,7 +1,7 @@
 """What each kind of finding knows beyond the fields that all share. Times are seconds into the run."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from ..capture.model import Process
 from ..capture.stacks import Frame
@@ -23,6 +23,14 @@ class TimeLeft:
     bound_bytes: float
 
 
+class NameOnPath(NamedTuple):
+    name: str
+    path: str
+    """The holder's path, as far as this name."""
+    file: str
+    """Where the module, class or function that has the name is defined. Empty for a native type."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class HeldBy:
     """What a heap walk found to keep a finding's blocks."""
@@ -37,10 +45,13 @@ class HeldBy:
     has_shared_items: bool = False
     """Whether something else refers to the items too. If so, evicting them may free nothing."""
     is_weak: bool = False
+    """Whether it is a container that grows only while something else keeps its items. It is never the cause."""
+    keeps_its_keys: bool = False
+    """Whether it is a weak mapping whose values refer to their own keys, so that no entry ever goes."""
     names: tuple[Name, ...] = ()
     """The places where the holder may be defined, the likeliest first."""
-    insides: tuple[str, ...] = ()
-    """The commonest paths from one of the holder's items to a block."""
+    trail: tuple[NameOnPath, ...] = ()
+    """The names on the path, outermost first."""
     library: str | None = None
     """The file of the native global that the path starts from."""
     lost_type: str | None = None
@@ -50,6 +61,48 @@ class HeldBy:
     is_collector_off: bool = False
     reason: str | None = None
     """Why the holder is not known, if `status` is `unknown`."""
+
+    # The rest depend on a finding's blocks, and are set by `Holders.of_finding`.
+    insides: tuple[str, ...] = ()
+    """The commonest paths from one of the holder's items to a block."""
+    item: "Item | None" = None
+    also: tuple["HeldBy", ...] = ()
+    """The other holders that must let go too."""
+    freed_bytes: float | None = None
+    """What would be freed if they all let go; None if that was not tried."""
+    cycle: tuple["CycleStep", ...] = ()
+
+    # These come from the program's code, and are set by `holders.code.Code`.
+    defined_at: Frame | None = None
+    stored_at: Frame | None = None
+    made_at: Frame | None = None
+    """The line that makes each item, if that is not the line that allocates most of it."""
+    fed_at: Frame | None = None
+    """The user's call into the library that has the holder."""
+    handle: str | None = None
+    """The part of the path that the user's code has a name for, if any."""
+    package: str | None = None
+    """The library whose code the holder is in, with its version; None if it is the user's. For lost memory, the
+    extension that last had it."""
+    is_package_a_guess: bool = False
+
+
+class Item(NamedTuple):
+    """What a holder has many of."""
+
+    type: str
+    file: str
+    """Where its class is defined, if that is in Python."""
+
+
+class CycleStep(NamedTuple):
+    """An object on a cycle, and the name by which it refers to the next."""
+
+    type: str
+    name: str
+    file: str
+    function: str
+    """Set if the object is a frame."""
 
 
 @dataclass(frozen=True)
@@ -109,7 +162,7 @@ class Growth:
     """What sort of blocks these are, where that changes what the report can say about them."""
     full_size: FullSize | None = None
     also_kept: tuple[tuple[str, float], ...] = ()
-    """Bytes of other kinds, or descriptors, that have the same holder."""
+    """Bytes of other kinds, and counts of threads and descriptors, that have the same holder."""
     untouched: float = 0.0
     """Address space that was reserved and never used."""
     is_exact: bool = False

@@ -25,8 +25,6 @@ class KnownCause:
     """Whether the library limits its size, so that it is `bounded` even while it grows."""
     is_an_allocator: bool = False
     """Whether it is an allocator. Its mappings contain blocks of many holders, so no holder is named."""
-    follows_shared_memory: bool = False
-    """Whether it has an entry for each shared memory segment, and so grows as a side effect of a leak of those."""
 
 
 KNOWN_CAUSES = (
@@ -35,6 +33,9 @@ KNOWN_CAUSES = (
     KnownCause("metric-labels", holder=r"\._metrics\[…\] dict (Counter|Gauge|Histogram|Summary|Info|Enum|tuple)\b"),
     KnownCause("kept-traceback", holder=r"^(?!.* lru_cache ).*\.tb_frame"),
     KnownCause("array-view", holder=r"\.base → ndarray"),
+    KnownCause("tensor-view", holder=r"→ DifferentiableViewMeta\b"),
+    KnownCause("interned-strings", holder=r"^<interned strings>"),
+    KnownCause("spacy-vocabulary", holder=r"\.vocab\S* (Vocab|StringStore)\b"),
     KnownCause("jax-caches", r"^jax(lib)?\.", r"/jaxlib/|/jax ", is_one_cause=True),
     KnownCause(
         "onednn-cache",
@@ -59,7 +60,7 @@ KNOWN_CAUSES = (
     KnownCause("onnxruntime-arena", stack=r"/(lib)?onnxruntime[^/]*\.so", least_block=8 << 20),
     KnownCause("arrow-allocator", stack=r"/libarrow\.so\S* _?(mi_|unix_mmap|je_arrow)", is_an_allocator=True),
     KnownCause("polars-allocator", stack=r"polars\S*\.so _rjem_", is_an_allocator=True),
-    KnownCause("torch-shared-cache", r"^torch\.multiprocessing\.reductions\.shared_cache", follows_shared_memory=True),
+    KnownCause("torch-shared-cache", r"^torch\.multiprocessing\.reductions\.shared_cache"),
 )
 BY_NAME = {cause.name: cause for cause in KNOWN_CAUSES}
 

@@ -14,6 +14,9 @@ from .format.image import Array
 from .format.layout import Link, Shape, WalkFlag, WalkState
 from .symbols.native import Module, Symbols
 
+NAMED_ROOTS = Shape.MODULE, Shape.THREADS, Shape.FRAME, Shape.ATEXIT, Shape.GLOBAL
+"""The roots under which a block has a holder. In format 2, a running frame was a root of its own."""
+
 _HELD, _HOP = np.dtype(layout.HELD.for_numpy()), np.dtype(layout.HOP.for_numpy())
 _LARGEST_FILE = 8 << 20
 _DEEPEST = 64
@@ -37,6 +40,7 @@ class Hop(NamedTuple):
     """The most items that the container declares it will hold. This and `items` are each -1 where they do not apply."""
     is_shared: bool = False
     """Whether the object has more references than a cache's own."""
+    roles: int = 0
 
 
 @dataclass
@@ -48,7 +52,7 @@ class HeapWalk:
     hops: list[Hop]
     """The tree of hops. Hop 0 is a placeholder that means no hop, and every hop comes after its parent."""
     held: Array
-    """The blocks that were found, each with its hop.
+    """The blocks that were found, each with its hop. A block that has several holders is there once for each `round`.
     `key` is when the block was born, in the file's nanoseconds, or a segment's inode."""
 
     @property
@@ -69,15 +73,15 @@ class HeapWalk:
                 self.hops[at] = hop._replace(name=symbols.variable(Module(hop.file, hop.scope), hop.items))
 
 
-def _hops(table: Array, texts: bytes) -> list[Hop]:
+def _hops(table: Array, texts: bytes, has_roles: bool) -> list[Hop]:
     places = np.unique([table[name] for name in ("name", "type", "scope", "file")]).tolist()
     text = {at: header.text(texts[at : at + _LONGEST_TEXT]) for at in places}
     hops, depths = [Hop(0, Link.INDIRECT, Shape.UNNAMED, "", "", "", "", -1, -1)], [0]
-    for parent, link, shape, is_shared, name, type, scope, file, items, limit in table[1:].tolist():
+    for parent, link, shape, is_shared, roles, name, type, scope, file, items, limit in table[1:].tolist():
         if parent >= len(hops) or depths[parent] >= _DEEPEST:
             raise ValueError("the hops do not form a tree")
         words = text[name], text[type], text[scope], text[file]
-        hops.append(Hop(parent, link, shape, *words, items, limit, bool(is_shared)))
+        hops.append(Hop(parent, link, shape, *words, items, limit, bool(is_shared), roles * has_roles))
         depths.append(depths[parent] + 1)
     return hops
 
@@ -96,7 +100,8 @@ def _read(path: Path) -> tuple[WalkHeader, list[Hop], Array] | None:
             return None
     held = np.frombuffer(raw, _HELD, head.held_count, heap_walk_header.BYTES)
     table = np.frombuffer(raw, _HOP, head.hop_count, heap_walk_header.BYTES + held.nbytes)
-    hops = _hops(table, raw[heap_walk_header.BYTES + held.nbytes + table.nbytes :][: head.text_bytes])
+    texts = raw[heap_walk_header.BYTES + held.nbytes + table.nbytes :][: head.text_bytes]
+    hops = _hops(table, texts, bool(head.flags & WalkFlag.HAS_ROLES))
     return head, hops, held[(held["hop"] > 0) & (held["hop"] < len(hops))]
 
 

@@ -1,5 +1,6 @@
 """A capture in memory. Times are seconds since the recording began; what has not happened is at infinity."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from math import inf
 from pathlib import Path
@@ -14,6 +15,7 @@ from .format.layout import Outcome
 from .heap_walks import HeapWalk
 from .stacks import Stacks
 from .steps import Steps
+from .symbols.libraries import installed_package
 from .watched import Watched
 
 # `process`, `stack`, `request`, `label` and `step` are indices into the capture's tables. -1 means none, except
@@ -246,6 +248,8 @@ class Capture:
     outside_requests: Array | None = None
     """Requests from a log, for a server that marks none."""
     request_log: RequestLog | None = None
+    package_of: Callable[[str], str] = installed_package
+    """Gives the folder of the library that a file belongs to, or an empty string."""
 
     def request_id(self, index: int) -> str:
         """The ID of the request at `index`. A request that came without one is named PID@START."""

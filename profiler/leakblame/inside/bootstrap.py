@@ -54,6 +54,7 @@ ADAPTERS = {
     "sglang.srt.utils.common": "sglang",
     "sglang.utils": "sglang",
     "starlette.applications": "starlette",
+    "threading": "exit",
     "torch.cuda": "torch_cuda",
     "tornado.web": "tornado",
     "ts.async_service": "torchserve",
@@ -88,8 +89,17 @@ def _adapter_for(name: str) -> "str | None":
     return ADAPTERS.get(name)
 
 
+def _walk_before_exit_handlers(threading: "ModuleType") -> None:
+    """The server's exit handlers stop its threads, which may be the holders. The handler that is registered last runs
+    first, so ours is registered as the interpreter begins to shut down."""
+    if at_shutdown := getattr(threading, "_register_atexit", None):  # the module may be half imported
+        at_shutdown(_builtin("atexit").register, native.walk_at_the_end)
+
+
 def _adapt(name: str, module: "ModuleType") -> None:
     try:
+        if name == "threading":  # not a file of its own, as every process would have to compile the adapters' support
+            return _walk_before_exit_handlers(module)
         __import__("_leakblame.patching", fromlist=["install"]).install(_adapter_for(name), module)
     except Exception as error:
         native.warn(f"The adapter for {name} could not be loaded ({type(error).__name__}).")

@@ -13,12 +13,11 @@ from ..analyze.ledger.devices import device_use, gpu_ledger
 from ..analyze.ledger.entries import PARTS
 from ..analyze.ledger.refusals import find_refusals
 from ..analyze.tables import blame
+from ..analyze.views import holding
 from ..capture.model import Process
 from ..capture.stacks import Frame
-from ..capture.symbols.source_lines import Sources
 from .fields import fields
 from .sentences import holders, limits
-from .sentences.phrases import short_place
 
 SCHEMA = 1
 
@@ -27,7 +26,7 @@ Json = dict[str, Any]
 
 class Describer:
     def __init__(self, analyses: Sequence[Analysis]) -> None:
-        self._sources = [Sources(analysis.capture) for analysis in analyses]
+        self._sources = [analysis.sources for analysis in analyses]
 
     def frame(self, frame: Frame) -> Json:
         source = next(filter(None, (sources.line(frame) for sources in self._sources)), None)
@@ -38,16 +37,23 @@ class Describer:
             "source": source,
         }
 
-    def _definition(self, held_by: HeldBy) -> Frame | None:
-        for name in held_by.names:
-            if line := next(filter(None, (sources.definition(name) for sources in self._sources)), None):
-                return Frame(name.scope or "<module>", name.file, line, "python")
-        return None
-
     def _held_by(self, held_by: HeldBy, plain: Json) -> Json:
-        place = self._definition(held_by)
-        holder, remark = holders.held(held_by, place and short_place(place))
-        return plain | {"defined_at": place and self.frame(place), "holder": holder, "remark": remark}
+        holder, remark = holders.held(held_by)
+        places = {name: getattr(held_by, name) for name in ("defined_at", "stored_at", "made_at")}
+        others = f"and also by {' and '.join(holders.others(held_by))}" if held_by.also else ""
+        holder, remark = (
+            (holder, f"{remark}; {others}")
+            if remark and others
+            else (", ".join(filter(None, (holder, others))), remark)
+        )
+        through = {"through": holders.cycle(held_by.cycle)} if held_by.cycle else {}
+        frames = {name: place and self.frame(place) for name, place in places.items()}
+        return plain | frames | through | {"holder": holder, "remark": remark}
+
+    def part(self, part: holding.Part) -> Json:
+        path, type, site = part.owner
+        sizes = {"kind": part.kind, "bytes": round(part.bytes), "pids": part.pids, "copies": part.copies}
+        return {"path": path, "type": type, "site": site and self.frame(site)} | sizes
 
     def finding(self, finding: Finding) -> Json:
         found: Json = {
@@ -157,6 +163,7 @@ def build(analyses: Sequence[Analysis]) -> Json:
     document = {
         "schema": SCHEMA,
         "findings": [describer.finding(finding) for finding in replicas.merge(analyses)],
+        "footprint": [describer.part(part) for part in holding.footprint(analyses)],
         "processes": [process for analysis in analyses for process in _processes(analysis)],
         "accounting": _accounting(analyses),
         "failed_allocations": [

@@ -113,7 +113,16 @@ def facts(finding: Finding) -> dict[str, Any]:
 
 def _held_by(held_by: kinds.HeldBy) -> dict[str, Any]:
     same = {name: getattr(held_by, name) for name in ("status", "path", "container", "items", "max_items", "reason")}
-    return same | {"type": held_by.lost_type, "library": held_by.library, "through": next(iter(held_by.insides), None)}
+    return same | {
+        "type": held_by.lost_type,
+        "library": held_by.library,
+        "through": next(iter(held_by.insides), None),
+        "item_type": held_by.item and held_by.item.type,
+        "also": [one.path for one in held_by.also],
+        "freed_bytes": None if held_by.freed_bytes is None else round(held_by.freed_bytes),
+        "cycle": [step.type for step in held_by.cycle],
+        "package": held_by.package,
+    }
 
 
 def fields(finding: Finding) -> dict[str, Any]:

@@ -4,6 +4,7 @@ import numpy as np
 from rich.console import Console
 
 from ..analyze.tables.blame import Blame
+from ..analyze.tables.launchers import find_launchers
 from ..analyze.tables.lifetimes import KIND_NAMES, Lifetimes
 from ..analyze.tables.serving import Serving
 from ..capture.format.layout import Kind
@@ -29,7 +30,7 @@ def _program(process: Process) -> str:
 
 
 def show(console: Console, capture: Capture) -> None:
-    lifetimes = Lifetimes(capture, Serving(capture), Blame(capture.stacks))
+    lifetimes = Lifetimes(capture, Serving(capture), Blame(capture.stacks, find_launchers(capture)))
     alive = np.flatnonzero(lifetimes.survives)
     process, kind, weight = lifetimes.process[alive], lifetimes.kind[alive], lifetimes.weight[alive]
     largest = sorted(np.unique(kind).tolist(), key=lambda number: -weight[kind == number].sum())

@@ -43,7 +43,7 @@ def series_of(leak: Finding) -> Series:
 def holder_of(leak: Finding) -> str:
     """The holder of a leak's memory, as the value of a metric's label. Empty if it is not known."""
     held_by = leak.held_by
-    return _value(holders.held(held_by, None)[0]) if held_by and held_by.status != "unknown" else ""
+    return _value(held_by.path or holders.held(held_by)[0]) if held_by and held_by.status != "unknown" else ""
 
 
 def line_about(leak: Finding) -> str:

@@ -16,7 +16,7 @@ def _head(console: Console, title: str, colour: str, found: Json) -> None:
     head = Text.assemble((title, f"bold {colour}"), "  ")
     console.print(head.append(printable(found["summary"]), "bold"), soft_wrap=True)
     for what, answer, remark in overview.holder_lines(found) if "held_by" in found else ():
-        line = Text.assemble(f"{_INDENT}{what}  ", (printable(answer), "bold"), f"   {printable(remark)}".rstrip())
+        line = Text.assemble(f"{_INDENT}{what:9}  ", (printable(answer), "bold"), f"   {printable(remark)}".rstrip())
         console.print(line, soft_wrap=True)
     for detail in found["details"]:
         say(console, _INDENT + detail)
@@ -61,6 +61,11 @@ def report(console: Console, document: Json) -> None:
         say(console, "Not leaks:", "bold")
         for found in bounded:
             say(console, f"  {found['summary']}" + (f". {found['advice']}" if found["advice"] else ""))
+        console.print()
+    if holders := overview.footprint_rows(document):
+        say(console, "The largest holders:", "bold")
+        for size, name, remark in holders:
+            say(console, f"  {size:>9}  {name}   {remark}".rstrip())
         console.print()
     accounting = document["accounting"]
     if accounting["source"]:

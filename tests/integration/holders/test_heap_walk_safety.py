@@ -119,5 +119,5 @@ def test_the_pytest_plugin_names_the_holder(pytester):
         test_kept="KEPT = []\ndef test_it(assert_no_leak): assert_no_leak(lambda: KEPT.append(bytes(999)))"
     )
     pytester.run(sys.executable, "-m", "pytest").stdout.fnmatch_lines(
-        ["*held by  test_kept.KEPT[[]…] *a list of 401 items*"]
+        ["*held by    test_kept.KEPT[[]…] *a list of 401 items*"]
     )

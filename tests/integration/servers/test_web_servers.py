@@ -115,7 +115,7 @@ def test_the_demo_prints_the_route_the_line_and_the_requests(tmp_path):
     report = Report(tmp_path)
     leak = report.one("leak")
     assert leak["bytes"] == pytest.approx(leak["facts"]["failed_requests"] * 128 * 1024, rel=0.35)
-    assert len(leak["pids"]) == 2 and "held by  leakblame.demo.server.rejected[…]" in done.stdout
+    assert len(leak["pids"]) == 2 and "held by    leakblame.demo.server.rejected[…]" in done.stdout
     report.assert_none("retention", "worker-died", "orphan")
     # Loading the model leaves much free. That is start-up's, even if a busy recorder did not sample its end.
     watched, ready = report.capture.watched, report.analysis.serving.tree_first

@@ -72,8 +72,9 @@ def test_the_terminal_and_the_tables_name_it(record):
     report = holding(record, "in_a_list", options=[])
     lines = cli("report", report.folder).stdout.splitlines()
     defined = line_of("holding.py", "in_a_list")
-    assert f"      held by  holding.KEPT[…]   a list of {REQUESTS} items, defined at holding.py:{defined}" in lines
-    assert f"      made at  holding.py:{line_of('holding.py', 'payload')} in payload" in lines
+    remark = f"a list of {REQUESTS} items of type tuple, defined at holding.py:{defined}"
+    assert f"      held by    holding.KEPT[…]   {remark}" in lines
+    assert f"      made at    holding.py:{line_of('holding.py', 'payload')} in payload" in lines
     capture = report.open()
     assert capture.findings.loc[0, ["holder_status", "held_by", "holder_items"]].tolist() == [
         "held",

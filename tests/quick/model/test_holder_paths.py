@@ -44,7 +44,7 @@ class Heap:
         return describe(tree, self.ends)
 
     def paths(self):
-        return {held_by.path for held_by, _ in self.described()}
+        return {way.held_by.path for way in self.described()}
 
 
 @pytest.mark.parametrize(("is_by_request", "path"), [(True, "shop.rows[…]"), (False, "shop.rows[…][…]")])

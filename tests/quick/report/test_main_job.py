@@ -11,8 +11,8 @@ def test_run_prints_the_requests_the_line_and_the_holder_and_report_draws_the_pa
     headline = re.search(r"LEAK +([\d.]+) KiB per request .*in POST /embed, only when the request fails", done.stderr)
     assert done.returncode == 0 and headline, done.stderr
     assert abs(float(headline[1]) - 100_000 / 5 / 1024) < 1
-    assert "held by  service.FAILURES[…]" in done.stderr
-    assert f"made at  service.py:{line_of('service.py', 'service')} in remember" in done.stderr
+    assert "held by    service.FAILURES[…]" in done.stderr
+    assert f"made at    service.py:{line_of('service.py', 'service')} in remember" in done.stderr
     report = cli("report", tmp_path / "capture", "--json", "--html", tmp_path / "report.html")
     named = json.loads(report.stdout)["findings"][0]["requests"]
     assert named and {int(id.removeprefix("req-")) % 10 for id in named} == {0}

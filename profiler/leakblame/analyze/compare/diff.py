@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
-from ...capture.symbols.source_lines import Sources
 from ..analysis import Analysis
 from ..finding import Finding
 from ..verdicts.coverage import BlindSpot
@@ -69,7 +68,7 @@ def differences(before: Analysis, after: Analysis) -> Iterator[Difference]:
     old, new = ([one for one in analysis.findings if one.verdict == "leak"] for analysis in (before, after))
     lines = {
         id(leak): sources.line(leak.site) if leak.site else ""
-        for sources, leaks in ((Sources(before.capture), old), (Sources(after.capture), new))
+        for sources, leaks in ((before.sources, old), (after.sources, new))
         for leak in leaks
     }
     for by_text in (True, False):

@@ -17,7 +17,8 @@ varies much from run to run."""
 def _names(finding: Finding) -> list[str]:
     site, held_by = finding.site, finding.held_by
     of_the_site = [f"{site.file}:{site.line}", site.function, site.module] if site else []
-    return [name for name in (*of_the_site, held_by and held_by.path, finding.known_cause) if name]
+    holders = [one.path for one in (held_by, *held_by.also)] if held_by else []
+    return [name for name in (*of_the_site, *holders, finding.known_cause) if name]
 
 
 def matches(pattern: str, finding: Finding) -> bool:

@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
 
-from ...capture.symbols.source_lines import Sources
 from ..analysis import Analysis
 from ..evidence import Bundled, Retention
 from ..finding import MOST_REQUESTS, Amount, Finding, Rate, Replicas, worst_first
@@ -65,10 +64,9 @@ def merge(analyses: Sequence[Analysis]) -> list[Finding]:
     by_cause: dict[Hashable, list[tuple[str, Finding]]] = defaultdict(list)
     several = _with_several_holders(analyses)
     for analysis in analyses:
-        sources = Sources(analysis.capture)
         for at, finding in enumerate(analysis.findings):
             single = finding.verdict in ("worker-died", "limit", "orphan") and (id(analysis), at)
-            line = finding.site and (sources.line(finding.site) or finding.site.line)
+            line = finding.site and (analysis.sources.line(finding.site) or finding.site.line)
             holder = finding.held_by.path if finding.held_by and cause(finding) in several else None
             by_cause[finding.verdict, cause(finding), line, holder, single].append(
                 (str(analysis.capture.path), finding)

@@ -1,14 +1,14 @@
-"""Finds the holder on a block's path: the hop that is the growing container.
+"""Finds the holder on a block's path.
 
-The blocks that one request left were all born at about the same time, while the container that keeps them has blocks of
-many ages under it. So the holder is the innermost container whose items were born over much of the run.
+That is the outermost object at which the items fan out. The heap walk has marked it, having cut it to prove that
+(preload/holders/fan_outs.c). Where it saw too few items for that, the holder is the container with most of them.
 """
 
 from collections import Counter
 from math import inf
 
 from ...capture.format.image import Array
-from ...capture.format.layout import Link, Shape
+from ...capture.format.layout import Link, Role, Shape
 from ...capture.heap_walks import HeapWalk, Hop
 
 _LONG_SPAN = 1 / 8
@@ -16,6 +16,8 @@ _LONG_SPAN = 1 / 8
 blocks span much less."""
 _LEAST_BRANCHES = 4
 """The fewest items that make a container a candidate for the holder. A small fixed structure has fewer."""
+_MORE_THAN_A_POOL = 64
+"""So many threads that run one function are a holder, even if the heap walk did not see them pile up."""
 _LEAST_CHAIN = 3
 """The fewest links in a row, of one name and type, that make a chain such as a linked list."""
 _CACHES = (Shape.LRU_CACHE, Shape.CACHETOOLS)
@@ -27,7 +29,7 @@ _SHARED_IN_USE = 2
 
 
 def has_items(hop: Hop) -> bool:
-    return hop.items >= 0 and hop.shape not in (Shape.BUFFER, Shape.ARRAY, Shape.GLOBAL)
+    return hop.items >= 0 and hop.shape not in (Shape.BUFFER, Shape.ARRAY, Shape.GLOBAL, Shape.THREADS)
 
 
 def _is_sizeable(hop: Hop) -> bool:
@@ -95,16 +97,14 @@ class Tree:
     def _spans_long(self, hop: int) -> bool:
         return self._last[hop] - self._first[hop] >= self._long
 
-    def _grows(self, lineage: list[int], at: int, chain: int | None) -> bool:
-        number = lineage[at]
-        if at == chain:
-            branches = self._blocks[number]
-        elif has_items(self.walk.hops[number]):
-            is_an_item = at + 1 == len(lineage) or not self.walk.hops[lineage[at + 1]].name
-            branches = self._branches[number] if is_an_item else 0
-        else:
-            branches = self._unnamed[number] if chain is None or at < chain else 0
-        return branches >= _LEAST_BRANCHES and self._spans_long(number)
+    def _width(self, lineage: list[int], at: int) -> int:
+        """How many items with blocks the hop has, if the path goes on through one of them."""
+        number, hop = lineage[at], self.walk.hops[lineage[at]]
+        if hop.shape == Shape.THREADS:
+            return self._branches[number] * (hop.items >= _MORE_THAN_A_POOL)
+        if hop.shape == Shape.STACK or (at + 1 < len(lineage) and self.walk.hops[lineage[at + 1]].name):
+            return 0
+        return self._branches[number] if has_items(hop) else self._unnamed[number]
 
     def _tables(self, lineage: list[int], at: int) -> list[int]:
         hops = [self.walk.hops[number] for number in lineage]
@@ -132,18 +132,22 @@ class Tree:
     def holder_on(self, lineage: list[int]) -> int:
         """The holder's index in `lineage`, which has the hops from a root to a block."""
         hops = [self.walk.hops[number] for number in lineage]
-        return self._outer_container_if_limited(lineage, hops, self._innermost_that_grows(lineage, hops))
-
-    def _innermost_that_grows(self, lineage: list[int], hops: list[Hop]) -> int:
-        start = max((at for at, hop in enumerate(hops) if hop.shape == Shape.MODULE), default=0)
+        at = next((at - 1 for at, hop in enumerate(hops) if at and hop.roles & Role.ITEM), None)
         chain = _chain_start(hops)
-        for at in range(len(hops) - 1, start - 1, -1):
-            if self._grows(lineage, at, chain):
-                return owning_cache(hops, at)
-        # No container was seen to grow: too few blocks were searched, or the block is a single buffer or table. Fall
-        # back on the largest container.
+        if chain is not None and self._spans_long(lineage[chain]) and (at is None or chain <= at):
+            return chain
+        at = self._widest(lineage, hops) if at is None else at
+        return self._outer_container_if_limited(lineage, hops, owning_cache(hops, at))
+
+    def _widest(self, lineage: list[int], hops: list[Hop]) -> int:
+        start = max((at for at, hop in enumerate(hops) if hop.shape == Shape.MODULE), default=0)
+        wide = [at for at in range(start, len(hops)) if self._width(lineage, at) >= _LEAST_BRANCHES]
+        if wide := [at for at in wide if self._spans_long(lineage[at])]:
+            return max(wide, key=lambda at: self._width(lineage, at))
+        # Too few blocks were searched, or the block is a single buffer or table.
         sized = [at for at in range(start, len(hops)) if _is_sizeable(hops[at])]
+        sized = [at for at in sized if at + 1 == len(hops) or hops[at + 1].link != Link.KEY]
         if not sized:
             objects = [at for at, hop in enumerate(hops) if hop.shape != Shape.BLOCK]
-            return max(objects, default=0) if chain is None else chain
-        return owning_cache(hops, max(sized, key=lambda at: hops[at].items))
+            return max(objects, default=0) if (chain := _chain_start(hops)) is None else chain
+        return max(sized, key=lambda at: hops[at].items)

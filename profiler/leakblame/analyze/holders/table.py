@@ -6,9 +6,9 @@ outcome.
 """
 
 from collections import Counter
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -16,22 +16,25 @@ from ...capture.format.image import Array
 from ...capture.format.layout import Kind, Outcome, WalkFlag
 from ...capture.heap_walks import HeapWalk
 from ...text import file_name
-from ..evidence import HeldBy
+from ..evidence import CycleStep, HeldBy
 from ..stats.grouping import distinct, groups
 from ..tables.lifetimes import Lifetimes
+from . import proofs
 from .containers import Tree
-from .describing import describe, is_by_conjecture, unknown
+from .describing import Way, describe, unknown
+from .matching import NONE, Matcher, pick_donors
+from .proofs import Proof
 
-NONE = -1
 _MAIN_HOLDER_SHARE = 0.6
 """A holder is named for a set of rows if it has this share of their bytes. Otherwise they are `scattered`."""
 _LEAST_KNOWN = 0.1
 """A finding's holders count only if more than this share of its bytes is from stacks that were searched."""
 _FREED_BY_SHUTDOWN = 0.1
 """A heap walk during shutdown is ignored for a stack once over this share of that stack's survivors were freed."""
+_CLAIMED_BY_STALE_POINTERS = 0.25
+"""A native pointer that is no container's, and leads to under this share of a stack's blocks, is taken to be stale."""
 _UNKNOWN = unknown("")
-_STRIDE = 7919
-"""The stride by which donors are picked. It is a prime, so that it does not line up with a pattern in the requests."""
+_T = TypeVar("_T")
 
 
 class Sighting(NamedTuple):
@@ -46,58 +49,37 @@ def _key(held_by: HeldBy) -> Hashable:
     return held_by.status, held_by.path, held_by.library, held_by.reason, held_by.lost_type, held_by.is_behind_lost
 
 
-def _matches(keys: Array, wanted: Array) -> tuple[Array, Array]:
-    """The places in `wanted` that have a match, and the places of those matches in `keys`."""
-    if not len(keys):
-        return np.zeros(0, int), np.zeros(0, int)
-    order = np.argsort(keys)
-    at = order[np.minimum(np.searchsorted(keys[order], wanted), len(keys) - 1)]
-    found = np.flatnonzero(keys[at] == wanted)
-    return found, at[found]
-
-
-def _pick_donors(keys: Array, donors: Array, wanted: Array) -> Array:
-    """For each key in `wanted`, one of the `donors` that has that key in `keys`, or NONE. Picks are spread evenly over
-    the matching donors, so that each holder keeps its share."""
-    order = np.argsort(keys, kind="stable")
-    first, last = np.searchsorted(keys[order], wanted), np.searchsorted(keys[order], wanted, "right")
-    turn = first + np.arange(len(wanted)) * _STRIDE % np.maximum(last - first, 1)
-    return np.asarray(np.where(last > first, np.append(donors[order], NONE)[turn], NONE))
-
-
 class Holders:
     def __init__(self, lifetimes: Lifetimes) -> None:
-        self._lifetimes = lifetimes
+        self.lifetimes = lifetimes
+        self._matcher = Matcher(lifetimes)
         self.sightings: list[list[Sighting]] = []
         """For each holder, its sightings, oldest first."""
         self._numbers: dict[Hashable, int] = {}
-        self._insides: dict[int, str] = {}
+        self._ways: dict[int, Way] = {}
+        self._proofs: dict[int, Proof] = {}
+        """These two have an entry for each row that a heap walk found."""
         self.of_row = np.full(len(lifetimes.index), NONE, np.int32)
         self.is_table = np.zeros(len(lifetimes.index), bool)
         """For each row, whether it is a holder's own table. The request that triggered its resize is not blamed."""
         walks = sorted(lifetimes.capture.walks, key=lambda walk: walk.time)
         later = np.flatnonzero(~lifetimes.start_up) if walks else np.zeros(0, int)
         by_process = {int(lifetimes.keeper[rows[0]]): rows for rows in groups(lifetimes.keeper[later], later)}
-        self._inodes = np.array([segment.inode for segment in lifetimes.capture.segments], np.uint64)
         for walk in walks:
             self._apply_walk(walk, by_process.get(walk.process, later[:0]))
         self.was_searched = self.of_row != NONE
         if walks:
+            self._join_holders()
             rest = np.flatnonzero(lifetimes.survives & ~lifetimes.start_up & ~self.was_searched)
             self.of_row[rest] = self.like(rest, np.flatnonzero(self.was_searched & lifetimes.survives))
 
-    def _rows_in(self, walk: HeapWalk, own: Array) -> tuple[Array, Array]:
-        """The rows among `own` that the heap walk found, and the hop of each. Rows of requests in flight are left out,
-        as they may not have been stored in their final holder yet."""
-        lifetimes, capture = self._lifetimes, self._lifetimes.capture
-        rows = own[(lifetimes.died[own] > walk.time) & (lifetimes.when[own] <= walk.time)]
-        blocks, segments = (rows[(lifetimes.kind[rows] == Kind.SHM) == wanted] for wanted in (False, True))
-        by_birth, by_inode = (walk.held[(walk.held["kind"] == Kind.SHM) == wanted] for wanted in (False, True))
-        births = (by_birth["key"].astype(np.int64) - capture.manifest.started) / 1e9
-        found, at = _matches(births, lifetimes.born[blocks])
-        inodes = self._inodes[capture.rows["address"][lifetimes.index[segments]]]
-        shared, shared_at = _matches(by_inode["key"], inodes)
-        return np.append(blocks[found], segments[shared]), np.append(by_birth["hop"][at], by_inode["hop"][shared_at])
+    def _join_holders(self) -> None:
+        """Gives the rows of holders that are one cause to the first of them."""
+        rows = np.flatnonzero(self.was_searched & self.lifetimes.survives)
+        seen = [one[-1].held_by for one in self.sightings]
+        found = [self._proofs[row] for row in rows.tolist()]
+        leads = proofs.leads(self.lifetimes, rows, found, seen)
+        self.of_row[self.was_searched] = leads[self.of_row[self.was_searched]]
 
     def _number(self, walk: HeapWalk, held_by: HeldBy) -> int:
         number = self._numbers.setdefault(_key(held_by), len(self._numbers))
@@ -113,20 +95,25 @@ class Holders:
     def _stacks_partly_freed(self, own: Array, time: float) -> Array:
         """The stacks whose surviving blocks shutdown had begun to free by `time`. Whatever holds their remaining blocks
         may not be what held them while serving."""
-        survivors = own[self._lifetimes.survives[own]]
-        stacks, inverse = np.unique(self._lifetimes.stack[survivors], return_inverse=True)
-        freed = np.bincount(inverse, self._lifetimes.died[survivors] <= time, len(stacks))
+        survivors = own[self.lifetimes.survives[own]]
+        stacks, inverse = np.unique(self.lifetimes.stack[survivors], return_inverse=True)
+        freed = np.bincount(inverse, self.lifetimes.died[survivors] <= time, len(stacks))
         return np.asarray(stacks[freed > _FREED_BY_SHUTDOWN * np.bincount(inverse, minlength=len(stacks))])
 
-    def _outvote_stale_pointers(self, walk: HeapWalk, rows: Array, hops: Array, numbers: Array) -> None:
-        """Corrects the holders in `numbers`, in place. If most of a stack's blocks are lost, then those that were
-        reached only through a doubtful pointer are marked as lost too."""
-        lost = [number for number, seen in enumerate(self.sightings) if seen[-1].held_by.status == "lost"]
-        for members in groups(self._lifetimes.stack[rows], np.arange(len(rows))) if lost else ():
-            is_lost = np.isin(numbers[members], lost)
-            if is_lost.mean() > 0.5:
-                doubtful = [at for at in members[~is_lost].tolist() if is_by_conjecture(walk, int(hops[at]))]
-                numbers[doubtful] = np.bincount(numbers[members[is_lost]]).argmax()
+    def _outvote_stale_pointers(self, rows: Array, ways: list[Way], numbers: Array) -> None:
+        """Corrects the holders in `numbers`, in place. If most of a stack's blocks have one holder, those that seem to
+        have another only by a pointer that may be stale get that holder too."""
+        is_guess = np.array([not way.is_exact for way in ways], bool)
+        is_doubtful = np.array([way.is_doubtful for way in ways], bool)
+        has_no_items = np.array([way.held_by.items is None for way in ways], bool)
+        for members in groups(self.lifetimes.stack[rows], np.arange(len(rows))):
+            own, sure = numbers[members], members[~is_doubtful[members]]
+            usual = int(np.bincount(numbers[sure]).argmax()) if len(sure) else NONE
+            status = self.held_by(usual).status
+            if (own == usual).mean() > 0.5 and status in ("held", "lost"):
+                is_minor = has_no_items[members] & (np.bincount(own)[own] < _CLAIMED_BY_STALE_POINTERS * len(own))
+                doubted = is_guess[members] & (is_doubtful[members] | is_minor | (status == "lost"))
+                numbers[[at for at in members[doubted] if self.held_by(numbers[at]).status != "lost"]] = usual
 
     def _is_unrelated_library(self, library: str, stack: int) -> bool:
         """Whether the stack is all native and has no frame in `library`.
@@ -134,45 +121,62 @@ class Holders:
         Such a library is not believed as a holder. Globals are searched before threads' variables, so one stale pointer
         in its globals could claim a whole list or tree that it had no part in making.
         """
-        frames = self._lifetimes.capture.stacks.path(stack)
+        frames = self.lifetimes.capture.stacks.path(stack)
         name = file_name(library)
         return not any(frame.language == "python" or file_name(frame.module) == name for frame in frames)
 
     def _apply_walk(self, walk: HeapWalk, own: Array) -> None:
         """Sets the holders that a heap walk found, replacing what earlier heap walks said about the same stacks. A walk
         during shutdown is trusted less, as by then whatever `main` kept has become garbage."""
-        lifetimes = self._lifetimes
-        rows, hops = self._rows_in(walk, own)
+        lifetimes = self.lifetimes
+        rows, entries = self._matcher.rows_in(walk, own)
         is_late = bool(walk.flags & WalkFlag.AT_THE_END) or walk.time > lifetimes.serving.stop[walk.process]
         if is_late:
             is_whole = ~np.isin(lifetimes.stack[rows], self._stacks_partly_freed(own, walk.time))
-            rows, hops = rows[is_whole], hops[is_whole]
-        tree, numbers = Tree(walk, hops, lifetimes.born[rows]), np.zeros(len(rows), int)
-        is_held = np.zeros(len(rows), bool)
-        for at, (held_by, inside) in enumerate(describe(tree, hops.tolist())):
-            self._insides[int(rows[at])] = inside
-            self.is_table[rows[at]] = held_by.items is not None and not inside
+            rows, entries = rows[is_whole], entries[is_whole]
+        hops = walk.held["hop"][entries]
+        ways = describe(Tree(walk, hops, lifetimes.born[rows]), hops.tolist())
+        numbers, is_held = np.zeros(len(rows), int), np.zeros(len(rows), bool)
+        for at, way in enumerate(ways):
+            held_by = way.held_by
             if is_late and held_by.status == "garbage":
                 held_by = unknown("shut-down")
             if held_by.library and self._is_unrelated_library(held_by.library, int(lifetimes.stack[rows[at]])):
                 held_by = unknown("unnamed")
             numbers[at], is_held[at] = self._number(walk, held_by), held_by.status == "held"
         as_found = numbers.copy()
-        self._outvote_stale_pointers(walk, rows, hops, numbers)
-        self.is_table[rows[numbers != as_found]] = False
+        self._outvote_stale_pointers(rows, ways, numbers)
+        others = self._other_holders(walk, entries, lifetimes.born[rows])
         known = own[~np.isin(self.of_row[own], (NONE, self.number_of(unknown("incomplete"))))]
         stacks = lifetimes.stack[rows]
+        is_news = np.ones(len(rows), bool)
         if is_late and len(rows):
             is_let_go = np.bincount(stacks, is_held)[stacks] < np.bincount(stacks)[stacks] / 2
             is_news = ~(is_let_go & np.isin(stacks, lifetimes.stack[known]))
-            rows, numbers = rows[is_news], numbers[is_news]
-        self.of_row[known[np.isin(lifetimes.stack[known], lifetimes.stack[rows])]] = NONE
-        self.of_row[rows] = numbers
+        self.of_row[known[np.isin(lifetimes.stack[known], stacks[is_news])]] = NONE
+        self.of_row[rows[is_news]] = numbers[is_news]
+        for at in np.flatnonzero(is_news).tolist():
+            row, number, is_as_found = int(rows[at]), int(numbers[at]), numbers[at] == as_found[at]
+            way = self._ways[row] = ways[at] if is_as_found else Way(self.held_by(number))
+            self._proofs[row] = Proof((number, *others[at]), walk.held["fate"][entries[at]] * is_as_found)
+            self.is_table[row] = is_as_found and way.held_by.items is not None and not way.inside
+
+    def _other_holders(self, walk: HeapWalk, entries: Array, born: Array) -> list[list[int]]:
+        """For each of these entries of the walk, the holders that its block was found to have in later rounds."""
+        found: list[list[int]] = [[] for _ in entries]
+        for round in range(1, int(walk.held["round"].max(initial=0)) + 1):
+            later = np.minimum(entries + round, len(walk.held) - 1)
+            chosen = np.flatnonzero((later == entries + round) & (walk.held["round"][later] == round))
+            hops = walk.held["hop"][later[chosen]]
+            for at, way in zip(chosen, describe(Tree(walk, hops, born[chosen]), hops.tolist()), strict=True):
+                if way.held_by.status == "held":
+                    found[at].append(self._number(walk, way.held_by))
+        return found
 
     def like(self, rows: Array, donors: Array) -> Array:
         """For each row, the holder of one of the `donors` rows from the same stack, or NONE. Donors with the same label
         and outcome are preferred."""
-        lifetimes, found = self._lifetimes, np.full(len(rows), NONE)
+        lifetimes, found = self.lifetimes, np.full(len(rows), NONE)
 
         def stack(some: Array) -> Array:
             return np.asarray(lifetimes.stack[some].astype(np.int64))
@@ -182,16 +186,18 @@ class Holders:
 
         for key in (stack_and_request, stack):
             left = np.flatnonzero(found == NONE)
-            found[left] = _pick_donors(key(donors), self.of_row[donors], key(rows[left]))
+            found[left] = pick_donors(key(donors), self.of_row[donors], key(rows[left]))
         return found
 
     def shares(self, rows: Array) -> dict[int, float]:
         """Each holder's share of the rows' bytes, largest first, counting only rows whose holder is known. It is empty
-        if too few of the bytes have a known holder."""
-        weight, holders = self._lifetimes.weight[rows] + 1e-9, self.of_row[rows]
+        if too few of the bytes have a known holder. Weak containers are left out, unless they have nearly all."""
+        weight, holders = self.lifetimes.weight[rows] + 1e-9, self.of_row[rows]
         totals = np.bincount(holders[holders != NONE], weight[holders != NONE])
         if totals.sum() <= _LEAST_KNOWN * weight.sum():
             return {}
+        strong = totals * [not seen[-1].held_by.is_weak for seen in self.sightings[: len(totals)]]
+        totals = strong if strong.sum() > _LEAST_KNOWN * totals.sum() else totals
         return {at: totals[at] / totals.sum() for at in np.argsort(-totals)[: np.count_nonzero(totals)].tolist()}
 
     def main_one(self, rows: Array) -> int:
@@ -210,14 +216,14 @@ class Holders:
         return list({one.process: one for one in self.sightings[number]}.values())
 
     def _why_none(self, rows: Array) -> str:
-        capture, kinds = self._lifetimes.capture, self._lifetimes.kind[rows]
+        capture, kinds = self.lifetimes.capture, self.lifetimes.kind[rows]
         if self.shares(rows):
             return "scattered"
-        processes = [capture.processes[at] for at in distinct(self._lifetimes.process[rows])]
+        processes = [capture.processes[at] for at in distinct(self.lifetimes.process[rows])]
         skipped = (one.walk_refusal or capture.watched.no_walks.get(one.pid) for one in processes)
         if not any(one.may_walk for one in processes):
             return "off"
-        if np.isin(kinds, (Kind.SHM_POOL, Kind.TENSORS)).all():
+        if (kinds == Kind.TENSORS).all() or ((kinds == Kind.SHM_POOL).all() and capture.walks):
             return "pool"
         if (kinds == Kind.SHM).all() and capture.walks:
             return "unmapped"
@@ -225,13 +231,38 @@ class Holders:
             return "unknown-python"
         return next(filter(None, skipped), "too-late" if capture.walks else "no-look")
 
+    def _commonest(self, rows: Array, part: Callable[[Way], _T | None]) -> list[_T]:
+        """The values that a part of the rows' paths has, heaviest first."""
+        votes: Counter[_T] = Counter()
+        for row in rows[self.was_searched[rows]].tolist():
+            if value := part(self._ways[row]):
+                votes[value] += round(self.lifetimes.weight[row]) + 1
+        return [value for value, _ in votes.most_common()]
+
+    def cycle_of(self, rows: Array) -> tuple[CycleStep, ...]:
+        return next(iter(self._commonest(rows, lambda way: way.cycle)), ())
+
+    def are_exact(self, rows: Array) -> bool:
+        """Whether heap walks found all of these rows, by real references."""
+        return bool(len(rows)) and all(row in self._ways and self._ways[row].is_exact for row in rows.tolist())
+
+    def _largest_sighting(self, number: int) -> HeldBy:
+        return max(self.newest_sightings(number), key=lambda one: one.held_by.items or 0).held_by
+
     def of_finding(self, rows: Array, number: int = NONE) -> HeldBy:
         number = self.main_one(rows) if number == NONE else number
         if number == NONE:
             return unknown(self._why_none(rows))
-        walked = rows[self.was_searched[rows] & (self.of_row[rows] == number)]
-        insides: Counter[str] = Counter()
-        for row in walked.tolist():
-            insides[self._insides[row]] += round(self._lifetimes.weight[row])
-        largest = max(self.newest_sightings(number), key=lambda one: one.held_by.items or 0)
-        return replace(largest.held_by, insides=tuple(text for text, _ in insides.most_common(3) if text))
+        own, held_by = rows[self.of_row[rows] == number], self._largest_sighting(number)
+        walked = own[self.was_searched[own]]
+        if held_by.status != "held":
+            return replace(held_by, cycle=self.cycle_of(walked))
+        found, weight = [self._proofs[row] for row in walked.tolist()], self.lifetimes.weight
+        also, freed_share = proofs.outcome(number, found, weight[walked], self._largest_sighting)
+        return replace(
+            held_by,
+            insides=tuple(self._commonest(walked, lambda way: way.inside)[:3]),
+            item=next(iter(self._commonest(walked, lambda way: way.item)), None),
+            also=also,
+            freed_bytes=None if freed_share is None else freed_share * float(weight[own].sum()),
+        )

@@ -7,7 +7,7 @@ import numpy as np
 
 from ...capture.format.image import Array
 from ...capture.format.layout import Flag
-from ..holders.table import NONE
+from ..holders.matching import NONE
 from ..stats.grouping import distinct, groups, joined
 from ..stats.model import Reason
 from ..stats.tally import EPOCHS
@@ -16,6 +16,7 @@ from .doubts import with_doubts
 from .judge import Judge
 
 _VERDICTS = ("leak", "undecided", "bounded")
+_STILL_GROWING = (Reason.RECENT, Reason.CONCAVE, Reason.PAUSED, Reason.THIN, Reason.MAYBE_WARMING)
 _FRAGMENT_BLOCK_SIZE = 128 << 10
 """A line with a block this large is not a fragment, as a few large blocks are likely to be a real warm-up."""
 _LEAST_LOST = 2
@@ -31,8 +32,7 @@ join its holder's leak."""
 
 
 def known_holder(judge: Judge, case: Case) -> int:
-    """The number of the case's holder, if that has a path and is not a weak container; or else NONE. A weak container
-    is never the cause, as it grows only while something else keeps its items."""
+    """The number of the case's holder, if that has a path and is not a weak container; or else NONE."""
     number = judge.holder_of(case)
     # The cases that joined it have other holders. Its finding will show the holder of its own line, so use that.
     if number == NONE and case.along:
@@ -144,6 +144,27 @@ def join(judge: Judge, cases: list[Case]) -> list[Case]:
         may_join = growing and (case.verdict != "bounded" or is_a_fragment)
         causes.append(known_holder(judge, case) if may_join and known_holder(judge, case) in growing else None)
     return join_groups(judge, cases, causes)
+
+
+def settled_by_their_holder(judge: Judge, cases: list[Case]) -> list[Case]:
+    """The cases of all families. One that is undecided is a leak if its holder is shown to leak another kind."""
+    leaking = {known_holder(judge, case) for case in cases if case.verdict == "leak"} - {NONE}
+    return [
+        case.explained_as(Reason.STEADY)
+        if case.reason in _STILL_GROWING and case.shares and known_holder(judge, case) in leaking
+        else case
+        for case in cases
+    ]
+
+
+def join_garbage(judge: Judge, cases: list[Case]) -> list[Case]:
+    """Joins the cases whose blocks are kept by one kind of cycle."""
+
+    def cycle(case: Case) -> object:
+        is_garbage = case.verdict != "bounded" and judge.holders.held_by(judge.holder_of(case)).status == "garbage"
+        return (judge.holders.of_finding(judge.left_by(case)).cycle or None) if is_garbage else None
+
+    return join_groups(judge, cases, [cycle(case) for case in cases])
 
 
 def _blamed_on_the_lost(judge: Judge, case: Case, everything: Array) -> Case:

@@ -135,6 +135,15 @@ def _lost_lead_of(judge: Judge, case: Case, leads: list[Case]) -> int | None:
     return None
 
 
+def _is_in_a_weak_container(judge: Judge, case: Case) -> bool:
+    return judge.holders.held_by(judge.holder_of(case)).is_weak
+
+
+def _keeper_of_its_keys(judge: Judge, case: Case, leads: list[Case]) -> int | None:
+    """The index of the largest lead in the case's program. A weak container grows only while its keys are kept."""
+    return next((at for at, lead in enumerate(leads) if _programs(judge, case) & _programs(judge, lead)), None)
+
+
 def _join(
     judge: Judge, leads: list[Case], followers: list[Case], lead_of: LeadOf, across_holders: bool = False
 ) -> list[Case]:
@@ -204,9 +213,13 @@ def _of_family(judge: Judge, rows: Array) -> list[Case]:
     leads = _join(judge, leads, _leaks_among(containers), _lead_of)
     leads = _join(judge, [], _leaks_among(leads), _hung_lead_of, across_holders=True)
     leads = _join(judge, [], _leaks_among(leads), _lost_lead_of)
-    cases = leads + [case for case in lines + recycled + containers if case.verdict != "leak"]
+    others = [case for case in lines + recycled + containers if case.verdict != "leak"]
+    weak = [case for case in leads + others if case.verdict != "bounded" and _is_in_a_weak_container(judge, case)]
+    if strong := _leaks_among([case for case in leads if case not in weak]):
+        leads, others = _join(judge, strong, weak, _keeper_of_its_keys), [one for one in others if one not in weak]
+    cases = leads + others
     cases = by_holder.join_to_lost_objects(judge, by_holder.join(judge, cases))
-    return recognising.join(judge, cases)
+    return recognising.join(judge, by_holder.join_garbage(judge, cases))
 
 
 def _unless_names(judge: Judge, case: Case) -> Case:
@@ -228,4 +241,5 @@ def find_cases(judge: Judge, rows: Array) -> list[Case]:
     lifetimes = judge.lifetimes
     cases = [case for family in groups(lifetimes.family[rows], rows) for case in _of_family(judge, family)]
     cases = [_unless_names(judge, case) for case in cases]
-    return [recognising.if_limited(judge, limits.if_limited(judge, case)) for case in cases]
+    cases = [recognising.if_limited(judge, limits.if_limited(judge, case)) for case in cases]
+    return by_holder.settled_by_their_holder(judge, cases)

@@ -9,7 +9,8 @@ import numpy as np
 
 from ...capture.format.image import Array
 from ...capture.format.layout import Flag, Kind, Outcome
-from ..holders.table import NONE, Holders
+from ..holders.matching import NONE
+from ..holders.table import Holders
 from ..stats import model, rates, regression, survival
 from ..stats.grouping import distinct, joined
 from ..stats.intervals import z_for

@@ -3,6 +3,7 @@
 import enum
 import functools
 import re
+from collections.abc import Collection
 
 import numpy as np
 
@@ -88,7 +89,8 @@ def site_of(frames: list[Frame]) -> Frame | None:
 class Blame:
     """Gives each stack its chain: the frames of its highest owner. A chain's last frame is the site."""
 
-    def __init__(self, stacks: Stacks) -> None:
+    def __init__(self, stacks: Stacks, launchers: Collection[Frame] = ()) -> None:
+        """`launchers` are the lines at which the user's code starts a framework that never returns."""
         self.chains = Stacks()
         chain, rank, importing, ours = [0], [Owner.HIDDEN], [False], [False]
         traits: dict[Frame, tuple[Owner, bool, bool]] = {}
@@ -97,7 +99,7 @@ class Blame:
                 traits[frame] = owner(frame), _hands_over(frame), frame.file.startswith("<frozen importlib")
             whose, hands_over, imports = traits[frame]
             link, level = chain[parent], rank[parent]
-            if hands_over:
+            if hands_over or (whose == Owner.USER and frame in launchers):
                 link, level = 0, Owner.HIDDEN
             elif whose >= max(level, Owner.SYSTEM):
                 link, level = self.chains.child(link if whose == level else 0, frame), whose

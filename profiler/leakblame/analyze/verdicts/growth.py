@@ -8,9 +8,11 @@ import numpy as np
 from ...capture.format.image import Array
 from ...capture.format.layout import Flag, Kind
 from ...capture.stacks import Frame
+from ...capture.symbols.source_lines import Sources
 from ...sizes import KIB, MIB
 from ..evidence import Growth, HeldBy, LabelRate, OpenRequests
 from ..finding import Amount, Finding
+from ..holders.code import Code
 from ..known_causes import KnownCause
 from ..leaks import limits, recognising
 from ..leaks.case import Case
@@ -18,6 +20,7 @@ from ..leaks.doubts import garbage, turnover
 from ..leaks.judge import Judge
 from ..leaks.requests import Blamed, blame_requests
 from ..stats import intervals
+from ..stats.grouping import joined
 from ..stats.model import Reason
 from ..stats.survival import SLIVER
 from ..stats.tally import EPOCHS
@@ -43,7 +46,8 @@ _LEAST_UNTOUCHED = 16 * MIB
 _WORTH_A_SETTING = 4 * MIB
 """A library's cache that has stopped growing gets advice only from this size. A smaller one is not worth a setting."""
 _LEAST_AGREEING_BLOCKS = 16
-"""A bounded line's holder is named only if heap walks found this many of its blocks. A stale pointer can claim one."""
+"""A bounded line's holder is named only if heap walks found this many of its blocks, or found them by real references.
+A stale pointer can claim one."""
 
 
 def _amount(lifetimes: Lifetimes, rows: Array) -> Amount:
@@ -184,8 +188,12 @@ def _held_by(judge: Judge, case: Case, rows: Array) -> HeldBy | None:
     if held_by.reason == "scattered":
         held_by = judge.holders.of_finding(judge.leaked(case))
     if case.reason == Reason.GARBAGE:
-        return HeldBy(status="garbage") if held_by.status == "garbage" or held_by.reason == "shut-down" else None
-    is_thin = case.reason != Reason.LIMITED and judge.holders.was_searched[rows].sum() < _LEAST_AGREEING_BLOCKS
+        cycle = judge.holders.cycle_of(case.rows)
+        is_garbage = cycle or held_by.status == "garbage" or held_by.reason == "shut-down"
+        return HeldBy(status="garbage", cycle=cycle) if is_garbage else None
+    searched = rows[judge.holders.was_searched[rows]]
+    is_thin = len(searched) < _LEAST_AGREEING_BLOCKS and not judge.holders.are_exact(searched)
+    is_thin &= case.reason != Reason.LIMITED
     return None if case.verdict == "bounded" and (held_by.status == "unknown" or is_thin) else held_by
 
 
@@ -205,7 +213,7 @@ def _needs_no_advice(judge: Judge, case: Case, cause: KnownCause) -> bool:
     return not cause.has_a_limit or (not case.grew_like_a_leak and _size(judge, case) < _WORTH_A_SETTING)
 
 
-def _finding(judge: Judge, case: Case, number: int) -> Finding:
+def _finding(judge: Judge, case: Case, number: int, sources: Sources) -> Finding:
     lifetimes = judge.lifetimes
     own = judge.leaked(case) if case.verdict == "leak" else judge.survivors(case.rows)
     left = judge.left_by(case)
@@ -218,6 +226,10 @@ def _finding(judge: Judge, case: Case, number: int) -> Finding:
     if cause and _needs_no_advice(judge, case, cause):
         cause = None
     held_by = None if cause and cause.is_an_allocator else _held_by(judge, case, rows)
+    if held_by:
+        held_by = Code(judge.holders, sources, finding, joined([one.rows for one in case.with_others()])).complete(
+            held_by
+        )
     finding = replace(finding, held_by=held_by, known_cause=cause.name if cause else None)
     blamed, evidence = blame_requests(judge, case, rows), replace(_evidence(judge, case, own), case=number)
     finding = replace(
@@ -290,11 +302,11 @@ def _start_up(lifetimes: Lifetimes) -> Iterator[Finding]:
         yield replace(_plain_finding(lifetimes, Reason.UNTOUCHED, rows, rows), evidence=Growth(untouched=untouched))
 
 
-def find_growth(judge: Judge, cases: list[Case]) -> Iterator[Finding]:
+def find_growth(judge: Judge, cases: list[Case], sources: Sources) -> Iterator[Finding]:
     for verdict in ("leak", "undecided", "bounded"):
         chosen = [case for case in cases if case.verdict == verdict and _is_worth_showing(judge, case)]
         chosen.sort(key=lambda case: -_size(judge, case))
         for case in chosen if verdict == "leak" else chosen[:_MOST_SHOWN]:
-            yield _finding(judge.within(case.axis.since, case.axis.until), case, cases.index(case))
+            yield _finding(judge.within(case.axis.since, case.axis.until), case, cases.index(case), sources)
     if not judge.lifetimes.capture.since:
         yield from _start_up(judge.lifetimes)

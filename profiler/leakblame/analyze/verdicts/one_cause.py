@@ -1,44 +1,79 @@
-"""One holder is one finding, even where it keeps memory of several kinds, and descriptors."""
+"""One holder is one finding, even where it keeps memory of several kinds, threads and descriptors."""
 
+from collections import Counter
 from dataclasses import replace
 
-from ..evidence import Growth, Handles
+from ..evidence import Growth, Handles, HeldBy
 from ..finding import Finding
-from ..known_causes import BY_NAME
 
 _IN_THE_HEAP = ("heap", "python", "mmap")
+_SMALL_BESIDE_THE_HEAP = 0.25
+"""A leak of another kind comes first unless it is under this share of the heap's, as there is less of its memory."""
+_SCRAP = 0.05
+"""What is undecided on a leak's own lines, has no known holder and is under this share of the leak, is part of it."""
+
+
+def _family(finding: Finding) -> str:
+    return "heap" if finding.kind in _IN_THE_HEAP else finding.kind or ""
+
+
+def _paths(held_by: HeldBy | None) -> set[str]:
+    return {one.path for one in (held_by, *held_by.also) if one.path} if held_by else set()
+
+
+def _has_handles(lead: Finding, pile: Finding) -> bool:
+    """Whether the threads or descriptors are made along with the items of the leak `lead`."""
+    held_by = lead.held_by
+    if held_by and pile.reason == "threads" and any(one.container == "Thread" for one in (held_by, *held_by.also)):
+        return True
+    is_in_its_constructor = bool(held_by and held_by.made_at and held_by.made_at in pile.stack)
+    return is_in_its_constructor or (pile.site is not None and pile.site in (lead.site, *lead.other_sites))
 
 
 def _follows(lead: Finding, other: Finding) -> bool:
-    """Whether `other` is only a side effect of the leak `lead`, such as the descriptors of leaked segments, or the
-    small heap objects that describe leaked segments or GPU blocks."""
-    if other.verdict not in ("leak", "undecided") or other.pid not in lead.pids:
+    """Whether `other` is only another part of what the leak `lead` keeps."""
+    if other is lead or other.verdict not in ("leak", "undecided") or other.pid not in lead.pids:
         return False
     if isinstance(other.evidence, Handles):
-        return other.reason == "descriptors" and lead.kind == "shm" and other.site == lead.site
-    if other.kind not in _IN_THE_HEAP or other.bytes > lead.bytes / 2 or not other.held_by:
+        return other.reason in ("threads", "descriptors") and _has_handles(lead, other)
+    if not isinstance(other.evidence, Growth) or not isinstance(lead.evidence, Growth):
         return False
-    if other.known_cause and BY_NAME[other.known_cause].follows_shared_memory:
-        return lead.kind == "shm"
-    return other.held_by.path is not None and other.held_by.path == (lead.held_by and lead.held_by.path)
+    if other.held_by and other.held_by.is_weak:
+        return not (lead.held_by and lead.held_by.is_weak)
+    if not lead.held_by or not lead.held_by.path or not other.held_by:
+        return False
+    if other.held_by.status == "unknown":  # such as a thread's own state, which the item's constructor made
+        is_a_scrap = other.verdict == "undecided" and other.bytes < _SCRAP * lead.bytes
+        is_on_its_lines = other.site in (lead.site, *lead.other_sites)
+        return (is_a_scrap and is_on_its_lines) or (lead.held_by.made_at in other.stack and other.bytes < lead.bytes)
+    return _family(other) != _family(lead) and other.held_by.path in _paths(lead.held_by)
 
 
-def _taking_in(lead: Finding, others: list[Finding]) -> Finding:
-    assert isinstance(lead.evidence, Growth)
-    amounts = {
-        "heap": sum(other.bytes for other in others),
-        "descriptors": sum(
-            one.evidence.last - one.evidence.first for one in others if isinstance(one.evidence, Handles)
-        ),
-    }
-    also_kept = tuple((kind, amount) for kind, amount in amounts.items() if amount)
-    return replace(lead, evidence=replace(lead.evidence, also_kept=also_kept))
+def _taking_in(lead: Finding, other: Finding) -> Finding:
+    growth, held_by = lead.evidence, lead.held_by
+    assert isinstance(growth, Growth)
+    amounts = Counter(dict(growth.also_kept))
+    if isinstance(other.evidence, Handles):
+        amounts[other.reason] += other.evidence.last - other.evidence.first
+    elif _family(other) != _family(lead):
+        amounts[_family(other)] += other.bytes
+    elif lead.amount and other.amount:
+        lead = replace(lead, amount=lead.amount + other.amount)
+    if held_by and held_by.freed_bytes is not None and other.held_by:
+        held_by = replace(held_by, freed_bytes=held_by.freed_bytes + (other.held_by.freed_bytes or 0))
+    soonest = min(filter(None, (lead.time_left, other.time_left)), key=lambda left: left.seconds, default=None)
+    evidence = replace(growth, also_kept=tuple(amounts.items()))
+    sites = tuple(site for site in dict.fromkeys((*lead.other_sites, other.site)) if site and site != lead.site)
+    return replace(lead, evidence=evidence, held_by=held_by, time_left=soonest, other_sites=sites)
 
 
 def joined_across_kinds(findings: list[Finding]) -> list[Finding]:
-    leads = [one for one in findings if one.verdict == "leak" and isinstance(one.evidence, Growth)]
-    for lead in [one for one in leads if one.kind not in _IN_THE_HEAP]:
-        if others := [one for one in findings if _follows(lead, one)]:
-            kept = [one for one in findings if not any(one is other for other in others)]
-            findings = [_taking_in(one, others) if one is lead else one for one in kept]
-    return findings
+    def precedence(finding: Finding) -> float:
+        return -finding.bytes * (_SMALL_BESIDE_THE_HEAP if finding.kind in _IN_THE_HEAP else 1)
+
+    found = dict(enumerate(findings))
+    leaks = [at for at, one in found.items() if one.verdict == "leak" and isinstance(one.evidence, Growth)]
+    for lead in sorted(leaks, key=lambda at: precedence(found[at])):
+        while lead in found and (others := [at for at in found if _follows(found[lead], found[at])]):
+            found[lead] = _taking_in(found[lead], found.pop(others[0]))
+    return list(found.values())

@@ -123,6 +123,14 @@ class WalkFlag(enum.IntFlag):
     AT_THE_END = 1
     COMPLETE = 2
     COLLECTOR_IS_ON = 4
+    HAS_ROLES = 8
+
+
+class Fate(enum.IntEnum):
+    UNKNOWN = 0
+    FREED = 1
+    KEPT = 2
+    KEPT_NATIVELY = 3
 
 
 class Link(enum.IntEnum):
@@ -135,6 +143,7 @@ class Link(enum.IntEnum):
     VARIABLE = 6
     CLOSURE = 7
     DEFAULT = 8
+    KEY = 9
 
 
 class Shape(enum.IntEnum):
@@ -162,6 +171,18 @@ class Shape(enum.IntEnum):
     GARBAGE = 21
     LOST = 22
     FREE_LIST = 23
+    INTERNED = 24
+    THREADS = 25
+    STACK = 26
+    ATEXIT = 27
+    METHOD = 28
+
+
+class Role(enum.IntEnum):
+    ITEM = 1
+    DOUBTFUL = 2
+    CLOSES_CYCLE = 4
+    KEEPS_KEYS = 8
 
 
 CONTROL = Layout(
@@ -347,7 +368,9 @@ HELD = Layout(
         "address": Field(0, "u8"),
         "key": Field(8, "u8"),
         "hop": Field(16, "u4"),
-        "kind": Field(20, "u4"),
+        "kind": Field(20, "u1"),
+        "round": Field(21, "u1"),
+        "fate": Field(22, "u1"),
     },
 )
 HOP = Layout(
@@ -357,6 +380,7 @@ HOP = Layout(
         "link": Field(4, "u1"),
         "shape": Field(5, "u1"),
         "is_shared": Field(6, "u1"),
+        "roles": Field(7, "u1"),
         "name": Field(8, "u4"),
         "type": Field(12, "u4"),
         "scope": Field(16, "u4"),

@@ -272,7 +272,7 @@ class _Reader:
         capture.end = self.now if any(process.running for process in processes) else _last_moment(capture)
         capture.end = min(capture.end, self.until)
         stop_signals.settle(capture)
-        capture.walks = seen
+        capture.walks, capture.package_of = seen, libraries.package_of
         capture.segments, shared = shared_memory.build(capture, names)
         capture.rows = image.joined([rows, shared], ROW)
         segment_keepers.settle(capture)

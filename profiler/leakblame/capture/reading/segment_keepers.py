@@ -3,8 +3,8 @@
 import numpy as np
 
 from ..format.image import Array
-from ..format.layout import Event, Kind, Shape
-from ..heap_walks import HeapWalk
+from ..format.layout import Event, Kind
+from ..heap_walks import NAMED_ROOTS, HeapWalk
 from ..model import Capture
 
 _MOST_IN_A_WALK = 8192
@@ -14,9 +14,9 @@ region that two processes share on purpose."""
 
 
 def _inodes_held(walk: HeapWalk) -> Array:
-    segments = walk.held[walk.held["kind"] == Kind.SHM]
+    segments = walk.held[(walk.held["kind"] == Kind.SHM) & (walk.held["round"] == 0)]
     roots = [walk.hops[walk.lineage(hop)[0]].shape for hop in segments["hop"].tolist()]
-    return np.asarray(segments["key"][np.isin(roots, (Shape.MODULE, Shape.FRAME, Shape.GLOBAL))])
+    return np.asarray(segments["key"][np.isin(roots, NAMED_ROOTS)])
 
 
 def _give_to(capture: Capture, keeper: int, rows: Array, inodes: Array) -> None:
@@ -43,20 +43,18 @@ def settle(capture: Capture) -> None:
     inodes = np.array([segment.inode for segment in capture.segments], np.uint64)[capture.rows["address"][rows]]
     makers, stacks = capture.rows["process"][rows], capture.rows["stack"][rows]
     born, died = capture.rows["born"][rows], capture.rows["died"][rows]
-    held: dict[int, Array] = {}
-    walked: dict[int, float] = {}
-    for walk in sorted(capture.walks, key=lambda walk: walk.time):
-        walked[walk.process] = walk.time
-        held[walk.process] = np.union1d(held.get(walk.process, inodes[:0]), _inodes_held(walk))
+    held = [(walk, _inodes_held(walk)) for walk in sorted(capture.walks, key=lambda walk: walk.time)]
     kept_by_maker = np.zeros(len(rows), bool)
-    for process, own in held.items():
-        kept_by_maker |= (makers == process) & np.isin(inodes, own)
-    for keeper, own in held.items():
-        is_kept = np.isin(inodes, own) & (makers != keeper)
-        for stack in np.unique(stacks[is_kept]).tolist():
-            alike = (stacks == stack) & (makers != keeper)
+    for walk, own in held:
+        kept_by_maker |= (makers == walk.process) & np.isin(inodes, own)
+    settled: set[tuple[int, int]] = set()
+    for walk, own in held:
+        is_kept = np.isin(inodes, own) & (makers != walk.process)
+        for stack in set(stacks[is_kept].tolist()) - {one for keeper, one in settled if keeper == walk.process}:
+            alike = (stacks == stack) & (makers != walk.process)
             kept = len(np.unique(inodes[is_kept & alike]))
-            there = len(np.unique(inodes[alike & (born <= walked[keeper]) & (died > walked[keeper])]))
+            there = len(np.unique(inodes[alike & (born <= walk.time) & (died > walk.time)]))
             is_most = kept >= min(there, _MOST_IN_A_WALK) / 3
             if kept >= _LEAST_SEGMENTS and is_most and (kept_by_maker & alike).sum() < kept / 2:
-                _give_to(capture, keeper, rows[alike], inodes[alike])
+                _give_to(capture, walk.process, rows[alike], inodes[alike])
+                settled.add((walk.process, stack))

@@ -15,6 +15,15 @@ from ..model import ROW, Capture, Segment
 
 Key = tuple[int, int]
 
+_LEAST_SEEN = 8
+"""Scans must have seen this many of a stack's segments to show whether they last."""
+_LEAST_LASTING = 0.05
+"""If a smaller share of a stack's segments lasted, those may be a few long-lived ones, and none is taken to."""
+_COMMON_SIZE = 0.1
+"""A size is common if this share of a stack's segments have it."""
+_GOLDEN_RATIO = 0.6180339887
+"""Its multiples pick an even share of consecutive inodes."""
+
 
 class _Book:
     def __init__(self, capture: Capture, names: dict[Key, str]) -> None:
@@ -92,19 +101,35 @@ class _Book:
             if segment_gone := self.segments.get(key):
                 segment_gone.died = scan.time
 
-    def _lasting_stacks(self, times: list[float]) -> set[int]:
-        """The stacks whose segments were nearly all there at the last scan that saw any of them."""
+    def _share_that_lasted(self, keys: list[Key], times: list[float]) -> float | None:
+        """The share of the older half of these segments that were there at the last scan that saw any of them, or None
+        if too few came before that scan to tell. Older ones are used, as a window keeps its newest too."""
+        seen = [self.segments[key] for key in keys if key in self.scanned]
+        if len(seen) < _LEAST_SEEN:
+            return None
+        newest = max(segment.born for segment in seen)
+        last_scan = times[min(bisect.bisect(times, newest), len(times) - 1)]
+        before = [key for key in keys if self.segments[key].born <= newest]
+        older = before[: len(before) // 2]
+        return sum(key in self.scanned and self.segments[key].died > last_scan for key in older) / len(older)
+
+    def _likely_to_last(self, times: list[float]) -> set[Key]:
+        """The same share of each stack's segments as lasted among those that scans could see. A stack may make several
+        sorts, such as the fields of a batch, so each common size has a share of its own."""
         by_stack: dict[int, list[Key]] = {}
         for key, segment in self.segments.items():
             by_stack.setdefault(segment.stack, []).append(key)
-        lasting = set()
-        for stack, keys in by_stack.items():
-            seen = [self.segments[key] for key in keys if key in self.scanned]
-            if len(seen) >= 8:
-                newest = max(segment.born for segment in seen)
-                there = sum(segment.died > times[min(bisect.bisect(times, newest), len(times) - 1)] for segment in seen)
-                if there >= 0.9 * sum(self.segments[key].born <= newest for key in keys):
-                    lasting.add(stack)
+        lasting: set[Key] = set()
+        for keys in by_stack.values():
+            if (share := self._share_that_lasted(keys, times) or 0) < _LEAST_LASTING:
+                continue
+            by_size: dict[int, list[Key]] = {}
+            for key in keys:
+                by_size.setdefault(self.segments[key].size, []).append(key)
+            for alike in by_size.values():
+                is_common = len(alike) >= _COMMON_SIZE * len(keys)
+                own = (self._share_that_lasted(alike, times) or 0) if is_common else share
+                lasting.update(key for key in alike if key[1] * _GOLDEN_RATIO % 1 < own)
         return lasting
 
     def _last_seen_by_walks(self) -> dict[int, float]:
@@ -120,7 +145,7 @@ class _Book:
         A segment that no scan saw must have gone by the next scan. An unlinked segment cannot outlive its last user.
         """
         times = [scan.time for scan in self.capture.watched.scans]
-        finished, lasting = self.capture.watched.finished, self._lasting_stacks(times)
+        finished, lasting = self.capture.watched.finished, self._likely_to_last(times)
         walked = self._last_seen_by_walks()
         for key, segment in self.segments.items():
             heard = max(self.last_heard[key], walked.get(segment.inode, -inf))
@@ -129,7 +154,7 @@ class _Book:
                 # It went some time between its last event and the next scan. If others from its stack lasted, take
                 # the later time, because an early end would make a leak look like a plateau.
                 latest = times[following] if following < len(times) else finished
-                segment.died = latest if segment.stack in lasting or segment.inode in walked else heard
+                segment.died = latest if key in lasting or segment.inode in walked else heard
             if segment.unlinked < inf:
                 users = [self.capture.process_at(pid, heard) for pid in segment.users]
                 last_user = max((self.capture.processes[at].ended for at in users if at >= 0), default=inf)

@@ -24,6 +24,23 @@ def installed_package(file: str) -> str:
     return match[0] if (match := _INSTALLED.match(file)) else ""
 
 
+def _installed_by(record: Path) -> set[str]:
+    return {line.partition("/")[0].partition(",")[0] for line in record.read_text().splitlines()}
+
+
+def release_of(package: str, installed_by: float) -> str:
+    """The name and version of the distribution that installed a package's folder, such as `anyio 4.14.1`. It is empty
+    if there is none, or if that was installed after the given time and so is not the one that ran."""
+    folder, name = os.path.split(package)
+    with contextlib.suppress(OSError, ValueError):
+        records = filter(Path.is_file, Path(folder).glob("*.dist-info/RECORD"))
+        for record in sorted(records, key=lambda record: not record.parent.name.lower().startswith(f"{name.lower()}-")):
+            if name in _installed_by(record) and record.stat().st_mtime <= installed_by:
+                distribution, _, version = record.parent.stem.partition("-")
+                return f"{distribution.replace('_', '-')} {version}"
+    return ""
+
+
 class Libraries:
     def __init__(self, capture: Path, root: str, arguments: Iterable[str]) -> None:
         """A package that a command line names as `package.module:app` is the user's, even if it is installed."""
@@ -40,7 +57,7 @@ class Libraries:
             names = self._installed[folder] = set()
             with contextlib.suppress(OSError, ValueError):
                 for record in filter(Path.is_file, Path(self._root + folder).glob("*.dist-info/RECORD")):
-                    names |= {line.partition("/")[0].partition(",")[0] for line in record.read_text().splitlines()}
+                    names |= _installed_by(record)
         return self._installed[folder]
 
     def _package_of(self, file: str) -> str:

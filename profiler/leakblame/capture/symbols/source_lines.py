@@ -1,17 +1,19 @@
-"""The source lines that a report shows. They are kept in the capture, since the code may change or be elsewhere."""
+"""The source lines and releases that a report shows. The capture keeps them, as the code may change or be elsewhere."""
 
 import contextlib
 import json
 import linecache
 import os
+import re
 
 from ..format.folder import write_private
 from ..model import Capture
 from ..stacks import Frame
-from . import python_definitions
+from . import libraries, python_definitions, python_stores
 
 _NAME = "sources.json"
 _LARGEST_FILE = 8 << 20
+_STORE = re.compile(r"(\d{1,9}):(\S+)")
 _SUFFIXES = (".py", ".pyx", ".pxi", ".c", ".cc", ".cpp", ".cxx", ".cu", ".h", ".hpp", ".rs", ".go")
 
 
@@ -54,6 +56,20 @@ class Sources:
             source = "".join(linecache.getlines(self._root + name.file))
             self._kept[key] = str(python_definitions.line_of(name, source) or "")
         return int(line) if (line := self._kept.get(key, "")[:9]).isdecimal() else None
+
+    def stores(self, file: str, name: str) -> list[tuple[int, str]]:
+        """The lines of a file that add to a variable, attribute or key of this name, with their functions."""
+        key = f"stores {name} {file}"
+        if key not in self._kept and file.endswith(".py") and self._is_as_it_ran(file):
+            found = python_stores.lines_of(name, "".join(linecache.getlines(self._root + file)))
+            self._kept[key] = " ".join(f"{line}:{function}" for line, function in found)
+        return [(int(line), function) for line, function in _STORE.findall(self._kept.get(key, ""))]
+
+    def release(self, package: str) -> str:
+        key = f"release {package}"
+        if key not in self._kept and (found := libraries.release_of(self._root + package, self._started)):
+            self._kept[key] = found
+        return self._kept.get(key, "")
 
     def save(self) -> None:
         if len(self._kept) > self._saved:

@@ -46,6 +46,15 @@ _CREDIT = 1
 """The CPU seconds that each of the first two budgets starts with, so that a short run gets heap walks too."""
 _CREDIT_AT_THE_END = 5
 """The CPU seconds that the budget for exits starts with. It is larger because several workers exit at once."""
+_KEPT_FOR_EXITS = 2
+"""The part of that credit which is spent on nothing else."""
+_LOADING_SECONDS = 0.75
+"""A process with no requests is still starting until it has loaded no library for this long. A heap walk during its
+imports would show nothing, and use up the budget."""
+_LONGEST_LOADING = 60
+"""After this many seconds, libraries that it goes on loading are taken to be part of its work."""
+_WORTH_A_FOOTPRINT = 32 * MIB
+"""A process of this size gets a last heap walk even if it has not grown, so that its largest holders can be named."""
 
 
 class _Account:
@@ -58,9 +67,9 @@ class _Account:
         now = time.monotonic()
         self._left, self._at = min(self._left + (now - self._at) * self._share, self._most) - seconds, now
 
-    def has_any(self) -> bool:
+    def has_any(self, beyond: float = 0) -> bool:
         self.spend(0)
-        return self._left > 0
+        return self._left > beyond
 
 
 @dataclass
@@ -75,6 +84,8 @@ class _Process:
     level_at_walk: int = 0
     ready_at: float = 0.0
     due: float = 0.0
+    libraries: int = 0
+    """The bytes of code that it had loaded at the last sample."""
     asked_at: float | None = None
     has_requests: bool = False
     had_last_chance: bool = False
@@ -112,7 +123,13 @@ class Schedule:
         It is separate so that loading a model does not use up the heap walks that serving will need."""
 
     def _account_of(self, process: _Process) -> _Account:
-        return self._while_serving if process.has_requests else self._without_requests
+        """A loop with no marks frees what it kept as it returns, so a heap walk at its exit comes too late. It may use
+        some of the budget for exits instead."""
+        if process.has_requests:
+            return self._while_serving
+        is_a_loop = not any(one.has_requests for one in self._processes.values())
+        may_borrow = is_a_loop and not self._without_requests.has_any() and self._at_the_end.has_any(_KEPT_FOR_EXITS)
+        return self._at_the_end if may_borrow else self._without_requests
 
     def follow(self, pid: int, image: Path, header: Header, status: dict[str, str], in_segments: int = 0) -> None:
         """Updates what is known of a process from one of the watcher's samples."""
@@ -135,10 +152,18 @@ class Schedule:
             + max(procfs.size(status, "RssShmem"), in_segments)
         )
         process.level = in_the_heap + resident + outside
-        is_old = (clock.now() - header.started) / 1e9 >= _START_UP_SECONDS
+        age = (clock.now() - header.started) / 1e9
+        is_old = age >= _START_UP_SECONDS
         if (header.requests and not process.has_requests) or (is_old and process.first_level is None):
             process.first_level = process.level_at_walk = process.level
-            process.ready_at, process.due, process.has_requests = now, now, bool(header.requests)
+            process.has_requests = bool(header.requests)
+            process.ready_at = now if header.requests else now - _START_UP_SECONDS
+            process.due = now if header.requests else process.due
+        libraries, process.libraries = process.libraries, procfs.size(status, "VmLib")
+        if libraries != process.libraries and not process.has_requests and age < _LONGEST_LOADING:
+            process.due = max(process.due, now + _LOADING_SECONDS)
+            if process.first_level is not None:
+                process.first_level = max(process.first_level, process.level - _LEAST_GROWTH)
         process.level_at_walk = min(process.level_at_walk, process.level + _PLENTY_OF_GROWTH)
         if header.walks.taken != process.taken:
             self._busy[pid], process.taken = process, header.walks.taken
@@ -180,7 +205,11 @@ class Schedule:
 
     def _worth_a_last_walk(self) -> list[_Process]:
         """The few processes that are worth a heap walk when they end, starting with the one that grew most."""
-        found = [one for one in self._processes.values() if one.has_requests or one.growth >= _LEAST_GROWTH]
+        found = [
+            one
+            for one in self._processes.values()
+            if one.has_requests or one.growth >= _LEAST_GROWTH or one.level >= _WORTH_A_FOOTPRINT
+        ]
         return sorted(found, key=lambda one: -one.growth)[:_MOST_AT_THE_END]
 
     def _permit_walks_at_the_end(self, free: float) -> None:

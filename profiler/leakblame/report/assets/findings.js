@@ -1,5 +1,5 @@
 // The findings. Choosing one shows its curve, and narrows the graphs and the requests to it.
-function drawFindings({ findings, notLeaks, blindness, assurance, notes }) {
+function drawFindings({ findings, notLeaks, footprint, blindness, assurance, notes }) {
   const section = d3.select("#findings").attr("hidden", null);
 
   function addChooser(parent, place) {
@@ -49,6 +49,13 @@ function drawFindings({ findings, notLeaks, blindness, assurance, notes }) {
     const [item, finding] = [list.append("li"), findings[place]];
     (finding.curve ? addChooser(item, place) : item.append("span")).text([finding.summary, finding.advice].filter(Boolean).join(". "));
     item.append("div").attr("class", "curve").datum(place);
+  }
+  if (footprint.length) section.append("p").text("The largest holders:");
+  for (const [size, name, remark] of footprint) {
+    const line = section.append("p").attr("class", "held footprint");
+    line.append("span").text(size);
+    line.append("code").text(name);
+    line.append("span").text(remark);
   }
   for (const note of notes) section.append("p").attr("class", "note").text(note);
 

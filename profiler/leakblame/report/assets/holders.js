@@ -2,7 +2,7 @@
 function drawHolders({ boxes, samples }) {
   byId("holders").hidden = false;
   const show = makeChart(byId("holder-flame"), byId("holder-detail"), "holder-zoom");
-  const mostTelling = samples.some(([, group]) => group === 0) ? 0 : 2;
+  const mostTelling = samples.some(([, group]) => group === 0) ? 0 : 3;
   byId("holder-group").querySelector(`[value="${mostTelling}"]`).value = "";
 
   function draw() {

@@ -128,6 +128,7 @@ def report(analyses: Sequence[Analysis], document: Json) -> str:
         "heading": overview.heading(document),
         "findings": [_finding(*pair, analyses) for pair in zip(document["findings"], findings, strict=True)],
         "notLeaks": overview.not_leaks(document),
+        "footprint": overview.footprint_rows(document),
         "blindness": overview.blindness(document),
         "assurance": assurance and f"{assurance} {overview.covered(document['runs'])}",
         "notes": overview.log_lines(document) + overview.notes(document) + document["warnings"],

@@ -20,7 +20,7 @@ MOST_SAMPLES = 20_000
 _MOST_NODES = 100_000
 _MOST_FRAMES = 15_000
 _MOST_HOLDINGS = 5000
-_HOP_OF_A_PATH = re.compile(r"(?:<[^>]*>|[^.])+")
+_HOP_OF_A_PATH = re.compile(r"(?:<[^>]*>|\"[^\"]*\"|[^.])+")
 
 Places = dict[int, int]
 """Maps each case of one analysis that has a finding to the index of that finding on the page."""
@@ -106,7 +106,7 @@ def by_holder(analyses: Sequence[Analysis], places: Sequence[Places], describer:
     boxes: dict[tuple[str, str, str], int] = {}
     samples: list[tuple[list[int], int, int, float]] = []
     for held_by, site, group, finding, size in found[:_MOST_HOLDINGS]:
-        holder, remark = holders.held(held_by, None) if held_by.status != "unknown" else ("unknown", "")
+        holder, remark = holders.held(held_by) if held_by.status != "unknown" else ("unknown", "")
         *above, last = _HOP_OF_A_PATH.findall(holder) or [holder]
         frame = describer.frame(site)
         path = [(hop, "holder", "") for hop in above]

@@ -5,7 +5,7 @@ from dataclasses import replace
 from ...analyze import evidence as kinds
 from ...analyze.finding import Finding
 from ...sizes import format_duration, format_size
-from . import gpu, growth, outside, processes, retention
+from . import fixes, gpu, growth, outside, processes, retention
 from .known_causes import ADVICE
 from .phrases import Words
 
@@ -53,6 +53,8 @@ def words(finding: Finding) -> Words:
     found = _by_kind(finding)
     if finding.known_cause:
         found = replace(found, advice=ADVICE[finding.known_cause])
+    if finding.verdict == "leak" and (freed := fixes.what_is_freed(finding.held_by)):
+        found = replace(found, advice=f"{freed} {found.advice}")
     if replicas := finding.replicas:
         names, where = replicas.names, f"all {replicas.total} replicas"
         if len(names) < replicas.total:

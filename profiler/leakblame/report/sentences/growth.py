@@ -5,13 +5,14 @@ from collections.abc import Iterator
 from ...analyze.evidence import FullSize, Growth, HeldBy, LabelRate
 from ...analyze.finding import Finding
 from ...sizes import format_duration, format_size
-from . import holders
+from . import fixes, holders
 from .phrases import Words, count, short_place, time_of_day
 
 _SHORT_RUN_SECONDS = 180
 """A leak that was seen for less than this gets a caveat, since servers commonly hold a request's context until a
 timeout of a minute or so."""
 _MOST_LISTED = 4
+_COUNTED = ("threads", "descriptors")
 _WHAT = {
     "shm": " of shared memory",
     "pinned": " of pinned memory",
@@ -152,11 +153,13 @@ def _caveats(finding: Finding, growth: Growth) -> Iterator[str]:
         yield "Total memory varies too much to confirm this. A cache replacing its old entries would look the same."
     if note := _BLOCKS.get(growth.blocks or "") or _ATTRIBUTIONS.get(finding.rate.attribution or ""):
         yield note
-    for kind, amount in growth.also_kept:
-        what = (
-            count(round(amount), "descriptor") if kind == "descriptors" else f"{format_size(amount)} of {kind} memory"
-        )
-        yield f"The same holder keeps {what}."
+    kept = [
+        count(round(amount), kind[:-1]) if kind in _COUNTED else format_size(amount) + _WHAT.get(kind, " of the heap")
+        for kind, amount in growth.also_kept
+        if kind != "threads" or not holders.has_threads(finding.held_by)
+    ]
+    if kept:
+        yield f"The same holder keeps {' and '.join(kept)}."
     names = growth.segments
     if len(names) > _MOST_LISTED and growth.blocks == "segments":
         yield f"{len(names):,} segments have piled up, such as {names[0]}."
@@ -175,7 +178,7 @@ def _leak(finding: Finding, growth: Growth) -> Words:
     advice = _FIXES.get(growth.blocks, _FIXES[None]).format(site=short_place(finding.site))
     if growth.open_requests:
         advice = "Give these requests a timeout, or limit what each may hold while it is open."
-    elif by_its_holder := holders.fix(finding.held_by, short_place(finding.site)):
+    elif by_its_holder := fixes.fix(finding):
         advice = (
             f"{by_its_holder} Unlink each segment too, if it has a name."
             if growth.blocks == "segments"
@@ -183,7 +186,8 @@ def _leak(finding: Finding, growth: Growth) -> Words:
         )
     elif growth.had_no_full_collection:
         advice += " No full garbage collection ran while recording, so first check whether gc.collect() frees it."
-    return Words(_rate(finding), [so_far, *_when_and_whom(finding, growth), *_caveats(finding, growth)], advice)
+    details = [so_far, *_when_and_whom(finding, growth), *_caveats(finding, growth)]
+    return Words(_rate(finding) + holders.what_piles_up(finding, growth), details, advice)
 
 
 def _limited(held_by: HeldBy, size: str, full: FullSize) -> Words:
@@ -209,4 +213,11 @@ def describe(finding: Finding, growth: Growth) -> Words:
     advice = _ADVICE.get(finding.reason, "")
     if finding.reason == "thin" and growth.is_exact:
         advice = f"A memory pool grows in jumps like these, so this may be no leak. {_RUN_LONGER}"
+    held_by = finding.held_by
+    if finding.verdict == "bounded" and held_by and held_by.path:
+        summary += f", held by {held_by.path}"
+    if finding.verdict == "bounded" and held_by and held_by.cycle:
+        summary += f". The cycle is {holders.cycle(held_by.cycle)}"
+        summary += f", at {short_place(held_by.stored_at)}" if held_by.stored_at else ""
+        advice = f"If that is too much: {fixes.garbage(held_by, is_collected=True)}"
     return Words(summary, advice=advice)

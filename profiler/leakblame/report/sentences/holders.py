@@ -1,8 +1,15 @@
 """What holds a finding's memory."""
 
-from ...analyze.evidence import HeldBy
+from collections.abc import Sequence
+from itertools import groupby
+
+from ...analyze.evidence import CycleStep, Growth, HeldBy
+from ...analyze.finding import Finding
 from ...text import file_name
-from .phrases import count
+from .phrases import count, short_place
+
+_ABOUT_ONE = 0.7, 1.2
+"""The items for each request at which each is said to leave one. The count is from the last heap walk, so it lags."""
 
 WHY_UNKNOWN = {
     "off": "it was recorded with --no-holders, or by an older leakblame that did not find holders.",
@@ -22,6 +29,7 @@ WHY_UNKNOWN = {
     "unknown-python": "this Python's objects cannot be read.",
     "incomplete": "no variable was found that refers to it, but not all memory could be searched.",
     "unnamed": "only unnamed memory refers to it, such as a native thread's variables or the interpreter's tables.",
+    "weak": "only a weak container was found, which grows while something else keeps its keys. Start from `made at`.",
     "free-list": "a heap walk saw only dead tuples here, but more came later. Run `leakblame holders` while it grows.",
     "shut-down": "shutdown had released it before the last heap walk. Run `leakblame holders` while the server runs.",
     "other-runtime": "JavaScript or Java objects keep it. Take a heap snapshot with that runtime's own tool.",
@@ -33,13 +41,27 @@ def article(noun: str) -> str:
     return f"{'an' if noun[:1].lower() in 'aeiou' or noun in ('lru_cache', 'ndarray') else 'a'} {noun}"
 
 
+def _name(held_by: HeldBy) -> str:
+    if held_by.container == "Thread":
+        return f"{held_by.items or 0:,} {(held_by.path or '').strip('<>')}"
+    return held_by.path or ""
+
+
 def _container(held_by: HeldBy) -> str:
+    if held_by.container == "Thread":
+        return ""
     if held_by.container == "Task":
         return "asyncio tasks that are waiting"
+    if held_by.container == "atexit":
+        return count(held_by.items or 0, "exit handler")
     what = article(held_by.container) if held_by.container else ""
     if held_by.items is not None:
         limit = "" if held_by.max_items is None else f" (at most {held_by.max_items:,})"
         what += f" of {count(held_by.items, 'item')}{limit}"
+    if held_by.item and held_by.items is not None:
+        what += f" of type {held_by.item.type}"
+    if held_by.keeps_its_keys:
+        what += ", whose values refer to their own keys"
     where = f"a global in {file_name(held_by.library)}" if held_by.library else ""
     return ", under ".join(filter(None, (what, where)))
 
@@ -51,44 +73,46 @@ def _lost(held_by: HeldBy) -> str:
     return f"{held_by.lost_type} objects have a reference that nothing owns (a missed Py_DECREF){kept}"
 
 
-def held(held_by: HeldBy, defined_at: str | None) -> tuple[str, str]:
+def cycle(steps: Sequence[CycleStep]) -> str:
+    """The cycle as a path that ends where it began. A stretch that repeats is written once."""
+
+    def words(step: CycleStep) -> str:
+        what = f"<{step.type} of {step.function}>" if step.function else step.type
+        return f"{what}.{step.name}" if step.name else what
+
+    return " → ".join([*(text for text, _ in groupby(map(words, steps))), words(steps[0]._replace(name=""))])
+
+
+def held(held_by: HeldBy) -> tuple[str, str]:
     """The holder's name for the "held by" line, and a remark to show beside it."""
     if held_by.status == "unknown":
         return "unknown", WHY_UNKNOWN.get(held_by.reason or "", WHY_UNKNOWN["failed"]).rstrip(".")
     if held_by.status == "lost":
         return "nothing", _lost(held_by)
     if held_by.status == "garbage":
-        return (
-            "cyclic garbage",
-            "the collector is off" if held_by.is_collector_off else "only the collector can free it",
-        )
-    remarks = _container(held_by), f"defined at {defined_at}" if defined_at else ""
-    return held_by.path or "", ", ".join(filter(None, remarks))
+        why = "the collector is off" if held_by.is_collector_off else "only the collector can free it"
+        return "cyclic garbage", why
+    remarks = _container(held_by), f"defined at {short_place(held_by.defined_at)}" if held_by.defined_at else ""
+    return _name(held_by), ", ".join(filter(None, remarks))
 
 
-def fix(held_by: HeldBy | None, site: str) -> str | None:
-    """The advice that follows from the holder alone, or None if the holder is unknown."""
-    if not held_by or held_by.status == "unknown":
-        return None
-    if held_by.status == "garbage":
-        return (
-            "Break the reference cycle, or let it be collected: call gc.enable(), and avoid gc.freeze() when serving."
-        )
-    if held_by.status == "lost" and held_by.lost_type:
-        return (
-            f"Native code that is reached from {site} misses a Py_DECREF. Add it, or try that library's newest release."
-        )
-    if held_by.status == "lost":
-        return f"Free what is allocated at {site}, on every path. If that is in a library, try its newest release."
-    name = (held_by.path or "").removesuffix("[…]")
-    if held_by.container == "Task":
-        return "Give these tasks a timeout, or cancel them when their request ends."
-    if held_by.container == "lru_cache" and held_by.max_items is None:
-        return f"Give {name} a maxsize, or keys that repeat."
-    if held_by.has_shared_items:
-        return f"{name} has a limit, but something else refers to its items too: native code, or a missed Py_DECREF."
-    if held_by.max_items is not None:
-        return f"{name} limits the number of its items, but the items themselves keep growing. Limit their size."
-    if held_by.items is not None:
-        return f"Remove items from {name} once they are no longer needed, or give it a limit."
-    return f"Empty or replace {name}, or give it a limit."
+def others(held_by: HeldBy) -> list[str]:
+    return [_name(one) for one in held_by.also]
+
+
+def has_threads(held_by: HeldBy | None) -> bool:
+    return bool(held_by and any(one.container == "Thread" for one in (held_by, *held_by.also)))
+
+
+def what_piles_up(finding: Finding, growth: Growth) -> str:
+    """The end of a leak's first line, if its items are of a class that the user would know, or else nothing."""
+    held_by, kept = finding.held_by, dict(growth.also_kept)
+    if not held_by or not held_by.item or not held_by.item.file:
+        return ""
+    parts = ["thread"] * ("threads" in kept or has_threads(held_by))
+    parts += ["socket or file"] * ("descriptors" in kept) + ["shared memory"] * ("shm" in kept)
+    with_its = f", with its {' and '.join(parts)}" if parts else ""
+    each = (held_by.items or 0) * len(finding.pids) / max(finding.rate.requests_seen or 0, 1)
+    if finding.rate.per_request and not finding.outcome and _ABOUT_ONE[0] < each < _ABOUT_ONE[1]:
+        return f": each leaves {article(held_by.item.type)}{with_its}"
+    return f": one {held_by.item.type} after another is left{with_its}"

@@ -10,6 +10,11 @@ ADVICE = {
     "metric-labels": "Each new combination of label values is a series that stays for good. Label by the route's "
     "pattern, and never by a raw path or an ID. In Litestar, set PrometheusConfig(group_path=True).",
     "array-view": "A small view keeps the whole array that it was cut from. Keep view.copy().",
+    "tensor-view": "A view keeps the whole tensor that it was cut from, and any shared memory. Keep tensor.clone().",
+    "interned-strings": "Python 3.12 never frees an interned string, and pathlib interns each part of a path. Use "
+    "os.path for names that do not repeat, or move to Python 3.13.",
+    "spacy-vocabulary": "spaCy keeps every new word for good. From spaCy 3.8, make the call inside "
+    "`with nlp.memory_zone():`.",
     "jax-caches": "JAX compiles anew for each shape, and keeps thousands of the results. Pad inputs to a few shapes.",
     "onednn-cache": "oneDNN and PyTorch keep up to 1,024 primitives, one for each input shape. Pad inputs to a few "
     "shapes, or set ONEDNN_PRIMITIVE_CACHE_CAPACITY=0 and LRU_CACHE_CAPACITY=1.",

@@ -8,6 +8,7 @@ from ...capture.format.image import Array
 from ...sizes import format_duration, format_size
 from ...text import file_name
 from . import gpu
+from .holders import article
 from .phrases import count, signal_name
 
 Json = dict[str, Any]
@@ -42,6 +43,7 @@ _KINDS = {
 _MOST_BLIND_SPOTS = 4
 _MOST_ENTRIES = 4
 _MOST_GPUS = 16
+_MOST_HOLDERS = 6
 _MOST_NOT_LEAKS = 6
 _DEATHS = ("limit", "worker-died")
 _CRASHES = (signal.SIGABRT, signal.SIGSEGV, signal.SIGBUS, signal.SIGILL, signal.SIGFPE)
@@ -112,12 +114,13 @@ def _is_telling(bounded: Json) -> bool:
 
 
 def not_leaks(document: Json) -> list[int]:
-    """The indices of the `bounded` findings that are worth a line: one for each site that someone could change."""
+    """The indices of the `bounded` findings that are worth a line: one for each site that someone could change. What
+    was loaded at start-up is in the footprint instead."""
     findings, chosen = document["findings"], dict[object, int]()
-    bounded = [at for at, one in enumerate(findings) if one["verdict"] == "bounded"]
+    bounded = [at for at, one in enumerate(findings) if one["verdict"] == "bounded" and one["reason"] != "start-up"]
     for at in sorted(bounded, key=lambda at: not _is_telling(findings[at])):
         one, site = findings[at], findings[at]["site"]
-        if _is_telling(one) or one["reason"] in ("start-up", "untouched"):
+        if _is_telling(one) or one["reason"] == "untouched":
             chosen[at] = at
         elif site and site["owner"] not in ("hidden", "system"):
             chosen.setdefault((site["file"], site["line"] or site["function"], one["kind"] == "device"), at)
@@ -201,14 +204,30 @@ def _way_in(frames: list[Json]) -> list[Json]:
 
 
 def holder_lines(finding: Json) -> list[tuple[str, str, str]]:
-    """A finding's "held by", "through" and "made at" lines. Each is a title, a value and a remark."""
-    held_by, site = finding["held_by"], finding["site"]
+    """A finding's lines from "held by" to "made at". Each is a title, a value and a remark."""
+    held_by = finding["held_by"]
     if not held_by or (held_by["status"] == "unknown" and finding["verdict"] not in ("leak", "limit")):
         return []
     lines = [("held by", held_by["holder"], held_by["remark"])]
     if held_by["through"] and "→" in held_by["through"]:
-        lines.append(("through", held_by["through"], ""))
-    return [*lines, ("made at", place(site), "")] if site else lines
+        lines.append(("cycle" if held_by["cycle"] else "through", held_by["through"], ""))
+    if stored := held_by["stored_at"]:
+        lines.append(("closed at" if held_by["cycle"] else "stored at", place(stored), stored["source"] or ""))
+    made = held_by["made_at"] or finding["site"]
+    return [*lines, ("made at", place(made), "")] if made else lines
+
+
+def footprint_rows(document: Json) -> list[tuple[str, str, str]]:
+    """The size, name and remark of each of the largest holders."""
+    found = []
+    for part in document["footprint"][:_MOST_HOLDERS]:
+        name = part["path"] or f"made at {place(part['site'])}"
+        remarks = [article(part["type"])] if part["type"] else ["holder not known"] * (not part["path"])
+        remarks += [f"in {_KINDS.get(part['kind'], 'pinned memory')}"] * (part["kind"] in ("shm", "pinned", "device"))
+        if part["copies"] > 1:
+            remarks.append(f"each of {part['copies']} processes has its own copy")
+        found.append((format_size(part["bytes"]), name, ", ".join(remarks)))
+    return found
 
 
 def telling_frames(stack: list[Json], site: Json | None = None) -> list[Json]:

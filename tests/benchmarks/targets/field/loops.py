@@ -129,10 +129,13 @@ def torch_dataloader_fds():
         def __getitem__(self, at):
             return torch.full((48, 64), float(at)), torch.full((900,), float(at))
 
-    truths = []
-    for scans, classes in torch.utils.data.DataLoader(Scans(), batch_size=8, num_workers=1):
+    truths, table = [], torch.zeros(3000, 8)
+    for step, (scans, classes) in enumerate(torch.utils.data.DataLoader(Scans(), batch_size=8, num_workers=1)):
         scans.sum(), classes.sum()
-        truths.append(classes[:, 0].clone() if IS_FIXED else classes[:, 0])
+        if IS_FIXED:  # a list of clones would grow too, by a little
+            table[step] = classes[:, 0]
+        else:
+            truths.append(classes[:, 0])
 
 
 def torch_loader_cow():

@@ -16,17 +16,21 @@ def _explanation(judge: Judge, case: Case) -> Reason | None:
     lifetimes = judge.lifetimes
     if case.reason in (Reason.SAWTOOTH, Reason.EVICTS):
         return Reason.GARBAGE if garbage.is_freed_by_the_collector(lifetimes, case.rows) else None
-    if case.verdict == "bounded" or not judge.level(case.rows):
+    if not judge.level(case.rows):
         return None
-    suspects = judge.leaked(case)
+    suspects, held_by = judge.leaked(case), judge.holders.held_by(judge.holder_of(case))
+    if held_by.status == "garbage":
+        is_never_collected = held_by.is_collector_off or garbage.has_outlived_a_collection(lifetimes, suspects)
+        if not is_never_collected:
+            return Reason.GARBAGE
+    if case.verdict == "bounded":
+        return None
     if case.verdict == "leak" and is_turnover(lifetimes, suspects):
         return Reason.MAYBE_REPLACING
     if case.verdict == "leak" and may_be_warming(judge, case, suspects):
         return Reason.MAYBE_WARMING
-    held_by = judge.holders.held_by(judge.holder_of(case))
     if held_by.status == "garbage":
-        is_never_collected = held_by.is_collector_off or garbage.has_outlived_a_collection(lifetimes, suspects)
-        return None if is_never_collected else Reason.GARBAGE
+        return None
     if held_by.reason == "free-list" and garbage.fit_in_free_lists(lifetimes, suspects):
         return Reason.GARBAGE
     if held_by.status == "unknown" and (reason := garbage.doubt(lifetimes, case.rows, suspects)):
