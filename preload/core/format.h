@@ -274,7 +274,7 @@ enum lb_fate {
 };
 
 /* One path to a block. Round 0 is the first. Each later round has the path that is left once the
- * holders on the earlier ones are cut. */
+ * holders on the earlier ones are cut, or else a path through another holder that keeps it. */
 struct lb_held {
     uint64_t address;
     uint64_t key; /* when its row was born; for a segment, the inode */

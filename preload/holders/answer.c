@@ -28,7 +28,7 @@ static size_t room_for_hops(size_t targets) {
 }
 
 static size_t room_for_held(size_t targets) {
-    return 2 * (targets + LB_MOST_REGION_USERS);
+    return 3 * (targets + LB_MOST_REGION_USERS);
 }
 
 size_t lb_answer_bytes(size_t targets) {
@@ -96,7 +96,7 @@ static int add_paths(size_t i, struct lb_held *held) {
     const struct lb_target *target = &lb_job->targets[i];
     const struct lb_trace *trace = &lb_traces[i];
     int round = 0;
-    for (; round < LB_MOST_ROUNDS && trace->ends[round]; round++) {
+    for (; round < (int)LB_COUNT(trace->ends) && trace->ends[round]; round++) {
         held[round] = (struct lb_held){target->range.low, target->key, hop_for(trace->ends[round]),
                                        target->kind,      round,       trace->fate};
         if (!held[round].hop)
@@ -109,7 +109,7 @@ static int add_paths(size_t i, struct lb_held *held) {
 void lb_write_answer(void) {
     struct lb_walk_result *answer = lb_job->answer;
     struct lb_held *held = (struct lb_held *)(answer + 1);
-    size_t held_room = room_for_held(lb_job->target_count) - LB_MOST_ROUNDS;
+    size_t held_room = room_for_held(lb_job->target_count) - LB_COUNT(lb_traces->ends);
     hop_room = room_for_hops(lb_job->target_count);
     hops = lb_scratch(hop_room * sizeof *hops);
     hop_of_path = lb_scratch(lb_path_count * sizeof *hop_of_path);

@@ -10,7 +10,9 @@
 #define MOST_FIELDS 32
 /* A leak has half of its targets under the items that came in the later half. */
 #define LEAST_LATE_PART 5
-/* A fan-out is cut if it was filled over this part of the time, or until its last such part. */
+/* Where no request shows when start-up ended, a fan-out is cut only if it was filled over this part
+ * of the time, or until its last such part. Cutting a table of models would hide what is in them.
+ */
 #define LONG_PART 8
 
 struct lb_set lb_unscanned, lb_cut, lb_spared;
@@ -45,12 +47,14 @@ static void list_births(void) {
     struct lb_range keys[LB_SHM_POOL + 1];
     for (size_t kind = 0; kind < LB_COUNT(keys); kind++)
         keys[kind] = (struct lb_range){UINTPTR_MAX, 0};
-    all_births = (struct lb_range){lb_job->answer->began - 1, lb_job->answer->began};
+    all_births = (struct lb_range){UINTPTR_MAX, 0};
     for (size_t i = 0; i < lb_trace_count; i++) {
         const struct lb_target *target = &lb_job->targets[i];
         if (is_of_serving(target))
             widen(has_a_birth(target) ? &all_births : &keys[target->kind], target->key);
     }
+    if (!all_births.high)
+        all_births = (struct lb_range){0, LB_SECOND};
     birth_count = 0;
     for (size_t i = 0; i < lb_trace_count; i++) {
         const struct lb_target *target = &lb_job->targets[i];
@@ -103,8 +107,9 @@ static void count_births(void) {
 static bool fans_out_to(const struct lb_found *step) {
     const struct node *parent = &nodes[step->parent];
     uint64_t long_time = (all_births.high - all_births.low) / LONG_PART;
-    if (parent->late * LEAST_LATE_PART < parent->targets ||
-        (parent->last - parent->first < long_time && parent->last + long_time < all_births.high))
+    bool is_of_start_up = !lb_job->serving_since && parent->last - parent->first < long_time &&
+                          parent->last + long_time < all_births.high;
+    if (parent->late * LEAST_LATE_PART < parent->targets || is_of_start_up)
         return false;
     enum relation relation = relation_to_parent(step);
     return relation == ITEM ? parent->items >= LEAST_ITEMS

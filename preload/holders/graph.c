@@ -38,6 +38,7 @@ static struct doubtful {
     uint32_t parent;
 } *doubtful;
 static uint32_t doubtful_count;
+static struct lb_set doubtful_owners;
 static bool are_doubts_over;
 static bool are_limited_containers_open;
 
@@ -53,6 +54,15 @@ void lb_start_graph(void) {
     traversed = objects_scanned = blocks_scanned = lb_found_count = 1;
     put_off_count = next_put_off = 0;
     are_limited_containers_open = false;
+}
+
+/* Takes back the entries from this one on. What they reached may be reached again, except for
+ * roots, which are only ever added by hand. */
+void lb_forget_from(uint32_t first) {
+    for (uint32_t index = first; index < lb_found_count; index++, lb_progress++)
+        if (lb_found[index].parent && lb_found[index].kind <= LB_FOUND_BLOCK)
+            lb_set_remove(&lb_reached, lb_found[index].address);
+    traversed = objects_scanned = blocks_scanned = lb_found_count = first;
 }
 
 /* Native blocks have no names, so whatever they point to becomes a child of the nearest ancestor
@@ -84,6 +94,12 @@ uint32_t lb_reach_object(lb_object *object, uint32_t parent) {
     return is_new ? lb_add_found(LB_FOUND_OBJECT, (uintptr_t)object, parent) : 0;
 }
 
+void lb_reach_indirectly(lb_object *object, uint32_t parent) {
+    uint32_t index = lb_reach_object(object, parent);
+    if (index)
+        lb_found[index].is_scanned = true;
+}
+
 /* Finds the object or block that this word points to. Returns false if there is none, or if it has
  * been reached already. */
 static bool find_new(uintptr_t word, struct lb_found *found, bool *is_to_its_start) {
@@ -105,10 +121,11 @@ bool lb_leads_somewhere_new(uintptr_t word) {
     return find_new(word, &(struct lb_found){0}, &(bool){0});
 }
 
-/* Returns false if the pointer is to be followed now. Later rounds never follow such a pointer. */
+/* Returns false if the pointer is to be followed now. Later rounds follow such a pointer only from
+ * where one was the only way to a block in the first. */
 static bool wait_until_the_end(uintptr_t word, uint32_t parent) {
     if (lb_round)
-        return true;
+        return !lb_set_has(&doubtful_owners, lb_found[parent].address);
     if (are_doubts_over || doubtful_count == MOST_DOUBTFUL)
         return false;
     doubtful[doubtful_count++] = (struct doubtful){word, parent};
@@ -134,7 +151,10 @@ static void add_scanned(struct lb_found found, uint32_t parent, bool is_doubtful
     lb_found[index].is_scanned = true;
     lb_found[index].is_table =
         found.kind == LB_FOUND_BLOCK && !is_doubtful && has_only_tables(&lb_found[parent]);
-    lb_found[index].roles |= is_doubtful ? LB_ROLE_DOUBTFUL : 0;
+    if (is_doubtful) {
+        lb_found[index].roles |= LB_ROLE_DOUBTFUL;
+        lb_set_add(&doubtful_owners, lb_found[parent].address);
+    }
 }
 
 /* A global is trusted even if it points into the middle of a block, as a hash table's may. */
@@ -268,7 +288,7 @@ static void scan_found(void *argument) {
         return;
     else if (!found->is_table)
         lb_scan(block, index);
-    else if (!lb_round)
+    else if (!lb_round || lb_set_has(&doubtful_owners, block.low))
         scan(block, index, reach_word_in_table);
 }
 

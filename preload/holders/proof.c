@@ -71,8 +71,10 @@ void lb_prove_holders(uint64_t nanoseconds_a_search) {
             is_unreached[i] |= lb_traces[i].is_wanted && !is_reached(&lb_traces[i]);
         lb_keep_paths();
     }
-    if (lb_round)
-        lb_reach_natively_kept(&excused);
+    if (!lb_round)
+        return;
+    lb_find_shared_targets(is_unreached);
+    lb_reach_natively_kept(&excused);
     for (size_t i = 0; i < lb_trace_count && lb_has_time(); i++)
         if (is_unreached[i])
             lb_traces[i].fate = is_reached(&lb_traces[i]) ? LB_FATE_KEPT_NATIVELY : LB_FATE_FREED;

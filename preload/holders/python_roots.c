@@ -32,7 +32,9 @@ static void reach_modules(void *wanted) {
             lb_python_encode(name, package, sizeof package);
         package[strcspn(package, ".")] = 0;
         uintptr_t globals = (uintptr_t)lb_python.PyModule_GetDict(module);
-        if (turn_of(package) == (uintptr_t)wanted)
+        /* Its list of threads is no second holder, and would cost a round to rule out. */
+        bool is_left_out = lb_round && !strcmp(package, "threading");
+        if (turn_of(package) == (uintptr_t)wanted && !is_left_out)
             lb_add_found(LB_FOUND_OBJECT, globals, 0);
         lb_set_add(&lb_reached, globals);
         if (!strcmp(package, "atexit")) /* in 3.9 it refers to the callbacks */
@@ -139,11 +141,16 @@ static void reach_exit_handlers(void *unused) {
             lb_object *object =
                 list ? lb_tuple_item(callbacks[i], part) : ((lb_object **)callbacks[i])[part];
             if (lb_may_follow((uintptr_t)&count, (uintptr_t)object))
-                lb_reach_object(object, root);
+                lb_reach_indirectly(object, root);
         }
     if (!lb_round)
         lb_scan((struct lb_range){(uintptr_t)table, (uintptr_t)(table + 1)}, root);
     lb_follow_references();
+}
+
+void lb_reach_threads_and_exit_handlers(void) {
+    lb_try(reach_threads, NULL);
+    lb_try(reach_exit_handlers, NULL);
 }
 
 void lb_reach_from_python(void) {
@@ -151,8 +158,7 @@ void lb_reach_from_python(void) {
     lb_try(reach_modules, (void *)LIBRARY);
     lb_try(reach_modules, (void *)SCRIPT);
     lb_follow_references();
-    lb_try(reach_threads, NULL);
-    lb_try(reach_exit_handlers, NULL);
+    lb_reach_threads_and_exit_handlers();
     lb_try(reach_modules, (void *)RUNTIME);
     lb_open_limited_containers();
     lb_open_weak_mappings();

@@ -178,7 +178,7 @@ struct lb_found {
     uint32_t parent; /* 0 for a root */
     uint8_t kind, depth, roles;
     bool is_indirect : 1; /* some links between it and its parent are left out */
-    bool is_scanned : 1;  /* it was found by a word that looks like a pointer */
+    bool is_scanned : 1;  /* its parent does not report it as a reference */
     bool is_table : 1;    /* a block with a container's items or a buffer's data */
     bool is_under_cut : 1;
 };
@@ -192,8 +192,11 @@ LB_INLINE lb_object *lb_object_of(const struct lb_found *found) {
     return found->kind == LB_FOUND_OBJECT ? (lb_object *)found->address : NULL;
 }
 void lb_start_graph(void);
+void lb_forget_from(uint32_t first);
 uint32_t lb_add_found(enum lb_found_kind kind, uintptr_t address, uint32_t parent);
 uint32_t lb_reach_object(lb_object *object, uint32_t parent); /* 0 unless it is new */
+/* For a reference that the parent does not report itself. */
+void lb_reach_indirectly(lb_object *object, uint32_t parent);
 bool lb_leads_somewhere_new(uintptr_t word);
 void lb_scan(struct lb_range range, uint32_t parent);
 void lb_follow_references(void);
@@ -216,6 +219,7 @@ struct lb_threads {
     int64_t count;
 };
 void lb_reach_from_python(void);
+void lb_reach_threads_and_exit_handlers(void);
 void lb_reach_temporaries(void);
 
 /* roots.c */
@@ -230,8 +234,9 @@ void lb_reach_natively_kept(const struct lb_set *excused);
 
 /* paths.c: the paths to the targets, which outlast the search that found them */
 struct lb_trace {
-    uintptr_t address;             /* the target's, as lb_found has it; 0 if it is no block */
-    uint32_t ends[LB_MOST_ROUNDS]; /* its path in each round, as an index into lb_paths, or 0 */
+    uintptr_t address; /* the target's, as lb_found has it; 0 if it is no block */
+    /* Its path in each round, as an index into lb_paths, or 0. sharing.c may add two more. */
+    uint32_t ends[LB_MOST_ROUNDS + 2];
     uint8_t fate;
     bool is_wanted; /* whether lb_keep_paths is to look for it */
 };
@@ -254,6 +259,9 @@ void lb_cut_fan_outs(void);
 LB_INLINE bool lb_may_follow(uintptr_t parent, uintptr_t child) {
     return !lb_round || !lb_set_has(&lb_cut, parent) || lb_set_has(&lb_spared, child);
 }
+
+/* sharing.c. `is_unreached` says, for each target, that cutting its holders left it so. */
+void lb_find_shared_targets(const bool *is_unreached);
 
 /* proof.c */
 void lb_prove_holders(uint64_t nanoseconds_a_search);

@@ -47,12 +47,6 @@ static size_t list_reached(lb_object *dict) {
     return unreached;
 }
 
-static void reach_under(lb_object *object, uint32_t referent) {
-    uint32_t index = lb_reach_object(object, referent);
-    if (index)
-        lb_found[index].is_scanned = true; /* the reference is not its parent's own */
-}
-
 static void reach_under_their_keys(void *referents) {
     entry_count = 0;
     for (uint32_t i = 0; i < mapping_count; i++)
@@ -67,8 +61,8 @@ static void reach_under_their_keys(void *referents) {
                       ? lb_search_ranges(entries, entry_count, sizeof *entries, address)
                       : -1;
         for (; at >= 0 && entries[at].referent.low == address; at--) {
-            reach_under(entries[at].key, index);
-            reach_under(entries[at].value, index);
+            lb_reach_indirectly(entries[at].key, index);
+            lb_reach_indirectly(entries[at].value, index);
         }
     }
     lb_follow_objects();

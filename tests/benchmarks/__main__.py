@@ -14,6 +14,7 @@ NEEDS = {
     "field": "",
     "footprint": _WEB,
     "gpu": "",
+    "graphs": "",
     "logs": "",
     "looks": _WEB,
     "model": "",

@@ -37,7 +37,7 @@ class Proof(NamedTuple):
 
 
 def _sharing(found: list[Proof], weight: Array) -> Iterator[tuple[int, int]]:
-    """The pairs of holders where the second mostly keeps what the first keeps too."""
+    """The pairs of holders where one mostly keeps what the other keeps too."""
     own, shared, blocks = Counter[int](), Counter[tuple[int, int]](), Counter[tuple[int, int]]()
     for (first, *others), size in zip((proof.holders for proof in found), weight.tolist(), strict=True):
         own[first] += size
@@ -46,7 +46,7 @@ def _sharing(found: list[Proof], weight: Array) -> Iterator[tuple[int, int]]:
             blocks[first, other] += 1
     for (first, other), size in shared.items():
         is_real = size >= _LEAST_SHARE * own[first] and blocks[first, other] >= _LEAST_BLOCKS
-        if is_real and own[other] - shared[other, first] <= size:
+        if is_real and (own[other] - shared[other, first] <= size or own[first] <= 2 * size):
             yield first, other
 
 
