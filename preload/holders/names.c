@@ -44,8 +44,8 @@ static lb_object *key_for(lb_object *dict, const lb_object *wanted) {
 }
 
 /* A module's top-level code is freed once it has run, so its names are not in lb_names_in_code.
- * They do stay interned. */
-static bool looks_like_a_global(const lb_object *key) {
+ * They do stay interned. A keyword argument's name is only a literal. */
+static bool looks_like_a_name(const lb_object *key) {
     char text[512];
     lb_python_encode(key, text, sizeof text);
     const char *letters = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ_0123456789";
@@ -53,8 +53,10 @@ static bool looks_like_a_global(const lb_object *key) {
 }
 
 static bool name_as_attribute(struct lb_hop *hop, const lb_object *key, bool is_a_global) {
-    bool is_a_name = key && (lb_set_has(&lb_names_in_code, (uintptr_t)key) ||
-                             (is_a_global && looks_like_a_global(key)));
+    bool is_a_name =
+        key &&
+        (lb_set_has(&lb_names_in_code, (uintptr_t)key) ||
+         ((is_a_global || lb_set_has(&lb_literals, (uintptr_t)key)) && looks_like_a_name(key)));
     hop->link = is_a_name ? LB_LINK_ATTRIBUTE : LB_LINK_ITEM;
     hop->name = is_a_name ? text_of(key) : 0;
     return key;

@@ -1,17 +1,19 @@
 /* Finds the targets that several of the cut holders keep. A round cannot, as it cuts them all.
  *
  * The holders are opened one by one, and a target belongs to the first that reaches it. That is
- * done in both orders, so that a target's own holder cannot come first each time. Only what the
+ * done in several orders, so that a target's own holder cannot come first each time. Only what the
  * last round left unreached is searched. */
 #include "walk.h"
 
 #define MOST_HOLDERS 256
 
 static struct holder {
+    struct lb_range targets; /* `low` counts those that it is known to keep; it is sorted by that */
     const struct lb_found *step;
     uint32_t end; /* its deepest path to a target, which stands for it in the answer */
 } holders[MOST_HOLDERS];
-static size_t holder_count;
+_Static_assert(sizeof(struct holder) <= sizeof(struct lb_target), "it can be sorted");
+static size_t holder_count, newly_shared;
 
 static const struct lb_found *holder_on(uint32_t end) {
     while (end && !(lb_paths[end].roles & LB_ROLE_ITEM))
@@ -27,8 +29,9 @@ static void note_holder(uint32_t end) {
     if (!step || at == MOST_HOLDERS)
         return;
     holder_count += at == holder_count;
+    holders[at].targets.low++;
     if (lb_paths[end].depth > lb_paths[holders[at].end].depth)
-        holders[at] = (struct holder){step, end};
+        holders[at] = (struct holder){holders[at].targets, step, end};
 }
 
 static void open_holder(const struct lb_found *step) {
@@ -47,13 +50,15 @@ static void open_holder(const struct lb_found *step) {
         lb_set_add(&lb_cut, step->address);
 }
 
-static void add_holder(struct lb_trace *trace, const struct holder *holder) {
+static void add_holder(struct lb_trace *trace, struct holder *holder) {
     for (uint32_t *end = trace->ends; end < trace->ends + LB_COUNT(trace->ends); end++) {
         const struct lb_found *known = holder_on(*end);
         if (known && known->address == holder->step->address)
             return;
         if (!*end) {
             *end = holder->end;
+            holder->targets.low++;
+            newly_shared++;
             return;
         }
     }
@@ -64,7 +69,7 @@ static void open_in_order(bool is_reversed, const bool *is_unreached) {
     for (size_t i = 0; i < lb_trace_count; i++)
         lb_traces[i].is_wanted = is_unreached[i] && !lb_set_has(&lb_reached, lb_traces[i].address);
     for (size_t turn = 0; turn < holder_count && lb_has_time(); turn++) {
-        const struct holder *holder = &holders[is_reversed ? holder_count - 1 - turn : turn];
+        struct holder *holder = &holders[is_reversed ? holder_count - 1 - turn : turn];
         open_holder(holder->step);
         for (struct lb_trace *trace = lb_traces; trace < lb_traces + lb_trace_count; trace++)
             if (trace->is_wanted && lb_set_has(&lb_reached, trace->address)) {
@@ -79,6 +84,13 @@ void lb_find_shared_targets(const bool *is_unreached) {
     for (size_t i = 0; i < lb_trace_count; i++, lb_progress++)
         for (size_t round = 0; round < LB_MOST_ROUNDS; round++)
             note_holder(lb_traces[i].ends[round]);
-    for (int order = 0; holder_count > 1 && order < 2; order++)
-        open_in_order(order, is_unreached);
+    /* The smallest holders go first, then the largest. While that finds more, the smallest again.
+     */
+    for (int order = 0; holder_count > 1 && order < LB_MOST_ORDERS && (order < 2 || newly_shared);
+         order++) {
+        newly_shared *= order == 1;
+        if (order != 1)
+            lb_sort_ranges(holders, holder_count, sizeof *holders);
+        open_in_order(order == 1, is_unreached);
+    }
 }

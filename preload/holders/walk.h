@@ -11,6 +11,7 @@
 #define LB_MOST_FROM_START_UP 768 /* of those targets */
 #define LB_MOST_REGION_USERS 256
 #define LB_MOST_ROUNDS 4
+#define LB_MOST_ORDERS 4
 /* A longer path is a chain, such as a linked list, and only its start is worth reporting. */
 #define LB_DEEPEST 48
 #define LB_MOST_SEGMENTS 8192
@@ -235,8 +236,8 @@ void lb_reach_natively_kept(const struct lb_set *excused);
 /* paths.c: the paths to the targets, which outlast the search that found them */
 struct lb_trace {
     uintptr_t address; /* the target's, as lb_found has it; 0 if it is no block */
-    /* Its path in each round, as an index into lb_paths, or 0. sharing.c may add two more. */
-    uint32_t ends[LB_MOST_ROUNDS + 2];
+    /* Its path in each round, as an index into lb_paths, or 0. sharing.c adds more. */
+    uint32_t ends[LB_MOST_ROUNDS + LB_MOST_ORDERS];
     uint8_t fate;
     bool is_wanted; /* whether lb_keep_paths is to look for it */
 };

@@ -29,9 +29,9 @@ _UNUSABLE_ADVICE = re.compile(r"(Remove items from|Empty or replace) \S*(\._|::|
 
 
 def findings(printed):
-    """The title and text of each finding, in the printed order. What was loaded at start-up is not one."""
+    """The title and text of each finding, in the printed order."""
     bounded = printed.partition("Not leaks:\n")[2].partition("\n\n")[0].splitlines()
-    return _TITLED.findall(printed) + [("BOUNDED", line) for line in bounded if "loaded at start-up" not in line]
+    return _TITLED.findall(printed) + [("BOUNDED", line) for line in bounded]
 
 
 def faults(case, printed):

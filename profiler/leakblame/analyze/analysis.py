@@ -41,8 +41,8 @@ class Analysis:
     def __init__(self, capture: Capture) -> None:
         self.capture = capture
         self.serving = Serving(capture)
-        self.lifetimes = Lifetimes(capture, self.serving, Blame(capture.stacks, find_launchers(capture)))
         self.sources = Sources(capture)
+        self.lifetimes = Lifetimes(capture, self.serving, Blame(capture.stacks, find_launchers(capture, self.sources)))
         self.axes = Axes(capture, self.serving)
         self.judge = Judge(self.lifetimes, self.axes)
         rows = rows_to_judge(self.lifetimes)

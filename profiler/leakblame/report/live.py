@@ -9,6 +9,7 @@ from ..analyze.tables.lifetimes import KIND_NAMES, Lifetimes
 from ..analyze.tables.serving import Serving
 from ..capture.format.layout import Kind
 from ..capture.model import ENDINGS, Capture, Process
+from ..capture.symbols.source_lines import Sources
 from ..sizes import format_duration, format_size
 from .terminal_text import narrow_table, say
 
@@ -30,7 +31,7 @@ def _program(process: Process) -> str:
 
 
 def show(console: Console, capture: Capture) -> None:
-    lifetimes = Lifetimes(capture, Serving(capture), Blame(capture.stacks, find_launchers(capture)))
+    lifetimes = Lifetimes(capture, Serving(capture), Blame(capture.stacks, find_launchers(capture, Sources(capture))))
     alive = np.flatnonzero(lifetimes.survives)
     process, kind, weight = lifetimes.process[alive], lifetimes.kind[alive], lifetimes.weight[alive]
     largest = sorted(np.unique(kind).tolist(), key=lambda number: -weight[kind == number].sum())

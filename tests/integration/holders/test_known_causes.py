@@ -33,7 +33,7 @@ def growth(report):
 def assert_cured(report, name, by):
     """What is still kept is a twentieth at most."""
     (finding,) = with_cause(report, name)
-    assert finding["advice"] == ADVICE[name]
+    assert finding["advice"].endswith(ADVICE[name])
     assert not with_cause(by, name) and growth(by) < finding["bytes"] / 20, repr(by)
     return finding
 
@@ -47,6 +47,11 @@ def test_every_cause_has_advice():
 )
 def test_tracebacks(record, name, cause):
     assert_cured(record(python("holding.py", name), *FINE), cause, by=record(python("holding.py", name, "fixed")))
+
+
+def test_names_that_python_3_12_interns(record):
+    command = python("structures.py", "in_interned_names", interpreter=environments.python("3.12"))
+    assert_cured(record(command, *FINE), "interned-strings", by=record([*command, "fixed"], *FINE))
 
 
 def test_a_view_of_a_large_array(run):
@@ -69,6 +74,7 @@ def test_segments_from_a_worker_are_blamed_on_the_process_that_keeps_them(run):
     leak = report.one("leak")
     assert (leak["kind"], leak["pid"], leak["held_by"]["path"]) == ("shm", report.capture.watched.command_pid, KEPT)
     assert leak["site"]["line"] == line_of("libraries_holding.py", "batch")
+    assert leak["advice"].endswith(ADVICE["tensor-view"]) and leak["facts"]["also_kept"]["heap"]
     assert not run("batches", "fixed", server="torchserve").all("leak", kind="shm")
 
 
@@ -121,6 +127,14 @@ def test_polars_allocator(run):
     assert fixed.json["accounting"]["parts"]["mmap"] < report.json["accounting"]["parts"]["mmap"] / 2
     fixed.assert_none("retention")
     run("polars_pool", "used", **polars).assert_none("retention")
+
+
+@pytest.mark.heavy
+def test_spacys_vocabulary(record):
+    spacy = environments.with_packages(["spacy==3.8.7", "numpy==2.2.6", "click"], "3.11")
+    command = python("libraries_holding.py", "new_words", interpreter=spacy)
+    report = record(command, *FINE)
+    assert assert_cured(report, "spacy-vocabulary", by=record([*command, "fixed"], *FINE)) == report.one("leak")
 
 
 @pytest.mark.heavy

@@ -70,6 +70,7 @@ def test_incident_1_kept_exceptions_fill_the_region_and_a_kill_leaves_it(server,
     assert (leak["label"], leak["outcome"], leak["site"]["line"]) == ("caller", "error", line_of(MODEL, "execute"))
     assert leak["bytes"] == pytest.approx(len(guilty) * 66 * KIB, rel=0.05)
     assert len(leak["requests"]) == 100 and set(leak["requests"]) <= guilty
+    assert leak["held_by"]["path"] == "1.model.KEPT[…]" and "with_traceback(None)" in leak["advice"]
     (region,) = leak["facts"]["segments"]
     assert region.startswith("/dev/shm/triton_python_backend_shm_region_")
     orphans = {orphan["facts"]["segments"][0]: orphan for orphan in report.all("orphan")}
@@ -122,6 +123,7 @@ def test_kept_bls_responses_name_only_the_requests_that_kept_them(server, tmp_pa
     with server("collector", "plain") as (port, _):
         assert {response.status for response in send(port, requests, clients=4)} == {200}
     leak = Report(tmp_path / "capture").one("leak", kind="shm")
+    assert (leak["held_by"]["path"], leak["held_by"]["item_type"]) == ("1.model.KEPT[…]", "InferenceResponse")
     assert len(leak["requests"]) == 100 and {int(id.removeprefix("req-")) % 3 for id in leak["requests"]} == {0}
 
 

@@ -20,6 +20,7 @@ def test_numpy_eye(run):
     assert any(
         "iter_" in frame["function"] for frame in leak["stack"] if "_multiarray_umath" in (frame["module"] or "")
     )
+    assert leak["held_by"]["package"].endswith(".so of numpy 2.4.0")
     assert_measures(leak, "bytes_per_request", 2768, 0.1)
     run("numpy==2.4.1", "numpy_eye", 20_000).assert_healthy()
 

@@ -66,8 +66,18 @@ def test_a_table_has_its_documented_columns(leaky, table):
 
 def test_the_json_report_has_its_documented_fields(leaky):
     report = leaky.json
-    assert set(report) == {"schema", "findings", "processes", "accounting", "failed_allocations", "runs", "warnings"}
+    assert set(report) == {
+        "schema",
+        "findings",
+        "footprint",
+        "processes",
+        "accounting",
+        "failed_allocations",
+        "runs",
+        "warnings",
+    }
     objects = {
+        "footprint[]": report["footprint"][0],
         "findings[]": report["findings"][0],
         "stack[]": report["findings"][0]["site"],
         "held_by": report["findings"][0]["held_by"],

@@ -10,6 +10,7 @@ import numpy as np
 
 from ...capture.model import Capture
 from ...capture.stacks import Frame
+from ...capture.symbols.source_lines import Sources
 from .blame import Owner, owner
 
 _MUCH_OF_THE_RUN = 0.25
@@ -32,7 +33,7 @@ def _calls_that_call_back(capture: Capture, owners: list[Owner]) -> set[int]:
     return found - {0}
 
 
-def find_launchers(capture: Capture) -> set[Frame]:
+def find_launchers(capture: Capture, sources: Sources) -> set[Frame]:
     parents, frames = capture.stacks.parents, capture.stacks.frames
     owners = [owner(frame) for frame in frames]
     if not (candidates := _calls_that_call_back(capture, owners)) or not len(capture.rows):
@@ -49,10 +50,11 @@ def find_launchers(capture: Capture) -> set[Frame]:
             children.setdefault(parent, []).append(node)
 
     def never_returns(node: int) -> bool:
-        """Whether no other line of its function, or of its callers, allocated while it did."""
+        """Whether it is called in no loop, and no other line of its function or its callers allocated while it did."""
         callers = [on for on in capture.stacks.lineage(node) if owners[on] == Owner.USER]
         beside = (one for on in callers for one in children[parents[on]] if one != on)
-        return not any(first[one] < last[node] and last[one] > first[node] for one in beside)
+        is_alone = not any(first[one] < last[node] and last[one] > first[node] for one in beside)
+        return is_alone and not any(sources.is_in_a_loop(frames[on]) for on in callers)
 
     least = _MUCH_OF_THE_RUN * (last[0] - first[0])
     return {frames[node] for node in candidates if last[node] - first[node] >= least and never_returns(node)}

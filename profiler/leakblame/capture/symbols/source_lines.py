@@ -9,7 +9,7 @@ import re
 from ..format.folder import write_private
 from ..model import Capture
 from ..stacks import Frame
-from . import libraries, python_definitions, python_stores
+from . import libraries, python_definitions, python_loops, python_stores
 
 _NAME = "sources.json"
 _LARGEST_FILE = 8 << 20
@@ -64,6 +64,13 @@ class Sources:
             found = python_stores.lines_of(name, "".join(linecache.getlines(self._root + file)))
             self._kept[key] = " ".join(f"{line}:{function}" for line, function in found)
         return [(int(line), function) for line, function in _STORE.findall(self._kept.get(key, ""))]
+
+    def is_in_a_loop(self, frame: Frame) -> bool:
+        key = f"loop {frame.file}:{frame.line}"
+        if key not in self._kept and frame.file.endswith(".py") and self._is_as_it_ran(frame.file):
+            source = "".join(linecache.getlines(self._root + frame.file))
+            self._kept[key] = "yes" if python_loops.is_in_a_loop(frame.line or 0, source) else ""
+        return bool(self._kept.get(key))
 
     def release(self, package: str) -> str:
         key = f"release {package}"

@@ -103,6 +103,20 @@ def metric_labels():
     serve(lambda number: seconds.labels("/jobs/{job}" if IS_FIXED else f"/jobs/{number}").observe(1), 2000, 0)
 
 
+def new_words():
+    import contextlib
+
+    import spacy
+
+    nlp = spacy.blank("en")
+
+    def handler(number):
+        with nlp.memory_zone() if IS_FIXED else contextlib.nullcontext():
+            nlp(" ".join(f"w{number}x{word}" for word in range(10)))
+
+    serve(handler, 5000, 0)
+
+
 def limited_cache():
     import cachetools
 

@@ -64,7 +64,14 @@ def ring(*children):
     return second
 
 
-LEAVES = [bytes, bytearray, "x".__mul__, ctypes.create_string_buffer, lambda size: array.array("b", bytes(size)), Native]
+LEAVES = [
+    bytes,
+    bytearray,
+    "x".__mul__,
+    ctypes.create_string_buffer,
+    lambda size: array.array("b", bytes(size)),
+    Native,
+]
 BRANCHES = [
     *(Node, Slotted, ring),
     lambda *children: list(children),

@@ -1,0 +1,141 @@
+"""One cause is one finding, with a holder that letting go of would free it, and a fix that the user can make."""
+
+import os
+import shutil
+
+import pytest
+from leakblame.capture.symbols.python_stores import lines_of
+from leakblame.record.heap_walks import on_request
+from support.graph_oracle import try_graph
+from support.harness import MIB, Report, cli, line_of, python, run_command, started, target
+
+FINE = "--sample", "16K"
+LEFT = 160 * 60_000
+PATHS = {
+    "in_a_namespace": ("structures.app.state.timings[…]", []),
+    "in_a_module": ("plugins.loaded[…]", []),
+    "under_literal_keys": ('structures.settings["audit"]["entries"][…]', []),
+    "under_a_users_key": ('structures.by_tenant[…]["orders"][…]', []),
+    "in_two_indexes": ("structures.by_user[…]", ["structures.by_time[…]"]),
+    "also_in_native_code": ("structures.pinned[…]", ["<native code>"]),
+    "in_a_value_that_keeps_its_key": ("structures.about_itself[…]", []),
+    "in_a_value_whose_key_is_kept": ("structures.sessions[…]", []),
+    "in_finished_tasks": ("structures.finished[…]", []),
+}
+
+
+@pytest.fixture
+def library(tmp_path):
+    """The variables under which `import tracing` finds an installed library."""
+    folder = tmp_path / "site-packages"
+    (folder / "fake_tracing-1.4.dist-info").mkdir(parents=True)
+    (folder / "fake_tracing-1.4.dist-info/RECORD").write_text("tracing.py,,\n")
+    shutil.copy(target("tracing_library.py"), folder / "tracing.py")
+    for path in folder.rglob("*"):
+        os.utime(path, (1, 1))
+    return {"PYTHONPATH": folder}
+
+
+def test_each_structure_has_one_holder(record, interpreter):
+    names = [*PATHS, "a_client_each", "behind_a_callback"]
+    report = record(python("structures.py", *names, interpreter=interpreter), *FINE)
+    leaks = {one["label"]: one for one in report.all("leak")}
+    assert sorted(one["label"] for one in report.all("leak")) == sorted(names), repr(report)
+    held_by = {name: one["held_by"] for name, one in leaks.items()}
+    assert {name: (held_by[name]["path"], held_by[name]["also"]) for name in PATHS} == PATHS
+    assert not [path for path in report.folder.rglob("*") if path.is_file() and b"my_password" in path.read_bytes()]
+
+    freed = {name: one["freed_bytes"] for name, one in held_by.items()}
+    assert freed.pop("also_in_native_code") is None
+    assert freed == pytest.approx(dict.fromkeys(freed, LEFT), rel=0.25)
+    assert held_by["in_a_namespace"]["stored_at"]["line"] == line_of("structures.py", "stores a timing")
+    assert "structures.by_time[…] must let go too" in leaks["in_two_indexes"]["advice"]
+    assert "refer to their own keys" in held_by["in_a_value_that_keeps_its_key"]["remark"]
+    assert held_by["behind_a_callback"]["path"].endswith("on_done>].__self__.done[…]")
+    assert held_by["in_finished_tasks"]["item_type"] == "Task"
+
+    client = held_by["a_client_each"]
+    assert client["path"] in ("<threads running Client.send>", "<threads running send>")
+    assert (client["items"], client["item_type"], client["also"]) == (160, "Client", ["atexit"])
+    assert client["stored_at"]["line"] == line_of("structures.py", "starts a thread")
+    assert client["made_at"]["line"] == line_of("structures.py", "makes a client")
+    assert "each leaves a Client, with its thread" in leaks["a_client_each"]["summary"]
+    assert leaks["a_client_each"]["advice"].endswith("Share one Client, or close each.")
+
+
+def test_a_pool_of_threads_is_no_holder(record):
+    record(python("structures.py", "in_a_pool"), *FINE).assert_none("leak")
+
+
+def test_garbage_names_its_cycle_and_the_line_that_closes_it(tmp_path):
+    with started(run_command(tmp_path, python("structures.py", "in_a_cycle"), *FINE), stdin=-1, stdout=-1) as server:
+        assert server.stdout.readline() == "served\n"
+        list(on_request.walk_now(tmp_path))
+        held_by = Report(tmp_path).one("leak")["held_by"]
+        server.communicate()
+    assert held_by["cycle"] == ["Node", "list", "Node"]
+    assert held_by["through"] == "Node.children → list → Node.parent → Node"
+    assert held_by["stored_at"]["line"] == line_of("structures.py", "closes the cycle")
+
+
+def test_a_librarys_holder_gets_its_release_and_the_users_call(record, library):
+    report = record(python("structures.py", "in_a_library", "loaded_anew"), *FINE, env=library)
+    kept, loaded = (report.one("leak", label=label) for label in ("in_a_library", "loaded_anew"))
+    assert (kept["held_by"]["path"], kept["held_by"]["package"]) == ("tracing._spans[…]", "fake-tracing 1.4")
+    assert f"your call at structures.py:{line_of('structures.py', 'feeds the library')}" in kept["advice"]
+    assert "_spans" not in kept["advice"] and "anew" not in kept["advice"]
+    assert "loaded anew" in loaded["advice"] and "_models" not in loaded["advice"]
+    shutil.rmtree(library["PYTHONPATH"])
+    assert "fake-tracing 1.4" in cli("report", report.folder).stdout
+
+
+@pytest.mark.parametrize(
+    ("words", "path", "site"),
+    [
+        ([], "<thread tracing.work>.spans[…]", ("tracing_library.py", "makes a span")),
+        (["plain"], "<thread unmarked_loop.main>.spans[…]", ("unmarked_loop.py", "calls the library")),
+    ],
+)
+def test_an_unmarked_loop_has_its_holder_and_a_launching_line_is_not_blamed(
+    tmp_path, record, library, words, path, site
+):
+    leak = record(python("unmarked_loop.py", tmp_path / "capture-0", *words), env=library).one("leak")
+    assert (leak["held_by"]["path"], leak["site"]["line"]) == (path, line_of(*site))
+
+
+def test_the_footprint_names_what_was_loaded_and_says_that_each_worker_has_a_copy(record):
+    report = record(python("footprint.py"), *FINE)
+    report.assert_none("leak")
+    parts = {part["path"]: part for part in report.json["footprint"] if (part["path"] or "").startswith("footprint.")}
+    sizes = {"app.model.layers[…]": 24, 'app.indexes["news"]': 12, "first_row": 9, 'app.indexes["shop"]': 4}
+    planted = {f"footprint.{name}": 2 * size * MIB for name, size in sizes.items()} | {"footprint.TABLE": 6 * MIB}
+    assert {path: part["bytes"] for path, part in parts.items()} == pytest.approx(planted, rel=0.05)
+    assert [len(parts[path]["pids"]) for path in planted] == [2, 2, 2, 2, 1]
+    printed = cli("report", report.folder).stdout
+    assert printed.count("each of 2 processes has its own copy") == 4 and "loaded at start-up" not in printed
+    assert "held by footprint.first_row" in printed
+
+
+@pytest.mark.parametrize("seed", [2, 9, 30, 45])
+def test_letting_go_of_the_named_holders_frees_a_random_graph(seed, tmp_path):
+    trial = try_graph(seed, tmp_path)
+    assert trial.is_right and trial.findings == 1, trial
+
+
+@pytest.mark.parametrize(
+    ("line", "stores"),
+    [
+        ("self.rows.append(1)", True),
+        ("rows[key] = 1", True),
+        ("state['rows'][key].add(1)", True),
+        ("rows.setdefault(key, []).append(1)", True),
+        ("heapq.heappush(rows, 1)", True),
+        ("rows += [1]", True),
+        ("rows = []", False),
+        ("other.append(rows)", False),
+        ("first = rows[0]", False),
+        ("rows.pop()", False),
+    ],
+)
+def test_a_store_is_told_from_other_uses(line, stores):
+    assert lines_of("rows", f"def handle():\n    {line}") == [(2, "handle")] * stores
