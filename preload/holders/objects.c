@@ -223,7 +223,7 @@ bool lb_is_dead_tuple(struct lb_range block) {
                block.high;
 }
 
-/* CPython 3.12 never frees a string once it is interned. Later versions do that only to names. */
+/* CPython 3.12.0 to 3.12.6 never free an interned string. Later versions do that only to names. */
 bool lb_is_immortal_string(const lb_object *object) {
     enum { STRING_STATE = 32, INTERNED = 3, IMMORTAL = 2 };
     return object->type == lb_python.PyUnicode_Type &&

@@ -16,7 +16,8 @@ class KnownCause:
     """A pattern for the holder's path, its container and the paths inside it, joined by spaces."""
     stack: str = ""
     """A pattern for the frames' libraries and functions, a line each.
-    It counts only where no container is known to be the holder."""
+    It counts only where no container is known to be the holder, unless `is_for_any_holder`."""
+    is_for_any_holder: bool = False
     least_block: int = 0
     """The stack pattern applies only to blocks of at least this many bytes."""
     is_one_cause: bool = False
@@ -33,7 +34,6 @@ KNOWN_CAUSES = (
     KnownCause("metric-labels", holder=r"\._metrics\[…\] dict (Counter|Gauge|Histogram|Summary|Info|Enum|tuple)\b"),
     KnownCause("kept-traceback", holder=r"^(?!.* lru_cache ).*\.tb_frame"),
     KnownCause("array-view", holder=r"\.base → ndarray"),
-    KnownCause("tensor-view", holder=r"→ DifferentiableViewMeta\b"),
     KnownCause("interned-strings", holder=r"^<interned strings>"),
     KnownCause("spacy-vocabulary", holder=r"\.vocab\S* (Vocab|StringStore)\b"),
     KnownCause("jax-caches", r"^jax(lib)?\.", r"/jaxlib/|/jax ", is_one_cause=True),
@@ -60,7 +60,12 @@ KNOWN_CAUSES = (
     KnownCause("onnxruntime-arena", stack=r"/(lib)?onnxruntime[^/]*\.so", least_block=8 << 20),
     KnownCause("arrow-allocator", stack=r"/libarrow\.so\S* _?(mi_|unix_mmap|je_arrow)", is_an_allocator=True),
     KnownCause("polars-allocator", stack=r"polars\S*\.so _rjem_", is_an_allocator=True),
-    KnownCause("torch-shared-cache", r"^torch\.multiprocessing\.reductions\.shared_cache"),
+    KnownCause(
+        "torch-shared-cache",
+        r"^torch\.multiprocessing\.reductions\.shared_cache",
+        r" THPStorage_newShared(Fd|Filename)\b",
+        is_for_any_holder=True,
+    ),
 )
 BY_NAME = {cause.name: cause for cause in KNOWN_CAUSES}
 

@@ -49,9 +49,13 @@ def test_tracebacks(record, name, cause):
     assert_cured(record(python("holding.py", name), *FINE), cause, by=record(python("holding.py", name, "fixed")))
 
 
-def test_names_that_python_3_12_interns(record):
-    command = python("structures.py", "in_interned_names", interpreter=environments.python("3.12"))
-    assert_cured(record(command, *FINE), "interned-strings", by=record([*command, "fixed"], *FINE))
+def test_names_that_python_3_12_6_interns(record):
+    old, new = (
+        python("structures.py", "in_interned_names", interpreter=environments.python(one)) for one in ("3.12.6", "3.12")
+    )
+    report = record(old, *FINE)
+    for cured in ([*old, "fixed"], new):
+        assert_cured(report, "interned-strings", by=record(cured, *FINE))
 
 
 def test_a_view_of_a_large_array(run):
@@ -74,7 +78,7 @@ def test_segments_from_a_worker_are_blamed_on_the_process_that_keeps_them(run):
     leak = report.one("leak")
     assert (leak["kind"], leak["pid"], leak["held_by"]["path"]) == ("shm", report.capture.watched.command_pid, KEPT)
     assert leak["site"]["line"] == line_of("libraries_holding.py", "batch")
-    assert leak["advice"].endswith(ADVICE["tensor-view"]) and leak["facts"]["also_kept"]["heap"]
+    assert leak["advice"].endswith(ADVICE["torch-shared-cache"]) and leak["facts"]["also_kept"]["heap"]
     assert not run("batches", "fixed", server="torchserve").all("leak", kind="shm")
 
 

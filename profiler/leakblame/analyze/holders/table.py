@@ -8,6 +8,7 @@ outcome.
 from collections import Counter
 from collections.abc import Callable, Hashable
 from dataclasses import replace
+from math import inf
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -49,6 +50,14 @@ def _key(held_by: HeldBy) -> Hashable:
     return held_by.status, held_by.path, held_by.library, held_by.reason, held_by.lost_type, held_by.is_behind_lost
 
 
+def _up_to_the_last(lifetimes: Lifetimes) -> list[HeapWalk]:
+    """The walks in order of time. One that follows a process's walk at its end sees shutdown half done, and is left out
+    unless the process went on to serve."""
+    walks, served_until = sorted(lifetimes.capture.walks, key=lambda walk: walk.time), lifetimes.serving.last
+    ends = {one.process: one.time for one in walks if one.flags & WalkFlag.AT_THE_END}
+    return [one for one in walks if not served_until[one.process] <= ends.get(one.process, inf) < one.time]
+
+
 class Holders:
     def __init__(self, lifetimes: Lifetimes) -> None:
         self.lifetimes = lifetimes
@@ -62,7 +71,7 @@ class Holders:
         self.of_row = np.full(len(lifetimes.index), NONE, np.int32)
         self.is_table = np.zeros(len(lifetimes.index), bool)
         """For each row, whether it is a holder's own table. The request that triggered its resize is not blamed."""
-        walks = sorted(lifetimes.capture.walks, key=lambda walk: walk.time)
+        walks = _up_to_the_last(lifetimes)
         later = np.flatnonzero(~lifetimes.start_up) if walks else np.zeros(0, int)
         by_process = {int(lifetimes.keeper[rows[0]]): rows for rows in groups(lifetimes.keeper[later], later)}
         for walk in walks:

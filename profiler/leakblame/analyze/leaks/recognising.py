@@ -35,7 +35,9 @@ def cause_of(judge: Judge, case: Case) -> KnownCause | None:
     if held_by.status == "held" and (cause := known_causes.by_holder(held_by)):
         return cause
     is_explained = held_by.items is not None or held_by.status in ("lost", "garbage")
-    cause = None if is_explained else cause_by_stacks(judge, rows)
+    cause = cause_by_stacks(judge, rows)
+    if cause and is_explained and not cause.is_for_any_holder:
+        return None
     # This library's cache has a known path, and the blocks were found under another. So its limit does not apply.
     return None if cause and cause.has_a_limit and cause.holder and held_by.path else cause
 

@@ -12,6 +12,9 @@ from ..steps import positions
 from .libraries import Libraries
 from .native import Module, Symbols
 
+_CONSTRUCTOR_SHIM = "__init__"
+"""The file name of the frame that CPython, from 3.13, puts between a call to a class and its `__init__`."""
+
 
 class ImageFrames:
     def __init__(self, image: Image, symbols: Symbols, libraries: Libraries) -> None:
@@ -30,7 +33,9 @@ class ImageFrames:
     def _frames(self, word: int) -> list[Frame]:
         if word & PYTHON_FRAME:
             text = self._python.get(word)
-            return [Frame(text.first, text.second, text.number, "python", self._package(text.second))] if text else []
+            if not text or text.second == _CONSTRUCTOR_SHIM:
+                return []
+            return [Frame(text.first, text.second, text.number, "python", self._package(text.second))]
         module = self._modules.get(word >> OFFSET_BITS)
         return self._symbols.frames(module, word & ((1 << OFFSET_BITS) - 1)) if module else []
 

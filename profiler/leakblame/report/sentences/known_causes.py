@@ -10,9 +10,8 @@ ADVICE = {
     "metric-labels": "Each new combination of label values is a series that stays for good. Label by the route's "
     "pattern, and never by a raw path or an ID. In Litestar, set PrometheusConfig(group_path=True).",
     "array-view": "A small view keeps the whole array that it was cut from. Keep view.copy().",
-    "tensor-view": "A view keeps the whole tensor that it was cut from, and any shared memory. Keep tensor.clone().",
-    "interned-strings": "Python 3.12 never frees an interned string, and pathlib interns each part of a path. Use "
-    "os.path for names that do not repeat, or move to Python 3.13.",
+    "interned-strings": "CPython never frees these interned strings. From 3.12.0 to 3.12.6, they include each part of "
+    "a pathlib path: use os.path for names that do not repeat, or upgrade Python.",
     "spacy-vocabulary": "spaCy keeps every new word for good. From spaCy 3.8, make the call inside "
     "`with nlp.memory_zone():`.",
     "jax-caches": "JAX compiles anew for each shape, and keeps thousands of the results. Pad inputs to a few shapes.",
@@ -28,6 +27,6 @@ ADVICE = {
     "ARROW_DEFAULT_MEMORY_POOL=system. With MALLOC_MMAP_THRESHOLD_=131072 too, large ones are given back at once.",
     "polars-allocator": "Polars brings its own jemalloc, whose blocks are not seen. To have free pages given back, set "
     "_RJEM_MALLOC_CONF=muzzy_decay_ms:0,dirty_decay_ms:0.",
-    "torch-shared-cache": "PyTorch has an entry here for each tensor that came from another process and is still kept. "
-    "Keep tensor.clone().",
+    "torch-shared-cache": "A tensor from another process, such as a DataLoader's worker, keeps its shared memory, and "
+    "so does any view of it. Keep tensor.clone().",
 }
