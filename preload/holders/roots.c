@@ -4,8 +4,10 @@
 
 #include "walk.h"
 
-/* Named roots are followed for this many pointers before stacks are scanned. A stack often still
- * points at the last few links that were added to a chain, and would seem to be their holder. */
+/* A stack often still points at some link of a chain, and would seem to hold all the earlier ones.
+ * So stacks are scanned after all that named roots lead to. Without Python, a thread's own
+ * variables are likelier to be the owner, and named roots are first followed for only this many
+ * pointers. */
 #define HEAD_START 16
 #define DEAD_STACK (256 << 10)
 
@@ -146,6 +148,8 @@ void lb_walk(void) {
     lb_try(reach_globals, NULL);
     for (int pointers = 0; pointers < HEAD_START; pointers++)
         lb_follow_blocks_once();
+    if (lb_job->has_python)
+        lb_follow_everything();
     reach_unnamed(false);
     lb_follow_doubtful_pointers();
     reach_unnamed(true);

@@ -25,7 +25,7 @@ _ENV = {
     "POLARS_MAX_THREADS": 4,
 }
 _TITLED = re.compile(r"^(?!INCOMPLETE)([A-Z][A-Z -]+?)  (.*(?:\n    .*)*)", re.MULTILINE)
-_UNUSABLE_ADVICE = re.compile(r"(Remove items from|Empty or replace) \S*(\._|::|\.<[A-Za-z]+>)")
+_UNUSABLE_ADVICE = re.compile(r"(adds to|items from|Empty or replace|Give|values of) \S*(\._|::|\.<[A-Za-z]+>)")
 
 
 def findings(printed):

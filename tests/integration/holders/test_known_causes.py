@@ -117,7 +117,9 @@ def test_arrows_allocator(run, folders):
         return Report(folder)
 
     system = {"ARROW_DEFAULT_MEMORY_POOL": "system", "MALLOC_MMAP_THRESHOLD_": 131072}
-    assert assert_cured(after_a_walk(), "arrow-allocator", by=after_a_walk(env=system))["verdict"] == "retention"
+    pooled = after_a_walk()
+    assert assert_cured(pooled, "arrow-allocator", by=after_a_walk(env=system))["verdict"] == "retention"
+    assert pooled.json["footprint"][0]["path"] == "<arrow-allocator>"
     after_a_walk("used").assert_none("retention")
     leak = run("arrow_buffers", env=system).one("leak")
     assert leak["held_by"]["path"] == KEPT and leak["bytes_per_request"] == pytest.approx(200_000, rel=0.25)

@@ -3,7 +3,10 @@
 import os
 import shutil
 
+import numpy as np
 import pytest
+from leakblame.analyze.holders.proofs import Proof, Proofs
+from leakblame.capture.format.layout import Fate
 from leakblame.capture.symbols.python_stores import lines_of
 from leakblame.record.heap_walks import on_request
 from support.graph_oracle import try_graph
@@ -61,6 +64,22 @@ def test_each_structure_has_one_holder(record, interpreter):
     assert client["made_at"]["line"] == line_of("structures.py", "makes a client")
     assert "each leaves a Client, with its thread" in leaks["a_client_each"]["summary"]
     assert leaks["a_client_each"]["advice"].endswith("Share one Client, or close each.")
+
+
+def test_a_stale_pointer_into_a_chain_does_not_take_its_older_links(record):
+    assert (
+        record(python("structures.py", "in_a_native_chain"), *FINE).one("leak")["held_by"]["path"]
+        == "structures.newest"
+    )
+
+
+def test_an_earlier_proof_stands_when_a_walk_had_no_time_for_one():
+    proofs, shared = Proofs(), Proof((0, 1), Fate.FREED)
+    proofs.add_walk({0: shared, 1: shared})
+    proofs.add_walk({2: Proof((0,), Fate.UNKNOWN), 3: Proof((2,), Fate.UNKNOWN)})
+    assert proofs.of(np.array([2, 3])) == [shared, Proof((2,), Fate.UNKNOWN)]
+    proofs.add_walk({4: Proof((0,), Fate.FREED)})
+    assert proofs.of(np.array([4])) == [Proof((0,), Fate.FREED)]
 
 
 def test_a_pool_of_threads_is_no_holder(record):

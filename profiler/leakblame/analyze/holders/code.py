@@ -114,10 +114,11 @@ class Code:
         files = (frame.file if frame.language == "python" else frame.module for frame in stack[after:])
         return next((file for file in files if self._capture.package_of(file)), "")
 
-    def _call_into(self, file: str) -> Frame | None:
-        """The user's line that leads to the file's library, on the heaviest stack that has one."""
-        library = self._capture.package_of(file) or file
-        for stack in self._stacks(self._rows):
+    def _call_into(self, file: str, stored_at: Frame | None) -> Frame | None:
+        """The user's line that leads to the file's library, on the heaviest stack that has one. A library that is handed
+        its items is on no stack. Then it is the line whose source calls that library, or the function that stores."""
+        library, stacks = self._capture.package_of(file) or file, self._stacks(self._rows)
+        for stack in stacks:
             inside = [
                 at
                 for at, frame in enumerate(stack)
@@ -125,7 +126,10 @@ class Code:
             ]
             if calls := [frame for frame in stack[: max(inside, default=0)] if owner(frame) == Owner.USER]:
                 return calls[-1]
-        return None
+        names = [file_name(library).removesuffix(".py"), *([stored_at.function] if stored_at else [])]
+        call = re.compile(rf"\b({'|'.join(map(re.escape, names))})(\.\w+)*\(")
+        own = (frame for stack in stacks for frame in stack[::-1] if owner(frame) == Owner.USER)
+        return next((frame for frame in own if call.search(self._sources.line(frame))), None)
 
     def _is_own_native_code(self, library: str) -> bool:
         """Whether the file is no installed library, and the finding's line is in source of it that can be read."""
@@ -152,7 +156,7 @@ class Code:
             made_at=self._made_at(held_by),
             handle=handle or (own[-1].path if own else None),
             package=self._package(file) if file else None,
-            fed_at=self._call_into(file) if file else None,
+            fed_at=self._call_into(file, stored_at) if file else None,
         )
 
     def _extensions(self, rows: Array, most: int | None = _MOST_STACKS) -> Iterator[str]:

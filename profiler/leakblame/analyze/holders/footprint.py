@@ -9,10 +9,11 @@ from typing import NamedTuple
 import numpy as np
 
 from ...capture.format.image import Array
-from ...capture.format.layout import Link, Role, Shape, WalkFlag
+from ...capture.format.layout import Kind, Link, Role, Shape, WalkFlag
 from ...capture.heap_walks import HeapWalk, Hop
 from ...capture.stacks import Frame
 from ...text import file_name
+from .. import known_causes
 from ..stats.grouping import groups
 from ..tables import blame
 from ..tables.lifetimes import Lifetimes
@@ -55,6 +56,7 @@ class Owners:
             held_by = holders.held_by(int(holders.of_row[own[0]]))
             if path := held_by.path or _NOT_HELD.get(held_by.status):
                 self.of_row[own] = self._number(Owner(path, None if path.endswith(">") else held_by.container))
+        self._name_allocators(rows[lifetimes.kind[rows] == Kind.MMAP])
         for key in (lifetimes.stack, lifetimes.blame.chain_of[lifetimes.stack] * ~importing):
             self._give_similar_owners(rows[key[rows] > 0], key)
         rest = rows[self.of_row[rows] == NONE]
@@ -64,6 +66,13 @@ class Owners:
 
     def _number(self, owner: Owner) -> int:
         return self._numbers.setdefault(owner, len(self._numbers))
+
+    def _name_allocators(self, mappings: Array) -> None:
+        """An allocator's mapping has the blocks of many holders, and is not owned by the first that points into it."""
+        for own in groups(self._lifetimes.stack[mappings], mappings):
+            cause = known_causes.by_stack(self._lifetimes.capture.stacks.path(int(self._lifetimes.stack[own[0]])), 0)
+            if cause and cause.is_an_allocator:
+                self.of_row[own] = self._number(Owner(f"<{cause.name}>"))
 
     def _give_similar_owners(self, rows: Array, key: Array) -> None:
         """Gives the rows that were not searched the owners of those with the same key, if enough of them were."""

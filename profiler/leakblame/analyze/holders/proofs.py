@@ -36,6 +36,29 @@ class Proof(NamedTuple):
     fate: int
 
 
+class Proofs:
+    """The proof for each row that a heap walk found. A large heap may leave a walk no time to cut its holders. What an
+    earlier walk proved about the same holder then stands."""
+
+    def __init__(self) -> None:
+        self._of_row: dict[int, Proof] = {}
+        self._last_tried: dict[int, list[Proof]] = {}
+
+    def add_walk(self, found: dict[int, Proof]) -> None:
+        by_holder = defaultdict(list)
+        for row, proof in found.items():
+            by_holder[proof.holders[0]].append(row)
+        self._of_row |= found
+        for holder, rows in by_holder.items():
+            if np.mean([found[row].fate != Fate.UNKNOWN for row in rows]) >= _LEAST_TRIED:
+                self._last_tried[holder] = [found[row] for row in rows]
+            elif earlier := self._last_tried.get(holder):
+                self._of_row |= {row: earlier[at * len(earlier) // len(rows)] for at, row in enumerate(rows)}
+
+    def of(self, rows: Array) -> list[Proof]:
+        return [self._of_row[row] for row in rows.tolist()]
+
+
 def _sharing(found: list[Proof], weight: Array) -> Iterator[tuple[int, int]]:
     """The pairs of holders where one mostly keeps what the other keeps too."""
     own, shared, blocks = Counter[int](), Counter[tuple[int, int]](), Counter[tuple[int, int]]()

@@ -66,8 +66,8 @@ class Holders:
         """For each holder, its sightings, oldest first."""
         self._numbers: dict[Hashable, int] = {}
         self._ways: dict[int, Way] = {}
-        self._proofs: dict[int, Proof] = {}
-        """These two have an entry for each row that a heap walk found."""
+        """This has an entry for each row that a heap walk found."""
+        self._proofs = proofs.Proofs()
         self.of_row = np.full(len(lifetimes.index), NONE, np.int32)
         self.is_table = np.zeros(len(lifetimes.index), bool)
         """For each row, whether it is a holder's own table. The request that triggered its resize is not blamed."""
@@ -86,8 +86,7 @@ class Holders:
         """Gives the rows of holders that are one cause to the first of them."""
         rows = np.flatnonzero(self.was_searched & self.lifetimes.survives)
         seen = [one[-1].held_by for one in self.sightings]
-        found = [self._proofs[row] for row in rows.tolist()]
-        leads = proofs.leads(self.lifetimes, rows, found, seen)
+        leads = proofs.leads(self.lifetimes, rows, self._proofs.of(rows), seen)
         self.of_row[self.was_searched] = leads[self.of_row[self.was_searched]]
 
     def _number(self, walk: HeapWalk, held_by: HeldBy) -> int:
@@ -164,11 +163,13 @@ class Holders:
             is_news = ~(is_let_go & np.isin(stacks, lifetimes.stack[known]))
         self.of_row[known[np.isin(lifetimes.stack[known], stacks[is_news])]] = NONE
         self.of_row[rows[is_news]] = numbers[is_news]
+        proved = {}
         for at in np.flatnonzero(is_news).tolist():
             row, number, is_as_found = int(rows[at]), int(numbers[at]), numbers[at] == as_found[at]
             way = self._ways[row] = ways[at] if is_as_found else Way(self.held_by(number))
-            self._proofs[row] = Proof((number, *others[at]), walk.held["fate"][entries[at]] * is_as_found)
+            proved[row] = Proof((number, *others[at]), walk.held["fate"][entries[at]] * is_as_found)
             self.is_table[row] = is_as_found and way.held_by.items is not None and not way.inside
+        self._proofs.add_walk(proved)
 
     def _other_holders(self, walk: HeapWalk, entries: Array, born: Array) -> list[list[int]]:
         """For each of these entries of the walk, the holders that its block was found to have in later rounds."""
@@ -266,7 +267,7 @@ class Holders:
         walked = own[self.was_searched[own]]
         if held_by.status != "held":
             return replace(held_by, cycle=self.cycle_of(walked))
-        found, weight = [self._proofs[row] for row in walked.tolist()], self.lifetimes.weight
+        found, weight = self._proofs.of(walked), self.lifetimes.weight
         also, freed_share = proofs.outcome(number, found, weight[walked], self._largest_sighting)
         return replace(
             held_by,

@@ -110,7 +110,8 @@ def by_holder(analyses: Sequence[Analysis], places: Sequence[Places], describer:
         *above, last = _HOP_OF_A_PATH.findall(holder) or [holder]
         frame = describer.frame(site)
         path = [(hop, "holder", "") for hop in above]
-        path += [(last, "holder", remark), (svg.frame_name(site)[:160], frame["owner"], (frame["source"] or "")[:120])]
+        path += [(last, "holder", remark)]
+        path += [(svg.frame_name(site)[:160], frame["owner"], (frame["source"] or "")[:120])] * bool(site.file)
         samples.append(([boxes.setdefault(box, len(boxes)) for box in path], group, finding, round(size, 2)))
     rest: dict[tuple[int, int], float] = {}
     for one in found[_MOST_HOLDINGS:]:

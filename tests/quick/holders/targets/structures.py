@@ -153,6 +153,20 @@ def loaded_anew(number):
     tracing.load_model()
 
 
+newest = ctypes.c_void_p()
+
+
+def in_a_native_chain(number):
+    """A thread's own variable still points at a link far from the newest, as a stack may."""
+    libc, key = ctypes.CDLL(None), ctypes.c_uint()
+    libc.calloc.restype = ctypes.c_void_p
+    link = ctypes.c_void_p.from_address(libc.calloc(1, 60_000))
+    link.value, newest.value = newest.value, ctypes.addressof(link)
+    if number == 120:
+        libc.pthread_key_create(ctypes.byref(key), None)
+        libc.pthread_setspecific(key, newest)
+
+
 def in_interned_names(number):
     name = f"{number}{'n' * 60_000}"
     return os.path.basename(name) if "fixed" in sys.argv else pathlib.Path(name).name
