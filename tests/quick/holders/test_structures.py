@@ -135,7 +135,7 @@ def test_the_footprint_names_what_was_loaded_and_says_that_each_worker_has_a_cop
     assert "held by footprint.first_row" in printed
 
 
-@pytest.mark.parametrize("seed", [2, 9, 30, 45])
+@pytest.mark.parametrize("seed", [2, 9, 30, 45, 1012])
 def test_letting_go_of_the_named_holders_frees_a_random_graph(seed, tmp_path):
     trial = try_graph(seed, tmp_path)
     assert trial.is_right and trial.findings == 1, trial

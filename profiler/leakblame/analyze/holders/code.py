@@ -115,8 +115,8 @@ class Code:
         return next((file for file in files if self._capture.package_of(file)), "")
 
     def _call_into(self, file: str, stored_at: Frame | None) -> Frame | None:
-        """The user's line that leads to the file's library, on the heaviest stack that has one. A library that is handed
-        its items is on no stack. Then it is the line whose source calls that library, or the function that stores."""
+        """The user's line that leads to the file's library, on the heaviest stack that has one. One that is handed its
+        items is on no stack. Then it is the line whose source calls that library, or the function that stores."""
         library, stacks = self._capture.package_of(file) or file, self._stacks(self._rows)
         for stack in stacks:
             inside = [

@@ -42,10 +42,12 @@ def _follows(lead: Finding, other: Finding) -> bool:
         return not (lead.held_by and lead.held_by.is_weak)
     if not lead.held_by or not lead.held_by.path or not other.held_by:
         return False
-    if other.held_by.status == "unknown":  # such as a thread's own state, which the item's constructor made
+    if other.held_by.status == "unknown":  # such as a thread's own state
         is_a_scrap = other.verdict == "undecided" and other.bytes < _SCRAP * lead.bytes
         is_on_its_lines = other.site in (lead.site, *lead.other_sites)
-        return (is_a_scrap and is_on_its_lines) or (lead.held_by.made_at in other.stack and other.bytes < lead.bytes)
+        starts = lead.held_by.stored_at if lead.held_by.container == "Thread" else None
+        is_made_with_it = lead.held_by.made_at in other.stack or starts in other.stack
+        return (is_a_scrap and is_on_its_lines) or (is_made_with_it and other.bytes < lead.bytes)
     return _family(other) != _family(lead) and other.held_by.path in _paths(lead.held_by)
 
 
