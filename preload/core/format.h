@@ -70,7 +70,8 @@ struct lb_walk_control {
     uint32_t allowance;      /* MiB that the copy may take for its tables */
     uint32_t most_anonymous; /* MiB of anonymous memory above which a copy would not fit */
     uint32_t answered;
-    uint32_t error; /* the errno, if the last heap walk could not be started */
+    uint16_t error;   /* the errno, if the last heap walk could not be started */
+    uint16_t modules; /* how many Python had at its last import, which tells that it is starting */
     uint32_t taken;
     uint32_t copy_has_files; /* 1 until a new copy has unmapped the server's files */
 };

@@ -228,6 +228,12 @@ FUNCTION(remember_interpreter) {
     return lb_python_none();
 }
 
+FUNCTION(note_modules) {
+    LB_ENTER_OR_RETURN(lb_python_none());
+    LB_STORE(lb_header->walks.modules, number(arguments[0]));
+    return lb_python_none();
+}
+
 FUNCTION(walk_at_the_end) {
     lb_walk_at_the_end();
     return lb_python_none();
@@ -263,6 +269,7 @@ lb_object *lb_python_make_module(void) {
                      ENTRY(find_collector),
                      ENTRY(note_collections),
                      ENTRY(remember_interpreter),
+                     ENTRY(note_modules),
                      ENTRY(walk_at_the_end),
                      ENTRY(closing),
                      ENTRY(begin_step),

@@ -139,6 +139,7 @@ class _Finder:
         self.is_adapting = False
 
     def find_spec(self, name: str, path: "Any" = None, target: "Any" = None) -> "Any":
+        native.note_modules(len(sys.modules))
         if name.startswith("_leakblame."):
             stem = name.partition(".")[2].replace(".", "/")
             for file in (f"{stem}.py", f"{stem}/__init__.py"):

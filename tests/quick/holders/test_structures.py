@@ -2,10 +2,12 @@
 
 import os
 import shutil
+import sys
 
 import numpy as np
 import pytest
 from leakblame.analyze.holders.proofs import Proof, Proofs
+from leakblame.capture.format import header
 from leakblame.capture.format.layout import Fate
 from leakblame.capture.symbols.python_stores import lines_of
 from leakblame.record.heap_walks import on_request
@@ -120,6 +122,15 @@ def test_an_unmarked_loop_has_its_holder_and_a_launching_line_is_not_blamed(
 ):
     leak = record(python("unmarked_loop.py", tmp_path / "capture-0", *words), env=library).one("leak")
     assert (leak["held_by"]["path"], leak["site"]["line"]) == (path, line_of(*site))
+
+
+def test_the_recorder_can_tell_imports_from_attempts_that_fail(record):
+    script = "import sys\nfor name in sys.argv[1:]:\n try: __import__(name)\n except ImportError: pass"
+    counts = []
+    for names in (["missing"], ["missing"] * 5, ["colorsys", "missing"]):
+        (image,) = record([sys.executable, "-c", script, *names]).folder.glob("processes/*.lb")
+        counts.append(header.read(image).walks.modules)
+    assert counts == [counts[0], counts[0], counts[0] + 1]
 
 
 def test_the_footprint_names_what_was_loaded_and_says_that_each_worker_has_a_copy(record):

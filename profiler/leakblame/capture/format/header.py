@@ -12,7 +12,7 @@ BYTES = layout.HEADER.size
 
 _FORMAT = layout.HEADER.reader("format")
 _FIELDS = layout.HEADER.reader(*layout.HEADER.fields)
-_WALK_COUNTERS = layout.WALK_CONTROL.reader("asked", "answered", "error", "taken")
+_WALK_COUNTERS = layout.WALK_CONTROL.reader("asked", "answered", "error", "modules", "taken")
 _WALK_REFUSALS = {
     0: None,
     layout.OWN_FILTER: "seccomp",
@@ -38,6 +38,7 @@ class WalkCounters(NamedTuple):
     asked: int = 0
     answered: int = 0
     error: int = 0
+    modules: int = 0
     taken: int = 0
 
     @property

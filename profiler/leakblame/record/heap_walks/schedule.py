@@ -48,11 +48,13 @@ _CREDIT_AT_THE_END = 5
 """The CPU seconds that the budget for exits starts with. It is larger because several workers exit at once."""
 _KEPT_FOR_EXITS = 2
 """The part of that credit which is spent on nothing else."""
-_LOADING_SECONDS = 0.75
-"""A process with no requests is still starting until it has loaded no library for this long. A heap walk during its
-imports would show nothing, and use up the budget."""
+_LOADING_SECONDS = 0.5
+"""A process with no requests is still starting until it has loaded no library or module for this long. A heap walk
+during its imports would show nothing, and use up the budget. If one was made all the same, the next is not put off."""
 _LONGEST_LOADING = 60
 """After this many seconds, libraries that it goes on loading are taken to be part of its work."""
+_MINOR_GROWTH = 0.25
+"""A process with no requests waits while it has grown, since its walk, by under this share of what another has."""
 _WORTH_A_FOOTPRINT = 32 * MIB
 """A process of this size gets a last heap walk even if it has not grown, so that its largest holders can be named."""
 
@@ -84,14 +86,15 @@ class _Process:
     level_at_walk: int = 0
     ready_at: float = 0.0
     due: float = 0.0
-    libraries: int = 0
-    """The bytes of code that it had loaded at the last sample."""
+    loaded: tuple[int, int] = (0, 0)
+    """The bytes of its libraries and the number of its Python modules, at the last sample."""
     asked_at: float | None = None
     has_requests: bool = False
     had_last_chance: bool = False
     taken: int = 0
     charged: set[int] = field(default_factory=set)
     said: set[str] = field(default_factory=set)
+    """The reasons for which heap walks of it have been skipped."""
     pause_judged_at: tuple[int, ...] = ()
     """The sizes at which `pauses_too_long` was last worked out. That is slow for a large process."""
     pauses_too_long: bool = False
@@ -159,9 +162,9 @@ class Schedule:
             process.has_requests = bool(header.requests)
             process.ready_at = now if header.requests else now - _START_UP_SECONDS
             process.due = now if header.requests else process.due
-        libraries, process.libraries = process.libraries, procfs.size(status, "VmLib")
-        if libraries != process.libraries and not process.has_requests and age < _LONGEST_LOADING:
-            process.due = max(process.due, now + _LOADING_SECONDS)
+        loaded, process.loaded = process.loaded, (procfs.size(status, "VmLib"), header.walks.modules)
+        if loaded != process.loaded and not process.has_requests and age < _LONGEST_LOADING:
+            process.due = now + _LOADING_SECONDS
             if process.first_level is not None:
                 process.first_level = max(process.first_level, process.level - _LEAST_GROWTH)
         process.level_at_walk = min(process.level_at_walk, process.level + _PLENTY_OF_GROWTH)
@@ -237,8 +240,10 @@ class Schedule:
         free = safety.free_bytes(self._cgroup)
         self._permit_walks_at_the_end(free)
         grown = [one for one in self._processes.values() if one.has_grown_since_walk]
+        least = _MINOR_GROWTH * max((one.level - one.level_at_walk for one in grown if not one.said), default=0)
         for process in sorted(grown, key=lambda one: one.level_at_walk - one.level):
-            is_due = process.due <= time.monotonic() and self._account_of(process).has_any()
+            is_worth_it = process.has_requests or process.level - process.level_at_walk >= least
+            is_due = is_worth_it and process.due <= time.monotonic() and self._account_of(process).has_any()
             is_last_chance = free < 2 * safety.need(process.subject) and not process.had_last_chance
             if not self._busy and (is_due or is_last_chance):
                 process.had_last_chance |= is_last_chance
