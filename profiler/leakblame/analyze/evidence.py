@@ -279,6 +279,8 @@ class Retention:
     pins: tuple[float, float] | None
     """The count and bytes of live blocks that lie scattered through the free space."""
     is_exact: bool
+    rises_with_the_heap: bool
+    """Whether the free memory is still growing in step with the live heap, as the gaps between its blocks would."""
 
 
 @dataclass(frozen=True, kw_only=True)

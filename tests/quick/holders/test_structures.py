@@ -84,6 +84,14 @@ def test_an_earlier_proof_stands_when_a_walk_had_no_time_for_one():
     assert proofs.of(np.array([4])) == [Proof((0,), Fate.FREED)]
 
 
+def test_the_gaps_between_leaked_blocks_are_part_of_the_leak_and_other_free_memory_is_not(record):
+    report = record(python("gaps.py"))
+    report.assert_none("retention")
+    assert report.one("leak")["facts"]["also_kept"] == {"gaps": pytest.approx(1200 * 105_600, rel=0.25)}
+    apart = record(python("gaps.py", "at_once"))
+    assert apart.one("retention") and "also_kept" not in apart.one("leak")["facts"]
+
+
 def test_a_pool_of_threads_is_no_holder(record):
     record(python("structures.py", "in_a_pool"), *FINE).assert_none("leak")
 

@@ -3,14 +3,14 @@
 from collections import Counter
 from dataclasses import replace
 
-from ..evidence import Growth, Handles, HeldBy
+from ..evidence import Growth, Handles, HeldBy, Retention
 from ..finding import Finding
 
 _IN_THE_HEAP = ("heap", "python", "mmap")
 _SMALL_BESIDE_THE_HEAP = 0.25
 """A leak of another kind comes first unless it is under this share of the heap's, as there is less of its memory."""
 _SCRAP = 0.05
-"""What is undecided on a leak's own lines, has no known holder and is under this share of the leak, is part of it."""
+"""What is undecided on a leak's own lines, and is under this share of the leak, is part of it."""
 
 
 def _family(finding: Finding) -> str:
@@ -21,18 +21,31 @@ def _paths(held_by: HeldBy | None) -> set[str]:
     return {one.path for one in (held_by, *held_by.also) if one.path} if held_by else set()
 
 
+def _has_threads(lead: Finding) -> bool:
+    return bool(lead.held_by and any(one.container == "Thread" for one in (lead.held_by, *lead.held_by.also)))
+
+
 def _has_handles(lead: Finding, pile: Finding) -> bool:
     """Whether the threads or descriptors are made along with the items of the leak `lead`."""
     held_by = lead.held_by
-    if held_by and pile.reason == "threads" and any(one.container == "Thread" for one in (held_by, *held_by.also)):
+    if pile.reason == "threads" and _has_threads(lead):
         return True
     is_in_its_constructor = bool(held_by and held_by.made_at and held_by.made_at in pile.stack)
     return is_in_its_constructor or (pile.site is not None and pile.site in (lead.site, *lead.other_sites))
 
 
+def _is_a_threads_own_state(finding: Finding) -> bool:
+    innermost = next((frame.file for frame in finding.stack[::-1] if frame.language == "python"), "")
+    return innermost.endswith("/threading.py")
+
+
 def _follows(lead: Finding, other: Finding) -> bool:
     """Whether `other` is only another part of what the leak `lead` keeps."""
-    if other is lead or other.verdict not in ("leak", "undecided") or other.pid not in lead.pids:
+    if other is lead or other.pid not in lead.pids:
+        return False
+    if isinstance(other.evidence, Retention):  # if it is the larger, its own advice does more good
+        return other.evidence.rises_with_the_heap and _family(lead) == "heap" and other.bytes < lead.bytes
+    if other.verdict not in ("leak", "undecided"):
         return False
     if isinstance(other.evidence, Handles):
         return other.reason in ("threads", "descriptors") and _has_handles(lead, other)
@@ -42,12 +55,12 @@ def _follows(lead: Finding, other: Finding) -> bool:
         return not (lead.held_by and lead.held_by.is_weak)
     if not lead.held_by or not lead.held_by.path or not other.held_by:
         return False
-    if other.held_by.status == "unknown":  # such as a thread's own state
-        is_a_scrap = other.verdict == "undecided" and other.bytes < _SCRAP * lead.bytes
-        is_on_its_lines = other.site in (lead.site, *lead.other_sites)
-        starts = lead.held_by.stored_at if lead.held_by.container == "Thread" else None
-        is_made_with_it = lead.held_by.made_at in other.stack or starts in other.stack
-        return (is_a_scrap and is_on_its_lines) or (is_made_with_it and other.bytes < lead.bytes)
+    is_a_scrap = other.verdict == "undecided" and other.bytes < _SCRAP * lead.bytes
+    if is_a_scrap and other.site in (lead.site, *lead.other_sites):
+        return True
+    if other.held_by.status == "unknown":
+        is_made_with_it = lead.held_by.made_at in other.stack or (_has_threads(lead) and _is_a_threads_own_state(other))
+        return is_made_with_it and other.bytes < lead.bytes
     return _family(other) != _family(lead) and other.held_by.path in _paths(lead.held_by)
 
 
@@ -57,11 +70,13 @@ def _taking_in(lead: Finding, other: Finding) -> Finding:
     amounts = Counter(dict(growth.also_kept))
     if isinstance(other.evidence, Handles):
         amounts[other.reason] += other.evidence.last - other.evidence.first
+    elif isinstance(other.evidence, Retention):
+        amounts["gaps"] += other.bytes
     elif _family(other) != _family(lead):
         amounts[_family(other)] += other.bytes
     elif lead.amount and other.amount:
         lead = replace(lead, amount=lead.amount + other.amount)
-    if held_by and held_by.freed_bytes is not None and other.held_by:
+    if held_by and held_by.freed_bytes is not None and other.held_by and other.held_by.path in _paths(held_by):
         held_by = replace(held_by, freed_bytes=held_by.freed_bytes + (other.held_by.freed_bytes or 0))
     soonest = min(filter(None, (lead.time_left, other.time_left)), key=lambda left: left.seconds, default=None)
     evidence = replace(growth, also_kept=tuple(amounts.items()))

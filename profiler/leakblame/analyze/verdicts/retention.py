@@ -40,6 +40,12 @@ _LEAST_PINNED_WINDOWS = 4
 """A site is named as pinning free memory only if it has blocks in this many sparse windows."""
 _PINNING_SHARE = 0.7
 """This share of the site's blocks must also be in sparse windows, or it may just have blocks everywhere."""
+_IN_STEP = 0.95
+"""The least correlation between free and live bytes, in the later half of a run, for them to be growing in step."""
+_IN_THE_LATER_HALF = 0.2
+"""The least share of the growth that must then have come in that half."""
+_LEAST_SAMPLES = 5
+"""The fewest samples in which a correlation is believed."""
 _GLIBC_HEAP = 64 * MIB
 """The size and alignment of each heap of a glibc thread arena."""
 
@@ -89,6 +95,16 @@ def _idle_when_ready(lifetimes: Lifetimes, index: int, history: list[tuple[float
     between = unused[(samples["time"] >= ready) & (samples["time"] <= time + 0.05)]
     added = max(between[-1] - between[0], 0) if len(between) else 0
     return float(parts["kept_heap"] + parts["kept_python"] - (added if time - ready > 0.5 else 0))
+
+
+def _rises_with_the_heap(lifetimes: Lifetimes, index: int, grown: float) -> bool:
+    samples, end = lifetimes.capture.watched.samples, lifetimes.serving.holding[index]
+    samples = samples[(samples["pid"] == lifetimes.capture.processes[index].pid) & (samples["time"] <= end)]
+    samples = samples[samples["time"] >= (lifetimes.serving.ready[index] + end) / 2]
+    unused, live = unused_bytes(samples), samples["heap"] + samples["python"]
+    if len(samples) < _LEAST_SAMPLES or min(unused[-1] - unused[0], live[-1] - live[0]) < _IN_THE_LATER_HALF * grown:
+        return False
+    return bool(np.corrcoef(unused, live)[0, 1] >= _IN_STEP)
 
 
 def _pins(lifetimes: Lifetimes, ledger: Ledger, index: int, kind: Kind) -> Array:
@@ -158,6 +174,7 @@ def _of_process(lifetimes: Lifetimes, ledger: Ledger, index: int) -> Finding | N
         has_forked_workers=forks,
         pins=(float(pins["scale"].sum()), float(weights(pins).sum())) if len(pins) else None,
         is_exact=lifetimes.capture.manifest.interval == 1,
+        rises_with_the_heap=_rises_with_the_heap(lifetimes, index, grown),
     )
     return Finding(
         verdict="retention",

@@ -156,10 +156,12 @@ def _caveats(finding: Finding, growth: Growth) -> Iterator[str]:
     kept = [
         count(round(amount), kind[:-1]) if kind in _COUNTED else format_size(amount) + _WHAT.get(kind, " of the heap")
         for kind, amount in growth.also_kept
-        if kind != "threads" or not holders.has_threads(finding.held_by)
+        if kind != "gaps" and (kind != "threads" or not holders.has_threads(finding.held_by))
     ]
     if kept:
         yield f"The same holder keeps {' and '.join(kept)}."
+    if gaps := dict(growth.also_kept).get("gaps"):
+        yield f"The allocator also keeps {format_size(gaps)} of free memory, which grows in step with this."
     names = growth.segments
     if len(names) > _MOST_LISTED and growth.blocks == "segments":
         yield f"{len(names):,} segments have piled up, such as {names[0]}."

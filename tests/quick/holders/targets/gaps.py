@@ -1,0 +1,23 @@
+"""python gaps.py [at_once]: each request leaks a block, and leaves a gap before it that no later block fits into.
+
+With `at_once`, the gaps are all made at one moment, and have nothing to do with the leak.
+"""
+
+import sys
+import time
+
+from leakblame import request
+
+REQUESTS = 1200
+KEPT = []
+IS_AT_ONCE = "at_once" in sys.argv
+
+for number in range(REQUESTS):
+    with request(f"req-{number}", "work"):
+        gap = bytearray(0 if IS_AT_ONCE else 96_000 + 16 * number)
+        KEPT.append(bytearray(120_000))
+        del gap
+    if IS_AT_ONCE and number == REQUESTS - 400:
+        pins = [(bytearray(70_000), bytearray(600)) for _ in range(1500)]
+        pins = [pin for _, pin in pins]
+    time.sleep(0.003)
