@@ -94,6 +94,12 @@ def test_metric_labels(run):
     assert assert_cured(report, "metric-labels", by=fixed) == report.one("leak")
 
 
+@pytest.mark.needs("matplotlib")
+def test_pyplots_figures(run):
+    report, fixed = (run("figures", *more, env={"MPLBACKEND": "agg"}) for more in ([], ["fixed"]))
+    assert assert_cured(report, "pyplot-figures", by=fixed) == report.one("leak")
+
+
 def test_a_cachetools_cache_that_is_filling(run):
     report = run("limited_cache", library="cachetools==6.2.0")
     report.assert_none("leak")

@@ -108,12 +108,13 @@ def test_garbage_names_its_cycle_and_the_line_that_closes_it(tmp_path):
 
 
 def test_a_librarys_holder_gets_its_release_and_the_users_call(record, library):
-    report = record(python("structures.py", "in_a_library", "loaded_anew"), *FINE, env=library)
+    report = record(python("structures.py", "in_a_library", "loaded_anew", "in_a_logger"), *FINE, env=library)
     kept, loaded = (report.one("leak", label=label) for label in ("in_a_library", "loaded_anew"))
     assert (kept["held_by"]["path"], kept["held_by"]["package"]) == ("tracing._spans[…]", "fake-tracing 1.4")
     assert f"your call at structures.py:{line_of('structures.py', 'feeds the library')}" in kept["advice"]
     assert "_spans" not in kept["advice"] and "anew" not in kept["advice"]
     assert "loaded anew" in loaded["advice"] and "_models" not in loaded["advice"]
+    assert "Have addHandler called once" in report.one("leak", label="in_a_logger")["advice"]
     shutil.rmtree(library["PYTHONPATH"])
     assert "fake-tracing 1.4" in cli("report", report.folder).stdout
 

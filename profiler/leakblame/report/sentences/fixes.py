@@ -15,6 +15,8 @@ _MADE_ANEW = {
     "compiled": re.compile(r"(?i)^_?(jit|n?compile\w*|backend_compile\w*)$"),
 }
 """Patterns for the item's type, or the function that the user's line calls. What these make is meant for reuse."""
+_REGISTERS = re.compile(r"(add_?\w*(handler|listener|callback|hook|filter)|register\w*|subscribe)$", re.IGNORECASE)
+"""A library's functions that keep what they are given until they are told otherwise."""
 _LIMITS = {
     "list": "or make it a collections.deque(maxlen=…)",
     "deque": "or give it a maxlen",
@@ -55,9 +57,12 @@ def _in_a_library(finding: Finding, held_by: HeldBy) -> str:
         return f"{whose} {anew}"
     if held_by.container == "Thread":
         return f"{whose} Make the object that starts the thread once, or close each."
+    if held_by.stored_at and _REGISTERS.match(held_by.stored_at.function):
+        return f"{whose} Have {held_by.stored_at.function} called once, at start-up, or undo each call."
     if held_by.handle:
         return f"{whose} See its docs for a way to limit or clear {held_by.handle}, or make that anew now and then."
-    return f"{whose} Try its newest release, or send this finding to its maintainers. Until then, restart workers."
+    first = "If its docs have no call that closes or releases them, try" if place else "Try"
+    return f"{whose} {first} its newest release, or send this finding to its maintainers. Until then, restart workers."
 
 
 def _in_own_code(finding: Finding, held_by: HeldBy) -> str:

@@ -12,6 +12,8 @@ ADVICE = {
     "array-view": "A small view keeps the whole array that it was cut from. Keep view.copy().",
     "interned-strings": "CPython never frees these interned strings. From 3.12.0 to 3.12.6, they include each part of "
     "a pathlib path: use os.path for names that do not repeat, or upgrade Python.",
+    "pyplot-figures": "pyplot keeps every figure until it is closed. Call plt.close(figure), or make it with "
+    "matplotlib.figure.Figure().",
     "spacy-vocabulary": "spaCy keeps every new word for good. From spaCy 3.8, make the call inside "
     "`with nlp.memory_zone():`.",
     "jax-caches": "JAX compiles anew for each shape, and keeps thousands of the results. Pad inputs to a few shapes.",

@@ -103,6 +103,18 @@ def metric_labels():
     serve(lambda number: seconds.labels("/jobs/{job}" if IS_FIXED else f"/jobs/{number}").observe(1), 2000, 0)
 
 
+def figures():
+    from matplotlib import pyplot
+
+    def handler(number):
+        figure = pyplot.figure()
+        figure.figimage([[0.5] * 150] * 150)
+        if IS_FIXED:
+            pyplot.close(figure)
+
+    serve(handler, 300)
+
+
 def new_words():
     import contextlib
 

@@ -4,6 +4,7 @@ import asyncio
 import atexit
 import ctypes
 import gc
+import logging
 import os
 import pathlib
 import queue
@@ -145,6 +146,12 @@ def in_a_library(number):
     import tracing
 
     tracing.record(payload())  # planted: feeds the library
+
+
+def in_a_logger(number):
+    handler = logging.NullHandler()
+    handler.data = payload()
+    logging.getLogger("shop").addHandler(handler)
 
 
 def loaded_anew(number):
