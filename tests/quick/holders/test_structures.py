@@ -89,7 +89,7 @@ def test_the_gaps_between_leaked_blocks_are_part_of_the_leak_and_other_free_memo
     report.assert_none("retention")
     assert report.one("leak")["facts"]["also_kept"] == {"gaps": pytest.approx(1200 * 105_600, rel=0.25)}
     apart = record(python("gaps.py", "at_once"))
-    assert apart.one("retention") and "also_kept" not in apart.one("leak")["facts"]
+    assert apart.one("retention") and "also_kept" not in apart.one("leak", label="work")["facts"]
 
 
 def test_a_pool_of_threads_is_no_holder(record):
