@@ -11,6 +11,7 @@ import numpy as np
 
 from ...capture.format.image import Array
 from ...capture.format.layout import Flag, Kind, Outcome
+from ..holders.matching import NONE
 from ..stats.grouping import distinct, groups, joined
 from ..stats.model import Reason
 from ..tables import blame
@@ -73,10 +74,13 @@ def _join_siblings(judge: Judge, leaks: list[Case]) -> list[Case]:
 
 def _is_follower(judge: Judge, case: Case) -> bool:
     """Whether the case is likely a side effect of another leak. That is so if it was pooled from scattered sites, or is
-    in the server framework's code, whose objects leak when the user's code keeps a request."""
+    in the server framework's code, whose objects leak when the user's code keeps a request. A structure of the user's
+    with a known holder is none: it will be joined by that holder, and may be the larger part."""
     chain = callers_of(judge, case)
-    is_plumbing = not chain or blame.is_plumbing(judge.lifetimes.blame.chains.frames[chain[-1]])
-    return case.stack_ends_at is not None or is_plumbing
+    if not chain or blame.is_plumbing(site := judge.lifetimes.blame.chains.frames[chain[-1]]):
+        return True
+    is_a_structure = blame.owner(site) == blame.Owner.USER and by_holder.known_holder(judge, case) != NONE
+    return case.stack_ends_at is not None and not is_a_structure
 
 
 def _is_of_hung_requests(case: Case) -> bool:

@@ -58,9 +58,10 @@ def _follows(lead: Finding, other: Finding) -> bool:
     is_a_scrap = other.verdict == "undecided" and other.bytes < _SCRAP * lead.bytes
     if is_a_scrap and other.site in (lead.site, *lead.other_sites):
         return True
+    if _has_threads(lead) and _is_a_threads_own_state(other):
+        return other.bytes < lead.bytes
     if other.held_by.status == "unknown":
-        is_made_with_it = lead.held_by.made_at in other.stack or (_has_threads(lead) and _is_a_threads_own_state(other))
-        return is_made_with_it and other.bytes < lead.bytes
+        return lead.held_by.made_at in other.stack and other.bytes < lead.bytes
     return _family(other) != _family(lead) and other.held_by.path in _paths(lead.held_by)
 
 

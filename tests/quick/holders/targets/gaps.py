@@ -10,6 +10,7 @@ from leakblame import request
 
 REQUESTS = 1200
 KEPT = []
+FILLING = [bytearray(96_000) for _ in range(30)]  # so that start-up leaves no gap that would do
 IS_AT_ONCE = "at_once" in sys.argv
 
 for number in range(REQUESTS):
@@ -17,7 +18,7 @@ for number in range(REQUESTS):
         gap = bytearray(0 if IS_AT_ONCE else 96_000 + 16 * number)
         KEPT.append(bytearray(120_000))
         del gap
-    if IS_AT_ONCE and number == REQUESTS - 400:
+    if IS_AT_ONCE and number == 100:
         pins = [(bytearray(70_000), bytearray(600)) for _ in range(1500)]
         pins = [pin for _, pin in pins]
     time.sleep(0.003)
