@@ -251,7 +251,9 @@ static void scan_object(lb_object *object, uint32_t index) {
         lb_note_code(object);
     if (object->type == lb_python.PyLong_Type)
         return scan_integer(object, index);
-    if (shape == LB_SHAPE_WEAK || (shape == LB_SHAPE_CLASS && !lb_is_collected(object)))
+    /* Until 3.11, a frame has fields that it never sets. It owns no block. */
+    if (shape == LB_SHAPE_WEAK || shape == LB_SHAPE_FRAME ||
+        (shape == LB_SHAPE_CLASS && !lb_is_collected(object)))
         return;
     if (type->flags & LB_IS_STR &&
         (LB_AT(uint8_t, object, STRING_STATE) & COMPACT_ASCII) == COMPACT_ASCII)

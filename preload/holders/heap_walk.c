@@ -24,6 +24,7 @@
 #define SLOTS 3
 /* A process with fewer requests and a shorter life than these can get no verdict, so it makes no
  * heap walk at exit. */
+#define LEAST_TARGETS 100
 #define LEAST_REQUESTS 12
 #define LEAST_AGE LB_SECOND
 /* A process that the recorder has not yet given limits may make a heap walk if it is this small. */
@@ -84,12 +85,27 @@ static int next_slot(void) {
     return walks.slot ^= last.state == LB_WALK_DONE;
 }
 
-/* Maps the file for the answer, and returns 0 or an errno. Under --max-size it needs eight times
- * its size to be free, so that it does not take room from the rows. */
+/* Under --max-size an answer needs eight times its size to be free, so that it does not take room
+ * from the rows. Every other target is left out until it fits. */
+static bool fit_answer(struct lb_job *job) {
+    while (true) {
+        job->answer_bytes = lb_answer_bytes(job->target_count + job->segment_room);
+        if (!lb_control ||
+            LB_LOAD(lb_control->room) - LB_LOAD(lb_control->granted) >= 8 * (long)job->answer_bytes)
+            return true;
+        if (job->target_count < 2 * LEAST_TARGETS)
+            return false;
+        job->target_count /= 2;
+        for (uint32_t i = 0; i < job->target_count; i++)
+            job->targets[i] = job->targets[2 * i];
+    }
+}
+
+/* Maps the file for the answer, and returns 0 or an errno. */
 static int map_answer(struct lb_job *job, int slot) {
-    size_t bytes = job->answer_bytes = lb_answer_bytes(job->target_count + job->segment_room);
-    if (lb_control && LB_LOAD(lb_control->room) - LB_LOAD(lb_control->granted) < 8 * (long)bytes)
+    if (!fit_answer(job))
         return LB_NO_ROOM_LEFT;
+    size_t bytes = job->answer_bytes;
     /* The file broker creates a file only with one page, so it is lengthened by a second call. */
     int fd = open_slot(slot, lb_config.page);
     if (fd >= 0) {

@@ -71,10 +71,19 @@ def test_a_script_that_is_slowed_down_and_frees_everything_at_exit(record):
 
 @pytest.mark.parametrize(("what", "mark", "each"), [("descriptors", "descriptor", 600), ("threads", "thread", 200)])
 def test_handles_that_pile_up_are_stated_with_their_line(record, what, mark, each):
-    found = record(python("awkward.py", what)).one("undecided", reason=what)
-    assert found["site"]["line"] == line_of("awkward.py", mark)
-    assert each / 2 < found["facts"]["last_count"] - found["facts"]["first_count"] <= each + 2
-    assert not record(python("awkward.py", what, "healthy")).all("undecided", reason=what)
+    """The threads' own memory is a leak too, and they are stated with that."""
+    report = record(python("awkward.py", what), *["--sample", "4K"] * (what == "threads"))
+    (found,) = [one for one in report.json["findings"] if one["verdict"] != "bounded"]
+    facts = found["facts"]
+    if what == "threads":
+        assert (found["verdict"], found["held_by"]["stored_at"]["line"]) == ("leak", line_of("awkward.py", mark))
+        assert each / 2 < facts["also_kept"][what] <= each + 2
+    else:
+        assert (found["verdict"], found["reason"]) == ("undecided", what)
+        assert found["site"]["line"] == line_of("awkward.py", mark)
+        assert each / 2 < facts["last_count"] - facts["first_count"] <= each + 2
+    healthy = record(python("awkward.py", what, "healthy"))
+    assert not healthy.all("undecided", reason=what) and not healthy.all("leak")
 
 
 def test_a_drawn_server_gets_the_same_answer_for_real_as_simulated(record):

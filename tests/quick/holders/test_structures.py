@@ -92,6 +92,13 @@ def test_the_gaps_between_leaked_blocks_are_part_of_the_leak_and_other_free_memo
     assert apart.one("retention") and "also_kept" not in apart.one("leak", label="work")["facts"]
 
 
+def test_a_walk_has_fewer_targets_where_the_capture_has_little_room(record):
+    names = ["in_a_namespace", "in_a_module", "in_two_indexes", "in_finished_tasks"]
+    report = record(python("structures.py", *names), "--sample", "1K", "--max-size", "8M")
+    found = {one["label"]: one["held_by"]["path"] for one in report.all("leak")}
+    assert found == {name: PATHS[name][0] for name in names}
+
+
 def test_a_pool_of_threads_is_no_holder(record):
     record(python("structures.py", "in_a_pool"), *FINE).assert_none("leak")
 

@@ -230,7 +230,9 @@ class Holders:
         if self.shares(rows):
             return "scattered"
         processes = [capture.processes[at] for at in distinct(self.lifetimes.process[rows])]
-        skipped = (one.walk_refusal or capture.watched.no_walks.get(one.pid) for one in processes)
+        # The shim refuses in the last resort, and knows less than the recorder, unless that only saw no answer.
+        said = ((capture.watched.no_walks.get(one.pid), one.walk_refusal) for one in processes)
+        skipped = (refusal or reason if reason == "idle" else reason or refusal for reason, refusal in said)
         if not any(one.may_walk for one in processes):
             return "off"
         if (kinds == Kind.TENSORS).all() or ((kinds == Kind.SHM_POOL).all() and capture.walks):

@@ -273,7 +273,7 @@ class Judge:
         if self._are_of_requests(survivors if len(survivors) >= _SURVIVORS_TO_ATTRIBUTE else rows):
             return self._by_requests(rows, least_horizon)
         case = self._outside_requests(rows)
-        if case.verdict == "leak" and self._are_of_requests(self.leaked(case)):
+        if case.verdict == "leak" and len(leaked := self.leaked(case)) and self._are_of_requests(leaked):
             by_requests = self._by_requests(rows, least_horizon)  # it shares its line with a background cache
             return by_requests if by_requests.verdict == "leak" else case
         return case

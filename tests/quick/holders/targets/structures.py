@@ -26,6 +26,10 @@ def payload():
     return bytes(60_000)
 
 
+# CPython 3.9 can hang if daemon threads still run as it ends. This handler runs after the clients' own.
+atexit.register(lambda: [thread.join() for thread in threading.enumerate() if thread.daemon])
+
+
 class Client:
     def __init__(self):
         self.outbox, self.buffers = queue.Queue(), [bytearray(15_000) for _ in range(4)]
