@@ -217,7 +217,8 @@ void lb_follow_references_of(uint32_t index) {
 
 static void traverse(void *index) {
     lb_object *object = (lb_object *)lb_found[(uintptr_t)index].address;
-    if (!lb_is_collected(object))
+    /* A code object may keep a dead frame for reuse, whose references are stale. */
+    if (!lb_is_collected(object) || (!object->references && lb_shape_of(object) == LB_SHAPE_FRAME))
         return;
     lb_note_keys_of(object);
     /* Search a container with a limit late, so that it is the holder only of what nothing else

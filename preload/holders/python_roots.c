@@ -59,13 +59,14 @@ static struct group *group_for(const void *code) {
     return group;
 }
 
-static void reach_frame(const void *frame, uint32_t stack) {
+static uint32_t reach_frame(const void *frame, uint32_t stack) {
     lb_object *name, *value;
     uint32_t index = lb_add_found(LB_FOUND_FRAME, (uintptr_t)frame, stack);
     lb_reach_object((lb_object *)lb_code_of_frame(frame), index);
     for (intptr_t i = 0; lb_variable(frame, i, &name, &value); i++)
         lb_reach_object(value, index);
     lb_follow_references();
+    return index;
 }
 
 /* Whether the frame only starts a thread, or is one of our wrappers. */
@@ -87,10 +88,14 @@ static void reach_frames(void *thread) {
     if (!lb_may_follow((uintptr_t)group, (uintptr_t)thread))
         return;
     uint32_t stack = lb_add_found(LB_FOUND_STACK, (uintptr_t)thread, group->root);
+    uint32_t found[LB_MAX_PYTHON];
     for (int go_betweens = 0; go_betweens < 2; go_betweens++)
         for (int at = count; at--;)
             if (is_a_go_between(frames[at].object) == go_betweens)
-                reach_frame(frames[at].object, stack);
+                found[at] = reach_frame(frames[at].object, stack);
+    /* Until 3.11 a frame is an object, whose own memory is the thread's too. */
+    for (int at = 0; at < count && lb_python.version < 0x030b; at++)
+        lb_reach_object((lb_object *)frames[at].object, found[at]);
 }
 
 /* Searches the threads, starting with the oldest. Those that run one function share a root. */

@@ -105,7 +105,7 @@ class Code:
     def _package(self, file: str) -> str:
         if folder := self._capture.package_of(file):
             return self._sources.release(folder) or file_name(folder).removesuffix(".py")
-        standard = re.search(r"/python3[.\d]*t?/(?:lib-dynload/)?(\w+)", file)
+        standard = re.search(r"/lib(?:64)?/python3[.\d]*t?/(?:lib-dynload/)?(\w+)", file)
         return f"Python's {standard[1]}" if standard else file_name(file)
 
     def _called_by_the_user(self, stack: Sequence[Frame]) -> str:
