@@ -74,7 +74,8 @@ def test_a_jvms_concurrent_collectors(record, java_8, collector, options):
     java = java_8[0] if collector == "G1 on 8" else "java"
     size = "64m" if collector == "G1 on 8" else "128m"
     command = [java, f"-Xmx{size}", f"-XX:+Use{collector.split()[0]}GC", "-cp", java_8[1], "Heap", *options]
-    report = record([*command, "leak"])
+    # G1 leaves the old generation alone until late, so its few collections must all be seen.
+    report = record([*command, "leak", *["paced"] * (collector == "G1 on 8" and "busy" in options)])
     assert 4e6 < report.one("leak", kind="jvm")["bytes"] < 45e6
     assert report.json["accounting"]["parts"]["shm"] == 0
     report.assert_explained()
