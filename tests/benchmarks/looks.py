@@ -1,4 +1,4 @@
-"""looks [PART...]: what heap walks cost. The parts are walk, pause, load and share."""
+"""looks [PART...]: what heap walks cost. The parts are large_heap, pause, load and share."""
 
 import http.client
 import sys
@@ -127,5 +127,5 @@ def share(scratch, seconds=600):
 
 
 def main(scratch, *parts):
-    for part in parts or ("walk", "pause", "load", "share"):
+    for part in parts or ("large_heap", "pause", "load", "share"):
         globals()[part](scratch)

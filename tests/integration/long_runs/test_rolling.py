@@ -40,9 +40,11 @@ def by_line(report):
 
 
 def test_a_slow_leak_and_one_of_ten_minutes_are_found_after_days(tmp_path):
-    sizes = simulate(tmp_path, DAYS, A_MEBIBYTE_AN_HOUR, LATE, size=8 * MIB)
-    assert max(sizes) < 8 * MIB and sizes[-1] < 1.25 * sizes[len(sizes) // 2]
+    sizes = simulate(tmp_path, DAYS, A_MEBIBYTE_AN_HOUR, LATE, size=10 * MIB)
+    assert max(sizes) < 10 * MIB and sizes[-1] < 1.25 * sizes[len(sizes) // 2]
     report = Report(tmp_path)
+    # The size must last from one compaction to the next. After a gap, the late leak would rightly be in doubt.
+    assert not report.capture.processes[0].gaps
     slow, late = by_line(report)[SLOW_LINE], by_line(report)[LATE_LINE]
     assert len(report.all("leak")) == 2 and not report.blind_spots()
     assert slow["label"] == late["label"] == "POST /embed"
@@ -51,8 +53,8 @@ def test_a_slow_leak_and_one_of_ten_minutes_are_found_after_days(tmp_path):
     assert_measures(late, "bytes_per_request", LATE, 0.1)
     assert late["facts"]["since"] == pytest.approx(DAYS * 86400 - 600, abs=90)
     assert all(int(id.removeprefix("req-")) % 4 for id in slow["requests"] + late["requests"])
-    # 12,000 samples of the slow leak were made, and the size allows for 8,192 live rows.
-    assert (report.capture.rows["died"] == np.inf).sum() <= 8192
+    # 12,000 samples of the slow leak were made, and the size allows for 10,240 live rows.
+    assert (report.capture.rows["died"] == np.inf).sum() <= 10_240
     assert sum(report.json["runs"][0]["requests"].values()) == pytest.approx(DAYS * 86400, rel=1e-3)
 
 
