@@ -9,7 +9,7 @@ from ..finding import Finding
 _IN_THE_HEAP = ("heap", "python", "mmap")
 _SMALL_BESIDE_THE_HEAP = 0.25
 """A leak of another kind comes first unless it is under this share of the heap's, as there is less of its memory."""
-_SCRAP = 0.05
+_SCRAP = 0.1
 """What is undecided on a leak's own lines, and is under this share of the leak, is part of it."""
 
 
