@@ -24,7 +24,6 @@
 #define SLOTS 3
 /* A process with fewer requests and a shorter life than these can get no verdict, so it makes no
  * heap walk at exit. */
-#define LEAST_TARGETS 100
 #define LEAST_REQUESTS 12
 #define LEAST_AGE LB_SECOND
 /* A process that the recorder has not yet given limits may make a heap walk if it is this small. */
@@ -84,6 +83,8 @@ static int next_slot(void) {
     }
     return walks.slot ^= last.state == LB_WALK_DONE;
 }
+
+#define LEAST_TARGETS 100
 
 /* Under --max-size an answer needs eight times its size to be free, so that it does not take room
  * from the rows. Every other target is left out until it fits. */

@@ -86,6 +86,10 @@ class HeldBy:
     extension that last had it."""
     is_package_a_guess: bool = False
 
+    @property
+    def has_threads(self) -> bool:
+        return any(one.container == "Thread" for one in (self, *self.also))
+
 
 class Item(NamedTuple):
     """What a holder has many of."""

@@ -15,7 +15,7 @@ from ...capture.symbols.source_lines import Sources
 from ...text import file_name
 from ..evidence import HeldBy
 from ..finding import Finding
-from ..tables.blame import Owner, owner, site_of
+from ..tables.blame import Owner, called_by_the_user, is_the_users, owner, site_of
 from .table import Holders
 
 _MOST_STACKS = 40
@@ -42,7 +42,7 @@ class Code:
         return Frame(function, file, line, "python", self._capture.package_of(file))
 
     def _is_the_users(self, file: str) -> bool:
-        return bool(file) and owner(self._frame(file, None, "")) == Owner.USER
+        return is_the_users(file, self._capture.package_of(file))
 
     def _defined_at(self, held_by: HeldBy) -> Frame | None:
         lines = ((name, self._sources.definition(name)) for name in held_by.names)
@@ -108,10 +108,9 @@ class Code:
         standard = re.search(r"/lib(?:64)?/python3[.\d]*t?/(?:lib-dynload/)?(\w+)", file)
         return f"Python's {standard[1]}" if standard else file_name(file)
 
-    def _called_by_the_user(self, stack: Sequence[Frame]) -> str:
+    def _library_called(self, stack: Sequence[Frame]) -> str:
         """The file of the library that the user's innermost line calls, or an empty string."""
-        after = max((at + 1 for at, frame in enumerate(stack) if owner(frame) == Owner.USER), default=0)
-        files = (frame.file if frame.language == "python" else frame.module for frame in stack[after:])
+        files = (frame.file if frame.language == "python" else frame.module for frame in called_by_the_user(stack))
         return next((file for file in files if self._capture.package_of(file)), "")
 
     def _call_into(self, file: str, stored_at: Frame | None) -> Frame | None:
@@ -146,7 +145,7 @@ class Code:
         elif held_by.library:
             file = "" if self._is_own_native_code(held_by.library) else held_by.library
         elif held_by.trail:
-            file = held_by.trail[-1].file or self._called_by_the_user(self._finding.stack)
+            file = held_by.trail[-1].file or self._library_called(self._finding.stack)
         else:  # threads and exit handlers belong to whoever adds them
             file = stored_at.file if stored_at and owner(stored_at) != Owner.USER else ""
         return replace(
@@ -178,7 +177,7 @@ class Code:
         files = list(self._extensions(lost[lifetimes.flags[lost] & Flag.RECYCLABLE == 0]))
         if is_guess := not files and bool(held_by.lost_type):
             stacks = self._stacks(lost)
-            library = self._capture.package_of(self._called_by_the_user(stacks[0])) if stacks else ""
+            library = self._capture.package_of(self._library_called(stacks[0])) if stacks else ""
             objects = on_its_line[lifetimes.kind[on_its_line] == Kind.PYTHON]
             files = [file for file in self._extensions(objects, None) if library and file.startswith(library)]
         file = Counter(files).most_common(1)[0][0] if files else ""

@@ -85,16 +85,15 @@ class Owners:
         """The package whose import allocated, or else only the line."""
         lifetimes = self._lifetimes
         frames = lifetimes.capture.stacks.path(stack) if lifetimes.blame.importing[stack] else []
-        after = max((at + 1 for at, frame in enumerate(frames) if blame.owner(frame) == blame.Owner.USER), default=0)
-        imported = (one for one in frames[after:] if one.function == "<module>" and one.language == "python")
+        called = blame.called_by_the_user(frames)
+        imported = (one for one in called if one.function == "<module>" and one.language == "python")
         if module := next(imported, None):
             return Owner(f"import {file_name(module.module).removesuffix('.py') or '(standard library)'}")
         site = lifetimes.blame.sites[lifetimes.blame.site_of[stack]]
         return Owner(None, site=site) if site.function else Owner("<the runtime>")
 
     def _is_the_users(self, hop: Hop) -> bool:
-        frame = Frame("", hop.file, None, "python", self._lifetimes.capture.package_of(hop.file))
-        return bool(hop.file) and blame.owner(frame) == blame.Owner.USER
+        return blame.is_the_users(hop.file, self._lifetimes.capture.package_of(hop.file))
 
     def _owner_on(self, walk: HeapWalk, end: int, is_of_an_import: bool) -> Owner | None:
         hops = [walk.hops[number] for number in walk.lineage(end)]
@@ -150,8 +149,5 @@ class Owners:
 
 
 def live_rows(lifetimes: Lifetimes) -> Array:
-    """The rows that were alive at the end, in the processes that lasted until then. Recycled workers would otherwise
-    each count their own copy."""
-    serving = lifetimes.serving
-    end = min(serving.tree_stop - 1, max(serving.tree_last, 0) or np.inf)
-    return np.flatnonzero(lifetimes.survives & (serving.stop[lifetimes.keeper] >= end))
+    """The rows that were alive at the end."""
+    return np.flatnonzero(lifetimes.survives & lifetimes.serving.is_there_at_the_end[lifetimes.keeper])

@@ -3,7 +3,7 @@
 import enum
 import functools
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
 import numpy as np
 
@@ -57,6 +57,16 @@ def owner(frame: Frame) -> Owner:
         return Owner.HIDDEN
     system = _SYSTEM_MODULE.search(frame.module) or _SYSTEM_SOURCE.search(frame.file)
     return Owner.SYSTEM if system or _SYSTEM_FUNCTION.match(frame.function) else Owner.NATIVE
+
+
+def is_the_users(file: str, package: str) -> bool:
+    """Whether a Python file is the user's own. `package` is what `Capture.package_of` gives for it."""
+    return bool(file) and owner(Frame("", file, None, "python", package)) == Owner.USER
+
+
+def called_by_the_user(frames: Sequence[Frame]) -> Sequence[Frame]:
+    """The frames beneath the user's innermost line, or all of them if there is none."""
+    return frames[max((at + 1 for at, frame in enumerate(frames) if owner(frame) == Owner.USER), default=0) :]
 
 
 def _hands_over(frame: Frame) -> bool:

@@ -101,6 +101,11 @@ class Serving:
                 own = samples[(samples["pid"] == process.pid) & (samples["time"] >= process.started)]
                 self.intact[index] = _before_winding_down(own, self.end[index])
 
+    @property
+    def is_there_at_the_end(self) -> Array:
+        """For each process, whether it lasted to the end. Recycled workers would each count their own copy."""
+        return np.asarray(self.stop >= min(self.tree_stop - 1, max(self.tree_last, 0) or inf))
+
     def cut_at(self, time: float) -> "Serving":
         """A copy in which serving ends at `time` at the latest."""
         cut = copy.copy(self)

@@ -289,10 +289,7 @@ def most_unseen(judge: Judge, cases: list[Case]) -> float:
 
 
 def _start_up(lifetimes: Lifetimes) -> Iterator[Finding]:
-    serving = lifetimes.serving
-    # Only processes that lasted to the end, or recycled workers would each count their own copy.
-    end = min(serving.tree_stop - 1, max(serving.tree_last, 0) or np.inf)
-    lasting = lifetimes.survives & (serving.stop[lifetimes.process] >= end)
+    lasting = lifetimes.survives & lifetimes.serving.is_there_at_the_end[lifetimes.process]
     for family in np.flatnonzero(np.bincount(lifetimes.family)).tolist():
         rows = np.flatnonzero(lifetimes.start_up & lasting & (lifetimes.family == family))
         if lifetimes.weight[rows].sum() >= _SMALLEST_SHOWN:

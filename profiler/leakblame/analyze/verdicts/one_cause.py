@@ -21,14 +21,10 @@ def _paths(held_by: HeldBy | None) -> set[str]:
     return {one.path for one in (held_by, *held_by.also) if one.path} if held_by else set()
 
 
-def _has_threads(lead: Finding) -> bool:
-    return bool(lead.held_by and any(one.container == "Thread" for one in (lead.held_by, *lead.held_by.also)))
-
-
 def _has_handles(lead: Finding, pile: Finding) -> bool:
     """Whether the threads or descriptors are made along with the items of the leak `lead`."""
     held_by = lead.held_by
-    if pile.reason == "threads" and _has_threads(lead):
+    if pile.reason == "threads" and held_by and held_by.has_threads:
         return True
     is_in_its_constructor = bool(held_by and held_by.made_at and held_by.made_at in pile.stack)
     return is_in_its_constructor or (pile.site is not None and pile.site in (lead.site, *lead.other_sites))
@@ -58,7 +54,7 @@ def _follows(lead: Finding, other: Finding) -> bool:
     is_a_scrap = other.verdict == "undecided" and other.bytes < _SCRAP * lead.bytes
     if is_a_scrap and other.site in (lead.site, *lead.other_sites):
         return True
-    if _has_threads(lead) and _is_a_threads_own_state(other):
+    if lead.held_by.has_threads and _is_a_threads_own_state(other):
         return other.bytes < lead.bytes
     if other.held_by.status == "unknown":
         return lead.held_by.made_at in other.stack and other.bytes < lead.bytes

@@ -156,7 +156,7 @@ def _caveats(finding: Finding, growth: Growth) -> Iterator[str]:
     kept = [
         count(round(amount), kind[:-1]) if kind in _COUNTED else format_size(amount) + _WHAT.get(kind, " of the heap")
         for kind, amount in growth.also_kept
-        if kind != "gaps" and (kind != "threads" or not holders.has_threads(finding.held_by))
+        if kind != "gaps" and (kind != "threads" or not (finding.held_by and finding.held_by.has_threads))
     ]
     if kept:
         yield f"The same holder keeps {' and '.join(kept)}."

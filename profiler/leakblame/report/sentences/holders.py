@@ -100,16 +100,12 @@ def others(held_by: HeldBy) -> list[str]:
     return [_name(one) for one in held_by.also]
 
 
-def has_threads(held_by: HeldBy | None) -> bool:
-    return bool(held_by and any(one.container == "Thread" for one in (held_by, *held_by.also)))
-
-
 def what_piles_up(finding: Finding, growth: Growth) -> str:
     """The end of a leak's first line, if its items are of a class that the user would know, or else nothing."""
     held_by, kept = finding.held_by, dict(growth.also_kept)
     if not held_by or not held_by.item or not held_by.item.file:
         return ""
-    parts = ["thread"] * ("threads" in kept or has_threads(held_by))
+    parts = ["thread"] * ("threads" in kept or held_by.has_threads)
     parts += ["socket or file"] * ("descriptors" in kept) + ["shared memory"] * ("shm" in kept)
     with_its = f", with its {' and '.join(parts)}" if parts else ""
     each = (held_by.items or 0) * len(finding.pids) / max(finding.rate.requests_seen or 0, 1)
