@@ -69,6 +69,13 @@ def test_a_script_that_is_slowed_down_and_frees_everything_at_exit(record):
     assert_clear(record(python("awkward.py", "script", "healthy")))
 
 
+def test_a_teardown_that_takes_a_fifth_of_the_run_hides_no_leak(record):
+    leak = record(python("awkward.py", "slow_to_free")).one("leak")
+    assert leak["site"]["line"] == PAYLOAD
+    assert_measures(leak, "bytes", 600 * 100_000, 0.2)
+    record(python("awkward.py", "slow_to_free", "healthy")).assert_none("leak")
+
+
 @pytest.mark.parametrize(("what", "mark", "each"), [("descriptors", "descriptor", 600), ("threads", "thread", 200)])
 def test_handles_that_pile_up_are_stated_with_their_line(record, what, mark, each):
     """The threads' own memory is a leak too, and they are stated with that."""

@@ -36,6 +36,11 @@ def _before_winding_down(samples: Array, stop: float) -> float:
     return max(float(samples["time"][unused >= _STILL_HELD * held][-1]), stop - _WINDING_DOWN)
 
 
+def _samples_of(capture: Capture, index: int) -> Array:
+    samples, process = capture.watched.samples, capture.processes[index]
+    return np.asarray(samples[(samples["pid"] == process.pid) & (samples["time"] >= process.started)])
+
+
 def _largest(capture: Capture) -> int:
     """The index of the process that had the most anonymous memory, or -1."""
     samples = capture.watched.samples
@@ -95,11 +100,9 @@ class Serving:
         """For each process, when its teardown began. A block that no request made survives if it is alive then."""
         self.intact = self.end.copy()
         """For each process, the last time at which shutdown had not yet lowered its resident memory."""
-        samples = capture.watched.samples
-        for index in np.flatnonzero(self.lasting & ~told & ~killed & (self.end - self.started > _HELD)):
+        for index in np.flatnonzero(self.lasting & ~told & ~killed & (self.end - self.started > _HELD)).tolist():
             if (process := capture.processes[index]).recorded and not process.detached:
-                own = samples[(samples["pid"] == process.pid) & (samples["time"] >= process.started)]
-                self.intact[index] = _before_winding_down(own, self.end[index])
+                self.intact[index] = _before_winding_down(_samples_of(capture, index), self.end[index])
 
     @property
     def is_there_at_the_end(self) -> Array:
@@ -115,11 +118,10 @@ class Serving:
 
     def _until_teardown(self, capture: Capture, exits: Array, has_requests: Array) -> Array:
         holding, rows = self.stop.copy(), capture.rows
-        dead = np.flatnonzero(rows["died"] < inf)
-        dead = dead[exits[rows["process"][dead]]]
-        for members in groups(rows["process"][dead], dead):
+        exiting = np.flatnonzero(exits[rows["process"]])
+        for members in groups(rows["process"][exiting], exiting):
             index = int(rows["process"][members[0]])
             if not capture.processes[index].detached:
-                began = teardown_began(rows[members], self.ready[index], self.stop[index])
+                began = teardown_began(rows[members], _samples_of(capture, index), self.ready[index], self.stop[index])
                 holding[index] = max(began, self.last[index]) if has_requests[index] else began
         return np.asarray(holding)

@@ -139,6 +139,24 @@ def script():
         time.sleep(max(number - 300, 0) * 0.00002)
 
 
+def slow_to_free():
+    """No requests. The last fifth of the run is a busy teardown, or an idle wait while a cache expires."""
+
+    def work(seconds):
+        until = time.monotonic() + seconds
+        while time.monotonic() < until:
+            pass
+
+    began = time.monotonic()
+    for _ in range(600):
+        HELD.append(payload(100_000))
+        work(0.005)
+    each = (time.monotonic() - began) / 4 / 100
+    while HELD:
+        del HELD[:6]
+        (time.sleep if IS_HEALTHY else work)(each)
+
+
 def descriptors():
     def handler(number):
         with open(__file__, "rb"):
