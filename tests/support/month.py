@@ -27,14 +27,14 @@ def size_of(folder):
     return total
 
 
-def quarter_days(folder, days, slow=0, late=0, size=32 * MIB, seed=1):
-    """Yields, while the server waits, a function that compacts its capture."""
+def pauses(folder, days, slow=0, late=0, size=32 * MIB, seed=1, compactions=4):
+    """Yields `compactions` times a day, while the server waits, a function that compacts its capture."""
     capture_folder.create(folder, 16 * KIB, rolling=size)
     control, images = Control(Settings(folder, 16 * KIB, rolling=size), "none"), Images(folder)
     rolling = Rolling(folder, size, control, images)
     interval, _, rest = capture_setting(folder, 16 * KIB, "none", True).split(":", 2)
     env = {"LD_PRELOAD": SHIM, "LEAKBLAME_CAPTURE": f"{interval}:{seed}:{rest}"}
-    command = [build("month.c", "-lm", "-rdynamic"), days, slow, late]
+    command = [build("month.c", "-lm", "-rdynamic"), days, slow, late, compactions]
     with started(command, env, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as server:
 
         def compact_now():
@@ -57,7 +57,7 @@ def quarter_days(folder, days, slow=0, late=0, size=32 * MIB, seed=1):
 def simulate(folder, days, *leaks, **options):
     """Gives the capture's size before each compaction."""
     sizes = []
-    for compact_now in quarter_days(folder, days, *leaks, **options):
+    for compact_now in pauses(folder, days, *leaks, **options):
         sizes.append(size_of(folder))
         compact_now()
     return sizes

@@ -5,6 +5,7 @@ import sys
 import pytest
 from leakblame.analyze.known_causes import BY_NAME
 from leakblame.report.sentences.known_causes import ADVICE
+from leakblame.sizes import format_size
 from support import environments
 from support.harness import MIB, Report, cli, line_of, python, run_command, started
 
@@ -33,7 +34,8 @@ def growth(report):
 def assert_cured(report, name, by):
     """What is still kept is a twentieth at most."""
     (finding,) = with_cause(report, name)
-    assert finding["advice"].endswith(ADVICE[name])
+    freed = finding["verdict"] == "leak" and (finding["held_by"] or {}).get("freed_bytes")
+    assert finding["advice"] == (f"Letting go would free {format_size(freed)}. " if freed else "") + ADVICE[name]
     assert not with_cause(by, name) and growth(by) < finding["bytes"] / 20, repr(by)
     return finding
 

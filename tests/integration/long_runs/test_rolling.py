@@ -28,7 +28,7 @@ from support.harness import (
     started,
     wait_for,
 )
-from support.month import A_MEBIBYTE_AN_HOUR, quarter_days, simulate, size_of
+from support.month import A_MEBIBYTE_AN_HOUR, pauses, simulate, size_of
 
 LATE = 4000
 SLOW_LINE, LATE_LINE = line_of("month.c", "slow"), line_of("month.c", "late")
@@ -40,8 +40,8 @@ def by_line(report):
 
 
 def test_a_slow_leak_and_one_of_ten_minutes_are_found_after_days(tmp_path):
-    sizes = simulate(tmp_path, DAYS, A_MEBIBYTE_AN_HOUR, LATE, size=10 * MIB)
-    assert max(sizes) < 10 * MIB and sizes[-1] < 1.25 * sizes[len(sizes) // 2]
+    sizes = simulate(tmp_path, DAYS, A_MEBIBYTE_AN_HOUR, LATE, size=8 * MIB, compactions=8)
+    assert max(sizes) < 8 * MIB and sizes[-1] < 1.25 * sizes[len(sizes) // 2]
     report = Report(tmp_path)
     # The size must last from one compaction to the next. After a gap, the late leak would rightly be in doubt.
     assert not report.capture.processes[0].gaps
@@ -53,8 +53,8 @@ def test_a_slow_leak_and_one_of_ten_minutes_are_found_after_days(tmp_path):
     assert_measures(late, "bytes_per_request", LATE, 0.1)
     assert late["facts"]["since"] == pytest.approx(DAYS * 86400 - 600, abs=90)
     assert all(int(id.removeprefix("req-")) % 4 for id in slow["requests"] + late["requests"])
-    # 12,000 samples of the slow leak were made, and the size allows for 10,240 live rows.
-    assert (report.capture.rows["died"] == np.inf).sum() <= 10_240
+    # 12,000 samples of the slow leak were made, and the size allows for 8,192 live rows.
+    assert (report.capture.rows["died"] == np.inf).sum() <= 8192
     assert sum(report.json["runs"][0]["requests"].values()) == pytest.approx(DAYS * 86400, rel=1e-3)
 
 
@@ -96,7 +96,7 @@ def test_a_compaction_that_is_cut_short_loses_nothing_and_counts_nothing_twice(
             raise Killed
         real(*arguments)
 
-    for number, compact in enumerate(quarter_days(tmp_path, 1, A_MEBIBYTE_AN_HOUR, size=16 * MIB)):
+    for number, compact in enumerate(pauses(tmp_path, 1, A_MEBIBYTE_AN_HOUR, size=16 * MIB)):
         if number != 1:
             compact()
             continue
@@ -109,7 +109,7 @@ def test_a_compaction_that_is_cut_short_loses_nothing_and_counts_nothing_twice(
 
 
 def test_recording_resumes_after_the_room_ran_out(tmp_path):
-    for number, compact in enumerate(quarter_days(tmp_path, 3, A_MEBIBYTE_AN_HOUR, size=8 * MIB)):
+    for number, compact in enumerate(pauses(tmp_path, 3, A_MEBIBYTE_AN_HOUR, size=8 * MIB)):
         assert size_of(tmp_path) < 8 * MIB
         if not 1 <= number <= 3:
             compact()

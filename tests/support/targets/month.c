@@ -1,6 +1,6 @@
-/* month DAYS SLOW LATE: a server with a clock of its own, which the shim reads too, so that days
- * pass in moments. It serves about a request a second, more by day. Four times a day it prints the
- * time and waits for a line.
+/* month DAYS SLOW LATE PAUSES: a server with a clock of its own, which the shim reads too, so that
+ * days pass in moments. It serves about a request a second, more by day. PAUSES times a day it
+ * prints the time and waits for a line.
  *
  * It keeps a cache for a minute, one for a day and a buffer that it flushes each night. Each
  * embedding leaks SLOW bytes, and in the last ten minutes LATE more. */
@@ -69,7 +69,7 @@ int main(int count, char **words) {
             embed(atoi(words[2]), elapsed > end - 600 ? atoi(words[3]) : 0);
         leakblame_request_end();
         elapsed += 1 / (1 + 0.5 * sin(2 * M_PI * elapsed / DAY));
-        if (elapsed >= pause + DAY / 4 || elapsed >= end) {
+        if (elapsed >= pause + DAY / atof(words[4]) || elapsed >= end) {
             printf("%.0f\n", (start + (pause = elapsed)) * 1e9);
             fflush(stdout);
             getchar();
