@@ -76,6 +76,13 @@ def test_a_teardown_that_takes_a_fifth_of_the_run_hides_no_leak(record):
     record(python("awkward.py", "slow_to_free", "healthy")).assert_none("leak")
 
 
+def test_ever_larger_blocks_have_their_size_though_the_last_are_freed(record):
+    leak = record(python("awkward.py", "replaced")).one("leak")
+    assert leak["site"]["line"] == line_of("awkward.py", "replaced")
+    assert leak["bytes"] == pytest.approx(400 * 50_000, rel=0.1)
+    assert_clear(record(python("awkward.py", "replaced", "healthy")))
+
+
 @pytest.mark.parametrize(("what", "mark", "each"), [("descriptors", "descriptor", 600), ("threads", "thread", 200)])
 def test_handles_that_pile_up_are_stated_with_their_line(record, what, mark, each):
     """The threads' own memory is a leak too, and they are stated with that."""

@@ -147,7 +147,7 @@ class Reading:
     """Live blocks from this epoch on may yet be freed."""
     bursts: tuple[tuple[int, int], ...] = ()
     height: float = 0.0
-    """The most bytes that a sawtooth held."""
+    """The most bytes that a sawtooth held, or what ever larger blocks held near the end."""
     unseen: float = 0.0
     """For a bounded line, the most bytes that a leak could have left here without being noticed."""
     lately: float = 0.0
@@ -373,7 +373,8 @@ def read(tally: Tally, test: Sensitivity, least_horizon: int = 0) -> Reading:
     if reading.reason.verdict == "leak":
         return reading
     if growth := _ever_larger_blocks(tally):
-        return Reading(Reason.AMORTIZED, np.arange(EPOCHS), growth=growth)
+        height = float(np.median(tally.level()[-EPOCHS // _RISE_PARTS :]))  # a moment may catch a block and its copy
+        return Reading(Reason.AMORTIZED, np.arange(EPOCHS), height=height, growth=growth)
     if reading.reason.verdict == "bounded":
         return reading
     # Lifetimes do not matter if the line would be bounded even though none of its live blocks ever died.

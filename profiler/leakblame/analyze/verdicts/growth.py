@@ -244,7 +244,8 @@ def _finding(judge: Judge, case: Case, number: int, sources: Sources) -> Finding
         requests=tuple(blamed.requests),
         request_bytes=tuple(blamed.requests.values()),
     )
-    if case.reason in (Reason.SAWTOOTH, Reason.GARBAGE):
+    # The last of ever larger blocks may have been freed by the end, like all those before it.
+    if case.reason in (Reason.SAWTOOTH, Reason.GARBAGE) or (case.reason == Reason.AMORTIZED and not len(left)):
         finding = replace(finding, amount=Amount.exactly(max(case.reading.height, finding.bytes)))
     if case.verdict == "bounded":
         return replace(

@@ -157,6 +157,18 @@ def slow_to_free():
         (time.sleep if IS_HEALTHY else work)(each)
 
 
+def replaced():
+    """Each request copies one of eight strings into a longer one. The last request frees them all."""
+    logs = [b""] * 8
+
+    def handler(number):
+        logs[number % 8] = logs[number % 8][-200_000 if IS_HEALTHY else 0 :] + bytes(50_000)  # planted: replaced
+        if number == 399:
+            logs.clear()
+
+    serve(handler, count=400)
+
+
 def descriptors():
     def handler(number):
         with open(__file__, "rb"):
