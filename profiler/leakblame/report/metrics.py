@@ -12,6 +12,7 @@ from prometheus_client import CollectorRegistry, Gauge, generate_latest
 from ..analyze.analysis import Analysis
 from ..analyze.finding import Finding
 from ..analyze.ledger.devices import gpu_ledger
+from ..analyze.verdicts.oom import first_to_run_out
 from ..analyze.views import profile
 from ..text import printable
 from .exports import pprof
@@ -94,12 +95,8 @@ def exposition(analysis: Analysis) -> bytes:
 
 
 def _seconds_left(leaks: list[Finding]) -> float:
-    """The time until the first limit is reached. Leaks that count against the same limit have their rates added."""
-    shares_a_second: dict[str, float] = defaultdict(float)
-    for leak in leaks:
-        if leak.time_left:
-            shares_a_second[leak.time_left.bound] += 1 / max(leak.time_left.seconds, 1e-3)
-    return min((1 / share for share in shares_a_second.values()), default=inf)
+    first = first_to_run_out(leak.time_left for leak in leaks)
+    return first.seconds if first else inf
 
 
 def leak_profile(analysis: Analysis) -> bytes:

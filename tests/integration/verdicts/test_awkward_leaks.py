@@ -76,6 +76,14 @@ def test_a_teardown_that_takes_a_fifth_of_the_run_hides_no_leak(record):
     record(python("awkward.py", "slow_to_free", "healthy")).assert_none("leak")
 
 
+def test_what_a_teardown_frees_is_not_also_retention(record):
+    report = record(python("awkward.py", "slow_to_exit"))
+    report.assert_none("retention")
+    leak = report.one("leak")
+    assert_measures(leak, "bytes", 1000 * 100_000, 0.2)
+    assert "also_kept" not in leak["facts"]
+
+
 def test_ever_larger_blocks_have_their_size_though_the_last_are_freed(record):
     leak = record(python("awkward.py", "replaced")).one("leak")
     assert leak["site"]["line"] == line_of("awkward.py", "replaced")

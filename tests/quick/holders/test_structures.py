@@ -92,6 +92,19 @@ def test_the_gaps_between_leaked_blocks_are_part_of_the_leak_and_other_free_memo
     assert apart.one("retention") and "also_kept" not in apart.one("leak", label="work")["facts"]
 
 
+def test_gaps_somewhat_larger_than_the_leak_are_still_part_of_it(record):
+    report = record(python("gaps.py", "wide"))
+    report.assert_none("retention")
+    assert report.one("leak")["facts"]["also_kept"] == {"gaps": pytest.approx(1200 * 105_600, rel=0.25)}
+
+
+@pytest.mark.parametrize(("words", "left"), [([], 300 * 240_000), (["two_holders"], 300 * 40_000)])
+def test_a_leak_that_slowed_down_has_all_that_its_holder_keeps(record, words, left):
+    leak = record(python("slowing.py", *words), *FINE).one("leak")
+    assert leak["bytes_per_request"] == pytest.approx(40_000, rel=0.15)
+    assert (leak["bytes"], leak["held_by"]["freed_bytes"]) == pytest.approx((left, left), rel=0.15)
+
+
 def test_a_walk_has_fewer_targets_where_the_capture_has_little_room(record):
     names = ["in_a_namespace", "in_a_module", "in_two_indexes", "in_finished_tasks"]
     report = record(python("structures.py", *names), "--sample", "1K", "--max-size", "8M")

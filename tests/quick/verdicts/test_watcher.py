@@ -4,6 +4,8 @@ import shutil
 from pathlib import Path
 
 import pytest
+from leakblame.analyze.evidence import TimeLeft
+from leakblame.analyze.verdicts.oom import first_to_run_out
 from leakblame.linux.cgroup import Cgroup
 from support.harness import MIB, Report
 
@@ -32,6 +34,12 @@ def test_a_leak_gets_the_time_left_until_the_limit(leaky):
     cgroup["limit"], cgroup["use"], cgroup["page_cache"] = 1000 * MIB, 500 * MIB, 100 * MIB
     leak = report.one("leak")
     assert leak["facts"]["seconds_left"] == pytest.approx(600 * MIB / leak["bytes_per_second"], rel=0.01)
+
+
+def test_leaks_against_one_limit_reach_it_sooner_than_either_would():
+    heap, segments, device = TimeLeft(60, "limit", MIB), TimeLeft(30, "limit", MIB), TimeLeft(25, "gpu", MIB)
+    assert first_to_run_out([segments, None, device]) == device
+    assert first_to_run_out([heap, segments, device]) == TimeLeft(20, "limit", MIB)
 
 
 def test_the_ledger_places_blocks_that_were_freed_at_exit(leaky):

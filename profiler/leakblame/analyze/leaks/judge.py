@@ -100,11 +100,26 @@ class Judge:
         chosen = rows[(born >= reading.first) & (born < reading.young)]
         return chosen if len(chosen) else rows
 
-    def left_by(self, case: Case) -> Array:
-        """The rows that add up to the size of the case's finding, including those of the cases joined to it."""
+    def left_lately_by(self, case: Case) -> Array:
+        """The rows that the current growth of the case, and of those joined to it, has left."""
         if case.along:
             return joined([self.leaked(one) for one in case.with_others()])
         return self.leaked(case) if case.verdict == "leak" else self.survivors(case.rows)
+
+    def left_by(self, case: Case) -> Array:
+        """The rows that add up to the size of the case's finding.
+
+        What its lines left before the current growth may have another cause, such as a cache that filled. It counts if
+        it has the leak's holder, as it does when only the pace has changed."""
+        rows = self.left_lately_by(case)
+        if case.verdict != "leak" or self.holders.held_by(holder := self.holder_of(case)).status != "held":
+            return rows
+        earlier = []
+        for one in case.with_others():
+            alive = self.survivors(one.rows)
+            held = alive[self.holders.of_row[alive] == holder]
+            earlier.append(held[self._birth_epochs(held, one.axis) < one.reading.first])
+        return np.union1d(rows, joined(earlier))
 
     def _holder_of(self, case: Case) -> int:
         """The number of the main holder of what the case, and the cases joined to it, have leaked; or NONE."""

@@ -31,7 +31,7 @@ def cause_by_stacks(judge: Judge, rows: Array) -> KnownCause | None:
 
 def cause_of(judge: Judge, case: Case) -> KnownCause | None:
     rows = joined([judge.leaked(one) for one in case.with_others()])
-    held_by = judge.holders.of_finding(rows)
+    held_by = judge.holders.of_finding(judge.left_by(case) if case.verdict == "leak" else rows)
     if held_by.status == "held" and (cause := known_causes.by_holder(held_by)):
         return cause
     is_explained = held_by.items is not None or held_by.status in ("lost", "garbage")

@@ -231,7 +231,8 @@ def _finding(judge: Judge, case: Case, number: int, sources: Sources) -> Finding
             held_by
         )
     finding = replace(finding, held_by=held_by, known_cause=cause.name if cause else None)
-    blamed, evidence = blame_requests(judge, case, rows), replace(_evidence(judge, case, own), case=number)
+    blamed = blame_requests(judge, case, lately if len(lately := judge.left_lately_by(case)) else own)
+    evidence = replace(_evidence(judge, case, own), case=number)
     finding = replace(
         finding,
         amount=_amount(lifetimes, left),

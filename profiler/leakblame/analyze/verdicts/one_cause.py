@@ -5,12 +5,15 @@ from dataclasses import replace
 
 from ..evidence import Growth, Handles, HeldBy, Retention
 from ..finding import Finding
+from .oom import first_to_run_out
 
 _IN_THE_HEAP = ("heap", "python", "mmap")
 _SMALL_BESIDE_THE_HEAP = 0.25
 """A leak of another kind comes first unless it is under this share of the heap's, as there is less of its memory."""
 _SCRAP = 0.1
 """What is undecided on a leak's own lines, and is under this share of the leak, is part of it."""
+_MOST_GAPS = 3
+"""Free memory of over this many times a leak is a finding of its own, as the allocator's settings do more good."""
 
 
 def _family(finding: Finding) -> str:
@@ -39,8 +42,9 @@ def _follows(lead: Finding, other: Finding) -> bool:
     """Whether `other` is only another part of what the leak `lead` keeps."""
     if other is lead or other.pid not in lead.pids:
         return False
-    if isinstance(other.evidence, Retention):  # if it is the larger, its own advice does more good
-        return other.evidence.rises_with_the_heap and _family(lead) == "heap" and other.bytes < lead.bytes
+    if isinstance(other.evidence, Retention):
+        are_gaps = other.evidence.rises_with_the_heap and other.bytes < _MOST_GAPS * lead.bytes
+        return are_gaps and _family(lead) == "heap"
     if other.verdict not in ("leak", "undecided"):
         return False
     if isinstance(other.evidence, Handles):
@@ -75,7 +79,7 @@ def _taking_in(lead: Finding, other: Finding) -> Finding:
         lead = replace(lead, amount=lead.amount + other.amount)
     if held_by and held_by.freed_bytes is not None and other.held_by and other.held_by.path in _paths(held_by):
         held_by = replace(held_by, freed_bytes=held_by.freed_bytes + (other.held_by.freed_bytes or 0))
-    soonest = min(filter(None, (lead.time_left, other.time_left)), key=lambda left: left.seconds, default=None)
+    soonest = first_to_run_out(one.time_left for one in (lead, other))
     evidence = replace(growth, also_kept=tuple(amounts.items()))
     sites = tuple(site for site in dict.fromkeys((*lead.other_sites, other.site)) if site and site != lead.site)
     return replace(lead, evidence=evidence, held_by=held_by, time_left=soonest, other_sites=sites)

@@ -1,6 +1,6 @@
 """The verdict `limit`, and how long a leak has left."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from math import ceil, inf
 
@@ -202,6 +202,16 @@ def find_throttling(capture: Capture, leaks: list[Finding]) -> Iterator[Finding]
         pids=(capture.watched.command_pid,) if capture.watched.command_pid else (),
         amount=Amount.exactly(use),
     )
+
+
+def first_to_run_out(leaks: Iterable[TimeLeft | None]) -> TimeLeft | None:
+    """The first limit that is reached. Leaks that count against the same limit have their rates added."""
+    by_bound: dict[str, TimeLeft] = {}
+    for left in filter(None, leaks):
+        if other := by_bound.get(left.bound):
+            left = replace(left, seconds=1 / sum(1 / max(one.seconds, 1e-3) for one in (left, other)))
+        by_bound[left.bound] = left
+    return min(by_bound.values(), key=lambda left: left.seconds, default=None)
 
 
 def with_time_left(capture: Capture, leak: Finding) -> Finding:

@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
+from math import inf
 
 import numpy as np
 
@@ -18,6 +19,7 @@ from ..tables import blame
 from ..tables.cycles import cycles_of
 from ..tables.lifetimes import Lifetimes, weights
 from ..tables.pages import Pages
+from ..tables.serving import Serving
 
 LEAST_BYTES = 32 * MIB
 """The least growth in an allocator's free memory that is reported. Every allocator keeps some for reuse."""
@@ -40,10 +42,13 @@ _LEAST_PINNED_WINDOWS = 4
 """A site is named as pinning free memory only if it has blocks in this many sparse windows."""
 _PINNING_SHARE = 0.7
 """This share of the site's blocks must also be in sparse windows, or it may just have blocks everywhere."""
-_IN_STEP = 0.95
-"""The least correlation between free and live bytes, in the later half of a run, for them to be growing in step."""
-_IN_THE_LATER_HALF = 0.2
-"""The least share of the growth that must then have come in that half."""
+_IN_STEP = 0.9
+"""The least correlation between free and live bytes for them to be growing in step. One sudden rise beside steady
+growth gives at most 0.87."""
+_AFTER_START_UP = 0.25
+"""That is measured after this share of the run, as both rise in start-up, whose end only a request shows."""
+_SINCE_THEN = 0.2
+"""The least share of the growth that must have come since then."""
 _LEAST_SAMPLES = 5
 """The fewest samples in which a correlation is believed."""
 _GLIBC_HEAP = 64 * MIB
@@ -54,11 +59,18 @@ def _allocator(process: Process) -> str:
     return next((name for name in ("jemalloc", "tcmalloc", "mimalloc") if name in process.allocator), "glibc")
 
 
+def _before_teardown(serving: Serving, index: int) -> float:
+    """The last time at which retention is measured. What a teardown frees counts as kept, so it is not also free."""
+    has_a_teardown = serving.holding[index] < serving.stop[index]
+    return float(min(serving.intact[index], serving.holding[index] if has_a_teardown else inf))
+
+
 def _at_end(lifetimes: Lifetimes, index: int, time: float, parts: Counter[str]) -> tuple[float, float]:
     """Returns the bytes that the allocators keep free, and the process's anonymous bytes, at the end of serving.
     Snapshots are rare, so the last one is brought up to date with the cheap samples taken since."""
     process, samples = lifetimes.capture.processes[index], lifetimes.capture.watched.samples
-    samples = samples[(samples["pid"] == process.pid) & (samples["time"] <= max(lifetimes.serving.intact[index], time))]
+    end = max(_before_teardown(lifetimes.serving, index), time)
+    samples = samples[(samples["pid"] == process.pid) & (samples["time"] <= end)]
     idle, total = parts["kept_heap"] + parts["kept_python"], parts.total()
     if len(samples) < 2 or samples["time"][-2] < time:
         return idle, total
@@ -76,10 +88,10 @@ def _at_end(lifetimes: Lifetimes, index: int, time: float, parts: Counter[str]) 
 def _freed_at_the_last_moment(lifetimes: Lifetimes, index: int) -> float:
     """The bytes that the process freed just before its end.
     What an allocator has had no time to give back, and what a program frees as it returns, is not retained."""
-    samples, end = lifetimes.capture.watched.samples, lifetimes.serving.intact[index]
+    samples, end = lifetimes.capture.watched.samples, _before_teardown(lifetimes.serving, index)
     samples = samples[(samples["pid"] == lifetimes.capture.processes[index].pid) & (samples["time"] <= end)]
     unused = unused_bytes(samples)
-    first = max(np.searchsorted(samples["time"], end - _LAST_MOMENT, "right") - 1, 0)
+    first = max(int(np.searchsorted(samples["time"], end - _LAST_MOMENT, "right")) - 1, 0)
     is_recent = len(samples) and samples["time"][first] > end - 2 * _LAST_MOMENT
     return float(unused[first:].max() - unused[first]) if is_recent else 0.0
 
@@ -100,9 +112,10 @@ def _idle_when_ready(lifetimes: Lifetimes, index: int, history: list[tuple[float
 def _rises_with_the_heap(lifetimes: Lifetimes, index: int, grown: float) -> bool:
     samples, end = lifetimes.capture.watched.samples, lifetimes.serving.holding[index]
     samples = samples[(samples["pid"] == lifetimes.capture.processes[index].pid) & (samples["time"] <= end)]
-    samples = samples[samples["time"] >= (lifetimes.serving.ready[index] + end) / 2]
+    ready = lifetimes.serving.ready[index]
+    samples = samples[samples["time"] >= ready + _AFTER_START_UP * (end - ready)]
     unused, live = unused_bytes(samples), samples["heap"] + samples["python"]
-    if len(samples) < _LEAST_SAMPLES or min(unused[-1] - unused[0], live[-1] - live[0]) < _IN_THE_LATER_HALF * grown:
+    if len(samples) < _LEAST_SAMPLES or min(unused[-1] - unused[0], live[-1] - live[0]) < _SINCE_THEN * grown:
         return False
     return bool(np.corrcoef(unused, live)[0, 1] >= _IN_STEP)
 
@@ -143,7 +156,7 @@ def _of_process(lifetimes: Lifetimes, ledger: Ledger, index: int) -> Finding | N
         lifetimes.serving.end[index],
         lifetimes.serving.ready[index],
     )
-    until = intact if (intact := lifetimes.serving.intact[index]) < stop else stop + 0.5
+    until = intact if (intact := _before_teardown(lifetimes.serving, index)) < stop else stop + 0.5
     history = [(time, parts) for time, parts in ledger.of_process(index) if time <= until]
     if not history or not process.recorded or sum(gap.missed_bytes for gap in process.gaps) > LEAST_BYTES / 2:
         return None

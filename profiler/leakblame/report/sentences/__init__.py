@@ -15,6 +15,8 @@ _BOUNDS = {
     "shm": "/dev/shm's size of {}",
     "gpu": "the GPU's size of {}",
 }
+_FILLED_BY = {"shm": ("shm", "shared memory"), "gpu": ("device", "GPU memory")}
+"""The bounds that only one kind of memory counts against."""
 
 
 def _by_kind(finding: Finding) -> Words:
@@ -64,7 +66,9 @@ def words(finding: Finding) -> Words:
     details = list(found.details)
     if left := finding.time_left:
         bound = _BOUNDS[left.bound].format(format_size(left.bound_bytes))
-        details.insert(1, f"At this rate {bound} is reached in {format_duration(left.seconds)}.")
+        kind, memory = _FILLED_BY.get(left.bound, (finding.kind, ""))
+        rate = "this rate" if kind == finding.kind else f"the rate of its {memory} alone,"
+        details.insert(1, f"At {rate} {bound} is reached in {format_duration(left.seconds)}.")
     if cycles := finding.cycles:
         details.append(f"That is {format_size(cycles.bytes_each)} for each of {cycles.count} load and unload cycles.")
     return replace(found, details=details)

@@ -1,6 +1,7 @@
-"""python gaps.py [at_once]: each request leaks a block, and leaves a gap before it that no later block fits into.
+"""python gaps.py [at_once | wide]: each request leaks a block, and leaves a gap before it that no later one fits.
 
 With `at_once`, the gaps are all made at one moment, and have nothing to do with the leak.
+With `wide`, they are twice as large as what leaks.
 """
 
 import sys
@@ -17,6 +18,8 @@ for number in range(REQUESTS):
     with request(f"req-{number}", "work"):
         gap = bytearray(0 if IS_AT_ONCE else 96_000 + 16 * number)
         KEPT.append(bytearray(120_000))
+        if "wide" in sys.argv:
+            del KEPT[-1][50_000:]
         del gap
     if IS_AT_ONCE and number == 100:
         pins = [(bytearray(70_000), bytearray(600)) for _ in range(1500)]

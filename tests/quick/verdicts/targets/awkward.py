@@ -157,6 +157,16 @@ def slow_to_free():
         (time.sleep if IS_HEALTHY else work)(each)
 
 
+def slow_to_exit():
+    """No requests. All but the top of the heap is freed at once, and the exit takes a twelfth of the run."""
+    began = time.monotonic()
+    for _ in range(1000):
+        HELD.append(bytearray(100_000))
+        time.sleep(0.018)
+    del HELD[:-1]
+    time.sleep((time.monotonic() - began) / 11)
+
+
 def replaced():
     """Each request copies one of eight strings into a longer one. The last request frees them all."""
     logs = [b""] * 8
