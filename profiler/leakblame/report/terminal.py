@@ -50,9 +50,13 @@ def report(console: Console, document: Json) -> None:
         _head(console, blind["title"], "yellow", blind)
         console.print()
     bounded = [document["findings"][at] for at in overview.not_leaks(document)]
+    scraps = overview.scraps(document)
     for found in document["findings"]:
-        if found["verdict"] != "bounded":
+        if found["verdict"] != "bounded" and found not in scraps:
             finding(console, found)
+    if scraps:
+        say(console, overview.scraps_line(scraps))
+        console.print()
     if assurance := overview.assurance(document):
         say(console, assurance, "bold")
         say(console, overview.covered(document["runs"]))

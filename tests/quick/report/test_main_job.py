@@ -3,6 +3,7 @@
 import json
 import re
 
+import pytest
 from support.harness import cli, line_of, python
 
 
@@ -23,3 +24,15 @@ def test_run_prints_the_requests_the_line_and_the_holder_and_report_draws_the_pa
 def test_the_same_service_without_the_leak_gets_an_all_clear(healthy):
     assert "No leak was found" in cli("report", healthy.folder).stdout
     assert cli("check", healthy.folder).returncode == 0
+
+
+@pytest.mark.parametrize(
+    ("common", "rare", "is_a_scrap"), [(100_000, 40_000, True), (100_000, 1_000_000, False), (0, 40_000, False)]
+)
+def test_an_unjudged_line_is_a_whole_finding_unless_it_is_tiny_beside_a_leak(record, common, rare, is_a_scrap):
+    report = record(python("rare_route.py", common, rare), "--exact")
+    assert report.one("undecided", reason="young")["bytes"] == pytest.approx(8 * rare, rel=0.01)
+    printed = cli("report", report.folder).stdout
+    titles = re.findall(r"(?m)^(LEAK|UNDECIDED)  ", printed)
+    assert titles == ["LEAK"] * bool(common) + ["UNDECIDED"] * (not is_a_scrap)
+    assert (f"small lines: 313 KiB at rare_route.py:{line_of('rare_route.py', 'rare')} " in printed) == is_a_scrap

@@ -45,6 +45,9 @@ _MOST_ENTRIES = 4
 _MOST_GPUS = 16
 _MOST_HOLDERS = 6
 _MOST_NOT_LEAKS = 6
+_MOST_SCRAPS = 3
+_SCRAPS_SHARE = 1 / 20
+"""Lines that could not be judged are scraps while they add up to under this share of what has leaked."""
 _DEATHS = ("limit", "worker-died")
 _CRASHES = (signal.SIGABRT, signal.SIGSEGV, signal.SIGBUS, signal.SIGILL, signal.SIGFPE)
 
@@ -125,6 +128,22 @@ def not_leaks(document: Json) -> list[int]:
         elif site and site["owner"] not in ("hidden", "system"):
             chosen.setdefault((site["file"], site["line"] or site["function"], one["kind"] == "device"), at)
     return sorted(list(chosen.values())[:_MOST_NOT_LEAKS])
+
+
+def scraps(document: Json) -> list[Json]:
+    """The `undecided` findings that show no growth, only too little to judge by, and are tiny beside the leaks."""
+    findings = document["findings"]
+    leaked = sum(one["bytes"] for one in findings if one["verdict"] == "leak")
+    unjudged = [
+        one for one in findings if one["verdict"] == "undecided" and one["reason"] in ("young", "thin") and one["site"]
+    ]
+    return unjudged if sum(one["bytes"] for one in unjudged) < _SCRAPS_SHARE * leaked else []
+
+
+def scraps_line(found: list[Json]) -> str:
+    named = [f"{format_size(one['bytes'])} at {place(one['site'])}" for one in found[:_MOST_SCRAPS]]
+    more = [f"and {len(found) - _MOST_SCRAPS} more in --json"] if found[_MOST_SCRAPS:] else []
+    return f"Too little was seen to judge these small lines: {', '.join(named + more)}."
 
 
 def _judged_requests(run: Json) -> int:
