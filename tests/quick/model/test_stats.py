@@ -60,6 +60,22 @@ def test_blocks_that_are_replaced_by_ever_larger_ones_leak_and_a_longer_timeout_
     assert model.read(tally(EVEN, EVEN * 1.1), EXACT).reason.verdict == "bounded"
 
 
+@pytest.mark.parametrize("strings", [4, 8, 32])
+@pytest.mark.parametrize("freed_at", [0.98, 0.999])
+@pytest.mark.parametrize("seed", range(5))
+def test_ever_larger_blocks_have_their_rate_and_size_though_the_level_dips(strings, freed_at, seed):
+    """A block counts from its request's end, but the one that it replaces is freed earlier. At last all are freed."""
+    number = np.arange(int(400 * freed_at))
+    early = np.random.default_rng(seed).uniform(0.1, 0.4, len(number))
+    born, died = (number + 0.5) / 400, np.minimum((number + 0.5 + strings - early) / 400, freed_at)
+    sizes = 50_000 * (number // strings + 1)
+    larger = model.read(tally(born, died, sizes), EXACT)
+    assert larger.reason == Reason.AMORTIZED
+    assert larger.growth.value == pytest.approx(400 * 50_000, rel=0.1)
+    assert larger.height == pytest.approx(400 * 50_000, rel=0.1)
+    assert model.read(tally(born, died, np.minimum(sizes, sizes[250])), EXACT).reason.verdict == "bounded"
+
+
 @pytest.mark.parametrize("period", np.linspace(0.105, 0.125, 9))
 def test_a_regular_flush_is_not_taken_for_ever_larger_blocks(period):
     """Its period is near an eighth of the run, and one sample of a tiny block stands for thousands."""

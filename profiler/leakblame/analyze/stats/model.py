@@ -55,8 +55,12 @@ demand, and new peaks become ever rarer."""
 _POOL_SHARE = 0.2
 """The largest share of its bytes that a pool is taken to gain in the later half of the run."""
 _RISE_PARTS = 8
-"""For ever larger blocks to be a leak, the mean level must rise from each of this many parts of the run to the next.
+"""For ever larger blocks to be a leak, the level must rise from each of this many parts of the run to the next.
 The first part is left out as warm-up."""
+_LEVEL_QUANTILE = 0.75
+"""A part's level is this quantile of its epochs' levels. A mean would be pulled down by a teardown, and by dips: a
+block counts from the end of its request, and the one that it replaces is freed before that. A single moment or the
+highest could catch a block with its copy, or land ever higher on the teeth of a regular flush."""
 _LEAST_RISE_SHARE = 0.5
 """That rise must be over this share of the final level, so that a large, nearly constant level does not count."""
 _STOPPED_SHARE = 0.5
@@ -147,7 +151,7 @@ class Reading:
     """Live blocks from this epoch on may yet be freed."""
     bursts: tuple[tuple[int, int], ...] = ()
     height: float = 0.0
-    """The most bytes that a sawtooth held, or what ever larger blocks held near the end."""
+    """The most bytes that a sawtooth held, or what ever larger blocks held at the end."""
     unseen: float = 0.0
     """For a bounded line, the most bytes that a leak could have left here without being noticed."""
     lately: float = 0.0
@@ -240,12 +244,11 @@ def _first_epoch(old: Series, starts: list[int], trend: Trend) -> int:
     return first
 
 
-def _ever_larger_blocks(tally: Tally) -> Estimate | None:
-    """The growth over a whole run if blocks keep being replaced by larger ones, or else None. No block gets old in such
-    a leak, so it is recognised by the total, which rises through every part of the run."""
+def _ever_larger_blocks(tally: Tally) -> Reading | None:
+    """A leak if blocks keep being replaced by larger ones, or else None. No block gets old in such a leak, so it is
+    recognised by the total, which rises through every part of the run."""
     births = tally.freed + tally.alive.over_classes()
-    # Use means. Single moments could land ever higher on the teeth of a regular flush, and so look like a rise.
-    marks = tally.level().reshape(_RISE_PARTS, -1).mean(1)[1:]
+    marks = np.quantile(tally.level().reshape(_RISE_PARTS, -1), _LEVEL_QUANTILE, axis=1)[1:]
     second, last = births[EPOCHS // 4 : EPOCHS // 2], births[-EPOCHS // 4 :]
     if min(second.samples(), last.samples()) < _SAMPLES_FOR_A_PATTERN:
         return None
@@ -254,7 +257,9 @@ def _ever_larger_blocks(tally: Tally) -> Estimate | None:
     is_steady = np.diff(marks).min() > rise / len(marks) / _SLOWEST_RISE and rise > least_rise
     if last.usual_size() >= _LARGER_BLOCKS * second.usual_size() and is_steady and rise**2 > _SURE**2 * variance:
         # The marks span three quarters of the run, so scale their rise to the whole of it.
-        return Estimate(rise, variance).times(4 / 3)
+        growth = Estimate(rise, variance).times(4 / 3)
+        height = marks[-1] + growth.value * (1 - _LEVEL_QUANTILE) / _RISE_PARTS  # with the rise since the last mark
+        return Reading(Reason.AMORTIZED, np.arange(EPOCHS), height=float(height), growth=growth)
     return None
 
 
@@ -372,9 +377,8 @@ def read(tally: Tally, test: Sensitivity, least_horizon: int = 0) -> Reading:
     reading = _read(tally, horizon, everyone, test)
     if reading.reason.verdict == "leak":
         return reading
-    if growth := _ever_larger_blocks(tally):
-        height = float(np.median(tally.level()[-EPOCHS // _RISE_PARTS :]))  # a moment may catch a block and its copy
-        return Reading(Reason.AMORTIZED, np.arange(EPOCHS), height=height, growth=growth)
+    if larger := _ever_larger_blocks(tally):
+        return larger
     if reading.reason.verdict == "bounded":
         return reading
     # Lifetimes do not matter if the line would be bounded even though none of its live blocks ever died.
