@@ -248,10 +248,10 @@ def _ever_larger_blocks(tally: Tally) -> Reading | None:
     """A leak if blocks keep being replaced by larger ones, or else None. No block gets old in such a leak, so it is
     recognised by the total, which rises through every part of the run."""
     births = tally.freed + tally.alive.over_classes()
-    marks = np.quantile(tally.level().reshape(_RISE_PARTS, -1), _LEVEL_QUANTILE, axis=1)[1:]
     second, last = births[EPOCHS // 4 : EPOCHS // 2], births[-EPOCHS // 4 :]
     if min(second.samples(), last.samples()) < _SAMPLES_FOR_A_PATTERN:
         return None
+    marks = np.quantile(tally.level().reshape(_RISE_PARTS, -1), _LEVEL_QUANTILE, axis=1)[1:]
     rise, variance = marks[-1] - marks[0], float(tally.alive.variance.sum())
     least_rise = max(_LEAST_RISE_SHARE * marks[-1], SMALLEST_LEAK)
     is_steady = np.diff(marks).min() > rise / len(marks) / _SLOWEST_RISE and rise > least_rise
