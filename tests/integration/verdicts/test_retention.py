@@ -22,10 +22,14 @@ from support.harness import (
 )
 
 
-def test_what_goes_back_on_the_way_out_was_retained_and_what_was_free_only_briefly_was_not(record):
-    report = record([build("fragments.c"), "parting"], "--exact")
+@pytest.mark.parametrize("how", ["parting", "halting"])
+def test_what_goes_back_on_the_way_out_was_retained(record, how):
+    report = record([build("fragments.c"), how], "--exact")
     assert report.one("retention")["bytes"] == pytest.approx(200 * MIB, rel=0.05)
     assert report.json["accounting"]["parts"]["allocator"] == pytest.approx(200 * MIB, rel=0.05)
+
+
+def test_what_was_free_only_briefly_was_not_retained(record):
     record([build("fragments.c"), "brief"], "--exact").assert_none("retention")
 
 

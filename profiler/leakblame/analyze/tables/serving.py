@@ -19,8 +19,9 @@ _HELD = 1.0
 """The seconds for which unused memory must have been held before that, so that a brief peak does not count."""
 _LEAST_HELD = 16 * MIB
 """With less unused memory than this, winding down is ignored. It is half of the least retention that is reported."""
-_STILL_HELD = 0.9
-"""The allocator still holds its unused memory while this share of it is left."""
+_STILL_HELD = 0.99
+"""The allocator still holds its unused memory while this share of it is left.
+A sample can fall in the middle of giving it back, so the amount reported may be short by the rest."""
 _ENDED_EARLY = 0.1
 """A process that serves no requests is a finished helper if it ended over this share of the run before the server."""
 
