@@ -198,7 +198,7 @@ def _as_its_items(judge: Judge, container: Case, lines: list[Case]) -> Case:
     ]
     if any(case.verdict == "leak" for case in items):
         return container.explained_as(Reason.AMORTIZED) if container.verdict == "undecided" else container
-    if items and items[0].reason in {*_TURNS_OVER, Reason.PAUSED, Reason.CONCAVE}:
+    if items and items[0].reason in {*_TURNS_OVER, Reason.PAUSED, Reason.IDLE, Reason.CONCAVE}:
         return replace(container, reading=replace(container.reading, reason=items[0].reason))
     return container
 

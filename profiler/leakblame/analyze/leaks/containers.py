@@ -93,11 +93,12 @@ def assess_container(judge: Judge, rows: Array) -> Case:
     if (labels >= 0).mean() > 0.5:
         axes = [judge.axes.of_requests(tuple(np.unique(labels[labels >= 0]).tolist()))]
     else:
-        axes = [judge.axes.clock, judge.axes.traffic]
-    cases = []
+        axes = [judge.axes.clock, judge.axes.work if judge.ended_idle(rows) else judge.axes.traffic]
+    cases: list[Case] = []
     for axis in axes:
         reading = Reading(Reason.YOUNG)
         if not judge.is_too_short(axis, lifetimes.process[rows]):
             reading = _read(np.minimum(judge.births(rows, axis), 1), lifetimes.size[rows])
-        cases.append(Case(rows, axis, reading, is_container=True))
-    return next((case for case in cases if case.verdict == "leak"), cases[0])
+        case = Case(rows, axis, reading, is_container=True)
+        cases.append(judge.unless_idle(case, cases[0]) if axis is judge.axes.work else case)
+    return next((case for case in cases if case.verdict == "leak" or case.reason == Reason.IDLE), cases[0])

@@ -16,7 +16,7 @@ from ..stats.grouping import distinct, joined
 from ..stats.intervals import z_for
 from ..stats.model import Reading, Reason, Sensitivity
 from ..stats.tally import ALIVE, EPOCHS, Tally, epochs_of
-from ..stats.trend import LEAST_INCREMENTS
+from ..stats.trend import LEAST_INCREMENTS, SETTLED
 from ..tables.lifetimes import Lifetimes
 from ..tables.progress import Axes, Axis
 from .case import Case
@@ -229,19 +229,34 @@ class Judge:
     def _unevenness(self, rows: Array, axis: Axis) -> float:
         return distance_from_even(self.births(rows, axis), self.lifetimes.weight[rows])
 
+    def ended_idle(self, rows: Array) -> bool:
+        """Whether the rows' processes ended idle, with no requests to show when their work was over."""
+        return not self.axes.traffic_counts and self.axes.idle_share(self.lifetimes.process[rows]) > 1 / EPOCHS
+
+    def unless_idle(self, at_work: Case, by_clock: Case) -> Case:
+        """The case along an axis that ends with the work, made undecided if it is a leak that stopped too long ago.
+        A leak stops growing when the work runs out, and so does a load that has finished."""
+        is_long = self.axes.idle_share(self.lifetimes.process[at_work.rows]) >= SETTLED
+        if at_work.verdict == "leak" and (is_long or by_clock.verdict == "bounded"):
+            return replace(at_work, reading=replace(at_work.reading, reason=Reason.IDLE))
+        return at_work
+
     def _by_time(self, rows: Array) -> Case:
-        """Judges the rows by the clock. If there is no traffic, CPU time and cycles of loading are tried too, and of
-        those that show a leak, the one along which the blocks are most evenly spread is used."""
+        """Judges the rows by the clock. If there is no traffic, time at work, CPU time and cycles of loading are tried
+        too, and of those that show a leak, the one along which the blocks are most evenly spread is used."""
         by_clock, survivors = self.along(rows, self.axes.clock), self.survivors(rows)
         if self.axes.traffic_counts or len(survivors) < _SURVIVORS_TO_TRY_AXES:
             return by_clock
         cases = [by_clock]
-        if by_clock.verdict == "undecided" or (by_clock.verdict == "leak" and by_clock.reading.since):
-            cases.append(self.along(rows, self.axes.cpu))
+        if by_clock.verdict != "leak" or by_clock.reading.since:
+            axes = [self.axes.work, self.axes.cpu] if self.ended_idle(rows) else []
+            axes = axes or ([] if by_clock.verdict == "bounded" else [self.axes.cpu])
+            cases += [self.unless_idle(self.along(rows, axis), by_clock) for axis in axes]
         if self.level(rows) >= _LEAST_BY_CYCLES:
             cases.append(self.along(rows, self.axes.cycles))
         leaks = [case for case in cases if case.verdict == "leak"]
-        return min(leaks, key=lambda case: self._unevenness(survivors, case.axis), default=by_clock)
+        otherwise = next((case for case in cases if case.reason == Reason.IDLE), by_clock)
+        return min(leaks, key=lambda case: self._unevenness(survivors, case.axis), default=otherwise)
 
     def explaining_labels(self, rows: Array) -> list[regression.Share]:
         lifetimes, serving = self.lifetimes, self.lifetimes.serving

@@ -108,6 +108,7 @@ class Reason(enum.Enum):
     UNTOUCHED = "untouched"
     CONCAVE = "concave"
     PAUSED = "paused"
+    IDLE = "idle"
     THIN = "thin"
     YOUNG = "young"
     RECENT = "recent"

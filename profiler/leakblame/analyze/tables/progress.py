@@ -16,13 +16,13 @@ from ...capture.format.layout import Outcome
 from ...capture.model import ENDINGS, Capture, Counts, FoldedProgram, Gap, Process
 from ..stats.grouping import distinct, groups
 from ..stats.tally import EPOCHS
-from . import cycles
+from . import activity, cycles
 from .serving import Serving
 
 Curve = tuple[Array, Array]
-_IDLE_CPU = 0.25
-"""An idle process is counted as using this share of its usual CPU. If idle time did not count at all, a cache that
-filled while the process was busy would seem to grow to the very end."""
+_LEAST_CPU = 0.25
+"""Until its work ends, a process is counted as using at least this share of its usual CPU. If light work did not count
+at all, a cache that filled while the process was busy would seem to grow to the very end."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,11 +92,13 @@ class Axes:
         self.of_requests = functools.cache(self._of_requests)
         self.exposure = functools.lru_cache(maxsize=1024)(self._exposure)
         self._by_outcome = functools.cache(self._count_by_outcome)
+        self._idle_from = functools.cache(self._find_idle_from)
         hung = np.flatnonzero(serving.is_hung)
         self._hung = hung[np.argsort(capture.requests["began"][hung])]
         self.traffic_counts = self._traffic_counts()
         """For each label, the whole service's counts."""
         self.clock = Axis(self._recorded(self._clock), serving.holding, by_requests=False, since=since, until=until)
+        self.work = Axis(self._recorded(self._work), serving.holding, by_requests=False, since=since, until=until)
         self.cpu = Axis(self._recorded(self._cpu), serving.holding, by_requests=False, since=since, until=until)
         self.cycles = Axis(self._recorded(self._cycles), serving.holding, by_requests=False, since=since, until=until)
         end = np.where(np.isfinite(serving.first), serving.last, np.minimum(serving.holding, serving.tree_last))
@@ -148,18 +150,36 @@ class Axes:
         started, ready, stop = (one[process] for one in (self._started, self._ready, self._serving.holding))
         return np.array([ready, max(stop, started)]), np.array([0, max(stop - ready, 0)])
 
-    def _cpu(self, process: int) -> Curve:
-        """The clock, rescaled by CPU use, so that time spent waiting on a busy machine counts for little."""
-        (start, stop), (_, seconds) = clock = self._clock(process)
+    def _cpu_samples(self, process: int, start: float, stop: float) -> Array:
         samples = self._capture.watched.samples
         samples = samples[(samples["pid"] == self._capture.processes[process].pid) & np.isfinite(samples["cpu"])]
-        samples = samples[(samples["time"] > start) & (samples["time"] < stop)]
+        return np.asarray(samples[(samples["time"] > start) & (samples["time"] < stop)])
+
+    def _find_idle_from(self, process: int) -> float:
+        rows, (start, stop) = self._capture.rows, self._clock(process)[0]
+        born = rows["born"][rows["process"] == process]
+        return activity.idle_from(born, self._cpu_samples(process, start, stop), start, stop)
+
+    def idle_share(self, processes: Array) -> float:
+        """The largest share of its run that any of these processes spent idle at the end."""
+        runs = [(self._idle_from(process), *self._clock(process)[0]) for process in distinct(processes)]
+        return max((float((stop - idle) / (stop - start)) for idle, start, stop in runs if idle < stop), default=0)
+
+    def _work(self, process: int) -> Curve:
+        """The clock, which stands still once the process has gone idle for good."""
+        start, stop = self._clock(process)[0][0], self._idle_from(process)
+        return np.array([start, stop]), np.array([0, max(stop - start, 0)])
+
+    def _cpu(self, process: int) -> Curve:
+        """The time at work, rescaled by CPU use, so that time spent waiting on a busy machine counts for little."""
+        (start, stop), (_, seconds) = work = self._work(process)
+        samples = self._cpu_samples(process, start, stop)
         if len(samples) < 2 or samples["cpu"][-1] <= samples["cpu"][0]:
-            return clock
+            return work
         times, use = samples["time"], np.diff(samples["cpu"]) / np.diff(samples["time"])
         usual = (samples["cpu"][-1] - samples["cpu"][0]) / (times[-1] - times[0])
         times, use = np.concatenate([[start], times, [stop]]), np.pad(use, 1, "edge")
-        totals = np.append(0, np.cumsum(np.maximum(use, _IDLE_CPU * usual) * np.diff(times)))
+        totals = np.append(0, np.cumsum(np.maximum(use, _LEAST_CPU * usual) * np.diff(times)))
         return times, totals * seconds / totals[-1]
 
     def _cycles(self, process: int) -> Curve:

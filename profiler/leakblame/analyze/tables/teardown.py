@@ -7,6 +7,7 @@ import numpy as np
 
 from ...capture.format.image import Array
 from ...capture.format.layout import Kind
+from .activity import stopped_allocating
 
 _LEAST_SECONDS = 0.3
 """Teardown is sought in this many seconds before the exit, even in a short run."""
@@ -14,8 +15,6 @@ _SHARE_OF_THE_RUN = 0.1
 """In a longer run it is sought in this last share of it. Earlier frees are taken to be the program's normal work."""
 _SHARE_IF_ONLY_FREEING = 0.25
 """Freeing millions of objects is slow. So it is sought in up to this share, if the program did nothing else by then."""
-_NO_LONGER_ALLOCATING = 0.02
-"""A program has finished its work once it allocates at under this share of its usual rate."""
 _STILL_BUSY = 0.3
 """Teardown keeps a core busy. With under this share of its usual CPU use, a program is idle while a cache expires."""
 _TICKS_A_SECOND = 100
@@ -35,12 +34,7 @@ def _cores_used(samples: Array, start: float, stop: float) -> float:
 
 def _only_freeing_from(rows: Array, samples: Array, started: float, stop: float) -> float:
     """The time from which the process was still busy but allocated next to nothing, or `stop` if there is none."""
-    span = stop - started
-    born = np.sort(rows["born"][(rows["born"] > started) & (rows["born"] <= stop)])
-    is_quiet = np.arange(len(born))[::-1] < _NO_LONGER_ALLOCATING * len(born) * (stop - born) / span
-    if not is_quiet.any():
-        return stop
-    start = max(float(born[is_quiet][0]), stop - _SHARE_IF_ONLY_FREEING * span)
+    start = max(stopped_allocating(rows["born"], started, stop), stop - _SHARE_IF_ONLY_FREEING * (stop - started))
     # However many threads did the work, the main one frees it alone.
     usual = min(_cores_used(samples, started, start), 1)
     return start if _cores_used(samples, start, stop) > _STILL_BUSY * usual else stop

@@ -37,6 +37,7 @@ _SUMMARIES = {
     "released": "{size} at {site}, freed once the traffic stopped",
     "concave": "{size} at {site} is still growing, but ever more slowly",
     "paused": "{size} at {site} grew until just before the end, so it is too early to tell whether it has stopped",
+    "idle": "{size} at {site} grew for as long as the process was working, and it has been idle since",
     "thin": "{size} at {site} came from too few allocations or samples to show a trend",
     "young": "{size} at {site}, in a run too short to judge",
     "recent": "{size} at {site} grew too late in the run to judge",
@@ -50,6 +51,8 @@ _RUN_LONGER = "Record a run about four times as long."
 _ADVICE = {
     "concave": f"A cache that is filling looks like this. {_RUN_LONGER}",
     "paused": f"It may be a cache that has just filled. {_RUN_LONGER}",
+    "idle": "If it was only loading, that is harmless. If it ran out of work, this is likely a leak: keep it busy "
+    "until the recording ends.",
     "thin": "Send more requests, or sample more finely with --sample 4K or --exact.",
     "young": "Record at least a few hundred requests, or ten seconds if none are marked.",
     "recent": _RUN_LONGER,
