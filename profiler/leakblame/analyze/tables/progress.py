@@ -155,9 +155,13 @@ class Axes:
         samples = samples[(samples["pid"] == self._capture.processes[process].pid) & np.isfinite(samples["cpu"])]
         return np.asarray(samples[(samples["time"] > start) & (samples["time"] < stop)])
 
+    @functools.cached_property
+    def _births(self) -> dict[int, Array]:
+        processes, born = self._capture.rows["process"], self._capture.rows["born"]
+        return {int(processes[rows[0]]): born[rows] for rows in groups(processes, np.arange(len(born)))}
+
     def _find_idle_from(self, process: int) -> float:
-        rows, (start, stop) = self._capture.rows, self._clock(process)[0]
-        born = rows["born"][rows["process"] == process]
+        born, (start, stop) = self._births.get(process, np.zeros(0)), self._clock(process)[0]
         return activity.idle_from(born, self._cpu_samples(process, start, stop), start, stop)
 
     def idle_share(self, processes: Array) -> float:
