@@ -43,8 +43,12 @@ def ledger(analysis: Analysis, table: pd.DataFrame, given: Axes | None) -> Axes:
         colours = [colormaps["tab20"](PARTS.index(name) * 2 % 19) for name in shown]
         layers = [table[name].clip(lower=0) / MIB for name in shown]
         axes.stackplot(table["time"], layers, labels=[PART_NAMES[name] for name in shown], colors=colours)
+    totals = analysis.ledger.later_totals()
+    if totals:
+        times, sizes = np.transpose([(table["time"].iloc[-1], table["charged"].iloc[-1]), *totals])
+        axes.plot(times, sizes / MIB, label="total")
     limits = analysis.capture.watched.cgroup["limit"][-1:]
-    for limit in limits[limits < 3 * table["charged"].max()]:
+    for limit in limits[limits < 3 * max([table["charged"].max(), *(size for _, size in totals)])]:
         axes.axhline(limit / MIB, color="red", linestyle="--", label="limit")
     for finding in analysis.findings:
         if isinstance(finding.evidence, Death):

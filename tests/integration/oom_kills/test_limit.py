@@ -91,8 +91,17 @@ def test_no_walk_is_made_that_could_bring_it_near_the_limit(reports):
     assert report.one("leak")["held_by"]["reason"] == "near-limit" and not list(report.folder.rglob("*.look*"))
 
 
-def test_the_page_of_a_kill_marks_it_and_the_limit(reports, page, tmp_path):
-    pages.assert_agrees_and_fits(page, reports["leak"].folder, tmp_path / "page.html")
+@pytest.mark.parametrize("most_snapshots", [None, 1])
+def test_the_page_of_a_kill_marks_it_and_the_limit(reports, page, tmp_path, most_snapshots):
+    """On a slow machine the recorder can afford only one snapshot."""
+    shutil.copytree(reports["leak"].folder, folder := tmp_path / "capture")
+    entries = list(journal.read(folder))
+    measured = next(entry["time"] for entry in entries if entry["type"] == "residency")
+    kept = [entry for entry in entries if entry["type"] == "snapshot" and entry["time"] >= measured][:most_snapshots]
+    (folder / journal.NAME).write_text(
+        "\n".join(json.dumps(entry) for entry in entries if entry["type"] != "snapshot" or entry in kept)
+    )
+    pages.assert_agrees_and_fits(page, folder, tmp_path / "page.html")
     marks = page.locator("#charts .mark-name").all_text_contents()
     assert "limit, 128 MiB" in marks and "OOM kill" in marks
 

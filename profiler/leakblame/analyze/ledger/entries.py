@@ -55,7 +55,7 @@ def _has_the_cgroup_to_itself(snapshot: Snapshot) -> bool:
 
 class Ledger:
     def __init__(self, capture: Capture, serving: Serving) -> None:
-        self._capture, self.splitter = capture, Splitter(capture)
+        self._capture, self._end, self.splitter = capture, serving.tree_end, Splitter(capture)
         self._before: dict[int, Counter[str]] = {}
         self._shared = capture.rows[capture.rows["kind"] == Kind.SHM]
         snapshots = self._while_serving(serving)
@@ -102,6 +102,16 @@ class Ledger:
         """Whether, at the snapshot, no process that served to the end had begun to stop."""
         stops = serving.end[np.isfinite(serving.first) & (serving.end >= serving.tree_last)]
         return bool(snapshot.time <= stops.min(initial=np.inf))
+
+    def later_totals(self) -> list[tuple[float, float]]:
+        """The times and bytes of the cgroup's highest totals since the last entry, which may be long before the end.
+        There are none if the entries are not of the cgroup."""
+        if not self.last or not self._by_cgroup:
+            return []
+        readings = self._capture.watched.cgroup
+        readings = readings[(readings["time"] > self.last.time) & (readings["time"] <= self._end)]
+        peaks = (part[part["use"].argmax()] for part in np.array_split(readings, _MOST_ENTRIES) if len(part))
+        return [(float(peak["time"]), float(peak["use"])) for peak in peaks if np.isfinite(peak["use"])]
 
     def of_process(self, index: int) -> list[tuple[float, Counter[str]]]:
         return [(entry.time, entry.processes[index]) for entry in self.entries if index in entry.processes]

@@ -1,4 +1,4 @@
-// The ledger: its parts stacked over the time of day, beside the last figures.
+// The ledger: its parts stacked over the time of day, beside the last figures. After those, a line shows the total.
 function drawLedger({ title, rows, parts, timelines }) {
   const palette = ["#8c8c8c", "#e15759", "#f28e2b", "#edc948", "#d4a6c8", "#4e79a7", "#76b7b2", "#9c755f", "#b07aa1",
     "#59a14f", "#ff9da7", "#a0cbe8", "#bab0ac", "#8cd17d", "#6b4fbb"];
@@ -16,27 +16,30 @@ function drawLedger({ title, rows, parts, timelines }) {
     return d3.timeFormat(pattern);
   }
 
-  function drawTimeline({ startedAt, entries, limit, marks }) {
+  function drawTimeline({ startedAt, entries, totals, limit, marks }) {
+    const points = [...entries, ...totals];
     const moment = (seconds) => new Date((startedAt + seconds) * 1000);
     const layers = d3.stack().keys(Object.keys(parts)).value((entry, key) => Math.max(entry[key], 0))(entries);
-    const highest = d3.max(layers.at(-1), (point) => point[1]);
+    const highest = d3.max([...layers.at(-1).map((point) => point[1]), ...totals.map((total) => total.charged)]);
     const showsLimit = limit && limit < 3 * highest;
-    const [first, last] = d3.extent([...entries.map((entry) => entry.time), ...marks.map(([time]) => time)]);
+    const [first, last] = d3.extent([...points.map((point) => point.time), ...marks.map(([time]) => time)]);
     const describe = (at) => [
-      d3.timeFormat("%Y-%m-%d %H:%M:%S %Z")(moment(entries[at].time)),
-      `all: ${formatSize(entries[at].charged)}`,
-      ...Object.keys(parts).filter((key) => entries[at][key]).map((key) => `${parts[key]}: ${formatSize(entries[at][key])}`),
+      d3.timeFormat("%Y-%m-%d %H:%M:%S %Z")(moment(points[at].time)),
+      `all: ${formatSize(points[at].charged)}`,
+      ...Object.keys(parts).filter((key) => points[at][key]).map((key) => `${parts[key]}: ${formatSize(points[at][key])}`),
     ];
     const plot = makePlot(section.select("#charts"), {
       title: "Memory by part, over time",
       scale: d3.scaleTime([moment(first), moment(last)], []),
       format: tickFormat(last - first),
       top: Math.max(highest, showsLimit ? limit : 0),
-      places: entries.map((entry) => moment(entry.time)),
+      places: points.map((point) => moment(point.time)),
       describe,
     });
     const area = d3.area((point) => plot.x(moment(point.data.time)), (point) => plot.y(point[0]), (point) => plot.y(point[1]));
     plot.layer.selectAll("path").data(layers).join("path").attr("d", area).attr("fill", ({ key }) => colour(parts[key]));
+    const line = d3.line((point) => plot.x(moment(point.time)), (point) => plot.y(point.charged));
+    if (totals.length) plot.layer.append("path").attr("class", "line").attr("d", line([entries.at(-1), ...totals]));
     if (showsLimit) plot.markLevel(limit, `limit, ${formatSize(limit)}`);
     for (const [time, text] of marks) plot.markPlace(moment(time), text);
   }
@@ -49,7 +52,7 @@ function drawLedger({ title, rows, parts, timelines }) {
   state.watch(["replica", "width"], () => {
     const timeline = timelines[Number(state.get("replica"))] ?? timelines[0];
     byId("charts").replaceChildren();
-    if (timeline.entries.length > 1) drawTimeline(timeline);
+    if (timeline.entries.length + timeline.totals.length > 1) drawTimeline(timeline);
   });
 }
 

@@ -49,6 +49,7 @@ def _timeline(analysis: Analysis) -> Json:
         "name": str(analysis.capture.path),
         "startedAt": analysis.capture.manifest.started_at,
         "entries": [{"time": entry.time, "charged": entry.charged, **entry.parts} for entry in analysis.ledger.entries],
+        "totals": [{"time": time, "charged": use} for time, use in analysis.ledger.later_totals()],
         "limit": float(cgroup["limit"][-1]) if len(cgroup) and cgroup["limit"][-1] > 0 else None,
         "marks": _marks(analysis),
     }
