@@ -46,11 +46,11 @@ class Tree:
     def refresh(self) -> dict[int, procfs.Stat]:
         """Brings `members` up to date, and returns those that have gone."""
         present = procfs.pids() if self._descendants else set()
-        fresh = {pid: found for pid in present - self._seen - self.members.keys() if (found := procfs.stat(pid))}
-        if self._is_starting_helper:
-            fresh = {}
-        else:
-            fresh = {pid: found for pid, found in fresh.items() if pid not in self.helpers and not is_a_copy(found)}
+        fresh: dict[int, procfs.Stat] = {}
+        if not self._is_starting_helper:
+            # Helpers are left out before anything is read, as another thread may reap and forget one at any moment.
+            unknown = present - self._seen - self.members.keys() - self.helpers
+            fresh = {pid: found for pid in unknown if (found := procfs.stat(pid)) and not is_a_copy(found)}
             self._seen = present
         gone = {}
         for pid, before in list(self.members.items()):
