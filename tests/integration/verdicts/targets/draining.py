@@ -1,10 +1,11 @@
 """python draining.py JOB IDLE: a worker with no marks runs 2,500 jobs in five seconds, and then has none for IDLE."""
 
+import collections
 import sys
 import time
 
 JOBS, SECONDS = 2500, 5
-KEPT = []
+KEPT, RECENT = [], collections.deque(maxlen=200)
 
 
 def keep(number):
@@ -16,9 +17,10 @@ def count(number):
 
 
 def fill_and_allocate(number):
-    block = bytes(20_000)
+    """It takes next to no CPU time. The recent blocks live long enough to be recorded, and show that it is busy."""
+    RECENT.append(bytes(10_000))
     if number < JOBS / 2:
-        KEPT.append(block)
+        KEPT.append(bytes(20_000))
 
 
 def fill_and_compute(number):
