@@ -236,8 +236,9 @@ class Judge:
     def unless_idle(self, at_work: Case, by_clock: Case) -> Case:
         """The case along an axis that ends with the work, made undecided if it is a leak that stopped too long ago.
         A leak stops growing when the work runs out, and so does a load that has finished."""
-        is_long = self.axes.idle_share(self.lifetimes.process[at_work.rows]) >= SETTLED
-        if at_work.verdict == "leak" and (is_long or by_clock.verdict == "bounded"):
+        if at_work.verdict != "leak":
+            return at_work
+        if by_clock.verdict == "bounded" or self.axes.idle_share(self.lifetimes.process[at_work.rows]) >= SETTLED:
             return replace(at_work, reading=replace(at_work.reading, reason=Reason.IDLE))
         return at_work
 
@@ -247,11 +248,13 @@ class Judge:
         by_clock, survivors = self.along(rows, self.axes.clock), self.survivors(rows)
         if self.axes.traffic_counts or len(survivors) < _SURVIVORS_TO_TRY_AXES:
             return by_clock
-        cases = [by_clock]
-        if by_clock.verdict != "leak" or by_clock.reading.since:
-            axes = [self.axes.work, self.axes.cpu] if self.ended_idle(rows) else []
-            axes = axes or ([] if by_clock.verdict == "bounded" else [self.axes.cpu])
-            cases += [self.unless_idle(self.along(rows, axis), by_clock) for axis in axes]
+        if by_clock.verdict == "leak" and not by_clock.reading.since:
+            axes = []
+        elif self.ended_idle(rows):
+            axes = [self.axes.work, self.axes.cpu]
+        else:
+            axes = [] if by_clock.verdict == "bounded" else [self.axes.cpu]
+        cases = [by_clock, *(self.unless_idle(self.along(rows, axis), by_clock) for axis in axes)]
         if self.level(rows) >= _LEAST_BY_CYCLES:
             cases.append(self.along(rows, self.axes.cycles))
         leaks = [case for case in cases if case.verdict == "leak"]
