@@ -43,7 +43,9 @@ def ledger(analysis: Analysis, table: pd.DataFrame, given: Axes | None) -> Axes:
         colours = [colormaps["tab20"](PARTS.index(name) * 2 % 19) for name in shown]
         layers = [table[name].clip(lower=0) / MIB for name in shown]
         axes.stackplot(table["time"], layers, labels=[PART_NAMES[name] for name in shown], colors=colours)
-    totals = analysis.ledger.later_totals()
+    last = analysis.ledger.last
+    # A filter may have left out the entry that the totals go on from.
+    totals = analysis.ledger.later_totals() if last and table["time"].max() == last.time else []
     if totals:
         times, sizes = np.transpose([(table["time"].iloc[-1], table["charged"].iloc[-1]), *totals])
         axes.plot(times, sizes / MIB, label="total")

@@ -106,6 +106,12 @@ def test_the_page_of_a_kill_marks_it_and_the_limit(reports, page, tmp_path, most
     assert "limit, 128 MiB" in marks and "OOM kill" in marks
 
 
+@pytest.mark.needs("matplotlib", "pandas")
+def test_a_plot_of_a_time_before_the_last_breakdown_has_no_later_totals(reports):
+    before = reports["leak"].open().filter(end=reports["leak"].analysis.ledger.last.time - 0.001)
+    assert "total" not in [line.get_label() for line in before.plot_ledger().lines]
+
+
 def test_one_huge_request(reports):
     limit = reports["request"].one("limit")
     assert (limit["reason"], limit["requests"], limit["bytes"]) == ("request", ["req-100"], 200 * MIB)
