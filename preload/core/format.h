@@ -217,6 +217,8 @@ enum lb_event_type {
     LB_EVENT_CACHE,
     LB_EVENT_GPU,      /* a: device; b and c: its UUID */
     LB_EVENT_GPU_ROOM, /* a: device, b: free bytes or -1, c: all its bytes */
+    LB_EVENT_CHILD,    /* `stack` is about to start a process. c: how many there have been */
+    LB_EVENT_FILE,     /* `stack` created a file on a tmpfs. a: device, b: inode, c: as above */
 };
 
 struct lb_event {
@@ -263,7 +265,8 @@ struct lb_walk_result {
     uint32_t state;         /* written last */
     uint64_t began, ended, pause, cpu, own_bytes;
     int64_t arrow_bytes; /* in use, by Arrow's own count; -1 if it is not loaded */
-    uint32_t flags, reached, held_count, hop_count, text_bytes, spare;
+    uint32_t flags, reached, held_count, hop_count, text_bytes;
+    uint32_t frozen; /* how many objects gc.freeze() hides from the collector */
 };
 
 /* What would become of a block if the holders on its paths let go. */

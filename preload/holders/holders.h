@@ -33,8 +33,16 @@ LB_INLINE void lb_after_unmapping(void) {
 /* targets.c */
 void lb_count_shared_mapping(void);
 
+/* The functions of the module gc that a heap walk calls. */
+enum lb_collector_function {
+    LB_GC_IS_ENABLED,
+    LB_GC_THRESHOLDS,
+    LB_GC_DISABLE,
+    LB_GC_FREEZE_COUNT,
+    LB_COLLECTOR_FUNCTIONS,
+};
+
 /* objects.c. Saves the objects that a heap walk needs, which a thread without the GIL could not get
  * from the interpreter. */
 struct lb_object;
-void lb_remember_interpreter(struct lb_object *modules, struct lb_object *collector_is_enabled,
-                             struct lb_object *thresholds, struct lb_object *disable_collector);
+void lb_remember_interpreter(struct lb_object *modules, struct lb_object *const *functions);

@@ -17,30 +17,39 @@ enum { DEQUE_LIMIT = 64, LRU_DICT = 72, LRU_LIMIT = 96 };
 
 lb_object *lb_modules;
 struct lb_set lb_cache_keys;
-static lb_object *collector_is_enabled, *get_thresholds, *disable_collector;
+static lb_object *collector[LB_COLLECTOR_FUNCTIONS];
 
-void lb_remember_interpreter(lb_object *modules, lb_object *is_enabled, lb_object *thresholds,
-                             lb_object *disable) {
-    lb_object *functions[] = {is_enabled, thresholds, disable};
+/* A full collection that waits for this many new objects never comes. */
+#define NEVER 1e9
+
+void lb_remember_interpreter(lb_object *modules, lb_object *const *functions) {
     /* The copy calls these, so they must not have been replaced by the server's own code. */
-    for (size_t i = 0; i < LB_COUNT(functions); i++)
+    for (size_t i = 0; i < LB_COLLECTOR_FUNCTIONS; i++)
         if (strcmp(lb_type_of(functions[i])->name, "builtin_function_or_method"))
             return;
-    lb_python.Py_IncRef(collector_is_enabled = is_enabled);
-    lb_python.Py_IncRef(get_thresholds = thresholds);
-    lb_python.Py_IncRef(disable_collector = disable);
+    for (size_t i = 0; i < LB_COLLECTOR_FUNCTIONS; i++)
+        lb_python.Py_IncRef(collector[i] = functions[i]);
     lb_python.Py_IncRef(lb_modules = modules);
+}
+
+static lb_object *ask_collector(enum lb_collector_function function) {
+    return lb_python.PyObject_CallFunctionObjArgs(collector[function], NULL);
 }
 
 /* Disables the collector in the copy. Naming hops creates a few dicts, which could start a
  * collection and so run the server's finalizers. */
 void lb_quiet_collector(void) {
-    lb_object *was_on = lb_python.PyObject_CallFunctionObjArgs(collector_is_enabled, NULL);
-    lb_python.PyObject_CallFunctionObjArgs(disable_collector, NULL);
-    lb_object *thresholds = lb_python.PyObject_CallFunctionObjArgs(get_thresholds, NULL);
-    if (lb_python.PyObject_IsTrue(was_on) > 0 &&
-        lb_python.PyObject_IsTrue(lb_python.PyTuple_GetItem(thresholds, 0)) > 0)
+    lb_object *was_on = ask_collector(LB_GC_IS_ENABLED);
+    ask_collector(LB_GC_DISABLE);
+    lb_object *thresholds = ask_collector(LB_GC_THRESHOLDS);
+    double wait = 1;
+    for (int generation = 0; generation < 3; generation++) {
+        long threshold = lb_python.PyLong_AsLong(lb_python.PyTuple_GetItem(thresholds, generation));
+        wait *= generation ? LB_MAX(threshold, 1) : threshold;
+    }
+    if (lb_python.PyObject_IsTrue(was_on) > 0 && wait > 0 && wait < NEVER)
         lb_job->answer->flags |= LB_WALK_COLLECTOR_IS_ON;
+    lb_job->answer->frozen = lb_python.PyLong_AsLong(ask_collector(LB_GC_FREEZE_COUNT));
 }
 
 /* Asks Arrow how many bytes it has in use, since its allocator's blocks have no rows. The function

@@ -6,6 +6,7 @@
 #include "interpreter/interpreter.h"
 #include "link.h"
 #include "lookup/lookup.h"
+#include "wrap/tail_call.h"
 
 static const char *const substituted[] = {
     "malloc",         "calloc",        "realloc",  "reallocarray", "free",    "valloc",
@@ -67,24 +68,8 @@ __attribute__((used)) static void *choose_dlopen(const char *path, int flags) {
     return LB_NEXT(dlopen);
 }
 
-#ifdef __x86_64__
-#define JUMP_TO_CHOSEN(name)                                                                       \
-    "endbr64; push %rdi; .cfi_adjust_cfa_offset 8; push %rsi; .cfi_adjust_cfa_offset 8\n"          \
-    "push %rax; .cfi_adjust_cfa_offset 8; call choose_" name "\n"                                  \
-    "pop %rsi; pop %rsi; pop %rdi; .cfi_adjust_cfa_offset -24; jmp *%rax\n"
-#else
-#define JUMP_TO_CHOSEN(name)                                                                       \
-    "stp x29, x30, [sp, -32]!; .cfi_def_cfa_offset 32; .cfi_offset 29, -32; .cfi_offset 30, -24\n" \
-    "stp x0, x1, [sp, 16]; bl choose_" name "; mov x16, x0; ldp x0, x1, [sp, 16]\n"                \
-    "ldp x29, x30, [sp], 32; .cfi_def_cfa_offset 0; br x16\n"
-#endif
-#define STUB(name)                                                                                 \
-    __asm__(".pushsection .text; .balign 16; .globl " name "; .type " name ", %function\n" name    \
-            ": .cfi_startproc\n" JUMP_TO_CHOSEN(name) ".cfi_endproc; .size " name ", .-" name      \
-                                                      "; .popsection")
-
-STUB("dlsym");
-STUB("dlopen");
+LB_TAIL_CALLER("dlsym");
+LB_TAIL_CALLER("dlopen");
 
 LB_EXPORT int dlclose(void *handle) {
     int result = LB_NEXT(dlclose)(handle);

@@ -224,7 +224,7 @@ FUNCTION(note_collections) {
 }
 
 FUNCTION(remember_interpreter) {
-    lb_remember_interpreter(arguments[0], arguments[1], arguments[2], arguments[3]);
+    lb_remember_interpreter(arguments[0], arguments + 1);
     return lb_python_none();
 }
 

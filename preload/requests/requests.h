@@ -29,6 +29,8 @@ bool lb_is_label(const char *name);
 /* slots.c. These need the lock, and accept a step's handle as well as a request's. */
 uint64_t lb_request_hold(uint64_t handle, uint8_t *flags);
 void lb_request_release(uint64_t handle, bool logged);
+/* Has the request's record kept, and returns the handle for an event. It is 0 once it has ended. */
+uint64_t lb_request_for_event(uint64_t handle);
 
 /* steps.c */
 #define LB_MOST_MEMBERS 2048

@@ -141,6 +141,13 @@ uint64_t lb_request_hold(uint64_t handle, uint8_t *flags) {
     return handle;
 }
 
+uint64_t lb_request_for_event(uint64_t handle) {
+    uint8_t flags = 0;
+    handle = lb_request_hold(handle, &flags);
+    lb_request_release(handle, true);
+    return flags ? 0 : handle;
+}
+
 void lb_request_release(uint64_t handle, bool logged) {
     struct lb_slot *slot = lb_slot_of(handle);
     if (!slot || !slot->rows)

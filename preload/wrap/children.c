@@ -139,6 +139,7 @@ EXEC_LIST(execle, execve, va_arg(list, char *const *))
     LB_EXPORT int name(pid_t *pid, const char *path, const posix_spawn_file_actions_t *actions,    \
                        const posix_spawnattr_t *attributes, char *const argv[],                    \
                        char *const environment[]) {                                                \
+        lb_note_child(true);                                                                       \
         return LB_NEXT(name)(pid, path, actions, attributes, argv,                                 \
                              FOR_CHILD(environment, takes_shim(path)));                            \
     }

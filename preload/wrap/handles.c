@@ -68,7 +68,7 @@ static uint64_t inode_of(int fd) {
 }
 
 /* A handler runs with its signal blocked, perhaps on a small stack and amid a half-built frame. */
-static bool may_be_in_a_handler(void) {
+bool lb_may_be_in_a_handler(void) {
     uint64_t blocked;
     return syscall(SYS_rt_sigprocmask, SIG_BLOCK, NULL, &blocked, sizeof blocked) ||
            blocked & ~(1ull << (SIGPIPE - 1));
@@ -82,7 +82,7 @@ int lb_note_descriptor(int fd) {
     if (lb_mix(fd, 0) % ONE_IN || !is_watched(&descriptors, fd, FIRST_DESCRIPTOR))
         return fd;
     __attribute__((cleanup(lb_leave))) struct lb_visit visit = lb_enter_open_file();
-    if (!visit.inside || may_be_in_a_handler())
+    if (!visit.inside || lb_may_be_in_a_handler())
         return fd;
     struct handle lasting = remember(&descriptors, fd, (struct handle){fd, inode_of(fd), 0});
     /* Its number may since have gone to a call that is not wrapped. */

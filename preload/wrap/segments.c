@@ -4,6 +4,7 @@
 #include <linux/magic.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <sys/shm.h>
 #include <sys/stat.h>
 #include <sys/vfs.h>
@@ -24,14 +25,11 @@ static void log_event(int type, uint64_t device, uint64_t inode, uint64_t value,
     struct lb_origin origin = lb_lock_at_origin();
     uint32_t stack = type == LB_EVENT_SHM_UNLINKED ? 0 : origin.stack;
     uint64_t request = stack ? origin.request : 0, key = lb_mix(device, inode) | 1;
-    uint8_t flags = 0;
     if (named.count > MOST_NAMED)
         lb_map_clear(&named);
     if (!lb_map_get(&named, key) && lb_append_text(LB_TEXT_SEGMENT, inode, device, name, ""))
         lb_map_put(&named, key, 1);
-    request = lb_request_hold(request, &flags);
-    lb_request_release(request, true);
-    lb_append_event(type, device, inode, value, stack, flags ? 0 : request);
+    lb_append_event(type, device, inode, value, stack, lb_request_for_event(request));
     lb_unlock();
 }
 
@@ -94,27 +92,40 @@ __attribute__((constructor)) static void find_next(void) {
     })
 
 /* The path is read only once the kernel has accepted it. */
+static int opened_by_path(int fd, const char *path, int flags) {
+    if (lb_note_descriptor(fd) < 0 || !(flags & O_CREAT))
+        return fd;
+    if (is_in_folder(path))
+        return opened(fd, flags);
+    lb_note_created_file(fd);
+    return fd;
+}
+
 LB_EXPORT int open(const char *path, int flags, ...) {
     int fd = next_open ? next_open(path, flags, MODE(flags))
                        : syscall(SYS_openat, AT_FDCWD, path, flags, MODE(flags));
-    lb_note_descriptor(fd);
-    return fd >= 0 && flags & O_CREAT && is_in_folder(path) ? opened(fd, flags) : fd;
+    return opened_by_path(fd, path, flags);
 }
 
 LB_EXPORT int openat(int folder, const char *path, int flags, ...) {
     int fd = next_openat ? next_openat(folder, path, flags, MODE(flags))
                          : syscall(SYS_openat, folder, path, flags, MODE(flags));
-    lb_note_descriptor(fd);
-    return fd >= 0 && flags & O_CREAT && is_in_folder(path) ? opened(fd, flags) : fd;
+    return opened_by_path(fd, path, flags);
 }
 
 LB_EXPORT FILE *fopen(const char *path, const char *mode) {
     FILE *file = LB_NEXT(fopen)(path, mode);
     if (file)
-        lb_note_descriptor(fileno_unlocked(file));
-    if (file && *mode != 'r' && is_in_folder(path))
-        opened(fileno(file), O_CREAT);
+        opened_by_path(fileno_unlocked(file), path, *mode == 'r' ? 0 : O_CREAT);
     return file;
+}
+
+LB_EXPORT int mkstemp(char *path) {
+    return opened_by_path(LB_NEXT(mkstemp)(path), path, O_CREAT | O_EXCL);
+}
+
+LB_EXPORT int mkostemp(char *path, int flags) {
+    return opened_by_path(LB_NEXT(mkostemp)(path, flags), path, O_CREAT | O_EXCL);
 }
 
 LB_EXPORT int shm_open(const char *name, int flags, mode_t mode) {
@@ -147,6 +158,8 @@ LB_EXPORT int posix_fallocate(int fd, off_t offset, off_t length) {
 LARGE_FILE_ALIAS(open);
 LARGE_FILE_ALIAS(openat);
 LARGE_FILE_ALIAS(fopen);
+LARGE_FILE_ALIAS(mkstemp);
+LARGE_FILE_ALIAS(mkostemp);
 LARGE_FILE_ALIAS(ftruncate);
 LARGE_FILE_ALIAS(fallocate);
 LARGE_FILE_ALIAS(posix_fallocate);

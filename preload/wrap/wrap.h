@@ -20,6 +20,11 @@
 /* handles.c. lb_note_descriptor returns `fd` unchanged, and accepts -1. */
 extern void (*lb_descriptor_observer)(int fd, bool was_accepted); /* for --mark-http */
 int lb_note_descriptor(int fd);
+bool lb_may_be_in_a_handler(void);
+
+/* leftovers.c */
+void lb_note_child(bool may_block_signals);
+void lb_note_created_file(int fd);
 
 /* segments.c */
 void lb_note_shared_mapping(int fd);

@@ -31,6 +31,11 @@ is not set or not known is NaN."""
 JVM = _floats("time", "pid", "used", "committed", "old", "young_collections", "old_collections", "zgc_maximum")
 SHM_FILL = _floats("time", "used", "size")
 GPU = _floats("time", "device", "pid", "used", "total")
+SHARE = _floats("time", "pid", "parent", "anonymous", "proportional")
+"""The anonymous RSS and PSS of a forked process, or of its parent. `parent` is 0 unless it is forked itself."""
+CONNECTIONS = _floats("time", "pid", "connections", "descriptors")
+TMPFS = _floats("time", "device", "used", "size", "files")
+CELL = _floats("start", "length", "share")
 PIECE = np.dtype([("role", "U6"), ("start", "f8"), ("length", "f8"), ("bytes", "f8"), ("share", "f8")])
 
 
@@ -78,6 +83,30 @@ class Snapshot(NamedTuple):
     """How many processes in the cgroup are not the target's."""
     recorder: float
     files: dict[str, WrittenFile]
+
+
+class PrivatePages(NamedTuple):
+    """Where a forked process had pages that no other process maps."""
+
+    time: float
+    pid: int
+    cells: Array
+
+
+class MappedFiles(NamedTuple):
+    time: float
+    pid: int
+    resident: dict[str, float]
+
+
+class NewFiles(NamedTuple):
+    """Some of the files on a tmpfs that had been written while recording, by any process."""
+
+    time: float
+    device: int
+    mount: str
+    sizes: dict[int, float]
+    """By inode."""
 
 
 class Sighting(NamedTuple):
@@ -136,6 +165,14 @@ class Watched:
     gpu: Array = field(default_factory=lambda: np.zeros(0, GPU))
     """NVML's figures over time. A PID of 0 is the whole device."""
     gpu_uuids: list[str] = field(default_factory=list)
+    shares: Array = field(default_factory=lambda: np.zeros(0, SHARE))
+    connections: Array = field(default_factory=lambda: np.zeros(0, CONNECTIONS))
+    tmpfs: Array = field(default_factory=lambda: np.zeros(0, TMPFS))
+    private_pages: list[PrivatePages] = field(default_factory=list)
+    mapped_files: list[MappedFiles] = field(default_factory=list)
+    new_files: list[NewFiles] = field(default_factory=list)
+    machine_bytes: float = inf
+    """The machine's memory, with its swap."""
     snapshots: list[Snapshot] = field(default_factory=list)
     sightings: list[Sighting] = field(default_factory=list)
     endings: list[Ending] = field(default_factory=list)
@@ -210,6 +247,20 @@ class _Parser:
                 self.sample(time, entry)
             case "cgroup":
                 self._record("cgroup", *_cgroup(time, entry["figures"]))
+            case "shares" | "connections" | "tmpfs":
+                for figures in entry["mounts" if entry["type"] == "tmpfs" else "processes"]:
+                    self._record(entry["type"], time, *figures)
+            case "private-pages":
+                cells = np.array([*map(tuple, entry["cells"])], CELL)
+                watched.private_pages.append(PrivatePages(time, int(entry["pid"]), cells))
+            case "mapped-files":
+                resident = {path: float(size) for path, size in entry["files"].items()}
+                watched.mapped_files.append(MappedFiles(time, int(entry["pid"]), resident))
+            case "tmpfs-files":
+                sizes = {int(inode): float(size) for inode, size in entry["files"]}
+                watched.new_files.append(NewFiles(time, int(entry["device"]), str(entry["mount"]), sizes))
+            case "machine":
+                watched.machine_bytes = float(entry["bytes"]) or inf
             case "held-up":
                 watched.held_up = True
                 watched.warnings.append("The recorder was held up, and did not measure memory at the end of the run.")

@@ -208,7 +208,7 @@ def start() -> None:
     if _frames_are_readable():
         _hook_beneath_tracemalloc()
         native.find_collector(_gc.garbage, _gc.get_stats()[2]["collections"])
-        native.remember_interpreter(sys.modules, _gc.isenabled, _gc.get_threshold, _gc.disable)
+        native.remember_interpreter(sys.modules, _gc.isenabled, _gc.get_threshold, _gc.disable, _gc.get_freeze_count)
     # The finder is never removed, because a thread that was going through the list would then skip the next one.
     if _finder not in sys.meta_path:
         sys.meta_path.insert(0, _finder)

@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 from . import clock
 
+_FORKED_WITHOUT_EXEC = 0x40
+
 
 class Stat(NamedTuple):
     name: str
@@ -19,6 +21,8 @@ class Stat(NamedTuple):
     """How the process ended, if it is a zombie."""
     cpu_ticks: int
     exit_signal: int
+    is_forked: bool
+    """Whether it was forked and has not called exec, so that it may share pages with its parent."""
 
 
 def read(path: str) -> bytes:
@@ -45,11 +49,10 @@ def stat(pid: int) -> Stat | None:
     fields = rest.split()
     if len(fields) < 50:
         return None
-    numbers = [int(fields[at]) for at in (1, 2, 17, 19, 49)]
-    numbers[3] = clock.start_ticks(numbers[3])
-    numbers.append(int(fields[11]) + int(fields[12]))
-    numbers.append(int(fields[35]))
-    return Stat(name.partition(b"(")[2].decode(errors="replace"), fields[0].decode(), *numbers)
+    ppid, group, flags, threads, exit_signal, status = (int(fields[at]) for at in (1, 2, 6, 17, 35, 49))
+    started, cpu = clock.start_ticks(int(fields[19])), int(fields[11]) + int(fields[12])
+    numbers, is_forked = (ppid, group, threads, started, status, cpu, exit_signal), bool(flags & _FORKED_WITHOUT_EXEC)
+    return Stat(name.partition(b"(")[2].decode(errors="replace"), fields[0].decode(), *numbers, is_forked)
 
 
 def title(pid: int, name: str) -> str | None:
@@ -95,12 +98,22 @@ def descends_from(pid: int, ancestor: int) -> bool:
     return False
 
 
-def memory_filesystems(pid: int) -> set[int]:
-    """The device numbers of the process's tmpfs mounts."""
-    mounts = (
-        line.split()[2].split(b":") for line in read(f"/proc/{pid}/mountinfo").splitlines() if b" - tmpfs " in line
-    )
-    return {os.makedev(int(major), int(minor)) for major, minor in mounts}
+def memory_filesystems(pid: int) -> dict[int, str]:
+    """The process's tmpfs mounts, as a mount point for each device number. One that shows the whole of it is
+    preferred."""
+    mounts = [line.split() for line in read(f"/proc/{pid}/mountinfo").splitlines() if b" - tmpfs " in line]
+    return {
+        os.makedev(*map(int, device.split(b":"))): os.fsdecode(
+            re.sub(rb"\\([0-7]{3})", lambda escape: bytes([int(escape[1], 8)]), point)
+        )
+        for _, _, device, _, point, *_ in sorted(mounts, key=lambda mount: -len(mount[3]))
+    }
+
+
+def machine_bytes() -> int:
+    """The machine's memory, with its swap."""
+    found = fields("/proc/meminfo")
+    return size(found, "MemTotal") + size(found, "SwapTotal")
 
 
 def root_of(pid: int) -> str:

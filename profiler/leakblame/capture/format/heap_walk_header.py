@@ -26,6 +26,8 @@ class WalkHeader(NamedTuple):
     held_count: int
     hop_count: int
     text_bytes: int
+    frozen: int
+    """How many objects gc.freeze() hides from the collector."""
 
 
 _FIELDS = layout.WALK_RESULT.reader(*WalkHeader._fields)

@@ -102,6 +102,8 @@ class Event(enum.IntEnum):
     CACHE = 14
     GPU = 15
     GPU_ROOM = 16
+    CHILD = 17
+    FILE = 18
 
 
 class TextType(enum.IntEnum):
@@ -360,7 +362,7 @@ WALK_RESULT = Layout(
         "held_count": Field(72, "u4"),
         "hop_count": Field(76, "u4"),
         "text_bytes": Field(80, "u4"),
-        "spare": Field(84, "u4"),
+        "frozen": Field(84, "u4"),
     },
 )
 HELD = Layout(

@@ -9,6 +9,7 @@ import functools
 import mmap
 import os
 import re
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -30,6 +31,7 @@ _PAGES_AT_ONCE = 1 << 16
 _GUARD_REGION, _NOT_PRESENT_BUT_MARKED = 1 << 58, 1 << 62
 """Bits of an entry in pagemap."""
 _SMALL_BSS = 256 << 10
+_MOST_MAPPED_FILES = 16
 
 
 class _Mapping(NamedTuple):
@@ -140,6 +142,21 @@ def _pieces(pagemap: int | None, mapping: _Mapping, role: str) -> list[list[Any]
     total = sum(count for _, _, count in runs)
     share = round(mapping.pss / mapping.rss, 3)
     return [[role, start, end - start, mapping.pss * count // total, share] for start, end, count in runs]
+
+
+def mapped_files(pid: int, capture: str) -> dict[str, int]:
+    """The resident bytes of the few largest data files that the process maps, by path."""
+    found: Counter[bytes] = Counter()
+    code = set()
+    with contextlib.suppress(OSError):
+        for mapping in _mappings(pid, False):
+            if mapping.path.startswith(b"/") and not mapping.path.startswith(
+                (*_SEGMENT_PREFIXES, os.fsencode(capture))
+            ):
+                found[mapping.path] += mapping.rss - mapping.anonymous
+                code |= {mapping.path} if b"x" in mapping.access else set()
+    largest = [(path, size) for path, size in found.most_common() if path not in code and size][:_MOST_MAPPED_FILES]
+    return {os.fsdecode(path): size for path, size in largest}
 
 
 def measure(pid: int, capture: str, has_copy: bool = False) -> dict[str, Any] | None:

@@ -20,6 +20,7 @@ from ..shared_memory import segment_users
 from ..shared_memory.watch import SegmentWatch
 from . import jvm, resident_pages
 from .blind_spots import BlindSpotWatch
+from .causes import CauseWatch
 from .gpu import GpuWatch
 from .pacing import Job
 from .process_files import Images
@@ -51,6 +52,7 @@ class Watcher:
         self.walks = Schedule(journal, self._cgroup, target)
         self._root = procfs.root_of(target) if target else ""
         self._segments, self._stuck = SegmentWatch(journal, self._root), StuckWatch(journal)
+        self._causes = CauseWatch(journal, settings.folder, self._root, self._living_members, self.walks.has_copy)
         self._programs: dict[int, tuple[str, str | None]] = {}
         """Each process's name and title, as last journalled."""
         self._dead: set[int] = set()
@@ -77,6 +79,7 @@ class Watcher:
             Job(self._keep_up_with_cgroup, 1, float("inf"), 100, (0.25, 1)),
             Job(self._read_gpus, 0.001, 0.1, 50, (0.5, 10)),
             Job(self._find_stuck, 0.0005, 0.02, 10, (2, 5)),
+            *self._causes.jobs,
             *self._maintenance.jobs,
         ]
         self._sample()
@@ -133,6 +136,9 @@ class Watcher:
     def living(self) -> list[int]:
         return [pid for pid in self.tree.members if pid not in self._dead]
 
+    def _living_members(self) -> dict[int, procfs.Stat]:
+        return {pid: self.tree.members[pid] for pid in self.living()}
+
     def _follow_tree(self) -> None:
         for pid, found in self.tree.refresh().items():
             self.blind_spots.follow(pid, found.name, self.images.header(pid))
@@ -177,6 +183,7 @@ class Watcher:
             # Start-up is over, and growth is counted from here.
             self._is_serving = True
             self._snapshots.hasten(0.5)
+            self._causes.hasten()
         live = [found.live[kind] if found else 0 for kind in (Kind.HEAP, Kind.PYTHON, Kind.MMAP)]
         cpu = self.tree.members[pid].cpu_ticks
         return [pid, *sizes, int(status["Threads"]), len(procfs.list_folder(f"/proc/{pid}/fd")), *live, cpu]
@@ -185,6 +192,7 @@ class Watcher:
         self._follow_tree()
         rows = [row for pid in self.living() if (row := self._figures(pid))]
         self.blind_spots.check_capture()
+        self._causes.follow({row[0]: row[2] for row in rows}, {row[0]: row[7] for row in rows})
         if not always:
             self.walks.plan()
         cgroup, self._cgroup_read_at = self._cgroup_figures(), time.monotonic()
