@@ -188,6 +188,14 @@ class Report:
         assert accounting["charged_bytes"] > 0
         assert abs(accounting["unexplained_bytes"]) <= 0.05 * accounting["charged_bytes"], accounting
 
+    def assert_adds_up(self):
+        """No byte is in two findings, and they explain nine tenths of any rise over 32 MiB."""
+        rise = self.json["runs"][0]["rise"]
+        whole = max(rise["end_bytes"] - rise["start_bytes"], 0)
+        assert sum(one["rise_bytes"] for one in self.json["findings"]) == rise["explained_bytes"] <= whole + 1
+        assert rise["explained_bytes"] + rise["unexplained_bytes"] == whole
+        assert whole <= 32 * MIB or rise["explained_bytes"] >= 0.9 * whole, (rise, self)
+
     @property
     def coverage(self):
         return self.json["runs"][0]["coverage"]

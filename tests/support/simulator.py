@@ -23,7 +23,7 @@ def label_name(number):
     return f"POST /{number}"
 
 
-def _rows(chance, server, ends, stack, blocks):
+def rows_of(chance, server, ends, stack, blocks):
     """Sampled as in preload/sampler/sampler.c, and without the young dead, as in preload/rows/rows.c."""
     odds = -np.expm1(-blocks.size / server.interval) if server.interval else np.ones(len(blocks.size))
     odds[blocks.size >= ALWAYS_RECORDED] = 1
@@ -60,7 +60,7 @@ def capture_of(server, seed=0):
     rows = [np.zeros(0, ROW)]
     for number, (line, blocks) in enumerate(uses):
         stack = stacks.child(0, Frame(f"use_{line}", "server.py", line + 1, "python"))
-        rows.append(_rows(np.random.default_rng([seed, number]), server, ends, stack, blocks))
+        rows.append(rows_of(np.random.default_rng([seed, number]), server, ends, stack, blocks))
     requests = np.zeros(len(ends), REQUEST)
     requests["began"], requests["ended"], requests["label"] = ends - 3e-6, ends, server.labels
     requests["outcome"] = np.where(server.failed, Outcome.ERROR, Outcome.OK)
@@ -84,15 +84,11 @@ def _holds(interval, truth):
     return interval.low <= truth <= interval.high or np.isclose(interval.value, truth, rtol=1e-6)
 
 
-def score(seed):
+def counted(server, analysis, found, is_measured):
     """What happened to one drawn server, as the names of the counts that it adds to."""
-    server = generator.draw(seed)
-    analysis, leak = Analysis(capture_of(server, seed)), server.leak
-    leaks = [one for one in analysis.findings if one.verdict == "leak"]
+    leak, leaks = server.leak, [one for one in analysis.findings if one.verdict == "leak"]
     is_undecided = any(one.verdict == "undecided" for one in analysis.findings)
-    found = [one for one in leaks if leak and one.site.line == leak.line + 1]
     is_clear = not leaks and not is_undecided
-    is_measured = len(found) == 1 and set(found[0].labels) == set(map(label_name, leak.labels))
     happened = {
         "healthy": not leak,
         "false leak": not leak and leaks,
@@ -106,6 +102,15 @@ def score(seed):
         "covered": is_measured and _holds(found[0].rate.per_request, leak.rate),
     }
     return Counter(name for name, did in happened.items() if did)
+
+
+def score(seed):
+    server = generator.draw(seed)
+    analysis, leak = Analysis(capture_of(server, seed)), server.leak
+    found = [one for one in analysis.findings if one.verdict == "leak" and leak and one.site.line == leak.line + 1]
+    return counted(
+        server, analysis, found, len(found) == 1 and set(found[0].labels) == set(map(label_name, leak.labels))
+    )
 
 
 SHARES = {

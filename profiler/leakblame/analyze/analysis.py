@@ -1,15 +1,23 @@
 """Everything that is concluded from one capture."""
 
 import functools
+from dataclasses import replace
+
+import numpy as np
 
 from ..capture.format.layout import Kind
 from ..capture.model import Capture
 from ..capture.symbols.source_lines import Sources
-from .finding import Finding, worst_first
-from .leaks.causes import find_cases, rows_to_judge
-from .leaks.judge import Judge
-from .leaks.recent import with_leaks_that_filled_a_gpu, with_recent_leaks
+from .evidence import Growth
+from .finding import Finding
+from .growth import causes
+from .growth.cases import find_cases, rows_to_judge
+from .growth.judge import Judge
+from .growth.recent import with_leaks_that_filled_a_gpu, with_recent_leaks
 from .ledger.entries import Ledger
+from .ledger.span import Span, serving_span
+from .rise.shares import Rise, share_out
+from .stats.model import Reason
 from .tables import gpu_failures
 from .tables.blame import Blame
 from .tables.gpus import find_gpus
@@ -19,16 +27,20 @@ from .tables.progress import Axes
 from .tables.serving import Serving
 from .verdicts import (
     bundled,
+    copied,
     cuda_objects,
     deaths,
     gpu,
     growth,
     handles,
     jvm,
+    left_behind,
     logs,
+    mapped_files,
     one_cause,
     oom,
     orphans,
+    own_allocator,
     retention,
     stuck,
     torch_cache,
@@ -55,18 +67,61 @@ class Analysis:
     def ledger(self) -> Ledger:
         return Ledger(self.capture, self.serving)
 
-    def _growth_and_limits(self) -> list[Finding]:
-        capture, serving, axes = self.capture, self.serving, self.axes
-        found = [
-            *growth.find_growth(self.judge, self.cases, self.sources),
-            *logs.find_logs(capture, serving, axes),
-            *jvm.find_jvm_growth(capture, serving, axes),
+    @functools.cached_property
+    def _span(self) -> Span | None:
+        once = [case for case in self.cases if case.reason in (Reason.WARM_UP, Reason.FILLED)]
+        loaded = [
+            case.all_rows for case in once if self.axes.traffic_counts or not causes.known_cause(self.judge, case)
         ]
+        return serving_span(self.lifetimes, self.ledger, loaded)
+
+    def _outside_allocators(self, span: Span) -> list[Finding]:
+        """Growth that no allocation shows."""
+        lifetimes, axes, resident = self.lifetimes, self.axes, self.ledger.resident
+        left = left_behind.left_processes(lifetimes, resident, span)
+        return [
+            *left_behind.find_processes(lifetimes, axes, resident, span, left),
+            *left_behind.find_files(lifetimes, axes, span),
+            *copied.find_copied(self.judge.holders, axes, resident, span, left),
+            *mapped_files.find_mapped_files(self.capture, span),
+        ]
+
+    def _growth(self) -> list[Finding]:
+        capture, lifetimes, axes, ledger = self.capture, self.lifetimes, self.axes, self.ledger
+        found = list(growth.find_growth(self.judge, self.cases, self.sources))
+        retained = [
+            retention.with_the_cache_that_pins_it(one, found, lifetimes, ledger)
+            for one in retention.find_retention(lifetimes, ledger)
+        ]
+        retained += bundled.find_bundled_retention(lifetimes, ledger)
+        without_rows = unseen.find_unseen_growth(lifetimes, axes, ledger, {pid for one in retained for pid in one.pids})
+        found += [
+            *logs.find_logs(capture, self.serving, axes),
+            *(
+                replace(one, levels=(ledger.level("jvm", processes=[capture.process_at(one.pids[0], capture.end)]),))
+                for one in jvm.find_jvm_growth(capture, self.serving, axes)
+            ),
+            *retained,
+            *(bundled.with_its_allocator(one, lifetimes, ledger) for one in without_rows),
+            *(self._outside_allocators(self._span) if self._span else ()),
+        ]
+        found = left_behind.without_what_they_hold(bundled.without_what_is_retained(found))
+        return own_allocator.joined_to_their_lines(found, lifetimes, axes)
+
+    def _with_limits(self, found: list[Finding]) -> list[Finding]:
+        """Adds the findings of memory that ran out, and says of the others when or whether it will."""
         leaks = [finding for finding in found if finding.verdict == "leak"]
-        full = list(gpu.find_full_gpus(self.gpus, serving, self._gpu_failures, leaks))
-        killed = list(oom.find_kill(capture, leaks))
+        full = list(gpu.find_full_gpus(self.gpus, self.serving, self._gpu_failures, leaks))
+        killed = list(oom.find_kill(self.capture, leaks))
         found = [self._with_time_left(one, bool(full if one.kind == "device" else killed)) for one in found]
-        return [*found, *full, *(killed or oom.find_throttling(capture, leaks))]
+        return [*map(self._with_full_size, found), *full, *(killed or oom.find_throttling(self.capture, leaks))]
+
+    def _with_full_size(self, finding: Finding) -> Finding:
+        if not isinstance(cache := finding.evidence, Growth) or not cache.full_size or finding.kind == "device":
+            return finding
+        charged = float(np.interp(self._span.end, *self.ledger.resident.charged())) if self._span else 0
+        full_size = oom.full_size(self.capture, finding.bytes, cache.full_size.bytes, charged)
+        return replace(finding, evidence=replace(cache, full_size=full_size))
 
     def _with_time_left(self, finding: Finding, has_run_out: bool) -> Finding:
         """Adds to a leak the time until memory runs out. If memory of its kind has already run out, that is done only
@@ -79,20 +134,13 @@ class Analysis:
         return oom.with_time_left(self.capture, finding)
 
     @functools.cached_property
-    def findings(self) -> list[Finding]:
+    def _shared_out(self) -> tuple[list[Finding], Rise | None]:
         capture, lifetimes = self.capture, self.lifetimes
         left = list(orphans.find_orphans(capture))
         gone = {orphan.pid for orphan in left}
-        growing = self._growth_and_limits()
-        growing = [one for one in growing if (one.verdict, one.kind) != ("undecided", "shm") or one.pid not in gone]
-        retained = list(retention.find_retention(lifetimes, self.ledger))
-        retained += bundled.find_bundled_retention(lifetimes, self.ledger)
-        retaining = {pid for one in retained for pid in one.pids}
-        without_rows = unseen.find_unseen_growth(lifetimes, self.axes, self.ledger, retaining)
+        found = self._with_limits(self._growth())
         found = [
-            *growing,
-            *retained,
-            *(bundled.with_its_allocator(one, lifetimes, self.ledger) for one in without_rows),
+            *(one for one in found if (one.verdict, one.kind) != ("undecided", "shm") or one.pid not in gone),
             *torch_cache.find_cached_blocks(capture),
             *left,
             *deaths.find_deaths(capture),
@@ -100,7 +148,16 @@ class Analysis:
             *handles.find_handles(lifetimes, self.axes),
             *cuda_objects.find_cuda_objects(lifetimes, self.axes),
         ]
-        return worst_first(one_cause.joined_across_kinds(bundled.without_what_is_retained(found)))
+        return share_out(lifetimes, self.axes, self.ledger, self._span, one_cause.joined_across_kinds(found))
+
+    @property
+    def findings(self) -> list[Finding]:
+        return self._shared_out[0]
+
+    @property
+    def rise(self) -> Rise | None:
+        """None if memory was not sampled while serving."""
+        return self._shared_out[1]
 
     @functools.cached_property
     def requests_by_label(self) -> dict[str, int]:
@@ -116,4 +173,5 @@ class Analysis:
         of_tensors = [case for case in self.cases if self.lifetimes.kind[case.rows[0]] == Kind.POOLED]
         others = [case for case in self.cases if case not in of_tensors]
         unseen_bytes = [growth.most_unseen(self.judge, cases) for cases in (others, of_tensors)]
-        return survey(self.capture, self.serving, self.findings, sum(self.requests_by_label.values()), *unseen_bytes)
+        found = survey(self.capture, self.serving, self.findings, sum(self.requests_by_label.values()), *unseen_bytes)
+        return replace(found, unexplained=self.rise.unexplained if self.rise else 0)

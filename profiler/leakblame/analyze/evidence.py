@@ -84,7 +84,8 @@ class HeldBy:
     package: str | None = None
     """The library whose code the holder is in, with its version; None if it is the user's. For lost memory, the
     extension that last had it."""
-    is_package_a_guess: bool = False
+    called: tuple[str, ...] = ()
+    """If no one extension can be named for lost objects, those that their line calls, by package."""
 
     @property
     def has_threads(self) -> bool:
@@ -111,11 +112,30 @@ class CycleStep(NamedTuple):
 
 @dataclass(frozen=True)
 class FullSize:
-    """What a cache with a declared limit will hold."""
+    """Where bounded growth will end."""
 
     bytes: float
     limit: float | None = None
-    """The memory limit, if the full cache would exceed it."""
+    """The memory limit, if it would be passed by then."""
+    is_the_machines: bool = False
+    """Whether that limit is the machine's memory, as no cgroup has a lower one."""
+
+
+@dataclass(frozen=True)
+class OpenConnections:
+    most: int
+    have_closed: bool
+    kept_bytes: float
+    """What was still allocated at the end although they had closed, as it waits for the garbage collector."""
+
+
+@dataclass(frozen=True)
+class OwnAllocator:
+    """A library's allocator, of which only the mappings and their resident pages are seen."""
+
+    library: str
+    inside_bytes: float
+    """What became resident inside mappings that it had made before."""
 
 
 @dataclass(frozen=True)
@@ -165,6 +185,10 @@ class Growth:
     ) = None
     """What sort of blocks these are, where that changes what the report can say about them."""
     full_size: FullSize | None = None
+    connections: OpenConnections | None = None
+    own_allocator: OwnAllocator | None = None
+    notes: tuple[str, ...] = ()
+    """What the inspectors found, and so why the verdict may differ from the shape of the growth."""
     also_kept: tuple[tuple[str, float], ...] = ()
     """Bytes of other kinds, and counts of threads and descriptors, that have the same holder."""
     untouched: float = 0.0
@@ -265,6 +289,42 @@ class Logs:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Copied:
+    """Pages that forked workers have copied from their parent."""
+
+    workers: int
+    full_size: FullSize
+    structure_bytes: float
+    """The size in the parent of what is being copied, or 0 if that is not known."""
+    is_python: bool
+    freeze: Literal["would-help", "already", "no-collection"]
+    """Whether gc.freeze() would help, or why not."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class LeftBehind:
+    """Processes, or files on a tmpfs, that the server made and that are still there."""
+
+    count: int
+    name: str
+    """The processes' program, or the files' mount point."""
+    room: float | None = None
+    """The size of the tmpfs."""
+
+
+@dataclass(frozen=True)
+class MappedFiles:
+    paths: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Remainder:
+    """A part of the rise that is measured, but belongs to no one line or holder."""
+
+    parts: tuple[tuple[str, float], ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
 class Orphans:
     names: tuple[str, ...]
     creator: Process
@@ -285,6 +345,8 @@ class Retention:
     is_exact: bool
     rises_with_the_heap: bool
     """Whether the free memory is still growing in step with the live heap, as the gaps between its blocks would."""
+    cache_bytes: float = 0.0
+    """The size of a cache whose blocks lie all through the free space, if there is one. The finding has its holder."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -307,10 +369,13 @@ class TorchCache:
 @dataclass(frozen=True, kw_only=True)
 class Unseen:
     process: Process
-    where: Literal["no-row", "mappings", "stacks", "static", "jvm", "unmeasured"]
+    where: Literal["no-row", "mappings", "stacks", "static", "jvm", "unmeasured", "tree"]
     mappings: tuple[tuple[int, float], ...] = ()
     """The address and resident bytes of the largest that have no row."""
     heap_parts: int = 0
+    library: str = ""
+    """The file whose mappings are filling."""
+    is_steady: bool = False
 
 
 Evidence = (
@@ -323,6 +388,10 @@ Evidence = (
     | Throttling
     | JvmHeap
     | Logs
+    | Copied
+    | LeftBehind
+    | MappedFiles
+    | Remainder
     | Orphans
     | Retention
     | Bundled

@@ -2,17 +2,29 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, NamedTuple
 
+from ..capture.format.image import Array
 from ..capture.stacks import Frame
-from .evidence import Cycles, Evidence, HeldBy, TimeLeft
+from .evidence import Copied, Cycles, Evidence, FullSize, Growth, HeldBy, TimeLeft
 
 Verdict = Literal["limit", "leak", "worker-died", "retention", "orphan", "undecided", "bounded"]
 Attribution = Literal["direct", "batch", "inferred", "statistical"]
 
 MOST_REQUESTS = 100
 """The most request IDs that one finding lists."""
-_RANK = {"limit": 0, "leak": 1, "worker-died": 2, "retention": 3, "orphan": 3, "undecided": 4, "bounded": 5}
+_RANK = {"limit": 0, "worker-died": 1, "leak": 2, "retention": 3, "orphan": 3, "undecided": 4, "bounded": 5}
+_MAJOR_SHARE = 0.1
+"""What has this share of the rise gets a whole finding, whatever its verdict."""
+_LEAST_MAJOR = 4 << 20
+"""Less than this is no answer to why memory rose, even if it rose by little more."""
+
+
+class Level(NamedTuple):
+    """Bytes over time. Between the times they are interpolated, and beyond them they stay as they were."""
+
+    times: Array
+    bytes: Array
 
 
 @dataclass(frozen=True)
@@ -84,6 +96,12 @@ class Finding:
     cycles: Cycles | None = None
     time_left: TimeLeft | None = None
     replicas: Replicas | None = None
+    rows: tuple[Array, ...] = field(default=(), compare=False, repr=False)
+    levels: tuple[Level, ...] = field(default=(), compare=False, repr=False)
+    """What it accounts for of the kernel's charge: `rows` of the lifetimes, and `levels` that were measured."""
+    rise_bytes: float = 0.0
+    """Its part of the rise while serving."""
+    whole_rise: float = 0.0
 
     @property
     def pid(self) -> int | None:
@@ -93,6 +111,26 @@ class Finding:
     def bytes(self) -> int:
         return round(self.amount.value) if self.amount else 0
 
+    @property
+    def weight(self) -> float:
+        """What it is ordered by: its part of the rise, or its size if it grew outside of what the findings share out."""
+        is_outside = self.reason in ("mapped-file", "unseen") or (self.kind == "device" and self.verdict != "bounded")
+        return max(self.rise_bytes, self.bytes * is_outside)
+
+    @property
+    def is_major(self) -> bool:
+        return self.weight >= max(_MAJOR_SHARE * self.whole_rise, _LEAST_MAJOR)
+
+    @property
+    def full_size(self) -> FullSize | None:
+        return self.evidence.full_size if isinstance(self.evidence, Growth | Copied) else None
+
 
 def worst_first(findings: list[Finding]) -> list[Finding]:
-    return sorted(findings, key=lambda finding: (_RANK[finding.verdict], -finding.bytes))
+    """Kills and deaths come first, and the others by their part of the rise."""
+
+    def key(finding: Finding) -> tuple[float, ...]:
+        rank = _RANK[finding.verdict]
+        return min(rank, 2), -finding.weight, rank, -finding.bytes
+
+    return sorted(findings, key=key)

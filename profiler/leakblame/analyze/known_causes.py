@@ -58,6 +58,11 @@ KNOWN_CAUSES = (
         is_one_cause=True,
         has_a_limit=True,
     ),
+    KnownCause(
+        "websocket-compression",
+        stack=r"(?s)/websockets \w+\n.*( deflateInit|/libz\.so| zlib_compressobj)",
+        is_for_any_holder=True,
+    ),
     KnownCause("onnxruntime-arena", stack=r"/(lib)?onnxruntime[^/]*\.so", least_block=8 << 20),
     KnownCause("arrow-allocator", stack=r"/libarrow\.so\S* _?(mi_|unix_mmap|je_arrow)", is_an_allocator=True),
     KnownCause("polars-allocator", stack=r"polars\S*\.so _rjem_", is_an_allocator=True),

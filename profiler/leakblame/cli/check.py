@@ -12,6 +12,7 @@ from . import memory_budget, options
 @click.command()
 @options.capture
 @click.option("--max-leak-per-request", "budget", type=options.Size(), help="Allow leaks up to this [default: none].")
+@click.option("--max-rise", type=options.Size(), help="Fail if memory rose by more while serving, whatever the cause.")
 @click.option(
     "--ignore",
     "patterns",
@@ -21,7 +22,14 @@ from . import memory_budget, options
 )
 @click.option("--baseline", metavar="DIR", type=options.PATH, help="Leave out findings that this capture has too.")
 @options.part
-def command(folder: Path, budget: int | None, patterns: tuple[str, ...], baseline: Path | None, **part: Any) -> None:
+def command(
+    folder: Path,
+    budget: int | None,
+    max_rise: int | None,
+    patterns: tuple[str, ...],
+    baseline: Path | None,
+    **part: Any,
+) -> None:
     """For CI: exit 0 on a pass, 1 on a failure, 3 if it cannot tell."""
     scope = memory_budget.scope(**part)
     from rich.console import Console
@@ -41,7 +49,7 @@ def command(folder: Path, budget: int | None, patterns: tuple[str, ...], baselin
     if baseline:
         with analysed([baseline], scope=replace(scope, since=None, until=None)) as (earlier,):
             left_out |= {id(one): one for one in known.in_baseline(analyses[0], earlier)}
-    judgement = check(analyses[0], budget, list(left_out.values()))
+    judgement = check(analyses[0], budget, list(left_out.values()), max_rise)
     console, describer = Console(), document.Describer(analyses[:1])
     title = {0: "PASS", 1: "FAIL", 3: "CANNOT TELL"}[judgement.status]
     try:

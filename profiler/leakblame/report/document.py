@@ -12,6 +12,7 @@ from ..analyze.finding import Finding
 from ..analyze.ledger.devices import device_use, gpu_ledger
 from ..analyze.ledger.entries import PARTS
 from ..analyze.ledger.refusals import find_refusals
+from ..analyze.rise.shares import Rise
 from ..analyze.tables import blame
 from ..analyze.views import holding
 from ..capture.model import Process
@@ -117,6 +118,12 @@ def _accounting(analyses: Sequence[Analysis]) -> Json:
     }
 
 
+def _rise(rise: Rise) -> Json:
+    sizes = round(rise.charged[0]), round(rise.charged[-1]), rise.explained, rise.unexplained
+    found: Json = dict(zip(("start_bytes", "end_bytes", "explained_bytes", "unexplained_bytes"), sizes, strict=True))
+    return found | {"start": round(float(rise.times[0]), 3), "end": round(float(rise.times[-1]), 3)}
+
+
 def run(analysis: Analysis) -> Json:
     capture, coverage = analysis.capture, analysis.coverage
     launched = [process for process in capture.processes if process.pid == capture.watched.command_pid]
@@ -139,8 +146,9 @@ def run(analysis: Analysis) -> Json:
             for program in capture.folded
         ],
         "request_log": capture.request_log and capture.request_log._asdict(),
-        "smallest_leak_bytes": coverage.smallest_leak and round(coverage.smallest_leak),
+        "smallest_leak_bytes": coverage.quoted and round(coverage.quoted),
         "smallest_tensor_leak_bytes": coverage.smallest_tensor_leak and round(coverage.smallest_tensor_leak),
+        "rise": analysis.rise and _rise(analysis.rise),
         "coverage": {
             "pids": coverage.pids,
             "unrecorded_pids": coverage.unrecorded_pids,

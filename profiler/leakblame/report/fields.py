@@ -37,8 +37,13 @@ def _growth_facts(finding: Finding, growth: kinds.Growth) -> dict[str, Any]:
             "oldest_seconds": round(waiting.oldest_seconds, 3),
             "median_seconds": round(waiting.median_seconds, 3),
         }
-    if growth.full_size:
-        facts |= {"full_bytes": round(growth.full_size.bytes), "passes_limit": bool(growth.full_size.limit)}
+    if growth.notes:
+        facts["notes"] = list(growth.notes)
+    if growth.connections:
+        most = growth.connections.most
+        facts |= {"connections": most, "bytes_per_connection": round(finding.bytes / max(most, 1))}
+    if growth.own_allocator:
+        facts["allocator"] = growth.own_allocator.library
     if growth.also_kept:
         facts["also_kept"] = {kind: round(amount) for kind, amount in growth.also_kept}
     if growth.segments:
@@ -86,7 +91,13 @@ def _own_facts(finding: Finding) -> dict[str, Any]:
             return {"limit_bytes": round(found.high), "use_bytes": finding.bytes}
         case kinds.JvmHeap():
             return {f"{name}_bytes": round(getattr(found, name)) for name in ("used", "committed", "old")}
-        case kinds.Logs():
+        case kinds.Copied():
+            return {"workers": found.workers, "freeze_would_help": found.freeze == "would-help"}
+        case kinds.LeftBehind():
+            return {"count": found.count, "program" if finding.reason == "processes" else "mount": found.name}
+        case kinds.Remainder():
+            return {"parts": {name: round(size) for name, size in found.parts}}
+        case kinds.Logs() | kinds.MappedFiles():
             return {"files": list(found.paths)}
         case kinds.Orphans():
             return {"segments": list(found.names[:_MOST_NAMES]), "signal": found.creator.signal}
@@ -100,6 +111,10 @@ def _own_facts(finding: Finding) -> dict[str, Any]:
 
 def facts(finding: Finding) -> dict[str, Any]:
     found = _own_facts(finding)
+    if full := finding.full_size:
+        found |= {"full_bytes": round(full.bytes), "passes_limit": bool(full.limit)}
+    if finding.is_major:
+        found["is_major"] = True
     if finding.known_cause:
         found["known_cause"] = finding.known_cause
     if finding.cycles:
@@ -139,6 +154,7 @@ def fields(finding: Finding) -> dict[str, Any]:
         "details": said.details,
         "bytes_low": amount and round(amount.low),
         "bytes_high": amount and round(amount.high),
+        "rise_bytes": round(finding.rise_bytes),
         "label": finding.label,
         "labels": dict(finding.labels),
         "outcome": finding.outcome,

@@ -80,6 +80,11 @@ def exposition(analysis: Analysis) -> bytes:
     memory = gauge("memory_bytes", "What the kernel charges, by part of the ledger.", "part")
     for part, amount in analysis.ledger.last.parts.items() if analysis.ledger.last else ():
         memory.labels(part).set(amount)
+    rise = gauge("rise_bytes", "How far memory has risen while serving, by cause.", "verdict", "reason")
+    for finding in (finding for finding in analysis.findings if finding.rise_bytes):
+        rise.labels(finding.verdict, finding.reason).inc(finding.rise_bytes)
+    if analysis.rise:
+        rise.labels("", "unexplained").set(analysis.rise.unexplained)
     on_gpus = gauge("gpu_memory_bytes", "What each GPU holds, by part of its ledger.", "gpu", "part")
     for ledger in (gpu_ledger(gpu, analysis.serving) for gpu in analysis.gpus):
         for part, known in ledger.parts.items():

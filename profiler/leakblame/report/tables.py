@@ -51,7 +51,7 @@ def _pids(analysis: Analysis, processes: Array) -> Array:
 def findings(analysis: Analysis) -> pd.DataFrame:
     types = {
         **dict.fromkeys(["verdict", "kind", "label", "outcome", "attribution", "summary", "advice"], "string"),
-        **dict.fromkeys(["pid", "bytes", "bytes_low", "bytes_high", "requests_seen"], "Int64"),
+        **dict.fromkeys(["pid", "bytes", "bytes_low", "bytes_high", "rise_bytes", "requests_seen"], "Int64"),
         **dict.fromkeys(["bytes_per_request", "bytes_per_second"], "float64"),
         **dict.fromkeys(NESTED, "object"),
     }

@@ -12,9 +12,11 @@ _COLOURS = {"leak": "red", "limit": "red", "worker-died": "red", "retention": "y
 _INDENT = "      "
 
 
-def _head(console: Console, title: str, colour: str, found: Json) -> None:
+def _head(console: Console, title: str, colour: str, found: Json, share: str = "") -> None:
     head = Text.assemble((title, f"bold {colour}"), "  ")
     console.print(head.append(printable(found["summary"]), "bold"), soft_wrap=True)
+    if share:
+        say(console, _INDENT + share)
     for what, answer, remark in overview.holder_lines(found) if "held_by" in found else ():
         line = Text.assemble(f"{_INDENT}{what:9}  ", (printable(answer), "bold"), f"   {printable(remark)}".rstrip())
         console.print(line, soft_wrap=True)
@@ -22,8 +24,8 @@ def _head(console: Console, title: str, colour: str, found: Json) -> None:
         say(console, _INDENT + detail)
 
 
-def finding(console: Console, found: Json, title: str = "") -> None:
-    _head(console, title or found["verdict"].upper(), _COLOURS.get(found["verdict"], "cyan"), found)
+def finding(console: Console, found: Json, title: str = "", share: str = "") -> None:
+    _head(console, title or overview.title(found), _COLOURS.get(found["verdict"], "cyan"), found, share)
     frames = overview.telling_frames(found["stack"], found["site"])
     width = min(max((len(overview.place(frame)) for frame in frames), default=0), 44)
     for frame in frames:
@@ -45,17 +47,17 @@ def known(console: Console, found: Json) -> None:
 def report(console: Console, document: Json) -> None:
     for line in (overview.heading(document), *overview.log_lines(document)):
         say(console, line, "dim")
+    if rise := overview.rise(document):
+        say(console, rise, "bold")
     console.print()
     if blind := overview.blindness(document):
         _head(console, blind["title"], "yellow", blind)
         console.print()
     bounded = [document["findings"][at] for at in overview.not_leaks(document)]
-    scraps = overview.scraps(document)
-    for found in document["findings"]:
-        if found["verdict"] != "bounded" and found not in scraps:
-            finding(console, found)
-    if scraps:
-        say(console, overview.scraps_line(scraps))
+    for found in (document["findings"][at] for at in overview.whole_findings(document)):
+        finding(console, found, share=overview.share(found, document))
+    if rest := overview.rest(document):
+        say(console, rest)
         console.print()
     if assurance := overview.assurance(document):
         say(console, assurance, "bold")

@@ -1,6 +1,6 @@
 """What a change did to each leak."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Hashable, Iterator
 from typing import Literal, NamedTuple
 
 from ..analysis import Analysis
@@ -14,6 +14,11 @@ ORDER: tuple[Change, ...] = ("new", "worse", "undecided", "same", "better", "fix
 _SLACK = 1.05
 """Rates must differ by this factor beyond their bounds to count as changed. An exact capture has no error bars, and two
 runs are never quite alike."""
+_SLACK_WITHOUT_BOUNDS = 1.25
+"""The same for a rate that comes from resident memory or a container's resizes, which move in steps."""
+_WIDER = 1.2
+"""The 95% bounds are widened by this factor, on a logarithmic scale. Two runs of one program then differ by chance
+about once in a thousand."""
 _LEAST_OF_A_LABEL = 12
 """A capture with fewer requests of a leak's labels is too short to show that leak, so it cannot show a fix."""
 
@@ -33,10 +38,34 @@ def _bounds(finding: Finding, by_request: bool) -> tuple[float, float]:
     return (rate * amount.low / amount.value, rate * amount.high / amount.value) if amount and amount.value else (0, 0)
 
 
+def _widened(finding: Finding, by_request: bool) -> tuple[float, float]:
+    low, high = _bounds(finding, by_request)
+    more = (high / low) ** ((_WIDER - 1) / 2) if low > 0 else 1
+    return low / more, high * more
+
+
 def _compare(before: Finding, after: Finding) -> Change:
     by_request = before.rate.per_request is not None and after.rate.per_request is not None
-    (low, high), (new_low, new_high) = _bounds(before, by_request), _bounds(after, by_request)
-    return "worse" if new_low > high * _SLACK else "better" if new_high * _SLACK < low else "same"
+    (low, high), (new_low, new_high) = _widened(before, by_request), _widened(after, by_request)
+    slack = (
+        _SLACK
+        if all(one.rate.has_bounds and one.reason != "amortized" for one in (before, after))
+        else _SLACK_WITHOUT_BOUNDS
+    )
+    return "worse" if new_low > high * slack else "better" if new_high * slack < low else "same"
+
+
+def _holder(finding: Finding) -> Hashable:
+    """A key for the finding's holder and kind of memory, or None. Its line may differ from run to run, as it is only
+    the one with most samples."""
+    path = finding.held_by.path if finding.held_by and finding.held_by.status == "held" else None
+    return path and (path, "heap" if finding.kind in ("heap", "python", "mmap") else finding.kind)
+
+
+def is_alike(one: Finding, other: Finding) -> bool:
+    return cause(one) == cause(other) or (
+        bool(_holder(one)) and _holder(one) == _holder(other) and one.label == other.label
+    )
 
 
 def _served_anywhere(analysis: Analysis, label: str) -> float:
@@ -58,25 +87,33 @@ def _why_blind(leak: Finding, other: Analysis) -> Blindness | None:
     smallest = other.coverage.smallest_leak
     if smallest is None or (leak.kind in ("heap", "python") and expected < smallest):
         return "coarse"
-    if any(one.verdict == "undecided" and cause(one) == cause(leak) for one in other.findings):
+    if any(one.verdict == "undecided" and is_alike(one, leak) for one in other.findings):
         return "undecided"
     return next(iter(other.coverage.blind_spots), None)
 
 
 def differences(before: Analysis, after: Analysis) -> Iterator[Difference]:
-    """Leaks are paired by file, function and label, and within one function by their source text and holder."""
+    """Leaks are paired by their holder, then by file, function and source text, and last by file and function. The
+    labels must agree, unless one run names none."""
     old, new = ([one for one in analysis.findings if one.verdict == "leak"] for analysis in (before, after))
     lines = {
         id(leak): sources.line(leak.site) if leak.site else ""
         for sources, leaks in ((before.sources, old), (after.sources, new))
         for leak in leaks
     }
-    for by_text in (True, False):
-        for leak in list(old):
+    keys: list[Callable[[Finding], Hashable]] = [
+        lambda leak: _holder(leak) and (_holder(leak), leak.label),
+        lambda leak: (cause(leak), lines[id(leak)]),
+        cause,
+        _holder,
+    ]
+    for key in keys:
+        for leak in (one for one in list(old) if key(one)):
             alike = [
-                one for one in new if cause(one) == cause(leak) and (not by_text or lines[id(one)] == lines[id(leak)])
+                one
+                for one in new
+                if key(one) == key(leak) and (one.label == leak.label or not (one.label and leak.label))
             ]
-            alike.sort(key=lambda one: (one.held_by and one.held_by.path) != (leak.held_by and leak.held_by.path))
             if alike:
                 yield Difference(_compare(leak, alike[0]), leak, alike[0])
                 old, new = [one for one in old if one is not leak], [one for one in new if one is not alike[0]]
@@ -84,4 +121,9 @@ def differences(before: Analysis, after: Analysis) -> Iterator[Difference]:
         blind = _why_blind(leak, after)
         yield Difference("undecided" if blind else "fixed", leak, None, blind)
     for leak in new:
-        yield Difference("new", None, leak, _why_blind(leak, before))
+        # A small leak may be proved in one run and undecided in the next, at the same rate.
+        earlier = (one for one in before.findings if one.verdict == "undecided" and one.rate.per_request)
+        if same := next((one for one in earlier if is_alike(one, leak) and _compare(one, leak) == "same"), None):
+            yield Difference("same", same, leak)
+        else:
+            yield Difference("new", None, leak, _why_blind(leak, before))

@@ -8,9 +8,25 @@ from ..evidence import GpuFull, Throttling
 from ..finding import Finding
 
 Ground = Literal[
-    "killed", "throttled", "gpu-full", "leak", "over", "near", "blind", "unmarked", "coarse", "undecided", "clear"
+    "killed",
+    "throttled",
+    "gpu-full",
+    "leak",
+    "over",
+    "near",
+    "blind",
+    "unmarked",
+    "coarse",
+    "undecided",
+    "clear",
+    "rose",
+    "will-pass",
+    "no-rise",
 ]
 _STATUS: dict[Ground, Literal[0, 1]] = {"killed": 1, "throttled": 1, "gpu-full": 1, "leak": 1, "over": 1, "clear": 0}
+_STATUS |= {"rose": 1, "will-pass": 1}
+_KERNEL_NOISE = 4 << 20
+"""Resident memory moves by this much in any process, so less that is unexplained does not make a budget too fine."""
 
 
 class Judgement(NamedTuple):
@@ -33,9 +49,11 @@ def _total(leak: Finding, leaks: list[Finding], served: int) -> tuple[float, flo
     return sum(rate.low for rate in alike), sum(rate.high for rate in alike)
 
 
-def check(analysis: Analysis, budget: int | None, known: Sequence[Finding] = ()) -> Judgement:
+def check(
+    analysis: Analysis, budget: int | None, known: Sequence[Finding] = (), most_rise: int | None = None
+) -> Judgement:
     """Judges the capture against `budget`, which is the bytes per request allowed for all of one label's leaks
-    together. The findings in `known` are left out."""
+    together, and against `most_rise`. The findings in `known` are left out, but still count towards the rise."""
     findings = [one for one in analysis.findings if not any(one is other for other in known)]
     served = sum(analysis.requests_by_label.values())
     leaks = [one for one in findings if one.verdict == "leak"]
@@ -46,16 +64,24 @@ def check(analysis: Analysis, budget: int | None, known: Sequence[Finding] = ())
         return Judgement("leak", leaks)
     if over := [leak for leak in leaks if _total(leak, leaks, served)[0] > (budget or 0)]:
         return Judgement("over", over)
+    if passing := [one for one in findings if one.full_size and one.full_size.limit]:
+        return Judgement("will-pass", passing)
+    if most_rise is not None and analysis.rise and analysis.rise.bytes > most_rise:
+        return Judgement("rose", [one for one in analysis.findings if one.is_major] or analysis.findings[:1])
+    if most_rise is not None and not analysis.rise:
+        return Judgement("no-rise", [])
     if near := [leak for leak in leaks if _total(leak, leaks, served)[1] > (budget or 0)]:
         return Judgement("near", near)
     smallest = analysis.coverage.smallest_leak
     if analysis.coverage.blind_spots or smallest is None:
         return Judgement("blind", [one for one in findings if one.reason == "unseen"])
+    if analysis.coverage.unexplained > _KERNEL_NOISE:
+        smallest = max(smallest, analysis.coverage.unexplained)
     if budget is not None and not served:
         return Judgement("unmarked", [])
     if budget and max(smallest, analysis.coverage.smallest_tensor_leak or 0) / served > budget:
         return Judgement("coarse", [])
-    least = max(smallest, (budget or 0) * served)
+    least = max(analysis.coverage.smallest_leak or 0, (budget or 0) * served)
     if undecided := [one for one in findings if one.verdict == "undecided" and one.bytes > least]:
         return Judgement("undecided", undecided)
     return Judgement("clear", [])

@@ -5,8 +5,7 @@ from collections.abc import Sequence
 
 from ..analysis import Analysis
 from ..finding import Finding
-from .diff import differences
-from .replicas import cause
+from .diff import differences, is_alike
 
 _JUDGED = ("leak", "undecided")
 _UNDECIDED_SLACK = 1.5
@@ -34,7 +33,7 @@ def matches(pattern: str, finding: Finding) -> bool:
 
 
 def ignored(analysis: Analysis, patterns: Sequence[str]) -> dict[str, list[Finding]]:
-    judged = [one for one in analysis.findings if one.verdict in _JUDGED]
+    judged = [one for one in analysis.findings if one.verdict in _JUDGED or (one.full_size and one.full_size.limit)]
     return {pattern: [one for one in judged if matches(pattern, one)] for pattern in patterns}
 
 
@@ -42,8 +41,13 @@ def in_baseline(analysis: Analysis, baseline: Analysis) -> list[Finding]:
     """The findings that the baseline has too, and that have not become worse."""
     pairs = differences(baseline, analysis)
     known = [one.after for one in pairs if one.after and one.change in ("same", "better")]
-    before = {cause(one): one.amount.high for one in baseline.findings if one.verdict in _JUDGED and one.amount}
+    before = [one for one in baseline.findings if one.verdict in _JUDGED]
     served, served_before = (max(sum(one.requests_by_label.values()), 1) for one in (analysis, baseline))
     slack = _UNDECIDED_SLACK * max(served / served_before, 1)
-    undecided = [one for one in analysis.findings if one.verdict == "undecided"]
-    return known + [one for one in undecided if cause(one) in before and one.bytes <= slack * before[cause(one)]]
+
+    def most_before(finding: Finding) -> float:
+        return max((one.amount.high for one in before if one.amount and is_alike(one, finding)), default=-1)
+
+    return known + [
+        one for one in analysis.findings if one.verdict == "undecided" and one.bytes <= slack * most_before(one)
+    ]

@@ -37,6 +37,7 @@ def _merge(found: list[tuple[str, Finding]], total: int) -> Finding:
     merged = replace(
         largest,
         amount=largest.amount and sum((one.amount for one in findings if one.amount), Amount.exactly(0)),
+        rise_bytes=sum(one.rise_bytes for one in findings),
         rate=_merged_rate([one.rate for one in findings]),
         replicas=Replicas(tuple(dict.fromkeys(name for name, _ in found)), total, largest, tuple(found)),
     )
@@ -71,4 +72,5 @@ def merge(analyses: Sequence[Analysis]) -> list[Finding]:
             by_cause[finding.verdict, cause(finding), line, holder, single].append(
                 (str(analysis.capture.path), finding)
             )
-    return worst_first([_merge(found, len(analyses)) for found in by_cause.values()])
+    rise = sum(max(one.rise.bytes, 0) for one in analyses if one.rise)
+    return worst_first([replace(_merge(found, len(analyses)), whole_rise=rise) for found in by_cause.values()])

@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from ...capture.format.image import Array
-from ...capture.format.layout import Event, Flag, Kind
+from ...capture.format.layout import Event, Flag
 from ...capture.stacks import Frame
 from ...capture.symbols.python_definitions import Name
 from ...capture.symbols.source_lines import Sources
@@ -27,16 +27,20 @@ _PART_OF_PYTHON = re.compile(r"/lib-dynload/(?!_ctypes)|/uvloop/|/greenlet/")
 """The extensions that are on a stack only because they run the code above them."""
 
 
+def extensions_on(stack: Sequence[Frame]) -> list[str]:
+    return [one.module for one in stack if owner(one) == Owner.NATIVE and not _PART_OF_PYTHON.search(one.module)]
+
+
 class Code:
     def __init__(self, holders: Holders, sources: Sources, finding: Finding, rows: Array) -> None:
         """`rows` are all the rows of the finding's lines, freed or not."""
         self._holders, self._lifetimes, self._capture = holders, holders.lifetimes, holders.lifetimes.capture
         self._sources, self._finding, self._rows = sources, finding, rows
 
-    def _stacks(self, rows: Array, most: int | None = _MOST_STACKS) -> list[list[Frame]]:
+    def _stacks(self, rows: Array) -> list[list[Frame]]:
         stacks, inverse = np.unique(self._lifetimes.stack[rows], return_inverse=True)
         heaviest = np.argsort(-np.bincount(inverse, self._lifetimes.weight[rows], len(stacks)), kind="stable")
-        return [self._capture.stacks.path(stack) for stack in stacks[heaviest[:most]].tolist()]
+        return [self._capture.stacks.path(stack) for stack in stacks[heaviest[:_MOST_STACKS]].tolist()]
 
     def _frame(self, file: str, line: int | None, function: str) -> Frame:
         return Frame(function, file, line, "python", self._capture.package_of(file))
@@ -158,16 +162,15 @@ class Code:
             fed_at=self._call_into(file, stored_at) if file else None,
         )
 
-    def _extensions(self, rows: Array, most: int | None = _MOST_STACKS) -> Iterator[str]:
+    def _extensions(self, rows: Array) -> Iterator[str]:
         """For each of the rows' stacks, the extension nearest to the allocation. If Python code allocated, that is the
         one that called it."""
-        for stack in self._stacks(rows, most):
-            modules = [frame.module for frame in stack if owner(frame) == Owner.NATIVE]
-            yield from [module for module in modules if not _PART_OF_PYTHON.search(module)][-1:]
+        for stack in self._stacks(rows):
+            yield from extensions_on(stack)[-1:]
 
     def _lost(self, held_by: HeldBy) -> HeldBy:
-        """Names the extension that last had the lost objects. A recycled object has the stack of an earlier one, so for
-        those it is the extension of the library that the line calls which makes most Python objects there."""
+        """Names the extension that last had the lost objects. A recycled object has the stack of an earlier one, so
+        those show nothing."""
         holders, lifetimes, site = self._holders, self._lifetimes, self._finding.site
         seen = [one[-1].held_by for one in holders.sightings]
         causes = [at for at, one in enumerate(seen) if one.status == "lost" and not one.is_behind_lost]
@@ -175,18 +178,11 @@ class Code:
         on_its_line = np.flatnonzero(np.isin(lifetimes.site, sites))
         lost = on_its_line[np.isin(holders.of_row[on_its_line], causes)]
         files = list(self._extensions(lost[lifetimes.flags[lost] & Flag.RECYCLABLE == 0]))
-        if is_guess := not files and bool(held_by.lost_type):
-            stacks = self._stacks(lost)
-            library = self._capture.package_of(self._library_called(stacks[0])) if stacks else ""
-            objects = on_its_line[lifetimes.kind[on_its_line] == Kind.PYTHON]
-            files = [file for file in self._extensions(objects, None) if library and file.startswith(library)]
         file = Counter(files).most_common(1)[0][0] if files else ""
         if not file or (not held_by.lost_type and self._is_own_native_code(file)):
             return held_by
         name, release = file_name(file), self._package(file)
-        return replace(
-            held_by, package=name if release == name else f"{name} of {release}", is_package_a_guess=is_guess
-        )
+        return replace(held_by, package=name if release == name else f"{name} of {release}")
 
     def _closing_line(self, held_by: HeldBy) -> Frame | None:
         """A line that makes one of the cycle's references, in the user's code if there is one."""

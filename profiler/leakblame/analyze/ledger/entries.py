@@ -2,6 +2,7 @@
 
 import itertools
 from collections import Counter
+from collections.abc import Collection
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -9,8 +10,10 @@ import numpy as np
 from ...capture.format.layout import Kind
 from ...capture.model import Capture
 from ...capture.watched import Snapshot
+from ..finding import Level
 from ..tables.lifetimes import weights
 from ..tables.serving import Serving
+from .resident import Resident
 from .split import Splitter
 
 PARTS = (
@@ -56,6 +59,7 @@ def _has_the_cgroup_to_itself(snapshot: Snapshot) -> bool:
 class Ledger:
     def __init__(self, capture: Capture, serving: Serving) -> None:
         self._capture, self._end, self.splitter = capture, serving.tree_end, Splitter(capture)
+        self.resident = Resident(capture)
         self._before: dict[int, Counter[str]] = {}
         self._shared = capture.rows[capture.rows["kind"] == Kind.SHM]
         snapshots = self._while_serving(serving)
@@ -113,6 +117,19 @@ class Ledger:
         peaks = (part[part["use"].argmax()] for part in np.array_split(readings, _MOST_ENTRIES) if len(part))
         return [(float(peak["time"]), float(peak["use"])) for peak in peaks if np.isfinite(peak["use"])]
 
+    def level(self, *parts: str, processes: Collection[int] | None = None) -> Level:
+        """The sum of these parts over time, in the processes with these indices, or in all."""
+        sums = [
+            sum(
+                own[part]
+                for at, own in entry.processes.items()
+                if processes is None or at in processes
+                for part in parts
+            )
+            for entry in self.entries
+        ]
+        return Level(np.array([entry.time for entry in self.entries] or [0.0]), np.array(sums or [0], float))
+
     def of_process(self, index: int) -> list[tuple[float, Counter[str]]]:
         return [(entry.time, entry.processes[index]) for entry in self.entries if index in entry.processes]
 
@@ -124,7 +141,7 @@ class Ledger:
             parts[name] -= older
             parts["before_attach"] += older
 
-    def _segments(self, time: float) -> float:
+    def segments(self, time: float) -> float:
         rows = self._shared[(self._shared["born"] <= time) & (self._shared["died"] > time)]
         sizes = np.bincount(rows["address"].astype(int), rows["size"], len(self._capture.segments))
         return float(np.minimum(sizes, [segment.bytes for segment in self._capture.segments]).sum())
@@ -138,7 +155,7 @@ class Ledger:
                     self._set_aside_older(index, processes[index])
         total: Counter[str] = sum(processes.values(), Counter())
         total["allocator"] = total.pop("kept_heap", 0) + total.pop("kept_python", 0)
-        total["shm"] = round(self._segments(snapshot.time))
+        total["shm"] = round(self.segments(snapshot.time))
         total["page_cache"] = round(sum(seen.files for seen in snapshot.processes))
         total["kernel"] = round(sum(seen.page_tables for seen in snapshot.processes))
         charged, cgroup = total.total(), snapshot.cgroup

@@ -11,6 +11,8 @@ from ...capture.watched import Residency
 from ..stats.grouping import groups
 from ..tables.pages import Pages
 
+BLOCK_OVERHEAD = 8
+"""The bytes that an allocator adds to a small block on average, for its header or by rounding up."""
 _OWN_MAPPING = 128 << 10
 """glibc gives no smaller block a mapping of its own."""
 _MOST_SMALL_ROWS = 100_000
@@ -106,7 +108,9 @@ class Splitter:
             add("heap", taken)
             add(rest, left - taken)
         pages = Pages(pieces)
-        held = np.where(large, pages.resident(address, rows["size"]), (rows["size"] + 8) * pages.share_at(address))
+        held = np.where(
+            large, pages.resident(address, rows["size"]), (rows["size"] + BLOCK_OVERHEAD) * pages.share_at(address)
+        )
         held *= rows["scale"]
         counted = (rows["size"] * rows["scale"])[heap & (rows["process"] == index)].sum()
         brief = max(0.0, seen.heap - float(counted))

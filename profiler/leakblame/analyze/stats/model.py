@@ -106,6 +106,8 @@ class Reason(enum.Enum):
     GARBAGE = "garbage"
     RELEASED = "released"
     UNTOUCHED = "untouched"
+    CONNECTIONS = "open-connections"
+    STILL_CONNECTED = "still-connected"
     CONCAVE = "concave"
     PAUSED = "paused"
     IDLE = "idle"
@@ -117,6 +119,11 @@ class Reason(enum.Enum):
     MAYBE_REPLACING = "maybe-replacing"
     MAYBE_WARMING = "maybe-warming"
     MAYBE_NAMES = "maybe-names"
+
+    @property
+    def word(self) -> str:
+        """The reason as a finding gives it. Memory of open connections has one word, whether or not any has closed."""
+        return Reason.CONNECTIONS.value if self == Reason.STILL_CONNECTED else self.value
 
     @property
     def verdict(self) -> Literal["leak", "bounded", "undecided"]:
@@ -134,6 +141,7 @@ _BOUNDED = {
     Reason.GARBAGE,
     Reason.RELEASED,
     Reason.UNTOUCHED,
+    Reason.CONNECTIONS,
 }
 
 

@@ -53,7 +53,7 @@ _LEAST_SURE_GUESSES = 8
 """A line's guessed rows all get one label only if this many were made while a single request was in flight."""
 _AGREEING_GUESSES = 0.9
 """This share of those rows must also agree on the label."""
-_TIME_TO_TOUCH = 0.2
+TIME_TO_TOUCH = 0.2
 """A new mapping is given this many seconds to be filled before a measurement of its resident bytes is believed."""
 
 
@@ -124,6 +124,15 @@ class Lifetimes:
         longest = np.zeros(len(self.blame.sites))
         np.maximum.at(longest, self.site[freed], self.died[freed] - self.born[freed])
         return longest
+
+    def level(self, rows: Array, times: Array, weight: Array | None = None, died: Array | None = None) -> Array:
+        """The bytes that these rows held at each of the `times`, which must be in order. `weight` and `died`, if given,
+        stand in for those columns."""
+        weight, died = (self.weight if weight is None else weight)[rows], (self.died if died is None else died)[rows]
+        gained, lost = (
+            np.bincount(np.searchsorted(times, at), weight, len(times) + 1) for at in (self.born[rows], died)
+        )
+        return np.asarray(np.cumsum(gained - lost)[:-1], float)
 
     def _keepers(self) -> Array:
         keepers = np.array([segment.keeper for segment in self.capture.segments], int)
@@ -198,7 +207,7 @@ class Lifetimes:
         newest = {one.pid: one for snapshot in self.capture.watched.snapshots for one in snapshot.processes}
         for one in newest.values():
             seen = mine["process"] == self.capture.process_at(one.pid, one.time)
-            seen &= (mine["born"] < one.time - _TIME_TO_TOUCH) & (mine["died"] > one.time)
+            seen &= (mine["born"] < one.time - TIME_TO_TOUCH) & (mine["died"] > one.time)
             measured = Pages(one.pieces).resident(mine["address"][seen], mine["size"][seen]) / mine["size"][seen]
             touched[seen] = np.fmax(touched[seen], np.minimum(measured, 1))
         # One that was never measured is taken to be like the others from its stack.

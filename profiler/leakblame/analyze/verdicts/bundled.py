@@ -14,7 +14,7 @@ from ...capture.format.layout import Kind, WalkFlag
 from ...capture.watched import Residency
 from .. import known_causes
 from ..evidence import Bundled
-from ..finding import Amount, Finding
+from ..finding import Amount, Finding, Level
 from ..ledger.entries import Ledger
 from ..stats.grouping import distinct
 from ..tables.lifetimes import Lifetimes
@@ -51,6 +51,14 @@ def _free_bytes(lifetimes: Lifetimes, index: int, name: str, seen: Residency, re
     return float(resident - walk.arrow_bytes - grown_since)
 
 
+def _resident_level(lifetimes: Lifetimes, ledger: Ledger, index: int, name: str) -> Level:
+    pid, points = lifetimes.capture.processes[index].pid, [(lifetimes.serving.started[index], 0.0)]
+    for seen in (one for entry in ledger.entries for one in entry.snapshot.processes if one.pid == pid):
+        rows = _mappings(lifetimes, ledger, index, seen.time).get(name, lifetimes.capture.rows[:0])
+        points.append((seen.time, float(Pages(seen.pieces).resident(rows["address"], rows["size"]).sum())))
+    return Level(*np.array(sorted(points)).T)
+
+
 def find_bundled_retention(lifetimes: Lifetimes, ledger: Ledger) -> Iterator[Finding]:
     capture = lifetimes.capture
     for seen in ledger.last.snapshot.processes if ledger.last else ():
@@ -68,6 +76,7 @@ def find_bundled_retention(lifetimes: Lifetimes, ledger: Ledger) -> Iterator[Fin
                     pids=(seen.pid,),
                     amount=Amount.exactly(free),
                     known_cause=name,
+                    levels=(_resident_level(lifetimes, ledger, index, name),),
                 )
 
 

@@ -15,8 +15,9 @@ import numpy as np
 from ...capture.format.layout import Event, Kind
 from ...capture.model import Capture, Process
 from ...sizes import MIB
+from ..evidence import Unseen
 from ..finding import Finding
-from ..leaks.judge import LEAST_REQUESTS, LEAST_SECONDS
+from ..growth.measure.along import LEAST_REQUESTS, LEAST_SECONDS
 from ..stats.model import SMALLEST_LEAK
 from ..tables import endings
 from ..tables.lifetimes import ON_THE_GPU
@@ -80,6 +81,13 @@ class Coverage:
     blind_spots: list[BlindSpot]
     smallest_tensor_leak: float | None
     """The same as `smallest_leak` for tensors on a GPU, which are sampled separately. None if there are none."""
+    unexplained: float = 0.0
+    """The part of the rise that no finding explains. A leak of that size could hide in it."""
+
+    @property
+    def quoted(self) -> float | None:
+        """The size that an all-clear quotes."""
+        return self.smallest_leak and max(self.smallest_leak, self.unexplained)
 
 
 def _in(process: Process, reason: Reason, what: What = "process", seconds: float = 0, count: float = 0) -> BlindSpot:
@@ -206,7 +214,8 @@ class _Survey:
                 yield _in(process, "unexplained", "after-stop", count=process.growth_after_stop)
         for finding in self._findings:
             if finding.reason == "unseen":
-                yield BlindSpot("unexplained", "process", finding.pid, count=finding.bytes)
+                is_of_the_tree = isinstance(finding.evidence, Unseen) and finding.evidence.where == "tree"
+                yield BlindSpot("unexplained", "run" if is_of_the_tree else "process", finding.pid, count=finding.bytes)
 
     def _kinds(self, recorded: list[Process]) -> list[str]:
         capture = self._capture

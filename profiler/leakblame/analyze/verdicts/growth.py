@@ -10,23 +10,23 @@ from ...capture.format.layout import Flag, Kind
 from ...capture.stacks import Frame
 from ...capture.symbols.source_lines import Sources
 from ...sizes import KIB, MIB
-from ..evidence import Growth, HeldBy, LabelRate, OpenRequests
-from ..finding import Amount, Finding
+from ..evidence import FullSize, Growth, HeldBy, LabelRate, OpenConnections, OpenRequests
+from ..finding import Amount, Finding, Rate
+from ..growth import causes
+from ..growth.attribute import Blamed, blame_requests
+from ..growth.case import Case
+from ..growth.inspectors import garbage, limits, turnover
+from ..growth.judge import Judge
 from ..holders.code import Code
 from ..known_causes import KnownCause
-from ..leaks import limits, recognising
-from ..leaks.case import Case
-from ..leaks.doubts import garbage, turnover
-from ..leaks.judge import Judge
-from ..leaks.requests import Blamed, blame_requests
 from ..stats import intervals
-from ..stats.grouping import joined
 from ..stats.model import Reason
 from ..stats.survival import SLIVER
 from ..stats.tally import EPOCHS
 from ..tables import attribution
 from ..tables.cycles import cycles_of
 from ..tables.lifetimes import KIND_NAMES, Lifetimes
+from . import lost_objects
 
 _SMALLEST_SHOWN = 128 * KIB
 """The fewest bytes for which a bounded or undecided line is shown, so that small lines do not crowd the report."""
@@ -68,21 +68,20 @@ def _other_sites(lifetimes: Lifetimes, rows: Array, site: Frame | None) -> tuple
     return tuple(lifetimes.blame.sites[at] for at in large if lifetimes.blame.sites[at] != site)[:_MOST_OTHER_SITES]
 
 
-def _plain_finding(
-    lifetimes: Lifetimes, reason: Reason, rows: Array, own: Array, ends_at: int | None = None
-) -> Finding:
+def plain_finding(lifetimes: Lifetimes, reason: Reason, rows: Array, own: Array, ends_at: int | None = None) -> Finding:
     """A finding with no rate, requests or holder yet. Its size comes from `rows`, and its stack from `own`."""
     stack, site = attribution.typical_stack(lifetimes, own, ends_at)
     pids = dict.fromkeys(lifetimes.capture.processes[at].pid for at in _processes(lifetimes, rows, by_keeper=True))
     return Finding(
         verdict=reason.verdict,
-        reason=reason.value,
+        reason=reason.word,
         evidence=Growth(),
         kind=KIND_NAMES[Kind(int(np.bincount(lifetimes.kind[rows], lifetimes.weight[rows] + 1e-9).argmax()))],
         pids=tuple(pids),
         amount=_amount(lifetimes, rows),
         stack=tuple(stack),
         site=site,
+        rows=(rows,),
     )
 
 
@@ -123,11 +122,11 @@ def _segments(lifetimes: Lifetimes, rows: Array) -> tuple[str, ...]:
     return tuple(segments[at].name for at in np.unique(rows["address"][rows["kind"] == Kind.SHM]).tolist())
 
 
-def _with_kind_of_blocks(lifetimes: Lifetimes, case: Case, own: Array, evidence: Growth) -> Growth:
-    kinds = lifetimes.kind[own]
+def _with_kind_of_blocks(judge: Judge, case: Case, own: Array, evidence: Growth) -> Growth:
+    lifetimes, kinds = judge.lifetimes, judge.lifetimes.kind[own]
     if case.reason == Reason.AMORTIZED:
         return replace(evidence, blocks="container" if case.is_container else "larger-blocks")
-    if case.blamed_rows is not None and (lifetimes.flags[case.blamed_rows] & Flag.RECYCLABLE).all():
+    if len(lost := lost_objects.rows_that_keep(judge, case)) and (lifetimes.flags[lost] & Flag.RECYCLABLE).all():
         return replace(evidence, blocks="lost-and-recycled")
     if (lifetimes.flags[own] & Flag.RECYCLABLE).all():
         return replace(evidence, blocks="recycled")
@@ -158,7 +157,10 @@ def _evidence(judge: Judge, case: Case, own: Array) -> Growth:
         bursts=tuple((float(edges[first]), float(edges[last + 1])) for first, last in reading.bursts),
         seconds_seen=float(edges[-1] - edges[min(reading.first, EPOCHS)]),
         longest_life=float(edges[-1] - edges[reading.young]) if reading.young < EPOCHS - 2 * SLIVER else 0.0,
-        full_size=limits.full_size(judge, case) if case.reason == Reason.LIMITED else None,
+        full_size=FullSize(full)
+        if case.reason == Reason.LIMITED and (full := limits.full_bytes(judge, case))
+        else None,
+        notes=tuple(sorted(note.value for note in case.notes)),
         is_exact=not lifetimes.variance[case.rows].any(),
     )
 
@@ -178,7 +180,7 @@ def _leak_evidence(judge: Judge, case: Case, own: Array, finding: Finding, blame
         had_no_full_collection=in_python and bool(last_collection < lifetimes.born[own].min()),
         may_be_turnover=turnover.is_unconfirmed(lifetimes, own),
     )
-    return _with_kind_of_blocks(lifetimes, case, own, evidence)
+    return _with_kind_of_blocks(judge, case, own, evidence)
 
 
 def _held_by(judge: Judge, case: Case, rows: Array) -> HeldBy | None:
@@ -200,7 +202,7 @@ def _held_by(judge: Judge, case: Case, rows: Array) -> HeldBy | None:
 def _of_the_lost(lifetimes: Lifetimes, case: Case, rows: Array, lost: Array) -> Finding:
     """A finding whose stack is that of the `lost` rows. If those objects were recycled, the stack is cut at the site,
     as the frames inside it belong to whoever first allocated them."""
-    finding = _plain_finding(lifetimes, case.reason, rows, lost)
+    finding = plain_finding(lifetimes, case.reason, rows, lost)
     if finding.site in finding.stack and (lifetimes.flags[lost] & Flag.RECYCLABLE).all():
         return replace(finding, stack=finding.stack[: finding.stack.index(finding.site) + 1])
     return finding
@@ -213,29 +215,47 @@ def _needs_no_advice(judge: Judge, case: Case, cause: KnownCause) -> bool:
     return not cause.has_a_limit or (not case.grew_like_a_leak and _size(judge, case) < _WORTH_A_SETTING)
 
 
+def _at_most_connections(judge: Judge, rows: Array) -> Array:
+    time = judge.connections.times[judge.connections.peak]
+    return np.asarray(rows[(judge.lifetimes.born[rows] <= time) & (judge.lifetimes.died[rows] > time)])
+
+
+def _of_connections(judge: Judge, finding: Finding, evidence: Growth, rows: Array) -> Finding:
+    connections, lifetimes = judge.connections, judge.lifetimes
+    have_closed = connections.closed_at is not None
+    kept = lifetimes.weight[rows[lifetimes.died[rows] > lifetimes.serving.stop[lifetimes.process[rows]]]].sum()
+    found = OpenConnections(round(connections.count.max()), have_closed, float(kept) * have_closed)
+    return replace(
+        finding, evidence=replace(evidence, connections=found, bursts=()), rate=Rate(), requests=(), request_bytes=()
+    )
+
+
 def _finding(judge: Judge, case: Case, number: int, sources: Sources) -> Finding:
     lifetimes = judge.lifetimes
     own = judge.leaked(case) if case.verdict == "leak" else judge.survivors(case.rows)
     left = judge.left_by(case)
+    if is_of_connections := case.reason in (Reason.CONNECTIONS, Reason.STILL_CONNECTED):
+        own = left = _at_most_connections(judge, case.all_rows)
     own = own if len(own) else case.rows
     rows = left if len(left) else own
-    finding = _plain_finding(lifetimes, case.reason, rows, own, case.stack_ends_at)
-    if case.blamed_rows is not None and len(case.blamed_rows):
-        finding = _of_the_lost(lifetimes, case, rows, case.blamed_rows)
-    cause = recognising.cause_of(judge, case)
+    finding = plain_finding(lifetimes, case.reason, rows, own, case.stack_ends_at)
+    if len(lost := lost_objects.rows_that_keep(judge, case)):
+        finding = _of_the_lost(lifetimes, case, rows, lost)
+    cause = causes.known_cause(judge, case)
     if cause and _needs_no_advice(judge, case, cause):
         cause = None
     held_by = None if cause and cause.is_an_allocator else _held_by(judge, case, rows)
     if held_by:
-        held_by = Code(judge.holders, sources, finding, joined([one.rows for one in case.with_others()])).complete(
-            held_by
-        )
+        held_by = Code(judge.holders, sources, finding, case.all_rows).complete(held_by)
     finding = replace(finding, held_by=held_by, known_cause=cause.name if cause else None)
+    finding = lost_objects.at_the_call_into_an_extension(finding, lifetimes, sources)
     blamed = blame_requests(judge, case, lately if len(lately := judge.left_lately_by(case)) else own)
     evidence = replace(_evidence(judge, case, own), case=number)
     finding = replace(
         finding,
         amount=_amount(lifetimes, left),
+        # What a leaking line holds beside the leak, such as a cache, is no part of it.
+        rows=(left if case.verdict == "leak" and case.reason != Reason.AMORTIZED else case.all_rows,),
         evidence=evidence,
         other_sites=_other_sites(lifetimes, rows, finding.site),
         rate=blamed.rate,
@@ -245,9 +265,11 @@ def _finding(judge: Judge, case: Case, number: int, sources: Sources) -> Finding
         requests=tuple(blamed.requests),
         request_bytes=tuple(blamed.requests.values()),
     )
+    if is_of_connections:
+        return _of_connections(judge, finding, evidence, rows)
     # The last of ever larger blocks may have been freed by the end, like all those before it.
     if case.reason in (Reason.SAWTOOTH, Reason.GARBAGE) or (case.reason == Reason.AMORTIZED and not len(left)):
-        finding = replace(finding, amount=Amount.exactly(max(case.reading.height, finding.bytes)))
+        finding = replace(finding, amount=Amount.exactly(max(_size(judge, case), finding.bytes)))
     if case.verdict == "bounded":
         return replace(
             finding, rate=replace(blamed.rate, per_request=None, per_second=None), requests=(), request_bytes=()
@@ -261,7 +283,9 @@ def _finding(judge: Judge, case: Case, number: int, sources: Sources) -> Finding
 
 
 def _size(judge: Judge, case: Case) -> float:
-    return max(judge.level(case.rows), case.reading.height)
+    if case.reason in (Reason.CONNECTIONS, Reason.STILL_CONNECTED):
+        return float(judge.lifetimes.weight[_at_most_connections(judge, case.all_rows)].sum())
+    return max(judge.level(case.all_rows), sum(one.reading.height for one in case.with_others()))
 
 
 def _is_worth_showing(judge: Judge, case: Case) -> bool:
@@ -269,7 +293,7 @@ def _is_worth_showing(judge: Judge, case: Case) -> bool:
         case.grew_like_a_leak and (case.verdict == "undecided" or case.reason == Reason.LIMITED)
     ):
         return True  # an all-clear promises that a leak of its size would have shown
-    lifetimes, survivors = judge.lifetimes, judge.survivors(case.rows)
+    lifetimes, survivors = judge.lifetimes, judge.survivors(case.all_rows)
     is_solid = (
         len(survivors) >= _LEAST_SAMPLES_SHOWN
         or lifetimes.size[survivors].sum() >= _SHOWN_WITH_FEW_SAMPLES
@@ -282,12 +306,16 @@ def _is_worth_showing(judge: Judge, case: Case) -> bool:
 def most_unseen(judge: Judge, cases: list[Case]) -> float:
     """The most bytes that a leak could have left unnoticed: the highest upper bound among the lines that are bounded or
     not shown."""
-    highs = [
-        case.reading.unseen if case.verdict == "bounded" else _amount(judge.lifetimes, judge.survivors(case.rows)).high
-        for case in cases
-        if case.verdict == "bounded" or not _is_worth_showing(judge, case)
-    ]
-    return max(highs, default=0.0)
+
+    def high(case: Case) -> float:
+        if case.verdict != "bounded":
+            return _amount(judge.lifetimes, judge.survivors(case.all_rows)).high
+        beside = limits.beside_the_cache(judge, case) if case.reason == Reason.LIMITED else 0
+        return max(beside, *(one.reading.unseen for one in case.with_others()))
+
+    return max(
+        (high(one) for one in cases if one.verdict == "bounded" or not _is_worth_showing(judge, one)), default=0.0
+    )
 
 
 def _start_up(lifetimes: Lifetimes) -> Iterator[Finding]:
@@ -295,10 +323,12 @@ def _start_up(lifetimes: Lifetimes) -> Iterator[Finding]:
     for family in np.flatnonzero(np.bincount(lifetimes.family)).tolist():
         rows = np.flatnonzero(lifetimes.start_up & lasting & (lifetimes.family == family))
         if lifetimes.weight[rows].sum() >= _SMALLEST_SHOWN:
-            yield _plain_finding(lifetimes, Reason.START_UP, rows, rows)
+            yield plain_finding(lifetimes, Reason.START_UP, rows, rows)
     rows = np.flatnonzero(lasting & ~lifetimes.start_up & (lifetimes.untouched > 0))
     if (untouched := float(lifetimes.untouched[rows].sum())) >= _LEAST_UNTOUCHED:
-        yield replace(_plain_finding(lifetimes, Reason.UNTOUCHED, rows, rows), evidence=Growth(untouched=untouched))
+        yield replace(
+            plain_finding(lifetimes, Reason.UNTOUCHED, rows, rows), evidence=Growth(untouched=untouched), rows=()
+        )
 
 
 def find_growth(judge: Judge, cases: list[Case], sources: Sources) -> Iterator[Finding]:

@@ -8,7 +8,7 @@ from ...capture.model import Capture
 from ...capture.watched import WrittenFile
 from ...sizes import KIB
 from ..evidence import Logs
-from ..finding import Amount, Finding, Verdict
+from ..finding import Amount, Finding, Level, Verdict
 from ..tables.progress import Axes
 from ..tables.serving import Serving
 from .watched import LEAST_POINTS, keeps_rising, rate_between, serving_window
@@ -22,13 +22,14 @@ def find_logs(capture: Capture, serving: Serving, axes: Axes) -> Iterator[Findin
     snapshots = capture.watched.snapshots
     start = max((one.time for one in snapshots if one.time <= serving.tree_first < np.inf), default=0)
     snapshots = [one for one in snapshots if one.time >= start]
+    mapped = {path for one in capture.watched.mapped_files for path in one.resident}
     for on_tmpfs in (0, 1):
         known: dict[str, WrittenFile] = {}
         grown: dict[str, int] = {}
         totals = []
         for snapshot in snapshots:
             for path, file in snapshot.files.items():
-                if file.on_tmpfs == on_tmpfs:
+                if file.on_tmpfs == on_tmpfs and path not in mapped:
                     before = known.setdefault(path, file)
                     fresh = file.size - (before.size if before.inode == file.inode else 0)
                     grown[path], known[path] = grown.get(path, 0) + max(fresh, 0), file
@@ -37,8 +38,8 @@ def find_logs(capture: Capture, serving: Serving, axes: Axes) -> Iterator[Findin
             continue
         paths = sorted((path for path in grown if grown[path]), key=lambda path: -grown[path])
         verdict: Verdict = "bounded"
+        times = np.array([one.time for one in snapshots])
         if on_tmpfs:
-            times = np.array([one.time for one in snapshots])
             window = serving_window(serving, times)
             is_rising = window.sum() >= LEAST_POINTS and keeps_rising(times[window], np.array(totals)[window])
             verdict = "leak" if is_rising else "undecided"
@@ -50,4 +51,5 @@ def find_logs(capture: Capture, serving: Serving, axes: Axes) -> Iterator[Findin
             pids=(known[paths[0]].pid,),
             amount=Amount.exactly(total),
             rate=rate_between(axes, snapshots[0].time, snapshots[-1].time, total),
+            levels=(Level(times, np.array(totals, float)),) * on_tmpfs,
         )

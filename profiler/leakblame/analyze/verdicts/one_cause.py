@@ -42,6 +42,9 @@ def _follows(lead: Finding, other: Finding) -> bool:
     """Whether `other` is only another part of what the leak `lead` keeps."""
     if other is lead or other.pid not in lead.pids:
         return False
+    if lead.reason == "open-connections":
+        is_what_they_freed = isinstance(other.evidence, Retention) and other.bytes < _MOST_GAPS * lead.bytes
+        return other.reason == "descriptors" or is_what_they_freed
     if isinstance(other.evidence, Retention):
         are_gaps = other.evidence.rises_with_the_heap and other.bytes < _MOST_GAPS * lead.bytes
         return are_gaps and _family(lead) == "heap"
@@ -82,6 +85,7 @@ def _taking_in(lead: Finding, other: Finding) -> Finding:
     soonest = first_to_run_out(one.time_left for one in (lead, other))
     evidence = replace(growth, also_kept=tuple(amounts.items()))
     sites = tuple(site for site in dict.fromkeys((*lead.other_sites, other.site)) if site and site != lead.site)
+    lead = replace(lead, rows=lead.rows + other.rows, levels=lead.levels + other.levels)
     return replace(lead, evidence=evidence, held_by=held_by, time_left=soonest, other_sites=sites)
 
 
@@ -90,7 +94,11 @@ def joined_across_kinds(findings: list[Finding]) -> list[Finding]:
         return -finding.bytes * (_SMALL_BESIDE_THE_HEAP if finding.kind in _IN_THE_HEAP else 1)
 
     found = dict(enumerate(findings))
-    leaks = [at for at, one in found.items() if one.verdict == "leak" and isinstance(one.evidence, Growth)]
+    leaks = [
+        at
+        for at, one in found.items()
+        if isinstance(one.evidence, Growth) and (one.verdict == "leak" or one.evidence.connections)
+    ]
     for lead in sorted(leaks, key=lambda at: precedence(found[at])):
         while lead in found and (others := [at for at in found if _follows(found[lead], found[at])]):
             found[lead] = _taking_in(found[lead], found.pop(others[0]))

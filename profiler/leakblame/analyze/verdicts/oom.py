@@ -10,7 +10,7 @@ from ...capture.format.image import Array
 from ...capture.format.layout import Flag, Kind
 from ...capture.model import Capture
 from ...sizes import MIB
-from ..evidence import Kill, Throttling, TimeLeft
+from ..evidence import FullSize, Kill, Throttling, TimeLeft
 from ..finding import MOST_REQUESTS, Amount, Finding
 from ..tables import blame, endings
 from ..tables.lifetimes import KIND_NAMES, weights
@@ -228,6 +228,15 @@ def with_time_left(capture: Capture, leak: Finding) -> Finding:
             ends.append(TimeLeft(float(max(last["limit"] - use, 0) / rate), "limit", last["limit"]))
         if last["high"] > 0:
             ends.append(TimeLeft(float(max(last["high"] - use, 0) / rate), "high", last["high"]))
-    if len(shm) and leak.kind == "shm" and leak.reason != "tmpfs":
+    if len(shm) and leak.kind == "shm" and leak.reason not in ("tmpfs", "files"):
         ends.append(TimeLeft(float(max(shm["size"][-1] - shm["used"][-1], 0) / rate), "shm", shm["size"][-1]))
     return replace(leak, time_left=min(ends, key=lambda one: one.seconds, default=None))
+
+
+def full_size(capture: Capture, now: float, full: float, charged: float) -> FullSize:
+    """Compares growth from `now` to `full` bytes with the lowest limit. `charged` is what the whole tree has now."""
+    cgroup, machine = capture.watched.cgroup, capture.watched.machine_bytes
+    if len(cgroup) and 0 < cgroup["limit"][-1] < machine:
+        used = max(charged, cgroup["use"][-1] - cgroup["page_cache"][-1])
+        return FullSize(full, float(cgroup["limit"][-1]) if used + full - now > cgroup["limit"][-1] else None)
+    return FullSize(full, machine if charged + full - now > machine else None, is_the_machines=True)

@@ -12,9 +12,10 @@ from ...capture.format.layout import Kind
 from ...capture.model import Process
 from ...capture.watched import unused_bytes
 from ...sizes import MIB
-from ..evidence import Retention
-from ..finding import Amount, Finding
+from ..evidence import Growth, Retention
+from ..finding import Amount, Finding, Level
 from ..ledger.entries import Ledger
+from ..stats.grouping import joined
 from ..tables import blame
 from ..tables.cycles import cycles_of
 from ..tables.lifetimes import Lifetimes, weights
@@ -51,6 +52,8 @@ _SINCE_THEN = 0.2
 """The least share of the growth that must have come since then."""
 _LEAST_SAMPLES = 5
 """The fewest samples in which a correlation is believed."""
+_LEAST_CACHE_ROWS = 8
+"""The fewest sampled blocks that show where in the heap a cache lies."""
 _GLIBC_HEAP = 64 * MIB
 """The size and alignment of each heap of a glibc thread arena."""
 
@@ -150,15 +153,29 @@ def _lasting(lifetimes: Lifetimes) -> list[Process]:
     ]
 
 
-def _of_process(lifetimes: Lifetimes, ledger: Ledger, index: int) -> Finding | None:
-    process, stop, ready = (
-        lifetimes.capture.processes[index],
-        lifetimes.serving.end[index],
-        lifetimes.serving.ready[index],
-    )
+def _history(lifetimes: Lifetimes, ledger: Ledger, index: int) -> list[tuple[float, Counter[str]]]:
+    """The process's parts of the ledger up to its teardown, or nothing if it is not known which memory is free."""
+    process, stop = lifetimes.capture.processes[index], lifetimes.serving.end[index]
     until = intact if (intact := _before_teardown(lifetimes.serving, index)) < stop else stop + 0.5
-    history = [(time, parts) for time, parts in ledger.of_process(index) if time <= until]
-    if not history or not process.recorded or sum(gap.missed_bytes for gap in process.gaps) > LEAST_BYTES / 2:
+    is_known = process.recorded and sum(gap.missed_bytes for gap in process.gaps) <= LEAST_BYTES / 2
+    return [(time, parts) for time, parts in ledger.of_process(index) if time <= until and is_known]
+
+
+def free_level(lifetimes: Lifetimes, ledger: Ledger, index: int) -> Level:
+    """What the process's allocators keep free, over time."""
+    serving, history = lifetimes.serving, _history(lifetimes, ledger, index)
+    points = {time: float(parts["kept_heap"] + parts["kept_python"]) for time, parts in history}
+    if history:
+        points[serving.started[index]] = points[history[0][0]] * lifetimes.capture.processes[index].attached
+        if serving.ready[index] > serving.started[index]:
+            points[serving.ready[index]] = _idle_when_ready(lifetimes, index, history)
+        points[max(_before_teardown(serving, index), history[-1][0])] = _at_end(lifetimes, index, *history[-1])[0]
+    return Level(*np.array(sorted(points.items()) or [(0.0, 0.0)]).T)
+
+
+def _of_process(lifetimes: Lifetimes, ledger: Ledger, index: int) -> Finding | None:
+    process, ready = lifetimes.capture.processes[index], lifetimes.serving.ready[index]
+    if not (history := _history(lifetimes, ledger, index)):
         return None
     time, parts = history[-1]
     idle, total = _at_end(lifetimes, index, time, parts)
@@ -199,6 +216,7 @@ def _of_process(lifetimes: Lifetimes, ledger: Ledger, index: int) -> Finding | N
         stack=tuple(blame.shown(lifetimes.capture.stacks.path(stack))),
         site=lifetimes.blame.sites[lifetimes.blame.site_of[stack]] if len(pins) else None,
         cycles=cycles_of(lifetimes.capture, lifetimes.serving, index, idle),
+        levels=(free_level(lifetimes, ledger, index),),
     )
 
 
@@ -212,4 +230,36 @@ def find_retention(lifetimes: Lifetimes, ledger: Ledger) -> Iterator[Finding]:
     for found in by_allocator.values():
         found.sort(key=lambda finding: -finding.bytes)
         amount = sum((one.amount for one in found if one.amount), Amount.exactly(0))
-        yield replace(found[0], amount=amount, pids=tuple(pid for one in found for pid in one.pids))
+        pids, levels = tuple(pid for one in found for pid in one.pids), tuple(one.levels[0] for one in found)
+        yield replace(found[0], amount=amount, pids=pids, levels=levels)
+
+
+def with_the_cache_that_pins_it(
+    finding: Finding, others: list[Finding], lifetimes: Lifetimes, ledger: Ledger
+) -> Finding:
+    """Gives retention the holder and line of a cache, if most of the free space lies between that cache's blocks.
+    A cache of mixed sizes that keeps replacing them leaves gaps that the next do not fit."""
+    kept, capture = finding.evidence, lifetimes.capture
+    seen = next(
+        (one for entry in ledger.entries[::-1] for one in entry.snapshot.processes if one.pid == finding.pid), None
+    )
+    if not isinstance(kept, Retention) or kept.pins or not seen:
+        return finding
+    index, address = capture.process_at(seen.pid, seen.time), capture.rows["address"][lifetimes.index].astype(float)
+    is_live = (lifetimes.process == index) & (lifetimes.born <= seen.time) & (lifetimes.died > seen.time)
+    is_live &= lifetimes.kind == Kind.HEAP
+    pages = Pages(seen.pieces[seen.pieces["role"] == "malloc"])
+    is_live &= pages.share_at(address) > 0
+    caches = [
+        one for one in others if isinstance(one.evidence, Growth) and one.reason in ("filled", "evicts", "limited")
+    ]
+    for cache in sorted(caches, key=lambda one: -one.bytes)[:1]:
+        rows = joined(list(cache.rows))
+        if len(rows := rows[is_live[rows]]) >= _LEAST_CACHE_ROWS:
+            low, high = np.quantile(address[rows], [0.05, 0.95])
+            live = lifetimes.weight[is_live & (address >= low) & (address <= high)].sum()
+            free = float(pages.resident(np.array([low]), np.array([high - low]))[0]) - live
+            if free >= finding.bytes / 2 and lifetimes.weight[rows].sum() >= live / 2:
+                place = {name: getattr(cache, name) for name in ("stack", "site", "held_by", "known_cause")}
+                return replace(finding, evidence=replace(kept, cache_bytes=cache.bytes), cycles=None, **place)
+    return finding

@@ -1,6 +1,7 @@
 """Growth in resident memory that no row accounts for. It may be a leak, so it prevents an all-clear."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Literal
 
 import numpy as np
@@ -8,15 +9,17 @@ import numpy as np
 from ...capture.format.image import Array
 from ...capture.format.layout import Kind
 from ...capture.model import Process
-from ...capture.watched import Residency
+from ...capture.stacks import Frame
+from ...capture.watched import Residency, unused_bytes
 from ...sizes import MIB
 from ..evidence import Unseen
-from ..finding import Amount, Finding
+from ..finding import Amount, Finding, Level
 from ..ledger.entries import Ledger
+from ..tables import blame
 from ..tables.lifetimes import Lifetimes
 from ..tables.pages import Pages
 from ..tables.progress import Axes
-from .watched import rate_between
+from .watched import keeps_rising, rate_between
 
 _LEAST = 16 * MIB
 """The fewest unexplained bytes that are reported. The ledger's parts are estimates, so a small remainder is normal."""
@@ -33,6 +36,12 @@ of the snapshots."""
 _LEAST_READINGS = 3
 """The fewest snapshots or samples that can show growth: a first one, and two later ones so that a spike does not
 count."""
+
+
+def library_of(stack: Sequence[Frame]) -> str:
+    """The file of the native code nearest to the allocation, if no Python code is nearer."""
+    nearest = next((frame for frame in stack[::-1] if blame.owner(frame) >= blame.Owner.NATIVE), None)
+    return nearest.module if nearest and nearest.language != "python" else ""
 
 
 class _Growth:
@@ -89,9 +98,9 @@ class _Growth:
         )
         return self._finding(growth, self._times[0], self._times[-1], evidence, kind)
 
-    def _filled_since_first_seen(self) -> Array:
-        """For each snapshot, the resident bytes that large blocks have gained since each was first measured.
-        A large block's row tells when it was made, and not when its pages were touched."""
+    def _filled_since_first_seen(self) -> tuple[Array, int]:
+        """For each snapshot, the resident bytes that large blocks have gained since each was first measured; and the
+        stack that gained most. A large block's row tells when it was made, and not when its pages were touched."""
         rows = self._ledger.splitter.live_rows(self._index, self._times[-1])
         rows = rows[np.isin(rows["kind"], (Kind.HEAP, Kind.MMAP)) & (rows["size"] >= MIB)]
         at_first, totals = np.full(len(rows), np.nan), []
@@ -99,17 +108,26 @@ class _Growth:
             resident = Pages(seen.pieces).resident(rows["address"], rows["size"])
             at_first = np.where(np.isnan(at_first) & (rows["born"] < seen.time - _TIME_TO_TOUCH), resident, at_first)
             totals.append(np.nansum(resident - at_first))
-        return np.array(totals)
+        return np.array(totals), int(np.bincount(rows["stack"], np.nan_to_num(resident - at_first), 1).argmax())
+
+    def _up_to_date(self, level: Array) -> Level:
+        """Carries growth on from the last snapshot, by what the cheap samples have gained since outside the heap."""
+        samples, end = self._lifetimes.capture.watched.samples, self._lifetimes.serving.intact[self._index]
+        samples = samples[(samples["pid"] == self._process.pid) & (samples["time"] <= end)]
+        later, outside = samples["time"] > self._times[-1], unused_bytes(samples)
+        gained = outside[later] - np.interp(self._times[-1], samples["time"], outside)
+        return Level(np.append(self._times, samples["time"][later]), np.append(level, level[-1] + gained))
 
     def inside_what_was_there(self) -> Finding | None:
         """A finding for growth inside stacks, static data, large blocks or a JVM.
         Such memory fills during any warm-up, so it must still be rising in the last third."""
         if len(self._times) < _LEAST_READINGS:
             return None
+        filled, stack = self._filled_since_first_seen()
         series: dict[Literal["stacks", "static", "mappings", "jvm"], Array] = {
             "stacks": self._series("stacks"),
             "static": self._series("static"),
-            "mappings": self._filled_since_first_seen(),
+            "mappings": filled,
         }
         if not self._has_jvm_counters:
             series["jvm"] = self._series("jvm")
@@ -124,7 +142,12 @@ class _Growth:
             or level[-1] - level[len(level) // 2] < _STILL_RISING * growth
         ):
             return None
-        return self._finding(growth, start, end, Unseen(process=self._process, where=name))
+        evidence, frames = Unseen(process=self._process, where=name), self._lifetimes.capture.stacks.path(stack)
+        finding = replace(self._finding(growth, start, end, evidence), levels=(self._up_to_date(level),))
+        if name != "mappings":
+            return finding
+        evidence = replace(evidence, library=library_of(frames), is_steady=keeps_rising(*finding.levels[0]))
+        return replace(finding, evidence=evidence, stack=tuple(blame.shown(frames)), site=blame.site_of(frames))
 
     def since_last_snapshot(self) -> Finding | None:
         """A finding for growth that only the cheap samples show, where snapshots were few, or after the last."""

@@ -1,9 +1,11 @@
 """Rates and trends for growth that only the watcher sees, such as log files, threads and a JVM's heap."""
 
+from collections.abc import Collection
+
 import numpy as np
 
 from ...capture.format.image import Array
-from ..finding import Amount, Rate
+from ..finding import Amount, Level, Rate
 from ..tables.progress import Axes
 from ..tables.serving import Serving
 
@@ -17,8 +19,9 @@ _SLOWEST_RISE = 2
 """In any one part, it may rise up to this many times more slowly than on average."""
 
 
-def rate_between(axes: Axes, start: float, end: float, growth: float) -> Rate:
-    counts = [one for several in axes.traffic_counts.values() for one in several]
+def rate_between(axes: Axes, start: float, end: float, growth: float, labels: Collection[int] = ()) -> Rate:
+    """The rate is per request with these labels, or with any if none is given."""
+    counts = [one for label, several in axes.traffic_counts.items() if label in labels or not labels for one in several]
     served = sum(float(np.diff(np.interp([start, end], one.time, one.total))[0]) for one in counts)
     per_second = float(growth / max(end - start, 1e-3))
     if served < _LEAST_REQUESTS:
@@ -37,3 +40,12 @@ def serving_window(serving: Serving, time: Array) -> Array:
     if serving.tree_last > serving.tree_first:
         return np.asarray((time >= serving.tree_first) & (time <= serving.tree_last + 0.2))
     return np.asarray(time <= serving.tree_end)
+
+
+def between(level: Level, start: float, end: float) -> Level:
+    times = np.concatenate([[start], level.times[(level.times > start) & (level.times < end)], [end]])
+    return Level(times, np.interp(times, *level))
+
+
+def gain(level: Level, start: float, end: float) -> float:
+    return float(np.diff(np.interp([start, end], *level))[0])

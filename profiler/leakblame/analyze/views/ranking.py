@@ -8,8 +8,8 @@ import numpy as np
 from ...capture.format.image import Array
 from ...capture.format.layout import Outcome
 from ...capture.model import Capture, id_text
-from ..leaks.case import Case
-from ..leaks.judge import Judge
+from ..growth.case import Case
+from ..growth.judge import Judge
 from ..stats.grouping import groups
 from ..stats.model import Reason
 from ..tables import attribution
@@ -39,10 +39,13 @@ def counts_against_its_request(judge: Judge, cases: list[Case]) -> Array:
     blameless = (
         lifetimes.start_up
         | ~lifetimes.survives
+        | judge.holders.is_table
         | ((lifetimes.grade != Grade.DIRECT) & (lifetimes.grade != Grade.BATCH))
     )
-    for case in (one for lead in cases for one in lead.with_others()):
-        if case.reason == Reason.WARM_UP:
+    for verdict, case in ((lead.verdict, one) for lead in cases for one in lead.with_others()):
+        if case.verdict != verdict:  # it may be just the resize of a table
+            blameless[case.rows] = True
+        elif case.reason == Reason.WARM_UP:
             for rows in groups(lifetimes.process[case.rows], case.rows):
                 blameless[rows[lifetimes.born[rows] <= case.axis.edges(int(lifetimes.process[rows[0]]))[1] + 1e-3]] = (
                     True

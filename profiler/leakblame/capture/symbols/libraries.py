@@ -11,10 +11,13 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
+from ...linux import procfs, untrusted
+from ...linux.elf import Elf
 from ..format.folder import write_private
 
 _NAME = "libraries.json"
 _DEEPEST = 12
+_MOST_HELPERS = 64
 _INSTALLED = re.compile(r".*/(site|dist)-packages/[^/]+")
 _APPLICATION = re.compile(r"([A-Za-z_]\w*)(\.\w+)*:[A-Za-z_][\w.]*(\(.*\))?")
 
@@ -81,3 +84,18 @@ class Libraries:
                 break
             path = folder
         return ""
+
+
+def _links_to(path: str, name: bytes) -> bool:
+    with contextlib.suppress(OSError), untrusted.open_regular(path) as file:
+        return Elf(file).links_to((name,))
+    return False
+
+
+def helpers_of(extension: str) -> list[str]:
+    folder = os.path.dirname(extension)
+    names = [name for name in procfs.list_folder(folder) if name.startswith("lib") and ".so" in name]
+    linked = [name for name in sorted(names)[:_MOST_HELPERS] if _links_to(extension, os.fsencode(name))]
+    return [
+        name for name in linked if _links_to(f"{folder}/{name}", b"_Py_Dealloc") and f"{folder}/{name}" != extension
+    ]

@@ -13,8 +13,14 @@ from . import libraries, python_definitions, python_loops, python_stores
 
 _NAME = "sources.json"
 _LARGEST_FILE = 8 << 20
+_LONGEST_LINE = 200
 _STORE = re.compile(r"(\d{1,9}):(\S+)")
 _SUFFIXES = (".py", ".pyx", ".pxi", ".c", ".cc", ".cpp", ".cxx", ".cu", ".h", ".hpp", ".rs", ".go")
+
+
+def _line(file: str, number: int) -> str:
+    text = linecache.getline(file, number).strip()
+    return text if len(text) <= _LONGEST_LINE else f"{text[: _LONGEST_LINE - 1]}…"
 
 
 class Sources:
@@ -36,9 +42,9 @@ class Sources:
             and cached[1] is None
             and not os.path.exists(frame.file)
         ):
-            self._kept[key] = linecache.getline(frame.file, frame.line).strip()[:200]  # a cell of this notebook
+            self._kept[key] = _line(frame.file, frame.line)  # a cell of this notebook
         if key not in self._kept and frame.line and self._is_as_it_ran(frame.file):
-            self._kept[key] = linecache.getline(self._root + frame.file, frame.line).strip()[:200]
+            self._kept[key] = _line(self._root + frame.file, frame.line)
         return self._kept.get(key, "")
 
     def _is_as_it_ran(self, file: str) -> bool:
@@ -77,6 +83,13 @@ class Sources:
         if key not in self._kept and (found := libraries.release_of(self._root + package, self._started)):
             self._kept[key] = found
         return self._kept.get(key, "")
+
+    def helpers(self, extension: str) -> list[str]:
+        """The names of the libraries beside a Python extension that it links to, and that count references too."""
+        key = f"helpers {extension}"
+        if key not in self._kept and (found := libraries.helpers_of(self._root + extension)):
+            self._kept[key] = "/".join(found)
+        return [name for name in self._kept.get(key, "").split("/") if name]
 
     def save(self) -> None:
         if len(self._kept) > self._saved:

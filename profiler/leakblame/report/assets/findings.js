@@ -1,17 +1,23 @@
 // The findings. Choosing one shows its curve, and narrows the graphs and the requests to it.
-function drawFindings({ findings, notLeaks, footprint, blindness, assurance, notes }) {
+function chooseFinding(place) {
+  const cleared = { request: "", of: "", label: "", kind: "", zoom: "", "holder-zoom": "", filter: "" };
+  state.go({ ...cleared, finding: place === null ? "" : place + 1 });
+}
+
+function drawFindings({ findings, whole, rest, notLeaks, footprint, blindness, assurance, notes }) {
   const section = d3.select("#findings").attr("hidden", null);
 
   function addChooser(parent, place) {
-    const choose = () => state.set({ finding: state.finding === place ? "" : place + 1, request: "", label: "", kind: "", zoom: "", "holder-zoom": "", filter: "" });
+    const choose = () => chooseFinding(state.finding === place ? null : place);
     return parent.append("button").attr("class", "choose").datum(place).on("click", choose);
   }
 
   function addArticle(finding, place) {
     const article = section.append("article").attr("class", finding.verdict);
     const title = place === null ? article.append("h3") : addChooser(article.append("h3"), place);
-    title.append("span").attr("class", "verdict").text(finding.title ?? finding.verdict);
+    title.append("span").attr("class", "verdict").attr("data-number", place === null ? null : whole.indexOf(place) + 1).text(finding.title);
     title.append("span").text(finding.summary);
+    if (finding.share) article.append("p").text(finding.share);
     for (const [what, answer, remark] of finding.held ?? []) {
       const line = article.append("p").attr("class", "held");
       line.append("span").text(what);
@@ -41,7 +47,8 @@ function drawFindings({ findings, notLeaks, footprint, blindness, assurance, not
   }
 
   if (blindness) addArticle({ ...blindness, verdict: "undecided" }, null);
-  findings.forEach((finding, place) => finding.verdict === "bounded" || addArticle(finding, place));
+  for (const place of whole) addArticle(findings[place], place);
+  if (rest) section.append("p").text(rest);
   if (assurance) section.append("p").attr("class", "assurance").text(assurance);
   if (notLeaks.length) section.append("p").text("Not leaks:");
   const list = section.append("ul");

@@ -1,6 +1,6 @@
 // The flame graph: builds a tree from the samples that pass the filters.
-function drawFlame({ frames, parents, frameOf, samples, ofRequests }) {
-  const [NODE, LABEL, REQUEST, KIND, GROUP, FINDING, BYTES] = [0, 1, 2, 3, 4, 5, 6];
+function drawFlame({ frames, parents, frameOf, samples, ofRequests, captures }) {
+  const [NODE, LABEL, REQUEST, KIND, GROUP, FINDING, BYTES, CAPTURE] = [0, 1, 2, 3, 4, 5, 6, 7];
   const LONGEST_WHOLE_ID = 83;
   const show = makeChart(byId("flame"), byId("detail"), "zoom");
 
@@ -20,20 +20,33 @@ function drawFlame({ frames, parents, frameOf, samples, ofRequests }) {
   // The capture has only the start of a long ID.
   const isCalled = (kept, id) => kept === id || (new Blob([kept]).size > LONGEST_WHOLE_ID && id.startsWith(kept));
 
+  // Replicas may have requests with the same ID. The state's "of" says whose is meant, and otherwise it is the first's.
+  function ofTheRequest() {
+    const id = state.get("request").trim();
+    const found = ofRequests.filter((one) => id.startsWith(one[REQUEST]) && isCalled(one[REQUEST], id));
+    const having = [...new Set(found.map((one) => one[CAPTURE]))];
+    const capture = having.find((at) => captures[at] === state.get("of")) ?? having[0];
+    const others = having.length > 1 ? ` ${having.length} replicas have a request with this ID.` : "";
+    byId("request-note").textContent = id && having.length && captures.length > 1 ? `In ${captures[capture]}.${others}` : "";
+    return found.filter((one) => one[CAPTURE] === capture);
+  }
+
   function passing() {
-    const [id, label, kind] = ["request", "label", "kind"].map((name) => state.get(name));
+    const [id, label, kind] = [state.get("request").trim(), state.get("label"), state.get("kind")];
+    const own = ofTheRequest();
     const worst = Number(state.get("group") || mostTelling);
     const isOfTheFinding = (one) => one[FINDING] === state.finding;
     let chosen = samples.filter(state.finding === null ? (one) => one[GROUP] <= worst : isOfTheFinding);
-    if (id) chosen = ofRequests.filter((one) => id.startsWith(one[REQUEST]) && isCalled(one[REQUEST], id));
+    if (id) chosen = own;
     if (id && withSamples.has(state.finding)) chosen = chosen.filter(isOfTheFinding);
     return chosen.filter((one) => (!label || one[LABEL] === label) && (!kind || one[KIND] === kind));
   }
 
   function whyEmpty() {
-    const id = state.get("request");
-    if (id && !ofRequests.some((one) => isCalled(one[REQUEST], id)))
-      return `No blocks of that request are on this page. Try: leakblame flamegraph --request`;
+    const quoted = (word) => (/^[\w@%+=:,./-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`);
+    const [id, capture] = [state.get("request").trim(), captures.find((one) => one === state.get("of")) ?? captures[0]];
+    if (id && !ofTheRequest().length)
+      return `No blocks of that request are on this page. If it left any, this draws them:\nleakblame flamegraph ${quoted(capture)} --request=${quoted(id)} -o request.html`;
     if (state.finding !== null && !withSamples.has(state.finding)) return "This finding has no recorded allocations to draw.";
     return "Nothing passes these filters.";
   }
@@ -55,5 +68,5 @@ function drawFlame({ frames, parents, frameOf, samples, ofRequests }) {
   for (const id of filters) state.bind(id, { zoom: "" });
   state.bind("search");
   byId("controls").addEventListener("submit", (event) => event.preventDefault());
-  state.watch([...filters, "search", "finding", "width"], draw);
+  state.watch([...filters, "of", "search", "finding", "width"], draw);
 }

@@ -11,37 +11,24 @@ function drawLedger({ title, rows, parts, timelines }) {
   name.append("span").text(([part]) => part);
   for (const column of [1, 2]) row.append("td").attr("class", "number").text((cells) => cells[column]);
 
-  function tickFormat(seconds) {
-    const pattern = seconds < 5 ? "%H:%M:%S.%L" : seconds < 600 ? "%H:%M:%S" : seconds < 86400 ? "%H:%M" : seconds < 6 * 86400 ? "%b %d %H:%M" : "%b %d";
-    return d3.timeFormat(pattern);
-  }
-
-  function drawTimeline({ startedAt, entries, totals, limit, marks }) {
+  function drawTimeline({ clock, entries, totals, limit, marks }) {
     const points = [...entries, ...totals];
-    const moment = (seconds) => new Date((startedAt + seconds) * 1000);
     const layers = d3.stack().keys(Object.keys(parts)).value((entry, key) => Math.max(entry[key], 0))(entries);
     const highest = d3.max([...layers.at(-1).map((point) => point[1]), ...totals.map((total) => total.charged)]);
     const showsLimit = limit && limit < 3 * highest;
-    const [first, last] = d3.extent([...points.map((point) => point.time), ...marks.map(([time]) => time)]);
-    const describe = (at) => [
-      d3.timeFormat("%Y-%m-%d %H:%M:%S %Z")(moment(points[at].time)),
-      `all: ${formatSize(points[at].charged)}`,
-      ...Object.keys(parts).filter((key) => points[at][key]).map((key) => `${parts[key]}: ${formatSize(points[at][key])}`),
-    ];
-    const plot = makePlot(section.select("#charts"), {
+    const plot = makeTimePlot(section.select("#charts"), clock, points.map((point) => point.time), marks, {
       title: "Memory by part, over time",
-      scale: d3.scaleTime([moment(first), moment(last)], []),
-      format: tickFormat(last - first),
       top: Math.max(highest, showsLimit ? limit : 0),
-      places: points.map((point) => moment(point.time)),
-      describe,
+      describe: (at) => [
+        `all: ${formatSize(points[at].charged)}`,
+        ...Object.keys(parts).filter((key) => points[at][key]).map((key) => `${parts[key]}: ${formatSize(points[at][key])}`),
+      ],
     });
-    const area = d3.area((point) => plot.x(moment(point.data.time)), (point) => plot.y(point[0]), (point) => plot.y(point[1]));
+    const area = d3.area((point) => plot.at(point.data.time), (point) => plot.y(point[0]), (point) => plot.y(point[1]));
     plot.layer.selectAll("path").data(layers).join("path").attr("d", area).attr("fill", ({ key }) => colour(parts[key]));
-    const line = d3.line((point) => plot.x(moment(point.time)), (point) => plot.y(point.charged));
+    const line = d3.line((point) => plot.at(point.time), (point) => plot.y(point.charged));
     if (totals.length) plot.layer.append("path").attr("class", "line").attr("d", line([entries.at(-1), ...totals]));
     if (showsLimit) plot.markLevel(limit, `limit, ${formatSize(limit)}`);
-    for (const [time, text] of marks) plot.markPlace(moment(time), text);
   }
 
   if (timelines.length > 1) {

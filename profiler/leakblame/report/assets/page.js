@@ -6,6 +6,7 @@ d3.select("#theme").on("click", () => classes.toggle("dark"));
 d3.select("#reset").on("click", () => state.reset());
 d3.select("#heading").text(data.heading);
 document.title = `leakblame: ${data.heading}`;
+if (data.rise?.charts.length) drawRise(data.rise);
 if (data.findings) drawFindings(data);
 if (data.ledger) drawLedger(data.ledger);
 if (data.gpus?.length) drawGpus(data.gpus);
@@ -14,3 +15,4 @@ if (data.holders?.samples.length) drawHolders(data.holders);
 if (data.requests?.rows.length) drawRequests(data.requests);
 // A scroll bar may have come, now that the page is long.
 state.tell(["width"]);
+showWhatIsChosen();

@@ -49,3 +49,20 @@ function makePlot(parent, { title, scale, format, top, places, describe }) {
     markLevel: (bytes, text) => mark(LEFT, y(bytes), width - RIGHT, y(bytes), text, y(bytes) + 13),
   };
 }
+
+// A plot against the time of day, in the time zone that the findings use. `times` and `marks` are in seconds into the run.
+function makeTimePlot(parent, { startedAt, offset, zone }, times, marks, options) {
+  const moment = (seconds) => new Date((startedAt + offset + seconds) * 1000);
+  const [first, last] = d3.extent([...times, ...marks.map(([time]) => time)]);
+  const length = last - first;
+  const pattern = length < 5 ? "%H:%M:%S.%L" : length < 600 ? "%H:%M:%S" : length < 86400 ? "%H:%M" : length < 6 * 86400 ? "%b %d %H:%M" : "%b %d";
+  const plot = makePlot(parent, {
+    ...options,
+    scale: d3.scaleUtc([moment(first), moment(last)], []),
+    format: d3.utcFormat(pattern),
+    places: times.map(moment),
+    describe: (at) => [`${d3.utcFormat("%Y-%m-%d %H:%M:%S")(moment(times[at]))} ${zone}`, ...options.describe(at)],
+  });
+  for (const [time, text] of marks) plot.markPlace(moment(time), text);
+  return { ...plot, at: (seconds) => plot.x(moment(seconds)) };
+}

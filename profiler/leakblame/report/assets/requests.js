@@ -1,6 +1,6 @@
 // The table of requests. When a finding is chosen, it shows that finding's worst requests and each one's share of it.
 function drawRequests({ rows, total, isAFleet }) {
-  const [ID, BYTES] = [0, 6];
+  const [ID, REPLICA, BYTES] = [0, 3, 6];
   const milliseconds = (seconds) => (seconds === null ? "" : `${(seconds * 1000).toFixed(1)} ms`);
   const columns = [["ID"], ["Label"], ["Outcome"], ["Replica"], ["PID", String], ["Took", milliseconds], ["Left behind", formatSize]]
     .map(([name, format], at) => ({ name, format, at }))
@@ -26,11 +26,21 @@ function drawRequests({ rows, total, isAFleet }) {
     return rows.filter(([id]) => held.has(id)).map((row) => row.with(BYTES, held.get(row[ID]) ?? row[BYTES]));
   }
 
-  function showRequest(id) {
-    state.set({ request: id, label: "", kind: "", zoom: "" });
-    byId("flame").focus({ preventScroll: true });
-    byId("flame-section").scrollIntoView();
+  function showRequest(row) {
+    state.go({ request: row[ID], of: isAFleet ? row[REPLICA] : "", label: "", kind: "", zoom: "" });
+    showWhatIsChosen();
   }
+
+  // The table's IDs are one tab stop, with the arrow keys between them.
+  section.select("tbody").on("keydown", (event) => {
+    const step = { ArrowDown: 1, ArrowUp: -1, PageDown: 10, PageUp: -10, Home: -Infinity, End: Infinity }[event.key];
+    if (!step) return;
+    event.preventDefault();
+    const buttons = [...event.currentTarget.querySelectorAll("button")];
+    const next = buttons[Math.max(0, Math.min(buttons.indexOf(event.target) + step, buttons.length - 1))];
+    for (const button of buttons) button.tabIndex = button === next ? 0 : -1;
+    next.focus();
+  });
 
   const heads = section.select("thead tr").selectAll("th").data(columns).join("th").classed("number", ({ format }) => format);
   heads.append("button").text(({ name }) => name).on("click", (_, column) => sortBy(column));
@@ -38,13 +48,14 @@ function drawRequests({ rows, total, isAFleet }) {
   function draw() {
     const [{ at, format }, downwards] = sorting();
     const compare = (a, b) => (format ? (a[at] ?? -1) - (b[at] ?? -1) : naturally(a[at] ?? "", b[at] ?? ""));
-    const term = state.get("filter").toLowerCase();
+    const term = state.get("filter").trim().toLowerCase();
     const among = state.finding === null ? rows : ofTheFinding();
     const shown = among.filter((row) => columns.some((one) => !one.format && row[one.at]?.toLowerCase().includes(term)));
     shown.sort((a, b) => (downwards ? compare(b, a) : compare(a, b)));
     heads.attr("aria-sort", (column) => (column.at !== at ? null : downwards ? "descending" : "ascending"));
     const lines = section.select("tbody").html("").selectAll("tr").data(shown).join("tr");
-    lines.append("td").append("button").text(([id]) => id).on("click", (_, [id]) => showRequest(id));
+    lines.append("td").append("button").text(([id]) => id).attr("title", ([id]) => id)
+      .attr("tabindex", (_, at) => (at ? -1 : 0)).on("click", (_, row) => showRequest(row));
     for (const column of columns.slice(1))
       lines.append("td").classed("number", column.format).text((row) => (column.format ?? ((text) => text))(row[column.at]));
     let count = state.finding === null ? `All ${formatCount(total)} that are known.` : `This finding's ${formatCount(among.length)} worst.`;

@@ -15,6 +15,12 @@ const state = {
     this.tell(Object.keys(changes));
   },
 
+  // The same as `set`, as a step that the browser's Back button undoes.
+  go(changes) {
+    history.pushState(null, "", location.href);
+    this.set(changes);
+  },
+
   reset() {
     this.set(Object.fromEntries([...this.values.keys()].map((name) => [name, ""])));
   },
@@ -48,9 +54,16 @@ const state = {
   },
 };
 
+function showWhatIsChosen() {
+  const chosen = state.get("request") ? byId("flame") : document.querySelector('.choose[aria-pressed="true"]');
+  chosen?.focus({ preventScroll: true });
+  chosen?.closest("article, li, section").scrollIntoView();
+}
+
 addEventListener("hashchange", () => {
   state.values = new URLSearchParams(location.hash.slice(1));
   state.tell();
+  showWhatIsChosen();
 });
 let lastWidth = innerWidth;
 addEventListener("resize", () => {

@@ -3,6 +3,7 @@
 import base64
 import hashlib
 import json
+import time
 from collections.abc import Sequence
 from importlib import resources
 
@@ -21,7 +22,8 @@ from . import graphs, request_table
 from .request_table import MOST_REQUESTS
 
 _VENDORED = ("vendor/d3.min.js", "vendor/d3-flamegraph.umd.min.js")
-_OURS = ("format", "state", "chart", "flame", "holders", "plot", "ledger", "findings", "requests", "page")
+_OURS = ("format", "state", "chart", "flame", "holders", "plot", "rise", "ledger", "findings", "requests", "page")
+_STARTS = "start-up ends", "growth counts from here"
 _SCRIPTS = (*_VENDORED, *(f"{name}.js" for name in _OURS))
 
 
@@ -30,7 +32,7 @@ def _marks(analysis: Analysis) -> list[tuple[float, str]]:
     from."""
     first, has_requests = analysis.ledger.first, bool(analysis.requests_by_label)
     served_before = analysis.capture.since or any(program.requests for program in analysis.capture.folded)
-    name = "growth counts from here" if served_before else "start-up ends"
+    name = _STARTS[bool(served_before)]
     marks = [(first.time, name)] if first and has_requests else []
     for finding in analysis.findings:
         match finding.evidence:
@@ -43,14 +45,25 @@ def _marks(analysis: Analysis) -> list[tuple[float, str]]:
     return marks
 
 
-def _timeline(analysis: Analysis) -> Json:
+def _clock(analysis: Analysis) -> Json:
+    """When the run began, and the time zone that the findings' times are written in, so that the charts use it too."""
+    started_at = analysis.capture.manifest.started_at
+    zone = time.localtime(min(max(started_at, 0), 1e10))
+    return {"startedAt": started_at, "offset": zone.tm_gmtoff, "zone": zone.tm_zone}
+
+
+def _limit(analysis: Analysis) -> float | None:
     cgroup = analysis.capture.watched.cgroup
+    return float(cgroup["limit"][-1]) if len(cgroup) and cgroup["limit"][-1] > 0 else None
+
+
+def _timeline(analysis: Analysis) -> Json:
     return {
         "name": str(analysis.capture.path),
-        "startedAt": analysis.capture.manifest.started_at,
+        "clock": _clock(analysis),
         "entries": [{"time": entry.time, "charged": entry.charged, **entry.parts} for entry in analysis.ledger.entries],
         "totals": [{"time": time, "charged": use} for time, use in analysis.ledger.later_totals()],
-        "limit": float(cgroup["limit"][-1]) if len(cgroup) and cgroup["limit"][-1] > 0 else None,
+        "limit": _limit(analysis),
         "marks": _marks(analysis),
     }
 
@@ -62,11 +75,40 @@ def _in_each_replica(finding: Finding, analyses: Sequence[Analysis]) -> list[tup
     return [(names.index(name), own) for name, own in finding.replicas.each] if finding.replicas else [(0, finding)]
 
 
-def _finding(found: Json, finding: Finding, analyses: Sequence[Analysis]) -> Json:
+def _rise(replica: int, analyses: Sequence[Analysis], findings: list[Finding], whole: list[int]) -> Json | None:
+    """One replica's memory while serving, with a band for each finding that is shown in full, and one for the others."""
+    analysis = analyses[replica]
+    if not (rise := analysis.rise):
+        return None
+    place_of = {
+        id(own): at for at in whole for index, own in _in_each_replica(findings[at], analyses) if index == replica
+    }
+    own = [(place_of.get(id(one)), one, band) for one, band in zip(analysis.findings, rise.bands, strict=True)]
+    bands = [{"place": at, "bytes": band.tolist()} for at, _, band in own if at is not None and band[-1]]
+    onsets = [
+        (one.evidence.since, f"finding {whole.index(at) + 1} began")
+        for at, one, _ in own
+        if at is not None and one.verdict == "leak" and isinstance(one.evidence, Growth) and one.evidence.since
+    ]
+    return {
+        "name": str(analysis.capture.path),
+        "clock": _clock(analysis),
+        "times": rise.times.round(3).tolist(),
+        "charged": rise.charged.round().tolist(),
+        "bands": bands,
+        "small": sum((band for at, _, band in own if at is None), 0 * rise.times).tolist(),
+        "limit": _limit(analysis),
+        "marks": [*onsets, *(mark for mark in _marks(analysis) if mark[1] not in _STARTS)],
+    }
+
+
+def _finding(found: Json, finding: Finding, analyses: Sequence[Analysis], document: Json) -> Json:
     frames = overview.telling_frames(found["stack"], found["site"])
     replica, largest = _in_each_replica(finding, analyses)[0]
     curve = curve_of(analyses[replica], largest)
     return {name: found[name] for name in ("verdict", "summary", "details", "advice", "requests", "request_bytes")} | {
+        "title": overview.title(found),
+        "share": overview.share(found, document),
         "frames": [[overview.place(frame), frame["source"], frame == found["site"]] for frame in frames],
         "held": overview.holder_lines(found),
         "named": overview.named_requests(found),
@@ -124,10 +166,16 @@ def report(analyses: Sequence[Analysis], document: Json) -> str:
         flame.add(analysis, profile.samples(analysis), chosen.held, chosen.shown, own, most)
         requests += request_table.rows(analysis, chosen)
         total += chosen.total
-    assurance = overview.assurance(document)
+    assurance, whole = overview.assurance(document), overview.whole_findings(document)
     data = {
         "heading": overview.heading(document),
-        "findings": [_finding(*pair, analyses) for pair in zip(document["findings"], findings, strict=True)],
+        "findings": [_finding(*pair, analyses, document) for pair in zip(document["findings"], findings, strict=True)],
+        "rise": {
+            "title": overview.rise(document),
+            "charts": [*filter(None, (_rise(at, analyses, findings, whole) for at in range(len(analyses))))],
+        },
+        "whole": whole,
+        "rest": overview.rest(document),
         "notLeaks": overview.not_leaks(document),
         "footprint": overview.footprint_rows(document),
         "blindness": overview.blindness(document),

@@ -26,6 +26,10 @@ Places = dict[int, int]
 """Maps each case of one analysis that has a finding to the index of that finding on the page."""
 
 
+def _cut(text: str | None, most: int) -> str:
+    return f"{text[: most - 1]}…" if text and len(text) > most else text or ""
+
+
 def _own_sizes(analysis: Analysis, samples: Array, held: Array) -> Array:
     """Divides the bytes that each request is known to hold, `held`, among its samples. The samples' weights cannot be
     used for this, since a weight also stands for other requests' blocks."""
@@ -45,6 +49,7 @@ class Flame:
     def __init__(self, describer: Describer) -> None:
         self._describer, self._stacks = describer, Stacks()
         self._frames: dict[Frame, int] = {}
+        self._captures: list[str] = []
         self._samples: list[list[object]] = []
         self._of_requests: list[list[object]] = []
 
@@ -75,7 +80,9 @@ class Flame:
         request is known to hold. The requests in `named` get samples of their own, so that each can be shown alone."""
         of_requests = found[np.isin(found["request"], named)]
         of_requests["bytes"] = _own_sizes(analysis, of_requests, held)
-        self._of_requests += self._rows(analysis, of_requests[of_requests["bytes"] > 0], places, most)
+        self._captures.append(str(analysis.capture.path))
+        own = self._rows(analysis, of_requests[of_requests["bytes"] > 0], places, most)
+        self._of_requests += [[*row, len(self._captures) - 1] for row in own]
         found = found.copy()
         found["request"] = -1
         self._samples += self._rows(analysis, found, places, most)
@@ -84,11 +91,12 @@ class Flame:
         described = map(self._describer.frame, self._frames)
         return {
             "frames": [
-                [svg.frame_name(frame)[:160], fields["owner"], frame.language, (fields["source"] or "")[:120]]
+                [_cut(svg.frame_name(frame), 160), fields["owner"], frame.language, _cut(fields["source"], 120)]
                 for frame, fields in zip(self._frames, described, strict=True)
             ],
             "parents": self._stacks.parents,
             "frameOf": [self._frames.get(frame, -1) for frame in self._stacks.frames],
+            "captures": self._captures,
             "samples": self._samples,
             "ofRequests": self._of_requests,
         }
@@ -111,7 +119,7 @@ def by_holder(analyses: Sequence[Analysis], places: Sequence[Places], describer:
         frame = describer.frame(site)
         path = [(hop, "holder", "") for hop in above]
         path += [(last, "holder", remark)]
-        path += [(svg.frame_name(site)[:160], frame["owner"], (frame["source"] or "")[:120])] * bool(site.file)
+        path += [(_cut(svg.frame_name(site), 160), frame["owner"], _cut(frame["source"], 120))] * bool(site.file)
         samples.append(([boxes.setdefault(box, len(boxes)) for box in path], group, finding, round(size, 2)))
     rest: dict[tuple[int, int], float] = {}
     for one in found[_MOST_HOLDINGS:]:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from ...analyze import evidence as kinds
 from ...analyze.finding import Finding
 from ...sizes import format_duration, format_size
-from . import fixes, gpu, growth, outside, processes, retention
+from . import fixes, gpu, growth, outside, processes, retention, rise
 from .known_causes import ADVICE
 from .phrases import Words
 
@@ -22,6 +22,8 @@ _FILLED_BY = {"shm": ("shm", "shared memory"), "gpu": ("device", "GPU memory")}
 def _by_kind(finding: Finding) -> Words:
     match evidence := finding.evidence:
         case kinds.Growth():
+            if evidence.connections:
+                return rise.connections(finding, evidence.connections)
             return growth.describe(finding, evidence)
         case kinds.Death():
             return processes.death(finding, evidence)
@@ -47,6 +49,14 @@ def _by_kind(finding: Finding) -> Words:
             return outside.logs(finding, evidence)
         case kinds.Orphans():
             return outside.orphans(finding, evidence)
+        case kinds.Copied():
+            return rise.copied(finding, evidence)
+        case kinds.LeftBehind():
+            return rise.left_behind(finding, evidence)
+        case kinds.MappedFiles():
+            return rise.mapped_files(finding, evidence)
+        case kinds.Remainder():
+            return rise.remainder(finding, evidence)
         case kinds.Unseen():
             return outside.unseen(finding, evidence)
 

@@ -17,6 +17,9 @@ _MADE_ANEW = {
 """Patterns for the item's type, or the function that the user's line calls. What these make is meant for reuse."""
 _REGISTERS = re.compile(r"(add_?\w*(handler|listener|callback|hook|filter)|register\w*|subscribe)$", re.IGNORECASE)
 """A library's functions that keep what they are given until they are told otherwise."""
+_REACHABLE = (
+    "call gc.enable(), keep gc.set_threshold() low enough for full collections, and avoid gc.freeze() when serving"
+)
 _LIMITS = {
     "list": "or make it a collections.deque(maxlen=…)",
     "deque": "or give it a maxlen",
@@ -94,8 +97,12 @@ def _lost(finding: Finding, held_by: HeldBy) -> str:
     site = short_place(finding.site)
     if held_by.package:
         what = "had these objects last, and misses a Py_DECREF" if held_by.lost_type else "does not free it"
-        what = f"is the likeliest of the extensions that {site} calls" if held_by.is_package_a_guess else what
         return f"{held_by.package} {what}. Try its newest release, or send this finding to its maintainers."
+    if held_by.called:
+        return (
+            f"An extension that {site} calls misses a Py_DECREF. Those seen there: {'; '.join(held_by.called)}. "
+            "Try their newest releases, or send this finding to their maintainers."
+        )
     if held_by.lost_type:
         return f"An extension that is given the objects from {site} misses a Py_DECREF. See what they are passed to."
     return f"Free what is allocated at {site}, on every path."
@@ -103,7 +110,7 @@ def _lost(finding: Finding, held_by: HeldBy) -> str:
 
 def garbage(held_by: HeldBy, is_collected: bool) -> str:
     closed = f" that {short_place(held_by.stored_at)} makes" if held_by.stored_at else ""
-    collect = "call gc.collect() more often" if is_collected else "call gc.enable(), and avoid gc.freeze() when serving"
+    collect = "call gc.collect() more often" if is_collected else _REACHABLE
     if held_by.package:
         return f"The cycle is made by {held_by.package}. Have it collected: {collect}."
     if any(step.type == "traceback" for step in held_by.cycle):

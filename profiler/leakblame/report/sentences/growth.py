@@ -5,8 +5,10 @@ from collections.abc import Iterator
 from ...analyze.evidence import FullSize, Growth, HeldBy, LabelRate
 from ...analyze.finding import Finding
 from ...sizes import format_duration, format_size
+from ...text import file_name
 from . import fixes, holders
 from .phrases import Words, count, short_place, time_of_day
+from .rise import passed_limit
 
 _SHORT_RUN_SECONDS = 180
 """A leak that was seen for less than this gets a caveat, since servers commonly hold a request's context until a
@@ -63,6 +65,20 @@ _ADVICE = {
     "maybe-names": "Record for longer. That cache stops growing at 4,096 names, and a leak does not.",
     "garbage": "If that is too much, break the cycle (often an exception in its own frame) or call gc.collect().",
 }
+_IF_MAJOR = {
+    "start-up": (
+        "Part of it was loaded lazily, once the work had begun. It ends once all is loaded.",
+        "Load it before serving, or allow for it in the limit.",
+    ),
+    "warm-up": ("It has not grown since.", "Allow for it in the limit, or load less."),
+    "filled": ("It has not grown since.", "If that is too much, give the cache a lower limit."),
+    "evicts": ("It stays at about this size.", "If that is too much, keep fewer of them, or for less long."),
+    "limited": ("It ends at its library's limit.", "If that is too much, lower the limit."),
+    "sawtooth": ("It ends at about this size each time.", "If that is too much, have it freed more often."),
+    "released": ("It ends when the traffic lets up.", "Limit how much work may queue up."),
+    "garbage": ("It grows until each full collection. Python makes those rarer the more objects it has.", ""),
+}
+"""Where the growth ends, and what to change, for what is bounded and a large part of the rise."""
 _BLOCKS = {
     "container": "A list, dict or other container keeps growing. The request that happens to resize it is not the "
     "cause, so none is named.",
@@ -152,6 +168,8 @@ def _caveats(finding: Finding, growth: Growth) -> Iterator[str]:
     if growth.seconds_seen < _SHORT_RUN_SECONDS:
         seen = format_duration(growth.seconds_seen)
         yield f"It was seen for {seen}. A timeout or cache that lets go later would look the same."
+    if growth.own_allocator:
+        yield "Single blocks inside that allocator are not seen. This is its resident memory, and the line that maps more."
     if growth.may_be_turnover:
         yield "Total memory varies too much to confirm this. A cache replacing its old entries would look the same."
     if note := _BLOCKS.get(growth.blocks or "") or _ATTRIBUTIONS.get(finding.rate.attribution or ""):
@@ -181,7 +199,12 @@ def _leak(finding: Finding, growth: Growth) -> Words:
     if growth.since is not None:
         so_far = f"{format_size(finding.bytes)} so far in {where}, and still growing."
     advice = _FIXES.get(growth.blocks, _FIXES[None]).format(site=short_place(finding.site))
-    if growth.open_requests:
+    if own := growth.own_allocator:
+        advice = (
+            f"{file_name(own.library)} has an allocator of its own, and does not free something in it. Try its newest "
+            "release, or send this finding to its maintainers. Until then, restart workers."
+        )
+    elif growth.open_requests:
         advice = "Give these requests a timeout, or limit what each may hold while it is open."
     elif by_its_holder := fixes.fix(finding):
         advice = (
@@ -195,12 +218,12 @@ def _leak(finding: Finding, growth: Growth) -> Words:
     return Words(_rate(finding) + holders.what_piles_up(finding, growth), details, advice)
 
 
-def _limited(held_by: HeldBy, size: str, full: FullSize) -> Words:
+def _limited(held_by: HeldBy, size: str, full: FullSize, is_major: bool) -> Words:
     filled = f"{held_by.items or 0:,} of at most {count(held_by.max_items or 0, 'item')}"
     summary = f"{size} in {held_by.path}, which has {filled} and will reach about {format_size(full.bytes)}"
     if full.limit:
-        return Words(summary, advice=f"That is more than the {format_size(full.limit)} limit allows. Lower its size.")
-    return Words(summary)
+        return Words(summary, advice=f"That would pass {passed_limit(full)}. Lower its maximum size.")
+    return Words(summary, advice="If that is too much, lower its maximum size." * is_major)
 
 
 def describe(finding: Finding, growth: Growth) -> Words:
@@ -208,8 +231,8 @@ def describe(finding: Finding, growth: Growth) -> Words:
         return _leak(finding, growth)
     size, site = format_size(finding.bytes) + _WHAT.get(finding.kind or "", ""), short_place(finding.site)
     if growth.full_size and finding.held_by:
-        return _limited(finding.held_by, size, growth.full_size)
-    if growth.bursts:
+        return _limited(finding.held_by, size, growth.full_size, finding.is_major)
+    if growth.bursts and finding.reason != "idle":
         advice = f"A cache that is filling would not stop and start. See what ran at those times. {_RUN_LONGER}"
         return Words(f"{size} at {site} grew in bursts, and may do so again", [_bursts(growth)], advice)
     summary = _SUMMARIES[finding.reason].format(
@@ -225,4 +248,6 @@ def describe(finding: Finding, growth: Growth) -> Words:
         summary += f". The cycle is {holders.cycle(held_by.cycle)}"
         summary += f", at {short_place(held_by.stored_at)}" if held_by.stored_at else ""
         advice = f"If that is too much: {fixes.garbage(held_by, is_collected=True)}"
+    if finding.is_major and finding.reason in _IF_MAJOR:
+        return Words(summary, [_IF_MAJOR[finding.reason][0]], advice or _IF_MAJOR[finding.reason][1])
     return Words(summary, advice=advice)

@@ -19,6 +19,8 @@ ADVICE = {
     "jax-caches": "JAX compiles anew for each shape, and keeps thousands of the results. Pad inputs to a few shapes.",
     "onednn-cache": "oneDNN and PyTorch keep up to 1,024 primitives, one for each input shape. Pad inputs to a few "
     "shapes, or set ONEDNN_PRIMITIVE_CACHE_CAPACITY=0 and LRU_CACHE_CAPACITY=1.",
+    "websocket-compression": "Each WebSocket has a compressor and a decompressor of its own. Turn compression off: in "
+    "uvicorn, with --ws-per-message-deflate false.",
     "llama-prompt-cache": "llama-server keeps the state of past prompts, up to 8 GiB by default. Set --cache-ram to "
     "the MiB that it may take, or to 0.",
     "llama-log": "llama-server's logger has a ring of buffers that grow with its lines. --log-disable ends that.",

@@ -5,13 +5,13 @@ from math import inf
 from ...analyze.analysis import Analysis
 from ...analyze.compare.diff import Difference
 from ...analyze.compare.gate import Judgement
-from ...analyze.evidence import Growth
 from ...analyze.verdicts.coverage import BlindSpot
 from ...analyze.verdicts.deaths import doubtful_probes
 from ...analyze.verdicts.unmarked import unmarked_server
 from ...capture.model import Capture, Process
 from ...sizes import MIB, format_duration, format_size
 from .phrases import count, ending, named
+from .rise import passed_limit
 
 _MANY_OLD_SEGMENTS = 64 * MIB
 _BLIND_SPOTS = {
@@ -29,6 +29,7 @@ _BLIND_SPOTS = {
     ("unrecorded", "folded"): "only counts are kept of the workers that served then. Widen --since or --until",
     ("unexplained", "after-stop"): "{who} grew by {size} after a stop signal, and that time is not analysed",
     ("unexplained", "process"): "process {pid} grew by {size} that nothing recorded explains",
+    ("unexplained", "run"): "memory grew by {size} that nothing recorded explains",
     ("short", "run"): "the run is too short to show a leak. Send a few hundred requests, or wait ten seconds",
 }
 _GROUNDS = {
@@ -37,6 +38,9 @@ _GROUNDS = {
     "gpu-full": "a GPU ran out of memory",
     "leak": "there is a leak",
     "over": "a leak is over {allowed}",
+    "rose": "memory rose by {rise} while serving, which is over the budget",
+    "will-pass": "memory will pass its limit before it stops growing",
+    "no-rise": "memory was not measured for long enough to say how far it rose",
     "near": "a leak may be above or below {allowed}; send more requests or use --exact",
     "unmarked": "no requests were marked, so nothing can be said per request",
     "coarse": "a leak under {smallest} per request could not be seen; send more requests or use --exact",
@@ -74,11 +78,12 @@ def ground(judgement: Judgement, analysis: Analysis, budget: int | None) -> str:
     if judgement.ground == "clear" and not budget:
         return "no leak"
     coverage = analysis.coverage
-    smallest = max(coverage.smallest_leak or 0, coverage.smallest_tensor_leak or 0) / max(
+    smallest = max(coverage.quoted or 0, coverage.smallest_tensor_leak or 0) / max(
         sum(analysis.requests_by_label.values()), 1
     )
+    rise = format_size(analysis.rise.bytes if analysis.rise else 0)
     allowed = f"{format_size(budget or 0)} per request"
-    return _GROUNDS[judgement.ground].format(allowed=allowed, smallest=format_size(smallest))
+    return _GROUNDS[judgement.ground].format(allowed=allowed, smallest=format_size(smallest), rise=rise)
 
 
 def apart_from(known: int) -> str:
@@ -117,15 +122,10 @@ def warnings(analysis: Analysis) -> list[str]:
             "It was probably a short-lived helper that its parent killed, but it may have crashed."
         )
     for finding in analysis.findings:
-        if (
-            isinstance(growth := finding.evidence, Growth)
-            and finding.held_by
-            and (full := growth.full_size)
-            and full.limit
-        ):
+        if (full := finding.full_size) and full.limit and finding.reason == "limited" and finding.held_by:
             found.append(
                 f"{finding.held_by.path} will reach about {format_size(full.bytes)}, "
-                f"which would pass the {format_size(full.limit)} memory limit. Lower its maximum size."
+                f"which would pass {passed_limit(full)}. Lower its maximum size."
             )
     number, size = capture.watched.segments_before
     if size >= _MANY_OLD_SEGMENTS:

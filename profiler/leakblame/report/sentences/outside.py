@@ -6,6 +6,7 @@ import shlex
 from ...analyze.evidence import Handles, JvmHeap, Logs, Orphans, Unseen
 from ...analyze.finding import Finding
 from ...sizes import format_size
+from ...text import file_name
 from .phrases import Words, count, ending, named, plain_rate, short_place
 
 _UNSEEN_ADVICE = {
@@ -14,6 +15,7 @@ _UNSEEN_ADVICE = {
     "stacks": "Threads are piling up, or were never joined. `leakblame top` shows their count.",
     "static": "A static buffer is filling. It cannot grow past its declared size.",
     "jvm": "The JVM publishes no counters. Remove -XX:+PerfDisableSharedMem or -XX:-UsePerfData.",
+    "tree": "Look for processes that are not recorded, files on a tmpfs and socket buffers. The table below has the parts.",
     "unmeasured": "Record for longer, so that leakblame can measure which part of memory is growing.",
 }
 
@@ -85,5 +87,8 @@ def unseen(finding: Finding, growth: Unseen) -> Words:
         details.append(f"The growth is in glibc's heap, which has {count(growth.heap_parts, 'part')}.")
         advice += " If MALLOC_ARENA_MAX=1 and MALLOC_MMAP_THRESHOLD_=131072 cure it, it was not a leak."
     where = "while it was not being recorded" if process.gaps else "outside any recorded allocation"
-    summary = f"{named(process)} grew by {format_size(finding.bytes)}, {plain_rate(finding.rate)}, {where}"
+    who = "the server" if growth.where == "tree" else named(process)
+    if growth.library:
+        details.append(f"It is inside memory that {file_name(growth.library)} reserved earlier, at the line below.")
+    summary = f"{who} grew by {format_size(finding.bytes)}, {plain_rate(finding.rate)}, {where}"
     return Words(summary, details, advice)

@@ -47,7 +47,10 @@ _MOST_HOLDERS = 6
 _MOST_NOT_LEAKS = 6
 _MOST_SCRAPS = 3
 _SCRAPS_SHARE = 1 / 20
-"""Lines that could not be judged are scraps while they add up to under this share of what has leaked."""
+"""Lines that could not be judged are scraps while they add up to under this share of the leaks and of
+the other large findings."""
+_LEAST_RISE = 1 << 20
+"""A smaller change is within the noise of the kernel's counters."""
 _DEATHS = ("limit", "worker-died")
 _CRASHES = (signal.SIGABRT, signal.SIGSEGV, signal.SIGBUS, signal.SIGILL, signal.SIGFPE)
 
@@ -62,6 +65,70 @@ def heading(document: Json) -> str:
         seconds = f"from {format_duration(since)} to {seconds} into the run"
     processes = len(document["processes"]) + sum(one["processes"] for run in runs for one in run["folded"])
     return f"{what}: {count(served, 'request')}, {count(processes, 'process')}, {seconds}{state}"
+
+
+def _total_rise(document: Json) -> dict[str, int]:
+    """The runs' figures, summed over the replicas. Empty if any of them has none, or only some findings are shown."""
+    rises = [run["rise"] for run in document["runs"]]
+    names = "start_bytes", "end_bytes", "explained_bytes", "unexplained_bytes"
+    return (
+        {name: sum(one[name] for one in rises) for name in names} if all(rises) and "filtered" not in document else {}
+    )
+
+
+def rise(document: Json) -> str:
+    """The report's first sentence."""
+    if not (total := _total_rise(document)):
+        return ""
+    start, end, limit = total["start_bytes"], total["end_bytes"], document["accounting"]["limit_bytes"]
+    of_limit = f" of a {format_size(limit)} limit" if limit else ""
+    when = "while serving" if any(run["requests"] for run in document["runs"]) else "after start-up"
+    if abs(end - start) < _LEAST_RISE:
+        return f"Memory stayed at about {format_size(end)}{of_limit} {when}."
+    change = f"{'rose' if end > start else 'fell'} {format_size(abs(end - start))}"
+    return f"Memory {change} {when}, from {format_size(start)} to {format_size(end)}{of_limit}."
+
+
+def _percent(size: float, total: dict[str, int]) -> str:
+    whole = total["explained_bytes"] + total["unexplained_bytes"] if total else 0
+    return f"{100 * size / whole:.0f}%" if whole >= _LEAST_RISE and size >= whole / 200 else ""
+
+
+def title(finding: Json) -> str:
+    return "COPIED" if finding["reason"] == "copy-on-write" else str(finding["verdict"].upper())
+
+
+def share(finding: Json, document: Json) -> str:
+    percent = _percent(finding["rise_bytes"], _total_rise(document))
+    return percent and f"{percent} of the rise ({format_size(finding['rise_bytes'])})"
+
+
+def whole_findings(document: Json) -> list[int]:
+    """The indices of the findings that are shown in full."""
+    small = scraps(document)
+    return [
+        at
+        for at, one in enumerate(document["findings"])
+        if (one["verdict"] != "bounded" and one not in small)
+        or one["facts"].get("is_major")
+        or one["facts"].get("passes_limit")
+    ]
+
+
+def rest(document: Json) -> str:
+    """The one line for all that is not shown in full."""
+    return " ".join(filter(None, (_rest_of_the_rise(document), _scraps_line(scraps(document)))))
+
+
+def _rest_of_the_rise(document: Json) -> str:
+    if not (total := _total_rise(document)):
+        return ""
+    shown = sum(document["findings"][at]["rise_bytes"] for at in whole_findings(document))
+    parts = {"is in small findings": total["explained_bytes"] - shown, "is unexplained": total["unexplained_bytes"]}
+    said = [
+        f"{format_size(size)} ({percent}) {what}" for what, size in parts.items() if (percent := _percent(size, total))
+    ]
+    return f"Of the rise, {' and '.join(said)}." if said else ""
 
 
 def blindness(document: Json) -> Json | None:
@@ -119,11 +186,12 @@ def _is_telling(bounded: Json) -> bool:
 def not_leaks(document: Json) -> list[int]:
     """The indices of the `bounded` findings that are worth a line: one for each site that someone could change. What
     was loaded at start-up is in the footprint instead."""
-    findings, chosen = document["findings"], dict[object, int]()
+    findings, chosen, whole = document["findings"], dict[object, int](), whole_findings(document)
     bounded = [at for at, one in enumerate(findings) if one["verdict"] == "bounded" and one["reason"] != "start-up"]
+    bounded = [at for at in bounded if at not in whole]
     for at in sorted(bounded, key=lambda at: not _is_telling(findings[at])):
         one, site = findings[at], findings[at]["site"]
-        if _is_telling(one) or one["reason"] == "untouched":
+        if _is_telling(one) or one["reason"] in ("untouched", "copy-on-write", "files"):
             chosen[at] = at
         elif site and site["owner"] not in ("hidden", "system"):
             chosen.setdefault((site["file"], site["line"] or site["function"], one["kind"] == "device"), at)
@@ -133,17 +201,22 @@ def not_leaks(document: Json) -> list[int]:
 def scraps(document: Json) -> list[Json]:
     """The `undecided` findings that show no growth, only too little to judge by, and are tiny beside the leaks."""
     findings = document["findings"]
-    leaked = sum(one["bytes"] for one in findings if one["verdict"] == "leak")
+    leaked = sum(
+        one["bytes"]
+        for one in findings
+        if one["verdict"] == "leak" or (one["rise_bytes"] and one["facts"].get("is_major"))
+    )
     unjudged = [
         one for one in findings if one["verdict"] == "undecided" and one["reason"] in ("young", "thin") and one["site"]
     ]
+    unjudged = [one for one in unjudged if not one["facts"].get("is_major")]
     return unjudged if sum(one["bytes"] for one in unjudged) < _SCRAPS_SHARE * leaked else []
 
 
-def scraps_line(found: list[Json]) -> str:
+def _scraps_line(found: list[Json]) -> str:
     named = [f"{format_size(one['bytes'])} at {place(one['site'])}" for one in found[:_MOST_SCRAPS]]
     more = [f"and {len(found) - _MOST_SCRAPS} more in --json"] if found[_MOST_SCRAPS:] else []
-    return f"Too little was seen to judge these small lines: {', '.join(named + more)}."
+    return f"Too little was seen to judge these small lines: {', '.join(named + more)}." if found else ""
 
 
 def _judged_requests(run: Json) -> int:
@@ -182,8 +255,14 @@ def assurance(document: Json) -> str:
     least += f" ({format_size(max(size for size, _, _ in sizes))} in all)"
     if on_gpu := max(run["smallest_tensor_leak_bytes"] or 0 for run in runs):
         least = least.removesuffix(")") + f", or {format_size(on_gpu)} of tensors on a GPU)"
-    if any(finding["verdict"] == "undecided" and finding["reason"] != "stuck" for finding in document["findings"]):
-        return f"No leak was proved, but what is undecided may be one. Elsewhere, {least} or more would have shown."
+    undecided = {one["reason"] for one in document["findings"] if one["verdict"] == "undecided"} - {"stuck"}
+    elsewhere = f"Elsewhere, {least} or more would have shown."
+    if any(one["facts"].get("passes_limit") for one in document["findings"]):
+        return f"Memory will run out before it stops growing. {elsewhere}"
+    if undecided == {"copy-on-write"}:
+        return f"Memory is still rising, as the workers copy pages. {elsewhere}"
+    if undecided:
+        return f"No leak was proved, but what is undecided may be one. {elsewhere}"
     life = max((finding["facts"].get("longest_life", 0) for finding in document["findings"]), default=0)
     recent = f" A leak that began in the last {format_duration(life)} could be hidden among blocks that live that long."
     but = recent if life else ""

@@ -34,7 +34,14 @@ _ADVICE = {
 def in_allocator(finding: Finding, kept: Retention) -> Words:
     where = f" in {len(finding.pids)} processes" if len(finding.pids) > 1 else ""
     details = [f"{named(kept.process)} has {format_size(kept.resident)} resident, and uses {format_size(kept.in_use)}."]
-    if kept.pins:
+    advice = _ADVICE["glibc's arenas" if kept.fills_thread_arenas else kept.allocator]
+    if kept.cache_bytes:
+        details.append(
+            f"A full cache of {format_size(kept.cache_bytes)} has blocks all through the free space, and keeps it from "
+            "being returned. It ends once the gaps fit what is asked for."
+        )
+        advice = f"Make the cache smaller, or its items of one size. Or: {advice}"
+    elif kept.pins:
         blocks, size = kept.pins
         details.append(
             f"About {blocks:,.0f} live blocks ({format_size(size)}) from {short_place(finding.site)} lie scattered "
@@ -48,7 +55,7 @@ def in_allocator(finding: Finding, kept: Retention) -> Words:
     return Words(
         f"{format_size(finding.bytes)} has been freed{where}, and {kept.allocator} keeps it. That is no leak",
         details,
-        _ADVICE["glibc's arenas" if kept.fills_thread_arenas else kept.allocator].format(jemalloc_setting=setting),
+        advice.format(jemalloc_setting=setting),
     )
 
 

@@ -1,12 +1,15 @@
-"""A case: a set of rows that are judged together, with the model's verdict on them."""
+"""A case: a set of rows that are judged together, with what was measured and noted about them."""
 
+import functools
 from dataclasses import dataclass, replace
 
 from ...capture.format.image import Array
+from ..stats.grouping import joined
 from ..stats.intervals import Estimate
 from ..stats.model import Reading, Reason
 from ..stats.rates import NO_LABEL, Share
 from ..tables.progress import Axis
+from .decide import Note, decide
 
 _LABELS_SHARE = 0.95
 """A case's labels are the largest that together have this share of its growth, so that stray rows add none."""
@@ -26,14 +29,16 @@ class Case:
     """The chain of callers at which the case's stack is cut off, when the rows have many sites."""
     along: tuple["Case", ...] = ()
     """Other cases that have the same cause, and are reported in this one's finding."""
-    blamed_rows: Array | None = None
-    """If set, the finding's stack comes from these rows, as the case's own lines are not the cause."""
-    grew_like_a_leak: bool = False
-    """Whether the case had the evidence of a leak, before something else was found that could explain it."""
+    notes: frozenset[Note] = frozenset()
+
+    @functools.cached_property
+    def reason(self) -> Reason:
+        return decide(self.reading.reason, self.notes)
 
     @property
-    def reason(self) -> Reason:
-        return self.reading.reason
+    def grew_like_a_leak(self) -> bool:
+        """Whether it was measured as a leak, whatever else has been found that could explain it."""
+        return self.reading.reason.verdict == "leak"
 
     @property
     def verdict(self) -> str:
@@ -57,12 +62,15 @@ class Case:
                 wanted -= share.growth.value
         return tuple(sorted(found))
 
-    def explained_as(self, reason: Reason) -> "Case":
-        was_a_leak = self.grew_like_a_leak or self.verdict == "leak"
-        return replace(self, reading=replace(self.reading, reason=reason), grew_like_a_leak=was_a_leak)
+    def noting(self, *notes: Note) -> "Case":
+        return replace(self, notes=self.notes.union(notes)) if notes else self
 
     def joined_by(self, *others: "Case") -> "Case":
         return replace(self, along=(*self.along, *others))
 
     def with_others(self) -> list["Case"]:
         return [self, *(case for other in self.along for case in other.with_others())]
+
+    @property
+    def all_rows(self) -> Array:
+        return joined([one.rows for one in self.with_others()]) if self.along else self.rows

@@ -1,15 +1,16 @@
-"""Which known cause a case has, and what follows from that."""
+"""What keeps a case's blocks, as a key that is equal for cases with one cause."""
 
 from collections import Counter
+from collections.abc import Hashable
 
 import numpy as np
 
 from ...capture.format.image import Array
 from .. import known_causes
+from ..holders.matching import NONE
 from ..known_causes import KnownCause
 from ..stats.grouping import joined
 from ..stats.model import Reason
-from . import by_holder
 from .case import Case
 from .judge import Judge
 
@@ -17,7 +18,7 @@ _MOST_STACKS = 50
 """Only this many of a case's heaviest stacks are matched against the known causes, which bounds the work."""
 
 
-def cause_by_stacks(judge: Judge, rows: Array) -> KnownCause | None:
+def _by_stacks(judge: Judge, rows: Array) -> KnownCause | None:
     """The known cause that matches over half of the bytes in the rows' heaviest stacks, or None."""
     lifetimes = judge.lifetimes
     stacks, inverse = np.unique(lifetimes.stack[rows], return_inverse=True)
@@ -29,25 +30,42 @@ def cause_by_stacks(judge: Judge, rows: Array) -> KnownCause | None:
     return next((cause for cause, weight in votes.items() if weight > votes.total() / 2), None)
 
 
-def cause_of(judge: Judge, case: Case) -> KnownCause | None:
+def known_cause(judge: Judge, case: Case) -> KnownCause | None:
     rows = joined([judge.leaked(one) for one in case.with_others()])
     held_by = judge.holders.of_finding(judge.left_by(case) if case.verdict == "leak" else rows)
     if held_by.status == "held" and (cause := known_causes.by_holder(held_by)):
         return cause
     is_explained = held_by.items is not None or held_by.status in ("lost", "garbage")
-    cause = cause_by_stacks(judge, rows)
+    cause = _by_stacks(judge, rows)
     if cause and is_explained and not cause.is_for_any_holder:
         return None
     # This library's cache has a known path, and the blocks were found under another. So its limit does not apply.
     return None if cause and cause.has_a_limit and cause.holder and held_by.path else cause
 
 
-def join(judge: Judge, cases: list[Case]) -> list[Case]:
-    """Joins the cases that have the same known cause, where that counts as one cause. They must be of one family."""
-    causes = [cause_of(judge, case) if case.verdict != "bounded" else None for case in cases]
-    return by_holder.join_groups(judge, cases, [one if one and one.is_one_cause else None for one in causes])
+def is_a_holder(judge: Judge, number: int) -> bool:
+    """Whether this holder has a path, and is not a weak container."""
+    held_by = judge.holders.held_by(number)
+    return held_by.status == "held" and not held_by.is_weak
 
 
-def if_limited(judge: Judge, case: Case) -> Case:
-    cause = cause_of(judge, case) if case.verdict != "bounded" else None
-    return case.explained_as(Reason.LIMITED) if cause and cause.has_a_limit else case
+def holder(judge: Judge, case: Case) -> int:
+    """The number of the case's holder, or NONE. If the cases that joined it have others, it is that of its own rows."""
+    number = judge.holder_of(case)
+    if number == NONE and case.along:
+        number = judge.holders.main_one(judge.leaked(case))
+    return number if is_a_holder(judge, number) else NONE
+
+
+def cause(judge: Judge, case: Case) -> Hashable:
+    """The case's cause, or None if nothing is known beyond its line."""
+    held_by, is_growing = judge.held_by(case), case.verdict != "bounded"
+    if case.reason in (Reason.CONNECTIONS, Reason.STILL_CONNECTED):
+        return "connections"
+    if is_growing and (known := known_cause(judge, case)) and known.is_one_cause:
+        return known
+    if held_by.status == "garbage":
+        return judge.holders.of_finding(judge.left_by(case)).cycle or None
+    if is_growing and held_by.lost_type:
+        return "lost", held_by.lost_type
+    return None if (number := holder(judge, case)) == NONE else number

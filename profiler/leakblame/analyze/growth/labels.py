@@ -12,7 +12,9 @@ from ..stats.rates import NO_LABEL, Share
 from ..stats.tally import EPOCHS
 from ..tables.lifetimes import Grade
 from .case import Case
+from .decide import Note
 from .judge import Judge
+from .measure.axes import measure
 
 _MOSTLY_SURE = 0.8
 """A line is split only if this share of its bytes is tied directly to requests. Guessed, batched and recycled blocks
@@ -46,7 +48,9 @@ def _still_growing(judge: Judge, line: Case, horizon: int) -> list[Share]:
     found = []
     for share in line.shares[:_MOST_JUDGED_ALONE]:
         alone = (
-            judge.assess(_rows_of(judge, line, [share]), horizon) if share.samples >= _SAMPLES_TO_JUDGE_ALONE else None
+            measure(judge, _rows_of(judge, line, [share]), horizon)
+            if share.samples >= _SAMPLES_TO_JUDGE_ALONE
+            else None
         )
         if alone and alone.verdict == "leak" and alone.shares:
             found.append(replace(alone.shares[0], label=share.label))
@@ -59,7 +63,7 @@ def _part(judge: Judge, line: Case, group: list[Share], horizon: int) -> Case | 
     """The case for one group of labels, or None if its rows alone are bounded. If they alone show a leak, the case has
     its own start time, and otherwise the line's."""
     rows = _rows_of(judge, line, group)
-    alone = judge.assess(rows, horizon)
+    alone = measure(judge, rows, horizon)
     if alone.verdict == "leak":
         return alone
     return None if alone.verdict == "bounded" else replace(line, rows=rows, shares=tuple(group))
@@ -77,14 +81,17 @@ def by_label(judge: Judge, line: Case) -> Iterator[Case]:
     horizon = EPOCHS - line.reading.young
     groups = rates.alike(_still_growing(judge, line, horizon)) if is_sure else []
     parts = [part for group in groups if _stands_alone(group) and (part := _part(judge, line, group, horizon))]
-    if not parts:
+    # One holder that different lines fill is one cause, whatever their rates.
+    if (
+        not parts
+        or len({int(np.bincount(lifetimes.site[judge.leaked(part)]).argmax()) for part in parts}) == len(parts) > 1
+    ):
         yield line
         return
     yield from parts
     rest = np.setdiff1d(line.rows, np.concatenate([part.rows for part in parts]), assume_unique=True)
     if len(rest):
-        others = judge.assess(rest, horizon)
-        yield others.explained_as(Reason.PAUSED) if others.verdict == "leak" else others
+        yield measure(judge, rest, horizon).noting(Note.LEFT_BY_OTHER_LABELS)
 
 
 def likeliest_labels(judge: Judge, case: Case) -> tuple[int, ...]:

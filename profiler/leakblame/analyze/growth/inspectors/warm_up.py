@@ -5,7 +5,9 @@ import numpy as np
 from ....capture.format.image import Array
 from ...stats.tally import EPOCHS
 from ..case import Case
-from ..judge import Judge, distance_from_even
+from ..decide import Note
+from ..judge import Judge
+from ..measure.axes import distance_from_even
 
 _START_UP_SECONDS = 10
 """A run with no requests that is shorter than this may be all start-up, so only very even growth is a leak."""
@@ -19,7 +21,7 @@ _EARLY_SHARE = 0.25
 """This first share of a short run is left out of the test for evenness, as start-up makes it uneven in any case."""
 
 
-def may_be_warming(judge: Judge, case: Case, suspects: Array) -> bool:
+def _may_be_warming(judge: Judge, case: Case, suspects: Array) -> bool:
     lifetimes, axes = judge.lifetimes, judge.axes
     if case.axis.labels or lifetimes.family[suspects[0]] != 0:
         return False
@@ -35,3 +37,10 @@ def may_be_warming(judge: Judge, case: Case, suspects: Array) -> bool:
     if start > _LATEST_ONSET or start >= end:
         return True
     return distance_from_even((born[late] - start) / (end - start), lifetimes.weight[suspects][late]) > _UNEVEN
+
+
+def inspect(judge: Judge, case: Case) -> Note | None:
+    """A container's few resizes are uneven in any case."""
+    if case.verdict != "leak" or case.is_container or not len(suspects := judge.leaked(case)):
+        return None
+    return Note.MAY_BE_WARMING if _may_be_warming(judge, case, suspects) else None

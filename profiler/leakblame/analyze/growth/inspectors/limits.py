@@ -1,17 +1,16 @@
 """A cache that declares a limit is bounded, even if it grows as steadily as a leak until it is full."""
 
-from dataclasses import replace
-
 import numpy as np
 
-from ...capture.format.image import Array
-from ...capture.format.layout import Kind
-from ..evidence import FullSize
-from ..holders.table import Sighting
-from ..stats.grouping import joined
-from ..stats.model import Reason
-from .case import Case
-from .judge import Judge
+from ....capture.format.image import Array
+from ....capture.format.layout import Kind
+from ...holders.table import Sighting
+from ...stats.grouping import joined
+from ...stats.model import Reason
+from .. import causes
+from ..case import Case
+from ..decide import Note
+from ..judge import Judge
 
 _NEARLY_ALL = 0.85
 """The least share of a case's bytes that the cache must hold.
@@ -41,33 +40,41 @@ def _is_filling(judge: Judge, rows: Array, seen: list[Sighting]) -> bool:
     return last.items > _RISE * (before[-1].held_by.items or 0)
 
 
-def if_limited(judge: Judge, case: Case) -> Case:
-    """The case, made bounded if it is only a cache that fills towards a declared limit.
-    Shared memory never is: a segment that is dropped from a cache may yet stay linked."""
+def _fills_towards_its_limit(judge: Judge, case: Case) -> bool:
+    """Shared memory never does: a segment that is dropped from a cache may yet stay linked."""
     number = judge.holder_of(case)
-    if case.verdict == "bounded" or judge.holders.held_by(number).max_items is None:
-        return case
     rows, seen = joined([judge.leaked(one) for one in case.with_others()]), judge.holders.sightings[number]
     share = judge.holders.shares(rows)[number]
     if share < _NEARLY_ALL or seen[-1].held_by.has_shared_items or (judge.lifetimes.kind[rows] == Kind.SHM).any():
-        return case
+        return False
     # One block that grows is the cache's own table, or else one of its items.
-    is_one_block = case.is_container or case.reason == Reason.AMORTIZED
-    if is_one_block and judge.holders.of_finding(rows, number).insides:
-        return case
-    if not is_one_block and not _is_filling(judge, rows, seen):
-        return case
-    beside_it = (1 - share) * sum(judge.level(one.rows) for one in case.with_others())
-    return replace(case, reading=replace(case.reading, unseen=beside_it)).explained_as(Reason.LIMITED)
+    if case.is_container or case.reason == Reason.AMORTIZED:
+        return not judge.holders.of_finding(rows, number).insides
+    return _is_filling(judge, rows, seen)
 
 
-def full_size(judge: Judge, case: Case) -> FullSize | None:
+def inspect(judge: Judge, case: Case) -> Note | None:
+    if case.verdict == "bounded":
+        return None
+    is_declared = judge.held_by(case).max_items is not None and _fills_towards_its_limit(judge, case)
+    return (
+        Note.HAS_A_LIMIT if is_declared or ((known := causes.known_cause(judge, case)) and known.has_a_limit) else None
+    )
+
+
+def beside_the_cache(judge: Judge, case: Case) -> float:
+    """The bytes of a limited case that have another holder, and may be a leak."""
+    rows = joined([judge.leaked(one) for one in case.with_others()])
+    return (1 - judge.holders.shares(rows).get(judge.holder_of(case), 1)) * judge.level(case.all_rows)
+
+
+def full_bytes(judge: Judge, case: Case) -> float | None:
     """What the case's cache will hold in all of its processes once it is full; None if it declares no limit.
     Items are taken to stay the size that they were at the last walk."""
     lifetimes, number = judge.lifetimes, judge.holder_of(case)
     if judge.holders.held_by(number).max_items is None:
         return None
-    rows = judge.survivors(joined([one.rows for one in case.with_others()]))
+    rows = judge.survivors(case.all_rows)
     seen = judge.holders.newest_sightings(number)
     sizes = [
         lifetimes.weight[rows[(lifetimes.process[rows] == one.process) & (lifetimes.born[rows] <= one.time)]].sum()
@@ -75,9 +82,4 @@ def full_size(judge: Judge, case: Case) -> FullSize | None:
         * (one.held_by.max_items or 0)
         for one in seen
     ]
-    now = float(lifetimes.weight[rows].sum())
-    full = max(float(np.mean(sizes)) * len(np.unique(lifetimes.process[rows])), now)
-    cgroup = lifetimes.capture.watched.cgroup
-    if len(cgroup) and cgroup["use"][-1] - cgroup["page_cache"][-1] + full - now > cgroup["limit"][-1]:
-        return FullSize(full, float(cgroup["limit"][-1]))
-    return FullSize(full)
+    return max(float(np.mean(sizes)) * len(np.unique(lifetimes.process[rows])), float(lifetimes.weight[rows].sum()))

@@ -10,7 +10,7 @@ from ..stats.survival import SLIVER
 from ..stats.trend import LEAST_INCREMENTS
 from ..tables.lifetimes import ON_THE_GPU
 from .case import Case
-from .causes import find_cases
+from .cases import find_cases
 from .judge import Judge
 
 _SHORTER_BY = 4
@@ -43,7 +43,7 @@ def _worth_judging(judge: Judge, rows: Array, start: float) -> Array:
 
 
 def _rows_of(cases: list[Case]) -> Array:
-    return joined([one.rows for case in cases for one in case.with_others()])
+    return joined([case.all_rows for case in cases])
 
 
 def _is_replaced(judge: Judge, case: Case, rows: Array) -> bool:

@@ -9,6 +9,9 @@ from ....capture.format.layout import Event, Flag
 from ....capture.model import Capture
 from ...stats.model import Reason
 from ...tables.lifetimes import Lifetimes
+from ..case import Case
+from ..decide import Note
+from ..judge import Judge
 
 _FEW = 1 / 8
 """Blocks may still be garbage if under this share of their bytes has survived a full collection."""
@@ -30,14 +33,14 @@ def last_collections(capture: Capture, before: Array | None = None) -> Array:
     return last
 
 
-def is_freed_by_the_collector(lifetimes: Lifetimes, rows: Array) -> bool:
+def _is_freed_by_the_collector(lifetimes: Lifetimes, rows: Array) -> bool:
     dead = rows[~lifetimes.survives[rows]]
     return bool(
         lifetimes.weight[dead[lifetimes.flags[dead] & Flag.COLLECTED != 0]].sum() > lifetimes.weight[dead].sum() / 2
     )
 
 
-def has_outlived_a_collection(lifetimes: Lifetimes, rows: Array) -> bool:
+def _has_outlived_a_collection(lifetimes: Lifetimes, rows: Array) -> bool:
     """Whether enough of the rows' bytes came through a full collection while serving.
     Such blocks were in use then, or gc.freeze() hides them from the collector."""
     last = last_collections(lifetimes.capture, lifetimes.serving.last)[lifetimes.process[rows]]
@@ -45,22 +48,22 @@ def has_outlived_a_collection(lifetimes: Lifetimes, rows: Array) -> bool:
     return bool(weight[lifetimes.born[rows] < last - _IN_USE].sum() >= _FEW * weight.sum())
 
 
-def fit_in_free_lists(lifetimes: Lifetimes, rows: Array) -> bool:
+def _fit_in_free_lists(lifetimes: Lifetimes, rows: Array) -> bool:
     """Whether the rows are few enough to be dead tuples. If not, more has piled up since a heap walk saw them dead."""
     sizes = lifetimes.capture.rows["size"][lifetimes.index[rows]]
     lists = set(zip(lifetimes.process[rows].tolist(), sizes.tolist(), strict=True))
     return bool(lifetimes.weight[rows].sum() <= _SAMPLING_MARGIN * _FREE_LIST_LENGTH * sum(size for _, size in lists))
 
 
-def doubt(lifetimes: Lifetimes, rows: Array, suspects: Array) -> Reason | None:
-    """GARBAGE or MAYBE_GARBAGE if the suspects may only be waiting for the collector, or else None.
+def _guess(lifetimes: Lifetimes, rows: Array, suspects: Array) -> Note | None:
+    """A note if the suspects, which have no known holder, may only be waiting for the collector.
     `suspects` are those of the line's `rows` that seem to have leaked."""
     capture, weight = lifetimes.capture, lifetimes.weight[suspects]
     born, process = lifetimes.born[suspects], lifetimes.process[suspects]
     if weight[lifetimes.flags[suspects] & Flag.COLLECTED != 0].sum() > weight.sum() / 2:
         # The collector freed them after serving. So they were garbage all along, unless they survived an earlier full
         # collection.
-        return None if has_outlived_a_collection(lifetimes, suspects) else Reason.GARBAGE
+        return None if _has_outlived_a_collection(lifetimes, suspects) else Note.GARBAGE
     last = last_collections(capture)
     makers = capture.events["stack"][capture.events["type"] == Event.GARBAGE]
     if (
@@ -70,4 +73,29 @@ def doubt(lifetimes: Lifetimes, rows: Array, suspects: Array) -> Reason | None:
         return None
     was_collected = (lifetimes.flags[rows] & Flag.COLLECTED != 0) & ~lifetimes.survives[rows]
     is_proved = was_collected.any() and (lifetimes.born[rows] < last[lifetimes.process[rows]]).any()
-    return Reason.GARBAGE if is_proved else Reason.MAYBE_GARBAGE
+    return Note.GARBAGE if is_proved else Note.MAY_BE_GARBAGE
+
+
+def _is_being_frozen(lifetimes: Lifetimes, rows: Array) -> bool:
+    """Whether a process of the rows called gc.freeze() between its last two heap walks, which hid what was garbage."""
+    walks = sorted(lifetimes.capture.walks, key=lambda walk: walk.time)
+    processes = np.unique(lifetimes.process[rows]).tolist()
+    counts = [[walk.frozen for walk in walks if walk.process == process][-2:] for process in processes]
+    return any(len(two) == 2 and two[1] > two[0] > 0 for two in counts)
+
+
+def inspect(judge: Judge, case: Case) -> Note | None:
+    lifetimes = judge.lifetimes
+    if case.reason in (Reason.SAWTOOTH, Reason.EVICTS):
+        return Note.GARBAGE if _is_freed_by_the_collector(lifetimes, case.rows) else None
+    if not len(suspects := judge.leaked(case)):
+        return None
+    held_by = judge.held_by(case)
+    if held_by.status == "garbage":
+        is_out_of_reach = held_by.is_collector_off or _is_being_frozen(lifetimes, suspects)
+        return None if is_out_of_reach or _has_outlived_a_collection(lifetimes, suspects) else Note.GARBAGE
+    if case.verdict == "bounded" or held_by.status != "unknown":
+        return None
+    if held_by.reason == "free-list" and _fit_in_free_lists(lifetimes, suspects):
+        return Note.GARBAGE
+    return None if case.is_container else _guess(lifetimes, case.rows, suspects)

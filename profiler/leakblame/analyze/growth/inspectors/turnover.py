@@ -7,6 +7,9 @@ import numpy as np
 from ....capture.format.image import Array
 from ....capture.format.layout import Kind
 from ...tables.lifetimes import Lifetimes, weights
+from ..case import Case
+from ..decide import Note
+from ..judge import Judge
 
 _LEAST_SAMPLES = 8
 """The fewest samples of the process's totals from which their noise is estimated."""
@@ -19,9 +22,11 @@ _REPLACED_SHARE = 0.5
 """Growth after a gap is doubted if over this share of it may have replaced blocks that were not recorded."""
 
 
-def is_turnover(lifetimes: Lifetimes, survivors: Array) -> bool:
-    shortfall, noise = _shortfall_since_attach(lifetimes, survivors)
-    return shortfall > noise or _since_gap(lifetimes, survivors)
+def inspect(judge: Judge, case: Case) -> Note | None:
+    if case.verdict != "leak" or not len(survivors := judge.leaked(case)):
+        return None
+    shortfall, noise = _shortfall_since_attach(judge.lifetimes, survivors)
+    return Note.MAY_REPLACE_UNSEEN if shortfall > noise or _since_gap(judge.lifetimes, survivors) else None
 
 
 def is_unconfirmed(lifetimes: Lifetimes, survivors: Array) -> bool:

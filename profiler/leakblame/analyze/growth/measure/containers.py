@@ -7,15 +7,17 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ...capture.format.image import Array
-from ...capture.format.layout import Kind
-from ..stats.grouping import groups
-from ..stats.intervals import Estimate
-from ..stats.model import Reading, Reason
-from ..stats.tally import EPOCHS
-from ..tables.lifetimes import Lifetimes
-from .case import Case
-from .judge import Judge
+from ....capture.format.image import Array
+from ....capture.format.layout import Kind
+from ...stats.grouping import groups
+from ...stats.intervals import Estimate
+from ...stats.model import Reading, Reason
+from ...stats.tally import EPOCHS
+from ...tables.lifetimes import Lifetimes
+from ..case import Case
+from ..judge import Judge
+from .along import is_too_short
+from .axes import ended_idle, unless_idle
 
 _SMALLEST = 4096
 """The fewest bytes in a container's last table, for it to be judged as a container."""
@@ -88,17 +90,17 @@ def _read(places: Array, sizes: Array) -> Reading:
     return Reading(Reason.AMORTIZED if is_steady else Reason.CONCAVE, growth=growth)
 
 
-def assess_container(judge: Judge, rows: Array) -> Case:
+def measure_container(judge: Judge, rows: Array) -> Case:
     lifetimes, labels = judge.lifetimes, judge.lifetimes.label[rows]
     if (labels >= 0).mean() > 0.5:
         axes = [judge.axes.of_requests(tuple(np.unique(labels[labels >= 0]).tolist()))]
     else:
-        axes = [judge.axes.clock, judge.axes.work if judge.ended_idle(rows) else judge.axes.traffic]
+        axes = [judge.axes.clock, judge.axes.work if ended_idle(judge, rows) else judge.axes.traffic]
     cases: list[Case] = []
     for axis in axes:
         reading = Reading(Reason.YOUNG)
-        if not judge.is_too_short(axis, lifetimes.process[rows]):
+        if not is_too_short(judge, axis, lifetimes.process[rows]):
             reading = _read(np.minimum(judge.births(rows, axis), 1), lifetimes.size[rows])
         case = Case(rows, axis, reading, is_container=True)
-        cases.append(judge.unless_idle(case, cases[0]) if axis is judge.axes.work else case)
+        cases.append(unless_idle(judge, case, cases[0]) if axis is judge.axes.work else case)
     return next((case for case in cases if case.verdict == "leak" or case.reason == Reason.IDLE), cases[0])

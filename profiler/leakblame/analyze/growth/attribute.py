@@ -16,6 +16,7 @@ from ..tables.lifetimes import Grade, Lifetimes
 from .case import Case
 from .judge import Judge
 from .labels import likeliest_labels
+from .measure.axes import explaining_labels
 
 _ONE_OUTCOME = 0.8
 """An outcome is named only if this share of the growth is in labels that leak with that outcome alone."""
@@ -150,7 +151,7 @@ def _by_log(judge: Judge, rows: Array, label: int) -> tuple[Outcome | None, dict
 
 def _by_regression(judge: Judge, case: Case, rows: Array, growth: Estimate, rate: Rate) -> Blamed:
     names, label, processes = judge.lifetimes.capture.labels, case.axis.explaining_label, judge.lifetimes.process[rows]
-    held = {names[one.label]: round(one.bytes_per_request * one.requests) for one in judge.explaining_labels(rows)}
+    held = {names[one.label]: round(one.bytes_per_request * one.requests) for one in explaining_labels(judge, rows)}
     served = judge.axes.served(judge.axes.traffic, processes) if label is None else case.axis.length(processes)
     rate = replace(
         rate, per_request=_per_request(growth, served), requests_seen=round(served), attribution="statistical"

@@ -1,0 +1,46 @@
+"""From rows to the cases that become findings."""
+
+import numpy as np
+
+from ...capture.format.image import Array
+from ...capture.format.layout import Flag, Kind
+from ..holders.matching import NONE
+from ..stats.grouping import groups, joined
+from ..stats.model import Reason
+from ..tables.lifetimes import FAMILIES, Lifetimes
+from . import causes, group, join
+from .case import Case
+from .decide import Note
+from .inspectors import OF_A_WHOLE, inspected
+from .judge import Judge
+from .measure.containers import find_containers, measure_container
+
+_STILL_GROWING = (Reason.RECENT, Reason.CONCAVE, Reason.PAUSED, Reason.THIN, Reason.MAYBE_WARMING)
+
+
+def rows_to_judge(lifetimes: Lifetimes) -> Array:
+    outlasts_its_process = lifetimes.family == FAMILIES[Kind.SHM]
+    return np.flatnonzero(~lifetimes.start_up & (lifetimes.serving.lasting[lifetimes.process] | outlasts_its_process))
+
+
+def _of_family(judge: Judge, rows: Array) -> list[Case]:
+    tables = list(find_containers(judge.lifetimes, rows))
+    rows = np.setdiff1d(rows, joined(tables), assume_unique=True)
+    is_recyclable = judge.lifetimes.flags[rows] & Flag.RECYCLABLE != 0
+    cases = join.siblings(judge, group.by_caller(judge, group.by_holder_or_line(judge, rows[~is_recyclable])))
+    cases = join.with_their_tables(judge, cases, [inspected(judge, measure_container(judge, one)) for one in tables])
+    cases += group.all_together(judge, group.by_holder_or_line(judge, rows[is_recyclable]))
+    cases = join.joined_by_rules(judge, group.with_stray_rows(judge, cases))
+    return [inspected(judge, case, OF_A_WHOLE) for case in cases]
+
+
+def find_cases(judge: Judge, rows: Array) -> list[Case]:
+    """The cases of all families. One that still grows gets a note if its holder is shown to leak another kind."""
+    cases = [case for family in groups(judge.lifetimes.family[rows], rows) for case in _of_family(judge, family)]
+    leaking = {causes.holder(judge, case) for case in cases if case.verdict == "leak"} - {NONE}
+    return [
+        case.noting(Note.HOLDER_LEAKS)
+        if case.reason in _STILL_GROWING and case.shares and causes.holder(judge, case) in leaking
+        else case
+        for case in cases
+    ]

@@ -1,1 +1,0 @@
-"""The model of growth applied to each line, and the grouping of lines by cause."""

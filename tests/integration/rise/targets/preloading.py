@@ -1,0 +1,42 @@
+"""python preloading.py HOW: two forked workers serve from what their parent loaded.
+
+`reading` reads PRODUCTS object by object, and `packed` the same as one bytes object. `collecting` only runs the garbage
+collector, and `frozen` does so after gc.freeze(). No worker reads ARCHIVE.
+"""
+
+import gc
+import os
+import sys
+import time
+
+import leakblame
+
+HOW, COUNT, REQUESTS = sys.argv[1], 300_000, 200
+PRODUCTS = [f"{number:0120}" for number in range(COUNT)]  # planted: products
+ARCHIVE = [f"{number:0150}" for number in range(COUNT)]
+if HOW == "packed":
+    PRODUCTS = "".join(PRODUCTS).encode()
+if HOW in ("collecting", "frozen"):
+    PRODUCTS, ARCHIVE = [[number] * 12 for number in range(COUNT)], None
+    gc.collect()
+if HOW == "frozen":
+    gc.freeze()
+
+
+def handle(number):
+    if HOW in ("collecting", "frozen"):
+        return number == REQUESTS // 4 and gc.collect() and None, bytes(100_000)
+    return sum(1 for _ in PRODUCTS[number * COUNT // REQUESTS : (number + 1) * COUNT // REQUESTS])
+
+
+def work():
+    for number in range(REQUESTS):
+        with leakblame.request(f"{os.getpid()}-{number}", "GET /product"):
+            handle(number)
+        time.sleep(0.02)
+    time.sleep(1)
+    os._exit(0)
+
+
+for worker in [os.fork() or work() for _ in range(2)]:
+    os.waitpid(worker, 0)
