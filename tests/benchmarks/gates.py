@@ -33,7 +33,5 @@ def main(scratch, runs=21):
     pairs = list(itertools.combinations(analyses, 2))
     changed = sum(_sees_a_change(one, other) or _sees_a_change(other, one) for one, other in pairs)
     print(f"A change was seen in {changed} of {len(pairs)} pairs. {len(rates)} of {runs} runs found the leak.")
-    mean = sum(rate.value for rate in rates) / len(rates)
-    print(
-        f"{sum(rate.low <= truth <= rate.high for rate in rates)} bounds hold the true {truth:.0f} B. The mean is {mean:.0f} B."
-    )
+    mean, holding = sum(rate.value for rate in rates) / len(rates), sum(one.low <= truth <= one.high for one in rates)
+    print(f"{holding} bounds hold the true {truth:.0f} B. The mean is {mean:.0f} B.")

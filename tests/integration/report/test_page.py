@@ -28,9 +28,10 @@ def names(page, graph="#flame"):
     ]
 
 
-def test_the_report_has_verdicts_first_then_the_graphs_and_the_ledger(page, show, leaky):
+def test_the_report_has_the_rise_and_verdicts_first_then_the_graphs_and_the_ledger(page, show, leaky):
     show("report", leaky.folder, "--html")
     assert page.locator("section:visible").evaluate_all("all => all.map(one => one.id)") == [
+        "rise",
         "findings",
         "flame-section",
         "holders",

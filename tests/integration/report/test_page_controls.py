@@ -1,7 +1,10 @@
 """Each of the page's controls in real Chromium, on a phone and a desktop, by mouse and by keyboard."""
 
 import re
+import shlex
+import shutil
 import xml.etree.ElementTree as ElementTree
+from datetime import datetime
 
 import pytest
 from support import pages
@@ -153,3 +156,76 @@ def test_an_svg_of_everything_keeps_its_size(page, capture, tmp_path):
     assert ElementTree.parse(tmp_path / "all.svg").getroot().get("height")
     page.goto((tmp_path / "all.svg").as_uri())
     assert page.evaluate("document.querySelector('text').getScreenCTM().a") == 1
+
+
+def is_in_view(page, selector):
+    """Below the header, which stays on top in a wide window."""
+    box, header = page.locator(selector).first.bounding_box(), page.locator("header").bounding_box()
+    size = page.viewport_size
+    return (
+        max(header["y"] + header["height"], 0) <= box["y"] < size["height"] and box["x"] + box["width"] <= size["width"]
+    )
+
+
+@pytest.mark.parametrize("by_mouse", [True, False], ids=["mouse", "keyboard"])
+def test_a_band_of_the_rise_leads_to_its_finding_and_back_undoes_that(opened, by_mouse):
+    assert opened.inner_text("#rise h2").startswith("Memory rose") and opened.locator("#rise .band").count() == 2
+    if by_mouse:
+        box = opened.locator("#rise .band").first.bounding_box()
+        opened.mouse.click(box["x"] + box["width"] - 4, box["y"] + box["height"] / 2)
+    else:
+        opened.locator("#legend button").last.press("Enter")
+    assert "LARGE" in opened.inner_text("article:has([aria-pressed=true])") and is_in_view(
+        opened, "[aria-pressed=true]"
+    )
+    opened.locator("#requests td button").first.click()
+    for left in ("finding=1", ""):
+        opened.go_back()
+        opened.wait_for_function("left => state.values.toString() === left", arg=left)
+
+
+def test_a_link_scrolls_to_its_finding_or_request(page, capture):
+    page.set_viewport_size({"width": 1280, "height": 500})
+    for link, wanted in (("finding=2", "[aria-pressed=true]"), ("request=req-10", "#flame")):
+        page.goto("about:blank")
+        page.goto(f"{capture.with_name('page.html').as_uri()}#{link}")
+        assert is_in_view(page, wanted) and page.evaluate("scrollY") > 0
+
+
+def test_the_table_is_one_tab_stop_and_keeps_its_sizes_in_view_on_a_phone(opened):
+    opened.set_viewport_size({"width": 390, "height": 800})
+    assert opened.locator("#requests tbody button:not([tabindex='-1'])").count() == 1
+    opened.locator("#requests tbody button").first.press("ArrowDown")
+    assert opened.inner_text(":focus") == Reader(opened, False).ids()[1]
+    assert is_in_view(opened, "#requests tbody td:last-child")
+
+
+def test_a_pasted_id_is_found_and_the_command_for_one_that_is_not_here_runs(opened, capture):
+    opened.fill("#request", " req-10 ")
+    assert opened.inner_text("#detail").startswith("8.8 KiB")
+    assert "not narrowed to the chosen request" in opened.inner_text("#holders")
+    elsewhere = next(
+        f"req-{number}" for number in range(2399, 0, -2) if f"req-{number}" not in Reader(opened, False).ids()
+    )
+    opened.fill("#request", elsewhere)
+    command = shlex.split(opened.inner_text("#detail").splitlines()[-1])
+    assert command[0] == "leakblame" and cli(*command[1:], cwd=capture.parent).returncode == 0
+
+
+def test_requests_of_two_replicas_with_one_id_are_drawn_apart(page, capture, tmp_path):
+    shutil.copytree(capture, tmp_path / "twin")
+    assert cli("report", capture, tmp_path / "twin", "--html", tmp_path / "page.html").returncode == 0
+    page.goto((tmp_path / "page.html").as_uri())
+    row = page.locator("#requests tbody tr", has_text="twin").first
+    row.locator("button").click()
+    assert page.inner_text("#detail").startswith(row.locator("td").last.inner_text())
+    assert "twin" in page.inner_text("#request-note")
+
+
+def test_an_onset_is_marked_at_the_time_that_its_finding_gives(page, capture, tmp_path):
+    assert cli("report", capture, "--html", tmp_path / "page.html", env={"TZ": "JST-9"}).returncode == 0
+    page.goto((tmp_path / "page.html").as_uri())
+    written = re.search(r"since (\S+ \S+) JST", page.inner_text("#findings"))[1]
+    last = page.inner_text("#rise .readout span").removesuffix(" JST")
+    assert 0 <= (datetime.fromisoformat(last) - datetime.fromisoformat(written)).total_seconds() < 60
+    assert "finding 2 began" in page.locator("#rise .mark-name").all_text_contents()

@@ -115,7 +115,7 @@ def test_a_cache_whose_limit_is_past_the_machines_memory_fails_the_check(record)
 
 
 def test_a_queue_that_drains_is_no_leak_and_nor_is_its_table(record):
-    record(python("rising.py", "queue"), "--exact", status=-15).assert_none("leak", "undecided")
+    record(python("rising.py", "queue"), "--exact", status=143).assert_none("leak", "undecided")
 
 
 def test_a_mapped_file_raises_rss_and_is_harmless(record, tmp_path):

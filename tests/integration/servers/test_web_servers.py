@@ -14,7 +14,9 @@ def uvicorn(port, *options):
 
 
 def gunicorn(port, app, *options):
-    return [sys.executable, "-m", "gunicorn", "-b", f"127.0.0.1:{port}", "--log-level", "warning", *options, app]
+    """On a busy machine a client can be idle for over the 2 s after which gunicorn closes its connection."""
+    options = "--log-level", "warning", "--keep-alive", "120", *options
+    return [sys.executable, "-m", "gunicorn", "-b", f"127.0.0.1:{port}", *options, app]
 
 
 def check(report, label, guilty, line):

@@ -13,7 +13,7 @@ from leakblame.capture.stacks import Frame, Stacks
 from leakblame.report import document
 from leakblame.report.fields import fields
 from leakblame.sizes import format_size
-from support import simulator
+from support import simulator, structured
 from support.targets import generator
 from support.targets.generator import NEVER, Blocks, Leak, Server
 
@@ -158,3 +158,10 @@ def test_no_scrambled_capture_crashes_the_report(seed):
     rows["died"] = np.where(chance.random(len(rows)) < chance.choice([0, 0.5, 1]), capture.end - 0.005, rows["died"])
     capture.requests["ended"][chance.random(len(capture.requests)) < chance.choice([0, 0.01, 1])] = np.inf
     assert json.loads(json.dumps(document.build([Analysis(capture)]), allow_nan=False))["schema"] == 1
+
+
+def test_servers_with_structure_meet_the_targets():
+    counts = sum(map(structured.score, range(300_000, 300_100)), Counter())
+    assert counts["false leak"] <= 1 and counts["false all-clear"] <= 1 and counts["healthy undecided"] <= 4
+    assert counts["plain leak found"] >= 0.9 * counts["plain leak"] > 15
+    assert counts["one finding"] >= 0.8 * counts["found"]

@@ -46,7 +46,7 @@ def _lines(judge: Judge, rows: Array) -> Iterator[Array]:
 
 
 def _by_holder(judge: Judge, line: Array) -> Iterator[tuple[int, Array]]:
-    """Yields each holder that the line fills, or NONE, with its rows."""
+    """Yields the line's holder, or NONE, with its rows. A leaking line that fills several is split among them."""
     holders, alive = judge.holders, judge.survivors(line)
     walked = alive[holders.was_searched[alive]]
     large = [
@@ -56,7 +56,7 @@ def _by_holder(judge: Judge, line: Array) -> Iterator[tuple[int, Array]]:
         and holders.held_by(number).status in ("held", "lost")
         and (holders.of_row[walked] == number).sum() >= _LEAST_BLOCKS_TO_SPLIT
     ]
-    if len(large) < 2:
+    if len(large) < 2 or measure(judge, line).verdict != "leak":
         yield holders.main_one(alive), line
         return
     # Rows with a minor holder go to the large holder of similar rows. So do freed rows, as each part needs them to find

@@ -5,6 +5,7 @@ import numpy as np
 from ...capture.format.image import Array
 from ...capture.format.layout import Kind
 from ...capture.heap_walks import HeapWalk
+from ..stats.grouping import groups
 from ..tables.lifetimes import Lifetimes
 
 NONE = -1
@@ -29,6 +30,19 @@ def pick_donors(keys: Array, donors: Array, wanted: Array) -> Array:
     first, last = np.searchsorted(keys[order], wanted), np.searchsorted(keys[order], wanted, "right")
     turn = first + np.arange(len(wanted)) * _STRIDE % np.maximum(last - first, 1)
     return np.asarray(np.where(last > first, np.append(donors[order], NONE)[turn], NONE))
+
+
+def pick_nearest_donors(keys: Array, times: Array, donors: Array, wanted: Array, wanted_times: Array) -> Array:
+    """The same as `pick_donors`, but each pick is the donor nearest in time. One stack may fill a cache early and a
+    leak late, or a queue that has only young blocks."""
+    found, order = np.full(len(wanted), NONE), np.lexsort((times, keys))
+    keys, times, donors = keys[order], times[order], donors[order]
+    for members in groups(wanted, np.arange(len(wanted))):
+        own = slice(np.searchsorted(keys, wanted[members[0]]), np.searchsorted(keys, wanted[members[0]], "right"))
+        if own.start < own.stop:
+            midpoints = (times[own][1:] + times[own][:-1]) / 2
+            found[members] = donors[own][np.searchsorted(midpoints, wanted_times[members])]
+    return found
 
 
 def _spread(rows: Array, entries: Array) -> tuple[Array, Array]:

@@ -23,7 +23,7 @@ from ..tables.lifetimes import Lifetimes
 from . import proofs
 from .containers import Tree
 from .describing import Way, describe, unknown
-from .matching import NONE, Matcher, pick_donors
+from .matching import NONE, Matcher, pick_donors, pick_nearest_donors
 from .proofs import Proof
 
 _MAIN_HOLDER_SHARE = 0.6
@@ -188,6 +188,10 @@ class Holders:
         and outcome are preferred."""
         lifetimes, found = self.lifetimes, np.full(len(rows), NONE)
 
+        # Donors say nothing of the times of blocks that were freed, or that came after them all.
+        born = lifetimes.born
+        is_seen = lifetimes.survives[rows] & (born[rows] <= born[donors].max(initial=0))
+
         def stack(some: Array) -> Array:
             return np.asarray(lifetimes.stack[some].astype(np.int64))
 
@@ -195,8 +199,11 @@ class Holders:
             return np.asarray(stack(some) << 32 | (lifetimes.label[some] + 1) * len(Outcome) + lifetimes.outcome[some])
 
         for key in (stack_and_request, stack):
-            left = np.flatnonzero(found == NONE)
-            found[left] = pick_donors(key(donors), self.of_row[donors], key(rows[left]))
+            others, left = (np.flatnonzero((found == NONE) & (is_seen == one)) for one in (False, True))
+            found[others] = pick_donors(key(donors), self.of_row[donors], key(rows[others]))
+            found[left] = pick_nearest_donors(
+                key(donors), born[donors], self.of_row[donors], key(rows[left]), born[rows[left]]
+            )
         return found
 
     def shares(self, rows: Array) -> dict[int, float]:

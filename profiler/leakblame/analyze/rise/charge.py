@@ -12,6 +12,7 @@ from ..stats.grouping import groups
 from ..tables.lifetimes import TIME_TO_TOUCH, Lifetimes
 from ..tables.pages import Pages
 
+_CHARGED = Kind.HEAP, Kind.PYTHON, Kind.MMAP, Kind.PINNED, Kind.SHM, Kind.SHM_POOL
 _MOST_TIMES = 120
 _SPANS_PAGES = 16 << 10
 """A block of this size may have pages that were never touched, and that the kernel has not charged."""
@@ -33,12 +34,20 @@ def _outside_the_samples(entry: Entry) -> float:
 def beside_the_processes(ledger: Ledger) -> dict[str, Level]:
     """What a cgroup is charged for beyond the processes' own pages, if it holds only the tree. By part of the ledger."""
 
+    # In a PID namespace, cgroup v1 does not list the other processes that it holds.
+    first = ledger.first
+    is_its_own = bool(
+        first
+        and first.source == "cgroup"
+        and first.parts["unexplained"] < (first.charged - first.parts["page_cache"]) / 2
+    )
+
     def beside(entry: Entry, part: str) -> float:
         in_processes = sum(parts[part] for parts in entry.processes.values())
         tables = sum(one.page_tables for one in entry.snapshot.processes) if part == "kernel" else 0
         # The shim's files are in `leakblame`, and for a cgroup in the page cache too. `unexplained` has made up for that.
         files = sum(one.own for one in entry.snapshot.processes) if part == "unexplained" else 0
-        return entry.parts[part] - in_processes - tables + files if entry.source == "cgroup" else 0
+        return entry.parts[part] - in_processes - tables + files if is_its_own else 0
 
     parts = "kernel", "leakblame", "unexplained"
     return {part: _steadied(ledger, [beside(entry, part) for entry in ledger.entries]) for part in parts}
@@ -57,7 +66,7 @@ class Charge:
         ends = np.array([one.ended for one in lifetimes.capture.processes])
         is_shared = lifetimes.kind == Kind.SHM
         self._died = np.where(is_shared, lifetimes.died, np.minimum(lifetimes.died, ends[lifetimes.process]))
-        is_charged = (lifetimes.kind <= Kind.SHM) & (lifetimes.kind != Kind.DEVICE)
+        is_charged = np.isin(lifetimes.kind, _CHARGED)
         overhead = lifetimes.scale * BLOCK_OVERHEAD * (lifetimes.kind <= Kind.PYTHON)
         self._weight = (lifetimes.weight * self._resident_shares() + overhead) * is_charged
         self.bytes = self._total(findings)
@@ -95,9 +104,7 @@ class Charge:
                 seen = next(one for one in entry.snapshot.processes if one.pid == capture.processes[index].pid)
                 rows = rows[(lifetimes.born[rows] < seen.time - TIME_TO_TOUCH) & (lifetimes.died[rows] > seen.time)]
                 pages, address = Pages(seen.pieces), capture.rows["address"][lifetimes.index[rows]]
-                resident = pages.resident(address, lifetimes.size[rows]) / np.where(
-                    own := pages.share_at(address), own, 1
-                )
+                resident = pages.mapped(address, lifetimes.size[rows])
                 shares[rows], known[rows] = np.minimum(resident / lifetimes.size[rows], 1), True
         stack = np.unique(lifetimes.stack[large], return_inverse=True)[1]
         total, count = np.bincount(stack, (shares * known)[large]), np.bincount(stack, known[large])

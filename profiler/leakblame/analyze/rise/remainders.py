@@ -11,8 +11,10 @@ from ...sizes import MIB
 from ..evidence import Growth, Remainder, Unseen
 from ..finding import Amount, Finding, Level
 from ..ledger.entries import Ledger
+from ..stats.grouping import groups
 from ..stats.model import Reason
 from ..tables.lifetimes import Lifetimes
+from ..tables.pages import Pages
 from ..verdicts import growth, retention
 from ..verdicts.watched import keeps_rising
 from .charge import Charge, beside_the_processes
@@ -60,6 +62,28 @@ def _other_lines(
         yield replace(finding, verdict="undecided") if is_rising else finding
 
 
+def _first_touched(lifetimes: Lifetimes, ledger: Ledger, charge: Charge, findings: list[Finding]) -> Iterator[Finding]:
+    """Pages that became resident inside large blocks from before the start, where no finding says that they go on."""
+    capture, (start, end) = lifetimes.capture, charge.times[[0, -1]]
+    filling = {one.pid for one in findings if one.kind == "mmap" and one.levels}
+    is_large = np.isin(lifetimes.kind, (Kind.HEAP, Kind.MMAP)) & (lifetimes.size >= MIB)
+    large = np.flatnonzero(is_large & (lifetimes.born <= start) & (lifetimes.died > end))
+    level, gained = 0 * charge.times, np.zeros(len(lifetimes.index))
+    for rows in groups(lifetimes.process[large], large):
+        pid, address = capture.processes[lifetimes.process[rows[0]]].pid, capture.rows["address"][lifetimes.index[rows]]
+        measured = [one for entry in ledger.entries for one in entry.snapshot.processes if one.pid == pid]
+        if measured and pid not in filling:
+            pages = [Pages(one.pieces) for one in measured]
+            resident = np.array([one.mapped(address, lifetimes.size[rows]) for one in pages])
+            times = np.array([one.time for one in measured])
+            level += charge.at(Level(times, resident.sum(1)))
+            gained[rows] = resident[-1] - resident[max(np.searchsorted(times, start) - 1, 0)]
+    for finding in _remainder("first-touch", "mmap", charge, {"mappings": level}):
+        most = np.array([gained.argmax()])
+        line = growth.plain_finding(lifetimes, Reason.WARM_UP, most, most)
+        yield replace(finding, kind=line.kind, pids=line.pids, stack=line.stack, site=line.site)
+
+
 def free_memory(
     lifetimes: Lifetimes, ledger: Ledger, charge: Charge, findings: list[Finding], processes: Array
 ) -> Array:
@@ -101,5 +125,6 @@ def find_remainders(
     """`is_taken` says of each row whether one of the `findings` accounts for it. `processes` are those that no finding
     accounts for as a whole."""
     yield from _other_lines(lifetimes, ledger, charge, is_taken, processes)
+    yield from _first_touched(lifetimes, ledger, charge, findings)
     yield from _remainder("free", "heap", charge, {"allocator": free})
     yield from _remainder("overhead", None, charge, _overhead(lifetimes, ledger, charge, findings, processes))

@@ -78,7 +78,8 @@ def _growth_that_is_left(
     )
     least = max(_LEAST_UNEXPLAINED, _LEAST_UNEXPLAINED_SHARE * (charge.bytes[-1] - charge.bytes[0]))
     is_busy = times <= (lifetimes.serving.tree_last if lifetimes.serving.tree_last > times[1] else times[-1])
-    if grown < least or not (keeps_rising(times, floor) or keeps_rising(times[is_busy], floor[is_busy])):
+    has_a_gap = any(one.gaps for one in lifetimes.capture.processes)  # which is a blind spot already
+    if has_a_gap or grown < least or not (keeps_rising(times, floor) or keeps_rising(times[is_busy], floor[is_busy])):
         return []
     capture = lifetimes.capture
     process = capture.processes[max(capture.process_at(capture.watched.command_pid, times[-1]), 0)]

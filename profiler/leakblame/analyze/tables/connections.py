@@ -20,13 +20,16 @@ def _of_process(capture: Capture, pid: int, times: Array) -> Array:
         return np.zeros(len(times))
     others = np.interp(times, counts["time"], counts["descriptors"] - counts["connections"])
     descriptors = np.interp(times, samples["time"], samples["descriptors"], left=0, right=0)
-    return np.asarray(np.maximum(descriptors - others, 0) * (counts["connections"].max() > 0))
+    return np.asarray(np.maximum(descriptors - others, 0))
 
 
 class Connections:
     def __init__(self, capture: Capture, serving: Serving) -> None:
-        times, self.pids = np.unique(capture.watched.samples["time"]), np.unique(capture.watched.connections["pid"])
-        times = self.times = times[times <= serving.tree_stop]
+        counts, times = capture.watched.connections, np.unique(capture.watched.samples["time"])
+        self.pids = np.unique(counts["pid"][counts["connections"] > 0])
+        # A server that exits has not seen its clients leave.
+        stop = serving.stop[np.isin([one.pid for one in capture.processes], self.pids)].max(initial=0)
+        times = self.times = times[times <= stop]
         count = self.count = sum((_of_process(capture, pid, times) for pid in self.pids), np.zeros(len(times)))
         self.have_risen = bool(len(times) and count.max() - count[0] >= _LEAST_RISE)
         self.peak = int(np.flatnonzero(count >= count.max() - _LEAST_RISE / 8)[-1]) if self.have_risen else 0

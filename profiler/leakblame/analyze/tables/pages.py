@@ -21,6 +21,11 @@ class Pages:
         high, edges, below = low + length, self._edges, self._below
         return np.asarray(np.interp(high, edges, below) - np.interp(low, edges, below))
 
+    def mapped(self, start: Array, length: Array) -> Array:
+        """The same as `resident`, with pages that other processes share counted in full."""
+        share = self.share_at(start)
+        return np.asarray(self.resident(start, length) / np.where(share, share, 1))
+
     def share_at(self, address: Array) -> Array:
         """For each address, this process's share of the page there, which is under 1 if other processes map it too. It
         is 0 outside every piece."""

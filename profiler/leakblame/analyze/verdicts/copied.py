@@ -13,7 +13,7 @@ from ...capture.model import Capture
 from ...capture.watched import PIECE
 from ...sizes import MIB
 from ..evidence import Copied, HeldBy
-from ..finding import Amount, Finding
+from ..finding import Amount, Finding, Level
 from ..holders.footprint import Owners
 from ..holders.table import Holders
 from ..ledger.resident import Resident
@@ -33,6 +33,9 @@ _STILL_RISING = 0.01
 """It is still rising if this share of it came in each half of the last third of serving."""
 _ALSO_COPIED = 0.1
 """A structure with this share of the copied bytes is expected to be copied whole in the end."""
+_AROUND_A_COLLECTION = 1.0
+_BY_A_COLLECTION = 0.25
+"""A collection is a cause if this share was copied within so many seconds of it. Neither is timed exactly."""
 _FROZEN_BY_THE_USER = 1000
 """CPython 3.12 starts with a few hundred frozen objects of its own."""
 
@@ -75,15 +78,18 @@ def _with_its_structure(finding: Finding, holders: Holders, workers: Array) -> t
     return finding, float(lifetimes.weight[most].sum()), float(sum(sizes))
 
 
-def _freeze(capture: Capture, workers: Array) -> Literal["would-help", "already", "no-collection"]:
-    """A full collection writes to every object that can hold others, unless they are frozen."""
+def _freeze(capture: Capture, level: Level, span: Span) -> Literal["would-help", "already", "no-collection"]:
+    """A full collection writes to every object that can hold others, unless they are frozen. So freezing helps if much
+    was copied at the time of one."""
     if any(walk.frozen >= _FROZEN_BY_THE_USER for walk in capture.walks):
         return "already"
-    collections = capture.events[capture.events["type"] == Event.FULL_COLLECTION]
-    first = min((capture.processes[at] for at in workers), key=lambda one: one.started)
-    family = [*workers, capture.process_at(first.ppid, first.started)]
-    was_collected = (np.isin(collections["process"], family) & (collections["time"] > first.started)).any()
-    return "would-help" if was_collected else "no-collection"
+    times = capture.events["time"][capture.events["type"] == Event.FULL_COLLECTION]
+    near = max(_AROUND_A_COLLECTION, (span.end - span.start) / 20)
+    steps = (
+        gain(level, max(time - near, span.start), min(time + near, span.end))
+        for time in times[(times > span.start) & (times < span.end)]
+    )
+    return "would-help" if max(steps, default=0) >= _BY_A_COLLECTION * gain(level, *span) else "no-collection"
 
 
 def find_copied(holders: Holders, axes: Axes, resident: Resident, span: Span, left: Array) -> Iterator[Finding]:
@@ -104,7 +110,7 @@ def find_copied(holders: Holders, axes: Axes, resident: Resident, span: Span, le
         full_size=oom.full_size(capture, now, now, 0),
         structure_bytes=0,
         is_python=any(capture.processes[at].python for at in (*workers, *resident.alive_at(end))),
-        freeze=_freeze(capture, workers),
+        freeze=_freeze(capture, level, span),
     )
     finding = Finding(
         verdict="undecided" if is_rising else "bounded",

@@ -162,15 +162,28 @@ def _history(lifetimes: Lifetimes, ledger: Ledger, index: int) -> list[tuple[flo
 
 
 def free_level(lifetimes: Lifetimes, ledger: Ledger, index: int) -> Level:
-    """What the process's allocators keep free, over time."""
-    serving, history = lifetimes.serving, _history(lifetimes, ledger, index)
-    points = {time: float(parts["kept_heap"] + parts["kept_python"]) for time, parts in history}
-    if history:
-        points[serving.started[index]] = points[history[0][0]] * lifetimes.capture.processes[index].attached
-        if serving.ready[index] > serving.started[index]:
-            points[serving.ready[index]] = _idle_when_ready(lifetimes, index, history)
-        points[max(_before_teardown(serving, index), history[-1][0])] = _at_end(lifetimes, index, *history[-1])[0]
-    return Level(*np.array(sorted(points.items()) or [(0.0, 0.0)]).T)
+    """What the process's allocators keep free, over time. The cheap samples have how much is not live, and the
+    snapshots how much of that is something else."""
+    samples = lifetimes.capture.watched.samples[ledger.resident.process == index]
+    history = _history(lifetimes, ledger, index)
+    if not history or not len(samples):
+        return Level(np.zeros(1), np.zeros(1))
+    times, unused = np.array([time for time, _ in history]), unused_bytes(samples)
+    free = np.array([parts["kept_heap"] + parts["kept_python"] for _, parts in history], float)
+    if history[-1][1]["jvm"]:
+        return Level(times, free)
+    pid = lifetimes.capture.processes[index].pid
+    measured = [
+        one for entry in ledger.entries if entry.time in times for one in entry.snapshot.processes if one.pid == pid
+    ]
+    resident = [
+        (one.pieces["bytes"] / np.maximum(one.pieces["share"], 0.001))[one.pieces["role"] != "shared"].sum()
+        + one.data
+        - one.heap
+        for one in measured
+    ]
+    other = np.interp(samples["time"], times, resident - np.interp(times, samples["time"], samples["python"]) - free)
+    return Level(samples["time"], np.maximum(unused - other, 0))
 
 
 def _of_process(lifetimes: Lifetimes, ledger: Ledger, index: int) -> Finding | None:

@@ -169,7 +169,7 @@ def _caveats(finding: Finding, growth: Growth) -> Iterator[str]:
         seen = format_duration(growth.seconds_seen)
         yield f"It was seen for {seen}. A timeout or cache that lets go later would look the same."
     if growth.own_allocator:
-        yield "Single blocks inside that allocator are not seen. This is its resident memory, and the line that maps more."
+        yield "Blocks inside that allocator are not seen. This is its resident memory, and the line that maps more."
     if growth.may_be_turnover:
         yield "Total memory varies too much to confirm this. A cache replacing its old entries would look the same."
     if note := _BLOCKS.get(growth.blocks or "") or _ATTRIBUTIONS.get(finding.rate.attribution or ""):

@@ -15,7 +15,7 @@ _UNSEEN_ADVICE = {
     "stacks": "Threads are piling up, or were never joined. `leakblame top` shows their count.",
     "static": "A static buffer is filling. It cannot grow past its declared size.",
     "jvm": "The JVM publishes no counters. Remove -XX:+PerfDisableSharedMem or -XX:-UsePerfData.",
-    "tree": "Look for processes that are not recorded, files on a tmpfs and socket buffers. The table below has the parts.",
+    "tree": "Look for unrecorded processes, files on a tmpfs and socket buffers. The table below has the parts.",
     "unmeasured": "Record for longer, so that leakblame can measure which part of memory is growing.",
 }
 

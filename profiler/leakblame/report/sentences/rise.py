@@ -9,7 +9,7 @@ from .phrases import Words, count, plain_rate, short_place
 _FREEZE = {
     "would-help": "Full garbage collections write to it too, so first call gc.freeze() just before the fork.",
     "already": "gc.freeze() is called already, and does not stop this.",
-    "no-collection": "gc.freeze() would not help, as no full collection was seen after the fork.",
+    "no-collection": "gc.freeze() would not help, as garbage collections did not cause it.",
 }
 _PARTS = {
     "stacks": "thread stacks",
@@ -36,7 +36,7 @@ def copied(finding: Finding, copies: Copied) -> Words:
     if copies.structure_bytes:
         why = "Reading a Python object writes its reference count, so each" if finding.kind == "python" else "Each"
         details.append(
-            f"It has {format_size(copies.structure_bytes)} in the parent. {why} worker copies the pages that it touches."
+            f"It has {format_size(copies.structure_bytes)} in the parent. {why} worker copies what it touches."
         )
     if finding.verdict == "bounded":
         details.append("It has levelled off.")
@@ -90,9 +90,7 @@ def connections(finding: Finding, open: OpenConnections) -> Words:
     summary = f"{format_size(finding.bytes)} follows open connections: {each} for each of {open.most:,}"
     details = ["It ends where their number does. Pages that were allocated and never written are not resident."]
     if open.kept_bytes > finding.bytes / 4:
-        details.append(
-            f"They have closed, but {format_size(open.kept_bytes)} is cyclic garbage, until a full collection."
-        )
+        details.append(f"They have closed, but {format_size(open.kept_bytes)} is garbage that awaits a collection.")
     elif open.have_closed:
         details.append("It was freed as they closed.")
     advice = f"Limit the connections for each worker, or make what {short_place(finding.site)} allocates smaller."
@@ -103,10 +101,11 @@ def connections(finding: Finding, open: OpenConnections) -> Words:
 
 
 def mapped_files(finding: Finding, files: MappedFiles) -> Words:
+    names = ", ".join(map(file_name, files.paths[:3]))
     return Words(
-        f"RSS rose by {format_size(finding.bytes)} of mapped files ({', '.join(map(file_name, files.paths[:3]))}). That is harmless",
+        f"RSS rose by {format_size(finding.bytes)} of mapped files ({names}). That is harmless",
         ["These are pages that were read. It ends at the files' size, and the kernel takes them back before it kills."],
-        "Nothing needs to change: alert on anonymous memory and not on RSS. To lower RSS, map the file anew now and then.",
+        "Alert on anonymous memory and not on RSS. To lower RSS all the same, map the file anew now and then.",
     )
 
 
@@ -115,6 +114,9 @@ def remainder(finding: Finding, rest: Remainder) -> Words:
     if finding.reason == "free":
         summary = f"{size} more is free inside the allocators, which keep it for reuse"
         words = Words(summary, advice="If that is too much, call malloc_trim(0), or set MALLOC_ARENA_MAX=1 for glibc.")
+    elif finding.reason == "first-touch":
+        summary = f"{size} was first used of what {short_place(finding.site)} had reserved before"
+        words = Words(summary, ["It ends at the size of that reservation."], "If that is too much, reserve less.")
     elif finding.reason == "overhead":
         names = [f"{_PARTS[name]} ({format_size(amount)})" for name, amount in rest.parts]
         words = Words(

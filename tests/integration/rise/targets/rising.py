@@ -139,7 +139,8 @@ def mapped_file():
 
 
 def own_allocator():
-    serve(lambda number, library=ctypes.CDLL(os.environ["LIBRARY"]): library.predict(IS_FIXED), 400)  # planted: library
+    library = ctypes.CDLL(os.environ["LIBRARY"])
+    serve(lambda number: library.predict(IS_FIXED), 400)  # planted: library
 
 
 globals()[sys.argv[1]]()

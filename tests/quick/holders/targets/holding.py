@@ -344,7 +344,7 @@ def prepare(names):
     if "collector_off" in names:
         gc.disable()
     if "collector_slow" in names:
-        gc.set_threshold(10**9)
+        gc.set_threshold(10**6)
 
 
 def main(names):

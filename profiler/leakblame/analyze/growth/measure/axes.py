@@ -31,6 +31,9 @@ _MEDIAN_VOTES = 10
 """The cap on a row's vote is never under this many times the median weight."""
 _MORE_UNEVEN = 2
 """Between the clock and the traffic, the default is overruled only if births are this many times as uneven along it."""
+_OF_THE_TRAFFIC = 0.2
+"""A leak that follows the traffic is blamed on requests if they made this share of it. A request that is kept keeps what
+the server made for it before it began, too."""
 _AFTER_TRAFFIC = 0.1
 """A block born this many seconds after the last request is taken not to have been caused by the traffic."""
 
@@ -56,9 +59,9 @@ def _votes(judge: Judge, rows: Array) -> Array:
     return np.asarray(np.minimum(weight, max(_MEDIAN_VOTES * np.median(weight), usual_large)) + 1e-9)
 
 
-def _are_of_requests(judge: Judge, rows: Array) -> bool:
+def _are_of_requests(judge: Judge, rows: Array, share: float = 0.5) -> bool:
     votes = _votes(judge, rows)
-    return bool(votes[judge.lifetimes.label[rows] >= 0].sum() >= votes.sum() / 2)
+    return bool(votes[judge.lifetimes.label[rows] >= 0].sum() >= share * votes.sum())
 
 
 def _by_requests(judge: Judge, rows: Array, least_horizon: int) -> Case:
@@ -138,6 +141,9 @@ def _outside_requests(judge: Judge, rows: Array) -> Case:
     if not judge.axes.traffic_counts or len(survivors) < _SURVIVORS_TO_TRY_AXES:
         return by_clock
     by_traffic = _by_traffic(judge, rows)
+    late = lifetimes.born[survivors] > judge.axes.traffic.end[lifetimes.process[survivors]] + _AFTER_TRAFFIC
+    if (by_clock.verdict, by_traffic.verdict) == ("undecided", "bounded") and not late.any():
+        return by_traffic  # by the clock, a cache stops evicting when the traffic does
     if by_traffic.verdict != "leak" or (by_clock.verdict == "leak" and (lifetimes.stream[survivors] >= 0).mean() > 0.5):
         return by_clock
     clock, traffic = (_unevenness(judge, survivors, axis) for axis in (judge.axes.clock, by_traffic.axis))
@@ -145,7 +151,6 @@ def _outside_requests(judge: Judge, rows: Array) -> Case:
     if lifetimes.capture.outside_requests is not None:
         return by_clock if by_clock.verdict == "leak" and traffic > max(_MORE_UNEVEN * clock, noise) else by_traffic
     # Steady through the traffic and plainly still rising after it: the clock is the cause.
-    late = lifetimes.born[survivors] > judge.axes.traffic.end[lifetimes.process[survivors]] + _AFTER_TRAFFIC
     if late.sum() >= _SURVIVORS_TO_ATTRIBUTE:
         return by_clock
     return by_traffic if by_clock.verdict != "leak" or clock > max(_MORE_UNEVEN * traffic, noise) else by_clock
@@ -157,7 +162,8 @@ def measure(judge: Judge, rows: Array, least_horizon: int = 0) -> Case:
     if _are_of_requests(judge, survivors if len(survivors) >= _SURVIVORS_TO_ATTRIBUTE else rows):
         return _by_requests(judge, rows, least_horizon)
     case = _outside_requests(judge, rows)
-    if case.verdict == "leak" and len(leaked := judge.leaked(case)) and _are_of_requests(judge, leaked):
+    share = _OF_THE_TRAFFIC if case.axis.statistical else 0.5
+    if case.verdict == "leak" and len(leaked := judge.leaked(case)) and _are_of_requests(judge, leaked, share):
         by_requests = _by_requests(judge, rows, least_horizon)  # it shares its line with a background cache
         return by_requests if by_requests.verdict == "leak" else case
     return case
