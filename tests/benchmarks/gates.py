@@ -1,5 +1,6 @@
-"""gates [RUNS]: how often `diff` and `check --baseline` see a change between runs of one real server with a small leak,
-and how often the leak's 95% bounds hold its true rate. 21 runs give 210 pairs, and each is compared both ways."""
+"""gates [RUNS [SAMPLE]]: how often `diff` and `check --baseline` see a change between runs of one real server with a
+small leak, and how often the leak's 95% bounds hold its true rate. 21 runs give 210 pairs, and each is compared both
+ways."""
 
 import itertools
 import subprocess
@@ -19,17 +20,16 @@ def _sees_a_change(before, after):
     return bool(changes) or gate.check(after, None, known.in_baseline(after, before)).status == 1
 
 
-def main(scratch, runs=21):
+def main(scratch, runs=21, sample=None):
     command = [environments.with_packages(_PACKAGES.split(), "3.11"), _SERVER]
     truth = float(subprocess.check_output([*command, "measure"], env=environment()))
-    analyses, rates = [], []
+    analyses, rates, options = [], [], ["--sample", sample] if sample else []
     for number in range(int(runs)):
         if not (folder := scratch / str(number)).exists():
-            subprocess.run(run_command(folder, [*command, str(free_port())]), env=environment(), timeout=300)
+            subprocess.run(run_command(folder, [*command, str(free_port())], *options), env=environment(), timeout=300)
         analyses.append(Report(folder).analysis)
         leaks = [one for one in analyses[-1].findings if one.verdict == "leak"]
         rates += [one.rate.per_request for one in leaks[:1]]
-        print(number, [f"{one.rate.per_request} {one.held_by and one.held_by.path}" for one in leaks], flush=True)
     pairs = list(itertools.combinations(analyses, 2))
     changed = sum(_sees_a_change(one, other) or _sees_a_change(other, one) for one, other in pairs)
     print(f"A change was seen in {changed} of {len(pairs)} pairs. {len(rates)} of {runs} runs found the leak.")

@@ -28,7 +28,8 @@ def _switches():
         yield rule.__name__, mock.patch.object(join, "RULES", [one for one in join.RULES if one is not rule])
     for note in decide.Note:
         yield note.value, mock.patch.object(decide, "RULES", [one for one in decide.RULES if one[0] != note])
-    for module, name in ((group, "by_caller"), (group, "all_together"), (group, "with_stray_rows"), (join, "siblings")):
+    steps = [(group, name) for name in ("by_caller", "all_together", "thin_by_holder", "with_stray_rows")]
+    for module, name in (*steps, (join, "siblings")):
         yield name, mock.patch.object(module, name, lambda judge, found: found)
     yield "with_their_tables", mock.patch.object(join, "with_their_tables", lambda judge, found, tables: found + tables)
     yield "by_label", mock.patch.object(group, "by_label", lambda judge, case: [case])

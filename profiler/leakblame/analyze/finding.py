@@ -113,7 +113,8 @@ class Finding:
 
     @property
     def weight(self) -> float:
-        """What it is ordered by: its part of the rise, or its size if it grew outside of what the findings share out."""
+        """What it is ordered by: its part of the rise, or its size if it grew outside of what the findings share
+        out."""
         is_outside = self.reason in ("mapped-file", "unseen") or (self.kind == "device" and self.verdict != "bounded")
         return max(self.rise_bytes, self.bytes * is_outside)
 

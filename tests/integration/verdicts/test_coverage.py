@@ -97,7 +97,7 @@ def test_an_attach_that_left_the_workers_out(tmp_path):
 
 def test_a_leak_beside_a_blind_spot_fails_and_says_that_it_is_incomplete(record):
     report = record(python("workloads.py", "small_objects", 20_000), "--sample", "1K", "--max-size", "2M")
-    assert cli("report", report.folder).stdout.splitlines()[2].startswith("INCOMPLETE  recording of")
+    assert cli("report", report.folder).stdout.split("\n\n")[1].startswith("INCOMPLETE  recording of")
     assert cli("check", report.folder).returncode == 1
 
 

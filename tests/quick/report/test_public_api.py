@@ -19,7 +19,7 @@ OPTIONS = {
     "flamegraph": "-o --output --request --label --kind --all",
     "export": "--format -o --output",
     "diff": "--json",
-    "check": "--max-leak-per-request --ignore --baseline --since --until",
+    "check": "--max-leak-per-request --max-rise --ignore --baseline --since --until",
     "shm": "--dir --json --clean --min-age --name --dry-run --force",
     "top": "--once",
     "holders": "--json",

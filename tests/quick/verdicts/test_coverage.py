@@ -9,7 +9,9 @@ def assert_cannot_tell(report, reason, phrase):
     assert report.blind_spots()[:1] == [reason], report.coverage
     text = report.coverage["blind_spots"][0]["text"]
     shown, checked = cli("report", report.folder).stdout, cli("check", report.folder)
-    assert phrase in text and shown.splitlines()[2] == f"CANNOT TELL  {text}" and "No leak" not in shown
+    assert (
+        phrase in text and shown.split("\n\n")[1].splitlines()[0] == f"CANNOT TELL  {text}" and "No leak" not in shown
+    )
     assert (checked.returncode, checked.stdout.splitlines()[0]) == (3, f"CANNOT TELL: {text}.")
 
 

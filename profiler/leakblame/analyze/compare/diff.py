@@ -1,10 +1,14 @@
 """What a change did to each leak."""
 
 from collections.abc import Callable, Hashable, Iterator
+from dataclasses import replace
 from typing import Literal, NamedTuple
 
+import numpy as np
+
 from ..analysis import Analysis
-from ..finding import Finding
+from ..finding import Amount, Finding
+from ..stats.intervals import Estimate
 from ..verdicts.coverage import BlindSpot
 from .replicas import cause
 
@@ -77,19 +81,40 @@ def _served_anywhere(analysis: Analysis, label: str) -> float:
     return float(analysis.requests_by_label.get(label, by_workers))
 
 
+def _served(leak: Finding, other: Analysis) -> float:
+    return (
+        sum(_served_anywhere(other, label) for label in leak.labels)
+        if leak.labels
+        else sum(other.requests_by_label.values())
+    )
+
+
 def _why_blind(leak: Finding, other: Analysis) -> Blindness | None:
-    served = other.requests_by_label
-    count = sum(_served_anywhere(other, label) for label in leak.labels) if leak.labels else sum(served.values())
-    rate = leak.rate.per_request
+    count, rate = _served(leak, other), leak.rate.per_request
     if rate and count < _LEAST_OF_A_LABEL:
         return "few-requests"
-    expected = rate.value * count if rate else (leak.rate.per_second or 0) * other.serving.tree_stop
+    expected = rate.low * count if rate else (leak.rate.per_second or 0) * other.serving.tree_stop
     smallest = other.coverage.smallest_leak
     if smallest is None or (leak.kind in ("heap", "python") and expected < smallest):
         return "coarse"
     if any(one.verdict == "undecided" and is_alike(one, leak) for one in other.findings):
         return "undecided"
     return next(iter(other.coverage.blind_spots), None)
+
+
+def _holds_as_much(leak: Finding, other: Analysis) -> bool:
+    """Whether the other run has about as much under the leak's holder, for as many requests. It may have had too few
+    samples to prove a leak there."""
+    holders, lifetimes, rate = other.judge.holders, other.lifetimes, leak.rate.per_request
+    same = [
+        at for at, seen in enumerate(holders.sightings) if leak.held_by and seen[-1].held_by.path == leak.held_by.path
+    ]
+    rows = np.flatnonzero(np.isin(holders.of_row, same) & lifetimes.survives)
+    if not rate or not _holder(leak) or not len(rows):
+        return False
+    held = Estimate(float(lifetimes.weight[rows].sum()), float(lifetimes.variance[rows].sum()))
+    there = Amount(held.value, *held.bounds()).times(1 / max(_served(leak, other), 1))
+    return _compare(replace(leak, rate=replace(leak.rate, per_request=there)), leak) == "same"
 
 
 def differences(before: Analysis, after: Analysis) -> Iterator[Difference]:
@@ -121,9 +146,6 @@ def differences(before: Analysis, after: Analysis) -> Iterator[Difference]:
         blind = _why_blind(leak, after)
         yield Difference("undecided" if blind else "fixed", leak, None, blind)
     for leak in new:
-        # A small leak may be proved in one run and undecided in the next, at the same rate.
-        earlier = (one for one in before.findings if one.verdict == "undecided" and one.rate.per_request)
-        if same := next((one for one in earlier if is_alike(one, leak) and _compare(one, leak) == "same"), None):
-            yield Difference("same", same, leak)
-        else:
-            yield Difference("new", None, leak, _why_blind(leak, before))
+        blind = _why_blind(leak, before)
+        was_there = blind in ("coarse", "undecided") and _holds_as_much(leak, before)
+        yield Difference("same" if was_there else "new", None, leak, blind)

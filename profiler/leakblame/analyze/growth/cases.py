@@ -30,7 +30,7 @@ def _of_family(judge: Judge, rows: Array) -> list[Case]:
     cases = join.siblings(judge, group.by_caller(judge, group.by_holder_or_line(judge, rows[~is_recyclable])))
     cases = join.with_their_tables(judge, cases, [inspected(judge, measure_container(judge, one)) for one in tables])
     cases += group.all_together(judge, group.by_holder_or_line(judge, rows[is_recyclable]))
-    cases = join.joined_by_rules(judge, group.with_stray_rows(judge, cases))
+    cases = join.joined_by_rules(judge, group.with_stray_rows(judge, group.thin_by_holder(judge, cases)))
     return [inspected(judge, case, OF_A_WHOLE) for case in cases]
 
 

@@ -21,6 +21,7 @@ class Note(enum.Enum):
     STOPPED_WITH_THE_WORK = "stopped-with-the-work"
     LEFT_BY_OTHER_LABELS = "left-by-other-labels"
     HOLDER_LEAKS = "holder-leaks"
+    ITEMS_KEEP_PACE = "items-keep-pace"
 
 
 _ANY, _GROWING, _A_LEAK = ("leak", "undecided", "bounded"), ("leak", "undecided"), ("leak",)
@@ -40,6 +41,7 @@ RULES: tuple[tuple[Note, tuple[str, ...], Reason], ...] = (
     (Note.MAY_BE_GARBAGE, _GROWING, Reason.MAYBE_GARBAGE),
     (Note.FITS_ATTRIBUTE_CACHE, _A_LEAK, Reason.MAYBE_NAMES),
     (Note.LEFT_BY_OTHER_LABELS, _A_LEAK, Reason.PAUSED),
+    (Note.ITEMS_KEEP_PACE, ("bounded",), Reason.THIN),
 )
 """A note, the measured verdicts that it overrules, and what it makes of them. The first that applies decides."""
 

@@ -119,6 +119,22 @@ def all_together(judge: Judge, cases: list[Case]) -> list[Case]:
     return [pooled, *(case for case in cases if case not in thin)] if pooled and pooled.verdict == "leak" else cases
 
 
+def thin_by_holder(judge: Judge, cases: list[Case]) -> list[Case]:
+    """Pools the thin cases of a holder that shows no leak otherwise, whether or not their objects were recycled."""
+    leaking, under = {causes.holder(judge, case) for case in cases if case.verdict == "leak"}, defaultdict(list)
+    for case in cases:
+        if (
+            _is_thin(judge, case)
+            and not case.is_container
+            and (number := causes.holder(judge, case)) not in {NONE, *leaking}
+        ):
+            under[number].append(case)
+    for members in (members for members in under.values() if len(members) > 1):
+        if (whole := _judged(judge, joined([case.all_rows for case in members]))).verdict == "leak":
+            cases = [whole, *(case for case in cases if case not in members)]
+    return cases
+
+
 def with_stray_rows(judge: Judge, cases: list[Case]) -> list[Case]:
     """Gives each leak the rows of its holder that lie on thin lines, and that nothing has measured as part of a leak.
     Counting only the lines that had enough samples by chance would make a small leak's rate too low."""

@@ -1,4 +1,5 @@
-"""The tree's anonymous memory at each of the watcher's cheap samples, with pages that forked processes share counted once.
+"""The tree's anonymous memory at each of the watcher's cheap samples, with pages that forked processes share counted
+once.
 
 RSS counts a shared page in every process. So a forked process is charged only what its RSS has gained since the fork.
 Copying a page does not move RSS at all. That is measured less often, by PSS, and interpolated.

@@ -19,8 +19,8 @@ _SPANS_PAGES = 16 << 10
 
 
 def _steadied(ledger: Ledger, values: list[float]) -> Level:
-    """A level from a value for each entry. A snapshot takes time, in which a temporary buffer may come or go, so each is
-    the median of itself and its neighbours."""
+    """A level from a value for each entry. A snapshot takes time, in which a temporary buffer may come or go, so each
+    is the median of itself and its neighbours."""
     padded = np.pad(values or [0.0], 1, "edge")
     times = np.array([entry.time for entry in ledger.entries] or [0.0])
     return Level(times, np.median([padded[:-2], padded[1:-1], padded[2:]], axis=0))
@@ -32,7 +32,8 @@ def _outside_the_samples(entry: Entry) -> float:
 
 
 def beside_the_processes(ledger: Ledger) -> dict[str, Level]:
-    """What a cgroup is charged for beyond the processes' own pages, if it holds only the tree. By part of the ledger."""
+    """What a cgroup is charged for beyond the processes' own pages, if it holds only the tree. By part of the
+    ledger."""
 
     # In a PID namespace, cgroup v1 does not list the other processes that it holds.
     first = ledger.first
@@ -45,7 +46,8 @@ def beside_the_processes(ledger: Ledger) -> dict[str, Level]:
     def beside(entry: Entry, part: str) -> float:
         in_processes = sum(parts[part] for parts in entry.processes.values())
         tables = sum(one.page_tables for one in entry.snapshot.processes) if part == "kernel" else 0
-        # The shim's files are in `leakblame`, and for a cgroup in the page cache too. `unexplained` has made up for that.
+        # The shim's files are in `leakblame`, and for a cgroup in the page cache too. `unexplained` has made up for
+        # that.
         files = sum(one.own for one in entry.snapshot.processes) if part == "unexplained" else 0
         return entry.parts[part] - in_processes - tables + files if is_its_own else 0
 
@@ -93,8 +95,8 @@ class Charge:
         return np.asarray(total + sum(beside.values()))
 
     def _resident_shares(self) -> Array:
-        """For each row, the share of it that is resident. A heap block that the last snapshot of its process did not see
-        is taken to be like those from its stack that it did."""
+        """For each row, the share of it that is resident. A heap block that the last snapshot of its process did not
+        see is taken to be like those from its stack that it did."""
         lifetimes, capture = self._lifetimes, self._lifetimes.capture
         large = np.flatnonzero((lifetimes.kind == Kind.HEAP) & (lifetimes.size >= _SPANS_PAGES))
         shares, known = np.ones(len(lifetimes.index)), np.zeros(len(lifetimes.index), bool)

@@ -40,7 +40,8 @@ def _remainder(reason: str, kind: str | None, charge: Charge, parts: dict[str, A
 def _other_lines(
     lifetimes: Lifetimes, ledger: Ledger, charge: Charge, is_taken: Array, processes: Array
 ) -> Iterator[Finding]:
-    """Live memory on lines with no finding, and in blocks too brief to have a row, which only the shim's totals count."""
+    """Live memory on lines with no finding, and in blocks too brief to have a row, which only the shim's totals
+    count."""
     rows, samples = np.flatnonzero(~is_taken & (lifetimes.kind <= Kind.SHM)), lifetimes.capture.watched.samples
     in_the_heap = np.flatnonzero((lifetimes.kind <= Kind.PYTHON) & np.isin(lifetimes.process, processes))
     brief = charge.at(ledger.resident.sum(samples["heap"] + samples["python"], processes)) - charge.allocated(
@@ -77,7 +78,7 @@ def _first_touched(lifetimes: Lifetimes, ledger: Ledger, charge: Charge, finding
             resident = np.array([one.mapped(address, lifetimes.size[rows]) for one in pages])
             times = np.array([one.time for one in measured])
             level += charge.at(Level(times, resident.sum(1)))
-            gained[rows] = resident[-1] - resident[max(np.searchsorted(times, start) - 1, 0)]
+            gained[rows] = resident[-1] - resident[max(int(np.searchsorted(times, start)) - 1, 0)]
     for finding in _remainder("first-touch", "mmap", charge, {"mappings": level}):
         most = np.array([gained.argmax()])
         line = growth.plain_finding(lifetimes, Reason.WARM_UP, most, most)
@@ -87,7 +88,8 @@ def _first_touched(lifetimes: Lifetimes, ledger: Ledger, charge: Charge, finding
 def free_memory(
     lifetimes: Lifetimes, ledger: Ledger, charge: Charge, findings: list[Finding], processes: Array
 ) -> Array:
-    """What the allocators have gained in free memory since the start, where none of the `findings` accounts for that."""
+    """What the allocators have gained in free memory since the start, where none of the `findings` accounts for
+    that."""
     retaining = {pid for one in findings if one.verdict == "retention" and one.kind != "mmap" for pid in one.pids}
     grown = (one for one in findings if isinstance(one.evidence, Growth) and "gaps" in dict(one.evidence.also_kept))
     retaining |= {pid for one in grown for pid in one.pids}

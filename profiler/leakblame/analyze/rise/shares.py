@@ -1,4 +1,5 @@
-"""Deals the rise out to the findings. No row counts for two, and together they never have more than the kernel charged."""
+"""Deals the rise out to the findings. No row counts for two, and together they never have more than the kernel
+charged."""
 
 from dataclasses import dataclass, field, replace
 
@@ -60,8 +61,8 @@ def _claims(charge: Charge, findings: list[Finding], is_taken: Array) -> tuple[l
 
 
 def _without_noise(claims: list[Array], variances: Array, free: Array) -> tuple[list[Array], Array]:
-    """Free memory is what is resident less what was sampled, so a finding that got few samples by chance shows up there.
-    As much of it as that can explain goes back to the findings."""
+    """Free memory is what is resident less what was sampled, so a finding that got few samples by chance shows up
+    there. As much of it as that can explain goes back to the findings."""
     if not variances.sum() or not free[-1]:
         return claims, free
     noise = free * min(_STANDARD_ERRORS * np.sqrt(variances.sum()) / free[-1], 1)
@@ -99,7 +100,8 @@ def _growth_that_is_left(
 def share_out(
     lifetimes: Lifetimes, axes: Axes, ledger: Ledger, span: Span | None, findings: list[Finding]
 ) -> tuple[list[Finding], Rise | None]:
-    """The findings with their parts of the rise and in their final order, with some more for what none of them covers."""
+    """The findings with their parts of the rise and in their final order, with some more for what none of them
+    covers."""
     findings = worst_first(findings)
     if span is None:
         return findings, None
@@ -112,7 +114,8 @@ def share_out(
     remainders = list(find_remainders(lifetimes, ledger, charge, findings, is_taken, processes, free))
     rise = np.maximum(charge.bytes - charge.bytes[0], 0)
     bands, left = [], rise
-    # A leak may fill memory that was free and resident before. And the remainders are known least well, so they get only
+    # A leak may fill memory that was free and resident before. And the remainders are known least well, so they get
+    # only
     # what the others leave.
     for several in (claims, _claims(charge, remainders, is_taken)[0]):
         wanted = sum(several, 0 * rise)

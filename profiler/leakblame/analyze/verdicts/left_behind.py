@@ -115,8 +115,8 @@ def without_what_they_hold(findings: list[Finding]) -> list[Finding]:
 
 
 def _own_files(capture: Capture, device: int) -> tuple[Array, float]:
-    """The events that made files which were later seen on the tmpfs, and the share of its new bytes that is the server's.
-    Logs that are kept open have a finding of their own."""
+    """The events that made files which were later seen on the tmpfs, and the share of its new bytes that is the
+    server's. Logs that are kept open have a finding of their own."""
     events = capture.events[(capture.events["type"] == Event.FILE) & (capture.events["a"] == device)]
     logs = {file.inode for one in capture.watched.snapshots[-1:] for file in one.files.values() if file.on_tmpfs}
     lists = [one.sizes for one in capture.watched.new_files if one.device == device and one.sizes]

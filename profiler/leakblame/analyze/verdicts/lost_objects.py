@@ -1,5 +1,5 @@
-"""Finds the line to blame for Python objects that have a reference too many. The cause is the extension that kept it, and
-not the lines that made what the objects refer to."""
+"""Finds the line to blame for Python objects that have a reference too many. The cause is the extension that kept it,
+and not the lines that made what the objects refer to."""
 
 from collections import Counter
 from dataclasses import replace
@@ -47,8 +47,8 @@ def _named(extension: str, lifetimes: Lifetimes, sources: Sources) -> str:
 
 
 def at_the_call_into_an_extension(finding: Finding, lifetimes: Lifetimes, sources: Sources) -> Finding:
-    """If no extension has been named for lost objects, moves the finding to the line that hands them to one. That is its
-    own line, or else the only other in its function that calls one. The stacks of freed blocks show such calls."""
+    """If no extension has been named for lost objects, moves the finding to the line that hands them to one. That is
+    its own line, or else the only other in its function that calls one. The stacks of freed blocks show such calls."""
     held_by, site, table = finding.held_by, finding.site, lifetimes.blame
     if not held_by or not held_by.lost_type or held_by.package or not site or blame.owner(site) != blame.Owner.USER:
         return finding

@@ -76,7 +76,8 @@ def _in_each_replica(finding: Finding, analyses: Sequence[Analysis]) -> list[tup
 
 
 def _rise(replica: int, analyses: Sequence[Analysis], findings: list[Finding], whole: list[int]) -> Json | None:
-    """One replica's memory while serving, with a band for each finding that is shown in full, and one for the others."""
+    """One replica's memory while serving, with a band for each finding that is shown in full, and one for the
+    others."""
     analysis = analyses[replica]
     if not (rise := analysis.rise):
         return None

@@ -72,9 +72,7 @@ def left_behind(finding: Finding, left: LeftBehind) -> Words:
     if finding.reason == "processes":
         return Words(
             f"{_per_request(finding)}: child processes are left running",
-            [
-                f"{count(left.count, 'process')} ({left.name}) hold {size} so far. Their number keeps rising, with no end."
-            ],
+            [f"{count(left.count, 'process')} ({left.name}) hold {size} so far. Their number has no limit."],
             f"End each process{at}starts and wait for it, as with terminate() and join(). Or use a pool.",
         )
     files = f"{size} in {count(left.count, 'file')} on {left.name}, a tmpfs, which is memory"

@@ -5,13 +5,14 @@ from collections.abc import Callable, Sequence
 from ..case import Case
 from ..decide import Note
 from ..judge import Judge
-from . import attribute_cache, connections, garbage, limits, released, turnover, warm_up
+from . import attribute_cache, connections, garbage, item_count, limits, released, turnover, warm_up
 
 Inspector = Callable[[Judge, Case], Note | None]
 
 OF_EVERY_CASE: list[Inspector] = [
     connections.inspect,
     garbage.inspect,
+    item_count.inspect,
     released.inspect,
     turnover.inspect,
     warm_up.inspect,

@@ -32,8 +32,8 @@ _MEDIAN_VOTES = 10
 _MORE_UNEVEN = 2
 """Between the clock and the traffic, the default is overruled only if births are this many times as uneven along it."""
 _OF_THE_TRAFFIC = 0.2
-"""A leak that follows the traffic is blamed on requests if they made this share of it. A request that is kept keeps what
-the server made for it before it began, too."""
+"""A leak that follows the traffic is blamed on requests if they made this share of it. A request that is kept keeps
+what the server made for it before it began, too."""
 _AFTER_TRAFFIC = 0.1
 """A block born this many seconds after the last request is taken not to have been caused by the traffic."""
 
