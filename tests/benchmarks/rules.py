@@ -19,7 +19,7 @@ from support import structured
 
 from .model import scores
 
-_MOST_ROWS = 100_000
+_MOST_ROWS = 40_000
 _CAPTURES = {}
 
 
@@ -35,6 +35,11 @@ def _switches():
     yield "by_label", mock.patch.object(group, "by_label", lambda judge, case: [case])
 
 
+def _uses_a_rule(capture):
+    growing = [case for case in Analysis(capture).cases if case.verdict != "bounded" or case.notes]
+    return any(case.notes or case.along or case.stack_ends_at is not None or case.labels[1:] for case in growing)
+
+
 def _answer(folder):
     findings = Analysis(_CAPTURES[folder]).findings
     return sorted(repr((one.verdict, one.reason, one.site, one.label)) for one in findings if one.verdict != "bounded")
@@ -45,10 +50,10 @@ def _answers():
         return dict(zip(_CAPTURES, pool.map(_answer, _CAPTURES, chunksize=8), strict=True))
 
 
-def main(scratch, count=600, *folders):
+def main(scratch, count=400, *folders):
     for path in (path.parent for folder in folders for path in Path(folder).rglob("journal.jsonl")):
         with contextlib.suppress(LeakblameError):
-            if len((capture := open_capture(path, None, WHOLE)).rows) <= _MOST_ROWS:
+            if len((capture := open_capture(path, None, WHOLE)).rows) <= _MOST_ROWS and _uses_a_rule(capture):
                 _CAPTURES[path] = capture
     usual, answers = scores(structured, 0, count), _answers()
     print(f"{len(answers):,} captures, and {dict(usual)}")

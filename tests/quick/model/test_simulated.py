@@ -1,5 +1,6 @@
 """Whole analyses of simulated captures."""
 
+import itertools
 import json
 from collections import Counter
 from dataclasses import replace
@@ -7,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from leakblame.analyze.analysis import Analysis
-from leakblame.analyze.compare import replicas
+from leakblame.analyze.compare import diff, replicas
 from leakblame.analyze.tables.blame import Blame
 from leakblame.capture.stacks import Frame, Stacks
 from leakblame.report import document
@@ -165,3 +166,15 @@ def test_servers_with_structure_meet_the_targets():
     assert counts["false leak"] <= 1 and counts["false all-clear"] <= 1 and counts["healthy undecided"] <= 4
     assert counts["plain leak found"] >= 0.9 * counts["plain leak"] > 15
     assert counts["one finding"] >= 0.8 * counts["found"]
+
+
+def test_two_runs_of_a_small_leak_are_the_same_and_one_of_thrice_the_rate_is_worse():
+    runs = [analysis_of(kept(EVERY, 300), seed=seed) for seed in range(15)]
+    changes = [one.change for pair in itertools.permutations(runs, 2) for one in diff.differences(*pair)]
+    assert len(changes) == 210 and changes.count("same") >= 208
+    assert [one.change for one in diff.differences(runs[0], analysis_of(kept(EVERY, 900)))] == ["worse"]
+
+
+def test_the_bounds_of_a_leak_that_is_barely_seen_hold_its_rate():
+    rates = [leak for seed in range(150) for leak in leaks_of(kept(EVERY, 30), seed=seed)]
+    assert len(rates) > 20 and sum(one["bytes_per_request_low"] <= 30 for one in rates) >= 0.93 * len(rates)

@@ -9,8 +9,9 @@ from ...capture.format.layout import Flag, Outcome
 from ...capture.model import Capture
 from ..finding import MOST_REQUESTS, Amount, Attribution, Rate
 from ..stats.grouping import distinct, joined
-from ..stats.intervals import Estimate
+from ..stats.intervals import Estimate, low_once_found
 from ..stats.tally import EPOCHS
+from ..stats.trend import LEAST_INCREMENTS
 from ..tables import attribution
 from ..tables.lifetimes import Grade, Lifetimes
 from .case import Case
@@ -57,7 +58,9 @@ def _per_second(judge: Judge, case: Case, rows: Array, growth: float) -> float |
 
 
 def _per_request(growth: Estimate, served: float) -> Amount | None:
-    return Amount(growth.value, *growth.bounds()).times(1 / served) if growth.value and served else None
+    if not growth.value or not served:
+        return None
+    return Amount(growth.value, low_once_found(growth, LEAST_INCREMENTS), growth.bounds()[1]).times(1 / served)
 
 
 def _only_outcome(judge: Judge, case: Case, labels: tuple[int, ...]) -> Outcome | None:

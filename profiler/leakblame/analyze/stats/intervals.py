@@ -5,13 +5,16 @@ sample, which may just have been missed (after Fay and Feuer, 1997).
 """
 
 from dataclasses import dataclass
-from math import log, sqrt
+from math import exp, lgamma, log, sqrt
 from statistics import NormalDist
 
 Z_95 = 1.96
 """The normal score for a two-sided 95% interval."""
 _FALSE_ALARMS = 0.025
 """The chance that the true value is below the lower bound, when only one line is tested."""
+_FAR_FROM_THE_LIMIT = 4
+_LOWEST_PERCENT = 20
+_POISSON_TERMS = 60
 
 
 def _gamma_quantile(mean: float, variance: float, z: float) -> float:
@@ -53,6 +56,22 @@ class Estimate:
         mean = self.value + self.variance / self.value / 2
         low, high = (_gamma_quantile(mean, self.variance * mean / self.value, z) for z in (-Z_95, Z_95))
         return min(low, self.value), max(high, self.value)
+
+
+def _at_least(count: float, mean: float) -> float:
+    """The chance that a Poisson count with this mean is at least `count`."""
+    return sum(exp((count + more) * log(mean) - mean - lgamma(count + more + 1)) for more in range(_POISSON_TERMS))
+
+
+def low_once_found(estimate: Estimate, needed: int) -> float:
+    """The lower bound of an estimate that is reported only if it has `needed` samples. Near that limit, the runs that
+    report it are those that got many by chance, so the bound is lower than usual."""
+    low = estimate.bounds()[0]
+    if estimate.variance <= 0 or (count := estimate.value**2 / estimate.variance) > _FAR_FROM_THE_LIMIT * needed:
+        return low
+    means = (count * step / 100 for step in range(_LOWEST_PERCENT, 101))
+    mean = next((one for one in means if _at_least(count, one) >= _FALSE_ALARMS * _at_least(needed, one)), count)
+    return min(low, estimate.value * mean / count)
 
 
 def surprise(count: float, observed: float, expected: float) -> float:

@@ -109,9 +109,9 @@ def children_of(finding: Finding) -> set[int]:
 
 
 def without_what_they_hold(findings: list[Finding]) -> list[Finding]:
-    """Drops the findings about what is inside processes that were left behind."""
+    """Drops the findings that are mostly about what is inside processes that were left behind."""
     children = {pid for one in findings for pid in children_of(one)}
-    return [one for one in findings if not one.pids or not children.issuperset(one.pids)]
+    return [one for one in findings if children_of(one) or len(children.intersection(one.pids)) <= len(one.pids) / 2]
 
 
 def _own_files(capture: Capture, device: int) -> tuple[Array, float]:

@@ -90,7 +90,11 @@ def held(held_by: HeldBy) -> tuple[str, str]:
     if held_by.status == "lost":
         return "nothing", _lost(held_by)
     if held_by.status == "garbage":
-        why = "the collector is off" if held_by.is_collector_off else "only the collector can free it"
+        why = (
+            "the collector is off, or set never to reach it"
+            if held_by.is_collector_off
+            else "only the collector can free it"
+        )
         return "cyclic garbage", why
     remarks = _container(held_by), f"defined at {short_place(held_by.defined_at)}" if held_by.defined_at else ""
     return _name(held_by), ", ".join(filter(None, remarks))

@@ -84,7 +84,7 @@ def rise(document: Json) -> str:
     of_limit = f" of a {format_size(limit)} limit" if limit else ""
     when = "while serving" if any(run["requests"] for run in document["runs"]) else "after start-up"
     if abs(end - start) < _LEAST_RISE:
-        return f"Memory stayed at about {format_size(end)}{of_limit} {when}."
+        return f"Memory did not rise {when}. It ended at {format_size(end)}{of_limit}."
     change = f"{'rose' if end > start else 'fell'} {format_size(abs(end - start))}"
     return f"Memory {change} {when}, from {format_size(start)} to {format_size(end)}{of_limit}."
 
