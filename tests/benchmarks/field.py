@@ -1,7 +1,7 @@
 """field [CASE...]: real libraries at their faulty and fixed releases, with default flags. The printed report is scored.
 
-A case is right if its first finding leads to the cause, no other is a leak, and the fixed release gets no leak. Naming
-a case more than once repeats it. A wrong report is printed.
+A case is right if its first finding leads to the cause, no other is a leak, the fixed release gets no leak, and nine
+tenths of a rise over 32 MiB are explained. Naming a case more than once repeats it. A wrong report is printed.
 """
 
 import contextlib
@@ -25,6 +25,7 @@ _ENV = {
     "POLARS_MAX_THREADS": 4,
 }
 _TITLED = re.compile(r"^(?!INCOMPLETE)([A-Z][A-Z -]+?)  (.*(?:\n    .*)*)", re.MULTILINE)
+_UNEXPLAINED = re.compile(r"\((\d+)%\) is unexplained")
 _UNUSABLE_ADVICE = re.compile(r"(adds to|items from|Empty or replace|Give|values of) \S*(\._|::|\.<[A-Za-z]+>)")
 
 
@@ -32,6 +33,11 @@ def findings(printed):
     """The title and text of each finding, in the printed order."""
     bounded = printed.partition("Not leaks:\n")[2].partition("\n\n")[0].splitlines()
     return _TITLED.findall(printed) + [("BOUNDED", line) for line in bounded]
+
+
+def _rise(printed):
+    size = re.search(r"^Memory rose ([\d.]+) ([KMG])iB", printed, re.MULTILINE)
+    return float(size[1]) * 1024 ** " KMG".index(size[2]) if size else 0
 
 
 def faults(case, printed):
@@ -42,6 +48,8 @@ def faults(case, printed):
         yield f"the first finding lacks {' and '.join(missing)}"
     if _UNUSABLE_ADVICE.search(text):
         yield "the advice is to change a library's private data"
+    if (share := _UNEXPLAINED.search(printed)) and int(share[1]) > 10 and _rise(printed) > 32 << 20:
+        yield f"{share[1]}% of the rise is unexplained"
     if leaks := sum(title == "LEAK" for title, _ in others):
         yield f"{leaks} more leaks"
 

@@ -90,7 +90,7 @@ def _walk(chance, process, time, uses, parts):
         holder = len(hops) - 1
         held += [(born, holder) for born in table["born"]]
         for born in chance.permutation(rows["born"])[:_MOST_SEARCHED]:
-            hops.append(Hop(holder, Link.ITEM, Shape.BLOCK, "", "", "", "", -1, -1, False, Role.ITEM))
+            hops.append(Hop(holder, Link.ITEM, Shape.OTHER, "", "bytes", "", "", -1, -1, False, Role.ITEM))
             held.append((born, len(hops) - 1))
     table = np.zeros(len(held), np.dtype(layout.HELD.for_numpy()))
     table["key"], table["hop"] = np.round([born * 1e9 for born, _ in held]), [hop for _, hop in held]
