@@ -6,6 +6,7 @@
 #include <linux/magic.h>
 #include <signal.h>
 #include <sys/stat.h>
+#include <sys/sysmacros.h>
 #include <sys/vfs.h>
 
 #include "requests/requests.h"
@@ -47,13 +48,24 @@ void lb_note_child(bool may_block_signals) {
         log_maker(&children, LB_EVENT_CHILD, 0, 0);
 }
 
+/* On NFS or FUSE, fstatfs is a round trip. So the devices that are no tmpfs are remembered. */
+static bool is_on_a_tmpfs(int fd, const struct stat *info) {
+    static uint64_t others[16];
+    uint64_t *other = &others[lb_mix(info->st_dev, 0) % LB_COUNT(others)];
+    struct statfs filesystem;
+    if (major(info->st_dev) || LB_LOAD(*other) == info->st_dev ||
+        syscall(SYS_fstatfs, fd, &filesystem))
+        return false;
+    if (filesystem.f_type != TMPFS_MAGIC)
+        LB_STORE(*other, info->st_dev);
+    return filesystem.f_type == TMPFS_MAGIC;
+}
+
 void lb_note_created_file(int fd) {
     int error = errno;
     struct stat info;
-    struct statfs filesystem;
-    bool is_in_memory = !syscall(SYS_fstatfs, fd, &filesystem) &&
-                        filesystem.f_type == TMPFS_MAGIC && !syscall(SYS_fstat, fd, &info) &&
-                        S_ISREG(info.st_mode);
+    bool is_in_memory = LB_LOAD(lb_config.recording) && !syscall(SYS_fstat, fd, &info) &&
+                        S_ISREG(info.st_mode) && is_on_a_tmpfs(fd, &info);
     errno = error;
     if (!is_in_memory)
         return;

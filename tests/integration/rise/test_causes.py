@@ -2,7 +2,12 @@
 
 import subprocess
 
+import numpy as np
 import pytest
+from leakblame.analyze.analysis import Analysis
+from leakblame.capture.opening import open_capture
+from leakblame.capture.scope import WHOLE
+from leakblame.report import metrics
 from support.harness import MIB, Report, build, cli, environment, line_of, python, run_command
 
 
@@ -58,6 +63,17 @@ def test_workers_copy_little_once_the_advice_is_taken(record, how):
     assert check(report).returncode == 0
 
 
+def test_a_parent_that_exits_changes_nothing(record):
+    rise = record(python("preloading.py", "orphaned")).json["runs"][0]["rise"]
+    assert abs(rise["end_bytes"] - rise["start_bytes"]) < 12 * MIB < rise["end_bytes"] / 8
+
+
+def test_what_a_worker_allocates_in_place_of_what_it_inherited_is_no_copy(record):
+    report = record(python("preloading.py", "replacing"))
+    assert first_of(report)["verdict"] == "leak"
+    assert sum(one["bytes"] for one in report.json["findings"] if one["reason"] == "copy-on-write") < 16 * MIB
+
+
 @pytest.mark.parametrize(("case", "mark", "count"), [("processes", "fork", 30), ("programs", "program", 40)])
 def test_processes_that_requests_leave(record, case, mark, count):
     report = record(python("rising.py", case))
@@ -92,9 +108,10 @@ def test_files_that_requests_leave_on_a_tmpfs(tmp_path):
 
 
 @pytest.mark.root
-def test_files_that_are_deleted_are_no_leak_even_if_a_stranger_fills_the_tmpfs(tmp_path):
+@pytest.mark.parametrize("case", [("files", "fixed"), ("same_files",)])
+def test_files_that_are_deleted_or_reused_are_no_leak_even_if_a_stranger_fills_the_tmpfs(tmp_path, case):
     stranger = "(for n in $(seq 40); do head -c 1000000 /dev/zero >memory/other-$n; sleep 0.1; done &)"
-    assert check(on_a_tmpfs(tmp_path, "files", "fixed", before=stranger)).returncode == 0
+    assert check(on_a_tmpfs(tmp_path, *case, before=stranger)).returncode == 0
 
 
 @pytest.mark.parametrize("case", ["no_full_collection", "frozen"])
@@ -149,3 +166,29 @@ def test_connections_that_their_clients_have_closed_are_a_leak(record):
     report = record(python("connected.py", "leaking"))
     assert report.one("leak")["site"]["line"] == line_of("connected.py", "buffer")
     assert "open-connections" not in {one["reason"] for one in report.json["findings"]}
+
+
+def test_a_leak_that_goes_on_once_the_clients_are_all_there_is_not_theirs(record):
+    assert record(python("connected.py", "beside")).one("leak")["site"]["line"] == line_of(
+        "connected.py", "by the clock"
+    )
+
+
+def test_a_rise_that_keeps_growing_unexplained_gets_no_all_clear(healthy):
+    """The real capture, with a rise added to its samples that nothing else in it shows."""
+    capture = open_capture(healthy.folder, None, WHOLE)
+    analysis, samples = Analysis(capture), capture.watched.samples
+    times = np.linspace(*analysis.rise.times[[0, -1]], 20)
+    capture.watched.samples = samples = np.repeat(samples[samples["time"] <= times[-1]][-1:], len(times))
+    samples["time"], samples["swap"] = times, np.linspace(0, 40 * MIB, len(times))
+    grown = Analysis(capture)
+    assert not analysis.coverage.blind_spots and [spot.reason for spot in grown.coverage.blind_spots] == ["unexplained"]
+    assert grown.coverage.quoted >= grown.rise.unexplained == pytest.approx(40 * MIB, rel=0.1)
+
+
+def test_the_metrics_have_the_rise_by_cause(record):
+    report = record(python("rising.py", "cache_and_leak"))
+    lines = metrics.exposition(report.analysis).decode().splitlines()
+    series = {line.split()[0]: float(line.split()[1]) for line in lines if line.startswith("leakblame_rise_bytes")}
+    assert series['leakblame_rise_bytes{reason="steady",verdict="leak"}'] == report.one("leak")["rise_bytes"]
+    assert sum(series.values()) == pytest.approx(report.analysis.rise.bytes, abs=20)

@@ -20,6 +20,7 @@ def gunicorn(port, app, *options):
 
 
 def check(report, label, guilty, line):
+    report.assert_adds_up()
     leak = report.one("leak")
     assert (leak["label"], leak["attribution"], leak["site"]["line"]) == (label, "direct", line)
     assert len(leak["requests"]) >= 10

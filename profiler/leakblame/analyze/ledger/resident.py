@@ -64,11 +64,14 @@ class Resident:
         return np.asarray(inherited * np.append(is_forked, False))
 
     def _own(self, table: Array, process: Array) -> tuple[Array, Array]:
-        """For each row, its own anonymous bytes and those that it inherited from a parent that is still there. What a
-        parent frees after a fork lives on in its children, so it is still charged for that."""
+        """For each row, its own anonymous bytes and those that it inherited. What a parent frees after a fork lives on
+        in its children, so it is still charged for that. Once it has ended, one of them is."""
         parents, resident = self._parents(table, process), table["anonymous"].copy()
-        shared = self.inherited[process] * (parents >= 0)
-        np.maximum.at(resident, parents[shared > 0], shared[shared > 0])
+        shared = self.inherited[process]
+        has_a_parent, orphans = (shared > 0) & (parents >= 0), np.flatnonzero((shared > 0) & (parents < 0))
+        np.maximum.at(resident, parents[has_a_parent], shared[has_a_parent])
+        orphans = orphans[np.argsort(-shared[orphans], kind="stable")]
+        shared[orphans[np.unique(_keys(table, self._ppids[process])[orphans], return_index=True)[1]]] = 0
         # Until a vfork child calls exec, its RSS is its parent's.
         started = np.array([one.started for one in self._capture.processes] + [0])[process]
         return np.maximum(resident - shared, 0) * ((table["time"] >= started) | (parents < 0)), shared
@@ -104,6 +107,12 @@ class Resident:
 
     def copied(self, processes: Array | None = None) -> Level:
         return self.sum(self._shared * np.interp(self.times, *self._copied_share)[self.moment], processes)
+
+    def reused(self, processes: Array) -> Level:
+        """What these forked processes have allocated without their RSS rising. Such blocks lie in inherited pages, or
+        took the place of some, and so are among the copied bytes."""
+        samples = self._capture.watched.samples
+        return self.sum(np.maximum(samples["heap"] + samples["python"] - self.own, 0) * (self._shared > 0), processes)
 
     def charged(self, processes: Array | None = None) -> Level:
         return Level(self.times, self.sum(self.own, processes).bytes + self.copied(processes).bytes)

@@ -96,7 +96,8 @@ def find_copied(holders: Holders, axes: Axes, resident: Resident, span: Span, le
     """`left` are the processes that another finding accounts for."""
     capture, (start, end) = holders.lifetimes.capture, span
     forked = np.setdiff1d(np.flatnonzero(resident.inherited), left)
-    level, workers = resident.copied(forked), np.intersect1d(forked, resident.alive_at(end))
+    level = Level(resident.times, np.maximum(resident.copied(forked).bytes - resident.reused(forked).bytes, 0))
+    workers = np.intersect1d(forked, resident.alive_at(end))
     if (grown := gain(level, start, end)) < _LEAST or not len(workers):
         return
     now, is_large = float(np.interp(end, *level)), grown >= _LEAST_TO_EXPLAIN * len(workers) ** 0.5
@@ -121,7 +122,7 @@ def find_copied(holders: Holders, axes: Axes, resident: Resident, span: Span, le
         amount=Amount.exactly(now),
         levels=(level,),
     )
-    finding, size, being_copied = _with_its_structure(finding, holders, workers) if is_large else (finding, 0, 0)
+    finding, size, being_copied = _with_its_structure(finding, holders, forked) if is_large else (finding, 0, 0)
     full = now
     if is_rising:
         most = resident.inherited[workers].sum()

@@ -18,6 +18,7 @@ from ..growth.case import Case
 from ..growth.inspectors import garbage, limits, turnover
 from ..growth.judge import Judge
 from ..holders.code import Code
+from ..holders.matching import NONE
 from ..known_causes import KnownCause
 from ..stats import intervals
 from ..stats.model import Reason
@@ -215,6 +216,14 @@ def _needs_no_advice(judge: Judge, case: Case, cause: KnownCause) -> bool:
     return not cause.has_a_limit or (not case.grew_like_a_leak and _size(judge, case) < _WORTH_A_SETTING)
 
 
+def _accounted_for(judge: Judge, case: Case, left: Array) -> tuple[Array, ...]:
+    """A leak has what it has `left`, and the younger blocks of its holder. Its lines may have a cache too."""
+    if case.verdict != "leak" or case.reason == Reason.AMORTIZED:
+        return (case.all_rows,)
+    number, rows = causes.holder(judge, case), judge.survivors(case.all_rows)
+    return left, rows[(judge.holders.of_row[rows] == number) & (number != NONE)]
+
+
 def _at_most_connections(judge: Judge, rows: Array) -> Array:
     time = judge.connections.times[judge.connections.peak]
     return np.asarray(rows[(judge.lifetimes.born[rows] <= time) & (judge.lifetimes.died[rows] > time)])
@@ -254,8 +263,7 @@ def _finding(judge: Judge, case: Case, number: int, sources: Sources) -> Finding
     finding = replace(
         finding,
         amount=_amount(lifetimes, left),
-        # What a leaking line holds beside the leak, such as a cache, is no part of it.
-        rows=(left if case.verdict == "leak" and case.reason != Reason.AMORTIZED else case.all_rows,),
+        rows=_accounted_for(judge, case, left),
         evidence=evidence,
         other_sites=_other_sites(lifetimes, rows, finding.site),
         rate=blamed.rate,

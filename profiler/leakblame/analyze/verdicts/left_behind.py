@@ -14,7 +14,7 @@ from ..evidence import LeftBehind
 from ..finding import MOST_REQUESTS, Amount, Finding, Level, Rate
 from ..ledger.resident import Resident
 from ..ledger.span import Span
-from ..stats.grouping import distinct
+from ..stats.grouping import distinct, groups
 from ..tables import blame
 from ..tables.lifetimes import Lifetimes
 from ..tables.progress import Axes
@@ -90,8 +90,11 @@ def find_processes(lifetimes: Lifetimes, axes: Axes, resident: Resident, span: S
     capture, level = lifetimes.capture, resident.charged(left)
     children = [capture.processes[at] for at in left]
     names, pids = [one.name for one in children], {one.pid for one in children}
+    # A server that forks for each client looks the same while they stay connected.
+    parents = {child.ppid for child in children}
+    accepted = sum(one.connections for one in capture.processes if one.pid in parents)
     finding = Finding(
-        verdict="leak",
+        verdict="undecided" if accepted >= len(left) and not axes.traffic_counts else "leak",
         reason="processes",
         evidence=LeftBehind(count=len(left), name=max(set(names), key=names.count)),
         kind="heap",
@@ -114,33 +117,46 @@ def without_what_they_hold(findings: list[Finding]) -> list[Finding]:
     return [one for one in findings if children_of(one) or len(children.intersection(one.pids)) <= len(one.pids) / 2]
 
 
-def _own_files(capture: Capture, device: int) -> tuple[Array, float]:
-    """The events that made files which were later seen on the tmpfs, and the share of its new bytes that is the
-    server's. Logs that are kept open have a finding of their own."""
-    events = capture.events[(capture.events["type"] == Event.FILE) & (capture.events["a"] == device)]
+def _own_share(capture: Capture, events: Array, sizes: dict[int, float]) -> tuple[Array, float]:
+    """The events that made the listed files, and the share of the listed bytes that is the server's. Logs that are kept
+    open have a finding of their own."""
     logs = {file.inode for one in capture.watched.snapshots[-1:] for file in one.files.values() if file.on_tmpfs}
-    lists = [one.sizes for one in capture.watched.new_files if one.device == device and one.sizes]
-    if not lists or not len(events):
-        return events[:0], 0.0
-    sizes = lists[-1]
-    found = events[np.isin(events["b"], [inode for inode in sizes if inode not in logs])]
-    share = sum(sizes[inode] for inode in set(found["b"].tolist())) / sum(sizes.values())
-    # Once there have been many, only some are logged.
-    made = sum(int(events["c"][events["process"] == at].max()) for at in distinct(events["process"]))
-    return found, min(share * made / len(events), 1.0)
+    # Once there have been many, only some are logged, and each stands for those since the last.
+    stands_for = np.ones(len(events))
+    for own in groups(events["process"], np.arange(len(events))):
+        stands_for[own[1:]] = np.maximum(np.diff(events["c"][own]), 1)
+    first = np.unique(events["b"], return_index=True)[1]
+    first = first[np.isin(events["b"][first], [inode for inode in sizes if inode not in logs])]
+    own_bytes = sum(
+        sizes[inode] * each for inode, each in zip(events["b"][first].tolist(), stands_for[first], strict=True)
+    )
+    return events[np.sort(first)], min(own_bytes / max(sum(sizes.values()), 1), 1.0)
+
+
+def _own_growth(capture: Capture, device: int, used: Level) -> tuple[Array, Array]:
+    """The events that made the server's files on a tmpfs, and their bytes at each of the times. Others may write there
+    too. After the last listing, the server is taken to have the share of the growth that it had just before."""
+    events = capture.events[(capture.events["type"] == Event.FILE) & (capture.events["a"] == device)]
+    events, made, totals, own = events[np.argsort(events["time"])], events[:0], [0.0], [0.0]
+    for listing in (one for one in capture.watched.new_files if one.device == device):
+        if (total := float(np.interp(listing.time, *used))) > totals[-1]:
+            made, share = _own_share(capture, events, listing.sizes)
+            totals, own = [*totals, total], [*own, share * total]
+    lately = np.clip(np.diff(own[-2:]).sum() / max(np.diff(totals[-2:]).sum(), 1), 0, 1)
+    return made, np.interp(used.bytes, totals, own) + lately * np.maximum(used.bytes - totals[-1], 0)
 
 
 def find_files(lifetimes: Lifetimes, axes: Axes, span: Span) -> Iterator[Finding]:
     capture, table, busy = lifetimes.capture, lifetimes.capture.watched.tmpfs, _while_busy(lifetimes, span)
     for device, mount in {one.device: one.mount for one in capture.watched.new_files}.items():
-        events, share = _own_files(capture, device)
-        own = table[table["device"] == device]
-        if not len(own):
+        if not len(own := table[table["device"] == device]):
             continue
-        level, files = (Level(own["time"], (own[name] - own[name][0]) * share) for name in ("used", "files"))
+        used = Level(own["time"], np.maximum(own["used"] - own["used"][0], 0))
+        events, own_bytes = _own_growth(capture, device, used)
+        level = Level(used.times, own_bytes)
         if (grown := gain(level, *span)) < _LEAST_FILE_BYTES:
             continue
-        count = round(gain(files, *span))
+        count = round(gain(Level(own["time"], own["files"]), *span) * grown / max(gain(used, *span), grown))
         is_rising = keeps_rising(*between(level, *busy))
         finding = Finding(
             verdict="bounded" if not is_rising else "leak" if count >= _LEAST_PILE else "undecided",

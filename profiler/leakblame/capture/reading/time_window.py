@@ -81,7 +81,10 @@ def cut(capture: Capture, since: float, until: float) -> None:
         is_in_flight = later & (capture.requests["began"] <= until)
         capture.requests["ended"][is_in_flight], capture.requests["outcome"][is_in_flight] = inf, Outcome.IN_FLIGHT
         watched.finished = watched.last = until
-    for name in ("samples", "cgroup", "jvm", "shm_fill", "gpu", "shares", "connections", "tmpfs"):
+    for name in ("samples", "cgroup", "jvm", "shm_fill", "gpu", "connections", "tmpfs"):
         setattr(watched, name, getattr(watched, name)[getattr(watched, name)["time"] >= since])
+    # What workers have copied is measured seldom, so the last reading before the part may be the only one.
+    times = watched.shares["time"]
+    watched.shares = watched.shares[times >= times[times <= since].max(initial=0)]
     watched.snapshots = [one for one in watched.snapshots if one.time >= since]
     watched.stuck = [one for one in watched.stuck if one.time >= since]

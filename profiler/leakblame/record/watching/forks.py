@@ -46,9 +46,9 @@ class ForkWatch:
 
     def measure(self, members: Mapping[int, procfs.Stat]) -> None:
         """Journals the anonymous RSS and PSS of the forked members and their parents, if all of them can be read."""
-        forked = [pid for pid, one in members.items() if one.is_forked and one.ppid in members]
-        family = sorted({*forked, *(members[pid].ppid for pid in forked)})
-        if any(map(self._has_copy, family)):
+        forked = [pid for pid, one in members.items() if one.is_forked]
+        family = sorted({*forked, *(members[pid].ppid for pid in forked)} & members.keys())
+        if len(family) < 2 or any(map(self._has_copy, family)):
             return
         rows = []
         for pid in family:

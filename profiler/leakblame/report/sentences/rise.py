@@ -69,6 +69,12 @@ def _per_request(finding: Finding) -> str:
 
 def left_behind(finding: Finding, left: LeftBehind) -> Words:
     size, at = format_size(finding.bytes), f" that {short_place(finding.site)} " if finding.site else " that it "
+    if finding.reason == "processes" and finding.verdict == "undecided":
+        return Words(
+            f"{size} in {count(left.count, 'child process')} ({left.name}), whose number keeps rising",
+            ["A server with a process for each connected client would look the same."],
+            "Record until the clients have left.",
+        )
     if finding.reason == "processes":
         return Words(
             f"{_per_request(finding)}: child processes are left running",
@@ -85,7 +91,8 @@ def left_behind(finding: Finding, left: LeftBehind) -> Words:
 
 def connections(finding: Finding, open: OpenConnections) -> Words:
     each = format_size(finding.bytes / max(open.most, 1))
-    summary = f"{format_size(finding.bytes)} follows open connections: {each} for each of {open.most:,}"
+    how = "follows" if finding.verdict == "bounded" else "rose along with"
+    summary = f"{format_size(finding.bytes)} {how} open connections: {each} for each of {open.most:,}"
     details = ["It ends where their number does. Pages that were allocated and never written are not resident."]
     if open.kept_bytes > finding.bytes / 4:
         details.append(f"They have closed, but {format_size(open.kept_bytes)} is garbage that awaits a collection.")
@@ -93,8 +100,8 @@ def connections(finding: Finding, open: OpenConnections) -> Words:
         details.append("It was freed as they closed.")
     advice = f"Limit the connections for each worker, or make what {short_place(finding.site)} allocates smaller."
     if finding.verdict != "bounded":
-        details.append("None was seen to close, so a leak for each connection would look the same.")
-        advice += " To rule out a leak, record until the clients have left."
+        details = ["None was seen to close, so a leak that grew at the same time would look the same."]
+        advice = f"Record until the clients have left. If it is theirs: {advice}"
     return Words(summary, details, advice)
 
 

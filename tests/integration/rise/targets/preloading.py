@@ -1,7 +1,8 @@
 """python preloading.py HOW: two forked workers serve from what their parent loaded.
 
 `reading` reads PRODUCTS object by object, and `packed` the same as one bytes object. `collecting` only runs the garbage
-collector, and `frozen` does so after gc.freeze(). No worker reads ARCHIVE.
+collector, and `frozen` does so after gc.freeze(). No worker reads ARCHIVE. With `orphaned` the parent exits, and with
+`replacing` the workers free what they inherited and then leak.
 """
 
 import gc
@@ -14,6 +15,7 @@ import leakblame
 HOW, COUNT, REQUESTS = sys.argv[1], 300_000, 200
 PRODUCTS = [f"{number:0120}" for number in range(COUNT)]  # planted: products
 ARCHIVE = [f"{number:0150}" for number in range(COUNT)]
+KEPT, BLOCKS = [], [bytearray(1 << 20) for _ in range(64 * (HOW == "replacing"))]
 if HOW == "packed":
     PRODUCTS = "".join(PRODUCTS).encode()
 if HOW in ("collecting", "frozen"):
@@ -24,6 +26,10 @@ if HOW == "frozen":
 
 
 def handle(number):
+    if HOW == "orphaned":
+        return None
+    if HOW == "replacing":
+        return KEPT.append(bytearray(250_000)) if number else BLOCKS.clear()
     if HOW in ("collecting", "frozen"):
         return number == REQUESTS // 4 and gc.collect() and None, bytes(100_000)
     return sum(1 for _ in PRODUCTS[number * COUNT // REQUESTS : (number + 1) * COUNT // REQUESTS])
@@ -39,4 +45,4 @@ def work():
 
 
 for worker in [os.fork() or work() for _ in range(2)]:
-    os.waitpid(worker, 0)
+    time.sleep(0.7) if HOW == "orphaned" else os.waitpid(worker, 0)

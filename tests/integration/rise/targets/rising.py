@@ -75,6 +75,16 @@ def files():
     serve(handle, 100)
 
 
+def same_files():
+    def handle(number):
+        with open(f"memory/slot-{number % 4}", "wb") as file:
+            file.write(bytes(100_000))
+        for _ in range(10):
+            open("memory/heartbeat", "w").close()
+
+    serve(handle, 400)
+
+
 class Job:
     def __init__(self):
         self.itself, self.buffer = self, bytearray(100_000)
