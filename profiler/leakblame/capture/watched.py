@@ -66,6 +66,12 @@ class Residency(NamedTuple):
     """The bytes that were freed with MADV_FREE, and are still resident."""
     pieces: Array
 
+    def anonymous(self) -> tuple[float, float]:
+        """The RSS and the PSS of its anonymous memory. Libraries' data is taken to be shared as much as the rest."""
+        private = self.pieces[self.pieces["role"] != "shared"]
+        proportional, resident = private["bytes"].sum(), (private["bytes"] / np.maximum(private["share"], 0.001)).sum()
+        return resident + self.data * resident / max(proportional, 1), proportional + self.data
+
 
 class WrittenFile(NamedTuple):
     pid: int

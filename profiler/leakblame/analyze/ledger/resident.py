@@ -77,18 +77,15 @@ class Resident:
         return np.maximum(resident - shared, 0) * ((table["time"] >= started) | (parents < 0)), shared
 
     def _shares(self) -> Array:
-        """Captures of formats 1 and 2 have PSS only in their snapshots."""
-        watched = self._capture.watched
-        if len(watched.shares) or not self.inherited.any():
-            return watched.shares
-        rows = []
-        for snapshot in watched.snapshots:
-            near = watched.samples[self.moment == np.abs(self.times - snapshot.time).argmin()]
-            resident = dict(near[["pid", "anonymous"]].tolist())
-            for one in (one for one in snapshot.processes if one.pid in resident):
-                private = one.pieces["bytes"][one.pieces["role"] != "shared"].sum() + one.data
-                rows.append((snapshot.time, one.pid, 0, resident[one.pid], private))
-        return np.array(rows, SHARE)
+        """The readings of PSS, and then those in later snapshots, such as the one at a stop signal. Captures of formats
+        1 and 2 have only those."""
+        capture, shares = self._capture, self._capture.watched.shares
+        forked = [capture.processes[at] for at in np.flatnonzero(self.inherited)]
+        family, rows = {pid for one in forked for pid in (one.pid, one.ppid)}, []
+        for snapshot in (one for one in capture.watched.snapshots if one.time > shares["time"].max(initial=0)):
+            members = [one for one in snapshot.processes if one.pid in family]
+            rows += [(snapshot.time, one.pid, 0, *one.anonymous()) for one in members]
+        return np.concatenate([shares, np.array(rows, SHARE)])
 
     def _measure_copies(self) -> Level:
         """The share of what was inherited that has been copied."""

@@ -116,6 +116,11 @@ class Charge:
     def at(self, level: Level) -> Array:
         return np.asarray(np.interp(self.times, *level))
 
+    def from_snapshots(self, level: Level) -> Array:
+        """The same as `at`, without what was measured before the start. The step from there is mostly start-up."""
+        first = min(int(np.searchsorted(level.times, self.times[0])), len(level.times) - 1)
+        return self.at(Level(level.times[first:], level.bytes[first:]))
+
     def of_rows(self, rows: Array) -> Array:
         return self._lifetimes.level(rows, self.times, self._weight, self._died)
 

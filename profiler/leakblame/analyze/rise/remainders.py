@@ -77,8 +77,8 @@ def _first_touched(lifetimes: Lifetimes, ledger: Ledger, charge: Charge, finding
             pages = [Pages(one.pieces) for one in measured]
             resident = np.array([one.mapped(address, lifetimes.size[rows]) for one in pages])
             times = np.array([one.time for one in measured])
-            level += charge.at(Level(times, resident.sum(1)))
-            gained[rows] = resident[-1] - resident[max(int(np.searchsorted(times, start)) - 1, 0)]
+            level += charge.from_snapshots(Level(times, resident.sum(1)))
+            gained[rows] = resident[-1] - resident[min(int(np.searchsorted(times, start)), len(times) - 1)]
     for finding in _remainder("first-touch", "mmap", charge, {"mappings": level}):
         most = np.array([gained.argmax()])
         line = growth.plain_finding(lifetimes, Reason.WARM_UP, most, most)
@@ -107,10 +107,10 @@ def _overhead(
 ) -> dict[str, Array]:
     taken = {one.evidence.where if isinstance(one.evidence, Unseen) else one.kind for one in findings}
     names = [name for name in ("stacks", "static", "jvm", "leakblame") if name not in taken]
-    parts = {name: charge.at(ledger.level(name, processes=set(processes.tolist()))) for name in names}
+    parts = {name: charge.from_snapshots(ledger.level(name, processes=set(processes.tolist()))) for name in names}
     beside = {name: charge.at(level) for name, level in beside_the_processes(ledger).items()}
     files = [sum(one.own for one in entry.snapshot.processes) for entry in ledger.entries] or [0]
-    parts["leakblame"] += beside["leakblame"] - charge.at(Level(ledger.level().times, np.array(files)))
+    parts["leakblame"] += beside["leakblame"] - charge.from_snapshots(Level(ledger.level().times, np.array(files)))
     tables = ledger.resident.sum(lifetimes.capture.watched.samples["page_tables"], processes)
     return parts | {"kernel": charge.at(tables) + beside["kernel"]}
 

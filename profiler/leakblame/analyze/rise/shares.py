@@ -8,18 +8,20 @@ import numpy as np
 from ...capture.format.image import Array
 from ...sizes import MIB
 from ..evidence import Unseen
-from ..finding import Amount, Finding, worst_first
+from ..finding import Amount, Finding, Level, worst_first
 from ..ledger.entries import Ledger
 from ..ledger.span import Span
 from ..stats.grouping import joined
 from ..tables.lifetimes import Lifetimes
 from ..tables.progress import Axes
 from ..verdicts.left_behind import children_of
-from ..verdicts.watched import keeps_rising, rate_between
+from ..verdicts.watched import is_still_rising, rate_between
 from .charge import Charge
 from .remainders import find_remainders, free_memory
 
 _STANDARD_ERRORS = 2
+_STILL_RISING = 1 / 24
+"""A quarter of the share that steady growth has in each half of the last third."""
 _LEAST_UNEXPLAINED = 8 * MIB
 _LEAST_UNEXPLAINED_SHARE = 0.05
 """What is unexplained counts as growing once it has this many bytes and this share of the rise. The findings' parts are
@@ -78,9 +80,10 @@ def _growth_that_is_left(
         one.bytes for one in seen if one.reason == "unseen" and not one.levels
     )
     least = max(_LEAST_UNEXPLAINED, _LEAST_UNEXPLAINED_SHARE * (charge.bytes[-1] - charge.bytes[0]))
-    is_busy = times <= (lifetimes.serving.tree_last if lifetimes.serving.tree_last > times[1] else times[-1])
-    has_a_gap = any(one.gaps for one in lifetimes.capture.processes)  # which is a blind spot already
-    if has_a_gap or grown < least or not (keeps_rising(times, floor) or keeps_rising(times[is_busy], floor[is_busy])):
+    ends = times[-1], float(np.clip(lifetimes.serving.tree_last, times[1], times[-1]))
+    is_rising = any(is_still_rising(Level(times, floor), times[0], end, _STILL_RISING * grown) for end in ends)
+    # A gap is a blind spot already.
+    if grown < least or not is_rising or any(one.gaps for one in lifetimes.capture.processes):
         return []
     capture = lifetimes.capture
     process = capture.processes[max(capture.process_at(capture.watched.command_pid, times[-1]), 0)]

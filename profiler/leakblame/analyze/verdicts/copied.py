@@ -23,7 +23,7 @@ from ..tables import attribution
 from ..tables.pages import Pages
 from ..tables.progress import Axes
 from . import oom
-from .watched import gain, rate_between
+from .watched import gain, is_still_rising, rate_between
 
 _LEAST = MIB
 _LEAST_TO_EXPLAIN = 16 * MIB
@@ -103,9 +103,7 @@ def find_copied(holders: Holders, axes: Axes, resident: Resident, span: Span, le
     now, is_large = float(np.interp(end, *level)), grown >= _LEAST_TO_EXPLAIN * len(workers) ** 0.5
     # Traffic may have ended well before the run did.
     last = min(end, max(holders.lifetimes.serving.tree_last, 0) or end)
-    # One step, as at a garbage collection, is no sign of more to come.
-    gains = np.diff(np.interp(np.linspace(last - (last - start) / 3, last, 3), *level))
-    is_rising = is_large and gains.min() >= _STILL_RISING * grown
+    is_rising = is_large and is_still_rising(level, start, last, _STILL_RISING * grown)
     evidence = Copied(
         workers=len(workers),
         full_size=oom.full_size(capture, now, now, 0),

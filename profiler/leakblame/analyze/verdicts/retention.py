@@ -176,12 +176,7 @@ def free_level(lifetimes: Lifetimes, ledger: Ledger, index: int) -> Level:
     measured = [
         one for entry in ledger.entries if entry.time in times for one in entry.snapshot.processes if one.pid == pid
     ]
-    resident = [
-        (one.pieces["bytes"] / np.maximum(one.pieces["share"], 0.001))[one.pieces["role"] != "shared"].sum()
-        + one.data
-        - one.heap
-        for one in measured
-    ]
+    resident = np.array([one.anonymous()[0] - one.heap for one in measured])
     other = np.interp(samples["time"], times, resident - np.interp(times, samples["time"], samples["python"]) - free)
     return Level(samples["time"], np.maximum(unused - other, 0))
 

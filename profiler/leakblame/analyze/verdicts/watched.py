@@ -49,3 +49,8 @@ def between(level: Level, start: float, end: float) -> Level:
 
 def gain(level: Level, start: float, end: float) -> float:
     return float(np.diff(np.interp([start, end], *level))[0])
+
+
+def is_still_rising(level: Level, start: float, end: float, least: float) -> bool:
+    """Whether it gained `least` in each half of the last third of this time. One step is no sign of more to come."""
+    return bool(np.diff(np.interp(np.linspace(end - (end - start) / 3, end, 3), *level)).min() >= least)

@@ -30,7 +30,7 @@ class CauseWatch:
         self._tmpfs, self._mapped = TmpfsWatch(journal, self._capture, root), Milestones(_LEAST_MAPPED)
         self._file_bytes: dict[int, int] = {}
         self._descriptors: dict[int, int] = {}
-        self._shares = Job(self._measure_shares, 0.001, 1, 40, (0.25, 60))
+        self._shares = Job(self._measure_shares, 0.001, 1, 30, (0.4, 60))
         self.jobs = [
             self._shares,
             Job(lambda: self._connections.measure(self._descriptors), 0.0005, 0.3, 50, (0.25, 10)),
