@@ -62,7 +62,7 @@ def _rows(chance, server, ends, stacks, use):
     ]
     nodes = np.array([stacks.child(caller, part) for part in parts] if use.lines > 1 else [caller])
     rows = simulator.rows_of(chance, server, ends, 0, use.blocks)
-    rows["stack"] = nodes[np.minimum(chance.geometric(0.35, len(rows)), len(nodes)) - 1]
+    rows["stack"] = nodes[(chance.geometric(min(3 / len(nodes), 0.35), len(rows)) - 1) % len(nodes)]
     rows["born"] -= chance.random(len(rows)) * 4e-7
     # A recycled object has the stack and the request of whoever allocated it first.
     is_recycled = chance.random(len(rows)) < use.recycled
@@ -110,7 +110,7 @@ def _uses(chance, server, has_walks, idles):
     if has_walks and chance.random() < 0.2:
         uses.append(Use(generator.LINES + 1, steady, "LIMITED", limit=4 * count))
     if server.leak:
-        shape = chance.choice([1, 1, 3, 12]), chance.random() < 0.6, chance.choice([0, 0, 0.3])
+        shape = chance.choice([1, 1, 3, 12, 80]), chance.random() < 0.6, chance.choice([0, 0, 0.3])
         uses.append(Use(server.leak.line, server.leak.blocks, "LEAKED", *shape))
     return uses
 

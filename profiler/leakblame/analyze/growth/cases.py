@@ -4,18 +4,13 @@ import numpy as np
 
 from ...capture.format.image import Array
 from ...capture.format.layout import Flag, Kind
-from ..holders.matching import NONE
 from ..stats.grouping import groups, joined
-from ..stats.model import Reason
 from ..tables.lifetimes import FAMILIES, Lifetimes
-from . import causes, group, join
+from . import group, join
 from .case import Case
-from .decide import Note
 from .inspectors import OF_A_WHOLE, inspected
 from .judge import Judge
 from .measure.containers import find_containers, measure_container
-
-_STILL_GROWING = (Reason.RECENT, Reason.CONCAVE, Reason.PAUSED, Reason.THIN, Reason.MAYBE_WARMING)
 
 
 def rows_to_judge(lifetimes: Lifetimes) -> Array:
@@ -35,12 +30,4 @@ def _of_family(judge: Judge, rows: Array) -> list[Case]:
 
 
 def find_cases(judge: Judge, rows: Array) -> list[Case]:
-    """The cases of all families. One that still grows gets a note if its holder is shown to leak another kind."""
-    cases = [case for family in groups(judge.lifetimes.family[rows], rows) for case in _of_family(judge, family)]
-    leaking = {causes.holder(judge, case) for case in cases if case.verdict == "leak"} - {NONE}
-    return [
-        case.noting(Note.HOLDER_LEAKS)
-        if case.reason in _STILL_GROWING and case.shares and causes.holder(judge, case) in leaking
-        else case
-        for case in cases
-    ]
+    return [case for family in groups(judge.lifetimes.family[rows], rows) for case in _of_family(judge, family)]

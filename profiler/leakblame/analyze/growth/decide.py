@@ -19,8 +19,6 @@ class Note(enum.Enum):
     MAY_BE_GARBAGE = "may-be-garbage"
     FITS_ATTRIBUTE_CACHE = "fits-attribute-cache"
     STOPPED_WITH_THE_WORK = "stopped-with-the-work"
-    LEFT_BY_OTHER_LABELS = "left-by-other-labels"
-    HOLDER_LEAKS = "holder-leaks"
     ITEMS_KEEP_PACE = "items-keep-pace"
 
 
@@ -31,16 +29,13 @@ RULES: tuple[tuple[Note, tuple[str, ...], Reason], ...] = (
     (Note.GARBAGE, _ANY, Reason.GARBAGE),
     (Note.HAS_A_LIMIT, _GROWING, Reason.LIMITED),
     (Note.RELEASED, _GROWING, Reason.RELEASED),
-    # then the one note that can make a leak,
-    (Note.HOLDER_LEAKS, _GROWING, Reason.STEADY),
-    # and last what only casts doubt.
+    # and then what only casts doubt.
     (Note.FOLLOWS_CONNECTIONS, _ANY, Reason.STILL_CONNECTED),
     (Note.MAY_REPLACE_UNSEEN, _A_LEAK, Reason.MAYBE_REPLACING),
     (Note.STOPPED_WITH_THE_WORK, _A_LEAK, Reason.IDLE),
     (Note.MAY_BE_WARMING, _A_LEAK, Reason.MAYBE_WARMING),
     (Note.MAY_BE_GARBAGE, _GROWING, Reason.MAYBE_GARBAGE),
     (Note.FITS_ATTRIBUTE_CACHE, _A_LEAK, Reason.MAYBE_NAMES),
-    (Note.LEFT_BY_OTHER_LABELS, _A_LEAK, Reason.PAUSED),
     (Note.ITEMS_KEEP_PACE, ("bounded",), Reason.THIN),
 )
 """A note, the measured verdicts that it overrules, and what it makes of them. The first that applies decides."""

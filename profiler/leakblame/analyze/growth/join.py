@@ -1,7 +1,7 @@
 """Joins cases so that one cause is one finding. The lead of a group gives the finding its verdict and its line.
 
 Cases are taken best lead first. Each joins the lead that the first rule in RULES picks, or else becomes a lead. Beyond
-the first two, the rules are guesses for where no heap walk has shown the cause.
+the first, the rules are guesses for where no heap walk has shown the cause.
 """
 
 import functools
@@ -9,7 +9,6 @@ from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import replace
 
-from ...capture.format.layout import Outcome
 from ..holders.matching import NONE
 from ..stats.grouping import distinct
 from ..stats.model import Reason
@@ -24,8 +23,6 @@ _SITES_THAT_MAKE_A_CALLER = 4
 """If this many leaking sites share a caller, they are taken to be parts of one structure that is being kept."""
 _RECYCLED_FOR_EACH_BLOCK = 8
 """A leak's own blocks come with at most about this many dicts, lists, tuples and floats each."""
-_BESIDE_A_HUNG_REQUEST = 0.25
-"""Growth outside requests is put down to hung requests only while it is under this share of their own growth."""
 _LEAST_ITEM_ROWS = 8
 """With this many sampled items, their verdict is better evidence than the resizes of their container."""
 _FRAGMENT_BLOCK_SIZE = 128 << 10
@@ -45,7 +42,6 @@ class _Member:
         )
         self.sites, self.is_recycled = set(distinct(lifetimes.site[case.rows])), judge.is_recycled(case)
         self.programs = {lifetimes.capture.processes[at].job for at in distinct(lifetimes.process[case.rows])}
-        self.is_hung = bool(case.shares) and case.shares[0].only == Outcome.IN_FLIGHT
         self.frames = [lifetimes.blame.chains.frames[link] for link in judge.callers(case)]
         self.owner = blame.owner(self.frames[-1]) if self.frames else None
         self.followers: list[Case] = []
@@ -71,10 +67,10 @@ class _Member:
 
     def precedence(self) -> tuple[object, ...]:
         """Sorts the best lead first. The line or requests of tables and recycled objects may be wrong."""
-        case, is_weak = self.case, self.held_by.is_weak and self.case.verdict != "bounded"
+        case = self.case
         weaker = self.is_recycled, self.is_leak and self.is_a_side_effect
         size = self.growth if self.is_leak else max(self._judge.level(case.rows), case.reading.height)
-        return is_weak, _VERDICTS.index(case.verdict), case.is_container, *weaker, -size
+        return _VERDICTS.index(case.verdict), case.is_container, *weaker, -size
 
 
 def _may_be_one_leak(one: _Member, lead: _Member) -> bool:
@@ -112,35 +108,9 @@ def lost_together(one: _Member, lead: _Member) -> bool:
     return are_lost and one.labels == lead.labels and bool(shorter) and shorter[-1] in longer
 
 
-def hung_request(one: _Member, lead: _Member) -> bool:
-    """A request that hangs keeps all that it has made, and the task and connection that were made for it."""
-    is_its_own = one.is_hung and one.labels == lead.labels
-    is_beside_it = not one.labels and one.growth < _BESIDE_A_HUNG_REQUEST * lead.growth
-    return (
-        one.is_leak
-        and lead.is_leak
-        and lead.is_hung
-        and bool(one.programs & lead.programs)
-        and (is_its_own or is_beside_it)
-    )
-
-
-def weak_container(one: _Member, lead: _Member) -> bool:
-    """A weak container grows only while something else keeps its keys."""
-    is_growing = one.held_by.is_weak and one.case.verdict != "bounded"
-    return is_growing and lead.is_leak and not lead.held_by.is_weak and bool(one.programs & lead.programs)
-
-
-def same_line(one: _Member, lead: _Member) -> bool:
-    """A table, recycled objects and the server's own objects belong to a leak on their line."""
-    is_a_part = one.case.is_container or one.is_recycled or one.is_a_side_effect
-    return (
-        _may_be_one_leak(one, lead) and is_a_part and bool(one.sites & lead.sites) and not _have_other_labels(one, lead)
-    )
-
-
 def same_requests(one: _Member, lead: _Member) -> bool:
-    """Or else they belong to a leak of the same requests. The table of a container is smaller than its items."""
+    """A table, recycled objects and the server's own objects belong to a leak of the same requests. The table of a
+    container is smaller than its items."""
     if not _may_be_one_leak(one, lead):
         return False
     if one.case.is_container:
@@ -163,9 +133,6 @@ def recycled_elsewhere(one: _Member, lead: _Member) -> bool:
 RULES: tuple[Callable[[_Member, _Member], bool], ...] = (
     same_cause,
     lost_together,
-    hung_request,
-    weak_container,
-    same_line,
     same_requests,
     recycled_elsewhere,
 )
@@ -199,6 +166,7 @@ def with_their_tables(judge: Judge, cases: list[Case], tables: list[Case]) -> li
             for at, case in enumerate(cases)
             if not case.is_container and len(case.rows) >= _LEAST_ITEM_ROWS and site[table.rows[0]] in site[case.rows]
         ]
+        items = [at for at in items if len({causes.holder(judge, one) for one in (cases[at], table)} - {NONE}) < 2]
         if items and all(cases[at].verdict != "leak" for at in items) and cases[items[0]].reason in telling:
             cases[items[0]] = cases[items[0]].joined_by(table)
         else:

@@ -12,7 +12,6 @@ from ..stats.rates import NO_LABEL, Share
 from ..stats.tally import EPOCHS
 from ..tables.lifetimes import Grade
 from .case import Case
-from .decide import Note
 from .judge import Judge
 from .measure.axes import measure
 
@@ -91,7 +90,7 @@ def by_label(judge: Judge, line: Case) -> Iterator[Case]:
     yield from parts
     rest = np.setdiff1d(line.rows, np.concatenate([part.rows for part in parts]), assume_unique=True)
     if len(rest):
-        yield measure(judge, rest, horizon).noting(Note.LEFT_BY_OTHER_LABELS)
+        yield measure(judge, rest, horizon)
 
 
 def likeliest_labels(judge: Judge, case: Case) -> tuple[int, ...]:

@@ -41,7 +41,7 @@ class Resident:
         own, self._shared = self._own(samples, self.process)
         self.own = own + samples["page_tables"] + samples["swap"] * (self._shared == 0)
         """For each sample, what its process is charged, apart from the pages that it has copied."""
-        self._copied_share = self._measure_copies()
+        self.copied_share = self._measure_copies()
 
     def _parents(self, table: Array, process: Array) -> Array:
         """For each row, the row of its process's parent at the same time, or -1."""
@@ -103,7 +103,7 @@ class Resident:
         return Level(self.times, np.bincount(self.moment, values, len(self.times)).astype(float))
 
     def copied(self, processes: Array | None = None) -> Level:
-        return self.sum(self._shared * np.interp(self.times, *self._copied_share)[self.moment], processes)
+        return self.sum(self._shared * np.interp(self.times, *self.copied_share)[self.moment], processes)
 
     def reused(self, processes: Array) -> Level:
         """What these forked processes have allocated without their RSS rising. Such blocks lie in inherited pages, or

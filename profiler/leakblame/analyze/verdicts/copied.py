@@ -101,8 +101,8 @@ def find_copied(holders: Holders, axes: Axes, resident: Resident, span: Span, le
     if (grown := gain(level, start, end)) < _LEAST or not len(workers):
         return
     now, is_large = float(np.interp(end, *level)), grown >= _LEAST_TO_EXPLAIN * len(workers) ** 0.5
-    # Traffic may have ended well before the run did.
-    last = min(end, max(holders.lifetimes.serving.tree_last, 0) or end)
+    # Traffic may have ended well before the run did, and so may the readings.
+    last = min(end, max(holders.lifetimes.serving.tree_last, 0) or end, resident.copied_share.times[-1])
     is_rising = is_large and is_still_rising(level, start, last, _STILL_RISING * grown)
     evidence = Copied(
         workers=len(workers),
