@@ -346,7 +346,8 @@ class Retention:
     rises_with_the_heap: bool
     """Whether the free memory is still growing in step with the live heap, as the gaps between its blocks would."""
     cache_bytes: float = 0.0
-    """The size of a cache whose blocks lie all through the free space, if there is one. The finding has its holder."""
+    """The size of a cache whose blocks lie among and above the free space, if there is one. The finding has its
+    holder."""
 
 
 @dataclass(frozen=True, kw_only=True)

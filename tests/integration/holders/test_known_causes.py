@@ -88,7 +88,8 @@ def test_onednn(run):
     setting = {"ONEDNN_PRIMITIVE_CACHE_CAPACITY": 0, "LRU_CACHE_CAPACITY": 1}
     report, fixed = (run("convolutions", server="torchserve", env=env) for env in (None, setting))
     report.assert_none("leak")
-    assert not with_cause(fixed, "onednn-cache") and with_cause(report, "onednn-cache")[0]["reason"] == "limited"
+    cache = next(one for one in with_cause(report, "onednn-cache") if one["verdict"] != "retention")
+    assert not with_cause(fixed, "onednn-cache") and cache["reason"] == "limited"
 
 
 def test_metric_labels(run):

@@ -131,6 +131,13 @@ def test_a_cache_whose_limit_is_past_the_machines_memory_fails_the_check(record)
     assert check(record(python("rising.py", "huge_cache", "fixed"))).returncode == 0
 
 
+def test_retention_names_the_cache_that_pins_it(record):
+    kept = first_of(record(python("rising.py", "pinning_cache")))
+    assert (kept["verdict"], kept["site"]["line"]) == ("retention", line_of("rising.py", "pinning"))
+    assert kept["bytes"] == pytest.approx(90e6, rel=0.1) and kept["held_by"]["path"] == "rising.KEPT[…]"
+    record(python("rising.py", "pinning_cache", "fixed")).assert_none("retention")
+
+
 def test_a_queue_that_drains_is_no_leak_and_nor_is_its_table(record):
     record(python("rising.py", "queue"), "--exact", status=143).assert_none("leak", "undecided")
 

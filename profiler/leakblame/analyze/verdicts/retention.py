@@ -52,6 +52,8 @@ _SINCE_THEN = 0.2
 """The least share of the growth that must have come since then."""
 _LEAST_SAMPLES = 5
 """The fewest samples in which a correlation is believed."""
+_LEAST_CACHE = 0.1
+"""Pinning blocks with under this share of the free bytes are a few strays, and no cache."""
 _LEAST_CACHE_ROWS = 8
 """The fewest sampled blocks that show where in the heap a cache lies."""
 _GLIBC_HEAP = 64 * MIB
@@ -245,13 +247,13 @@ def find_retention(lifetimes: Lifetimes, ledger: Ledger) -> Iterator[Finding]:
 def with_the_cache_that_pins_it(
     finding: Finding, others: list[Finding], lifetimes: Lifetimes, ledger: Ledger
 ) -> Finding:
-    """Gives retention the holder and line of a cache, if most of the free space lies between that cache's blocks.
+    """Gives retention the holder and line of a cache, if most of the free space lies below that cache's blocks.
     A cache of mixed sizes that keeps replacing them leaves gaps that the next do not fit."""
     kept, capture = finding.evidence, lifetimes.capture
     seen = next(
         (one for entry in ledger.entries[::-1] for one in entry.snapshot.processes if one.pid == finding.pid), None
     )
-    if not isinstance(kept, Retention) or kept.pins or not seen:
+    if not isinstance(kept, Retention) or not seen or (kept.pins and kept.pins[1] < _LEAST_CACHE * finding.bytes):
         return finding
     index, address = capture.process_at(seen.pid, seen.time), capture.rows["address"][lifetimes.index].astype(float)
     is_live = (lifetimes.process == index) & (lifetimes.born <= seen.time) & (lifetimes.died > seen.time)
@@ -264,10 +266,14 @@ def with_the_cache_that_pins_it(
     for cache in sorted(caches, key=lambda one: -one.bytes)[:1]:
         rows = joined(list(cache.rows))
         if len(rows := rows[is_live[rows]]) >= _LEAST_CACHE_ROWS:
-            low, high = np.quantile(address[rows], [0.05, 0.95])
-            live = lifetimes.weight[is_live & (address >= low) & (address <= high)].sum()
-            free = float(pages.resident(np.array([low]), np.array([high - low]))[0]) - live
-            if free >= finding.bytes / 2 and lifetimes.weight[rows].sum() >= live / 2:
+            # A heap shrinks only from its top. What is far below is another heap.
+            high = address[rows].max()
+            low = high - 2 * pages.total
+            below = is_live & (address >= low) & (address <= high)
+            free = float(pages.resident(np.array([low]), np.array([high - low]))[0]) - lifetimes.weight[below].sum()
+            newer = lifetimes.weight[below & ~lifetimes.start_up].sum()
+            all_free = pages.total - lifetimes.weight[is_live].sum()
+            if free >= all_free / 2 > 0 and lifetimes.weight[rows].sum() >= newer / 2:
                 place = {name: getattr(cache, name) for name in ("stack", "site", "held_by", "known_cause")}
                 return replace(finding, evidence=replace(kept, cache_bytes=cache.bytes), cycles=None, **place)
     return finding

@@ -37,8 +37,8 @@ def in_allocator(finding: Finding, kept: Retention) -> Words:
     advice = _ADVICE["glibc's arenas" if kept.fills_thread_arenas else kept.allocator]
     if kept.cache_bytes:
         details.append(
-            f"A full cache of {format_size(kept.cache_bytes)} has blocks all through the free space, and keeps it from "
-            "being returned. It ends once the gaps fit what is asked for."
+            f"A full cache of {format_size(kept.cache_bytes)} has blocks among and above the free space, and "
+            "keeps it from being returned. It ends once the gaps fit what is asked for."
         )
         advice = f"Make the cache smaller, or its items of one size. Or: {advice}"
     elif kept.pins:

@@ -124,6 +124,20 @@ def cache_and_leak():
     serve(handle, 800)
 
 
+def pinning_cache():
+    """Its entries are made between buffers that are freed later."""
+    waiting = []
+
+    def handle(number):
+        if number < 300:
+            waiting.append([bytearray(100_000) for _ in range(3)])
+            IS_FIXED or KEPT.append(bytearray(60_000))  # planted: pinning
+        else:
+            waiting.clear()
+
+    serve(handle, 900)
+
+
 def queue():
     serve(lambda number: KEPT.append(bytes(2000)), 4000, 2)
     KEPT.clear()
