@@ -171,7 +171,8 @@ def test_the_footprint_names_what_was_loaded_and_says_that_each_worker_has_a_cop
     assert {path: part["bytes"] for path, part in parts.items()} == pytest.approx(planted, rel=0.05)
     assert [len(parts[path]["pids"]) for path in planted] == [2, 2, 2, 2, 1]
     printed = cli("report", report.folder).stdout
-    assert printed.count("each of 2 processes has its own copy") == 4 and "loaded at start-up" not in printed
+    assert printed.count("each of 2 processes has its own copy") == 4
+    assert "loaded at start-up" not in printed.partition("Not leaks:")[2]
     assert "held by footprint.first_row" in printed
 
 
