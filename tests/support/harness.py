@@ -5,6 +5,7 @@ import functools
 import hashlib
 import json
 import os
+import select
 import signal
 import subprocess
 import sys
@@ -118,10 +119,17 @@ def command_of(pid):
 
 
 def kill_tree(pid):
-    """The root goes first, so that it sees none of the others die."""
+    """The root goes first, so that it sees none of the others die. A killed process runs on until it is next scheduled,
+    so this waits for each."""
+    handles = []
     for one in [pid, *descendants(pid)]:
         with contextlib.suppress(ProcessLookupError):
+            handles.append(os.pidfd_open(one))
             os.kill(one, signal.SIGKILL)
+    for handle in handles:
+        (ended := select.poll()).register(handle, select.POLLIN)
+        ended.poll(5000)
+        os.close(handle)
 
 
 @contextlib.contextmanager
