@@ -11,6 +11,9 @@ from ..tables.lifetimes import Lifetimes
 NONE = -1
 _STRIDE = 7919
 """The stride by which donors are picked. It is a prime, so that it does not line up with a pattern in the requests."""
+_MOST_LOAD = 8
+"""A donor that is nearest to over this many times the usual number of rows stands alone in a time that was not
+searched, as a block in use during a walk does. It does not speak for them all."""
 
 
 def _matches(keys: Array, wanted: Array) -> tuple[Array, Array]:
@@ -41,7 +44,11 @@ def pick_nearest_donors(keys: Array, times: Array, donors: Array, wanted: Array,
         own = slice(np.searchsorted(keys, wanted[members[0]]), np.searchsorted(keys, wanted[members[0]], "right"))
         if own.start < own.stop:
             midpoints = (times[own][1:] + times[own][:-1]) / 2
-            found[members] = donors[own][np.searchsorted(midpoints, wanted_times[members])]
+            nearest = np.searchsorted(midpoints, wanted_times[members])
+            is_typical = np.bincount(nearest)[nearest] <= _MOST_LOAD * (1 + len(members) / (own.stop - own.start))
+            found[members[is_typical]] = donors[own][nearest[is_typical]]
+    rest = found == NONE
+    found[rest] = pick_donors(keys, donors, wanted[rest])
     return found
 
 

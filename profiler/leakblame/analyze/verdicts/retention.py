@@ -175,10 +175,13 @@ def free_level(lifetimes: Lifetimes, ledger: Ledger, index: int) -> Level:
     if history[-1][1]["jvm"]:
         return Level(times, free)
     pid = lifetimes.capture.processes[index].pid
-    measured = [
-        one for entry in ledger.entries if entry.time in times for one in entry.snapshot.processes if one.pid == pid
-    ]
-    resident = np.array([one.anonymous()[0] - one.heap for one in measured])
+    unused_then = {
+        entry.time: one.anonymous()[0] - one.heap
+        for entry in ledger.entries
+        for one in entry.snapshot.processes
+        if one.pid == pid
+    }
+    resident = np.array([unused_then.get(time, 0) for time in times.tolist()])
     other = np.interp(samples["time"], times, resident - np.interp(times, samples["time"], samples["python"]) - free)
     return Level(samples["time"], np.maximum(unused - other, 0))
 
