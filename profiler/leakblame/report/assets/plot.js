@@ -11,7 +11,7 @@ function makePlot(parent, { title, scale, format, top, places, describe }) {
     .attr("tabindex", 0).attr("role", "img").attr("aria-label", `${title}. The arrow keys read it out.`);
   const layer = svg.append("g");
   svg.append("g").attr("class", "x-axis").attr("transform", `translate(0,${HEIGHT - BOTTOM})`)
-    .call(d3.axisBottom(x).ticks(Math.max(width / 130, 2)).tickFormat(format));
+    .call(d3.axisBottom(x).ticks(Math.max(width / 180, 2)).tickFormat(format));
   svg.append("g").attr("transform", `translate(${LEFT},0)`)
     .call(d3.axisLeft(inUnits).ticks(5).tickFormat((size) => formatSize(size * unit)));
   const cursor = svg.append("line").attr("class", "cursor").attr("y1", TOP).attr("y2", HEIGHT - BOTTOM);
