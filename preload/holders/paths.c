@@ -82,7 +82,9 @@ static void keep_path(void *argument) {
      * pointer. They go under a root of their own instead. */
     else if (lb_is_dead_tuple(lb_job->targets[trace - lb_traces].range))
         *end = path_under(LB_FOUND_FREE_LIST, NULL);
-    else if (object && lb_is_immortal_string(object) && !has_a_name(index))
+    /* One stale pointer to the table of interned strings would likewise give them all its name. */
+    else if (object && lb_is_immortal_string(object) &&
+             (!has_a_name(index) || lb_found[index].roles & LB_ROLE_DOUBTFUL))
         *end = path_under(LB_FOUND_INTERNED, object);
     else /* "lost" is a proof only if the search was complete */
         *end = index ? path_to(index) : path_under(LB_FOUND_LOST, object);
