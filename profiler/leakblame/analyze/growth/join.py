@@ -23,6 +23,8 @@ _SITES_THAT_MAKE_A_CALLER = 4
 """If this many leaking sites share a caller, they are taken to be parts of one structure that is being kept."""
 _RECYCLED_FOR_EACH_BLOCK = 8
 """A leak's own blocks come with at most about this many dicts, lists, tuples and floats each."""
+_LEAST_PART = 0.25
+"""A holder with less of a leak's bytes may have them by stale pointers."""
 _LEAST_ITEM_ROWS = 8
 """With this many sampled items, their verdict is better evidence than the resizes of their container."""
 _FRAGMENT_BLOCK_SIZE = 128 << 10
@@ -65,6 +67,11 @@ class _Member:
     def blocks(self) -> float:
         return float(self._judge.lifetimes.scale[self._judge.leaked(self.case)].sum())
 
+    @functools.cached_property
+    def some_holders(self) -> set[int]:
+        shares = self._judge.holders.shares(self._judge.leaked(self.case))
+        return {number for number, share in shares.items() if share >= _LEAST_PART}
+
     def precedence(self) -> tuple[object, ...]:
         """Sorts the best lead first. The line or requests of tables and recycled objects may be wrong."""
         case = self.case
@@ -96,6 +103,11 @@ def same_cause(one: _Member, lead: _Member) -> bool:
         and not were_split
         and (are_alike or one.cause == "connections")
     )
+
+
+def partly_its_holder(one: _Member, lead: _Member) -> bool:
+    """A leak with no main holder belongs to a holder that has part of it, as walks cannot name every block's path."""
+    return _may_be_one_leak(one, lead) and one.holder == NONE and lead.holder in one.some_holders
 
 
 def lost_together(one: _Member, lead: _Member) -> bool:
@@ -132,6 +144,7 @@ def recycled_elsewhere(one: _Member, lead: _Member) -> bool:
 
 RULES: tuple[Callable[[_Member, _Member], bool], ...] = (
     same_cause,
+    partly_its_holder,
     lost_together,
     same_requests,
     recycled_elsewhere,
