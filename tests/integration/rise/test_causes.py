@@ -5,6 +5,7 @@ import subprocess
 import numpy as np
 import pytest
 from leakblame.analyze.analysis import Analysis
+from leakblame.capture.format import journal
 from leakblame.capture.opening import open_capture
 from leakblame.capture.scope import WHOLE
 from leakblame.report import metrics
@@ -104,7 +105,8 @@ def test_files_that_requests_leave_on_a_tmpfs(tmp_path):
     assert (left["verdict"], left["reason"], left["label"]) == ("leak", "files", "POST /work")
     assert left["site"]["line"] == line_of("rising.py", "file") and left["facts"]["mount"] == str(tmp_path / "memory")
     assert left["bytes_per_request"] == pytest.approx(MIB / 2, rel=0.15)
-    assert not any(b"private-" in path.read_bytes() for path in report.folder.rglob("*.jsonl"))
+    listings = [entry for entry in journal.read(report.folder) if entry["type"].startswith("tmpfs")]
+    assert listings and "private-" not in str(listings)
 
 
 @pytest.mark.root

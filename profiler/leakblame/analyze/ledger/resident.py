@@ -88,14 +88,19 @@ class Resident:
         return np.concatenate([shares, np.array(rows, SHARE)])
 
     def _measure_copies(self) -> Level:
-        """The share of what was inherited that has been copied."""
+        """The share of what was inherited that has been copied: at the first fork, and then at each reading."""
         shares = self._shares()
         own, shared = self._own(shares, _processes(self._capture, shares))
         times, moment = np.unique(shares["time"], return_inverse=True)
         copied, inherited = (np.bincount(moment, one, len(times)) for one in (shares["proportional"] - own, shared))
         is_known = inherited > 0
         share = np.clip(copied[is_known] / inherited[is_known], 0, 1)
-        return Level(times[is_known], share) if len(share) else Level(np.zeros(1), np.zeros(1))
+        if not len(share):
+            return Level(np.zeros(2), np.zeros(2))
+        # Nothing had been copied at the first fork, if that was seen. A heap walk can put the first reading off.
+        first = min((self._capture.processes[at] for at in np.flatnonzero(self.inherited)), key=lambda one: one.started)
+        times, was_seen = times[is_known], not first.attached and first.started >= self._capture.since
+        return Level(np.append(min(first.started, times[0]), times), np.append(0 if was_seen else share[0], share))
 
     def sum(self, values: Array, processes: Array | None = None) -> Level:
         """The sum at each time of a value for each sample, over the processes with these indices, or over all."""

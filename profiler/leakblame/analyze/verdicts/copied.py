@@ -103,7 +103,14 @@ def find_copied(holders: Holders, axes: Axes, resident: Resident, span: Span, le
     now, is_large = float(np.interp(end, *level)), grown >= _LEAST_TO_EXPLAIN * len(workers) ** 0.5
     # Traffic may have ended well before the run did, and so may the readings.
     last = min(end, max(holders.lifetimes.serving.tree_last, 0) or end, resident.copied_share.times[-1])
-    is_rising = is_large and is_still_rising(level, start, last, _STILL_RISING * grown)
+    # Before the first reading, the shape of the rise is not known.
+    first = resident.copied_share.times[1]
+    last = last if first < last - (last - start) / 3 else min(end, resident.copied_share.times[-1])
+    is_rising = (
+        is_large
+        and first < last
+        and is_still_rising(level, max(start, last - 3 * (last - first)), last, _STILL_RISING * grown)
+    )
     evidence = Copied(
         workers=len(workers),
         full_size=oom.full_size(capture, now, now, 0),

@@ -111,12 +111,15 @@ class _Growth:
         return np.array(totals), int(np.bincount(rows["stack"], np.nan_to_num(resident - at_first), 1).argmax())
 
     def _up_to_date(self, level: Array) -> Level:
-        """Carries growth on from the last snapshot, by what the cheap samples have gained since outside the heap."""
+        """Carries growth back to the start of serving and on to its end, by the cheap samples outside the heap."""
         samples, end = self._lifetimes.capture.watched.samples, self._lifetimes.serving.intact[self._index]
         samples = samples[(samples["pid"] == self._process.pid) & (samples["time"] <= end)]
         later, outside = samples["time"] > self._times[-1], unused_bytes(samples)
         gained = outside[later] - np.interp(self._times[-1], samples["time"], outside)
-        return Level(np.append(self._times, samples["time"][later]), np.append(level, level[-1] + gained))
+        earlier = (samples["time"] >= self._lifetimes.serving.ready[self._index]) & (samples["time"] < self._times[0])
+        lacking = np.minimum(outside[earlier] - np.interp(self._times[0], samples["time"], outside), 0)
+        times = np.concatenate([samples["time"][earlier], self._times, samples["time"][later]])
+        return Level(times, np.concatenate([level[0] + lacking, level, level[-1] + gained]))
 
     def inside_what_was_there(self) -> Finding | None:
         """A finding for growth inside stacks, static data, large blocks or a JVM.
