@@ -106,7 +106,8 @@ class _Growth:
         at_first, totals = np.full(len(rows), np.nan), []
         for seen in self._seen:
             resident = Pages(seen.pieces).resident(rows["address"], rows["size"])
-            at_first = np.where(np.isnan(at_first) & (rows["born"] < seen.time - _TIME_TO_TOUCH), resident, at_first)
+            is_settled = rows["born"] < max(seen.time - _TIME_TO_TOUCH, self._lifetimes.serving.ready[self._index])
+            at_first = np.where(np.isnan(at_first) & is_settled, resident, at_first)
             totals.append(np.nansum(resident - at_first))
         return np.array(totals), int(np.bincount(rows["stack"], np.nan_to_num(resident - at_first), 1).argmax())
 
