@@ -13,6 +13,7 @@ from ..finding import Amount, Finding, Level
 from ..ledger.entries import Ledger
 from ..stats.grouping import groups
 from ..stats.model import Reason
+from ..stats.trend import lowest_from_then_on
 from ..tables.lifetimes import Lifetimes
 from ..tables.pages import Pages
 from ..verdicts import growth, retention
@@ -58,7 +59,7 @@ def _other_lines(
             line = growth.plain_finding(lifetimes, Reason.WARM_UP, largest, largest)
             finding = replace(finding, kind=line.kind, pids=line.pids, stack=line.stack, site=line.site)
         # Requests in flight come and go, and add nothing to the lowest level from each time on.
-        floor = np.minimum.accumulate((parts["lasting"] + parts["brief"])[::-1])[::-1]
+        floor = lowest_from_then_on(parts["lasting"] + parts["brief"])
         is_rising = floor[-2] - floor[0] >= _LEAST_UNDECIDED and keeps_rising(charge.times, floor)
         yield replace(finding, verdict="undecided") if is_rising else finding
 

@@ -12,6 +12,7 @@ from ..finding import Amount, Finding, Level, worst_first
 from ..ledger.entries import Ledger
 from ..ledger.span import Span
 from ..stats.grouping import joined
+from ..stats.trend import lowest_from_then_on
 from ..tables.lifetimes import Lifetimes
 from ..tables.progress import Axes
 from ..verdicts.left_behind import children_of
@@ -75,7 +76,7 @@ def _growth_that_is_left(
     lifetimes: Lifetimes, axes: Axes, charge: Charge, left: Array, seen: list[Finding]
 ) -> list[Finding]:
     """A finding if what is `left` unexplained keeps growing, beyond what the findings of unseen growth have said."""
-    floor, times = np.minimum.accumulate(left[::-1])[::-1], charge.times
+    floor, times = lowest_from_then_on(left), charge.times
     grown = float(floor[-2] - floor[0]) - 2 * sum(
         one.bytes for one in seen if one.reason == "unseen" and not one.levels
     )
@@ -118,8 +119,7 @@ def share_out(
     rise = np.maximum(charge.bytes - charge.bytes[0], 0)
     bands, left = [], rise
     # A leak may fill memory that was free and resident before. And the remainders are known least well, so they get
-    # only
-    # what the others leave.
+    # only what the others leave.
     for several in (claims, _claims(charge, remainders, is_taken)[0]):
         wanted = sum(several, 0 * rise)
         bands += [np.floor(one * np.minimum(left / np.maximum(wanted, 1), 1)) for one in several]

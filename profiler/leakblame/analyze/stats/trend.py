@@ -222,3 +222,8 @@ def current_trend(series: Series, starts: list[int]) -> Trend | None:
     if 0 < len(smooth) < len(series) and (trend := next(_trends(smooth, segments(smooth)), None)):
         return trend
     return next(_trends(series, starts), None) or next(_stairs(series), None)
+
+
+def lowest_from_then_on(levels: Array) -> Array:
+    """At each reading, the lowest level from then on. What comes and goes adds nothing to this."""
+    return np.minimum.accumulate(levels[::-1])[::-1]

@@ -54,7 +54,7 @@ _LEAST_SURE_GUESSES = 8
 _AGREEING_GUESSES = 0.9
 """This share of those rows must also agree on the label."""
 TIME_TO_TOUCH = 0.2
-"""A new mapping is given this many seconds to be filled before a measurement of its resident bytes is believed."""
+"""A new block or mapping is given this many seconds to be filled before a reading of its resident bytes is believed."""
 
 
 class Grade(enum.IntEnum):

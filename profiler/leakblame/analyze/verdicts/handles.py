@@ -8,10 +8,11 @@ from ...capture.format.image import Array
 from ...capture.format.layout import Event
 from ..evidence import Handles
 from ..finding import Finding
+from ..stats.trend import lowest_from_then_on
 from ..tables import blame
 from ..tables.lifetimes import Lifetimes
 from ..tables.progress import Axes
-from .watched import keeps_rising, rate_between
+from .watched import commonest_stack, keeps_rising, rate_between
 
 _EVENTS = {"threads": Event.THREAD, "descriptors": Event.DESCRIPTOR}
 _LEAST_GROWTH = {"threads": 48, "descriptors": 128}
@@ -19,22 +20,15 @@ _LEAST_GROWTH = {"threads": 48, "descriptors": 128}
 _MOST_SHOWN = 4
 
 
-def _maker(lifetimes: Lifetimes, events: Array) -> int:
-    """The commonest stack among the events of the commonest line, or 0 if there are no events."""
-    sites = lifetimes.blame.site_of[events["stack"]]
-    return int(np.bincount(events["stack"][sites == np.bincount(sites).argmax()]).argmax()) if len(events) else 0
-
-
 def _of_process(lifetimes: Lifetimes, axes: Axes, index: int, samples: Array, what: str) -> Finding | None:
     capture, time = lifetimes.capture, samples["time"]
-    # At each time, the lowest count from then on. Threads or descriptors that come and go add nothing to this.
-    floor = np.minimum.accumulate(samples[what][::-1])[::-1]
+    floor = lowest_from_then_on(samples[what])
     growth = float(floor[-1] - floor[0])
     since = max(int(np.searchsorted(floor, floor[0] + growth / 16)) - 1, 0)
     if growth < _LEAST_GROWTH[what] or not keeps_rising(time[since:], floor[since:]):
         return None
     events = capture.events[(capture.events["type"] == _EVENTS[what]) & (capture.events["process"] == index)]
-    maker = _maker(lifetimes, events[events["time"] > time[since]])
+    maker = commonest_stack(lifetimes, events[events["time"] > time[since]])
     rate = rate_between(axes, time[since], time[-1], float(floor[-1] - floor[since]))
     evidence = Handles(
         process=capture.processes[index],

@@ -18,7 +18,7 @@ from ..stats.grouping import distinct, groups
 from ..tables import blame
 from ..tables.lifetimes import Lifetimes
 from ..tables.progress import Axes
-from .watched import between, gain, keeps_rising, rate_between
+from .watched import between, commonest_stack, gain, keeps_rising, rate_between
 
 _LEAST_PILE = 12
 """Fewer processes or files may be a pool or a cache that is filled on demand."""
@@ -31,14 +31,14 @@ _ONE_LABEL = 0.9
 
 def _blamed_on(finding: Finding, lifetimes: Lifetimes, axes: Axes, span: Span, events: Array) -> Finding:
     """Adds the rate, and the line and requests of the `events` that made what is left."""
-    capture, sites = lifetimes.capture, lifetimes.blame.site_of[events["stack"]]
+    capture = lifetimes.capture
     made_by = events["request"][events["request"] >= 0]
     labels = capture.requests["label"][made_by] if len(made_by) > len(events) / 2 else np.zeros(0, int)
     counts = np.bincount(labels[labels >= 0])
     rate = rate_between(axes, *span, finding.bytes, distinct(labels[labels >= 0]))
     finding = replace(finding, rate=rate)
     if len(events):
-        stack = capture.stacks.path(int(np.bincount(events["stack"][sites == np.bincount(sites).argmax()]).argmax()))
+        stack = capture.stacks.path(commonest_stack(lifetimes, events))
         finding = replace(finding, stack=tuple(blame.shown(stack)), site=blame.site_of(stack))
     if not counts.any():
         return finding

@@ -16,7 +16,7 @@ from ..evidence import Unseen
 from ..finding import Amount, Finding, Level
 from ..ledger.entries import Ledger
 from ..tables import blame
-from ..tables.lifetimes import Lifetimes
+from ..tables.lifetimes import TIME_TO_TOUCH, Lifetimes
 from ..tables.pages import Pages
 from ..tables.progress import Axes
 from .watched import keeps_rising, rate_between
@@ -28,8 +28,6 @@ _LEAST_SHARE = 1 / 20
 _LEAST_SHARE_BY_SAMPLES = 1 / 5
 """The least share of resident memory that is reported from samples alone.
 Samples are only as good as the shim's estimate of the live heap."""
-_TIME_TO_TOUCH = 0.2
-"""A new block is given this many seconds to be filled. Only pages that it gains later count as growth inside it."""
 _STILL_RISING = 1 / 8
 """Growth inside older memory counts only if this share of it came in the last third of the time, and in the later half
 of the snapshots."""
@@ -106,7 +104,8 @@ class _Growth:
         at_first, totals = np.full(len(rows), np.nan), []
         for seen in self._seen:
             resident = Pages(seen.pieces).resident(rows["address"], rows["size"])
-            is_settled = rows["born"] < max(seen.time - _TIME_TO_TOUCH, self._lifetimes.serving.ready[self._index])
+            # Only pages that a block gains after its time to be filled count as growth inside it.
+            is_settled = rows["born"] < max(seen.time - TIME_TO_TOUCH, self._lifetimes.serving.ready[self._index])
             at_first = np.where(np.isnan(at_first) & is_settled, resident, at_first)
             totals.append(np.nansum(resident - at_first))
         return np.array(totals), int(np.bincount(rows["stack"], np.nan_to_num(resident - at_first), 1).argmax())

@@ -6,6 +6,7 @@ import numpy as np
 
 from ...capture.format.image import Array
 from ..finding import Amount, Level, Rate
+from ..tables.lifetimes import Lifetimes
 from ..tables.progress import Axes
 from ..tables.serving import Serving
 
@@ -54,3 +55,9 @@ def gain(level: Level, start: float, end: float) -> float:
 def is_still_rising(level: Level, start: float, end: float, least: float) -> bool:
     """Whether it gained `least` in each half of the last third of this time. One step is no sign of more to come."""
     return bool(np.diff(np.interp(np.linspace(end - (end - start) / 3, end, 3), *level)).min() >= least)
+
+
+def commonest_stack(lifetimes: Lifetimes, events: Array) -> int:
+    """The commonest stack among the events of the commonest line, or 0 if there are no events."""
+    sites = lifetimes.blame.site_of[events["stack"]]
+    return int(np.bincount(events["stack"][sites == np.bincount(sites).argmax()]).argmax()) if len(events) else 0
