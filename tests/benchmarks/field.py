@@ -1,10 +1,12 @@
 """field [CASE...]: real libraries at their faulty and fixed releases, with default flags. The printed report is scored.
 
 A case is right if its first finding leads to the cause, no other is a leak, the fixed release gets no leak, and nine
-tenths of a rise over 32 MiB are explained. Naming a case more than once repeats it. A wrong report is printed.
+tenths of a rise over 32 MiB are explained. The fix for a peak must also take a quarter off it. Naming a case more than
+once repeats it. A wrong report is printed.
 """
 
 import contextlib
+import json
 import re
 import subprocess
 import time
@@ -95,14 +97,25 @@ def printed_report(name, is_fixed, folder):
     return cli("report", capture).stdout
 
 
+def _peak(folder):
+    """The bytes of a run's highest peak, or 0 if the report has none."""
+    peaks = json.loads(cli("report", "--json", folder / "capture").stdout)["peaks"]
+    return peaks[0]["bytes"] if peaks else 0
+
+
 def main(scratch, *names):
     names, right = names or list(CASES), 0
     for number, name in enumerate(names):
-        faulty, fixed = (printed_report(name, one, scratch / f"{number}-{name}-{one:d}") for one in (False, True))
+        folders = {one: scratch / f"{number}-{name}-{one:d}" for one in (False, True)}
+        faulty, fixed = (printed_report(name, one, folder) for one, folder in folders.items())
         wrong = list(faults(CASES[name], faulty))
         shown = [faulty] * bool(wrong)
         if any(title == "LEAK" for title, _ in findings(fixed)):
             wrong, shown = [*wrong, "a leak once it is fixed"], [*shown, fixed]
+        if CASES[name].verdict == "PEAK":
+            before, after = map(_peak, folders.values())
+            if after > before * 3 / 4:
+                wrong, shown = [*wrong, f"a peak of {after >> 20} MiB once fixed, from {before >> 20}"], [faulty, fixed]
         right += not wrong
         print(f"{name:28} {'; '.join(wrong) or 'right'}", flush=True)
         for printed in shown:

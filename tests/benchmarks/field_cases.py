@@ -24,6 +24,7 @@ class Case(NamedTuple):
 
 _ARTICLE = json.dumps({"text": "lorem " * 700}), {"Content-Type": "application/json"}
 _UVICORN = "uvicorn==0.58.0"
+_FASTAPI = f"fastapi==0.135.1 starlette==0.52.1 pydantic==2.11.9 {_UVICORN}"
 _CELERY = "celery==5.3.6 kombu==5.3.5 billiard==4.2.0 redis==5.0.1"
 
 CASES = {
@@ -83,6 +84,13 @@ CASES = {
         ("_RJEM_MALLOC_CONF",),
         fixed_env="_RJEM_MALLOC_CONF=muzzy_decay_ms:0,dirty_decay_ms:0",
     ),
+    "rembg_simultaneous_cutouts": Case(
+        "danielgatis/rembg#289",
+        f"pillow==12.0.0 {_FASTAPI}",
+        "PEAK",
+        ("(?i)requests at once", "POST /cutout", r"in cut_out|Image(File)?\.py:"),
+        traffic="client",
+    ),
     "sklearn_liblinear_malloc": Case(
         "scikit-learn/scikit-learn#34256",
         "scikit-learn==1.9.0",
@@ -90,16 +98,27 @@ CASES = {
         (r"> .*\.fit\(", "_liblinear"),
         fixed_packages="scikit-learn==1.9.1",
     ),
+    "sklearn_silhouette_matrix": Case(
+        "scikit-learn/scikit-learn#7175",
+        f"scikit-learn==1.8.0 {_FASTAPI}",
+        "PEAK",
+        ("(?i)one request", "GET /cohesion", r"in cohesion|silhouette_s|(pairwise|extmath)\.py:"),
+        traffic=lambda number: ("GET", f"/cohesion?rows={9000 if number == 500 else 300 + number % 200}"),
+        requests=1000,
+    ),
     "spacy_string_store": Case(
         "explosion/spaCy#5083", "spacy==3.8.7 numpy==2.2.6 click", "LEAK", (r"held by .*nlp\.vocab", r"> .*nlp\(")
     ),
     "starlette_shared_exception": Case(
         "Kludex/starlette#3205",
-        f"fastapi==0.135.1 starlette==0.52.1 pydantic==2.11.9 {_UVICORN}",
+        _FASTAPI,
         "LEAK",
         ("POST /summarize, only when the request fails", r"held by .*FORBIDDEN", "Raise a new exception"),
         traffic=lambda number: ("POST", f"/summarize?key={'valid' if number % 3 else 'expired'}", *_ARTICLE),
         requests=9000,
+    ),
+    "torch_checkpoint_copy": Case(
+        "pytorch/pytorch#123334", "torchserve", "PEAK", ("(?i)two copies", r"in restore|serialization\.py:")
     ),
     "torch_dataloader_fds": Case("pytorch/pytorch#11201", "torchserve", "LEAK", ("shared memory", "held by .*truths")),
     "torch_loader_cow": Case("pytorch/pytorch#5902", "torchserve", "(?!LEAK)", ("cop(y|ied)", r"\.titles")),

@@ -117,6 +117,27 @@ def spacy_string_store():
     repeat(tokenize)
 
 
+def torch_checkpoint_copy():
+    import torch
+
+    torch.set_num_threads(1)
+
+    def untrained():
+        return torch.nn.Sequential(*(torch.nn.Linear(4096, 4096) for _ in range(8)))
+
+    def restore(path):
+        with torch.device("meta" if IS_FIXED else "cpu"):
+            model = untrained()
+        model.load_state_dict(torch.load(path), assign=IS_FIXED)
+        return model
+
+    torch.save(untrained().state_dict(), "ranker.pt")
+    model = restore("ranker.pt")
+    os.remove("ranker.pt")
+    with torch.inference_mode():
+        repeat(lambda number: model(torch.rand(1, 4096)), 60, pause=0.05)
+
+
 def torch_dataloader_fds():
     import torch
 

@@ -69,6 +69,64 @@ def litestar_prometheus_labels():
     with_uvicorn(litestar.Litestar([progress, health, prometheus.PrometheusController], middleware=[counting]))
 
 
+def rembg_simultaneous_cutouts():
+    """The server's shape without its model, whose weights are a download: a threshold makes the mask."""
+    import http.client
+    import io
+    from concurrent.futures import ThreadPoolExecutor
+
+    import anyio.to_thread
+    import fastapi
+    from PIL import Image, ImageFilter
+
+    app, threads = fastapi.FastAPI(), anyio.CapacityLimiter(2) if IS_FIXED else None
+
+    def as_jpeg(picture):
+        file = io.BytesIO()
+        picture.save(file, "JPEG")
+        return file.getvalue()
+
+    def cut_out(upload):
+        photo = Image.open(io.BytesIO(upload)).convert("RGB")
+        mask = photo.convert("L").point(lambda shade: 255 * (shade < 128)).filter(ImageFilter.BoxBlur(2))
+        return as_jpeg(Image.composite(photo, Image.new("RGB", photo.size, "white"), mask))
+
+    @app.post("/cutout")
+    async def cutout(request: fastapi.Request):
+        return fastapi.Response(await anyio.to_thread.run_sync(cut_out, await request.body(), limiter=threads))
+
+    def post(upload):
+        connection = http.client.HTTPConnection("127.0.0.1", PORT, timeout=120)
+        connection.request("POST", "/cutout", upload)
+        response = connection.getresponse()
+        assert response.status == 200 and response.read()
+        connection.close()
+
+    if "client" in sys.argv:
+        upload = as_jpeg(Image.radial_gradient("L").resize((2400, 1800)).convert("RGB"))
+        for clients in (1, 24, 1):
+            with ThreadPoolExecutor(clients) as pool:
+                list(pool.map(post, [upload] * 24))
+    else:
+        with_uvicorn(app)
+
+
+def sklearn_silhouette_matrix():
+    import fastapi
+    import numpy as np
+    import sklearn.metrics
+
+    app = fastapi.FastAPI()
+
+    @app.get("/cohesion")
+    def cohesion(rows: int):
+        points = np.random.default_rng(rows).normal(size=(rows, 16))
+        with sklearn.config_context(working_memory=16 if IS_FIXED else None):
+            return sklearn.metrics.silhouette_score(points, points[:, :4].argmax(axis=1))
+
+    with_uvicorn(app)
+
+
 def starlette_shared_exception():
     import fastapi
 
