@@ -24,6 +24,7 @@ NEEDS = {
     "rules": "",
     "scale": "chromium playwright",
     "sensitivity": _MINILM,
+    "sizing": "aiohttp fastapi flask guest gunicorn numpy uvicorn",
     "soak": _WEB,
     "speed": f"{_MINILM} allocators grpcio heaptrack memray",
     "suites": "cpython-tests hypothesis",
