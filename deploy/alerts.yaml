@@ -21,6 +21,17 @@ groups:
           severity: critical
         annotations:
           summary: "A leak will take {{ $labels.instance }} to its memory limit in {{ $value | humanizeDuration }}"
+      - alert: LeakblameNearMiss
+        expr: >-
+          leakblame_peak_headroom_bytes / (leakblame_peak_bytes + leakblame_peak_headroom_bytes) < 0.1
+          and time() - leakblame_peak_timestamp_seconds < 3600
+        labels:
+          severity: warning
+        annotations:
+          summary: >-
+            A peak left {{ $labels.instance }} only {{ $value | humanizePercentage }} of
+            {{ if $labels.gpu }}GPU {{ $labels.gpu }}{{ else }}its memory limit{{ end }}
+          description: "`leakblame report` on its capture says what was live, and `leakblame size` what limit to set."
       - alert: LeakblameWorkerDied
         expr: increase(leakblame_worker_deaths_total[10m]) > 0
         labels:

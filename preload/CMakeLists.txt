@@ -20,7 +20,7 @@ set_source_files_properties(${CMAKE_CURRENT_BINARY_DIR}/embedded.c
   PROPERTIES OBJECT_DEPENDS "${scripts}")
 
 # Lowest first. A layer calls only those before it, which test_builds.py checks.
-set(layers core lookup hooks interpreter stack requests rows holders start sampler wrap python cuda triton link attach http)
+set(layers core lookup hooks interpreter stack requests peaks rows holders start sampler wrap python cuda triton link attach http)
 list(TRANSFORM layers APPEND /*.c OUTPUT_VARIABLE patterns)
 file(GLOB all_sources RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} CONFIGURE_DEPENDS ${patterns})
 

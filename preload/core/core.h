@@ -181,8 +181,15 @@ LB_INLINE bool lb_is_rolling(void) {
     return lb_control && LB_LOAD(lb_control->most_rows);
 }
 int lb_open_storage(const char *name, uint64_t length, uint64_t *inode);
-#define LB_SHARED_REQUESTS_BYTES (448 << 10)
-void *lb_map_shared_requests(void); /* NULL on failure */
+void *lb_map_shared_tables(void); /* NULL on failure */
+
+/* shared_tables.c. The size is also in leakblame/record/file_broker.py. */
+struct lb_shared_tables {
+    _Alignas(64) char requests[448 << 10];
+    char peaks[64 << 10];
+};
+extern struct lb_shared_tables *lb_shared_tables; /* NULL until opened; it needs the lock */
+void lb_open_shared_tables(void);
 
 /* header.c */
 extern struct lb_header *lb_header;
@@ -199,6 +206,7 @@ void lb_release_spare(void);
 /* These need the lock. A new chunk has between `least` and `wanted` bytes, as room allows. */
 struct lb_chunk *lb_add_chunk(enum lb_table table, size_t least, size_t wanted);
 void lb_note_missed(uint64_t bytes);
+bool lb_has_spare(size_t extra_bytes); /* beyond what the visit itself may need */
 
 /* reuse.c: all need the lock */
 void lb_put_away(struct lb_chunk *full);

@@ -119,6 +119,11 @@ void lb_make_room(size_t extra_bytes) {
     __atomic_sub_fetch(&file.growers, 1, __ATOMIC_RELAXED);
 }
 
+bool lb_has_spare(size_t extra_bytes) {
+    LB_NEEDS_LOCK();
+    return file.spare_bytes >= VISIT_PAGES * lb_config.page + extra_bytes;
+}
+
 static struct lb_chunk *take_from_spare(size_t least, size_t wanted) {
     /* The other tables must find room too. */
     size_t bytes = whole_pages(LB_MAX(least, LB_MIN(wanted, file.spare_bytes / 4)));
@@ -138,12 +143,13 @@ static struct lb_chunk *take_from_spare(size_t least, size_t wanted) {
 struct lb_chunk *lb_add_chunk(enum lb_table table, size_t least, size_t wanted) {
     LB_NEEDS_LOCK();
     struct lb_chunk *chunk = lb_take_archived_chunk(least);
-    if (chunk && table < LB_DEAD_ROWS) /* slots must start empty */
+    if (chunk && (table < LB_DEAD_ROWS || table > LB_TEXTS)) /* slots must start empty */
         memset(chunk + 1, 0, chunk->bytes - sizeof *chunk);
     bool is_new = !chunk;
     if (is_new && !(chunk = take_from_spare(least, wanted))) {
-        /* These can wait in their slots, and a tick is only a finer view of the labels' totals. */
-        if (table != LB_DEAD_ROWS && table != LB_ENDED_REQUESTS && table != LB_TICKS)
+        /* The first two can wait in their slots, and no leak is missed for want of the others. */
+        if (table != LB_DEAD_ROWS && table != LB_ENDED_REQUESTS && table != LB_TICKS &&
+            table < LB_PEAKS)
             lb_note_missed(0);
         return NULL;
     }

@@ -98,7 +98,8 @@ struct lb_header {
     uint64_t allocated[LB_KINDS];
     char allocator[192];
     char executable[512];
-    char command[2984];   /* NUL-separated, as in /proc/PID/cmdline, with secrets left out */
+    char command[2976]; /* NUL-separated, as in /proc/PID/cmdline, with secrets left out */
+    uint64_t most_in_flight;
     uint64_t length;      /* to the end of the last chunk; plus 1 if LB_END_MARK follows */
     uint64_t registered;  /* bytes of its own memory that it has had CUDA pin */
     uint64_t filled;      /* bytes in all the chunks of logs that have become full */
@@ -119,6 +120,8 @@ enum lb_table {
     LB_TICKS,
     LB_EVENTS,
     LB_TEXTS,
+    LB_PEAKS,
+    LB_REQUEST_PEAKS,
     LB_TABLES
 };
 
@@ -141,8 +144,61 @@ struct lb_row {
     uint32_t requests_seen; /* requests that had ended when it was born */
     uint32_t thread;
     uint8_t kind, flags;
-    uint8_t resident; /* percent of a mapping's pages */
+    uint8_t resident; /* percent of a mapping's pages; for LB_DEVICE, LB_OF_A_CACHE or 0 */
     uint8_t device;
+};
+/* PyTorch's cache took this block of GPU memory. The tensors inside it have rows of their own. */
+#define LB_OF_A_CACHE 255
+
+/* A peak is of one pool of memory: 0 is the host's, and 1 + N that of the process's GPU N. */
+#define LB_POOLS 17
+/* How many peaks are kept of each pool. The last place is for the moment when memory ran out. */
+#define LB_PEAK_PLACES 6
+
+/* What one process had at one of the tree's peaks. It begins a chunk of LB_PEAKS, and the rest of
+ * that is struct lb_peak_part. It is overwritten when the tree gives the place to a higher peak. */
+struct lb_peak {
+    uint64_t time;   /* the same in every process, and written last; 0 is an empty place */
+    uint64_t height; /* the tree's level, by which peaks are chosen */
+    uint64_t level;  /* the weight of this process's rows */
+    /* On the host, RssAnon and VmSwap by the kernel. On a GPU, the exact bytes in use. */
+    uint64_t resident;
+    uint64_t shared;     /* RssShmem */
+    uint64_t high_water; /* VmHWM, less RssFile */
+    uint64_t inherited;  /* what was resident beyond its rows, when it first had many */
+    uint32_t in_flight;
+    uint8_t pool, place;
+    uint8_t is_alone; /* the process could not share its level, so the peak is its own */
+};
+
+enum lb_part_flag {
+    LB_PART_OF_SEVERAL = 1 << 0, /* made by requests in flight, of which `request` is one */
+    LB_PART_OF_ENDED = 1 << 1,   /* the same for requests that had ended */
+    LB_PART_OLD = 1 << 2,        /* it had lived for longer than it went on to */
+    LB_PART_COLLECTED = 1 << 3,
+};
+
+/* Rows that were alive at a peak, and that died before the process began to exit. */
+struct lb_peak_part {
+    uint64_t request, bytes;
+    uint32_t stack;
+    float age, life_left; /* seconds, as means by bytes */
+    uint16_t rows;
+    uint8_t flags;
+    uint8_t spread; /* by how many percent `life_left` is short of the last row's */
+};
+
+/* The ended requests or steps of one label that held about the same at their highest, and had about
+ * the same size. A request's size is that of its body, and a step's the number of its members. */
+struct lb_request_peak {
+    uint32_t label;
+    uint8_t pool, is_step;
+    uint8_t has_one_size; /* otherwise the sizes are unknown or mixed */
+    uint64_t count;
+    uint64_t bytes, size, nanoseconds; /* these and the next two are sums */
+    uint64_t dispersion;               /* the sampling variance of `bytes`, divided by it */
+    uint64_t left;                     /* what was still live at the end */
+    float most_bytes, most_size;
 };
 
 enum lb_outcome { LB_IN_FLIGHT, LB_OK, LB_ERROR, LB_ABORTED };
@@ -354,5 +410,6 @@ struct lb_hop {
 };
 
 _Static_assert(sizeof(struct lb_walk_result) == 88 && sizeof(struct lb_hop) == 40, "walk layout");
+_Static_assert(sizeof(struct lb_peak) == 64 && sizeof(struct lb_peak_part) == 32, "peak layout");
 _Static_assert(sizeof(struct lb_header) == 4096, "header layout");
 _Static_assert(sizeof(struct lb_row) == 64 && sizeof(struct lb_request) == 128, "table layout");

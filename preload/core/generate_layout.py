@@ -17,6 +17,7 @@ OUTPUT = Path(__file__).parents[2] / "profiler/leakblame/capture/format/layout.p
 ENUMS = {
     "lb_kind": ("Kind", "LB_", "IntEnum"),
     "lb_row_flag": ("Flag", "LB_ROW_", "IntEnum"),
+    "lb_part_flag": ("PartFlag", "LB_PART_", "IntEnum"),
     "lb_notice": ("Notice", "LB_NOTICE_", "IntFlag"),
     "lb_table": ("Table", "LB_", "IntEnum"),
     "lb_outcome": ("Outcome", "LB_", "IntEnum"),

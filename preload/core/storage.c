@@ -144,19 +144,20 @@ static int map_control(void) {
 }
 
 /* A seccomp filter that the server added might kill it for making a socket. */
-void *lb_map_shared_requests(void) {
+void *lb_map_shared_tables(void) {
     char status[4096];
     lb_read_file("/proc/thread-self/status", status, sizeof status);
-    int fd = lb_has_own_filter(status) ? -EPERM : ask_recorder("requests", 0);
+    int fd = lb_has_own_filter(status) ? -EPERM : ask_recorder("tables", 0);
     if (fd < 0)
         return NULL;
     /* Once the recorder has gone, anyone may answer. What could be cut short would be a SIGBUS. */
     struct stat info;
     long seals = syscall(SYS_fcntl, fd, F_GET_SEALS);
     bool is_sound = seals > 0 && seals & F_SEAL_SHRINK && !syscall(SYS_fstat, fd, &info) &&
-                    info.st_size >= LB_SHARED_REQUESTS_BYTES;
+                    info.st_size >= (off_t)sizeof(struct lb_shared_tables);
     void *table =
-        is_sound ? lb_map_shared(fd, 0, LB_SHARED_REQUESTS_BYTES, PROT_READ | PROT_WRITE) : NULL;
+        is_sound ? lb_map_shared(fd, 0, sizeof(struct lb_shared_tables), PROT_READ | PROT_WRITE)
+                 : NULL;
     syscall(SYS_close, fd);
     return table;
 }

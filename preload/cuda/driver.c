@@ -4,6 +4,7 @@
 
 #include "cuda.h"
 #include "lookup/lookup.h"
+#include "peaks/peaks.h"
 
 /* Asks the driver, if it has been loaded. Nonzero is an error. */
 #define DRIVER(name, ...)                                                                          \
@@ -56,12 +57,13 @@ static void log_event(enum lb_event_type type, int device, uint64_t b, uint64_t 
 /* Each process numbers its GPUs in its own way, so they go by their UUIDs. */
 void lb_note_gpu(int device) {
     static LB_PER_FILE bool is_noted[256];
-    uint64_t uuid[2], bytes;
+    uint64_t uuid[2] = {device}, bytes;
     if (LB_LOAD(is_noted[device & 255]))
         return;
     LB_STORE(is_noted[device & 255], true);
     if (!DRIVER("cuDeviceGetUuid_v2", (uintptr_t)uuid, AS_WORD(device), NULL))
         log_event(LB_EVENT_GPU, device, uuid[0], uuid[1]);
+    lb_expect_gpu(device, lb_mix(uuid[0], uuid[1]));
     if (!DRIVER("cuDeviceTotalMem_v2", (uintptr_t)&bytes, AS_WORD(device), NULL))
         log_event(LB_EVENT_GPU_ROOM, device, -1, bytes);
 }

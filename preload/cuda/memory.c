@@ -2,6 +2,7 @@
  * with no sampling. */
 #include "cuda.h"
 #include "rows/rows.h"
+#include "stack/stack.h"
 
 /* In foreign_mmap: the runtime's call of the driver, and the driver's mmap, are not counted again.
  */
@@ -83,6 +84,8 @@ static void settle_row(struct lb_row *row, enum lb_cuda_action action, const uin
         lb_note_gpu(device);
     if (row->kind == LB_DEVICE && error == LB_CUDA_OUT_OF_MEMORY)
         lb_note_gpu_room(device);
+    bool is_of_a_cache =
+        row->kind == LB_DEVICE && action != LB_CUDA_ASYNC && lb_is_called_by("libc10_cuda.so", 8);
     lb_lock();
     if (key)
         end_row(key);
@@ -95,7 +98,12 @@ static void settle_row(struct lb_row *row, enum lb_cuda_action action, const uin
     row->address = error ? (uint32_t)error : key & ~LB_CUDA_HANDLE;
     row->device = device;
     row->resident = action >= LB_CUDA_STREAM ? action - LB_CUDA_STREAM : 0;
-    row->flags = (row->flags & ~LB_ROW_PENDING) | (error ? LB_ROW_FAILED : 0);
+    if (is_of_a_cache && !error)
+        row->resident = LB_OF_A_CACHE;
+    lb_confirm_row(row, error);
+    /* The cache frees what it can and tries again, and tells of its own failures. */
+    if (row->kind == LB_DEVICE && error == LB_CUDA_OUT_OF_MEMORY && !is_of_a_cache)
+        lb_mark_shortage(device);
     if (!key || !lb_map_put(&table.rows, key, (uintptr_t)row))
         lb_end_row(row);
     else if (context)

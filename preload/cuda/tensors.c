@@ -33,7 +33,7 @@ static void note_totals(uint8_t device, uint64_t used, uint64_t reserved) {
 static float decide(uint64_t size) {
     uint64_t number = __atomic_add_fetch(&cache.tensors, 1, __ATOMIC_RELAXED);
     double uniform = (lb_mix(lb_config.seed ?: lb_header->started, number) >> 11) * 0x1p-53;
-    double chance = lb_config.exact ? 1 : -expm1(-(double)size / lb_current_interval(LB_POOLED));
+    double chance = lb_config.exact ? 1 : -expm1(-(double)size / lb_next_interval(LB_POOLED));
     return uniform < chance ? 1 / chance : 0;
 }
 
@@ -64,6 +64,7 @@ static uint64_t on_tensor(struct lb_call *call) {
         struct lb_row *row = sample(word[4] >> 8, word[1], word[2], word[3]);
         if (row)
             lb_settle(row, address);
+        lb_note_tensor_bytes((uint8_t)(word[4] >> 8), word[2]);
     }
     return lb_pass_on(call);
 }
@@ -78,7 +79,8 @@ static void note_failure(uint8_t device, uint64_t size, uint64_t used, uint64_t 
     lb_lock();
     row->device = device;
     row->address = LB_CUDA_OUT_OF_MEMORY;
-    row->flags = (row->flags & ~LB_ROW_PENDING) | LB_ROW_FAILED;
+    lb_confirm_row(row, true);
+    lb_mark_shortage(device);
     lb_end_row(row);
     lb_unlock();
     lb_count_users(-1);

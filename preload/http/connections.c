@@ -78,7 +78,8 @@ static bool begin_request(struct connection *connection) {
     char method[LB_ROUTE_BYTES];
     copy_method(method, label, "");
     uint64_t handle =
-        lb_open_request(connection->requests.id, lb_is_label(label) ? label : method, true);
+        lb_open_request(connection->requests.id, lb_is_label(label) ? label : method, true,
+                        connection->requests.has_length ? connection->requests.left : 0);
     *request = (struct waiting){.handle = handle};
     memcpy(request->label, label, sizeof request->label);
     *(connection->oldest ? &connection->newest->next : &connection->oldest) = request;

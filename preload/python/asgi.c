@@ -16,42 +16,48 @@ bool lb_python_prepare_asgi(void) {
 #undef X
 }
 
-/* A new reference. */
-static lb_object *id_in_header(lb_object *header, bool *is_final) {
+struct headers {
+    lb_object *id, *length; /* new references, or NULL */
+    bool has_own_id;
+};
+
+static void read_header(lb_object *header, struct headers *found) {
     enum { TRACE_ID_AT = 3, TRACE_ID_BYTES = 32, TRACEPARENT_BYTES = 55 };
     const struct lb_python *py = &lb_python;
     lb_object *name = py->PySequence_GetItem(header, 0), *value = NULL, *id = NULL;
     const char *spelt = lb_python_text(name) ?: "";
     bool is_own = !strcmp(spelt, "x-request-id");
-    if (is_own || !strcmp(spelt, "traceparent"))
+    if (!found->has_own_id && (is_own || !strcmp(spelt, "traceparent")))
         value = py->PySequence_GetItem(header, 1);
+    else if (!found->length && !strcmp(spelt, "content-length"))
+        found->length = py->PySequence_GetItem(header, 1);
     const char *text = lb_python_text(value) ?: "";
     if (is_own && *text)
         id = py->PyBytes_FromString(text);
     else if (strlen(text) >= TRACEPARENT_BYTES)
         id = py->PyBytes_FromStringAndSize(text + TRACE_ID_AT, TRACE_ID_BYTES);
-    *is_final = is_own && id;
+    if (id)
+        lb_python_assign(&found->id, id);
+    found->has_own_id |= is_own && id;
+    py->Py_DecRef(id);
     py->Py_DecRef(name);
     py->Py_DecRef(value);
     py->PyErr_Clear();
-    return id;
 }
 
-static lb_object *request_id(lb_object *headers) {
+static struct headers read_headers(lb_object *headers) {
     const struct lb_python *py = &lb_python;
-    lb_object *found = NULL;
-    bool is_final = false;
+    struct headers found = {0};
     intptr_t count = headers ? py->PySequence_Size(headers) : 0;
-    for (intptr_t at = 0; at < count && !is_final; at++) {
+    for (intptr_t at = 0; at < count && !(found.has_own_id && found.length); at++) {
         lb_object *header = py->PySequence_GetItem(headers, at);
-        lb_object *id = header ? id_in_header(header, &is_final) : NULL;
-        if (id)
-            lb_python_assign(&found, id);
-        py->Py_DecRef(id);
+        if (header)
+            read_header(header, &found);
         py->Py_DecRef(header);
     }
     py->PyErr_Clear();
-    return found ?: lb_python_none();
+    return (struct headers){.id = found.id ?: lb_python_none(),
+                            .length = found.length ?: lb_python_none()};
 }
 
 static lb_object *key_of(const lb_object *scope) {
@@ -65,9 +71,11 @@ lb_object *lb_python_begin_asgi(lb_object *type, lb_object *scope) {
     if (!path || (strcmp(kind, "http") && strcmp(kind, "websocket")))
         return lb_python_none();
     lb_object *method = py->PyDict_GetItem(scope, texts.method) ?: texts.WEBSOCKET;
-    lb_object *id = request_id(py->PyDict_GetItem(scope, texts.headers));
-    lb_object *made = py->PyObject_CallFunctionObjArgs(type, method, path, id, NULL);
-    py->Py_DecRef(id);
+    struct headers headers = read_headers(py->PyDict_GetItem(scope, texts.headers));
+    lb_object *made =
+        py->PyObject_CallFunctionObjArgs(type, method, path, headers.id, headers.length, NULL);
+    py->Py_DecRef(headers.id);
+    py->Py_DecRef(headers.length);
     struct lb_exchange *exchange = (struct lb_exchange *)made;
     if (!made || !exchange->is_open)
         return made;

@@ -1,6 +1,8 @@
 /* The type `native.Exchange`: one HTTP request, whichever server or framework marks it.
  *
  * This runs for every request. Python is asked for a label only if the path is no known route. */
+#include <stdlib.h>
+
 #include "python.h"
 #include "requests/requests.h"
 #include "requests/template.h"
@@ -9,6 +11,7 @@
 enum { DEALLOCATE = 52, INITIALIZE = 60, METHODS = 64, MEMBERS = 72, FREE = 74 };
 enum { OBJECT = 6, BOOLEAN = 14, NO_ARGUMENTS = 4, BASE_TYPE = 1 << 10, VERSIONED = 1 << 18 };
 enum { EQUAL = 2 };
+#define LARGEST_BODY (1ull << 40)
 
 static lb_object *in_flight; /* by handle */
 
@@ -25,7 +28,13 @@ static bool make_current(lb_object *handle) {
     return token;
 }
 
-static uint64_t begin_request(struct lb_exchange *self, const char *id) {
+/* A client may send anything as its Content-Length. */
+static uint64_t body_bytes(const char *length) {
+    uint64_t bytes = length ? strtoull(length, NULL, 10) : 0;
+    return bytes < LARGEST_BODY ? bytes : 0;
+}
+
+static uint64_t begin_request(struct lb_exchange *self, const char *id, const char *length) {
     const char *given = lb_python_text(self->method) ?: "", *path = lb_python_text(self->path);
     const char *method = lb_http_method(given, strlen(given));
     char route[512] = "";
@@ -35,19 +44,19 @@ static uint64_t begin_request(struct lb_exchange *self, const char *id) {
     }
     if (path && strlen(method) + strlen(path) + 2 <= sizeof route)
         stpcpy(stpcpy(stpcpy(route, method), " "), path);
-    return lb_request_begin_route(id, route, method, &self->is_routed);
+    return lb_request_begin_route(id, route, method, body_bytes(length), &self->is_routed);
 }
 
 static int initialize(struct lb_exchange *self, lb_object *arguments, lb_object *keywords) {
     (void)keywords;
     const struct lb_python *py = &lb_python;
-    lb_object *id = py->PyTuple_GetItem(arguments, 2);
-    if (!id)
+    lb_object *id = py->PyTuple_GetItem(arguments, 2), *length = py->PyTuple_GetItem(arguments, 3);
+    if (!length)
         return -1;
     lb_python_assign(&self->method, py->PyTuple_GetItem(arguments, 0));
     lb_python_assign(&self->path, py->PyTuple_GetItem(arguments, 1));
     self->outer = current_handle() ?: py->PyLong_FromUnsignedLongLong(0);
-    uint64_t handle = begin_request(self, lb_python_text(id));
+    uint64_t handle = begin_request(self, lb_python_text(id), lb_python_text(length));
     self->handle = py->PyLong_FromUnsignedLongLong(handle);
     if (!self->outer || !self->handle || !make_current(self->handle) ||
         (handle && py->PyDict_SetItem(in_flight, self->handle, (lb_object *)self)))

@@ -25,7 +25,7 @@ FUNCTION(begin) {
 
 FUNCTION(begin_call) {
     return lb_python.PyLong_FromUnsignedLongLong(lb_request_begin_route(
-        lb_python_text(arguments[0]), "", lb_python_text(arguments[1]), &(bool){0}));
+        lb_python_text(arguments[0]), "", lb_python_text(arguments[1]), 0, &(bool){0}));
 }
 
 static void keep_fixed_segments(char *route, bool has_succeeded) {
@@ -92,6 +92,15 @@ FUNCTION(find_alias) {
 
 FUNCTION(set_id) {
     lb_request_rename(number(arguments[0]), lb_python_text(arguments[1]));
+    return lb_python_none();
+}
+
+FUNCTION(set_body) {
+    uint64_t handle = number(arguments[0]), bytes = number(arguments[1]);
+    LB_ENTER_OR_RETURN(lb_python_none());
+    lb_lock();
+    lb_note_body(handle, bytes);
+    lb_unlock();
     return lb_python_none();
 }
 
@@ -279,6 +288,7 @@ lb_object *lb_python_make_module(void) {
                      ENTRY(find_alias),
                      ENTRY(has_id),
                      ENTRY(set_id),
+                     ENTRY(set_body),
                      ENTRY(observe_requests),
                      ENTRY(in_flight),
                      ENTRY(gauge),

@@ -32,7 +32,7 @@ uint64_t lb_requests_begun(void) {
 void lb_prepare_requests(bool has_id, size_t members) {
     lb_make_room_for_slots(members / LB_MEMBERS_A_RECORD);
     if (has_id)
-        lb_open_shared_requests();
+        lb_open_shared_tables();
 }
 
 struct lb_slot *lb_admit(const char *id, uint32_t label, uint8_t flags) {
@@ -44,6 +44,7 @@ struct lb_slot *lb_admit(const char *id, uint32_t label, uint8_t flags) {
     lb_name_slot(slot, id);
     flying.begun++;
     flying.handles[slot->place = flying.count++] = slot->record->handle;
+    lb_header->most_in_flight = LB_MAX(lb_header->most_in_flight, flying.count);
     lb_header->first_request = lb_header->first_request ?: now;
     lb_tick_after_pause(now);
     return slot;
@@ -73,13 +74,21 @@ static void announce(struct lb_slot *slot) {
         lb_header->continued++;
 }
 
-uint64_t lb_open_request(const char *id, const char *label, bool is_from_a_client) {
+uint64_t lb_open_request(const char *id, const char *label, bool is_from_a_client,
+                         uint64_t body_bytes) {
     struct lb_slot *slot = lb_admit(id, lb_label_number(label), 0);
     if (!slot)
         return 0;
     slot->is_from_a_client = is_from_a_client;
+    slot->body_bytes = body_bytes;
     announce(slot);
     return slot->record->handle;
+}
+
+void lb_note_body(uint64_t handle, uint64_t body_bytes) {
+    struct lb_slot *slot = slot_in_flight(handle);
+    if (slot)
+        slot->body_bytes = body_bytes;
 }
 
 void lb_drop_provisional_request(void) {
@@ -88,24 +97,25 @@ void lb_drop_provisional_request(void) {
     lb_thread.is_provisional = false;
 }
 
-static uint64_t begin(const char *id, const char *route, const char *label, bool *is_known) {
+static uint64_t begin(const char *id, const char *route, const char *label, uint64_t body_bytes,
+                      bool *is_known) {
     lb_drop_provisional_request();
     LB_ENTER_OR_RETURN(0);
     lb_prepare_requests(id && *id, 0);
     lb_lock();
     *is_known = route && *route && lb_is_label(route);
-    uint64_t handle = lb_open_request(id, *is_known ? route : label, route);
+    uint64_t handle = lb_open_request(id, *is_known ? route : label, route, body_bytes);
     lb_unlock();
     return handle;
 }
 
 uint64_t lb_request_begin_route(const char *id, const char *route, const char *method,
-                                bool *is_known) {
-    return begin(id, route, method, is_known);
+                                uint64_t body_bytes, bool *is_known) {
+    return begin(id, route, method, body_bytes, is_known);
 }
 
 uint64_t lb_request_begin(const char *id, const char *label) {
-    return begin(id, NULL, label, &(bool){0});
+    return begin(id, NULL, label, 0, &(bool){0});
 }
 
 void lb_dismiss(struct lb_slot *slot, enum lb_outcome outcome, uint64_t ended) {
@@ -132,6 +142,7 @@ void lb_close_request(uint64_t handle, const char *label, enum lb_outcome outcom
         outcome = LB_ABORTED;
     lb_dismiss(slot, outcome, now);
     lb_count_request(slot->record->label, outcome, now);
+    lb_count_own_peaks(slot, slot->record->label, slot->body_bytes);
     lb_python_grade_now();
 }
 

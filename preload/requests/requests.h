@@ -5,9 +5,9 @@
 /* requests.c. A `label` that is given at the end replaces the one that the request began with. */
 uint64_t lb_request_begin(const char *id, const char *label);
 /* Begins a client's request. Its label is `route` if that is already a known label, and otherwise
- * `method`. */
+ * `method`. `body_bytes` is 0 if it is not known. */
 uint64_t lb_request_begin_route(const char *id, const char *route, const char *method,
-                                bool *is_known);
+                                uint64_t body_bytes, bool *is_known);
 void lb_request_end(uint64_t handle, const char *label, enum lb_outcome outcome);
 void lb_drop_provisional_request(void);
 void lb_request_rename(uint64_t handle, const char *id);
@@ -15,7 +15,9 @@ void lb_request_rename(uint64_t handle, const char *id);
  * `members` members. */
 void lb_prepare_requests(bool has_id, size_t members);
 /* These need the lock. */
-uint64_t lb_open_request(const char *id, const char *label, bool is_from_a_client);
+uint64_t lb_open_request(const char *id, const char *label, bool is_from_a_client,
+                         uint64_t body_bytes);
+void lb_note_body(uint64_t handle, uint64_t body_bytes);
 void lb_close_request(uint64_t handle, const char *label, enum lb_outcome outcome);
 void lb_discard_request(uint64_t handle);              /* ends it without counting it */
 struct lb_request *lb_request_record(uint64_t handle); /* NULL unless it is in flight */
@@ -31,6 +33,13 @@ uint64_t lb_request_hold(uint64_t handle, uint8_t *flags);
 void lb_request_release(uint64_t handle, bool logged);
 /* Has the request's record kept, and returns the handle for an event. It is 0 once it has ended. */
 uint64_t lb_request_for_event(uint64_t handle);
+/* Whether the request or step had ended by this time. One whose record is gone is taken to have. */
+bool lb_had_ended(uint64_t handle, uint64_t time);
+uint32_t lb_in_flight_at(uint64_t recent_time);
+
+/* own_peaks.c. These need the lock, and also accept a row of a step or of no request. */
+void lb_change_own_level(const struct lb_row *row, int pool, int64_t bytes);
+void lb_discount_untouched(const struct lb_row *row, int64_t bytes);
 
 /* steps.c */
 #define LB_MOST_MEMBERS 2048

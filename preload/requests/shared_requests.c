@@ -1,6 +1,5 @@
 /* The table of shared requests tells a server's other processes what became of a request: its label
- * and outcome, by the hash of its ID. It lies in memory that the recorder made and sealed, and is
- * not part of the capture.
+ * and outcome, by the hash of its ID.
  *
  * Any process of the server can write anything here, so nothing that is read is used as an index,
  * and no process is ever waited for. At worst, a race mislabels one request in another process. */
@@ -9,9 +8,7 @@
 #define BUCKETS 512
 #define WAYS 8
 #define OUTCOME_BITS 3ull
-#define MOST_TRIES 5
 
-/* This must fit in the size that leakblame/record/file_broker.py gives the memory. */
 struct shared_requests {
     uint64_t heads[BUCKETS][WAYS]; /* a key, with the outcome in its lowest bits */
     struct entry {
@@ -20,27 +17,10 @@ struct shared_requests {
         char id[LB_ID_BYTES];  /* for an alias, the request's ID */
     } entries[BUCKETS][WAYS];
 };
-_Static_assert(sizeof(struct shared_requests) <= LB_SHARED_REQUESTS_BYTES, "table layout");
+_Static_assert(sizeof(struct shared_requests) <= sizeof lb_shared_tables->requests, "table layout");
 
-static LB_PER_FILE struct {
-    struct shared_requests *table;
-    uint64_t next_try;
-    int tries;
-} state;
-
-void lb_open_shared_requests(void) {
-    uint64_t due = LB_LOAD(state.next_try);
-    if (LB_LIKELY(due == UINT64_MAX) || lb_now() < due ||
-        !__atomic_compare_exchange_n(&state.next_try, &due, UINT64_MAX, false, __ATOMIC_ACQUIRE,
-                                     __ATOMIC_RELAXED))
-        return;
-    struct shared_requests *table = lb_map_shared_requests();
-    lb_lock();
-    if (table)
-        lb_own_memory(state.table = table, LB_SHARED_REQUESTS_BYTES);
-    else if (++state.tries < MOST_TRIES)
-        LB_PUBLISH(state.next_try, lb_now() + (LB_SECOND << state.tries) / 2);
-    lb_unlock();
+static struct shared_requests *table(void) {
+    return lb_shared_tables ? (struct shared_requests *)lb_shared_tables->requests : NULL;
 }
 
 static uint32_t bucket_of(uint64_t key) {
@@ -49,7 +29,7 @@ static uint32_t bucket_of(uint64_t key) {
 
 static int way_of(uint64_t key, uint64_t *head) {
     for (int way = 0; way < WAYS; way++) {
-        *head = LB_ACQUIRE(state.table->heads[bucket_of(key)][way]);
+        *head = LB_ACQUIRE(table()->heads[bucket_of(key)][way]);
         if ((*head ^ key) <= OUTCOME_BITS)
             return way;
     }
@@ -64,8 +44,8 @@ static int way_for(uint64_t key, uint32_t now) {
     if (best >= 0)
         return best;
     for (int way = 0; way < WAYS; way++) {
-        head = LB_LOAD(state.table->heads[bucket_of(key)][way]);
-        uint32_t age = now - LB_LOAD(state.table->entries[bucket_of(key)][way].written);
+        head = LB_LOAD(table()->heads[bucket_of(key)][way]);
+        uint32_t age = now - LB_LOAD(table()->entries[bucket_of(key)][way].written);
         uint64_t score = !head ? UINT64_MAX : (uint64_t)!!(head & OUTCOME_BITS) << 32 | age;
         if (score >= best_score) {
             best = way;
@@ -77,23 +57,23 @@ static int way_for(uint64_t key, uint32_t now) {
 
 static void write_entry(uint64_t key, struct lb_posting posting, const char *id) {
     LB_NEEDS_LOCK();
-    if (!state.table)
+    if (!table())
         return;
     uint32_t now = lb_now() / LB_MS;
     int way = way_for(key, now);
-    struct entry *entry = &state.table->entries[bucket_of(key)][way];
+    struct entry *entry = &table()->entries[bucket_of(key)][way];
     LB_STORE(entry->label, posting.label);
     LB_STORE(entry->written, now);
     LB_STORE(entry->pid, posting.pid);
     if (id)
         memcpy(entry->id, id, sizeof entry->id);
-    LB_PUBLISH(state.table->heads[bucket_of(key)][way], (key & ~OUTCOME_BITS) | posting.outcome);
+    LB_PUBLISH(table()->heads[bucket_of(key)][way], (key & ~OUTCOME_BITS) | posting.outcome);
 }
 
 static const struct entry *find_entry(uint64_t key, uint64_t *head) {
     LB_NEEDS_LOCK();
-    int way = state.table ? way_of(key, head) : -1;
-    return way < 0 ? NULL : &state.table->entries[bucket_of(key)][way];
+    int way = table() ? way_of(key, head) : -1;
+    return way < 0 ? NULL : &table()->entries[bucket_of(key)][way];
 }
 
 void lb_post(uint64_t key, struct lb_posting posting) {
@@ -125,7 +105,7 @@ void lb_post_alias(uint64_t handle, const char *alias) {
 
 bool lb_find_alias(const char *alias, char id[LB_ID_BYTES]) {
     LB_ENTER_OR_RETURN(false);
-    lb_open_shared_requests();
+    lb_open_shared_tables();
     uint64_t head;
     lb_lock();
     const struct entry *entry = alias ? find_entry(key_of_alias(alias), &head) : NULL;

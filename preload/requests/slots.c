@@ -156,3 +156,23 @@ void lb_request_release(uint64_t handle, bool logged) {
     if (!--slot->rows)
         change_members(slot, -1, slot->logged_rows);
 }
+
+static bool had_ended(const struct lb_request *record, uint64_t time) {
+    return record->outcome != LB_IN_FLIGHT && record->ended < time;
+}
+
+bool lb_had_ended(uint64_t handle, uint64_t time) {
+    struct lb_slot *slot = lb_slot_of(handle);
+    return !slot || had_ended(slot->record, time);
+}
+
+uint32_t lb_in_flight_at(uint64_t recent_time) {
+    LB_NEEDS_LOCK();
+    uint32_t count = 0;
+    for (uint32_t i = 0; i < table.count; i++) {
+        const struct lb_request *record = table.slots[i].record;
+        count += record->handle && !(record->flags & LB_IS_STEP) && record->began <= recent_time &&
+                 !had_ended(record, recent_time);
+    }
+    return count;
+}

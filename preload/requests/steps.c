@@ -60,6 +60,9 @@ void lb_close_step(uint64_t handle, bool is_guessed) {
     step->record->ended = lb_now();
     step->record->flags |= is_guessed ? LB_IS_GUESSED : 0;
     LB_PUBLISH(step->record->outcome, LB_OK);
+    struct lb_slot *first = lb_slot_of(step->record->members[0]);
+    if (first)
+        lb_count_own_peaks(step, first->record->label, step->members);
     lb_linger(step);
     lb_python_grade_now();
 }

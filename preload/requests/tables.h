@@ -1,4 +1,4 @@
-/* Declarations that this layer's files share. All need the lock, except lb_open_shared_requests. */
+/* Declarations that this layer's files share. All need the lock. */
 #pragma once
 #include "requests.h"
 
@@ -16,6 +16,13 @@ struct lb_slot {
     /* It is in the table of shared requests, put there by us or, for a remote request, by the
      * process that began it. */
     bool is_posted;
+    uint64_t body_bytes;
+    struct lb_use {
+        int64_t level, highest;
+        uint64_t highest_at;
+        float variance, variance_at_highest;
+        uint8_t pool;
+    } uses[2]; /* on the host, and on GPUs */
 };
 struct lb_slot *lb_slot_of(uint64_t handle);
 struct lb_slot *lb_take_slot(struct lb_request model);
@@ -27,6 +34,9 @@ struct lb_slot *lb_slot_named(uint64_t key);
 /* requests.c */
 struct lb_slot *lb_admit(const char *id, uint32_t label, uint8_t flags);
 void lb_dismiss(struct lb_slot *slot, enum lb_outcome outcome, uint64_t ended);
+
+/* own_peaks.c */
+void lb_count_own_peaks(const struct lb_slot *slot, uint32_t label, uint64_t size);
 
 /* labels.c. A label's number is local to this process. Its key is the same in every process. */
 uint32_t lb_label_number(const char *label);
@@ -47,6 +57,5 @@ struct lb_posting {
     uint32_t pid;
     enum lb_outcome outcome;
 };
-void lb_open_shared_requests(void);
 void lb_post(uint64_t key, struct lb_posting posting);
 bool lb_read_posting(uint64_t key, struct lb_posting *posting);

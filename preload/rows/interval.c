@@ -7,6 +7,9 @@
 #define COARSEST(kind) ((kind) == LB_POOLED ? 256u << 20 : 2u << 20)
 /* R doubles when sampling has taken more than this share of the time, and halves well below it. */
 #define BUDGET_PERMILLE(kind) ((kind) == LB_POOLED ? 5 : 10)
+/* R while memory rises above all that it was before, so that a peak of small blocks is measured
+ * well. It costs little, as each page there is new and has to be faulted in. */
+#define AT_A_RECORD(kind) ((kind) == LB_POOLED ? 1u << 20 : 64u << 10)
 #define REVIEW_AFTER (20 * LB_MS)
 
 LB_PER_FILE bool lb_sees_tensors;
@@ -22,7 +25,15 @@ uint32_t lb_current_interval(enum lb_kind kind) {
     return lb_config.fixed_interval ?: LB_MAX(lb_config.seed ? FINEST : adapted ?: FIRST, least);
 }
 
+uint32_t lb_next_interval(enum lb_kind kind) {
+    uint32_t interval = lb_current_interval(kind);
+    bool is_finer = !lb_config.fixed_interval && lb_is_breaking_records(kind == LB_POOLED);
+    return is_finer ? LB_MIN(interval, AT_A_RECORD(kind)) : interval;
+}
+
 void lb_charge_time(enum lb_kind kind, uint64_t began) {
+    if (lb_next_interval(kind) < lb_current_interval(kind))
+        return;
     struct sampler *sampler = &samplers[kind == LB_POOLED];
     uint64_t now = lb_now(), since = LB_LOAD(sampler->since);
     /* A thread that was descheduled in mid-sample did not spend that time on us. */

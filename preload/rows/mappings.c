@@ -53,6 +53,8 @@ static void unmap_rows(uint64_t low, uint64_t high) {
             break;
         struct lb_row *above = end > high ? lb_copy_row(row, high, end - high) : NULL;
         if (row->address < low) {
+            lb_lower_level(row, low, LB_MIN(end, high) - low);
+            lb_publish_level(row);
             lb_resize_row(row, low - row->address);
         } else {
             memmove(mapped.rows + at, mapped.rows + at + 1, (--mapped.count - at) * sizeof row);
@@ -119,13 +121,14 @@ void lb_finish_mapping(struct lb_row *row, void *address, size_t length) {
     if (address != MAP_FAILED)
         unmap_rows((uintptr_t)address, (uintptr_t)address + whole_pages(length));
     if (row) {
-        row->flags &= ~LB_ROW_PENDING;
         if (address == MAP_FAILED) {
             /* Probing for a free address fails routinely; only a lack of memory is news. */
-            row->flags |= visit.error == ENOMEM ? LB_ROW_FAILED : 0;
+            if (visit.error == ENOMEM)
+                lb_confirm_row(row, true);
             lb_end_row(row);
         } else {
             row->address = (uintptr_t)address;
+            lb_confirm_row(row, false);
             bool direct = row->kind == LB_MMAP;
             insert(row);
             if (direct)
@@ -180,6 +183,7 @@ void lb_mark_arena(const void *object) {
     lb_lock();
     struct lb_row *row = row_holding(object);
     if (row && row->kind == LB_MMAP) {
+        lb_correct_level(row, -row->size);
         lb_header->live[LB_MMAP] -= row->size;
         lb_header->live[row->kind = LB_ARENA] += row->size;
     }

@@ -141,8 +141,19 @@ void lb_resize_row(struct lb_row *row, uint64_t size) {
     add_to_total(row, 1);
 }
 
-void lb_end_row(struct lb_row *row) {
-    LB_NEEDS_LOCK();
+void lb_confirm_row(struct lb_row *row, bool has_failed) {
+    row->flags = (row->flags & ~LB_ROW_PENDING) | (has_failed ? LB_ROW_FAILED : 0);
+    lb_raise_level(row, weight(row));
+}
+
+static void take_off_the_level(struct lb_row *row) {
+    if (lb_python_collecting())
+        row->flags |= LB_ROW_COLLECTED;
+    lb_lower_level(row, row->address, weight(row));
+}
+
+static void end_row_off_the_level(struct lb_row *row) {
+    lb_publish_level(row);
     /* Reading the exact time is slow, and it matters only for a row that is kept. */
     bool may_go = !(row->flags & LB_ROW_FAILED);
     uint64_t died = lb_soon();
@@ -153,8 +164,7 @@ void lb_end_row(struct lb_row *row) {
     }
     row->died = kept ? died : 0;
     add_to_total(row, -1);
-    if (lb_python_collecting()) {
-        row->flags |= LB_ROW_COLLECTED;
+    if (row->flags & LB_ROW_COLLECTED) {
         if (row->stack && !lb_map_get(&table.garbage_stacks, row->stack) &&
             lb_map_put(&table.garbage_stacks, row->stack, 1))
             lb_append_event(LB_EVENT_GARBAGE, 0, 0, 0, row->stack, 0);
@@ -166,6 +176,12 @@ void lb_end_row(struct lb_row *row) {
         lb_map_put(&table.stranded, table.stranded.count + 1, (uintptr_t)row);
     else
         vacate(row);
+}
+
+void lb_end_row(struct lb_row *row) {
+    LB_NEEDS_LOCK();
+    take_off_the_level(row);
+    end_row_off_the_level(row);
 }
 
 /* A counter that has reached its maximum stays there, as its true count is no longer known. */
@@ -186,7 +202,10 @@ void lb_merge_rows(struct lb_row *kept, struct lb_row *dropped) {
     LB_NEEDS_LOCK();
     add_to_total(kept, -1);
     add_to_total(dropped, -1);
+    int64_t before = weight(kept);
     kept->scale += (double)dropped->size * dropped->scale / kept->size;
+    lb_correct_level(dropped, -weight(dropped));
+    lb_correct_level(kept, weight(kept) - before);
     add_to_total(kept, 1);
     take((void *)dropped->address);
     lb_request_release(dropped->request, false);
@@ -200,19 +219,21 @@ static void index_row(struct lb_row *row, const void *address) {
         lb_end_row(stale);
     if (!lb_map_put(&table.by_address, (uintptr_t)address, (uintptr_t)row)) {
         lb_header->dropped++;
-        lb_end_row(row);
+        end_row_off_the_level(row);
         return;
     }
     count_in_filter(address, 1);
     row->address = (uintptr_t)address;
     if (row->kind == LB_PYTHON && row->flags & LB_ROW_PENDING)
         lb_python_grade_later(row);
-    row->flags &= ~LB_ROW_PENDING;
+    lb_confirm_row(row, false);
 }
 
 struct lb_row *lb_add_row(enum lb_kind kind, size_t size, float scale, const void *address) {
     struct lb_row model = {.born = lb_now(), .scale = scale, .kind = kind, .flags = LB_ROW_PENDING};
     model.thread = (uintptr_t)&lb_thread >> 8;
+    if (kind <= LB_PINNED)
+        lb_expect_block(size);
     struct lb_origin origin = lb_lock_at_origin();
     model.stack = origin.stack;
     model.request = origin.request;
@@ -254,6 +275,8 @@ struct lb_row *lb_detach(const void *address) {
     struct lb_row *row = visit.inside && address ? take(address) : NULL;
     if (row && row->kind == LB_PYTHON)
         lb_python_grade_now(); /* while its block can still be read */
+    if (row)
+        take_off_the_level(row);
     lb_count_users(!!row);
     return row;
 }
@@ -268,8 +291,8 @@ void lb_settle(struct lb_row *row, const void *address) {
         return;
     }
     if (row->flags & LB_ROW_PENDING)
-        row->flags = (row->flags & ~LB_ROW_PENDING) | LB_ROW_FAILED;
-    lb_end_row(row);
+        lb_confirm_row(row, true);
+    end_row_off_the_level(row);
 }
 
 void lb_forget(const void *address) {

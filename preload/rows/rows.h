@@ -1,6 +1,6 @@
 /* The rows: one for each recorded block, mapping or rise of a pool. */
 #pragma once
-#include "core/core.h"
+#include "peaks/peaks.h"
 
 /* rows.c */
 #define LB_FILTER_BITS 18
@@ -27,9 +27,10 @@ LB_INLINE struct lb_row *lb_begin_row(enum lb_kind kind, size_t size, float scal
 }
 /* This does not take the lock, so a row may change while it is read. */
 void lb_each_live_row(void (*visit)(const struct lb_row *, void *), void *argument);
-/* These need the lock. */
+/* These need the lock. Copying and resizing a row leave the level of its pool as it is. */
 struct lb_row *lb_copy_row(const struct lb_row *model, uint64_t address, uint64_t size);
 void lb_resize_row(struct lb_row *row, uint64_t size);
+void lb_confirm_row(struct lb_row *row, bool has_failed); /* its real call has returned */
 void lb_end_row(struct lb_row *row);
 /* A cursor that cycles through all the rows' slots. There must be at least one slot. */
 struct lb_hand {
@@ -45,6 +46,7 @@ void lb_thin_rows(uint32_t count, uint64_t now);
 /* interval.c */
 extern bool lb_sees_tensors; /* whether the tensors in PyTorch's cache are being recorded */
 uint32_t lb_current_interval(enum lb_kind kind);
+uint32_t lb_next_interval(enum lb_kind kind); /* for the next draw; it may be finer */
 void lb_charge_time(enum lb_kind kind, uint64_t began);
 
 /* gauges.c; it needs the lock */

@@ -18,7 +18,7 @@ static LB_PER_FILE uint64_t threads;
 
 static uint64_t draw_distance(void) {
     struct lb_thread *thread = &lb_thread;
-    thread->interval = lb_current_interval(LB_HEAP);
+    thread->interval = lb_next_interval(LB_HEAP);
     thread->random += 0x9e3779b97f4a7c15;
     double uniform = ((lb_mix(thread->random, 0) >> 11) + 1) * 0x1p-53;
     return (uint64_t)(-log(uniform) * thread->interval) + 1;
@@ -43,7 +43,7 @@ static float decide(size_t size) {
         uint64_t number = __atomic_add_fetch(&threads, 1, __ATOMIC_RELAXED);
         thread->random = lb_mix(lb_config.seed ?: lb_now() ^ (uint64_t)getpid() << 40, number);
         distance = draw_distance();
-        LB_STORE(lb_header->interval, thread->interval);
+        LB_STORE(lb_header->interval, lb_current_interval(LB_HEAP));
     }
     if (size >= ALWAYS || size < distance) {
         set_distance(size >= ALWAYS ? distance : distance - size);

@@ -2,7 +2,7 @@
 #include "lookup/lookup.h"
 #include "stack.h"
 
-static LB_PER_FILE struct lb_map numbers;
+static LB_PER_FILE struct lb_map numbers, by_name;
 
 void lb_read_build_id(const struct lb_module *module, char *hex, size_t capacity) {
     size_t length = 0;
@@ -33,7 +33,21 @@ uint64_t lb_module_number(const struct lb_module *module) {
         if (lb_append_text(LB_TEXT_MODULE, numbers.count + 1, 0, path, build_id) &&
             lb_map_put(&numbers, key, numbers.count + 1))
             number = numbers.count;
+        if (number && strchr(path, '/'))
+            lb_map_put(&by_name, lb_hash_text(strrchr(path, '/') + 1), number);
     }
     lb_unlock();
     return number;
+}
+
+bool lb_is_called_by(const char *library, int innermost) {
+    struct lb_native_frame frames[LB_MAX_NATIVE];
+    int count = lb_unwind(frames, NULL);
+    lb_lock();
+    uint64_t number = lb_map_get(&by_name, lb_hash_text(library));
+    lb_unlock();
+    for (int i = 0; number && i < LB_MIN(count, innermost); i++)
+        if (frames[i].frame >> LB_OFFSET_BITS == number)
+            return true;
+    return false;
 }

@@ -30,3 +30,5 @@ int lb_unwind(struct lb_native_frame *frames, struct lb_stack_signature *signatu
 /* module_numbers.c */
 uint64_t lb_module_number(const struct lb_module *module);
 void lb_read_build_id(const struct lb_module *module, char *hex, size_t capacity);
+/* Whether the file of this name has one of the thread's innermost frames. */
+bool lb_is_called_by(const char *library, int innermost);

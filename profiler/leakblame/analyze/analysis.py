@@ -8,7 +8,7 @@ import numpy as np
 from ..capture.format.layout import Kind
 from ..capture.model import Capture
 from ..capture.symbols.source_lines import Sources
-from .evidence import Growth
+from .evidence import GpuFull, Growth, Kill
 from .finding import Finding
 from .growth import causes
 from .growth.cases import find_cases, rows_to_judge
@@ -16,11 +16,18 @@ from .growth.judge import Judge
 from .growth.recent import with_leaks_that_filled_a_gpu, with_recent_leaks
 from .ledger.entries import Ledger
 from .ledger.span import Span, serving_span
+from .ledger.touched import resident_shares
+from .peak_evidence import HighWater, Peak
+from .peaks.account import Accounts
+from .peaks.highest import check_high_water, find_peaks
+from .peaks.live import Pool
+from .peaks.own_peaks import OwnPeaks, find_own_peaks
 from .rise.shares import Rise, share_out
+from .stats.grouping import distinct
 from .stats.model import Reason
 from .tables import gpu_failures
 from .tables.blame import Blame
-from .tables.gpus import find_gpus
+from .tables.gpus import Gpu, find_gpus
 from .tables.launchers import find_launchers
 from .tables.lifetimes import Lifetimes
 from .tables.progress import Axes
@@ -60,6 +67,8 @@ class Analysis:
         rows = rows_to_judge(self.lifetimes)
         self.cases = with_recent_leaks(self.judge, rows, find_cases(self.judge, rows))
         self.gpus, self._gpu_failures = find_gpus(capture), gpu_failures.failures(capture)
+        self._accounts: dict[int, Accounts] = {}
+        self._peaks: dict[int, list[Peak]] = {}
         if len(self._gpu_failures):
             self.cases = with_leaks_that_filled_a_gpu(self.judge, rows, self.cases, self._gpu_failures["born"][0])
 
@@ -75,6 +84,25 @@ class Analysis:
         ]
         return serving_span(self.lifetimes, self.ledger, loaded)
 
+    def accounts(self, gpu: Gpu | None = None) -> Accounts:
+        """What was live at any moment on this GPU, or on the host."""
+        if id(gpu) not in self._accounts:
+            touched = np.ones(1) if gpu else resident_shares(self.lifetimes, self.ledger)
+            leaking, bounded = (
+                {
+                    site
+                    for one in self._growth
+                    if one.verdict == verdict
+                    for rows in one.rows
+                    for site in distinct(self.lifetimes.site[rows])
+                }
+                for verdict in ("leak", "bounded")
+            )
+            self._accounts[id(gpu)] = Accounts(
+                Pool(self.lifetimes, touched, gpu), self.ledger, self._span, leaking, bounded
+            )
+        return self._accounts[id(gpu)]
+
     def _outside_allocators(self, span: Span) -> list[Finding]:
         """Growth that no allocation shows."""
         lifetimes, axes, resident = self.lifetimes, self.axes, self.ledger.resident
@@ -86,6 +114,7 @@ class Analysis:
             *mapped_files.find_mapped_files(self.capture, span),
         ]
 
+    @functools.cached_property
     def _growth(self) -> list[Finding]:
         capture, lifetimes, axes, ledger = self.capture, self.lifetimes, self.axes, self.ledger
         found = list(growth.find_growth(self.judge, self.cases, self.sources))
@@ -111,8 +140,8 @@ class Analysis:
     def _with_limits(self, found: list[Finding]) -> list[Finding]:
         """Adds the findings of memory that ran out, and says of the others when or whether it will."""
         leaks = [finding for finding in found if finding.verdict == "leak"]
-        full = list(gpu.find_full_gpus(self.gpus, self.serving, self._gpu_failures, leaks))
-        killed = list(oom.find_kill(self.capture, leaks))
+        full = list(gpu.find_full_gpus(self.gpus, self.accounts, self.serving, self._gpu_failures, leaks))
+        killed = list(oom.find_kill(self.capture, self.accounts, leaks))
         found = [self._with_time_left(one, bool(full if one.kind == "device" else killed)) for one in found]
         return [*map(self._with_full_size, found), *full, *(killed or oom.find_throttling(self.capture, leaks))]
 
@@ -138,7 +167,7 @@ class Analysis:
         capture, lifetimes = self.capture, self.lifetimes
         left = list(orphans.find_orphans(capture))
         gone = {orphan.pid for orphan in left}
-        found = self._with_limits(self._growth())
+        found = self._with_limits(self._growth)
         found = [
             *(one for one in found if (one.verdict, one.kind) != ("undecided", "shm") or one.pid not in gone),
             *torch_cache.find_cached_blocks(capture),
@@ -158,6 +187,30 @@ class Analysis:
     def rise(self) -> Rise | None:
         """None if memory was not sampled while serving."""
         return self._shared_out[1]
+
+    def peaks_of(self, gpu: Gpu | None = None) -> list[Peak]:
+        """The highest first."""
+        if id(gpu) not in self._peaks:
+            shortages = [one.evidence.peak for one in self.findings if isinstance(one.evidence, GpuFull | Kill)]
+            own = [one for one in shortages if one.device == (gpu.number if gpu else None)]
+            self._peaks[id(gpu)] = find_peaks(self.accounts(gpu), own)
+        return self._peaks[id(gpu)]
+
+    @property
+    def peaks(self) -> list[Peak]:
+        """Those of the host and of each GPU, the highest first."""
+        return sorted((peak for gpu in (None, *self.gpus) for peak in self.peaks_of(gpu)), key=lambda peak: -peak.bytes)
+
+    @functools.cached_property
+    def high_water(self) -> HighWater | None:
+        return check_high_water(self.accounts(), max((peak.bytes for peak in self.peaks_of()), default=0))
+
+    @functools.cached_property
+    def own_peaks(self) -> list[OwnPeaks]:
+        found = [
+            one for gpu in (None, *self.gpus) for one in find_own_peaks(self.accounts(gpu).pool, self.peaks_of(gpu))
+        ]
+        return sorted(found, key=lambda one: -one.most)
 
     @functools.cached_property
     def requests_by_label(self) -> dict[str, int]:

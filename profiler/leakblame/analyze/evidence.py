@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 from ..capture.model import Process
 from ..capture.stacks import Frame
 from ..capture.symbols.python_definitions import Name
+from .peak_evidence import Peak
 
 
 @dataclass(frozen=True)
@@ -239,8 +240,8 @@ class Kill:
     at_own_limit: bool
     use: float
     least_limit: int
-    cause_bytes: float
-    """What the leak or the request had taken."""
+    leaked: float
+    peak: Peak
     is_inferred: bool
     last_allocation: Literal["in-flight", "done"] | None
 
@@ -261,8 +262,7 @@ class GpuFull:
     """The bytes that other processes held on the GPU."""
     others_are_ours: bool
     leaked: float
-    by_request: float
-    """What the failing request held and asked for."""
+    peak: Peak
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -13,6 +13,7 @@ from .format.folder import Manifest
 from .format.image import Array
 from .format.layout import Outcome
 from .heap_walks import HeapWalk
+from .peaks import Peaks
 from .stacks import Stacks
 from .steps import Steps
 from .symbols.libraries import installed_package
@@ -21,6 +22,7 @@ from .watched import Watched
 # `process`, `stack`, `request`, `label` and `step` are indices into the capture's tables. -1 means none, except
 # that step 0 means no step.
 # In a row that has a step, `request` is only one of its members.
+# A row `is_in_peaks` if it was freed before its process began to exit, so that the peaks' parts count it.
 ROW = np.dtype(
     [
         *[(name, "f8") for name in ("born", "died", "size")],
@@ -29,6 +31,7 @@ ROW = np.dtype(
         ("scale", "f4"),
         *[(name, "u1") for name in ("kind", "flags", "resident", "device")],
         ("step", "i4"),
+        ("is_in_peaks", "?"),
     ]
 )
 REQUEST = np.dtype(
@@ -128,6 +131,8 @@ class Process:
     first_request: float = inf
     last_request: float = inf
     requests: int = 0
+    most_in_flight: int = 0
+    """The most requests that it had in flight at once. It is 0 before format 3."""
     connections: int = 0
     """The number of connections that it accepted."""
     steps: int = 0
@@ -232,6 +237,7 @@ class Capture:
     stacks: Stacks
     watched: Watched
     steps: Steps = field(default_factory=Steps)
+    peaks: Peaks = field(default_factory=Peaks)
     segments: list[Segment] = field(default_factory=list)
     walks: list[HeapWalk] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)

@@ -25,7 +25,9 @@ SAMPLE = _floats(
 )
 """One process's figures at one time. `cpu` is its CPU time so far in clock ticks, or NaN in format 1."""
 _FIGURES_IN_FORMAT_1 = 11
-CGROUP = _floats("time", "limit", "use", "page_cache", "shared", "kernel", "oom_kills", "ooms", "high", "throttles")
+CGROUP = _floats(
+    "time", "limit", "use", "page_cache", "shared", "kernel", "oom_kills", "ooms", "high", "throttles", "peak"
+)
 """The cgroup's figures at one time. `ooms` counts the times that it ran out of memory at its own limit. A figure that
 is not set or not known is NaN."""
 JVM = _floats("time", "pid", "used", "committed", "old", "young_collections", "old_collections", "zgc_maximum")
@@ -35,6 +37,8 @@ SHARE = _floats("time", "pid", "parent", "anonymous", "proportional")
 """The anonymous RSS and PSS of a forked process, or of its parent. `parent` is 0 unless it is forked itself."""
 CONNECTIONS = _floats("time", "pid", "connections", "descriptors")
 TMPFS = _floats("time", "device", "used", "size", "files")
+HIGH_WATER = _floats("time", "pid", "bytes")
+"""A process's VmHWM without its file pages, when that was found to have risen above its RSS."""
 CELL = _floats("start", "length", "share")
 PIECE = np.dtype([("role", "U6"), ("start", "f8"), ("length", "f8"), ("bytes", "f8"), ("share", "f8")])
 
@@ -174,6 +178,7 @@ class Watched:
     shares: Array = field(default_factory=lambda: np.zeros(0, SHARE))
     connections: Array = field(default_factory=lambda: np.zeros(0, CONNECTIONS))
     tmpfs: Array = field(default_factory=lambda: np.zeros(0, TMPFS))
+    high_water: Array = field(default_factory=lambda: np.zeros(0, HIGH_WATER))
     private_pages: list[PrivatePages] = field(default_factory=list)
     mapped_files: list[MappedFiles] = field(default_factory=list)
     new_files: list[NewFiles] = field(default_factory=list)
@@ -265,6 +270,8 @@ class _Parser:
             case "tmpfs-files":
                 sizes = {int(inode): float(size) for inode, size in entry["files"]}
                 watched.new_files.append(NewFiles(time, int(entry["device"]), str(entry["mount"]), sizes))
+            case "high-water":
+                self._record("high_water", time, entry["pid"], entry["bytes"])
             case "machine":
                 watched.machine_bytes = float(entry["bytes"]) or inf
             case "held-up":

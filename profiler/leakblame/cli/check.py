@@ -13,6 +13,7 @@ from . import memory_budget, options
 @options.capture
 @click.option("--max-leak-per-request", "budget", type=options.Size(), help="Allow leaks up to this [default: none].")
 @click.option("--max-rise", type=options.Size(), help="Fail if memory rose by more while serving, whatever the cause.")
+@click.option("--max-peak", type=options.Size(), help="Fail if the processes together ever held more host memory.")
 @click.option(
     "--ignore",
     "patterns",
@@ -26,6 +27,7 @@ def command(
     folder: Path,
     budget: int | None,
     max_rise: int | None,
+    max_peak: int | None,
     patterns: tuple[str, ...],
     baseline: Path | None,
     **part: Any,
@@ -49,7 +51,7 @@ def command(
     if baseline:
         with analysed([baseline], scope=replace(scope, since=None, until=None)) as (earlier,):
             left_out |= {id(one): one for one in known.in_baseline(analyses[0], earlier)}
-    judgement = check(analyses[0], budget, list(left_out.values()), max_rise)
+    judgement = check(analyses[0], budget, list(left_out.values()), max_rise, max_peak)
     console, describer = Console(), document.Describer(analyses[:1])
     title = {0: "PASS", 1: "FAIL", 3: "CANNOT TELL"}[judgement.status]
     try:
@@ -60,6 +62,8 @@ def command(
         )
         if judgement.status == 0:
             say(console, overview.covered([document.run(analyses[0])]))
+        if judgement.peak:
+            terminal.peak(console, describer.peak(judgement.peak, analyses[0]))
         for finding in judgement.findings:
             terminal.finding(console, describer.finding(finding))
         for finding in left_out.values():

@@ -10,12 +10,12 @@ from . import options
 @click.argument("after", type=options.PATH)
 @options.as_json
 def command(before: Path, after: Path, as_json: bool) -> None:
-    """Say which leaks a change fixed, added or made worse."""
+    """Say which leaks a change fixed, added or made worse, and what it did to the peaks."""
     import json
 
     from rich.console import Console
 
-    from ..analyze.compare import diff
+    from ..analyze.compare import diff, peaks
     from ..report import document, terminal
     from ..report.sentences import limits
     from ..report.terminal_text import say
@@ -33,8 +33,9 @@ def command(before: Path, after: Path, as_json: bool) -> None:
             }
             for one in found
         ]
+        by_peak = [*map(document.peak_change, peaks.differences(analyses[0], analyses[-1]))]
     if as_json:
-        click.echo(json.dumps({"schema": document.SCHEMA, "changes": changes}, indent=1))
+        click.echo(json.dumps({"schema": document.SCHEMA, "changes": changes, "peaks": by_peak}, indent=1))
         return
     console = Console()
     for change in changes:
@@ -48,3 +49,5 @@ def command(before: Path, after: Path, as_json: bool) -> None:
         terminal.finding(console, shown, change["change"].upper())
     if not changes:
         say(console, "Neither capture has a leak.")
+    for one in (one for one in by_peak if one["change"] != "same"):
+        say(console, f"{one['change'].upper()}  {one['summary']}", "bold")

@@ -23,6 +23,7 @@ _COMMANDS = (
     "export",
     "diff",
     "check",
+    "size",
     "shm",
     "top",
     "holders",
@@ -31,7 +32,7 @@ _COMMANDS = (
 )
 
 
-_READING = "report", "requests", "flamegraph", "export", "diff", "check", "top", "holders"
+_READING = "report", "requests", "flamegraph", "export", "diff", "check", "size", "top", "holders"
 
 
 def _describe_crash(error: Exception) -> str:

@@ -66,18 +66,19 @@ class request:
     "aborted". It does nothing when the process is not being recorded.
 
     `id` is generated when missing. On a decorator it may be a function of the call's arguments, and
-    `label` defaults to the decorated function's name.
+    `label` defaults to the decorated function's name. `size` is that of its input in bytes, which
+    the report relates to its peak. On a decorator it too may be a function of the arguments.
     """
 
     _begin = "begin"
 
-    def __new__(cls, id: object = None, label: str | None = None) -> Any:
+    def __new__(cls, id: object = None, label: str | None = None, *, size: object = None) -> Any:
         if callable(id) and label is None and getattr(id, "__name__", "<lambda>") != "<lambda>":
             return cls()(id)  # @leakblame.request, with no parentheses
         return super().__new__(cls)
 
-    def __init__(self, id: object = None, label: str | None = None) -> None:
-        self._id, self._label = id, label
+    def __init__(self, id: object = None, label: str | None = None, *, size: object = None) -> None:
+        self._id, self._label, self._size = id, label, size
         self._native: Any = None
         self._handle = self._outer = 0
         self._outcome = OK
@@ -97,6 +98,8 @@ class request:
         if native:
             id = None if self._id is None else _text(self._id)
             self._handle = getattr(native, self._begin)(id, str(self._label or "request"))
+            if self._size is not None and isinstance(self._size, int) and 0 < self._size < 1 << 40:
+                native.set_body(self._handle, self._size)
             self._outcome = OK
             self._resume()
         return self
@@ -129,6 +132,7 @@ class request:
         def mark(args: Any, kwargs: Any) -> request:
             id = self._id(*args, **kwargs) if callable(self._id) else self._id
             marked = type(self)(id, self._label or getattr(function, "__qualname__", None))
+            marked._size = self._size(*args, **kwargs) if callable(self._size) else self._size
             marked._arguments = args
             return marked
 

@@ -63,9 +63,9 @@ def _find_word(text: str, word: str) -> int:
     return at
 
 
-def id_in(headers: Any) -> str | None:
-    """Returns the request's ID from its headers, which must ignore letter case or have upper-case names."""
-    return headers.get("X-REQUEST-ID") or trace_id(headers.get("TRACEPARENT"))
+def id_and_length(headers: Any) -> tuple[str | None, str | None]:
+    """Returns the request's ID and Content-Length. The headers must ignore letter case or have upper-case names."""
+    return headers.get("X-REQUEST-ID") or trace_id(headers.get("TRACEPARENT")), headers.get("CONTENT-LENGTH")
 
 
 class Exchange(native.Exchange):

@@ -20,10 +20,10 @@ _streaming: dict[int, _FrameworksExchange] = {}
 """The exchanges whose response is still being streamed, by the response's id()."""
 
 
-def identity(environ: Any) -> tuple[str, str, str | None]:
-    """Returns the request's method, path and ID, which are the arguments of an Exchange."""
+def identity(environ: Any) -> tuple[str, str, str | None, str | None]:
+    """Returns the request's method, path, ID and Content-Length, which are the arguments of an Exchange."""
     id = environ.get("HTTP_X_REQUEST_ID") or routes.trace_id(environ.get("HTTP_TRACEPARENT"))
-    return environ.get("REQUEST_METHOD", ""), environ.get("PATH_INFO", ""), id
+    return environ.get("REQUEST_METHOD", ""), environ.get("PATH_INFO", ""), id, environ.get("CONTENT_LENGTH")
 
 
 class _FrameworksExchange(routes.Exchange):

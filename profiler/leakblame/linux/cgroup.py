@@ -134,6 +134,7 @@ class Cgroup:
         return {
             "limit": self.limit(),
             "use": self.use(),
+            "peak": _number(self.folder / ("memory.peak" if self.version == 2 else "memory.max_usage_in_bytes")),
             "page_cache": cached - shared,
             "shared": shared,
             "kernel": kernel,

@@ -1,4 +1,4 @@
-"""Hands out the table of shared requests, and opens and grows files for workers that have dropped privileges.
+"""Hands out the shared tables, and opens and grows files for workers that have dropped privileges.
 
 Anyone can connect to an abstract socket, and a worker may have been compromised. So the broker answers only the
 recorded processes, lets each write to its own files alone, limits what it may ask for, and never waits for a peer.
@@ -32,14 +32,14 @@ _LARGEST_GROWTH = 16 << 20
 """The most bytes by which a file is grown at one time."""
 _MOST_WAITING = 64
 """The most connections that may be open without having sent anything. One more drops the oldest."""
-_SHARED_REQUESTS_BYTES = 448 << 10
+_SHARED_TABLES_BYTES = 512 << 10
 
 
 @functools.cache
-def _shared_requests() -> int:
-    """The descriptor of the table of shared requests, for preload/requests/shared_requests.c.
+def _shared_tables() -> int:
+    """The descriptor of the tables that processes share, for preload/core/shared_tables.c.
     Its size is sealed, because truncating it would cause a SIGBUS in every process that maps it."""
-    return memory_file.of_fixed_size("libleakblame-requests", _SHARED_REQUESTS_BYTES)
+    return memory_file.of_fixed_size("libleakblame-tables", _SHARED_TABLES_BYTES)
 
 
 class _Quota:
@@ -71,7 +71,7 @@ class FileBroker:
         self._socket.listen(128)
 
     def serve_files(self, folder: Path, budget: control.Control | None) -> None:
-        """Starts to serve the capture's files. Until then, only the table of shared requests is handed out."""
+        """Starts to serve the capture's files. Until then, only the shared tables are handed out."""
         self._budget = budget
         self._folder = os.open(folder / PROCESSES, os.O_PATH | os.O_DIRECTORY)
 
@@ -97,7 +97,7 @@ class FileBroker:
         The peer sends a file's name and length. It gets back an errno, and a descriptor if the errno is 0."""
         peer.setblocking(False)
         pid = struct.unpack("3i", peer.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))[0]
-        question = re.fullmatch(rb"(requests|control|%d-\d{1,20}\.lb(?:\.look[0-2])?) (\d{1,15})" % pid, peer.recv(96))
+        question = re.fullmatch(rb"(tables|control|%d-\d{1,20}\.lb(?:\.look[0-2])?) (\d{1,15})" % pid, peer.recv(96))
         if not question or not self._admits(pid):
             return
         try:
@@ -112,8 +112,8 @@ class FileBroker:
 
     def _open(self, pid: int, name: str, length: int) -> int:
         carefully = os.O_NOFOLLOW | os.O_NONBLOCK
-        if name == "requests":
-            return os.dup(_shared_requests())
+        if name == "tables":
+            return os.dup(_shared_tables())
         if self._folder is None:
             raise OSError(errno.EAGAIN, "there is no capture yet")
         # It is opened read-only, because truncating it would cause a SIGBUS in every other process.

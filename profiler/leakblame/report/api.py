@@ -17,13 +17,14 @@ from ..analyze.analysis import Analysis
 from ..analyze.views import profile
 from ..capture.opening import open_capture
 from ..errors import LeakblameError
-from . import document, svg, tables, terminal
+from ..sizes import parse_size
+from . import document, sizing, svg, tables, terminal
 from .sentences import overview
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_TIME_COLUMNS = ("time", "born", "began")
+_TIME_COLUMNS = ("time", "born", "began", "at")
 _KINDS = (*profile.KINDS, "jvm", "page-cache")
 
 
@@ -78,6 +79,8 @@ class Capture:
                 table = table[table[times].between(*value)] if times else table
             elif column == "request" and name == "findings":
                 table = table.loc[[value in named for named in table["requests"]]]
+            elif column == "kind" and name in ("peaks", "request_peaks"):
+                table = table[table["kind"] == ("device" if value == "device" else "host")]
             elif (own := "id" if column == "request" and name == "requests" else column) in table:
                 table = table[table[own].isin([value])]
         return table.copy(deep=False)
@@ -117,6 +120,20 @@ class Capture:
         """The shared memory segments."""
         return self._table("segments")
 
+    @property
+    def peaks(self) -> pd.DataFrame:
+        """The highest separate peaks of the host and of each GPU, highest first."""
+        return self._table("peaks")
+
+    @property
+    def request_peaks(self) -> pd.DataFrame:
+        """For each label, the most that one request or step held at once."""
+        return self._table("request_peaks")
+
+    def size(self, *, concurrency: int | None = None, limit: int | str | None = None) -> document.Json:
+        """What `leakblame size --json` prints."""
+        return sizing.answer(self._analysis, concurrency, None if limit is None else parse_size(str(limit)))
+
     def plot_ledger(self, ax: Axes | None = None) -> Axes:
         """The ledger stacked over time, with the limit and the deaths marked."""
         from . import plots
@@ -141,8 +158,18 @@ class Capture:
 
         return plots.labels(self._analysis, self.allocations, ax)
 
-    def flamegraph(self) -> FlameGraph:
-        """A flame graph of the leaks or, if there are none, of the other memory that was still allocated."""
+    def _flamegraph_at(self, place: int) -> FlameGraph:
+        peaks, wanted = self._analysis.peaks, {name: str(value) for name, value in self._filters}
+        if not 0 <= place < len(peaks):
+            raise LeakblameError(f"there is no peak {place}. Give an index of `peaks`, which has {len(peaks)} rows.")
+        found = profile.at_peak(self._analysis, peaks[place], wanted.get("request"), wanted.get("label"))
+        return FlameGraph(svg.draw(self._analysis.capture.stacks, found, "Live at the peak"))
+
+    def flamegraph(self, *, peak: int | None = None) -> FlameGraph:
+        """A flame graph of the leaks or, if there are none, of the other memory that was still allocated.
+        With `peak`, an index of `peaks`, it is of what was live then."""
+        if peak is not None and peak is not False:
+            return self._flamegraph_at(0 if peak is True else peak)
         among = (
             np.isin(np.arange(len(self._analysis.lifetimes.index)), self.allocations.index) if self._filters else None
         )
@@ -160,4 +187,6 @@ class Capture:
         return text.getvalue()
 
     def _repr_html_(self) -> str:
-        return f'<pre style="white-space: pre-wrap">{html.escape(repr(self))}</pre>{self.flamegraph()}'
+        notable = [at for at, one in enumerate(self._analysis.peaks) if one.is_notable and not self._filters]
+        graphs = "".join([self.flamegraph(), *map(self._flamegraph_at, notable[:1])])
+        return f'<pre style="white-space: pre-wrap">{html.escape(repr(self))}</pre>{graphs}'

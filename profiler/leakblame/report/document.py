@@ -2,25 +2,30 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import asdict
 from math import inf
 from typing import Any
 
 from ..analyze.analysis import Analysis
 from ..analyze.compare import replicas
+from ..analyze.compare.peaks import PeakChange
 from ..analyze.evidence import HeldBy
 from ..analyze.finding import Finding
 from ..analyze.ledger.devices import device_use, gpu_ledger
 from ..analyze.ledger.entries import PARTS
 from ..analyze.ledger.refusals import find_refusals
+from ..analyze.peak_evidence import HighWater, Peak
+from ..analyze.peaks.own_peaks import OwnPeaks
 from ..analyze.rise.shares import Rise
 from ..analyze.tables import blame
 from ..analyze.views import holding
 from ..capture.model import Process
 from ..capture.stacks import Frame
 from .fields import fields
-from .sentences import holders, limits
+from .sentences import holders, limits, peaks
 
 SCHEMA = 1
+_MOST_PROCESSES = 100
 
 Json = dict[str, Any]
 
@@ -67,9 +72,89 @@ class Describer:
             "held_by": finding.held_by and self._held_by(finding.held_by, found["held_by"]),
         }
 
+    def peak(self, peak: Peak, analysis: Analysis) -> Json:
+        capture = analysis.capture
+        said = peaks.describe(peak, analysis.own_peaks, capture.manifest.started_at, capture.end)
+        return {
+            "kind": "host" if peak.device is None else "device",
+            "device": peak.device,
+            "bytes": round(peak.bytes),
+            "at": round(peak.time, 6),
+            **{name: getattr(peak, name) for name in ("phase", "in_flight", "cause", "ran_out", "is_notable")},
+            "limit_bytes": peak.limit and round(peak.limit),
+            "extra_bytes": round(peak.extra_bytes),
+            "unrecorded_bytes": max(round(peak.bytes - peak.recorded_bytes), 0),
+            "requests": [
+                {"id": one.id, "label": one.label, "bytes": round(one.bytes), "pid": one.pid}
+                | {"site": one.site and self.frame(one.site)}
+                for one in peak.requests
+            ],
+            "sites": [
+                {
+                    "site": one.site and self.frame(one.site),
+                    "bytes": round(one.bytes),
+                    "extra_bytes": round(one.extra_bytes),
+                }
+                for one in peak.sites
+            ],
+            "stack": [*map(self.frame, max(peak.sites, key=lambda one: one.extra_bytes).stack)]
+            if peak.cause and peak.sites
+            else [],
+            "processes": [
+                {
+                    "pid": one.process.pid,
+                    "name": one.process.name,
+                    "bytes": round(one.bytes),
+                    "measured": one.is_measured,
+                }
+                for one in peak.processes[:_MOST_PROCESSES]
+            ],
+            **asdict(said),
+            "capture": str(capture.path),
+        }
+
     def save(self) -> None:
         for sources in self._sources:
             sources.save()
+
+
+def all_peaks(analyses: Sequence[Analysis]) -> list[tuple[Peak, Analysis]]:
+    """The peaks of all the replicas, in the order that the document has them."""
+    return sorted(((peak, analysis) for analysis in analyses for peak in analysis.peaks), key=lambda one: -one[0].bytes)
+
+
+def own_peaks(found: OwnPeaks) -> Json:
+    by_body, is_a_step = found.by_body, found.unit == "step"
+    return {
+        "label": found.label,
+        "kind": "host" if found.device is None else "device",
+        "device": found.device,
+        "unit": found.unit,
+        "count": found.count,
+        "p50_bytes": round(found.p50),
+        "p99_bytes": round(found.p99),
+        "max_bytes": round(found.most),
+        "times_body": by_body and round(by_body.times, 2),
+        "besides_body_bytes": by_body and round(by_body.besides),
+        "max_body_bytes": None if is_a_step else round(found.largest_size) or None,
+        "max_members": round(found.largest_size) if is_a_step else None,
+        "summary": peaks.own(found),
+    }
+
+
+def peak_change(found: PeakChange) -> Json:
+    return {
+        **{name: getattr(found, name) for name in ("change", "of", "device", "label")},
+        "kind": "host" if found.device is None else "device",
+        "before_bytes": round(found.before),
+        "after_bytes": round(found.after),
+        "summary": peaks.change(found),
+    }
+
+
+def _high_water(mark: HighWater) -> Json:
+    sizes = {name: getattr(mark, name) for name in ("bytes", "cgroup_bytes", "unexplained_bytes")}
+    return {name: None if size is None else round(size) for name, size in sizes.items()}
 
 
 def _process(process: Process) -> Json:
@@ -149,6 +234,7 @@ def run(analysis: Analysis) -> Json:
         "smallest_leak_bytes": coverage.quoted and round(coverage.quoted),
         "smallest_tensor_leak_bytes": coverage.smallest_tensor_leak and round(coverage.smallest_tensor_leak),
         "rise": analysis.rise and _rise(analysis.rise),
+        "high_water": analysis.high_water and _high_water(analysis.high_water),
         "coverage": {
             "pids": coverage.pids,
             "unrecorded_pids": coverage.unrecorded_pids,
@@ -171,6 +257,8 @@ def build(analyses: Sequence[Analysis]) -> Json:
     document = {
         "schema": SCHEMA,
         "findings": [describer.finding(finding) for finding in replicas.merge(analyses)],
+        "peaks": [describer.peak(*one) for one in all_peaks(analyses)],
+        "request_peaks": [own_peaks(one) | {"capture": str(a.capture.path)} for a in analyses for one in a.own_peaks],
         "footprint": [describer.part(part) for part in holding.footprint(analyses)],
         "processes": [process for analysis in analyses for process in _processes(analysis)],
         "accounting": _accounting(analyses),

@@ -1,8 +1,18 @@
 """The view behind `top`."""
 
+from collections import Counter
+
 import numpy as np
 from rich.console import Console
 
+from ..analyze.ledger.entries import Ledger
+from ..analyze.ledger.span import serving_span
+from ..analyze.ledger.touched import resident_shares
+from ..analyze.peak_evidence import LEAST_NOTABLE, Peak
+from ..analyze.peaks.account import Accounts
+from ..analyze.peaks.highest import find_peaks
+from ..analyze.peaks.live import Pool
+from ..analyze.peaks.own_peaks import find_own_peaks
 from ..analyze.tables.blame import Blame
 from ..analyze.tables.launchers import find_launchers
 from ..analyze.tables.lifetimes import KIND_NAMES, Lifetimes
@@ -11,6 +21,7 @@ from ..capture.format.layout import Kind
 from ..capture.model import ENDINGS, Capture, Process
 from ..capture.symbols.source_lines import Sources
 from ..sizes import format_duration, format_size
+from .sentences.peaks import cause
 from .terminal_text import narrow_table, say
 
 _MOST_ROWS = 15
@@ -30,6 +41,21 @@ def _program(process: Process) -> str:
     return first.rpartition("/")[2] if first and "-c" not in process.command[:3] else process.name
 
 
+def _accounts(lifetimes: Lifetimes) -> Accounts:
+    """The host's, made without the verdicts that a report waits for."""
+    ledger = Ledger(lifetimes.capture, lifetimes.serving)
+    pool = Pool(lifetimes, resident_shares(lifetimes, ledger))
+    return Accounts(pool, ledger, serving_span(lifetimes, ledger, []), set(), set())
+
+
+def _peak_line(capture: Capture, peak: Peak) -> str:
+    share = f" ({peak.bytes / peak.limit:.0%} of the limit)" if peak.limit else ""
+    first = peak.requests[0] if peak.requests and peak.cause == "request" else None
+    why = f"request {first.id} held {format_size(first.bytes)}" if first else cause(peak)
+    said = f"peak {format_size(peak.bytes)}{share}, {format_duration(max(capture.end - peak.time, 0))} ago"
+    return f"{said}: {why}" if peak.extra_bytes >= LEAST_NOTABLE else said
+
+
 def show(console: Console, capture: Capture) -> None:
     lifetimes = Lifetimes(capture, Serving(capture), Blame(capture.stacks, find_launchers(capture, Sources(capture))))
     alive = np.flatnonzero(lifetimes.survives)
@@ -44,6 +70,14 @@ def show(console: Console, capture: Capture) -> None:
     limit = f" of {format_size(cgroup['limit'][-1])}" if use and cgroup["limit"][-1] > 0 else ""
     heading = f"{capture.path}: {format_duration(capture.end)}, {'recording' if running else 'ended'}{use}{limit}"
     say(console, heading if len(heading) <= console.width else f"…{heading[1 - console.width :]}", "bold")
+    accounts = _accounts(lifetimes)
+    peaks = find_peaks(accounts, ())
+    if peaks:
+        line = _peak_line(capture, peaks[0])
+        say(console, line if len(line) <= console.width else f"{line[: console.width - 1]}…")
+    most: Counter[str | None] = Counter()
+    for own in find_own_peaks(accounts.pool, peaks):
+        most[own.label] += round(own.most)
     rows = []
     for at in sorted(shown, key=lambda at: -held[at])[:_MOST_ROWS]:
         one = capture.processes[at]
@@ -64,7 +98,10 @@ def show(console: Console, capture: Capture) -> None:
         ended = [sum(one.counts[label].of(outcome)[-1] for one in counting) for outcome in ENDINGS]
         if sum(ended):
             sizes_of = format_size(by_label[label]), format_size(by_label[label] / sum(ended))
-            rows.append([capture.labels[label], *(f"{number:,.0f}" for number in ended), *sizes_of])
+            name = capture.labels[label]
+            rows.append([name, *(f"{number:,.0f}" for number in ended), *sizes_of, _short(most[name])])
     if rows:
         console.print()
-        narrow_table(console, ["label", ">ok", ">failed", ">aborted", ">still held", ">per request"], rows[:_MOST_ROWS])
+        narrow_table(
+            console, ["label", ">ok", ">failed", ">aborted", ">still held", ">per request", ">peak"], rows[:_MOST_ROWS]
+        )

@@ -90,6 +90,16 @@ def exposition(analysis: Analysis) -> bytes:
         for part, known in ledger.parts.items():
             if known is not None:
                 on_gpus.labels(ledger.uuid or ledger.device, part).set(known)
+    peak = gauge("peak_bytes", "The highest peak so far.", "gpu", "phase")
+    headroom = gauge("peak_headroom_bytes", "What that peak left of the limit, or of the GPU's memory.", "gpu", "phase")
+    when = gauge("peak_timestamp_seconds", "When that peak was.", "gpu", "phase")
+    for gpu in (None, *analysis.gpus):
+        name = (gpu.uuid or gpu.number) if gpu else ""
+        for one in reversed(analysis.peaks_of(gpu)):
+            peak.labels(name, one.phase).set(round(one.bytes))
+            when.labels(name, one.phase).set(analysis.capture.manifest.started_at + one.time)
+            if one.limit:
+                headroom.labels(name, one.phase).set(round(max(one.limit - one.bytes, 0)))
     gauge("seconds_to_limit", "Time until the leaks reach a limit. +Inf if there is no leak or no limit.").set(
         _seconds_left(leaks)
     )

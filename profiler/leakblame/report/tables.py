@@ -13,6 +13,7 @@ from ..analyze.views import profile, ranking
 from ..capture.format.image import Array
 from ..capture.format.layout import Kind, Outcome
 from ..capture.model import id_text
+from .document import Describer, own_peaks
 from .fields import fields
 
 NESTED = ["requests", "stack"]
@@ -156,6 +157,27 @@ def segments(analysis: Analysis) -> pd.DataFrame:
     return table.assign(**{name: _finite(table[name].to_numpy()) for name in ("unlinked", "died")})
 
 
+def peaks(analysis: Analysis) -> pd.DataFrame:
+    types = {
+        **{"kind": "string", "device": "Int64", "bytes": "int64", "at": "float64", "phase": "string"},
+        **{"in_flight": "int64", "cause": "string", "extra_bytes": "int64", "limit_bytes": "Int64"},
+        **{"summary": "string", "advice": "string", "requests": "object", "sites": "object", "processes": "object"},
+    }
+    describer = Describer([analysis])
+    described = (describer.peak(one, analysis) for one in analysis.peaks)
+    return _table(types, [tuple(one[name] for name in types) for one in described])
+
+
+def request_peaks(analysis: Analysis) -> pd.DataFrame:
+    types = {
+        **{"label": "string", "kind": "string", "device": "Int64", "unit": "string"},
+        **dict.fromkeys(["count", "p50_bytes", "p99_bytes", "max_bytes"], "int64"),
+        **{"times_body": "float64", "max_body_bytes": "Int64"},
+    }
+    return _table(types, [tuple(one[name] for name in types) for one in map(own_peaks, analysis.own_peaks)])
+
+
 TABLES: dict[str, Callable[[Analysis], pd.DataFrame]] = {
-    build.__name__: build for build in (findings, requests, allocations, timeline, ledger, processes, segments)
+    build.__name__: build
+    for build in (findings, requests, allocations, timeline, ledger, processes, segments, peaks, request_peaks)
 }

@@ -24,14 +24,32 @@ def _head(console: Console, title: str, colour: str, found: Json, share: str = "
         say(console, _INDENT + detail)
 
 
-def finding(console: Console, found: Json, title: str = "", share: str = "") -> None:
-    _head(console, title or overview.title(found), _COLOURS.get(found["verdict"], "cyan"), found, share)
-    frames = overview.telling_frames(found["stack"], found["site"])
+def _frames(console: Console, stack: list[Json], site: Json | None) -> None:
+    frames = overview.telling_frames(stack, site)
     width = min(max((len(overview.place(frame)) for frame in frames), default=0), 44)
     for frame in frames:
-        is_site = frame == found["site"]
+        is_site = frame == site
         line = f"{overview.place(frame):{width}}   {frame['source'] or ''}".rstrip()
         say(console, f"{_INDENT[:-2]}{'>' if is_site else ' '} {line}", "" if is_site else "dim")
+
+
+def peak(console: Console, found: Json, title: str = "PEAK") -> None:
+    _head(console, title, "magenta", found)
+    if found["stack"]:
+        _frames(console, found["stack"], max(found["sites"], key=lambda one: one["extra_bytes"])["site"])
+    say(console, _INDENT + found["advice"])
+    console.print()
+
+
+def _peaks(console: Console, document: Json) -> None:
+    for found in (document["peaks"][at] for at in overview.whole_peaks(document)):
+        where = [f"In {found['capture']}."] * (len(document["runs"]) > 1)
+        peak(console, found | {"details": where + found["details"]})
+
+
+def finding(console: Console, found: Json, title: str = "", share: str = "") -> None:
+    _head(console, title or overview.title(found), _COLOURS.get(found["verdict"], "cyan"), found, share)
+    _frames(console, found["stack"], found["site"])
     if found["other_sites"]:
         say(console, f"{_INDENT}also from: {', '.join(map(overview.place, found['other_sites'][:3]))}", "dim")
     for line in filter(None, (overview.named_requests(found), found["advice"])):
@@ -54,11 +72,15 @@ def report(console: Console, document: Json) -> None:
         _head(console, blind["title"], "yellow", blind)
         console.print()
     bounded = [document["findings"][at] for at in overview.not_leaks(document)]
+    if are_first := overview.peaks_come_first(document):
+        _peaks(console, document)
     for found in (document["findings"][at] for at in overview.whole_findings(document)):
         finding(console, found, share=overview.share(found, document))
     if rest := overview.rest(document):
         say(console, rest)
         console.print()
+    if not are_first:
+        _peaks(console, document)
     if assurance := overview.assurance(document):
         say(console, assurance, "bold")
         say(console, overview.covered(document["runs"]))

@@ -1,11 +1,13 @@
 """Whether one capture passes a budget."""
 
 from collections.abc import Sequence
+from math import inf
 from typing import Literal, NamedTuple
 
 from ..analysis import Analysis
 from ..evidence import GpuFull, Throttling
 from ..finding import Finding
+from ..peak_evidence import Peak
 
 Ground = Literal[
     "killed",
@@ -22,9 +24,11 @@ Ground = Literal[
     "rose",
     "will-pass",
     "no-rise",
+    "peaked",
+    "no-peak",
 ]
 _STATUS: dict[Ground, Literal[0, 1]] = {"killed": 1, "throttled": 1, "gpu-full": 1, "leak": 1, "over": 1, "clear": 0}
-_STATUS |= {"rose": 1, "will-pass": 1}
+_STATUS |= {"rose": 1, "will-pass": 1, "peaked": 1}
 _KERNEL_NOISE = 4 << 20
 """Resident memory moves by this much in any process, so less that is unexplained does not make a budget too fine."""
 
@@ -32,6 +36,7 @@ _KERNEL_NOISE = 4 << 20
 class Judgement(NamedTuple):
     ground: Ground
     findings: list[Finding]
+    peak: Peak | None = None
 
     @property
     def status(self) -> Literal[0, 1, 3]:
@@ -49,11 +54,28 @@ def _total(leak: Finding, leaks: list[Finding], served: int) -> tuple[float, flo
     return sum(rate.low for rate in alike), sum(rate.high for rate in alike)
 
 
+def _judge_peak(analysis: Analysis, most: int) -> Judgement | None:
+    peaks, capture = analysis.peaks_of(), analysis.capture
+    if peaks and peaks[0].bytes > most:
+        return Judgement("peaked", [], peaks[0])
+    # Only the highest peaks are kept, so those of another part of the run may have displaced this part's.
+    is_displaced = capture.since or capture.until < inf
+    is_unsure = not peaks or capture.manifest.format < 3 or (analysis.high_water and analysis.high_water.bytes > most)
+    return (
+        Judgement("no-peak", []) if is_unsure or (is_displaced and analysis.accounts().lowest_mark() > most) else None
+    )
+
+
 def check(
-    analysis: Analysis, budget: int | None, known: Sequence[Finding] = (), most_rise: int | None = None
+    analysis: Analysis,
+    budget: int | None,
+    known: Sequence[Finding] = (),
+    most_rise: int | None = None,
+    most_peak: int | None = None,
 ) -> Judgement:
     """Judges the capture against `budget`, which is the bytes per request allowed for all of one label's leaks
-    together, and against `most_rise`. The findings in `known` are left out, but still count towards the rise."""
+    together, and against `most_rise` and `most_peak`. The findings in `known` are left out, but still count towards the
+    rise."""
     findings = [one for one in analysis.findings if not any(one is other for other in known)]
     served = sum(analysis.requests_by_label.values())
     leaks = [one for one in findings if one.verdict == "leak"]
@@ -68,6 +90,8 @@ def check(
         return Judgement("will-pass", passing)
     if most_rise is not None and analysis.rise and analysis.rise.bytes > most_rise:
         return Judgement("rose", [one for one in analysis.findings if one.is_major] or analysis.findings[:1])
+    if most_peak is not None and (by_peak := _judge_peak(analysis, most_peak)):
+        return by_peak
     if most_rise is not None and not analysis.rise:
         return Judgement("no-rise", [])
     if near := [leak for leak in leaks if _total(leak, leaks, served)[1] > (budget or 0)]:

@@ -107,8 +107,11 @@ class Resident:
         values = values if processes is None else values * np.isin(self.process, processes)
         return Level(self.times, np.bincount(self.moment, values, len(self.times)).astype(float))
 
+    def _copied_by_sample(self) -> Array:
+        return np.asarray(self._shared * np.interp(self.times, *self.copied_share)[self.moment])
+
     def copied(self, processes: Array | None = None) -> Level:
-        return self.sum(self._shared * np.interp(self.times, *self.copied_share)[self.moment], processes)
+        return self.sum(self._copied_by_sample(), processes)
 
     def reused(self, processes: Array) -> Level:
         """What these forked processes have allocated without their RSS rising. Such blocks lie in inherited pages, or
@@ -116,8 +119,11 @@ class Resident:
         samples = self._capture.watched.samples
         return self.sum(np.maximum(samples["heap"] + samples["python"] - self.own, 0) * (self._shared > 0), processes)
 
+    def charged_by_sample(self) -> Array:
+        return np.asarray(self.own + self._copied_by_sample())
+
     def charged(self, processes: Array | None = None) -> Level:
-        return Level(self.times, self.sum(self.own, processes).bytes + self.copied(processes).bytes)
+        return self.sum(self.charged_by_sample(), processes)
 
     def alive_at(self, time: float) -> Array:
         """The indices of the processes in the last sample up to this time."""

@@ -10,6 +10,7 @@ from ...capture.format.layout import Kind
 from ...sizes import MIB
 from ..evidence import Growth, Remainder, Unseen
 from ..finding import Amount, Finding, Level
+from ..ledger.beside import beside_the_processes
 from ..ledger.entries import Ledger
 from ..stats.grouping import groups
 from ..stats.model import Reason
@@ -18,7 +19,7 @@ from ..tables.lifetimes import Lifetimes
 from ..tables.pages import Pages
 from ..verdicts import growth, retention
 from ..verdicts.watched import keeps_rising
-from .charge import Charge, beside_the_processes
+from .charge import Charge
 
 _LEAST = MIB
 """Less than this is left unexplained. It is within the noise of the kernel's own counters."""

@@ -11,6 +11,9 @@ from ..stats.grouping import groups
 
 _LEAST_PILE = 8
 """Overdue requests count as hung once a label has this many. Fewer are just slow or stuck, and show no trend."""
+_LARGEST_BURST, _LONGEST_BURST = 64, 30
+"""Up to this many requests, that came within this many seconds and that none has overtaken, are a burst and no pile.
+They are slow because they are many."""
 _TIMES_THE_SLOWEST = 2
 """A request is overdue at this many times the duration of its label's slow requests."""
 _LEAST_SHARE_OF_THE_RUN = 1 / 64
@@ -60,7 +63,13 @@ def cancelled_from(capture: Capture, allowed: Array, stop: Array) -> Array:
 def piled_up(capture: Capture, allowed: Array, stop: Array) -> Array:
     requests = capture.requests
     end = stop[requests["process"]]
-    return _piles(requests, (requests["ended"] > end) & (end - requests["began"] > allowed))
+    overdue = _piles(requests, (requests["ended"] > end) & (end - requests["began"] > allowed))
+    for members in groups(requests["label"][overdue], np.flatnonzero(overdue)):
+        began = requests["began"][members]
+        done = (requests["label"] == requests["label"][members[0]]) & (requests["ended"] <= end)
+        is_overtaken = (began < requests["began"][done].max(initial=-inf)).sum() >= _LEAST_PILE
+        overdue[members] = is_overtaken or len(members) > _LARGEST_BURST or np.ptp(began) > _LONGEST_BURST
+    return overdue
 
 
 def stands_for(capture: Capture, is_hung: Array, stop: Array) -> Array:

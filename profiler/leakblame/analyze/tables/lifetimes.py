@@ -12,6 +12,7 @@ from ...capture.format.layout import Flag, Kind, Outcome
 from ...capture.model import Capture
 from . import shared_steps
 from .blame import Blame
+from .endings import may_have_been_killed
 from .pages import Pages
 from .pools import pinned_expansions, pool_expansions
 from .serving import Serving
@@ -41,6 +42,9 @@ _LONG_REQUEST = 0.25
 made them."""
 _LEAST_STREAM_SECONDS = 2
 """A stream must also last this long, so that ordinary requests in a short run are not taken for streams."""
+_LEAST_KILLED_STREAM_SECONDS = 10
+"""The same for one that was in flight at a kill. Near its limit a server is slow, and its requests' peaks are no
+leak."""
 _REQUESTS_FOR_STREAMS = 16
 """In a process with fewer requests, each is a large share of the run, so only unfinished ones can be streams."""
 _STALE_AFTER_REQUESTS = 64
@@ -151,7 +155,9 @@ class Lifetimes:
         lasted = np.minimum(requests["ended"], serving.stop[process]) - requests["began"]
         counts = np.array([one.requests for one in self.capture.processes], int)
         span = serving.stop[process] - serving.first[process]
-        long = lasted > np.maximum(_LONG_REQUEST * span, _LEAST_STREAM_SECONDS)
+        was_killed = np.array([*map(may_have_been_killed, self.capture.processes)], bool)[process]
+        least = np.where(was_killed & (requests["outcome"] == 0), _LEAST_KILLED_STREAM_SECONDS, _LEAST_STREAM_SECONDS)
+        long = lasted > np.maximum(_LONG_REQUEST * span, least)
         long &= (counts[process] >= _REQUESTS_FOR_STREAMS) | (requests["outcome"] == 0)
         is_streamed = np.append(long & ~serving.is_hung, False)[request]
         piled = np.flatnonzero(np.append(serving.is_hung, False)[request])

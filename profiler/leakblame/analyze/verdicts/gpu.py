@@ -1,34 +1,30 @@
 """`limit` for a GPU that ran out of memory, and how long a leak on one has left."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 import numpy as np
 
 from ...capture.format.image import Array
-from ...capture.format.layout import Event, Flag, Kind
-from ...capture.model import Capture
+from ...capture.format.layout import Event, Kind
 from ...sizes import GIB
 from ..evidence import GpuFull, TimeLeft
 from ..finding import MOST_REQUESTS, Amount, Finding
 from ..ledger.devices import gpu_ledger
+from ..peak_evidence import Peak
+from ..peaks.account import Accounts
+from ..peaks.shortage import find_cause
 from ..tables import blame
 from ..tables.gpus import Gpu
 from ..tables.lifetimes import ON_THE_GPU, Lifetimes, weights
 from ..tables.serving import Serving
 
-_A_CAUSE = 0.15
-"""The least share of the GPU's memory that something must take to be named as the cause."""
+_AMPLE_ROOM = 0.15
+"""If this share of the GPU would still have been free, the allocation was refused for another reason."""
 _LARGEST_CONTEXT = GIB
 """The most that a process's own CUDA context is taken to use. Only unexplained use beyond it is put down to others."""
 _ROOM_IS_READ_WITHIN = 1.0
 """A reading of the GPU's free memory belongs to a failure if it came within this many seconds after it."""
-
-
-def _held_by_its_request(capture: Capture, failure: np.void) -> float:
-    rows, time = capture.rows, failure["born"]
-    rows = rows[(rows["request"] == failure["request"]) & (rows["born"] < time) & (rows["died"] > time)]
-    return float(weights(rows[(rows["kind"] == failure["kind"]) & (rows["flags"] & Flag.FAILED == 0)]).sum())
 
 
 def _free_then(gpu: Gpu, time: float) -> float | None:
@@ -38,7 +34,7 @@ def _free_then(gpu: Gpu, time: float) -> float | None:
     return float(rooms["b"][0]) if len(rooms) else reported.total - reported.used if reported else None
 
 
-def _state(gpu: Gpu, serving: Serving, failure: np.void, leaks: list[Finding]) -> GpuFull:
+def _state(gpu: Gpu, serving: Serving, failure: np.void, leaks: list[Finding], peak: Peak) -> GpuFull:
     capture, time = gpu.capture, float(failure["born"])
     # The pool's figures are logged just after the row.
     readings = gpu.events(Event.CACHE)
@@ -59,33 +55,33 @@ def _state(gpu: Gpu, serving: Serving, failure: np.void, leaks: list[Finding]) -
         others=max(total - free - sum(own) - _LARGEST_CONTEXT, 0) if total and free is not None else 0,
         others_are_ours=bool(total and free is not None and ours - sum(own) > (total - free - sum(own)) / 2),
         leaked=sum(leak.bytes for leak in leaks if capture.processes[failure["process"]].pid in leak.pids),
-        by_request=failure["size"] + _held_by_its_request(capture, failure) if failure["request"] >= 0 else 0,
+        peak=replace(peak, ran_out=True, bytes=max(peak.bytes - failure["size"], own.tensors + own.other)),
     )
 
 
 def _cause(state: GpuFull, asked: float) -> str:
-    """The reason why the GPU was full: the largest use without which the allocation would have fitted.
-    It is `quota` if there seemed to be ample room, and `too-small` if no use stands out."""
+    """It is `quota` if there seemed to be ample room, and `too-small` if no use stands out."""
     missing, scale = asked - (state.free or 0), state.total or state.in_use + state.cached + asked
-    amounts = {
-        "leak": state.leaked,
-        "request": state.by_request,
-        "fragmentation": state.cached,
-        "other-process": state.others,
-    }
-    causes = {name: size for name, size in amounts.items() if size >= max(missing, _A_CAUSE * scale)}
-    if missing < -_A_CAUSE * scale and not {"leak", "request"} & causes.keys():
-        return "quota"
-    return max(causes, key=causes.__getitem__, default="too-small")
+    if missing < -_AMPLE_ROOM * scale:
+        return find_cause(state.peak, state.leaked, scale) or "quota"
+    others = {"fragmentation": state.cached, "other-process": state.others}
+    return find_cause(state.peak, state.leaked, scale, missing, others) or "too-small"
 
 
-def find_full_gpus(gpus: list[Gpu], serving: Serving, failed: Array, leaks: list[Finding]) -> Iterator[Finding]:
+def find_full_gpus(
+    gpus: list[Gpu],
+    accounts: Callable[[Gpu], Accounts],
+    serving: Serving,
+    failed: Array,
+    leaks: list[Finding],
+) -> Iterator[Finding]:
     """A finding for each GPU that ran out, about its first failure. The server may have caught it and gone on."""
     for gpu in gpus:
         if not len(mine := failed[gpu.has(failed["process"], failed["device"])]):
             continue
         capture, first = gpu.capture, mine[0]
-        state = _state(gpu, serving, first, [leak for leak in leaks if leak.kind == "device"])
+        peak = accounts(gpu).at_failure(first)
+        state = _state(gpu, serving, first, [leak for leak in leaks if leak.kind == "device"], peak)
         requests = list(dict.fromkeys(mine["request"][mine["request"] >= 0].tolist()))[:MOST_REQUESTS]
         label = capture.requests["label"][first["request"]] if first["request"] >= 0 else -1
         stack = capture.stacks.path(int(first["stack"]))

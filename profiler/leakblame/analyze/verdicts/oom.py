@@ -1,6 +1,6 @@
 """The verdict `limit`, and how long a leak has left."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from math import ceil, inf
 
@@ -12,6 +12,8 @@ from ...capture.model import Capture
 from ...sizes import MIB
 from ..evidence import FullSize, Kill, Throttling, TimeLeft
 from ..finding import MOST_REQUESTS, Amount, Finding
+from ..peaks.account import Accounts
+from ..peaks.shortage import find_cause
 from ..tables import blame, endings
 from ..tables.lifetimes import KIND_NAMES, weights
 
@@ -24,11 +26,11 @@ _DYING = 10
 """An OOM kill that the cgroup counted in this many seconds before its last sample is taken for the one that ended the
 run."""
 _A_CAUSE = 0.25
-"""The share of the limit that makes a leak, or one request, the cause."""
+"""The share of the limit that makes a leak the cause of throttling."""
 _HEADROOM = 1.1
 """The suggested limit is this many times the estimated need."""
 _UNKNOWN_NEED = 1.25
-"""If the last allocation does not show how much was needed, the need is taken to be this many times what was
+"""If the last allocations do not show how much was needed, the need is taken to be this many times what was
 available."""
 _LIMIT_ROUNDING = 16 * MIB
 """The suggested limit is rounded up to a multiple of this."""
@@ -105,12 +107,8 @@ def _was_at_its_own_limit(cgroup: Array, ended: float, most_use: float) -> bool:
     return bool(most_use >= _NEAR * cgroup["limit"][-1])
 
 
-def _own_bytes(capture: Capture, rows: Array) -> float:
-    """The bytes that one request's rows stand for, with only an even share of a shared step's rows."""
-    return float((weights(rows) / np.maximum(capture.steps.table["count"][rows["step"]], 1)).sum())
-
-
-def _finding(capture: Capture, index: int, leaks: list[Finding], counted: bool) -> Finding:
+def _finding(accounts: Accounts, index: int, leaks: list[Finding], counted: bool) -> Finding:
+    capture = accounts.pool.capture
     process, cgroup = capture.processes[index], capture.watched.cgroup
     before = cgroup[cgroup["time"] <= process.ended]
     limit = float(cgroup["limit"][-1])
@@ -118,33 +116,20 @@ def _finding(capture: Capture, index: int, leaks: list[Finding], counted: bool) 
     rows = rows[rows["process"] == index]
     last = _last_allocation(rows)
     size = round(last["size"].sum())
-    earlier = before[before["time"] <= last["born"].max(initial=0)]
-    base = float((earlier["use"] - earlier["page_cache"])[-1]) if len(earlier) else 0.0
-    base += weights(
-        rows[(rows["born"] > earlier["time"].max(initial=0)) & (rows["born"] < last["born"].max(initial=0))]
-    ).sum()
+    peak = accounts.at_death(index, ran_out=True)
     measured = [
         one.cgroup["use"] for one in capture.watched.snapshots if one.cgroup is not None and one.time <= process.ended
     ]
     seen = float(np.nanmax([0, *before["use"][-3:], *measured[-1:]]))
-    after_last_sample = weights(rows[rows["born"] > before["time"].max(initial=0)]).sum()
-    own_limit = _was_at_its_own_limit(cgroup, process.ended, max(seen + after_last_sample, base + size))
+    own_limit = _was_at_its_own_limit(cgroup, process.ended, max(seen, peak.wanted_bytes))
     own_limit = own_limit or (not counted and cgroup["oom_kills"][-1] == cgroup["oom_kills"][0])
     scale = limit if own_limit else max(seen, 1)
-    need = min(base, scale) + size if base + size > scale else scale * _UNKNOWN_NEED
+    need = peak.wanted_bytes if peak.wanted_bytes > scale else scale * _UNKNOWN_NEED
     least = ceil(_HEADROOM * need / _LIMIT_ROUNDING) * _LIMIT_ROUNDING
-    unfinished = endings.in_flight(capture, index)
-    held = np.array([_own_bytes(capture, rows[rows["request"] == at]) for at in unfinished.tolist()])
     leaked = sum(leak.bytes for leak in leaks if leak.kind != "device")
-    if held.max(initial=0) >= max(_A_CAUSE * scale, leaked):
-        reason = "request"
-    elif leaked >= _A_CAUSE * scale:
-        reason = "leak"
-    elif not own_limit:
-        reason = "host"
-    else:
-        is_starting = not any(one.requests for one in capture.processes) and capture.end < endings.LONGEST_START
-        reason = "start-up" if is_starting else "working-set"
+    is_starting = not any(one.requests for one in capture.processes) and capture.end < endings.LONGEST_START
+    reason = find_cause(peak, leaked, scale)
+    reason = reason or ("host" if not own_limit else "start-up" if is_starting else "working-set")
     if reason == "leak" and len(last) and last["born"][0] < process.first_request < inf:
         last, size = last[:0], 0  # a block from start-up says nothing of a leak of small ones
     evidence = Kill(
@@ -154,12 +139,15 @@ def _finding(capture: Capture, index: int, leaks: list[Finding], counted: bool) 
         at_own_limit=own_limit,
         use=seen,
         least_limit=least,
-        cause_bytes=held.max() if reason == "request" else leaked,
+        leaked=leaked,
+        peak=replace(peak, ran_out=True, bytes=limit if own_limit and limit > 0 else peak.bytes),
         is_inferred=not counted,
         last_allocation=None if not len(last) else "in-flight" if last["flags"][0] & Flag.PENDING else "done",
     )
-    order = unfinished[np.argsort(-held, kind="stable")].tolist()
-    label = capture.requests["label"][order[0]] if order else -1
+    unfinished = endings.in_flight(capture, index)
+    named = {one.id: one.label for one in peak.requests}
+    for at, label in zip(unfinished.tolist(), capture.requests["label"][unfinished].tolist(), strict=True):
+        named.setdefault(capture.request_id(at), capture.labels[label] if label >= 0 else None)
     stack = blame.shown(capture.stacks.path(int(last["stack"][0]))) if len(last) else []
     return Finding(
         verdict="limit",
@@ -168,20 +156,20 @@ def _finding(capture: Capture, index: int, leaks: list[Finding], counted: bool) 
         kind=KIND_NAMES[Kind(last["kind"][0])] if len(last) else None,
         pids=(process.pid,),
         amount=Amount.exactly(size) if size else None,
-        label=capture.labels[label] if label >= 0 else None,
-        requests=tuple(capture.request_id(at) for at in order[:MOST_REQUESTS]),
+        label=next(iter(named.values()), None),
+        requests=tuple(named)[:MOST_REQUESTS],
         stack=tuple(stack),
         site=blame.site_of(stack),
     )
 
 
-def find_kill(capture: Capture, leaks: list[Finding]) -> Iterator[Finding]:
+def find_kill(capture: Capture, accounts: Callable[[], Accounts], leaks: list[Finding]) -> Iterator[Finding]:
     """The largest process that was killed for want of memory."""
     victims = endings.oom_victims(capture)
     rows = _alive(capture) if victims else capture.rows[:0]
     held = np.bincount(rows["process"], weights(rows), len(capture.processes))
     for index in sorted(victims, key=lambda at: -held[at])[:1] or _killed_with_the_recorder(capture):
-        yield _finding(capture, index, leaks, counted=bool(victims))
+        yield _finding(accounts(), index, leaks, counted=bool(victims))
 
 
 def find_throttling(capture: Capture, leaks: list[Finding]) -> Iterator[Finding]:

@@ -31,6 +31,8 @@ Samples are only as good as the shim's estimate of the live heap."""
 _STILL_RISING = 1 / 8
 """Growth inside older memory counts only if this share of it came in the last third of the time, and in the later half
 of the snapshots."""
+_FILLED_EACH_SECOND, _LONGEST_FILLING = 256 * MIB, 10
+"""A very large block takes longer to fill, up to this many seconds."""
 _LEAST_READINGS = 3
 """The fewest snapshots or samples that can show growth: a first one, and two later ones so that a spike does not
 count."""
@@ -101,11 +103,12 @@ class _Growth:
         stack that gained most. A large block's row tells when it was made, and not when its pages were touched."""
         rows = self._ledger.splitter.live_rows(self._index, self._times[-1])
         rows = rows[np.isin(rows["kind"], (Kind.HEAP, Kind.MMAP)) & (rows["size"] >= MIB)]
+        filling = np.minimum(TIME_TO_TOUCH + rows["size"] / _FILLED_EACH_SECOND, _LONGEST_FILLING)
         at_first, totals = np.full(len(rows), np.nan), []
         for seen in self._seen:
             resident = Pages(seen.pieces).resident(rows["address"], rows["size"])
             # Only pages that a block gains after its time to be filled count as growth inside it.
-            is_settled = rows["born"] < max(seen.time - TIME_TO_TOUCH, self._lifetimes.serving.ready[self._index])
+            is_settled = rows["born"] < np.maximum(seen.time - filling, self._lifetimes.serving.ready[self._index])
             at_first = np.where(np.isnan(at_first) & is_settled, resident, at_first)
             totals.append(np.nansum(resident - at_first))
         return np.array(totals), int(np.bincount(rows["stack"], np.nan_to_num(resident - at_first), 1).argmax())

@@ -7,6 +7,7 @@ from ...capture.format.layout import Kind
 from ...capture.model import LONGEST_ID
 from ...errors import LeakblameError
 from ..analysis import Analysis
+from ..peak_evidence import Peak
 from ..tables.lifetimes import KIND_NAMES
 
 GROUPS = ("leak", "undecided", "bounded", "start-up")
@@ -90,6 +91,30 @@ def samples(
         for name, values in fields.items():
             found[name][block] = values[index[block]]
     return found
+
+
+def at_peak(analysis: Analysis, peak: Peak, request: str | None = None, label: str | None = None) -> Array:
+    """One sample for each record of what was live at the peak. Only a request that was in flight then has any."""
+    live, requests = peak.live, analysis.capture.requests
+    found = np.zeros(len(live), SAMPLE)
+    found["stack"], found["bytes"], found["case"], found["row"] = live["stack"], live["bytes"], -1, -1
+    found["request"] = np.where(
+        live["is_in_flight"] & ~live["is_of_several"] & (live["step"] == 0), live["request"], -1
+    )
+    found["label"] = np.append(requests["label"], -1)[live["request"]]
+    found["kind"] = np.where(live["is_shm"], Kind.SHM, Kind.HEAP) if peak.device is None else Kind.DEVICE
+    found["group"] = GROUPS.index("start-up")
+    if request is not None:
+        found = found[np.isin(found["request"], request_indices(analysis, request))]
+    if label is not None:
+        found = found[found["label"] == label_index(analysis, label)]
+    return np.asarray(found[found["bytes"] > 0])
+
+
+def highest_peak(analysis: Analysis, is_on_a_gpu: bool = False) -> Peak:
+    if found := [peak for peak in analysis.peaks if (peak.device is not None) == is_on_a_gpu]:
+        return found[0]
+    raise LeakblameError(f"the capture has no peak{' on a GPU' * is_on_a_gpu}, as no such memory was recorded.")
 
 
 def merged(found: Array, *keys: str) -> Array:

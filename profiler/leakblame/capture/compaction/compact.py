@@ -69,13 +69,14 @@ def _next_archive(file: ImageFile, forgotten: int, now: int, allowance: Allowanc
 
     live, in_slots = file.records(Table.LIVE_ROWS, ROW), file.records(Table.LIVE_REQUESTS, REQUEST)
     file.refresh()
+    at_peaks = [parts for _, parts in file.peaks()]
     thinner = rows.Thinner(allowance.dead_rows, now, serving_until=0, batch=_ROWS_AT_ONCE)
     for part in log(Table.DEAD_ROWS):
         thinner.add(part)
     dead = thinner.rows()
     events = thin_events(whole(Table.EVENTS), wanted, allowance.detail)
     all_events = joined([events, newer(Table.EVENTS)], EVENT)
-    users = live[live["id"] != 0], dead, newer(Table.DEAD_ROWS), all_events
+    users = live[live["id"] != 0], dead, newer(Table.DEAD_ROWS), all_events, *at_peaks
     handles, stacks = (np.concatenate([table[name] for table in users]) for name in ("request", "stack"))
     other_steps = joined([in_slots, newer(Table.ENDED_REQUESTS)], REQUEST)
     # A step that is still in its slot may yet get a row.

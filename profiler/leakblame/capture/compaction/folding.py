@@ -4,6 +4,7 @@ The recorder runs this too, so it must not import numpy.
 """
 
 import contextlib
+import functools
 import itertools
 import json
 import struct
@@ -32,6 +33,9 @@ far above the limit for other sorts."""
 _LABEL = layout.LABEL.reader("ok", "error", "aborted", "name")
 _FORMAT_1_LABEL = older_formats.FORMAT_1_LABEL.reader("ok", "error", "name")
 _EVENT = layout.EVENT.reader("b", "c", "type")
+_PEAK = layout.PEAK.reader("time", "height", "level", "pool", "place")
+_LEAST_OF_A_PEAK = 1 / 32
+"""A process that had a smaller share of a peak is not kept for the sake of it."""
 
 
 class Span(NamedTuple):
@@ -81,6 +85,17 @@ class Ended:
     def is_a_worker(self) -> bool:
         return any(found.requests for _, found in self.files) or self.time - self.last.started > _LONG_LIFE
 
+    @functools.cached_property
+    def peaks(self) -> list[tuple[int, int, int, int, int]]:
+        """The time, height, own level, pool and place of each peak in which it had a notable share."""
+        found = []
+        for path, one in self.files:
+            with contextlib.suppress(OSError), open(path, "rb", buffering=0) as file:
+                for chunk in chunks.walk(file.fileno(), one.first_chunk):
+                    if chunk.table == Table.PEAKS and len(body := chunks.body(file.fileno(), chunk)) >= _PEAK.size:
+                        found.append(_PEAK.unpack_from(body))
+        return [peak for peak in found if peak[2] > _LEAST_OF_A_PEAK * peak[1]]
+
     def find_segments(self) -> None:
         events = (event for path, found in self.files for event in _records(path, found, Table.EVENTS, _EVENT))
         self.made = frozenset(
@@ -126,12 +141,21 @@ def _newest_and_spread(newest_first: list[Ended], each: int) -> list[Ended]:
     return [one for pair in itertools.zip_longest(newest, _spread(older, each // 2)) for one in pair if one]
 
 
+def _at_peaks(ended: list[Ended]) -> list[Ended]:
+    """The processes that had a share of a peak whose place no later one has taken, the largest first."""
+    newest: dict[tuple[int, int], int] = {}
+    for time, _, _, pool, place in (peak for one in ended for peak in one.peaks):
+        newest[pool, place] = max(newest.get((pool, place), 0), time)
+    levels = {one: max((peak[2] for peak in one.peaks if peak[0] == newest[peak[3:]]), default=0) for one in ended}
+    return sorted(filter(levels.get, ended), key=lambda one: -levels[one])
+
+
 def to_fold(ended: list[Ended], each: int, most_bytes: float, segments: set[int]) -> list[Ended]:
     """Returns the processes to fold, which are all those that are not chosen to be kept.
 
     The sorts are workers and other processes, each either failed or not. Up to `each` of every sort are kept, taking
     one of each sort in turn while they fit in `most_bytes`. Processes that created one of the inodes in `segments` are
-    a fifth sort, with the higher limit `_MOST_MAKERS`.
+    a fifth sort, with the higher limit `_MOST_MAKERS`, and those that had a share of a peak are a sixth.
     """
     newest_first = sorted(ended, key=lambda one: -one.time)
     sorts = defaultdict(list)
@@ -140,6 +164,7 @@ def to_fold(ended: list[Ended], each: int, most_bytes: float, segments: set[int]
     queues = [
         sorts[True, True][:each],
         _newest_and_spread(sorts[True, False] or sorts[True, True], each),
+        _at_peaks(ended)[:each],
         [one for one in newest_first if one.made & segments][:_MOST_MAKERS],
         sorts[False, True][:each],
         sorts[False, False][:each],

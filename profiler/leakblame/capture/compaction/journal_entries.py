@@ -12,7 +12,7 @@ from .spacing import slot
 
 _SLICES = {"sample": 256, "cgroup": 64, "gpu": 128, "segments": 64, "snapshot": 16}
 _SLICES |= dict.fromkeys(("shares", "connections", "tmpfs"), 64) | {"private-pages": 2, "tmpfs-files": 2}
-_OF_A_PROCESS = ("process", "shimless", "look", "no-look", "stuck", "mapped-files", "ended")
+_OF_A_PROCESS = ("process", "shimless", "look", "no-look", "stuck", "mapped-files", "high-water", "ended")
 _FIRST_AND_NEWEST = 32
 """This many of the first and of the newest entries are kept for each process, and for each infrequent type."""
 _ENDED_WITH_NO_FILE = 16

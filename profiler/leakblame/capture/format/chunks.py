@@ -14,7 +14,7 @@ _HEAD = layout.CHUNK.reader("table", "bytes", "used", "serial", "is_archived")
 _END_MARK, _END_MARK_AT = layout.CHUNK.packed(end_mark=layout.END_MARK)
 
 
-LOGS = tuple(table for table in Table if table >= Table.DEAD_ROWS)
+LOGS = tuple(table for table in Table if Table.DEAD_ROWS <= table <= Table.TEXTS)
 
 
 class Chunk(NamedTuple):
@@ -37,7 +37,7 @@ def parse(head: bytes | memoryview, start: int) -> Chunk | None:
     if len(head) < HEAD_BYTES:
         return None
     table, size, used, serial, is_archived = _HEAD.unpack_from(head)
-    is_sound = 0 < table <= Table.TEXTS and _SMALLEST <= size <= LARGEST and used <= size
+    is_sound = 0 < table <= max(Table) and _SMALLEST <= size <= LARGEST and used <= size
     return Chunk(table, start, size, used, serial, bool(is_archived)) if is_sound else None
 
 

@@ -73,6 +73,7 @@ class Header(NamedTuple):
     allocator: str
     executable: str
     command: list[str]
+    most_in_flight: int
     walks: WalkCounters
     filled: int
     forgotten: int
@@ -94,7 +95,7 @@ def parse(page: bytes) -> Header | None:
     if len(page) < BYTES or not page.startswith(layout.MAGIC):
         return None
     (format,) = _FORMAT.unpack_from(page)
-    start, end_now = layout.HEADER.offset("command"), layout.HEADER.offset("length")
+    start, end_now = layout.HEADER.offset("command"), layout.HEADER.offset("most_in_flight")
     end = older_formats.END_OF_COMMAND.get(format, end_now)
     values = iter(_FIELDS.unpack(page[:end_now] + bytes(end - end_now) + page[end:BYTES]))
     fields: dict[str, Any] = {

@@ -20,6 +20,9 @@ FORMAT_1_LABEL = np.dtype(older_formats.FORMAT_1_LABEL.for_numpy())
 TICK = np.dtype(layout.TICK.for_numpy())
 NODE = np.dtype(layout.NODE.for_numpy())
 EVENT = np.dtype(layout.EVENT.for_numpy())
+PEAK = np.dtype(layout.PEAK.for_numpy())
+PEAK_PART: np.dtype[Any] = np.dtype(layout.PEAK_PART.for_numpy())
+REQUEST_PEAK = np.dtype(layout.REQUEST_PEAK.for_numpy())
 
 
 class Text(NamedTuple):
@@ -42,6 +45,9 @@ class Image:
     nodes: Array
     events: Array
     texts: list[Text]
+    peaks: list[tuple[np.void, Array]]
+    """The process's own figures at each peak, with their parts."""
+    request_peaks: Array
     damaged: bool
     is_thinned: bool
     """Whether some of the image's rows were dropped, and the weights of the others raised to make up for them."""

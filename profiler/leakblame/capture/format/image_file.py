@@ -13,7 +13,22 @@ from ..compaction.logs import Wanted, thin_events, thin_ticks
 from ..compaction.rows import Thinner
 from . import chunks, header, layout
 from .chunks import Chunk
-from .image import EVENT, FORMAT_1_LABEL, LABEL, NODE, REQUEST, ROW, TICK, Array, Image, Text, joined
+from .image import (
+    EVENT,
+    FORMAT_1_LABEL,
+    LABEL,
+    NODE,
+    PEAK,
+    PEAK_PART,
+    REQUEST,
+    REQUEST_PEAK,
+    ROW,
+    TICK,
+    Array,
+    Image,
+    Text,
+    joined,
+)
 from .layout import Table
 
 _TRIES = 5
@@ -75,6 +90,17 @@ class ImageFile:
         for name in stored.dtype.names or ():
             labels[name] = stored[name]
         return labels
+
+    def peaks(self) -> list[tuple[np.void, Array]]:
+        """Each peak with its parts. One that a running process overwrites meanwhile is left out."""
+        found = []
+        for chunk in self.chunks_of(Table.PEAKS):
+            body, again = chunks.body(self._fd, chunk), chunks.body(self._fd, chunk)
+            count = (len(body) - PEAK.itemsize) // PEAK_PART.itemsize
+            if count > 0 and body[:8] == again[:8] != bytes(8):
+                parts = np.frombuffer(body, PEAK_PART, count, PEAK.itemsize)
+                found.append((np.frombuffer(body, PEAK, 1)[0], parts[parts["bytes"] > 0]))
+        return found
 
     def live_rows(self, running: bool) -> Iterator[Array]:
         """Yields the rows of live blocks, a chunk at a time.
@@ -138,6 +164,7 @@ def _read(path: Path, fd: int, found: header.Header, running: bool, thinner: Thi
     file = ImageFile(fd, found.first_chunk, archive.load(path))
     labels, is_bounded = file.labels(found.format), thinner.most < np.inf
     ticks = _condensed(file.parts(Table.TICKS, TICK), TICK, _MOST_TICKS if is_bounded else np.inf, thin_ticks)
+    peaks = file.peaks()  # before the live rows, so that one that dies meanwhile is not counted twice
     rows = _rows(file, running, thinner)
     most_events = max(_MOST_EVENTS, thinner.most)
     events = _condensed(file.parts(Table.EVENTS, EVENT), EVENT, most_events, lambda all: thin_events(all, wanted))
@@ -145,7 +172,7 @@ def _read(path: Path, fd: int, found: header.Header, running: bool, thinner: Thi
     if running:
         file.refresh()
     if thinner.has_thinned:
-        named = np.concatenate([rows["request"], events["request"]])
+        named = np.concatenate([rows["request"], events["request"], *(parts["request"] for _, parts in peaks)])
         ended = references.requests_behind(named, lambda: file.parts(Table.ENDED_REQUESTS, REQUEST), in_slots)
     else:
         ended = file.records(Table.ENDED_REQUESTS, REQUEST)
@@ -154,6 +181,7 @@ def _read(path: Path, fd: int, found: header.Header, running: bool, thinner: Thi
     return Image(
         *(path, found, rows, requests.take(first[handles != 0]), labels, ticks),
         *(file.records(Table.NODES, NODE), events, list(dict.fromkeys(file.texts()))),
+        *(peaks, file.records(Table.REQUEST_PEAKS, REQUEST_PEAK)),
         damaged=file.archived.is_damaged or file.is_damaged(found, running),
         is_thinned=thinner.has_thinned or file.archived.is_thinned,
     )

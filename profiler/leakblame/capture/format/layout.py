@@ -15,6 +15,9 @@ NEAR_LIMIT = 1002
 LONG_PAUSE = 1003
 FEW_TASKS = 1004
 END_MARK = 4921947632282455086
+OF_A_CACHE = 255
+POOLS = 17
+PEAK_PLACES = 6
 ID_BYTES = 88
 MEMBERS_A_RECORD = 11
 PYTHON_FRAME = 9223372036854775808
@@ -70,6 +73,15 @@ class Table(enum.IntEnum):
     TICKS = 7
     EVENTS = 8
     TEXTS = 9
+    PEAKS = 10
+    REQUEST_PEAKS = 11
+
+
+class PartFlag(enum.IntEnum):
+    OF_SEVERAL = 1
+    OF_ENDED = 2
+    OLD = 4
+    COLLECTED = 8
 
 
 class Outcome(enum.IntEnum):
@@ -240,7 +252,8 @@ HEADER = Layout(
         "allocated": Field(224, "u8", 12),
         "allocator": Field(320, "S192"),
         "executable": Field(512, "S512"),
-        "command": Field(1024, "S2984"),
+        "command": Field(1024, "S2976"),
+        "most_in_flight": Field(4000, "u8"),
         "length": Field(4008, "u8"),
         "registered": Field(4016, "u8"),
         "filled": Field(4024, "u8"),
@@ -280,6 +293,52 @@ ROW = Layout(
         "flags": Field(61, "u1"),
         "resident": Field(62, "u1"),
         "device": Field(63, "u1"),
+    },
+)
+PEAK = Layout(
+    64,
+    {
+        "time": Field(0, "u8"),
+        "height": Field(8, "u8"),
+        "level": Field(16, "u8"),
+        "resident": Field(24, "u8"),
+        "shared": Field(32, "u8"),
+        "high_water": Field(40, "u8"),
+        "inherited": Field(48, "u8"),
+        "in_flight": Field(56, "u4"),
+        "pool": Field(60, "u1"),
+        "place": Field(61, "u1"),
+        "is_alone": Field(62, "u1"),
+    },
+)
+PEAK_PART = Layout(
+    32,
+    {
+        "request": Field(0, "u8"),
+        "bytes": Field(8, "u8"),
+        "stack": Field(16, "u4"),
+        "age": Field(20, "f4"),
+        "life_left": Field(24, "f4"),
+        "rows": Field(28, "u2"),
+        "flags": Field(30, "u1"),
+        "spread": Field(31, "u1"),
+    },
+)
+REQUEST_PEAK = Layout(
+    64,
+    {
+        "label": Field(0, "u4"),
+        "pool": Field(4, "u1"),
+        "is_step": Field(5, "u1"),
+        "has_one_size": Field(6, "u1"),
+        "count": Field(8, "u8"),
+        "bytes": Field(16, "u8"),
+        "size": Field(24, "u8"),
+        "nanoseconds": Field(32, "u8"),
+        "dispersion": Field(40, "u8"),
+        "left": Field(48, "u8"),
+        "most_bytes": Field(56, "f4"),
+        "most_size": Field(60, "f4"),
     },
 )
 REQUEST = Layout(

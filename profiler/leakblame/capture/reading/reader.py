@@ -10,7 +10,7 @@ import numpy as np
 from ...errors import LeakblameError
 from ...linux import clock
 from ...sizes import format_duration
-from .. import heap_walks, steps, watched
+from .. import heap_walks, peaks, steps, watched
 from ..compaction import folding, journal_entries
 from ..compaction.logs import Wanted
 from ..format import folder, image, image_file, journal
@@ -51,6 +51,7 @@ class _Reader:
         self.label_names: dict[int, bytes] = {}
         self.outcomes: dict[bytes, int] = {}
         self.shared: list[ImageSteps] = []
+        self.peaks: list[peaks.Peaks] = []
         self.next_request, self.next_step = 0, 1
         self.warnings: list[str] = []
         if folded is None:
@@ -138,6 +139,7 @@ class _Reader:
             first_request=self.moment(header.first_request),
             last_request=self.moment(header.last_request),
             requests=min(header.requests, 1 << 48),
+            most_in_flight=min(header.most_in_flight, 1 << 16),
             connections=header.connections,
             steps=min(header.steps, 1 << 48),
             interval=header.interval,
@@ -174,10 +176,8 @@ class _Reader:
             )
         return process
 
-    def requests(self, index: int, process: Process, read: Image, shared: ImageSteps) -> Array:
+    def requests(self, index: int, process: Process, read: Image, shared: ImageSteps, label_of: Array) -> Array:
         """Builds the table of an image's requests, and sets the counts of requests on `process`."""
-        names = request_counts.names_of(read.labels, self.label_names)
-        label_of = np.array([-1, *(self.labels.setdefault(name, len(self.labels)) for name in names), -1])
         raw, idle = shared.requests, shared.idle_remote_requests()
         requests = np.zeros(len(raw), REQUEST)
         requests["process"], requests["outcome"] = index, np.minimum(raw["outcome"], Outcome.ABORTED)
@@ -200,7 +200,9 @@ class _Reader:
         first_request, first_step = self.next_request, self.next_step
         self.next_request += len(shared.requests)
         self.next_step += len(shared.table)
-        requests = self.requests(index, process, read, shared)
+        names = request_counts.names_of(read.labels, self.label_names)
+        label_of = np.array([-1, *(self.labels.setdefault(name, len(self.labels)) for name in names), -1])
+        requests = self.requests(index, process, read, shared, label_of)
         raw = read.rows
         sound = (raw["kind"] <= max(Kind)) & (raw["scale"] >= 1) & (raw["scale"] < 1e15) & (raw["born"] > 0)
         raw = raw if sound.all() else raw[sound]
@@ -218,11 +220,12 @@ class _Reader:
             for name in ("size", "address", "thread", "scale", "kind", "flags", "resident", "device"):
                 part[name] = source[name]
             part["born"], part["died"] = self.seconds(source["born"]), self.seconds(source["died"])
-            part["step"] = link(part, source)
+            part["step"], part["is_in_peaks"] = link(part, source), part["died"] < process.stopping
         for name in ("a", "b", "c", "type"):
             events[name] = read.events[name]
         events["time"] = self.seconds(read.events["time"])
         events["step"] = link(events, read.events)
+        self.peaks.append(peaks.of_image(read, index, label_of, self.seconds, link))
         return rows, requests, events
 
     def read(self) -> Capture:
@@ -262,6 +265,7 @@ class _Reader:
         labels = list(self.labels)
         capture = Capture(self.path, self.manifest, processes, rows, requests, events, labels, stacks, self.watched)
         capture.steps, capture.folded, capture.is_thinned = steps.joined(self.shared), folded, is_thinned
+        capture.peaks = peaks.joined(self.peaks)
         if self.may_be_running:
             for process in processes:
                 is_there = clock.is_same_start(listing.start_ticks(process.pid), process.start_ticks)

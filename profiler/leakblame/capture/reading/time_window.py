@@ -81,7 +81,7 @@ def cut(capture: Capture, since: float, until: float) -> None:
         is_in_flight = later & (capture.requests["began"] <= until)
         capture.requests["ended"][is_in_flight], capture.requests["outcome"][is_in_flight] = inf, Outcome.IN_FLIGHT
         watched.finished = watched.last = until
-    for name in ("samples", "cgroup", "jvm", "shm_fill", "gpu", "connections", "tmpfs"):
+    for name in ("samples", "cgroup", "jvm", "shm_fill", "gpu", "connections", "tmpfs", "high_water"):
         setattr(watched, name, getattr(watched, name)[getattr(watched, name)["time"] >= since])
     # What workers have copied is measured seldom, so the last reading before the part may be the only one.
     times = watched.shares["time"]

@@ -5,14 +5,14 @@ from __future__ import annotations
 from typing import Any
 
 from ..patching import around
-from ..routes import Exchange, id_in, note_router
+from ..routes import Exchange, id_and_length, note_router
 
 
 def install(module: Any) -> None:
     @around(module.RequestHandler, "_handle_request")
     async def handle(original: Any, protocol: Any, request: Any, /, *args: Any, **kwargs: Any) -> Any:
         note_router()
-        with Exchange(request.method, request.path, id_in(request.headers)) as exchange:
+        with Exchange(request.method, request.path, *id_and_length(request.headers)) as exchange:
             try:
                 result = await original(protocol, request, *args, **kwargs)
                 exchange.status = getattr(result[0] if isinstance(result, tuple) else result, "status", 200)

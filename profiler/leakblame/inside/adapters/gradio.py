@@ -13,7 +13,8 @@ _failed: dict[int, bool] = {}
 
 
 def _id(event: Any) -> Any:
-    return routes.id_in(getattr(getattr(event, "request", None), "headers", {})) or getattr(event, "_id", None)
+    id, _ = routes.id_and_length(getattr(getattr(event, "request", None), "headers", {}))
+    return id or getattr(event, "_id", None)
 
 
 async def _process(original: Any, queue: Any, events: Any, /, *args: Any, **kwargs: Any) -> Any:

@@ -17,7 +17,7 @@ def _handle(original: Any, worker: Any, /, *args: Any, **kwargs: Any) -> Any:
             break
     else:
         return original(worker, *args, **kwargs)
-    with routes.Exchange(request.method, request.path, routes.id_in(dict(request.headers))) as exchange:
+    with routes.Exchange(request.method, request.path, *routes.id_and_length(dict(request.headers))) as exchange:
         try:
             return original(worker, *args, **kwargs)
         except BaseException as error:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from ..patching import around
-from ..routes import Exchange, id_in, note_match
+from ..routes import Exchange, id_and_length, note_match
 
 _running: dict[int, Exchange] = {}
 """Requests in flight, by the handler's id(). The current request will not do, as one request may finish another."""
@@ -15,7 +15,7 @@ def install(module: Any) -> None:
     @around(module.RequestHandler, "_execute")
     async def execute(original: Any, handler: Any, /, *args: Any, **kwargs: Any) -> Any:
         request = handler.request
-        with Exchange(request.method, request.path, id_in(request.headers)) as exchange:
+        with Exchange(request.method, request.path, *id_and_length(request.headers)) as exchange:
             _running[id(handler)] = exchange
             try:
                 result = await original(handler, *args, **kwargs)

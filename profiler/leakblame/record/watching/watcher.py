@@ -22,6 +22,7 @@ from . import jvm, resident_pages
 from .blind_spots import BlindSpotWatch
 from .causes import CauseWatch
 from .gpu import GpuWatch
+from .high_water import HighWaterWatch
 from .pacing import Job
 from .process_files import Images
 from .process_tree import Tree
@@ -56,6 +57,7 @@ class Watcher:
         self._programs: dict[int, tuple[str, str | None]] = {}
         """Each process's name and title, as last journalled."""
         self._dead: set[int] = set()
+        self._high_water = HighWaterWatch(journal, target is not None)
         self._jvms, self._jvm_job = jvm.JvmWatch(), Job(lambda: self._jvms.poll(), 0.002, 0.1, 1000, (0.04, 0.2))
         self._started, self._written_at = time.monotonic(), 0.0
         self._written: tuple[int, object] = 0, None
@@ -148,6 +150,7 @@ class Watcher:
             self._dead.discard(pid)
             self._programs.pop(pid, None)
             self._jvms.forget(pid)
+            self._high_water.forget(pid)
             self.walks.forget(pid)
         self.images.refresh()
         for pid, found in self.tree.members.items():
@@ -176,6 +179,7 @@ class Watcher:
             return None
         sizes = [procfs.size(status, name) for name in _STATUS_FIELDS]
         found = self.images.header(pid)
+        self._high_water.follow(pid, status)
         self.blind_spots.follow(pid, status["Name"], found, resident=sizes[0])
         if found and (image := self.images.path(pid)):
             self.walks.follow(pid, image, found, status, self._segments.bytes_held.get(pid, 0))

@@ -148,6 +148,14 @@ def flame_graph(analysis: Analysis, samples: Array, title: str) -> str:
     return page
 
 
+def peak_flame_graph(analysis: Analysis, samples: Array, title: str) -> str:
+    flame = graphs.Flame(describer := Describer([analysis]))
+    flame.add_peak(analysis, samples)
+    page = _render({"heading": f"Live at the peak in {title}", "flame": flame.data()})
+    describer.save()
+    return page
+
+
 def _ledger(analyses: Sequence[Analysis], accounting: Json) -> Json:
     return {
         "title": overview.ledger_title(accounting),

@@ -87,6 +87,10 @@ class Flame:
         found["request"] = -1
         self._samples += self._rows(analysis, found, places, most)
 
+    def add_peak(self, analysis: Analysis, found: Array) -> None:
+        self._captures.append(str(analysis.capture.path))
+        self._samples += self._rows(analysis, found, {}, MOST_SAMPLES)
+
     def data(self) -> Json:
         described = map(self._describer.frame, self._frames)
         return {

@@ -5,6 +5,7 @@ from typing import Any
 from ...analyze.evidence import GpuFull
 from ...analyze.finding import Finding
 from ...sizes import format_duration, format_size
+from . import peaks
 from .phrases import Words, named
 
 PART_NAMES = {
@@ -18,11 +19,12 @@ PART_NAMES = {
 
 
 def _cause_and_advice(reason: str, full: GpuFull) -> tuple[str, str]:
-    leaked, by_request, cached, others = map(format_size, (full.leaked, full.by_request, full.cached, full.others))
+    if reason == full.peak.cause:
+        return peaks.cause(full.peak), peaks.advice(full.peak)
+    leaked, cached, others = map(format_size, (full.leaked, full.cached, full.others))
     whose = "the server's other processes" if full.others_are_ours else "other processes"
     return {
         "leak": (f"a leak had taken {leaked}", "Fix the leak below. A larger GPU would only delay this."),
-        "request": (f"one request needed {by_request}", "Refuse or split requests this large."),
         "fragmentation": (
             f"{cached} was cached and free, but in pieces too small",
             "Set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True.",
@@ -53,6 +55,7 @@ def full(finding: Finding, state: GpuFull) -> Words:
         f"{named(state.process)} asked for {format_size(finding.bytes)}{where}, {when} into the run.",
         f"It had {format_size(state.in_use)} in use and {format_size(state.cached)} cached{room}.",
     ]
+    details += peaks.holders(state.peak) if finding.reason == state.peak.cause else ()
     if state.times > 1:
         details.append(f"That was the first of {state.times:,} allocations that failed.")
     return Words(f"GPU {state.device} ran out of memory: {cause}", details, advice)

@@ -10,6 +10,7 @@ from ...analyze.verdicts.deaths import doubtful_probes
 from ...analyze.verdicts.unmarked import unmarked_server
 from ...capture.model import Capture, Process
 from ...sizes import MIB, format_duration, format_size
+from . import peaks
 from .phrases import count, ending, named
 from .rise import passed_limit
 
@@ -41,6 +42,8 @@ _GROUNDS = {
     "rose": "memory rose by {rise} while serving, which is over the budget",
     "will-pass": "memory will pass its limit before it stops growing",
     "no-rise": "memory was not measured for long enough to say how far it rose",
+    "peaked": "memory peaked at {peak}, which is over the budget",
+    "no-peak": "a peak over the budget may have gone unrecorded",
     "near": "a leak may be above or below {allowed}; send more requests or use --exact",
     "unmarked": "no requests were marked, so nothing can be said per request",
     "coarse": "a leak under {smallest} per request could not be seen; send more requests or use --exact",
@@ -82,8 +85,9 @@ def ground(judgement: Judgement, analysis: Analysis, budget: int | None) -> str:
         sum(analysis.requests_by_label.values()), 1
     )
     rise = format_size(analysis.rise.bytes if analysis.rise else 0)
+    peak = format_size(judgement.peak.bytes if judgement.peak else 0)
     allowed = f"{format_size(budget or 0)} per request"
-    return _GROUNDS[judgement.ground].format(allowed=allowed, smallest=format_size(smallest), rise=rise)
+    return _GROUNDS[judgement.ground].format(allowed=allowed, smallest=format_size(smallest), rise=rise, peak=peak)
 
 
 def apart_from(known: int) -> str:
@@ -127,6 +131,8 @@ def warnings(analysis: Analysis) -> list[str]:
                 f"{finding.held_by.path} will reach about {format_size(full.bytes)}, "
                 f"which would pass {passed_limit(full)}. Lower its maximum size."
             )
+    if analysis.high_water and (above := peaks.high_water(analysis.high_water)):
+        found.append(above)
     number, size = capture.watched.segments_before
     if size >= _MANY_OLD_SEGMENTS:
         found.append(

@@ -3,6 +3,7 @@
 import signal
 from typing import Any
 
+from ...analyze.peak_evidence import LEAST_NOTABLE
 from ...analyze.views.profile import GROUPS
 from ...capture.format.image import Array
 from ...sizes import format_duration, format_size
@@ -45,6 +46,9 @@ _MOST_ENTRIES = 4
 _MOST_GPUS = 16
 _MOST_HOLDERS = 6
 _MOST_NOT_LEAKS = 6
+_MOST_PEAKS = 4
+_OUTWEIGHS = 0.9
+"""A peak comes before a finding of about its own size, such as what the allocator kept of it."""
 _MOST_SCRAPS = 3
 _SCRAPS_SHARE = 1 / 20
 """Lines that could not be judged are scraps while they add up to under this share of the leaks and of
@@ -77,7 +81,20 @@ def _total_rise(document: Json) -> dict[str, int]:
 
 
 def rise(document: Json) -> str:
-    """The report's first sentence."""
+    """The report's first words."""
+    highest = next((one for one in document["peaks"] if one["kind"] == "host"), None)
+    is_news = (
+        highest and highest["is_notable"] and highest["extra_bytes"] >= LEAST_NOTABLE and "filtered" not in document
+    )
+    whose = "Its" if len(document["runs"]) == 1 else "One replica's"
+    return (
+        f"{_rise(document)} {whose} peak was {format_size(highest['bytes'])}."
+        if highest and is_news and _rise(document)
+        else _rise(document)
+    )
+
+
+def _rise(document: Json) -> str:
     if not (total := _total_rise(document)):
         return ""
     start, end, limit = total["start_bytes"], total["end_bytes"], document["accounting"]["limit_bytes"]
@@ -113,6 +130,25 @@ def whole_findings(document: Json) -> list[int]:
         or one["facts"].get("is_major")
         or one["facts"].get("passes_limit")
     ]
+
+
+def whole_peaks(document: Json) -> list[int]:
+    """The indices of the peaks that are shown in full: for each pool of memory and each phase, the highest that stands
+    out. One at which memory ran out has a finding instead."""
+    chosen: dict[object, int] = {}
+    for at, one in enumerate(document["peaks"] if "filtered" not in document else ()):
+        if one["is_notable"]:
+            chosen.setdefault((one["device"], one["phase"]), at)
+    return [at for at in chosen.values() if not document["peaks"][at]["ran_out"]][:_MOST_PEAKS]
+
+
+def peaks_come_first(document: Json) -> bool:
+    """Whether a peak says more about why memory was high than any finding does."""
+    extra = max((document["peaks"][at]["extra_bytes"] for at in whole_peaks(document)), default=0)
+    return all(
+        one["verdict"] not in ("leak", *_DEATHS) and one["rise_bytes"] * _OUTWEIGHS < extra
+        for one in document["findings"]
+    )
 
 
 def rest(document: Json) -> str:

@@ -5,6 +5,7 @@ import signal
 from ...analyze.evidence import Death, Kill, Stuck, Throttling
 from ...analyze.finding import Finding
 from ...sizes import format_duration, format_size
+from . import peaks
 from .phrases import Words, count, ending, named
 
 _OOM = {True: "The OOM killer did it", False: "It was not an OOM kill", None: "OOM kills cannot be seen here"}
@@ -44,21 +45,23 @@ def stuck(finding: Finding, request: Stuck) -> Words:
 
 
 def kill(finding: Finding, killed: Kill) -> Words:
-    least, taken, use = (format_size(size) for size in (killed.least_limit, killed.cause_bytes, killed.use))
+    least, taken, use = (format_size(size) for size in (killed.least_limit, killed.leaked, killed.use))
     limit = format_size(killed.limit or 0)
     cause, advice = {
-        "request": (
-            f"one request took {taken}",
-            f"Refuse or split requests this large, or raise the limit to at least {least}.",
-        ),
         "leak": (f"a leak had taken {taken}", "Fix the leak below. A higher limit would only delay the kill."),
         "start-up": ("the limit is too low to start", f"The lowest limit worth trying is {least}."),
         "working-set": ("the limit is too low for this load", f"The lowest limit worth trying is {least}."),
         "host": (f"this cgroup was using {use}", ""),
-    }[finding.reason]
+    }.get(
+        finding.reason,
+        (peaks.cause(killed.peak), f"{peaks.advice(killed.peak)} Or raise the limit to at least {least}."),
+    )
+    is_a_peak = finding.reason == killed.peak.cause
     if not killed.at_own_limit and finding.reason != "leak":
-        advice = "Leave more memory free on the host, or move the server. A higher limit would not help."
+        advice = f"{peaks.advice(killed.peak)} " * is_a_peak
+        advice += "Leave more memory free on the host, or move the server. A higher limit would not help."
     details = [f"That was {format_duration(killed.time)} into the run. Use was last seen at {use}."]
+    details += peaks.holders(killed.peak) if is_a_peak else ()
     if killed.limit and not killed.at_own_limit:
         details.append(
             f"Its own {limit} limit was not reached. A limit further up, which cannot be seen from inside a container, "

@@ -1,0 +1,242 @@
+"""The account of one moment: what was live, by request, line and process. Peaks, OOM kills and full GPUs all use it."""
+
+from collections import defaultdict
+from math import inf
+from typing import Literal
+
+import numpy as np
+
+from ...capture.format.image import Array
+from ...capture.format.layout import PEAK_PLACES
+from ..ledger.entries import Ledger
+from ..ledger.span import Span
+from ..peak_evidence import LEAST_NOTABLE, AtSite, ByRequest, InProcess, Peak
+from ..tables import blame, endings
+from . import cause
+from .live import Pool
+from .totals import HostTotals, on_a_gpu
+
+_MOST_REQUESTS, _MOST_SITES = 100, 20
+_NEAR = 1.0
+"""A mark within this many seconds of a kill shows what the other processes held then."""
+
+
+class Accounts:
+    """The accounts of one pool. What the sites in `leaking` keep is no part of a peak, and at a shortage neither is
+    what those in `bounded` keep: each has a finding of its own."""
+
+    def __init__(self, pool: Pool, ledger: Ledger, span: Span | None, leaking: set[int], bounded: set[int]) -> None:
+        self._leaking, self._explained = list(leaking), list(leaking | bounded)
+        self.pool, self.span, self._capture = pool, span, pool.capture
+        self.host = None if pool.gpu else HostTotals(pool, ledger)
+        self._usual: dict[float, Array] = {}
+        self._beyond_the_rows: list[float] = []
+        self.marks = pool.marks()
+
+    @property
+    def limit(self) -> float | None:
+        cgroup = self._capture.watched.cgroup
+        if self.pool.gpu:
+            return self.pool.gpu.total
+        return float(cgroup["limit"][-1]) if len(cgroup) and cgroup["limit"][-1] > 0 else None
+
+    def phase(self, time: float) -> Literal["start-up", "serving"]:
+        first = self.pool.lifetimes.serving.tree_first
+        if first < inf:
+            return "start-up" if time < first and not self._capture.since else "serving"
+        is_running = self._capture.manifest.mode == "attach" or time > endings.LONGEST_START
+        return "serving" if is_running or (self.span and time > self.span.start) else "start-up"
+
+    def _shares(self, live: Array) -> tuple[Array, Array, Array]:
+        """Deals the records of requests in flight out to those requests, a step's in even shares. Returns three arrays:
+        the index of a record, a request that has a share of it, and that share."""
+        named = live["is_in_flight"] & ~live["is_of_several"]
+        own, shared = np.flatnonzero(named & (live["step"] == 0)), np.flatnonzero(named & (live["step"] > 0))
+        places, members = self._capture.steps.members_of(live["step"][shared])
+        shares = 1 / self._capture.steps.table["count"][live["step"][shared[places]]]
+        return (
+            np.concatenate([own, shared[places]]),
+            np.concatenate([live["request"][own], members["request"]]),
+            np.concatenate([np.ones(len(own)), shares]),
+        )
+
+    def _requests(self, live: Array) -> tuple[tuple[ByRequest, ...], float]:
+        """The requests in flight by their bytes, and the most extra bytes that one had."""
+        capture, sites = self._capture, self.pool.lifetimes.blame.sites
+        records, requests, shares = self._shares(live)
+        if any(one.continues_requests for one in capture.processes):
+            # A request that goes on in another process has a record in each.
+            ids = capture.requests["id"][requests]
+            _, first, same = np.unique(ids, return_index=True, return_inverse=True)
+            requests = np.where(ids == b"", requests, requests[first[same]])
+        sizes, found = live["bytes"][records] * shares, []
+        totals = np.bincount(requests, sizes)
+        for index in np.argsort(-totals, kind="stable")[: min(np.count_nonzero(totals), _MOST_REQUESTS)].tolist():
+            mine, request = requests == index, capture.requests[index]
+            by_site = np.bincount(live["site"][records[mine]], sizes[mine])
+            found.append(
+                ByRequest(
+                    id=capture.request_id(index),
+                    label=capture.labels[request["label"]] if request["label"] >= 0 else None,
+                    pid=capture.processes[request["process"]].pid,
+                    bytes=float(totals[index]),
+                    site=sites[by_site.argmax()] if by_site.argmax() else None,
+                    site_bytes=float(by_site.max()),
+                    has_ended=bool(request["ended"] < inf),
+                    is_shared=bool(sizes[mine & (shares < 1)].sum() > totals[index] / 2),
+                )
+            )
+        return tuple(found), float(np.bincount(requests, live["extra"][records] * shares).max(initial=0))
+
+    def _sites(self, live: Array) -> tuple[AtSite, ...]:
+        totals, extras = (np.bincount(live["site"], live[name]) for name in ("bytes", "extra"))
+        chosen = np.union1d(*(np.argsort(-one)[: min(np.count_nonzero(one), _MOST_SITES)] for one in (totals, extras)))
+        found = []
+        for site in sorted(chosen.tolist(), key=lambda site: -totals[site]):
+            mine = live[live["site"] == site]
+            stack = np.bincount(mine["stack"], mine["extra" if extras[site] else "bytes"]).argmax()
+            frames = tuple(blame.shown(self._capture.stacks.path(int(stack))))
+            frame = self.pool.lifetimes.blame.sites[site] if site else None
+            found.append(AtSite(frame, float(totals[site]), float(extras[site]), frames))
+        return tuple(found)
+
+    def _in_flight(self, time: float, readings: Array) -> int:
+        """Processes with different jobs may serve the same requests, so the job with most is counted."""
+        capture, requests = self._capture, self._capture.requests
+        flying = requests["process"][(requests["began"] <= time) & (requests["ended"] >= time)]
+        counts = np.bincount(flying, minlength=len(capture.processes))
+        counts *= np.array([one.ended >= time for one in capture.processes], bool)
+        np.maximum.at(counts, readings["process"], readings["in_flight"].astype(int))
+        by_job: dict[object, int] = defaultdict(int)
+        for index in np.flatnonzero(counts).tolist():
+            by_job[capture.processes[index].job] += int(counts[index])
+        return max(by_job.values(), default=0)
+
+    def _mark_extra(self, live: Array, time: float, ran_out: bool) -> None:
+        """The usual level is that at the end of serving, so that what leaked or filled up meanwhile is no peak. Nothing
+        usual follows a shortage, so then it is the level before serving."""
+        serving = self.pool.lifetimes.serving
+        start, usual_at = self.span or (serving.tree_first, np.nextafter(serving.tree_end, 0))
+        if ran_out:
+            usual_at = start if start <= time and self.phase(time) == "serving" else -inf
+        if usual_at not in self._usual:
+            self._usual[usual_at] = self.pool.kept_by_site(usual_at)
+        ends = np.array([one.ended for one in self._capture.processes])[live["process"]]
+        gone = np.where(live["is_shm"], time + live["life_left"], np.minimum(time + live["life_left"], ends))
+        ended = np.append(self._capture.requests["ended"], -inf)[live["request"]]
+        is_unusual = (time - live["age"] > usual_at) | (gone < usual_at)
+        is_unusual |= live["is_in_flight"] & (ended >= usual_at) & ~np.isin(live["site"], self._leaking)
+        if ran_out:
+            is_hung = np.append(self.pool.lifetimes.serving.is_hung, False)[live["request"]]
+            is_unusual &= (live["is_in_flight"] & ~is_hung) | ~np.isin(live["site"], self._explained)
+        cause.mark_extra(live, self._usual[usual_at], is_unusual)
+
+    def _unrecorded(self, total: float, live: Array) -> float:
+        """What the kernel charged beyond the rows, above what it did when serving began and when it ended. Memory that
+        no row shows, such as Go's or a JVM's, is known only so."""
+        if not self.host or not self.span:
+            return 0
+        if not self._beyond_the_rows:
+            for time in self.span:
+                rows = self.pool.live(time, self.pool.readings[:0])
+                held = self.host.by_process(time, rows, self.pool.readings[:0], set())
+                self._beyond_the_rows.append(sum(held.values()) + self.host.beside(time) - rows["bytes"].sum())
+        above = total - max(map(self.host.level, self.span))
+        return float(min(total - live["bytes"].sum() - max(self._beyond_the_rows), above))
+
+    def _account(self, time: float, live: Array, readings: Array, still: set[int], ran_out: bool = False) -> Peak:
+        if self.host:
+            held = self.host.by_process(time, live, readings, still)
+            total = sum(held.values()) + self.host.beside(time)
+        else:
+            held = on_a_gpu(self.pool, time, live, readings)
+            total = sum(held.values())
+        self._mark_extra(live, time, ran_out)
+        requests, largest = self._requests(live)
+        why, extra = cause.explain(live, largest, self.pool.lifetimes.blame.importing), float(live["extra"].sum())
+        if not ran_out and (unrecorded := self._unrecorded(total, live)) > max(extra, LEAST_NOTABLE):
+            why, extra = cause.Explanation("unrecorded", unrecorded), extra + unrecorded
+        measured, phase = set(readings["process"][readings["resident"] > 0].tolist()), self.phase(time)
+        return Peak(
+            device=self.pool.gpu.number if self.pool.gpu else None,
+            time=time,
+            phase="start-up" if why.cause in ("load", "job") and self.span and time < self.span.start else phase,
+            bytes=total,
+            limit=self.limit,
+            cause=why.cause,
+            extra_bytes=extra,
+            cause_bytes=float(why.bytes),
+            kept_bytes=float(why.kept),
+            recorded_bytes=float(live["bytes"].sum()),
+            in_flight=max(self._in_flight(time, readings), len(requests)),
+            requests=requests,
+            sites=self._sites(live),
+            processes=tuple(
+                InProcess(self._capture.processes[index], held[index], index in measured)
+                for index in sorted(held, key=lambda index: -held[index])
+                if held[index]
+            ),
+            live=live,
+            wanted_bytes=total,
+        )
+
+    def _readings(self, time: float) -> Array:
+        readings = self.pool.readings[self.pool.readings["time"] == time]
+        return np.asarray(readings[np.unique(readings["process"], return_index=True)[1]])
+
+    def _still(self, mark: float) -> set[int]:
+        """The processes that would have noted this mark at their next row, had they had one."""
+        if self._readings(mark)["is_alone"].any():
+            return set()
+        return set(self.pool.readings["process"][~self.pool.readings["is_alone"]].tolist())
+
+    def lowest_mark(self) -> float:
+        """The most that a peak can have been without being kept, even outside the part of the run that is judged."""
+        readings = self.pool.readings[np.isin(self.pool.readings["time"], self.marks)]
+        readings = readings[readings["place"] < PEAK_PLACES - 1]
+        times, mark = np.unique(readings["time"], return_inverse=True)
+        beyond_the_rows = np.bincount(mark, readings["resident"] - readings["level"])
+        heights = np.bincount(mark, readings["height"]) / np.bincount(mark) + beyond_the_rows
+        # One place may be start-up's.
+        return float(np.sort(heights)[1]) if len(times) >= PEAK_PLACES - 1 else 0
+
+    def is_only_for_a_shortage(self, mark: float) -> bool:
+        """Whether the mark was made because memory ran out or a process died, and need be no peak."""
+        return bool((self.pool.readings["place"][self.pool.readings["time"] == mark] == PEAK_PLACES - 1).all())
+
+    def at_mark(self, time: float) -> Peak:
+        readings = self._readings(time)
+        return self._account(time, self.pool.live(time, readings), readings, self._still(time))
+
+    def at_sample(self, time: float) -> Peak:
+        readings = self.pool.readings[:0]
+        return self._account(time, self.pool.live(time, readings), readings, set())
+
+    def _around_the_end(self, index: int) -> tuple[float, Array, set[int]]:
+        """When a process ended, the others' readings from about then, and the processes whose rows are all known."""
+        time = min(self._capture.processes[index].ended, self._capture.end)
+        near = self.marks[abs(self.marks - time) <= _NEAR]
+        readings = self._readings(near[abs(near - time).argmin()]) if len(near) else self.pool.readings[:0]
+        ends = np.array([min(one.ended, self._capture.end) for one in self._capture.processes])
+        gone = set(np.flatnonzero(abs(ends - time) <= _NEAR).tolist())
+        gone = {at for at in gone if endings.may_have_been_killed(self._capture.processes[at])} | {index}
+        return min(time, *ends[list(gone)]), readings[~np.isin(readings["process"], list(gone))], gone
+
+    def at_death(self, index: int, ran_out: bool = False) -> Peak:
+        """The last moment of a process that a signal ended."""
+        time, readings, gone = self._around_the_end(index)
+        return self._account(time, self.pool.live(time, readings), readings, gone, ran_out)
+
+    def at_failure(self, failure: np.void) -> Peak:
+        """The moment when a GPU refused this row, as if it had been granted."""
+        near = self.marks[(self.marks >= failure["born"]) & (self.marks <= failure["died"])]
+        time = float(near[-1] if len(near) else failure["born"])
+        readings = self._readings(time).copy()
+        live = self.pool.live(time, readings)
+        asked = np.zeros(1, live.dtype)
+        for name in ("process", "stack", "request", "step"):
+            asked[name] = failure[name]
+        asked["bytes"], asked["rows"], asked["is_in_flight"] = failure["size"], 1, failure["request"] >= 0
+        asked["site"] = self.pool.lifetimes.blame.site_of[failure["stack"]]
+        readings["resident"][readings["process"] == failure["process"]] += failure["size"]
+        return self._account(time, np.append(live, asked), readings, set(), ran_out=True)

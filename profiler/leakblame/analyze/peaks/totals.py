@@ -1,0 +1,119 @@
+"""What each process held at one moment, by the kernel's figures or a GPU's."""
+
+import numpy as np
+
+from ...capture.format.image import Array
+from ...capture.format.layout import Kind
+from ..ledger.beside import beside_the_processes, outside_the_samples
+from ..ledger.entries import Ledger
+from ..stats.grouping import groups
+from .live import Pool
+
+_FILLED_WITHIN = 3
+"""A block that is this many seconds older than a sample has been filled as far as it will be."""
+
+
+def _trim(live: Array, own: Array, most: float) -> None:
+    """Lowers the bytes of the records `own` to a total of `most`. Large blocks that nobody has measured go first."""
+    for chosen in (own[live["may_be_untouched"][own]], own):
+        surplus, total = live["bytes"][own].sum() - most, live["bytes"][chosen].sum()
+        if surplus > 0 and total > 0:
+            live["bytes"][chosen] *= max(1 - surplus / total, 0)
+
+
+class HostTotals:
+    def __init__(self, pool: Pool, ledger: Ledger) -> None:
+        self._pool, self._ledger, self._samples = pool, ledger, pool.capture.watched.samples
+        resident = ledger.resident
+        self.charged = resident.charged()
+        self.of_samples = resident.charged_by_sample()
+        known = np.flatnonzero(resident.process >= 0)
+        self.samples_of = {int(resident.process[rows[0]]): rows for rows in groups(resident.process[known], known)}
+        self._beside = [outside_the_samples(ledger), *beside_the_processes(ledger).values()]
+
+    @property
+    def cgroup_peak(self) -> float | None:
+        """memory.peak, if the cgroup holds only this tree."""
+        cgroup, last = self._pool.capture.watched.cgroup, self._ledger.last
+        peaks = cgroup["peak"][cgroup["peak"] > 0]
+        return float(peaks.max()) if len(peaks) and last and last.source == "cgroup" else None
+
+    def segments(self, times: Array) -> Array:
+        """The sizes of the shared memory segments at these times, which must be in order."""
+        rows = self._pool.capture.rows[self._pool.capture.rows["kind"] == Kind.SHM]
+        born, died = (
+            np.bincount(np.searchsorted(times, rows[name]), rows["size"], len(times) + 1) for name in ("born", "died")
+        )
+        return np.asarray(np.cumsum(born - died)[:-1])
+
+    def beside(self, time: float) -> float:
+        """What is charged beyond the processes' anonymous memory."""
+        return self._ledger.segments(time) + sum(float(np.interp(time, *level)) for level in self._beside)
+
+    def level(self, time: float) -> float:
+        return float(np.interp(time, *self.charged)) + self.beside(time) if len(self.charged.times) else 0.0
+
+    def around(self, index: int, time: float) -> tuple[int | None, int | None]:
+        """The process's last sample up to this time, and its first one after."""
+        rows = self.samples_of.get(index, np.zeros(0, int))
+        at = int(np.searchsorted(self._samples["time"][rows], time, "right"))
+        return int(rows[at - 1]) if at else None, int(rows[at]) if at < len(rows) else None
+
+    def _measured(self, reading: np.void) -> float:
+        index, resident = int(reading["process"]), float(reading["resident"])
+        # Its rows may be of anonymous shared memory. Segments are counted once, beside the processes.
+        resident += np.clip(reading["level"] - resident, 0, reading["shared"])
+        near = next((at for at in self.around(index, reading["time"]) if at is not None), None)
+        if near is not None and (
+            self._ledger.resident.inherited[index] or not self._pool.capture.processes[index].forked
+        ):
+            sample = self._samples[near]
+            return max(float(self.of_samples[near] + resident - sample["anonymous"] - sample["swap"]), 0)
+        return max(resident - reading["inherited"] * self._pool.capture.processes[index].forked, 0)
+
+    def _estimated(self, index: int, time: float, live: Array, is_still: bool) -> float:
+        """A process `is_still` if it made and freed no row after `time`, so that `live` is all that it had."""
+        before, after = self.around(index, time)
+        if before is not None and not is_still:
+            return float(self.of_samples[before])
+        if after is not None:
+            return float(self.of_samples[after] if is_still else min(self.of_samples[after], live["bytes"].sum()))
+        if before is None:
+            return float(live["bytes"].sum())
+        sample, since = self._samples[before], time - self._samples["time"][before]
+        older = live["bytes"][live["age"] > since + _FILLED_WITHIN].sum()
+        freed = max(sample["heap"] + sample["python"] - live["bytes"][live["age"] > since].sum(), 0)
+        kept = max(self.of_samples[before] - freed, 0) + live["bytes"][live["age"] <= since].sum()
+        return float(max(kept, min(older, self.of_samples[before]) + live["bytes"].sum() - older))
+
+    def by_process(self, time: float, live: Array, readings: Array, still: set[int]) -> dict[int, float]:
+        """The bytes of each process that was there. `live` is lowered to what the kernel says was resident."""
+        capture, found = self._pool.capture, {}
+        measured = {int(one["process"]): one for one in readings if one["resident"]}
+        private = np.flatnonzero(~live["is_shm"])
+        rows_of = {int(live["process"][rows[0]]): rows for rows in groups(live["process"][private], private)}
+        for index, process in enumerate(capture.processes):
+            own = rows_of.get(index, private[:0])
+            if index in measured:
+                found[index] = self._measured(measured[index])
+                _trim(live, own, measured[index]["resident"] + measured[index]["shared"])
+            elif process.started <= time <= process.ended:
+                found[index] = self._estimated(index, time, live[own], index in still)
+                _trim(live, own, found[index] + self._ledger.resident.inherited[index])
+        _trim(live, np.flatnonzero(live["is_shm"]), self._ledger.segments(time))
+        return found
+
+
+def on_a_gpu(pool: Pool, time: float, live: Array, readings: Array) -> dict[int, float]:
+    """The bytes that each process had in use. Its tensors are sampled, so they are lowered to PyTorch's own count."""
+    assert pool.gpu
+    found = {}
+    for index in {at for at, _ in pool.gpu.numbers}:
+        process, own = pool.capture.processes[index], np.flatnonzero(live["process"] == index)
+        if len(reading := readings[readings["process"] == index]):
+            found[index] = float(reading["resident"][0])
+            _trim(live, own, found[index])
+        elif process.started <= time <= process.ended:
+            use = pool.gpu.use(time, np.array([index]))
+            found[index] = max(use.tensors + use.other, live["bytes"][own].sum())
+    return found

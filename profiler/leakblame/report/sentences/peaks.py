@@ -1,0 +1,137 @@
+"""The words for a peak, and for requests' own peaks."""
+
+from collections.abc import Sequence
+
+from ...analyze.compare.peaks import PeakChange
+from ...analyze.peak_evidence import AtSite, ByRequest, HighWater, Peak
+from ...analyze.peaks.own_peaks import OwnPeaks
+from ...capture.stacks import Frame
+from ...sizes import MIB, format_size
+from .phrases import Words, count, named, short_place, time_of_day
+
+_MOST_LINES = 3
+_LEAST_SHOWN = 1 / 20
+"""A request or a line is shown if it has this share of the first one's bytes."""
+_LEAST_LEFT_OVER = 16 * MIB
+_DAY = 86400
+_ADVICE = {
+    "request": "Refuse or split inputs this large, or work through them in pieces.",
+    "concurrency": "Limit how many requests run at once, or the size of a batch. `leakblame size` says how many fit.",
+    "backlog": "Give the queue a maximum size, and refuse or hold back work while it is full.",
+    "load": "Load in place or from a mapped file, or let go of the old copy before the new one is made.",
+    "garbage": "Break the reference cycle, so that it is freed at once, or call gc.collect() after such work.",
+    "job": "Work through it in pieces, or allow for it in the limit.",
+    "unrecorded": "Use the runtime's own profiler, or allow for it in the limit.",
+    None: "Raise the limit, or make the largest holders smaller.",
+}
+
+
+def _line(site: Frame | None) -> str:
+    return f"{short_place(site)} in {site.function[:70]}" if site and site.line else short_place(site)
+
+
+def cause(peak: Peak) -> str:
+    """What kind of peak it was, as a clause."""
+    size, kept = format_size(peak.cause_bytes), format_size(peak.kept_bytes)
+    backlog = "a backlog of queued work" + ", or a leak too new to prove," * peak.ran_out
+    return {
+        "request": f"one request took {size}",
+        "concurrency": f"{peak.in_flight:,} requests at once took {size}",
+        "backlog": f"{backlog} took {size}",
+        "load": f"a load held two copies: {size}, besides the {kept} that is kept",
+        "garbage": f"{size} of garbage was waiting for a collection",
+        "job": f"work outside any request took {size}",
+        "unrecorded": f"{size} came and went in no recorded block",
+        None: "that is the usual level",
+    }[peak.cause]
+
+
+def advice(peak: Peak) -> str:
+    return _ADVICE[peak.cause]
+
+
+def _request(one: ByRequest) -> str:
+    label, share = f" ({one.label})" if one.label else "", ", as its share of a step" * one.is_shared
+    where = f"{one.site_bytes / one.bytes:.0%} from {_line(one.site)}"
+    return f"{format_size(one.bytes):>9}  request {one.id}{label}{share}, {where}"
+
+
+def _site(one: AtSite) -> str:
+    return f"{format_size(one.extra_bytes):>9}  from {_line(one.site)}"
+
+
+def holders(peak: Peak) -> list[str]:
+    """A line for each of the largest requests or, where requests are not the cause, for each of the largest lines."""
+    if peak.cause in ("request", "concurrency") and peak.requests:
+        shown = [one for one in peak.requests[:_MOST_LINES] if one.bytes >= _LEAST_SHOWN * peak.requests[0].bytes]
+        return [*map(_request, shown)]
+    sites = sorted(peak.sites, key=lambda one: -one.extra_bytes)[:_MOST_LINES]
+    return [_site(one) for one in sites if one.extra_bytes >= max(_LEAST_SHOWN * peak.extra_bytes, MIB)]
+
+
+def _size(size: float) -> str:
+    return format_size(size) if size >= 1024 else "next to nothing"
+
+
+def own(peaks: OwnPeaks) -> str:
+    what = f"A {'request to' if peaks.unit == 'request' else 'step for'} {peaks.label or 'other labels'}"
+    where = "" if peaks.device is None else f" on GPU {peaks.device}"
+    said = f"{what} holds {_size(peaks.p50)} (p50), {_size(peaks.p99)} (p99) and at most {_size(peaks.most)}{where}"
+    if not (by_body := peaks.by_body):
+        return f"{said}."
+    besides = f"{format_size(by_body.besides)} plus " if by_body.besides > peaks.p50 / 4 > 0 else ""
+    return f"{said}: {besides}about {float(f'{by_body.times:.2g}'):,g} times its body."
+
+
+def _where(peak: Peak) -> list[str]:
+    found = []
+    if len(peak.processes) > 1:
+        shown = [f"{format_size(one.bytes)} in {named(one.process)}" for one in peak.processes[:_MOST_LINES]]
+        more = len(peak.processes) - len(shown)
+        found.append(f"By process: {', '.join(shown)}" + (f" and {more:,} more." if more else "."))
+    if peak.device is None and (left := peak.bytes - peak.recorded_bytes) >= max(_LEAST_LEFT_OVER, peak.bytes / 10):
+        found.append(
+            f"Recorded blocks make up {format_size(peak.recorded_bytes)}. The other {format_size(left)} is free inside "
+            "allocators, stacks, static data or memory that was not recorded."
+        )
+    return found
+
+
+def describe(peak: Peak, own_peaks: Sequence[OwnPeaks], started_at: float, seconds: float) -> Words:
+    when = time_of_day(started_at, peak.time, "%H:%M:%S" if seconds < _DAY / 2 else "%Y-%m-%d %H:%M:%S")
+    summary = format_size(peak.bytes) + ("" if peak.device is None else f" on GPU {peak.device}") + f" at {when}"
+    summary += (
+        f", {peak.bytes / peak.limit:.0%} of {'the limit' if peak.device is None else 'its memory'}"
+        if peak.limit
+        else ""
+    )
+    if peak.phase == "start-up":
+        summary += ", during start-up"
+    elif peak.in_flight:
+        summary += f", with {count(peak.in_flight, 'request')} in flight"
+    labels = [one.label for one in peak.requests[:1]] if peak.cause in ("request", "concurrency") else []
+    usual = [own(one) for one in own_peaks if one.label in labels and one.device == peak.device and one.count > 1]
+    said = cause(peak)
+    return Words(summary, [f"{said[0].upper()}{said[1:]}.", *holders(peak), *usual, *_where(peak)], advice(peak))
+
+
+def change(found: PeakChange) -> str:
+    what = {
+        "start-up": "the peak during start-up",
+        "serving": "the peak while serving",
+        "request": f"the p99 of what a request to {found.label} holds",
+        "step": f"the p99 of what a step for {found.label} holds",
+    }[found.of] + ("" if found.device is None else f" on GPU {found.device}")
+    said = f"{what} went from {format_size(found.before)} to {format_size(found.after)}"
+    before, after = found.in_flight or (0, 0)
+    return f"{said}, with {before:,} and then {after:,} requests in flight" if before != after else said
+
+
+def high_water(mark: HighWater) -> str | None:
+    if not mark.process:
+        return None
+    return (
+        f"By the high-water mark (VmHWM) of {named(mark.process)}, memory may have reached {format_size(mark.bytes)}. "
+        f"That is {format_size(mark.unexplained_bytes)} above the highest peak that was recorded. "
+        "It was a mapped file, or memory that no recorded block shows."
+    )
