@@ -21,6 +21,7 @@ NEEDS = {
     "model": "",
     "month": "",
     "pause": "gdb memray",
+    "peaks": "memray",
     "rules": "",
     "scale": "chromium playwright",
     "sensitivity": _MINILM,

@@ -84,6 +84,12 @@ def test_out_of_memory(run, cause):
     assert (limit["reason"], limit["site"]["line"]) == (cause, line_of("gpu_frameworks.py", "tensor"))
 
 
+def test_a_peak_of_tensors(run):
+    peak = next(one for one in run("spike").json["peaks"] if one["kind"] == "device" and one["phase"] == "serving")
+    assert (peak["cause"], peak["requests"][0]["id"]) == ("request", "req-500")
+    assert peak["requests"][0]["bytes"] == pytest.approx(1024 * MIB, rel=0.1)
+
+
 def test_events_that_pile_up(run):
     assert run("events").one("undecided", reason="cuda-events")["site"]["file"].endswith("gpu_frameworks.py")
 

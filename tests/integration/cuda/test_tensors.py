@@ -3,6 +3,7 @@
 The cache is a stand-in too, and in the heavy tests the real one from PyTorch's CUDA wheels.
 """
 
+import json
 import re
 import subprocess
 import sys
@@ -191,3 +192,26 @@ def test_the_other_causes_of_a_full_gpu(run, cause):
     assert (limit["reason"], limit["requests"], limit["site"]["line"]) == (cause, ["req-301"], HUGE_AT)
     assert ("expandable_segments" in limit["advice"]) == (cause == "fragmentation")
     report.assert_none("leak")
+
+
+@pytest.mark.needs("g++", "nvcc")
+def test_many_requests_at_once_are_not_taken_for_too_small_a_gpu(run):
+    limit = run("full_by_concurrency").one("limit")
+    assert limit["reason"] == "concurrency" and "Limit how many requests" in limit["advice"]
+
+
+@pytest.mark.needs("g++", "nvcc")
+def test_a_gpus_peaks_and_its_size(run):
+    report = run("peaks")
+    one, many, load = [peak for peak in report.json["peaks"] if peak["kind"] == "device" and peak["is_notable"]]
+    assert (one["cause"], one["requests"][0]["id"], one["requests"][0]["site"]["line"]) == (
+        "request",
+        "req-301",
+        HUGE_AT,
+    )
+    assert [one["bytes"], many["bytes"], load["bytes"]] == pytest.approx([1304 * MIB, 880 * MIB, 800 * MIB], rel=0.02)
+    assert (many["cause"], many["in_flight"], load["cause"], load["phase"]) == ("concurrency", 8, "load", "start-up")
+    assert report.json["request_peaks"][0]["max_bytes"] == pytest.approx(904 * MIB, rel=0.02)
+    gpu = json.loads(cli("size", report.folder, "--concurrency", 1, "--json").stdout)["pools"][1]
+    assert 1304 * MIB < gpu["limit_bytes"] < 3000 * MIB
+    assert b'leakblame_peak_headroom_bytes{gpu="a0a0' in metrics.exposition(report.analysis)

@@ -19,6 +19,7 @@ CASES = {
     "reserved": False,
     "whole-start-up": True,
     "whole-leak": True,
+    "whole-workers": True,
 }
 
 
@@ -116,6 +117,15 @@ def test_one_huge_request(reports):
     limit = reports["request"].one("limit")
     assert (limit["reason"], limit["requests"], limit["bytes"]) == ("request", ["req-100"], 200 * MIB)
     reports["request"].assert_none("leak")
+    peak = reports["request"].json["peaks"][0]
+    assert (peak["ran_out"], peak["bytes"], peak["requests"][0]["id"]) == (True, 128 * MIB, "req-100")
+
+
+def test_a_request_in_each_of_several_workers(reports):
+    limit = reports["whole-workers"].one("limit")
+    assert limit["reason"] == "concurrency" and "Limit how many requests" in limit["advice"]
+    assert len(limit["requests"]) >= 3 and all(id.startswith("worker-") for id in limit["requests"])
+    reports["whole-workers"].assert_none("leak")
 
 
 def test_a_server_that_fits_is_accounted_for_by_its_cgroup(reports):
@@ -123,3 +133,5 @@ def test_a_server_that_fits_is_accounted_for_by_its_cgroup(reports):
     report.assert_healthy()
     report.assert_explained()
     assert (report.json["accounting"]["source"], report.json["accounting"]["limit_bytes"]) == ("cgroup", 128 * MIB)
+    mark = report.json["runs"][0]["high_water"]
+    assert 73 * MIB < report.json["peaks"][0]["bytes"] <= mark["bytes"] <= mark["cgroup_bytes"] + MIB

@@ -16,17 +16,28 @@ OPTIONS = {
     "attach": f"{RECORDING} --duration --tree --watch-only --cupti",
     "report": "--json --html --requests --log-label --since --until",
     "requests": "--json --label --limit",
-    "flamegraph": "-o --output --request --label --kind --all",
+    "flamegraph": "-o --output --request --label --kind --all --peak",
     "export": "--format -o --output",
     "diff": "--json",
-    "check": "--max-leak-per-request --max-rise --ignore --baseline --since --until",
+    "check": "--max-leak-per-request --max-rise --max-peak --ignore --baseline --since --until",
+    "size": "--concurrency --limit --json",
     "shm": "--dir --json --clean --min-age --name --dry-run --force",
     "top": "--once",
     "holders": "--json",
     "doctor": "",
     "demo": "-o --output --requests",
 }
-TABLES = {"findings", "requests", "allocations", "timeline", "ledger", "processes", "segments"}
+TABLES = {
+    "findings",
+    "requests",
+    "allocations",
+    "timeline",
+    "ledger",
+    "processes",
+    "segments",
+    "peaks",
+    "request_peaks",
+}
 DOCS = ROOT / "docs"
 
 
@@ -45,10 +56,14 @@ def test_commands_and_their_options():
 
 def test_python(leaky):
     assert leakblame.__all__ == ["LeakblameError", "batch", "get_include", "open", "request"]
-    assert (parameters(leakblame.open), parameters(leakblame.request)) == ("path requests", "id label")
+    assert (parameters(leakblame.open), parameters(leakblame.request)) == ("path requests", "id label size")
     assert parameters(leakblame.batch) == "ids"
     capture, plots = leaky.open(), {"plot_ledger", "plot_growth", "plot_rss", "plot_labels"}
-    assert {name for name in dir(capture) if not name.startswith("_")} == TABLES | plots | {"filter", "flamegraph"}
+    assert {name for name in dir(capture) if not name.startswith("_")} == TABLES | plots | {
+        "filter",
+        "flamegraph",
+        "size",
+    }
     assert parameters(capture.filter) == "start end pid kind label request"
     assert {parameters(getattr(capture, plot)) for plot in plots} == {"ax"}
 
@@ -69,6 +84,8 @@ def test_the_json_report_has_its_documented_fields(leaky):
     assert set(report) == {
         "schema",
         "findings",
+        "peaks",
+        "request_peaks",
         "footprint",
         "processes",
         "accounting",
@@ -78,6 +95,8 @@ def test_the_json_report_has_its_documented_fields(leaky):
     }
     objects = {
         "footprint[]": report["footprint"][0],
+        "peaks[]": report["peaks"][0],
+        "request_peaks[]": report["request_peaks"][0],
         "findings[]": report["findings"][0],
         "stack[]": report["findings"][0]["site"],
         "held_by": report["findings"][0]["held_by"],

@@ -16,7 +16,7 @@ TREES = Path(__file__).with_name("cgroups")
 def test_a_recorded_cgroup_tree(version, use, kernel):
     """Both were taken from Linux 6.1, after 4 MiB was put in /dev/shm and one process was killed at the limit."""
     cgroup = Cgroup.of("self", TREES / f"v{version}")
-    alike = {"limit": 128 * MIB, "page_cache": 249856, "shared": 4 * MIB, "oom_kills": 1, "high": None}
+    alike = {"limit": 128 * MIB, "page_cache": 249856, "shared": 4 * MIB, "oom_kills": 1, "high": None, "peak": None}
     alike |= {"ooms": 1, "throttles": 0} if version == 2 else {"ooms": None, "throttles": None}
     assert (cgroup.version, cgroup.figures()) == (version, {"use": use, "kernel": kernel, **alike})
 

@@ -8,6 +8,7 @@ import ctypes
 import os
 import random
 import sys
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -80,6 +81,36 @@ def full_by_other_process():
 def full_by_too_small():
     KEPT.append(Tensor(3200 * MIB))
     serve(huge(500 * MIB), 400)
+
+
+def at_once(size, count=8):
+    """Each holds its tensor until all have asked for theirs."""
+    asked = threading.Barrier(count)
+
+    def one(number):
+        with leakblame.request(f"together-{number}", "embed"):
+            held = []
+            with contextlib.suppress(MemoryError):
+                held.append(Tensor(size))  # planted: together
+            asked.wait()
+            held.clear()
+
+    with ThreadPoolExecutor(count) as pool:
+        list(pool.map(one, range(count)))
+
+
+def full_by_concurrency():
+    KEPT.append(Tensor(3000 * MIB))
+    serve(lambda number: None, 100)
+    at_once(100 * MIB)
+
+
+def peaks():
+    checkpoint = Tensor(400 * MIB)
+    del checkpoint
+    serve(huge(900 * MIB), 400)
+    at_once(60 * MIB)
+    serve(lambda number: None, 100)
 
 
 def leak_after_one_failure():

@@ -1,6 +1,6 @@
 /* hungry CAUSE: outgrows a 128 MiB limit at start-up, by a leak of large blocks or a `drip` of
- * small ones, or by one request; or stays within it until it is stopped, with a small leak if it is
- * `crowded`. */
+ * small ones, by one request, or by one in each of several `workers`; or stays within it until it
+ * is stopped, with a small leak if it is `crowded`. */
 #include <leakblame.h>
 #include <signal.h>
 #include <stdio.h>
@@ -34,12 +34,29 @@ static void wait_for_the_recorder(void) {
     }
 }
 
+/* Four workers take 40 MiB each for one request, in small blocks. */
+static void serve_in_workers(void) {
+    for (int number = 0; number < 4; number++) {
+        if (fork())
+            continue;
+        char id[32];
+        snprintf(id, sizeof id, "worker-%d", number);
+        leakblame_request_begin(id, "infer");
+        for (int block = 0; block < 640; block++)
+            take(64 << 10);
+        pause();
+    }
+    pause();
+}
+
 int main(int count, char **words) {
     const char *cause = words[count - 1];
     int is_large = !strcmp(cause, "modest") || !strcmp(cause, "crowded");
     take((!strcmp(cause, "start-up") ? 256 : is_large ? 72 : 1) << 20);
     void *untouched = strcmp(cause, "reserved") ? NULL : malloc(256 << 20);
     for (int number = 0; number < 300; number++) {
+        if (!strcmp(cause, "workers") && number == 50)
+            serve_in_workers();
         char id[32];
         snprintf(id, sizeof id, "req-%d", number);
         leakblame_request_begin(id, "infer");

@@ -1,0 +1,83 @@
+"""Peaks under attach, through --rolling, on real servers and in the pytest plugin."""
+
+import subprocess
+import sys
+
+import pytest
+from leakblame.capture.compaction import archive, folding
+from support.harness import MIB, Report, attached, line_of, python, started
+from support.traffic import free_port, send, serving
+
+SIZE = 64 * MIB
+
+
+def test_under_attach(tmp_path):
+    with started(python("spiking.py", "on_cue"), stdin=subprocess.PIPE, stdout=subprocess.PIPE) as server:
+        server.stdout.readline()
+        with attached(server.pid, tmp_path):
+            print(file=server.stdin, flush=True)
+            server.stdout.readline()
+    peak = Report(tmp_path).json["peaks"][0]
+    first = peak["requests"][0]
+    assert (peak["cause"], first["id"], first["site"]["line"]) == ("request", "HUGE", line_of("spiking.py", "small"))
+    assert first["bytes"] == pytest.approx(SIZE, rel=0.1)
+
+
+def test_an_early_peak_outlasts_compaction_and_the_folding_of_its_process(record):
+    report = record(python("outlasting.py"), "--rolling", "8M", "--no-holders")
+    files = list((report.folder / "processes").glob("*.lb"))
+    assert any(archive.load(path).is_thinned for path in files) and folding.load(report.folder).programs
+    in_a_child, in_the_server = report.json["peaks"][:2]
+    for peak, id, size in ((in_a_child, "in-a-child", 96 * MIB), (in_the_server, "in-the-server", 64 * MIB)):
+        first = peak["requests"][0]
+        assert (first["id"], first["site"]["line"]) == (id, line_of("outlasting.py", "spike"))
+        assert first["bytes"] == pytest.approx(size, rel=0.1)
+
+
+@pytest.mark.needs("aiohttp", "fastapi", "flask", "gunicorn", "uvicorn")
+@pytest.mark.parametrize("server", ["asgi", "wsgi", "aiohttp"])
+def test_a_real_servers_peak_is_related_to_its_content_length(tmp_path, server):
+    port, sizes = free_port(), [*range(30_000, 130_000, 2500), 2_000_000]
+    uploads = [("POST", "/decode", bytes(size), {"X-Request-ID": f"image-{size}"}) for size in sizes]
+    command = [sys.executable, "-m", "gunicorn", "-b", f"127.0.0.1:{port}", "decoding:wsgi()"]
+    with serving(
+        command if server == "wsgi" else python("decoding.py", server, port),
+        port,
+        folder=tmp_path,
+        options=["--no-holders"],
+    ):
+        send(port, uploads + uploads[:5])
+    report = Report(tmp_path).json
+    assert (report["peaks"][0]["cause"], report["peaks"][0]["requests"][0]["id"]) == ("request", "image-2000000")
+    own = report["request_peaks"][0]
+    assert (own["label"], own["max_body_bytes"]) == ("POST /decode", 2_000_000)
+    assert own["times_body"] == pytest.approx(41, rel=0.05)
+
+
+def test_the_pytest_plugin_fails_a_call_that_holds_too_much(pytester):
+    pytester.makepyfile(
+        """
+        import pytest
+        def decode(size):
+            return len(b"x" * size)
+
+        def test_large(assert_max_peak):
+            assert_max_peak(lambda: decode(64 << 20), "48M")
+        @pytest.mark.max_peak("48M")
+        def test_one_after_another():
+            for _ in range(4):
+                decode(32 << 20)
+        @pytest.mark.max_peak("1M")
+        def test_small_blocks():
+            [bytes(400) for _ in range(5000)]
+        """
+    )
+    result = pytester.runpytest_subprocess("-rf")
+    result.assert_outcomes(passed=1, failed=2)
+    lines = [
+        "*held 64.0 MiB at once, which is over 48.0 MiB*",
+        "*:3 in decode*",
+        "FAILED*test_large*",
+        "FAILED*test_small*",
+    ]
+    result.stdout.fnmatch_lines(lines)

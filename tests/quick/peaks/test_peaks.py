@@ -1,0 +1,117 @@
+"""What was live at a peak, and which kind it was."""
+
+import json
+
+import pytest
+from support.harness import MIB, cli, line_of, python
+
+SIZE = 64 * MIB
+BLOCK, SMALL, GROWN, MAPPED = (line_of("spiking.py", mark) for mark in ("block", "small", "grown", "mapped"))
+
+
+@pytest.fixture
+def run(record):
+    return lambda name, *options, size=SIZE: record(python("spiking.py", name, size), "--no-holders", *options)
+
+
+def highest(report, cause, extra=SIZE, phase="serving"):
+    peak = report.json["peaks"][0]
+    assert (peak["kind"], peak["phase"], peak["cause"], peak["is_notable"]) == ("host", phase, cause, True), peak[
+        "details"
+    ]
+    assert peak["extra_bytes"] == pytest.approx(extra, rel=0.1)
+    assert not report.json["runs"][0]["high_water"]["unexplained_bytes"]
+    return peak
+
+
+@pytest.mark.parametrize(
+    ("name", "line"),
+    [("block", BLOCK), ("small", SMALL), ("growing", GROWN), ("mapping", MAPPED), ("child", BLOCK), ("killed", BLOCK)],
+)
+def test_one_request_is_named_with_its_line(run, name, line):
+    report = run(name)
+    peak = highest(report, "request")
+    first = peak["requests"][0]
+    assert (first["id"], first["label"], first["site"]["line"], peak["in_flight"]) == (
+        "HUGE",
+        "POST /classify",
+        line,
+        1,
+    )
+    assert first["bytes"] == pytest.approx(SIZE, rel=0.1) and peak["sites"][0]["site"]["line"] == line
+    assert peak["bytes"] - report.json["runs"][0]["rise"]["start_bytes"] == pytest.approx(SIZE, rel=0.1)
+    assert report.json["request_peaks"][0]["max_bytes"] == pytest.approx(SIZE, rel=0.1)
+    assert "unexplained" not in report.blind_spots()
+    report.assert_none("leak")
+
+
+def test_the_largest_of_several_in_flight_is_first(run):
+    peak = highest(run("beside_others"), "request", SIZE * 19 / 16)
+    assert [one["id"][:5] for one in peak["requests"]] == ["HUGE", "other", "other", "other"]
+    assert peak["in_flight"] == 4 and peak["requests"][1]["bytes"] == pytest.approx(SIZE / 16, rel=0.1)
+
+
+@pytest.mark.parametrize(("name", "count"), [("at_once", 8), ("workers", 4), ("batch", 4)])
+def test_many_requests_at_once_are_not_blamed_on_one(run, name, count):
+    peak = highest(run(name), "concurrency")
+    assert sorted(one["id"] for one in peak["requests"]) == [f"HUGE-{number}" for number in range(count)]
+    assert [one["bytes"] for one in peak["requests"]] == pytest.approx([SIZE / count] * count, rel=0.15)
+    assert peak["in_flight"] == count and "Limit how many requests" in peak["advice"]
+    assert len({one["pid"] for one in peak["requests"]}) == (4 if name == "workers" else 1)
+
+
+@pytest.mark.parametrize(
+    ("name", "cause", "line"),
+    [
+        ("backlog", "backlog", BLOCK),
+        ("producer", "backlog", BLOCK),
+        ("job", "job", SMALL),
+        ("reload", "load", BLOCK),
+        ("garbage", "garbage", BLOCK),
+    ],
+)
+def test_the_kinds_that_no_request_in_flight_holds(run, name, cause, line):
+    peak = highest(run(name), cause)
+    assert max(peak["sites"], key=lambda one: one["extra_bytes"])["site"]["line"] == line
+
+
+def test_a_short_lived_helper_is_named(run):
+    report = run("helper")
+    peak = highest(report, "job")
+    assert peak["processes"][0]["pid"] != report.json["runs"][0]["pid"] and peak["processes"][0]["measured"]
+
+
+def test_start_ups_peak_is_kept_apart(run):
+    report = run("start_up")
+    peak = highest(report, "load", phase="start-up")
+    assert peak["stack"][-1]["line"] == line_of("spiking.py", "checkpoint")
+    assert not [one for one in report.json["peaks"] if one["phase"] == "serving" and one["is_notable"]]
+
+
+def test_the_highest_separate_peaks_are_kept_in_order(run):
+    peaks = [one for one in run("several", size=2 * SIZE).json["peaks"] if one["phase"] == "serving"]
+    assert [one["requests"][0]["id"] for one in peaks] == ["HUGE-8", "HUGE-7", "HUGE-6", "HUGE-5"]
+
+
+def test_what_is_mapped_and_never_touched_is_no_peak(run):
+    report = run("untouched")
+    peak = highest(report, "request")
+    assert peak["requests"][0]["id"] == "HUGE" and peak["bytes"] < 1.5 * SIZE
+    assert all(one["max_bytes"] < MIB for one in report.json["request_peaks"] if one["label"] == "POST /sparse")
+
+
+def test_the_kernels_mark_tells_of_a_peak_that_no_row_shows(run):
+    report = run("unrecorded")
+    peak, mark = report.json["peaks"][0], report.json["runs"][0]["high_water"]
+    assert mark["bytes"] - report.json["runs"][0]["rise"]["start_bytes"] == pytest.approx(SIZE, rel=0.1)
+    # A sample may have caught it.
+    assert report.warns("VmHWM") or (peak["cause"] == "unrecorded" and not peak["requests"])
+    assert cli("check", report.folder, "--max-peak", SIZE).returncode in (1, 3)
+    assert json.loads(cli("size", report.folder, "--json").stdout)["cannot_tell"] == "unrecorded"
+
+
+@pytest.mark.parametrize("name", ["steady", "leak", "cache"])
+def test_memory_that_stays_is_no_peak(run, name):
+    report = run(name)
+    assert report.json["peaks"] and not any(one["is_notable"] for one in report.json["peaks"])
+    assert not report.warns("VmHWM")
