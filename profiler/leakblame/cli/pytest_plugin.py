@@ -90,7 +90,7 @@ def _assert_max_peak(function: Callable[[], object], size: int | str) -> None:
         peaks = [one for one in analysis.peaks_of() if one.cause]
         own = [one.most for one in analysis.own_peaks if one.device is None]
         held = max([0, *own, *(one.extra_bytes for one in peaks)])
-        for peak in peaks[:1]:
+        for peak in [one for one in peaks if one.extra_bytes > held / 2][:1]:
             terminal.peak(Console(file=text), document.Describer([analysis]).peak(peak, analysis))
     if held > budget:
         said = f"{label} held {format_size(held)} at once, which is over {format_size(budget)}."

@@ -8,6 +8,7 @@ import numpy as np
 
 from ...capture.format.image import Array
 from ...capture.format.layout import PEAK_PLACES
+from ...sizes import MIB
 from ..ledger.entries import Ledger
 from ..ledger.span import Span
 from ..peak_evidence import LEAST_NOTABLE, AtSite, ByRequest, InProcess, Peak
@@ -17,6 +18,8 @@ from .live import Pool
 from .totals import HostTotals, on_a_gpu
 
 _MOST_REQUESTS, _MOST_SITES = 100, 20
+_NOISE_SHARE = 0.02
+"""A peak that is less far above the usual level has no cause."""
 _NEAR = 1.0
 """A mark within this many seconds of a kill shows what the other processes held then."""
 
@@ -156,6 +159,8 @@ class Accounts:
         why, extra = cause.explain(live, largest, self.pool.lifetimes.blame.importing), float(live["extra"].sum())
         if not ran_out and (unrecorded := self._unrecorded(total, live)) > max(extra, LEAST_NOTABLE):
             why, extra = cause.Explanation("unrecorded", unrecorded), extra + unrecorded
+        if extra < np.clip(_NOISE_SHARE * total, MIB, LEAST_NOTABLE):
+            why = cause.Explanation(None)
         measured, phase = set(readings["process"][readings["resident"] > 0].tolist()), self.phase(time)
         return Peak(
             device=self.pool.gpu.number if self.pool.gpu else None,

@@ -62,7 +62,8 @@ def find_peaks(accounts: Accounts, shortages: Sequence[Peak]) -> list[Peak]:
         )
         if same is None:
             is_higher = peak.bytes > highest * (1 + _NOISE_SHARE) + _NOISE
-            found += [peak] * (is_higher or (peak.cause == "request" and peak.is_notable))
+            if is_higher or (peak.cause == "request" and peak.is_notable):
+                found.append(peak)
         elif peak.bytes > found[same].bytes and not found[same].ran_out:
             is_better = peak.extra_bytes > found[same].extra_bytes and peak.cause != "unrecorded"
             found[same] = peak if is_better else replace(found[same], bytes=peak.bytes)

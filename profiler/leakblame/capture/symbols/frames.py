@@ -23,7 +23,8 @@ class ImageFrames:
         self._modules = {t.key: Module(t.first, t.second) for t in image.texts if t.type == TextType.MODULE}
         self._python = {t.key: t for t in image.texts if t.type == TextType.FRAME}
         nodes = image.nodes[np.unique(image.nodes["id"], return_index=True)[1]]
-        named = np.unique(np.concatenate([image.rows["stack"], image.events["stack"]]))
+        users = image.rows, image.events, *(parts for _, parts in image.peaks)
+        named = np.unique(np.concatenate([table["stack"] for table in users]))
         places = positions(np.ascontiguousarray(nodes["id"]), named)
         self._used = nodes[with_ancestors(parent_places(nodes), places)]
         for word in np.unique(self._used["frame"]).tolist():

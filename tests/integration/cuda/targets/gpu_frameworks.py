@@ -96,6 +96,7 @@ else:
     "events": lambda: serve(lambda number: KEPT.append(torch.cuda.current_stream().record_event())),
     "full_by_leak": lambda: serve(keeping(lambda: tensor(share_of_the_gpu(0.01)))),
     "full_by_request": lambda: serve(lambda number: number == 500 and tensor(share_of_the_gpu(1.5))),
+    "spike": lambda: serve(lambda number: tensor(1024 * SIZE if number == 500 else SIZE)),
     "profiler": profile,
     "on_cue": on_cue,
 }[NAME]()
