@@ -2,22 +2,29 @@
 
 import contextlib
 import gzip
+import http.server
 import json
 import re
 import socket
 import subprocess
+import threading
+import time
+from dataclasses import replace
 
 import pytest
 from leakblame.record.metrics_server import MOST_CLIENTS
+from leakblame.report.metrics import exposition
 from prometheus_client.parser import text_string_to_metric_families
 from support import prometheus
-from support.harness import assert_refused, attached, cli, line_of, python, run_command, started, wait_for
+from support.harness import Report, assert_refused, attached, cli, line_of, python, run_command, started, wait_for
 from support.traffic import ask, connect, free_port, is_up
 
 pytestmark = pytest.mark.xdist_group("listen")
 LABEL = 'POST /a"b\\c} 1\nleakblame_recording 0'
 SHOWN = LABEL.replace("\n", "\\n")
 SITE = f"churning.py:{line_of('churning.py', 'churning')} in remember"
+PEAKS = {"recent": (0.95, 60), "lower": (0.85, 60), "old": (0.95, 7200)}
+"""Each one's share of the limit, and how many seconds ago it was."""
 
 
 def get(port, path, method="GET"):
@@ -30,9 +37,41 @@ def samples(port, name):
     return [one for family in families for one in family.samples if one.name == f"leakblame_{name}"]
 
 
+class Exporter(http.server.BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.send_response(200)
+        self.send_header("Content-Type", "text/plain; version=0.0.4")
+        self.end_headers()
+        self.wfile.write(self.server.body)
+
+    def log_message(self, *_):
+        pass
+
+
 @pytest.fixture(scope="module")
-def servers(tmp_path_factory):
-    """The ports of one that leaks and one that does not, their folder, and a Prometheus that scrapes both."""
+def exporter():
+    """Serves what it is given, as a test here cannot set a memory limit or wait an hour."""
+    with http.server.HTTPServer(("127.0.0.1", 0), Exporter) as server:
+        server.body = b""
+        threading.Thread(target=server.serve_forever, args=(0.05,)).start()
+        yield server
+        server.shutdown()
+
+
+def metrics_of_peaks(analysis):
+    """The capture's real metrics of its highest peak, once for each of PEAKS, which the label `case` names."""
+    peak, now, found = analysis.peaks[0], time.time() - analysis.capture.manifest.started_at, []
+    for name, (share, age) in PEAKS.items():
+        analysis.peaks_of()[:] = [replace(peak, limit=peak.bytes / share, time=now - age)]
+        lines = exposition(analysis).decode().splitlines(keepends=True)
+        found += [line.replace("{", f'{{case="{name}",') for line in lines if line.startswith("leakblame_peak_")]
+    return "".join(sorted(found)).encode()
+
+
+@pytest.fixture(scope="module")
+def servers(tmp_path_factory, exporter):
+    """The ports of one that leaks and one that does not, their folder, and a Prometheus that scrapes both, and the
+    exporter."""
     folder, leaky, healthy = tmp_path_factory.mktemp("listen"), free_port(), free_port()
     rules = folder / "alerts.yaml"
     rules.write_text((prometheus.DEPLOY / "alerts.yaml").read_text().replace("for: 30s", "for: 2s"))
@@ -42,9 +81,11 @@ def servers(tmp_path_factory):
             command = [*python("churning.py", leaked, LABEL), "an-argument"]
             command = run_command(folder / str(port), command, "--listen", port, "--rolling", "32M")
             stack.enter_context(started(command, stderr=stack.enter_context(open(folder / f"{port}.log", "w"))))
-        scraper = stack.enter_context(prometheus.scraping(folder, [leaky, healthy], "1s", rules))
+        ports = [leaky, healthy, exporter.server_port]
+        scraper = stack.enter_context(prometheus.scraping(folder, ports, "1s", rules))
         wait_for(lambda: any("holder" in one["labels"] for one in scraper.firing("LeakblameLeak")), 200)
         wait_for(lambda: samples(healthy, "memory_bytes") and "LEAK" in (folder / f"{leaky}.log").read_text(), 200)
+        exporter.body = metrics_of_peaks(Report(folder / str(healthy)).analysis)
         yield leaky, healthy, folder, scraper
 
 
@@ -60,13 +101,30 @@ def test_the_alert_fires_for_the_leak_alone(servers):
     assert line.startswith("leakblame: LEAK") and SITE in line
 
 
-def test_the_dashboards_queries_find_their_series(servers):
+def test_a_near_miss_fires_only_if_it_is_near_and_recent(servers, exporter):
+    """All three come in one scrape, so the others have been judged once one fires."""
+    scraper, instance = servers[-1], f"127.0.0.1:{exporter.server_port}"
+
+    def alerts():
+        return [one for one in scraper.firing("LeakblameNearMiss") if one["labels"]["instance"] == instance]
+
+    wait_for(alerts)
+    (alert,) = alerts()
+    assert len(scraper.query(f'leakblame_peak_headroom_bytes{{instance="{instance}"}}')) == len(PEAKS)
+    assert (prometheus.POD | {"case": "recent"}).items() <= alert["labels"].items()
+    assert alert["annotations"]["summary"] == f"A peak left {instance} only 5% of its memory limit"
+
+
+def test_the_dashboards_queries_find_their_series(servers, exporter):
     leaky, *_, scraper = servers
+    instances = f"127.0.0.1:({leaky}|{exporter.server_port})"
+    wait_for(lambda: scraper.query(f'leakblame_peak_headroom_bytes{{instance=~"{instances}"}}'))
     for panel in json.loads((prometheus.DEPLOY / "grafana-dashboard.json").read_text())["panels"]:
-        query = panel["targets"][0]["expr"].replace("$instance", f"127.0.0.1:{leaky}").replace("$__range", "1h")
-        assert scraper.query(query.replace(" < Inf", "")), query
+        for target in panel["targets"]:
+            query = target["expr"].replace("$instance", instances).replace("$__range", "1h")
+            assert scraper.query(query.replace(" < Inf", "")), query
     rules = scraper.rules()
-    assert len(rules) == 4 and {rule["health"] for rule in rules} == {"ok"}
+    assert len(rules) == 5 and {rule["health"] for rule in rules} == {"ok"}
 
 
 @pytest.mark.needs("go")

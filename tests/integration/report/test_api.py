@@ -41,6 +41,7 @@ def test_the_ledger_plot_marks_deaths(record):
         ),
         ("leak-or-retention", ["RETENTION", "malloc_trim", "LEAK"]),
         ("shared-memory-and-dead-workers", ["WORKER-DIED", "ORPHAN", "job-60"]),
+        ("what-was-live-at-the-peak", ["<td>request</td>", "req-500", "floats = pixels * 4", "POST /thumbnail"]),
     ],
 )
 def test_a_notebook_runs_and_finds_what_it_planted(tmp_path, name, phrases):

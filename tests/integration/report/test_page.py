@@ -33,6 +33,7 @@ def test_the_report_has_the_rise_and_verdicts_first_then_the_graphs_and_the_ledg
     assert page.locator("section:visible").evaluate_all("all => all.map(one => one.id)") == [
         "rise",
         "findings",
+        "peaks",
         "flame-section",
         "holders",
         "requests",

@@ -60,7 +60,7 @@ def opened(page, capture):
 def test_from_a_finding_to_its_curve_graph_and_requests_and_back(opened, width, by_mouse):
     page, reader = opened, Reader(opened, by_mouse)
     page.set_viewport_size({"width": width, "height": 800})
-    page.wait_for_function("lastWidth === innerWidth")
+    page.wait_for_function("() => lastWidth === innerWidth")
     assert re.match(r"The worst 1,100 of 1,801", page.inner_text("#request-count"))
 
     reader.use("article.leak:nth-of-type(2) button.choose")
@@ -80,7 +80,7 @@ def test_from_a_finding_to_its_curve_graph_and_requests_and_back(opened, width, 
     assert not page.locator(".curve svg").count() and reader.functions() == {"keep_large", "keep_small"}
     assert page.input_value("#request") == "" and page.url.endswith(("#", ".html"))
     reader.zoom_to_the_first_function()
-    page.wait_for_function("state.get('zoom')")
+    page.wait_for_function("() => state.get('zoom')")
     page.locator("#flame g.frame[name^=keep_small]").wait_for(state="hidden")
     for box in ("#invert", "#hide-library", "#hide-native"):
         reader.use(box, "Space")
@@ -110,7 +110,7 @@ def test_a_link_and_a_resize_keep_the_view(opened):
     page.goto(link)
     for width in pages.WIDTHS:
         page.set_viewport_size({"width": width, "height": 800})
-        page.wait_for_function("lastWidth === innerWidth")
+        page.wait_for_function("() => lastWidth === innerWidth")
         page.locator("#flame g.frame[name^=keep_small]").wait_for(state="hidden")
         assert (reader.functions(), reader.ids(), page.url) == ({"keep_large"}, ids, link)
 

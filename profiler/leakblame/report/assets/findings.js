@@ -1,10 +1,9 @@
 // The findings. Choosing one shows its curve, and narrows the graphs and the requests to it.
 function chooseFinding(place) {
-  const cleared = { request: "", of: "", label: "", kind: "", zoom: "", "holder-zoom": "", filter: "" };
-  state.go({ ...cleared, finding: place === null ? "" : place + 1 });
+  state.go({ ...NOTHING_CHOSEN, finding: place === null ? "" : place + 1 });
 }
 
-function drawFindings({ findings, whole, rest, notLeaks, footprint, blindness, assurance, notes }) {
+function drawFindings({ findings, peaks, whole, rest, notLeaks, footprint, blindness, assurance, notes }) {
   const section = d3.select("#findings").attr("hidden", null);
 
   function addChooser(parent, place) {
@@ -12,9 +11,9 @@ function drawFindings({ findings, whole, rest, notLeaks, footprint, blindness, a
     return parent.append("button").attr("class", "choose").datum(place).on("click", choose);
   }
 
-  function addArticle(finding, place) {
+  function addArticle(finding, place, addButton = place === null ? (heading) => heading : addChooser) {
     const article = section.append("article").attr("class", finding.verdict);
-    const title = place === null ? article.append("h3") : addChooser(article.append("h3"), place);
+    const title = addButton(article.append("h3"), place);
     title.append("span").attr("class", "verdict").attr("data-number", place === null ? null : whole.indexOf(place) + 1).text(finding.title);
     title.append("span").text(finding.summary);
     if (finding.share) article.append("p").text(finding.share);
@@ -30,6 +29,15 @@ function drawFindings({ findings, whole, rest, notLeaks, footprint, blindness, a
     for (const [where, source, isSite] of finding.frames ?? [])
       for (const text of [where, source]) frames.append("span").attr("class", isSite ? "site" : "caller").text(text);
     for (const text of [finding.named, finding.advice].filter(Boolean)) article.append("p").text(text);
+    if (Number.isInteger(finding.peak))
+      article.append("button").attr("class", "to-peak").text("Show what was live then").on("click", () => choosePeak(finding.peak));
+  }
+
+  function addPeaks() {
+    for (const place of peaks.whole) {
+      const peak = peaks.each[place];
+      addArticle({ ...peak, verdict: "peak", title: "PEAK", share: peak.where }, null, (heading) => addPeakChooser(heading, place));
+    }
   }
 
   function drawCurve(parent, { unit, points, onset, replica }) {
@@ -47,8 +55,10 @@ function drawFindings({ findings, whole, rest, notLeaks, footprint, blindness, a
   }
 
   if (blindness) addArticle({ ...blindness, verdict: "undecided" }, null);
+  if (peaks.comeFirst) addPeaks();
   for (const place of whole) addArticle(findings[place], place);
   if (rest) section.append("p").text(rest);
+  if (!peaks.comeFirst) addPeaks();
   if (assurance) section.append("p").attr("class", "assurance").text(assurance);
   if (notLeaks.length) section.append("p").text("Not leaks:");
   const list = section.append("ul");
@@ -66,9 +76,9 @@ function drawFindings({ findings, whole, rest, notLeaks, footprint, blindness, a
   }
   for (const note of notes) section.append("p").attr("class", "note").text(note);
 
-  state.watch(["finding", "width"], () => {
+  state.watch(["finding", "peak", "width"], () => {
     const chosen = findings[state.finding];
-    section.selectAll(".choose").attr("aria-pressed", (place) => place === state.finding);
+    section.selectAll(".choose:not(.of-peak)").attr("aria-pressed", (place) => place === state.finding);
     section.selectAll(".curve").each(function (place) {
       this.replaceChildren();
       if (chosen?.curve && place === state.finding) drawCurve(d3.select(this), chosen.curve);

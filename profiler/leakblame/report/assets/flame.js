@@ -1,16 +1,28 @@
-// The flame graph: builds a tree from the samples that pass the filters.
-function drawFlame({ frames, parents, frameOf, samples, ofRequests, captures }) {
-  const [NODE, LABEL, REQUEST, KIND, GROUP, FINDING, BYTES, CAPTURE] = [0, 1, 2, 3, 4, 5, 6, 7];
+// The flame graph: builds a tree from the samples that pass the filters. They are those of the chosen peak, if there is one.
+function drawFlame(survived, atPeaks) {
+  const [NODE, LABEL, REQUEST, KIND, GROUP, PLACE, BYTES, CAPTURE] = [0, 1, 2, 3, 4, 5, 6, 7];
   const LONGEST_WHOLE_ID = 83;
   const show = makeChart(byId("flame"), byId("detail"), "zoom");
+  let frames, parents, frameOf, samples, ofRequests, captures, isOfAPeak;
 
-  for (const [id, field, among] of [["label", LABEL, samples], ["kind", KIND, samples], ["request-ids", REQUEST, ofRequests]]) {
-    const values = [...new Set(among.map((sample) => sample[field]))].filter((value) => value !== null);
-    for (const value of values.sort()) byId(id).append(new Option(value, value));
+  function takeSamples() {
+    ({ frames, parents, frameOf, samples, ofRequests, captures } = state.peak === null ? survived : atPeaks);
+    if (state.peak !== null) [samples, ofRequests] = [samples, ofRequests].map((all) => all.filter((one) => one[PLACE] === state.peak));
+    isOfAPeak = state.peak !== null || Boolean(data.isOfAPeak);
+    byId("flame-title").textContent = `Flame graph of ${isOfAPeak ? "what was live at the peak" : "surviving bytes"}`;
+    // A peak's blocks have no verdict, and the capture does not keep their kinds apart.
+    for (const id of ["group", "kind"]) byId(id).parentElement.hidden = isOfAPeak;
+    for (const [id, field, among] of [["label", LABEL, samples], ["kind", KIND, isOfAPeak ? [] : samples], ["request-ids", REQUEST, ofRequests]]) {
+      const values = [...new Set(among.map((sample) => sample[field]))].filter((value) => value !== null);
+      const any = id === "request-ids" ? [] : [new Option("any", "")];
+      byId(id).replaceChildren(...any, ...values.sort().map((value) => new Option(value, value)));
+    }
   }
-  const mostTelling = [0, 2, 3].find((group) => samples.some((sample) => sample[GROUP] <= group)) ?? 3;
+
+  state.watch(["peak"], takeSamples);
+  const mostTelling = [0, 2, 3].find((group) => survived.samples.some((sample) => sample[GROUP] <= group)) ?? 3;
   byId("group").querySelector(`[value="${mostTelling}"]`).value = "";
-  const withSamples = new Set(samples.map((sample) => sample[FINDING]));
+  const withSamples = new Set(survived.samples.map((sample) => sample[PLACE]));
 
   function isShown([, owner, language]) {
     if (language === "native") return !state.get("hide-native");
@@ -27,15 +39,15 @@ function drawFlame({ frames, parents, frameOf, samples, ofRequests, captures }) 
     const having = [...new Set(found.map((one) => one[CAPTURE]))];
     const capture = having.find((at) => captures[at] === state.get("of")) ?? having[0];
     const others = having.length > 1 ? ` ${having.length} replicas have a request with this ID.` : "";
-    byId("request-note").textContent = id && having.length && captures.length > 1 ? `In ${captures[capture]}.${others}` : "";
+    byId("request-note").textContent = id && having.length && captures.length > 1 && !isOfAPeak ? `In ${captures[capture]}.${others}` : "";
     return found.filter((one) => one[CAPTURE] === capture);
   }
 
   function passing() {
     const [id, label, kind] = [state.get("request").trim(), state.get("label"), state.get("kind")];
     const own = ofTheRequest();
-    const worst = Number(state.get("group") || mostTelling);
-    const isOfTheFinding = (one) => one[FINDING] === state.finding;
+    const worst = isOfAPeak ? Infinity : Number(state.get("group") || mostTelling);
+    const isOfTheFinding = (one) => one[PLACE] === state.finding;
     let chosen = samples.filter(state.finding === null ? (one) => one[GROUP] <= worst : isOfTheFinding);
     if (id) chosen = own;
     if (id && withSamples.has(state.finding)) chosen = chosen.filter(isOfTheFinding);
@@ -45,6 +57,8 @@ function drawFlame({ frames, parents, frameOf, samples, ofRequests, captures }) 
   function whyEmpty() {
     const quoted = (word) => (/^[\w@%+=:,./-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`);
     const [id, capture] = [state.get("request").trim(), captures.find((one) => one === state.get("of")) ?? captures[0]];
+    if (isOfAPeak && !samples.length) return "No recorded block was live at this peak.";
+    if (isOfAPeak && id && !ofTheRequest().length) return "That request is not among the largest that were in flight at this peak.";
     if (id && !ofTheRequest().length)
       return `No blocks of that request are on this page. If it left any, this draws them:\nleakblame flamegraph ${quoted(capture)} --request=${quoted(id)} -o request.html`;
     if (state.finding !== null && !withSamples.has(state.finding)) return "This finding has no recorded allocations to draw.";
@@ -68,5 +82,5 @@ function drawFlame({ frames, parents, frameOf, samples, ofRequests, captures }) 
   for (const id of filters) state.bind(id, { zoom: "" });
   state.bind("search");
   byId("controls").addEventListener("submit", (event) => event.preventDefault());
-  state.watch([...filters, "of", "search", "finding", "width"], draw);
+  state.watch([...filters, "of", "search", "finding", "peak", "width"], draw);
 }

@@ -13,8 +13,9 @@ function drawHolders({ boxes, samples }) {
     show(sumPaths(passing.map(([path, , , bytes]) => [path, bytes]), boxFor), "", "Nothing here has a holder.");
   }
 
-  state.watch(["request", "label", "kind"], () => {
+  state.watch(["peak", "request", "label", "kind"], () => {
     const ignored = ["request", "label", "kind"].filter((name) => state.get(name));
+    if (state.peak !== null) ignored.unshift("peak");
     byId("holder-note").textContent = ignored.length ? `This graph is not narrowed to the chosen ${ignored.join(" or ")}.` : "";
   });
   state.bind("holder-group", { "holder-zoom": "" });

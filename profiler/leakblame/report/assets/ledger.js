@@ -11,14 +11,17 @@ function drawLedger({ title, rows, parts, timelines }) {
   name.append("span").text(([part]) => part);
   for (const column of [1, 2]) row.append("td").attr("class", "number").text((cells) => cells[column]);
 
-  function drawTimeline({ clock, entries, totals, limit, marks }) {
+  function drawTimeline({ clock, entries, totals, limit, marks }, replica) {
+    // This is the first chart of a replica that has no chart of its rise.
+    const peaks = data.rise.charts.some((chart) => chart.replica === replica) ? [] : peaksToMark(replica);
     const points = [...entries, ...totals];
     const layers = d3.stack().keys(Object.keys(parts)).value((entry, key) => Math.max(entry[key], 0))(entries);
-    const highest = d3.max([...layers.at(-1).map((point) => point[1]), ...totals.map((total) => total.charged)]);
+    const highest = d3.max([...layers.at(-1).map((point) => point[1]), ...totals.map((total) => total.charged), ...peaks.map(({ bytes }) => bytes)]);
     const showsLimit = limit && limit < 3 * highest;
     const plot = makeTimePlot(section.select("#charts"), clock, points.map((point) => point.time), marks, {
       title: "Memory by part, over time",
       top: Math.max(highest, showsLimit ? limit : 0),
+      reach: peaks.map(({ at }) => at),
       describe: (at) => [
         `all: ${formatSize(points[at].charged)}`,
         ...Object.keys(parts).filter((key) => points[at][key]).map((key) => `${parts[key]}: ${formatSize(points[at][key])}`),
@@ -29,6 +32,7 @@ function drawLedger({ title, rows, parts, timelines }) {
     const line = d3.line((point) => plot.at(point.time), (point) => plot.y(point.charged));
     if (totals.length) plot.layer.append("path").attr("class", "line").attr("d", line([entries.at(-1), ...totals]));
     if (showsLimit) plot.markLevel(limit, `limit, ${formatSize(limit)}`);
+    markPeaks(section.select("#charts"), plot, peaks, points.map((point) => point.time), points.map((point) => point.charged));
   }
 
   if (timelines.length > 1) {
@@ -36,10 +40,10 @@ function drawLedger({ title, rows, parts, timelines }) {
     timelines.forEach((one, at) => byId("replica").append(new Option(one.name, at || "")));
     state.bind("replica");
   }
-  state.watch(["replica", "width"], () => {
+  state.watch(["replica", "peak", "width"], () => {
     const timeline = timelines[Number(state.get("replica"))] ?? timelines[0];
     byId("charts").replaceChildren();
-    if (timeline.entries.length + timeline.totals.length > 1) drawTimeline(timeline);
+    if (timeline.entries.length + timeline.totals.length > 1) drawTimeline(timeline, timelines.indexOf(timeline));
   });
 }
 

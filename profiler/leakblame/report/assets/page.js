@@ -8,9 +8,10 @@ d3.select("#heading").text(data.heading);
 document.title = `leakblame: ${data.heading}`;
 if (data.rise?.charts.length) drawRise(data.rise);
 if (data.findings) drawFindings(data);
+if (data.peaks?.each.length) drawPeaks(data.peaks);
 if (data.ledger) drawLedger(data.ledger);
 if (data.gpus?.length) drawGpus(data.gpus);
-drawFlame(data.flame);
+drawFlame(data.flame, data.peaks?.flame);
 if (data.holders?.samples.length) drawHolders(data.holders);
 if (data.requests?.rows.length) drawRequests(data.requests);
 // A scroll bar may have come, now that the page is long.

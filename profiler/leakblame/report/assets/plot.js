@@ -46,14 +46,21 @@ function makePlot(parent, { title, scale, format, top, places, describe }) {
     layer,
     // Only the first few are named, each on a line of its own.
     markPlace: (place, text) => mark(x(place), 0, x(place), HEIGHT - BOTTOM, marks < 6 && text, 12 + 14 * marks++),
+    // Its name goes below those of the marks.
+    namePoint(left, top, text) {
+      const isOnTheLeft = left < width / 2;
+      svg.append("text").attr("class", "point-name").attr("x", left + (isOnTheLeft ? 10 : -10)).attr("y", Math.max(top - 3, 12 + 14 * Math.min(marks, 6)))
+        .attr("text-anchor", isOnTheLeft ? "start" : "end").text(text);
+    },
     markLevel: (bytes, text) => mark(LEFT, y(bytes), width - RIGHT, y(bytes), text, y(bytes) + 13),
   };
 }
 
-// A plot against the time of day, in the time zone that the findings use. `times` and `marks` are in seconds into the run.
-function makeTimePlot(parent, { startedAt, offset, zone }, times, marks, options) {
+// A plot against the time of day, in the time zone that the findings use. `times` and `marks` are in seconds into the run,
+// and so are the moments in `reach`, which the axis also covers.
+function makeTimePlot(parent, { startedAt, offset, zone }, times, marks, { reach, ...options }) {
   const moment = (seconds) => new Date((startedAt + offset + seconds) * 1000);
-  const [first, last] = d3.extent([...times, ...marks.map(([time]) => time)]);
+  const [first, last] = d3.extent([...times, ...reach, ...marks.map(([time]) => time)]);
   const length = last - first;
   const pattern = length < 5 ? "%H:%M:%S.%L" : length < 600 ? "%H:%M:%S" : length < 86400 ? "%H:%M" : length < 6 * 86400 ? "%b %d %H:%M" : "%b %d";
   const plot = makePlot(parent, {

@@ -1,3 +1,14 @@
+// The buttons of a table or a list are one tab stop, with the arrow keys between them.
+function moveBetweenButtons(event) {
+  const step = { ArrowDown: 1, ArrowUp: -1, PageDown: 10, PageUp: -10, Home: -Infinity, End: Infinity }[event.key];
+  if (!step) return;
+  event.preventDefault();
+  const buttons = [...event.currentTarget.querySelectorAll("button")];
+  const next = buttons[Math.max(0, Math.min(buttons.indexOf(event.target) + step, buttons.length - 1))];
+  for (const button of buttons) button.tabIndex = button === next ? 0 : -1;
+  next.focus();
+}
+
 // The table of requests. When a finding is chosen, it shows that finding's worst requests and each one's share of it.
 function drawRequests({ rows, total, isAFleet }) {
   const [ID, REPLICA, BYTES] = [0, 3, 6];
@@ -27,21 +38,11 @@ function drawRequests({ rows, total, isAFleet }) {
   }
 
   function showRequest(row) {
-    state.go({ request: row[ID], of: isAFleet ? row[REPLICA] : "", label: "", kind: "", zoom: "" });
+    state.go({ peak: "", request: row[ID], of: isAFleet ? row[REPLICA] : "", label: "", kind: "", zoom: "" });
     showWhatIsChosen();
   }
 
-  // The table's IDs are one tab stop, with the arrow keys between them.
-  section.select("tbody").on("keydown", (event) => {
-    const step = { ArrowDown: 1, ArrowUp: -1, PageDown: 10, PageUp: -10, Home: -Infinity, End: Infinity }[event.key];
-    if (!step) return;
-    event.preventDefault();
-    const buttons = [...event.currentTarget.querySelectorAll("button")];
-    const next = buttons[Math.max(0, Math.min(buttons.indexOf(event.target) + step, buttons.length - 1))];
-    for (const button of buttons) button.tabIndex = button === next ? 0 : -1;
-    next.focus();
-  });
-
+  section.select("tbody").on("keydown", moveBetweenButtons);
   const heads = section.select("thead tr").selectAll("th").data(columns).join("th").classed("number", ({ format }) => format);
   heads.append("button").text(({ name }) => name).on("click", (_, column) => sortBy(column));
 

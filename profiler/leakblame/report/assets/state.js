@@ -47,15 +47,23 @@ const state = {
     });
   },
 
-  // The index of the chosen finding, or null.
+  // The index of the chosen peak, or null.
+  get peak() {
+    const place = Number(this.get("peak")) - 1;
+    return data.peaks?.each[place] ? place : null;
+  },
+
+  // The index of the chosen finding, or null. A link that names a peak too is of the peak.
   get finding() {
     const place = Number(this.get("finding")) - 1;
-    return data.findings?.[place] ? place : null;
+    return data.findings?.[place] && this.peak === null ? place : null;
   },
 };
 
+const NOTHING_CHOSEN = { finding: "", peak: "", request: "", of: "", label: "", kind: "", zoom: "", "holder-zoom": "", filter: "" };
+
 function showWhatIsChosen() {
-  const chosen = state.get("request") ? byId("flame") : document.querySelector('.choose[aria-pressed="true"]');
+  const chosen = state.get("request") || state.peak !== null ? byId("flame") : document.querySelector('.choose[aria-pressed="true"]');
   chosen?.focus({ preventScroll: true });
   chosen?.closest("article, li, section").scrollIntoView();
 }

@@ -16,13 +16,17 @@ from ...analyze.finding import Finding
 from ...analyze.views import profile, ranking
 from ...analyze.views.curve import curve_of
 from ...capture.format.image import Array
-from ..document import Describer, Json
+from ..document import Describer, Json, all_peaks
 from ..sentences import overview
-from . import graphs, request_table
+from . import graphs, peaks, request_table
 from .request_table import MOST_REQUESTS
 
 _VENDORED = ("vendor/d3.min.js", "vendor/d3-flamegraph.umd.min.js")
-_OURS = ("format", "state", "chart", "flame", "holders", "plot", "rise", "ledger", "findings", "requests", "page")
+_OURS = (
+    *("format", "state", "chart", "flame", "holders", "plot"),
+    *("peaks", "rise", "ledger", "findings", "requests", "page"),
+)
+_START_UP_POINTS = 100
 _STARTS = "start-up ends", "growth counts from here"
 _SCRIPTS = (*_VENDORED, *(f"{name}.js" for name in _OURS))
 
@@ -75,6 +79,14 @@ def _in_each_replica(finding: Finding, analyses: Sequence[Analysis]) -> list[tup
     return [(names.index(name), own) for name, own in finding.replicas.each] if finding.replicas else [(0, finding)]
 
 
+def _start_up(analysis: Analysis, end: float) -> list[tuple[float, int]]:
+    """The level of memory before `end`, for a chart that reaches back to a peak of start-up."""
+    host = analysis.accounts().host
+    times = host.charged.times[host.charged.times < end] if host else np.zeros(0)
+    times = times[:: len(times) // _START_UP_POINTS + 1]
+    return [(round(time, 3), round(host.level(time))) for time in times.tolist() if host]
+
+
 def _rise(replica: int, analyses: Sequence[Analysis], findings: list[Finding], whole: list[int]) -> Json | None:
     """One replica's memory while serving, with a band for each finding that is shown in full, and one for the
     others."""
@@ -94,6 +106,8 @@ def _rise(replica: int, analyses: Sequence[Analysis], findings: list[Finding], w
     return {
         "name": str(analysis.capture.path),
         "clock": _clock(analysis),
+        "replica": replica,
+        "startUp": _start_up(analysis, float(rise.times[0])),
         "times": rise.times.round(3).tolist(),
         "charged": rise.charged.round().tolist(),
         "bands": bands,
@@ -103,14 +117,21 @@ def _rise(replica: int, analyses: Sequence[Analysis], findings: list[Finding], w
     }
 
 
+def _peak_of(finding: Finding, analyses: Sequence[Analysis]) -> int | None:
+    """For a finding that memory ran out, the place of that moment among the peaks."""
+    if not isinstance(finding.evidence, Kill | GpuFull):
+        return None
+    return next((at for at, (peak, _) in enumerate(all_peaks(analyses)) if peak is finding.evidence.peak), None)
+
+
 def _finding(found: Json, finding: Finding, analyses: Sequence[Analysis], document: Json) -> Json:
-    frames = overview.telling_frames(found["stack"], found["site"])
     replica, largest = _in_each_replica(finding, analyses)[0]
     curve = curve_of(analyses[replica], largest)
     return {name: found[name] for name in ("verdict", "summary", "details", "advice", "requests", "request_bytes")} | {
         "title": overview.title(found),
         "share": overview.share(found, document),
-        "frames": [[overview.place(frame), frame["source"], frame == found["site"]] for frame in frames],
+        "frames": peaks.frame_lines(found["stack"], found["site"]),
+        "peak": _peak_of(largest, analyses),
         "held": overview.holder_lines(found),
         "named": overview.named_requests(found),
         "curve": curve and curve._asdict() | {"replica": finding.replicas and finding.replicas.names[0]},
@@ -150,8 +171,10 @@ def flame_graph(analysis: Analysis, samples: Array, title: str) -> str:
 
 def peak_flame_graph(analysis: Analysis, samples: Array, title: str) -> str:
     flame = graphs.Flame(describer := Describer([analysis]))
-    flame.add_peak(analysis, samples)
-    page = _render({"heading": f"Live at the peak in {title}", "flame": flame.data()})
+    by_request = profile.merged(samples[samples["request"] >= 0], "request")
+    named = by_request["request"][np.argsort(-by_request["bytes"])[:MOST_REQUESTS]]
+    flame.add_peak(analysis, samples, samples[np.isin(samples["request"], named)], -1, graphs.MOST_SAMPLES)
+    page = _render({"heading": f"Live at the peak in {title}", "flame": flame.data(), "isOfAPeak": True})
     describer.save()
     return page
 
@@ -193,6 +216,7 @@ def report(analyses: Sequence[Analysis], document: Json) -> str:
         "ledger": _ledger(analyses, document["accounting"]) if document["accounting"]["source"] else None,
         "gpus": overview.gpu_ledgers(document),
         "flame": flame.data(),
+        "peaks": peaks.data(analyses, document, describer),
         "holders": graphs.by_holder(analyses, places, describer),
         "requests": {"rows": requests, "total": total, "isAFleet": len(analyses) > 1},
     }

@@ -1,4 +1,4 @@
-"""The data of the page's two flame graphs. Each sample has the index of its finding on the page, or -1."""
+"""The data of the page's flame graphs. Each sample has the index on the page of its finding or its peak, or -1."""
 
 import re
 from collections.abc import Sequence
@@ -80,16 +80,19 @@ class Flame:
         request is known to hold. The requests in `named` get samples of their own, so that each can be shown alone."""
         of_requests = found[np.isin(found["request"], named)]
         of_requests["bytes"] = _own_sizes(analysis, of_requests, held)
+        self._add(analysis, found, of_requests, places, most)
+
+    def add_peak(self, analysis: Analysis, found: Array, of_requests: Array, place: int, most: int) -> None:
+        """Adds what was live at the peak at `place`. `of_requests` are for the requests that can be shown alone."""
+        self._add(analysis, found, of_requests, {-1: place}, most)
+
+    def _add(self, analysis: Analysis, found: Array, of_requests: Array, places: Places, most: int) -> None:
         self._captures.append(str(analysis.capture.path))
         own = self._rows(analysis, of_requests[of_requests["bytes"] > 0], places, most)
         self._of_requests += [[*row, len(self._captures) - 1] for row in own]
         found = found.copy()
         found["request"] = -1
         self._samples += self._rows(analysis, found, places, most)
-
-    def add_peak(self, analysis: Analysis, found: Array) -> None:
-        self._captures.append(str(analysis.capture.path))
-        self._samples += self._rows(analysis, found, {}, MOST_SAMPLES)
 
     def data(self) -> Json:
         described = map(self._describer.frame, self._frames)
