@@ -11,7 +11,7 @@ Cause = Literal["request", "concurrency", "backlog", "load", "garbage", "job", "
 
 LEAST_NOTABLE = 32 << 20
 """A peak that is less far above the usual level is listed in the JSON, but gets no words in the report."""
-NEAR_MISS = 0.9
+_NEAR_MISS = 0.9
 """A peak of this share of the limit always gets words."""
 
 
@@ -72,8 +72,12 @@ class Peak:
     """What it would have been, had all that was asked for been granted and filled."""
 
     @property
+    def is_a_near_miss(self) -> bool:
+        return bool(self.limit and self.bytes >= _NEAR_MISS * self.limit)
+
+    @property
     def is_notable(self) -> bool:
-        return self.extra_bytes >= LEAST_NOTABLE or bool(self.limit and self.bytes >= NEAR_MISS * self.limit)
+        return self.extra_bytes >= LEAST_NOTABLE or self.is_a_near_miss
 
 
 class HighWater(NamedTuple):
@@ -87,3 +91,4 @@ class HighWater(NamedTuple):
     """How far `bytes` is above the highest peak, if that is more than noise."""
     process: Process | None
     """The process whose mark that is."""
+    phase: Literal["start-up", "serving"]

@@ -92,12 +92,15 @@ def exposition(analysis: Analysis) -> bytes:
                 on_gpus.labels(ledger.uuid or ledger.device, part).set(known)
     peak = gauge("peak_bytes", "The highest peak so far.", "gpu", "phase")
     headroom = gauge("peak_headroom_bytes", "What that peak left of the limit, or of the GPU's memory.", "gpu", "phase")
-    when = gauge("peak_timestamp_seconds", "When that peak was.", "gpu", "phase")
+    when = gauge(
+        "peak_timestamp_seconds", "When that peak was, or a later one that also came near the limit.", "gpu", "phase"
+    )
     for gpu in (None, *analysis.gpus):
-        name = (gpu.uuid or gpu.number) if gpu else ""
-        for one in reversed(analysis.peaks_of(gpu)):
+        name, peaks = (gpu.uuid or gpu.number) if gpu else "", analysis.peaks_of(gpu)
+        for one in reversed(peaks):
             peak.labels(name, one.phase).set(round(one.bytes))
-            when.labels(name, one.phase).set(analysis.capture.manifest.started_at + one.time)
+            near = [other.time for other in peaks if other.phase == one.phase and other.is_a_near_miss]
+            when.labels(name, one.phase).set(analysis.capture.manifest.started_at + max([one.time, *near]))
             if one.limit:
                 headroom.labels(name, one.phase).set(round(max(one.limit - one.bytes, 0)))
     gauge("seconds_to_limit", "Time until the leaks reach a limit. +Inf if there is no leak or no limit.").set(

@@ -50,7 +50,7 @@ class Accounts:
         is_running = self._capture.manifest.mode == "attach" or time > endings.LONGEST_START
         return "serving" if is_running or (self.span and time > self.span.start) else "start-up"
 
-    def _shares(self, live: Array) -> tuple[Array, Array, Array]:
+    def shares(self, live: Array) -> tuple[Array, Array, Array]:
         """Deals the records of requests in flight out to those requests, a step's in even shares. Returns three arrays:
         the index of a record, a request that has a share of it, and that share."""
         named = live["is_in_flight"] & ~live["is_of_several"]
@@ -66,7 +66,7 @@ class Accounts:
     def _requests(self, live: Array) -> tuple[tuple[ByRequest, ...], float]:
         """The requests in flight by their bytes, and the most extra bytes that one had."""
         capture, sites = self._capture, self.pool.lifetimes.blame.sites
-        records, requests, shares = self._shares(live)
+        records, requests, shares = self.shares(live)
         if any(one.continues_requests for one in capture.processes):
             # A request that goes on in another process has a record in each.
             ids = capture.requests["id"][requests]
@@ -134,30 +134,33 @@ class Accounts:
             is_unusual &= (live["is_in_flight"] & ~is_hung) | ~np.isin(live["site"], self._explained)
         cause.mark_extra(live, self._usual[usual_at], is_unusual)
 
-    def _unrecorded(self, total: float, live: Array) -> float:
+    def _unrecorded(self, time: float, total: float, live: Array) -> float:
         """What the kernel charged beyond the rows, above what it did when serving began and when it ended. Memory that
         no row shows, such as Go's or a JVM's, is known only so."""
-        if not self.host or not self.span:
+        if not self.host or not self.span or time >= self.span.end:
             return 0
         if not self._beyond_the_rows:
-            for time in self.span:
-                rows = self.pool.live(time, self.pool.readings[:0])
-                held = self.host.by_process(time, rows, self.pool.readings[:0], set())
-                self._beyond_the_rows.append(sum(held.values()) + self.host.beside(time) - rows["bytes"].sum())
+            for end in self.span:
+                rows = self.pool.live(end, self.pool.readings[:0])
+                held = self.host.by_process(end, rows, self.pool.readings[:0], set())
+                self._beyond_the_rows.append(sum(held.values()) + self.host.beside(end) - rows["bytes"].sum())
+        recorded = max(live["bytes"].sum(), self.host.live_at_sample(time))
         above = total - max(map(self.host.level, self.span))
-        return float(min(total - live["bytes"].sum() - max(self._beyond_the_rows), above))
+        return float(min(total - recorded - max(self._beyond_the_rows), above))
 
     def _account(self, time: float, live: Array, readings: Array, still: set[int], ran_out: bool = False) -> Peak:
         if self.host:
             held = self.host.by_process(time, live, readings, still)
-            total = sum(held.values()) + self.host.beside(time)
+            # The files of many small processes may have been folded since, but their levels are in the mark.
+            marked = readings["height"].max(initial=0) if self._capture.folded and not ran_out else 0
+            total = max(sum(held.values()), marked) + self.host.beside(time)
         else:
             held = on_a_gpu(self.pool, time, live, readings)
             total = sum(held.values())
         self._mark_extra(live, time, ran_out)
         requests, largest = self._requests(live)
         why, extra = cause.explain(live, largest, self.pool.lifetimes.blame.importing), float(live["extra"].sum())
-        if not ran_out and (unrecorded := self._unrecorded(total, live)) > max(extra, LEAST_NOTABLE):
+        if not ran_out and (unrecorded := self._unrecorded(time, total, live)) > max(extra, LEAST_NOTABLE):
             why, extra = cause.Explanation("unrecorded", unrecorded), extra + unrecorded
         if extra < np.clip(_NOISE_SHARE * total, MIB, LEAST_NOTABLE):
             why = cause.Explanation(None)
@@ -193,7 +196,8 @@ class Accounts:
         """The processes that would have noted this mark at their next row, had they had one."""
         if self._readings(mark)["is_alone"].any():
             return set()
-        return set(self.pool.readings["process"][~self.pool.readings["is_alone"]].tolist())
+        earlier = self.pool.readings[~self.pool.readings["is_alone"] & (self.pool.readings["time"] < mark)]
+        return set(earlier["process"].tolist())
 
     def lowest_mark(self) -> float:
         """The most that a peak can have been without being kept, even outside the part of the run that is judged."""

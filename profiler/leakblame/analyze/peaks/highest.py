@@ -78,7 +78,7 @@ def check_high_water(accounts: Accounts, highest: float) -> HighWater | None:
     capture, host = accounts.pool.capture, accounts.host
     if not host or not len(host.charged.times):
         return None
-    samples, best, whose = capture.watched.samples, highest, None
+    samples, best, whose, when = capture.watched.samples, highest, None, 0.0
     readings = accounts.pool.readings
     readings = readings[(readings["time"] >= capture.since) & (readings["time"] <= capture.until)]
     seen = np.zeros(len(capture.processes))
@@ -93,7 +93,9 @@ def check_high_water(accounts: Accounts, highest: float) -> HighWater | None:
             + mark
         )
         if level > best:
-            best, whose = level, capture.processes[index]
+            best, whose, when = level, capture.processes[index], time
     best = max(min(best, host.cgroup_peak or best), highest)
     is_above = best - highest > max(_LEAST_UNEXPLAINED, _LEAST_UNEXPLAINED_SHARE * highest)
-    return HighWater(best, host.cgroup_peak, (best - highest) * is_above, whose if is_above else None)
+    return HighWater(
+        best, host.cgroup_peak, (best - highest) * is_above, whose if is_above else None, accounts.phase(when)
+    )

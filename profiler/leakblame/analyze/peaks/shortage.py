@@ -1,6 +1,7 @@
 """Why memory ran out, on the host or on a GPU."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 from ..peak_evidence import Peak
 
@@ -22,3 +23,8 @@ def find_cause(
     shares = dict.fromkeys(("concurrency", "backlog"), _BY_TRAFFIC)
     causes = {name: use for name, use in amounts.items() if use >= max(missing, shares.get(name, _A_CAUSE) * size)}
     return max(causes, key=causes.__getitem__, default=None)
+
+
+def as_shortage(peak: Peak, reason: str, held: float) -> Peak:
+    """The peak at which memory ran out for this reason, with `held` bytes in use. A lesser cause is not named."""
+    return replace(peak, ran_out=True, bytes=held, cause=peak.cause if peak.cause == reason else None)

@@ -4,6 +4,7 @@ import numpy as np
 
 from ...capture.format.image import Array
 from ...capture.format.layout import Kind
+from ..finding import Level
 from ..ledger.beside import beside_the_processes, outside_the_samples
 from ..ledger.entries import Ledger
 from ..stats.grouping import groups
@@ -29,7 +30,11 @@ class HostTotals:
         self.of_samples = resident.charged_by_sample()
         known = np.flatnonzero(resident.process >= 0)
         self.samples_of = {int(resident.process[rows[0]]): rows for rows in groups(resident.process[known], known)}
-        self._beside = [outside_the_samples(ledger), *beside_the_processes(ledger).values()]
+        beside = beside_the_processes(ledger)
+        # What is unexplained in one snapshot alone is mostly a heap walk's copy.
+        times, unexplained = beside["unexplained"]
+        beside["unexplained"] = Level(times, np.minimum(unexplained, np.append(unexplained[:1], unexplained[:-1])))
+        self._beside = [outside_the_samples(ledger), *beside.values()]
 
     @property
     def cgroup_peak(self) -> float | None:
@@ -53,6 +58,11 @@ class HostTotals:
     def level(self, time: float) -> float:
         return float(np.interp(time, *self.charged)) + self.beside(time) if len(self.charged.times) else 0.0
 
+    def live_at_sample(self, time: float) -> float:
+        """The shims' own count of live heap and objects, if there is a sample at just this time."""
+        samples = self._samples[self._samples["time"] == time]
+        return float((samples["heap"] + samples["python"]).sum())
+
     def around(self, index: int, time: float) -> tuple[int | None, int | None]:
         """The process's last sample up to this time, and its first one after."""
         rows = self.samples_of.get(index, np.zeros(0, int))
@@ -74,10 +84,17 @@ class HostTotals:
     def _estimated(self, index: int, time: float, live: Array, is_still: bool) -> float:
         """A process `is_still` if it made and freed no row after `time`, so that `live` is all that it had."""
         before, after = self.around(index, time)
+        if after is not None and is_still:
+            return float(self.of_samples[after])
+        if after is not None:
+            # Samples may be far apart, so the rows say how much of the change between them had come.
+            low = 0 if before is None else self.of_samples[before]
+            known = 0 if before is None else self._samples["heap"][before] + self._samples["python"][before]
+            is_sampled = before is not None and self._samples["time"][before] == time
+            gained = 0 if is_sampled else live["bytes"].sum() - known
+            return float(np.median([low, low + gained, self.of_samples[after]]))
         if before is not None and not is_still:
             return float(self.of_samples[before])
-        if after is not None:
-            return float(self.of_samples[after] if is_still else min(self.of_samples[after], live["bytes"].sum()))
         if before is None:
             return float(live["bytes"].sum())
         sample, since = self._samples[before], time - self._samples["time"][before]

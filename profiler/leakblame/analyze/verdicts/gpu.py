@@ -13,7 +13,7 @@ from ..finding import MOST_REQUESTS, Amount, Finding
 from ..ledger.devices import gpu_ledger
 from ..peak_evidence import Peak
 from ..peaks.account import Accounts
-from ..peaks.shortage import find_cause
+from ..peaks.shortage import as_shortage, find_cause
 from ..tables import blame
 from ..tables.gpus import Gpu
 from ..tables.lifetimes import ON_THE_GPU, Lifetimes, weights
@@ -55,7 +55,7 @@ def _state(gpu: Gpu, serving: Serving, failure: np.void, leaks: list[Finding], p
         others=max(total - free - sum(own) - _LARGEST_CONTEXT, 0) if total and free is not None else 0,
         others_are_ours=bool(total and free is not None and ours - sum(own) > (total - free - sum(own)) / 2),
         leaked=sum(leak.bytes for leak in leaks if capture.processes[failure["process"]].pid in leak.pids),
-        peak=replace(peak, ran_out=True, bytes=max(peak.bytes - failure["size"], own.tensors + own.other)),
+        peak=peak,
     )
 
 
@@ -82,13 +82,15 @@ def find_full_gpus(
         capture, first = gpu.capture, mine[0]
         peak = accounts(gpu).at_failure(first)
         state = _state(gpu, serving, first, [leak for leak in leaks if leak.kind == "device"], peak)
+        reason = _cause(state, first["size"])
+        peak = as_shortage(peak, reason, max(peak.bytes - first["size"], state.in_use))
         requests = list(dict.fromkeys(mine["request"][mine["request"] >= 0].tolist()))[:MOST_REQUESTS]
         label = capture.requests["label"][first["request"]] if first["request"] >= 0 else -1
         stack = capture.stacks.path(int(first["stack"]))
         yield Finding(
             verdict="limit",
-            reason=_cause(state, first["size"]),
-            evidence=replace(state, times=round(mine["scale"].sum())),
+            reason=reason,
+            evidence=replace(state, peak=peak, times=round(mine["scale"].sum())),
             kind="device",
             pids=(state.process.pid,),
             amount=Amount.exactly(first["size"]),

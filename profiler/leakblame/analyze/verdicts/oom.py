@@ -13,7 +13,7 @@ from ...sizes import MIB
 from ..evidence import FullSize, Kill, Throttling, TimeLeft
 from ..finding import MOST_REQUESTS, Amount, Finding
 from ..peaks.account import Accounts
-from ..peaks.shortage import find_cause
+from ..peaks.shortage import as_shortage, find_cause
 from ..tables import blame, endings
 from ..tables.lifetimes import KIND_NAMES, weights
 
@@ -140,7 +140,7 @@ def _finding(accounts: Accounts, index: int, leaks: list[Finding], counted: bool
         use=seen,
         least_limit=least,
         leaked=leaked,
-        peak=replace(peak, ran_out=True, bytes=limit if own_limit and limit > 0 else peak.bytes),
+        peak=as_shortage(peak, reason, limit if own_limit and limit > 0 else peak.bytes),
         is_inferred=not counted,
         last_allocation=None if not len(last) else "in-flight" if last["flags"][0] & Flag.PENDING else "done",
     )

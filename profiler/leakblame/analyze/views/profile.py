@@ -94,16 +94,18 @@ def samples(
 
 
 def at_peak(analysis: Analysis, peak: Peak, request: str | None = None, label: str | None = None) -> Array:
-    """One sample for each record of what was live at the peak. Only a request that was in flight then has any."""
-    live, requests = peak.live, analysis.capture.requests
+    """What was live at the peak. Only a request that was in flight then has samples, and a step's are dealt out
+    evenly."""
+    live, labels = peak.live, np.append(analysis.capture.requests["label"], -1)
+    records, requests, shares = analysis.accounts().shares(live)
+    rest = np.setdiff1d(np.arange(len(live)), records)
+    live = live[np.append(records, rest)]
     found = np.zeros(len(live), SAMPLE)
-    found["stack"], found["bytes"], found["case"], found["row"] = live["stack"], live["bytes"], -1, -1
-    found["request"] = np.where(
-        live["is_in_flight"] & ~live["is_of_several"] & (live["step"] == 0), live["request"], -1
-    )
-    found["label"] = np.append(requests["label"], -1)[live["request"]]
+    found["stack"], found["case"], found["row"], found["group"] = live["stack"], -1, -1, GROUPS.index("start-up")
+    found["bytes"] = live["bytes"] * np.append(shares, np.ones(len(rest)))
+    found["request"] = np.append(requests, np.full(len(rest), -1))
+    found["label"] = labels[np.where(found["request"] >= 0, found["request"], live["request"])]
     found["kind"] = np.where(live["is_shm"], Kind.SHM, Kind.HEAP) if peak.device is None else Kind.DEVICE
-    found["group"] = GROUPS.index("start-up")
     if request is not None:
         found = found[np.isin(found["request"], request_indices(analysis, request))]
     if label is not None:

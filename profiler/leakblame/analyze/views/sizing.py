@@ -1,7 +1,8 @@
 """Turns a load test into a memory limit for a concurrency, or the other way round. docs/peaks.md gives the method."""
 
 import bisect
-from collections import defaultdict
+from collections import Counter, defaultdict
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from math import ceil
 from typing import Literal, NamedTuple
@@ -31,8 +32,6 @@ _MOST_OVERHEAD = 2
 _ROUNDING = 4 * MIB
 _USUAL_CONTEXT = 512 * MIB
 """What a CUDA context is taken to use where NVML did not say."""
-_REUSED = "free", "retention"
-"""Findings with this reason or verdict are about memory that requests have freed, and that the next ones use again."""
 
 
 class _Demand(NamedTuple):
@@ -90,12 +89,12 @@ def _obstacle(analysis: Analysis, gpu: Gpu | None, peaks: list[Peak]) -> Obstacl
         "ran-out": any(one.verdict == "limit" for one in findings),
         "leak": any(one.verdict == "leak" for one in findings),
         "few-requests": sum(analysis.requests_by_label.values()) < LEAST_REQUESTS,
-        "no-figures": not (has_peaks and analysis.rise and peaks) or analysis.capture.outside_requests is not None,
+        "no-figures": not (has_peaks and analysis.rise and analysis.ledger.last and peaks)
+        or analysis.capture.outside_requests is not None,
         "blind": any(spot.reason != "short" for spot in analysis.coverage.blind_spots),
         "growing": any(one.verdict == "undecided" and one.is_major and not one.full_size for one in findings),
         "backlog": "backlog" in causes,
         "garbage": "garbage" in causes,
-        "unrecorded": "unrecorded" in causes or (not gpu and analysis.high_water and analysis.high_water.process),
     }
     return next((name for name, is_there in found.items() if is_there), None)
 
@@ -122,31 +121,60 @@ def _demands(analysis: Analysis, device: int | None, peaks: list[Peak]) -> list[
     return found
 
 
+def _without_traffic(analysis: Analysis, parts: Mapping[str, float], processes: Collection[int]) -> tuple[float, float]:
+    """Splits these processes' `parts` of the last snapshot into what they would hold with no request in flight, and
+    what the allocators keep of earlier requests. What was free before serving may be of no use to a request."""
+    ledger, pool = analysis.ledger, analysis.accounts().pool
+    assert ledger.last and analysis.rise
+    live = pool.live(ledger.last.time, pool.readings[:0])
+    live = live[live["is_in_flight"] & np.isin(live["process"], list(processes))]
+    ends = np.array([one.ended for one in analysis.capture.processes])[live["process"]]
+    is_unfinished = analysis.capture.requests["ended"][live["request"]] > np.minimum(ends, analysis.capture.end)
+    in_flight = live["bytes"][is_unfinished | (ledger.last.time + live["life_left"] < analysis.rise.times[-1])].sum()
+    earlier = [one for one in ledger.entries if one.time < analysis.serving.tree_first][-1:]
+    free, was_free = (
+        sum(
+            own["kept_heap"] + own["kept_python"]
+            for one in entries
+            for at, own in one.processes.items()
+            if at in processes
+        )
+        for entries in ([ledger.last], earlier)
+    )
+    kept = max(free - was_free, 0)
+    return sum(parts.values()) - in_flight - kept, kept
+
+
 def _one_at_a_time(analysis: Analysis, serving: list[int], gpu: Gpu | None) -> tuple[int, float]:
     """The number of workers and the bytes of one, if there are several and each took one request at a time."""
-    capture, rise = analysis.capture, analysis.rise
-    if len(serving) < 2 or any(capture.processes[at].most_in_flight > 1 for at in serving) or not rise:
+    capture, last = analysis.capture, analysis.ledger.last
+    if len(serving) < 2 or any(capture.processes[at].most_in_flight > 1 for at in serving) or not last:
         return 0, 0
     if gpu:
-        use = gpu.use(rise.times[-1], np.array(serving))
+        use = gpu.use(analysis.serving.tree_last, np.array(serving))
         return len(serving), (use.tensors + use.other) / len(serving) + _USUAL_CONTEXT
-    held = np.interp(rise.times[-1], *analysis.ledger.resident.charged(np.array(serving)))
-    reused = sum(one.rise_bytes for one in analysis.findings if {one.reason, one.verdict} & {*_REUSED})
-    return len(serving), max(float(held) - reused, 0) / len(serving)
+    parts: Counter[str] = sum((last.processes.get(at, Counter()) for at in serving), Counter())
+    return len(serving), _without_traffic(analysis, parts, serving)[0] / len(serving)
 
 
 def _resting(analysis: Analysis, gpu: Gpu | None) -> tuple[float, float, float | None]:
     """What is held with no request in flight, what the allocators keep beyond that, and the capacity."""
-    assert analysis.rise
     if gpu:
         ledger = gpu_ledger(gpu, analysis.serving)
-        parts = {name: size or 0 for name, size in ledger.parts.items()}
-        context = max(parts["context"] + parts["unexplained"], 0) or _USUAL_CONTEXT * len(gpu.numbers)
-        capacity = ledger.total_bytes and ledger.total_bytes - parts["other_processes"]
-        return parts["tensors"] + parts["other"] + context, parts["cached"], capacity
-    kept = sum(one.rise_bytes for one in analysis.findings if {one.reason, one.verdict} & {*_REUSED})
+        sizes = {name: size or 0 for name, size in ledger.parts.items()}
+        context = max(sizes["context"] + sizes["unexplained"], 0) or _USUAL_CONTEXT * len(gpu.numbers)
+        capacity = ledger.total_bytes and ledger.total_bytes - sizes["other_processes"]
+        return sizes["tensors"] + sizes["other"] + context, sizes["cached"], capacity
+    last, accounts = analysis.ledger.last, analysis.accounts()
+    assert last and analysis.rise
+    # A snapshot may be long before the end, and may have a heap walk's copy in what is unexplained.
+    own = sum(parts["unexplained"] for parts in last.processes.values())
+    parts = last.parts | {"page_cache": 0, "unexplained": own}
+    held, kept = _without_traffic(analysis, parts, last.processes)
+    since = np.diff([accounts.pool.kept_by_site(time).sum() for time in (last.time, analysis.rise.times[-1])])[0]
+    on_a_tmpfs = sum(one.bytes for one in analysis.findings if one.reason == "files")
     to_come = sum(max(one.full_size.bytes - one.bytes, 0) for one in analysis.findings if one.full_size)
-    return max(analysis.rise.charged[-1] - kept, analysis.rise.charged[0]) + to_come, kept, analysis.accounts().limit
+    return held + max(since, 0) + on_a_tmpfs + to_come, kept, accounts.limit
 
 
 def fit(analysis: Analysis, gpu: Gpu | None = None) -> Model:
@@ -164,14 +192,22 @@ def fit(analysis: Analysis, gpu: Gpu | None = None) -> Model:
     while_serving = [one for one in peaks if one.phase == "serving"]
     apart = max((one.cause_bytes for one in while_serving if one.cause in ("load", "job")), default=0)
     highest = max((one.bytes - one.cause_bytes * (one.cause in ("load", "job")) for one in while_serving), default=0)
+    start_up = max((one.bytes + unlisted for one in peaks if one.phase == "start-up"), default=0)
+    unrecorded = max((one.cause_bytes for one in while_serving if one.cause == "unrecorded"), default=0)
+    if not gpu and (mark := analysis.high_water) and mark.unexplained_bytes:
+        start_up = max(start_up, mark.bytes)
+        if mark.phase == "serving":
+            highest, unrecorded = mark.bytes - apart, max(unrecorded, mark.unexplained_bytes)
     held, above = sum(one.of(seen) for one in demands), max(highest + unlisted - base, kept)
+    if unrecorded > held:
+        return Model(gpu=gpu, obstacle="unrecorded")
     overhead = float(np.clip(above / max(held, 1), 1, _MOST_OVERHEAD))
     fixed = max(above - overhead * held, 0)
     workers, each_worker = _one_at_a_time(analysis, serving, gpu)
     return Model(
         gpu=gpu,
         base=base + apart + fixed,
-        start_up=max((one.bytes + unlisted for one in peaks if one.phase == "start-up"), default=0),
+        start_up=start_up,
         overhead=overhead,
         kept=max(kept - fixed, 0),
         seen=seen,

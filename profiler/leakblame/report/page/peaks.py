@@ -5,7 +5,6 @@ from collections.abc import Sequence
 import numpy as np
 
 from ...analyze.analysis import Analysis
-from ...analyze.peak_evidence import Peak
 from ...analyze.views import profile
 from ...capture.format.image import Array
 from ..document import Describer, Json, all_peaks
@@ -23,17 +22,10 @@ def frame_lines(stack: list[Json], site: Json | None) -> list[list[object]]:
     return [[overview.place(frame), frame["source"], frame == site] for frame in overview.telling_frames(stack, site)]
 
 
-def _of_requests(analysis: Analysis, peak: Peak, found: Array, ids: set[str]) -> Array:
-    """The samples of the requests with these IDs. A step's are dealt out evenly, as they are in `peak.requests`."""
-    capture, live = analysis.capture, peak.live[peak.live["bytes"] > 0]
-    shared = np.flatnonzero(live["is_in_flight"] & ~live["is_of_several"] & (live["step"] > 0))
-    places, members = capture.steps.members_of(live["step"][shared])
-    shares = found[shared[places]]
-    shares["bytes"] /= capture.steps.table["count"][live["step"][shared[places]]]
-    shares["request"], shares["label"] = members["request"], capture.requests["label"][members["request"]]
-    own = np.concatenate([found[found["request"] >= 0], shares])
-    named = [at for at in np.unique(own["request"]).tolist() if capture.request_id(at) in ids]
-    return np.asarray(own[np.isin(own["request"], named)])
+def _of_requests(analysis: Analysis, found: Array, ids: set[str]) -> Array:
+    """The samples of the requests with these IDs."""
+    named = [at for at in np.unique(found["request"]).tolist() if at >= 0 and analysis.capture.request_id(at) in ids]
+    return np.asarray(found[np.isin(found["request"], named)])
 
 
 def _peak(found: Json, replica: int, is_a_fleet: bool, most_requests: int) -> Json:
@@ -72,7 +64,7 @@ def data(analyses: Sequence[Analysis], document: Json, describer: Describer) -> 
             most_requests = max(MOST_REQUESTS // len(places), _LEAST_REQUESTS)
             each[at] = _peak(document["peaks"][at], analyses.index(analysis), is_a_fleet, most_requests)
             found = profile.at_peak(analysis, peak)
-            own = _of_requests(analysis, peak, found, {one.id for one in peak.requests[:most_requests]})
+            own = _of_requests(analysis, found, {one.id for one in peak.requests[:most_requests]})
             flame.add_peak(analysis, found, own, at, min(graphs.MOST_SAMPLES // 2 // len(places), _MOST_SAMPLES_OF_ONE))
     return {
         "each": [each[at] for at in range(len(peaks))],

@@ -42,12 +42,12 @@ def cause(peak: Peak) -> str:
         "garbage": f"{size} of garbage was waiting for a collection",
         "job": f"work outside any request took {size}",
         "unrecorded": f"{size} came and went in no recorded block",
-        None: "that is the usual level",
+        None: "memory ran out" if peak.ran_out else "that is the usual level",
     }[peak.cause]
 
 
 def advice(peak: Peak) -> str:
-    return _ADVICE[peak.cause]
+    return _ADVICE[peak.cause] if peak.cause or (peak.is_notable and not peak.ran_out) else ""
 
 
 def _request(one: ByRequest) -> str:
@@ -91,8 +91,8 @@ def _where(peak: Peak) -> list[str]:
         found.append(f"By process: {', '.join(shown)}" + (f" and {more:,} more." if more else "."))
     if peak.device is None and (left := peak.bytes - peak.recorded_bytes) >= max(_LEAST_LEFT_OVER, peak.bytes / 10):
         found.append(
-            f"Recorded blocks make up {format_size(peak.recorded_bytes)}. The other {format_size(left)} is free inside "
-            "allocators, stacks, static data or memory that was not recorded."
+            f"Recorded blocks make up {format_size(peak.recorded_bytes)}. The other {format_size(left)} is in none: "
+            "such as what allocators keep, static data, copied pages and the kernel's own."
         )
     return found
 
@@ -133,5 +133,5 @@ def high_water(mark: HighWater) -> str | None:
     return (
         f"By the high-water mark (VmHWM) of {named(mark.process)}, memory may have reached {format_size(mark.bytes)}. "
         f"That is {format_size(mark.unexplained_bytes)} above the highest peak that was recorded. "
-        "It was a mapped file, or memory that no recorded block shows."
+        "It was a mapped file, free memory inside an allocator, or memory that no recorded block shows."
     )
