@@ -103,7 +103,7 @@ static void record(void) {
     uint64_t never = 0;
     __atomic_compare_exchange_n(&lb_header->stopping, &never, lb_now(), false, __ATOMIC_RELAXED,
                                 __ATOMIC_RELAXED);
-    lb_leave_peaks();
+    lb_leave_peaks(false);
     note_heap_total();
     lb_cupti_unsubscribe();
     while (in_python && python_is_up() && !run_in_python(stop_python_hooks))

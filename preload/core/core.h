@@ -87,6 +87,7 @@ struct lb_config {
     bool walks;             /* heap walks are enabled */
     bool is_confined;       /* a cgroup limits it, so only the recorder knows if a walk fits */
     bool is_killed_whole;   /* memory.oom.group is set */
+    bool is_sandboxed;      /* it may have added a seccomp filter, so /proc is not asked */
     uint32_t usual_filters; /* seccomp filters that it had before it could add its own */
     uint32_t outer_pid, outer_ppid; /* the PIDs that an attaching recorder sees */
     uint32_t fixed_interval;        /* 0 adapts */

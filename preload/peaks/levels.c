@@ -27,7 +27,7 @@ static LB_PER_FILE struct pool {
     /* Bytes that have a row and are not resident, as last measured at `absent_level`. */
     int64_t absent, absent_level;
     int64_t in_doubt; /* more of them, which the last peak had */
-    uint64_t recheck_at, recheck_after;
+    uint64_t absent_at, recheck_at, recheck_after;
     uint64_t name, joined, inherited;
     struct lb_sharer self;
     bool is_alone, is_serving;
@@ -75,13 +75,23 @@ static void follow_marks(struct pool *pool, const struct lb_peak *figures) {
     struct lb_tree_pool *tree = pool->self.tree;
     pool->changes_seen = LB_ACQUIRE(tree->changes);
     struct lb_peak measured;
+    int64_t unfilled = 0;
     for (int place = 0; place < LB_PEAK_PLACES; place++) {
         struct lb_peak *peak = peak_at(pool, place);
         uint64_t time = LB_LOAD(tree->marks[place].time);
         if (time == peak->time || time < pool->joined)
             continue;
-        if (!figures)
-            measured = measure(pool), figures = &measured;
+        if (!figures) {
+            measured = measure(pool);
+            figures = &measured;
+            unfilled = absent_from(figures) - pool->absent;
+        }
+        /* The marker took our word for a block that is still being filled. With the mark lowered,
+         * our own fall will replace it. */
+        if (unfilled >= LARGE && place != LB_SHORTAGE) {
+            lb_lower_mark(tree, place, unfilled);
+            pool->recheck_at = time;
+        }
         LB_PUBLISH(peak->time, 0);
         memset(peak + 1, 0, pool->places[place]->used - sizeof *peak);
         *peak = *figures;
@@ -142,6 +152,8 @@ static bool add_places(struct pool *pool, size_t bytes) {
 }
 
 static void join(struct pool *pool, uint64_t name) {
+    if (LB_LOAD(lb_config.is_sandboxed))
+        return;
     lb_open_shared_tables();
     if (LB_LIKELY(LB_LOAD(pool->name)))
         return;
@@ -200,6 +212,7 @@ static void recheck_absent(struct pool *pool, uint64_t now) {
     pool->recheck_at = absent ? now + pool->recheck_after : 0;
     pool->absent = absent;
     pool->absent_level = pool->level;
+    pool->absent_at = now;
     pool->in_doubt = 0;
 }
 
@@ -221,10 +234,13 @@ void lb_raise_level(const struct lb_row *row, int64_t bytes) {
         publish(pool);
 }
 
-static void consider_peak(struct pool *pool) {
+/* If it `may_be_filled`, what was last found absent is not trusted: filling a block makes no row.
+ */
+static void consider_peak(struct pool *pool, bool may_be_filled) {
     struct lb_tree_pool *tree = pool->self.tree;
     int64_t others = lb_level_of_others(&pool->self);
-    if (LB_LIKELY(lb_place_for(tree, others + pool->level - pool->absent) < 0))
+    if (LB_LIKELY(lb_place_for(tree, others + pool->level - (may_be_filled ? 0 : pool->absent)) <
+                  0))
         return;
     struct lb_peak figures = measure(pool);
     int64_t absent = absent_from(&figures), own = pool->level - absent;
@@ -251,7 +267,7 @@ void lb_lower_level(const struct lb_row *row, uint64_t address, int64_t bytes) {
         return;
     follow_tree(pool);
     if (pool->self.tree && pool->published - (pool->level - bytes) >= STEP)
-        consider_peak(pool);
+        consider_peak(pool, bytes >= LARGE && row->born <= pool->absent_at);
     /* What is freed during exit stays in the log, even through compaction. */
     bool was_at_a_peak = row->born <= pool->newest_mark && !LB_LOAD(lb_header->stopping);
     int64_t untouched = 0;
@@ -280,14 +296,14 @@ void lb_mark_shortage(int device) {
     struct lb_tree_pool *tree = pool ? pool->self.tree : NULL;
     if (!tree)
         return;
-    consider_peak(pool);
+    consider_peak(pool, false);
     if (!LB_LOAD(tree->marks[LB_SHORTAGE].height))
         lb_mark(tree, LB_SHORTAGE, lb_level_of_others(&pool->self) + pool->level + 1, lb_now());
     follow_marks(pool, NULL);
 }
 
-void lb_leave_peaks(void) {
-    if (!LB_LOAD(has_joined))
+void lb_leave_peaks(bool may_return) {
+    if (!LB_LOAD(has_joined) || !lb_is_own_file())
         return;
     __attribute__((cleanup(lb_leave))) struct lb_visit visit = lb_enter_open_file();
     if (!visit.inside)
@@ -297,7 +313,11 @@ void lb_leave_peaks(void) {
         if (!pool->self.tree)
             continue;
         follow_tree(pool);
-        consider_peak(pool);
+        consider_peak(pool, true);
+        if (may_return) {
+            lb_share_level(&pool->self, pool->published = 0);
+            continue;
+        }
         lb_stop_sharing(&pool->self);
         pool->self.tree = NULL;
         pool->is_alone = false;

@@ -7,8 +7,8 @@
 void lb_expect_block(size_t bytes);
 void lb_expect_gpu(int device, uint64_t name);
 void lb_note_tensor_bytes(int device, uint64_t in_use);
-/* The process is exiting, so its level falls to nothing. */
-void lb_leave_peaks(void);
+/* The process is exiting, so its level falls to nothing. From an exec it `may_return`. */
+void lb_leave_peaks(bool may_return);
 /* Whether the level has lately been rising above all that it was before. */
 bool lb_is_breaking_records(bool on_a_gpu);
 

@@ -11,7 +11,11 @@
 void lb_read_resident(struct lb_peak *figures) {
     LB_NEEDS_LOCK();
     static LB_PER_FILE char status[4096];
+    if (LB_LOAD(lb_config.is_sandboxed))
+        return;
     lb_read_file("/proc/thread-self/status", status, sizeof status);
+    if (lb_has_own_filter(status))
+        LB_STORE(lb_config.is_sandboxed, true);
     uint64_t files = lb_status_figure(status, "\nRssFile:") << 10;
     uint64_t most = lb_status_figure(status, "\nVmHWM:") << 10;
     figures->resident =
@@ -23,6 +27,8 @@ void lb_read_resident(struct lb_peak *figures) {
 /* It is 0 where the page map may not be read, as after a change of user. */
 int64_t lb_untouched_bytes(uint64_t address, int64_t bytes) {
     const uint64_t PRESENT_OR_SWAPPED = 3ull << 62;
+    if (LB_LOAD(lb_config.is_sandboxed))
+        return 0;
     long fd = syscall(SYS_openat, AT_FDCWD, "/proc/thread-self/pagemap", O_RDONLY | O_CLOEXEC);
     if (fd < 0)
         return 0;
@@ -38,6 +44,8 @@ int64_t lb_untouched_bytes(uint64_t address, int64_t bytes) {
 
 bool lb_has_memory(uint32_t pid) {
     char path[32], sizes[8];
+    if (LB_LOAD(lb_config.is_sandboxed))
+        return true;
     snprintf(path, sizeof path, "/proc/%u/statm", pid);
     errno = 0;
     return lb_read_file(path, sizes, sizeof sizes) ? *sizes != '0' : errno != ENOENT;

@@ -180,3 +180,10 @@ void lb_mark(struct lb_tree_pool *tree, int place, int64_t height, uint64_t now)
     __atomic_add_fetch(&tree->changes, 1, __ATOMIC_RELEASE);
     LB_PUBLISH(tree->locked_at, 0);
 }
+
+/* It stays above 0, or its place would be free. */
+void lb_lower_mark(struct lb_tree_pool *tree, int place, int64_t bytes) {
+    int64_t height = LB_LOAD(tree->marks[place].height);
+    if (height > bytes)
+        SWAP(tree->marks[place].height, height, height - bytes);
+}

@@ -34,6 +34,7 @@ bool lb_sweep(struct lb_sharer *self, uint64_t now);
 void lb_note_serving(void);
 int lb_place_for(struct lb_tree_pool *tree, int64_t height); /* -1 if it is no new peak */
 void lb_mark(struct lb_tree_pool *tree, int place, int64_t height, uint64_t now);
+void lb_lower_mark(struct lb_tree_pool *tree, int place, int64_t bytes);
 
 /* parts.c */
 void lb_add_to_peak(struct lb_chunk *chunk, const struct lb_row *row, int64_t bytes, uint64_t now);

@@ -5,6 +5,7 @@
 
 #define PER_CHUNK 63
 #define LEAST_BODY 1024
+#define LEAST_FALL (1 << 20)
 /* Beyond these numbers of cells, sizes are no longer told apart, and then labels. */
 #define MOST_BY_SIZE 512
 #define MOST_BY_LABEL 2048
@@ -19,10 +20,15 @@ void lb_change_own_level(const struct lb_row *row, int pool, int64_t bytes) {
     if (!slot || slot->record->outcome != LB_IN_FLIGHT)
         return;
     struct lb_use *use = &slot->uses[pool > 0];
+    if (bytes < 0 && use->level + bytes <= use->highest - LEAST_FALL)
+        use->has_fallen = true;
     use->level += bytes;
     /* A row of weight w that was sampled with chance p adds w * w * (1 - p). */
     use->variance += (float)bytes * (bytes < 0 ? -bytes : bytes) * (1 - 1 / row->scale);
     if (bytes > 0 && use->level > use->highest) {
+        if (use->has_fallen)
+            use->earlier_highest = use->highest;
+        use->has_fallen = false;
         use->highest = use->level;
         use->highest_at = LB_MAX(use->highest_at, row->born);
         use->variance_at_highest = use->variance;
@@ -33,7 +39,8 @@ void lb_change_own_level(const struct lb_row *row, int pool, int64_t bytes) {
 void lb_discount_untouched(const struct lb_row *row, int64_t bytes) {
     struct lb_slot *slot = lb_slot_of(row->request);
     if (slot && row->born <= slot->uses[0].highest_at)
-        slot->uses[0].highest = LB_MAX(slot->uses[0].highest - bytes, 0);
+        slot->uses[0].highest =
+            LB_MAX(slot->uses[0].highest - bytes, slot->uses[0].earlier_highest);
 }
 
 /* There are 2 ** `bits` bands for each doubling. */

@@ -19,9 +19,11 @@ struct lb_slot {
     uint64_t body_bytes;
     struct lb_use {
         int64_t level, highest;
+        int64_t earlier_highest; /* before the rise that led to `highest` */
         uint64_t highest_at;
         float variance, variance_at_highest;
         uint8_t pool;
+        bool has_fallen;
     } uses[2]; /* on the host, and on GPUs */
 };
 struct lb_slot *lb_slot_of(uint64_t handle);

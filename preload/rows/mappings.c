@@ -131,7 +131,7 @@ void lb_finish_mapping(struct lb_row *row, void *address, size_t length) {
             lb_confirm_row(row, false);
             bool direct = row->kind == LB_MMAP;
             insert(row);
-            if (direct)
+            if (direct && !LB_LOAD(lb_config.is_sandboxed))
                 probe_older_mapping((uintptr_t)address);
         }
     }

@@ -17,7 +17,7 @@ static void note_exit(int code) {
     struct lb_header *header = LB_ACQUIRE(lb_header);
     if (!header || !lb_is_own_file())
         return;
-    lb_leave_peaks();
+    lb_leave_peaks(false);
     header->ended = lb_now();
     header->exit_code = code & 0xff;
     if (!LB_LOAD(header->stopping))

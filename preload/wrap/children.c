@@ -92,16 +92,19 @@ __attribute__((constructor)) static void find_exec(void) {
 }
 
 LB_EXPORT int execve(const char *path, char *const argv[], char *const environment[]) {
+    lb_leave_peaks(true);
     return (next_execve ?: LB_NEXT(execve))(path, argv,
                                             FOR_CHILD(environment, lb_takes_shim(path)));
 }
 
 LB_EXPORT int execvpe(const char *file, char *const argv[], char *const environment[]) {
+    lb_leave_peaks(true);
     return (next_execvpe ?: LB_NEXT(execvpe))(file, argv,
                                               FOR_CHILD(environment, lb_command_takes_shim(file)));
 }
 
 LB_EXPORT int fexecve(int fd, char *const argv[], char *const environment[]) {
+    lb_leave_peaks(true);
     return LB_NEXT(fexecve)(fd, argv, FOR_CHILD(environment, lb_descriptor_takes_shim(fd)));
 }
 

@@ -7,7 +7,7 @@ from ..capture.format.image import Array
 from ..capture.model import Process
 from ..capture.stacks import Frame
 
-Cause = Literal["request", "concurrency", "backlog", "load", "garbage", "job", "unrecorded"]
+Cause = Literal["request", "concurrency", "backlog", "load", "garbage", "helpers", "job", "unrecorded", "folded"]
 
 LEAST_NOTABLE = 32 << 20
 """A peak that is less far above the usual level is listed in the JSON, but gets no words in the report."""
@@ -61,6 +61,8 @@ class Peak:
     """For a load, what was loaded and kept."""
     recorded_bytes: float
     in_flight: int
+    helpers: int
+    """How many helper processes held it, if they are the cause."""
     requests: tuple[ByRequest, ...]
     sites: tuple[AtSite, ...]
     processes: tuple[InProcess, ...]

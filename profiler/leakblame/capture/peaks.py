@@ -26,7 +26,7 @@ READING = np.dtype(
 PART = np.dtype(
     [
         *[(name, "f8") for name in ("time", "bytes", "age", "life_left", "spread")],
-        *[(name, "i4") for name in ("process", "device", "stack", "request", "step", "rows", "flags")],
+        *[(name, "i4") for name in ("process", "device", "place", "stack", "request", "step", "rows", "flags")],
     ]
 )
 """Blocks that were alive at the peak at `time`, and have been freed."""
@@ -69,7 +69,9 @@ def of_image(
         parts.append(part := np.zeros(len(raw), PART))
         for name in ("bytes", "age", "life_left", "spread", "rows", "flags"):
             part[name] = _sound(raw[name])
-        part["time"], part["device"], part["step"] = reading["time"], reading["device"], link(part, raw)
+        for name in ("time", "device", "place"):
+            part[name] = reading[name]
+        part["step"] = link(part, raw)
     raw = read.request_peaks
     raw = raw[(raw["count"] > 0) & (raw["count"] < _LARGEST) & (_sound(raw["most_bytes"]) < _LARGEST)]
     cells = np.zeros(len(raw), CELL)

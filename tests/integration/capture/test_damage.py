@@ -39,9 +39,20 @@ def test_sigkill_at_200_seeded_moments(folders):
     assert leaks > 20
 
 
-def test_fuzzed_files_give_a_report_or_a_clear_error(sample):
-    fuzzer = target("fuzz_reader.py")
-    done = subprocess.run([sys.executable, fuzzer, sample, "0", "300"], capture_output=True, text=True, timeout=280)
+def fuzz(capture, count):
+    """The numbers of reports and of refusals."""
+    command = [sys.executable, target("fuzz_reader.py"), capture, "0", str(count)]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=280)
     assert done.returncode == 0, done.stderr[done.stderr.rfind("seed ") :]
-    reports, refusals = map(int, done.stdout.split())
+    return map(int, done.stdout.split())
+
+
+def test_fuzzed_files_give_a_report_or_a_clear_error(sample):
+    reports, refusals = fuzz(sample, 300)
     assert reports > 150 and refusals > 0
+
+
+def test_fuzzed_peaks_give_a_report(record):
+    recorded = record([build("hungry.c"), "request"], "--no-holders")
+    assert recorded.json["peaks"][0]["cause"] == "request"
+    assert next(fuzz(recorded.folder, 40)) > 20

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from leakblame.analyze.stats.denoising import denoise
 from leakblame.analyze.stats.sums import rarely_exceeded
+from leakblame.report import sizing
 from support import harness
 from support.harness import KIB, MIB, assert_refused, cli, line_of, python
 
@@ -32,6 +33,17 @@ def test_the_largest_of_many_noisy_sums_is_not_believed(record):
     assert [found["p50_bytes"], found["p99_bytes"]] == pytest.approx([MIB, MIB], rel=0.2) and found[
         "max_bytes"
     ] < 1.4 * MIB
+
+
+def test_a_block_that_is_never_touched_does_not_hide_a_real_one(record):
+    found = own(record(python("spiking.py", "read_up_to"), "--no-holders"), "POST /read")
+    assert found["p50_bytes"] == pytest.approx(SIZE / 8, rel=0.05)
+
+
+def test_size_allows_a_helper_process_for_each_request(record):
+    report = record(python("spiking.py", "helpers"), "--no-holders")
+    assert report.json["peaks"][0]["cause"] == "helpers"
+    assert 16 * SIZE < sizing.answer(report.analysis, concurrency=16)["limit_bytes"] < 24 * SIZE
 
 
 def test_a_shared_step_counts_as_a_step(record):

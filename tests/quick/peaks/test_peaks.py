@@ -1,9 +1,10 @@
 """What was live at a peak, and which kind it was."""
 
 import json
+from datetime import datetime
 
 import pytest
-from support.harness import MIB, cli, line_of, python
+from support.harness import MIB, build, cli, line_of, python
 
 SIZE = 64 * MIB
 BLOCK, SMALL, GROWN, MAPPED = (line_of("spiking.py", mark) for mark in ("block", "small", "grown", "mapped"))
@@ -51,13 +52,15 @@ def test_the_largest_of_several_in_flight_is_first(run):
     assert peak["in_flight"] == 4 and peak["requests"][1]["bytes"] == pytest.approx(SIZE / 16, rel=0.1)
 
 
-@pytest.mark.parametrize(("name", "count"), [("at_once", 8), ("workers", 4), ("batch", 4)])
+@pytest.mark.parametrize(
+    ("name", "count"), [("at_once", 8), ("workers", 4), ("batch", 4), ("killed_beside_another", 2)]
+)
 def test_many_requests_at_once_are_not_blamed_on_one(run, name, count):
     peak = highest(run(name), "concurrency")
     assert sorted(one["id"] for one in peak["requests"]) == [f"HUGE-{number}" for number in range(count)]
     assert [one["bytes"] for one in peak["requests"]] == pytest.approx([SIZE / count] * count, rel=0.15)
     assert peak["in_flight"] == count and "Limit how many requests" in peak["advice"]
-    assert len({one["pid"] for one in peak["requests"]}) == (4 if name == "workers" else 1)
+    assert len({one["pid"] for one in peak["requests"]}) == (1 if name in ("at_once", "batch") else count)
 
 
 @pytest.mark.parametrize(
@@ -98,6 +101,29 @@ def test_what_is_mapped_and_never_touched_is_no_peak(run):
     peak = highest(report, "request")
     assert peak["requests"][0]["id"] == "HUGE" and peak["bytes"] < 1.5 * SIZE
     assert all(one["max_bytes"] < MIB for one in report.json["request_peaks"] if one["label"] == "POST /sparse")
+
+
+@pytest.mark.parametrize(("name", "mark"), [("filled_later", "filled"), ("beside_a_fall", "half")])
+def test_a_block_is_measured_once_it_has_been_filled(run, name, mark):
+    first = highest(run(name), "request")["requests"][0]
+    assert (first["site"]["line"], first["bytes"]) == (line_of("spiking.py", mark), pytest.approx(SIZE, rel=0.05))
+
+
+def test_a_peak_on_the_line_of_a_later_leak_is_still_a_peak(run):
+    assert highest(run("before_a_leak"), "request", 2 * SIZE)["requests"][0]["id"] == "HUGE"
+
+
+def test_a_part_of_the_run_whose_peak_was_displaced_does_not_pass(run):
+    report = run("early_and_late")
+    since = datetime.fromtimestamp(float(report.done.stdout)).isoformat()
+    done = cli("check", report.folder, "--since", since, "--max-peak", SIZE)
+    assert done.returncode in (1, 3) and "peak" in done.stdout.splitlines()[0]
+
+
+@pytest.mark.parametrize("call", ["openat", "pread64"])
+def test_a_process_with_its_own_seccomp_filter_is_not_killed_at_a_peak(record, call):
+    report = record([build("sandboxed.c"), call], "--no-holders")
+    assert report.json["peaks"][0]["bytes"] == pytest.approx(SIZE, rel=0.1)
 
 
 def test_the_kernels_mark_tells_of_a_peak_that_no_row_shows(run):

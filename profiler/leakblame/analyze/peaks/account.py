@@ -20,6 +20,10 @@ from .totals import HostTotals, on_a_gpu
 _MOST_REQUESTS, _MOST_SITES = 100, 20
 _NOISE_SHARE = 0.02
 """A peak that is less far above the usual level has no cause."""
+_UNWINDING = 0.02
+"""A block that is freed within this many seconds of its request's end lived only for that request."""
+_SEEN_WITHIN = 3
+"""A killed process is seen to have ended within this many seconds."""
 _NEAR = 1.0
 """A mark within this many seconds of a kill shows what the other processes held then."""
 
@@ -132,7 +136,8 @@ class Accounts:
         if ran_out:
             is_hung = np.append(self.pool.lifetimes.serving.is_hung, False)[live["request"]]
             is_unusual &= (live["is_in_flight"] & ~is_hung) | ~np.isin(live["site"], self._explained)
-        cause.mark_extra(live, self._usual[usual_at], is_unusual)
+        is_passing = live["is_in_flight"] & (ended < inf) & (time + live["life_left"] <= ended + _UNWINDING)
+        cause.mark_extra(live, self._usual[usual_at], is_unusual, is_passing)
 
     def _unrecorded(self, time: float, total: float, live: Array) -> float:
         """What the kernel charged beyond the rows, above what it did when serving began and when it ended. Memory that
@@ -148,22 +153,35 @@ class Accounts:
         above = total - max(map(self.host.level, self.span))
         return float(min(total - recorded - max(self._beyond_the_rows), above))
 
+    def _helpers(self, live: Array) -> int:
+        """How many processes that mark no requests share the extra bytes, if they have most of them."""
+        extra = np.bincount(live["process"], live["extra"], len(self._capture.processes))
+        of_helpers = extra * [one.first_request == inf for one in self._capture.processes]
+        return int((of_helpers > of_helpers.max() / 10).sum()) if of_helpers.sum() > extra.sum() / 2 else 0
+
     def _account(self, time: float, live: Array, readings: Array, still: set[int], ran_out: bool = False) -> Peak:
+        folded = 0.0
         if self.host:
             held = self.host.by_process(time, live, readings, still)
             # The files of many small processes may have been folded since, but their levels are in the mark.
-            marked = readings["height"].max(initial=0) if self._capture.folded and not ran_out else 0
-            total = max(sum(held.values()), marked) + self.host.beside(time)
+            if self._capture.folded and not ran_out:
+                folded = max(readings["height"].max(initial=0) - live["bytes"].sum(), 0)
+            total = sum(held.values()) + folded + self.host.beside(time)
         else:
             held = on_a_gpu(self.pool, time, live, readings)
             total = sum(held.values())
         self._mark_extra(live, time, ran_out)
         requests, largest = self._requests(live)
         why, extra = cause.explain(live, largest, self.pool.lifetimes.blame.importing), float(live["extra"].sum())
-        if not ran_out and (unrecorded := self._unrecorded(time, total, live)) > max(extra, LEAST_NOTABLE):
+        if not ran_out and (unrecorded := self._unrecorded(time, total - folded, live)) > max(extra, LEAST_NOTABLE):
             why, extra = cause.Explanation("unrecorded", unrecorded), extra + unrecorded
         if extra < np.clip(_NOISE_SHARE * total, MIB, LEAST_NOTABLE):
             why = cause.Explanation(None)
+        if folded > max(extra, LEAST_NOTABLE):
+            why, extra = cause.Explanation("folded", folded), extra + folded
+        in_flight = max(self._in_flight(time, readings), len(requests))
+        if why.cause == "job" and in_flight and (helpers := self._helpers(live)):
+            why = why._replace(cause="helpers", helpers=helpers)
         measured, phase = set(readings["process"][readings["resident"] > 0].tolist()), self.phase(time)
         return Peak(
             device=self.pool.gpu.number if self.pool.gpu else None,
@@ -176,7 +194,8 @@ class Accounts:
             cause_bytes=float(why.bytes),
             kept_bytes=float(why.kept),
             recorded_bytes=float(live["bytes"].sum()),
-            in_flight=max(self._in_flight(time, readings), len(requests)),
+            in_flight=in_flight,
+            helpers=why.helpers,
             requests=requests,
             sites=self._sites(live),
             processes=tuple(
@@ -206,8 +225,9 @@ class Accounts:
         times, mark = np.unique(readings["time"], return_inverse=True)
         beyond_the_rows = np.bincount(mark, readings["resident"] - readings["level"])
         heights = np.bincount(mark, readings["height"]) / np.bincount(mark) + beyond_the_rows
-        # One place may be start-up's.
-        return float(np.sort(heights)[1]) if len(times) >= PEAK_PLACES - 1 else 0
+        # One place is start-up's, whether or not it had a peak.
+        heights = np.sort(heights[[self.phase(time) == "serving" for time in times.tolist()]])
+        return float(heights[2 - PEAK_PLACES]) if len(heights) >= PEAK_PLACES - 2 else 0
 
     def is_only_for_a_shortage(self, mark: float) -> bool:
         """Whether the mark was made because memory ran out or a process died, and need be no peak."""
@@ -221,19 +241,24 @@ class Accounts:
         readings = self.pool.readings[:0]
         return self._account(time, self.pool.live(time, readings), readings, set())
 
-    def _around_the_end(self, index: int) -> tuple[float, Array, set[int]]:
-        """When a process ended, the others' readings from about then, and the processes whose rows are all known."""
-        time = min(self._capture.processes[index].ended, self._capture.end)
-        near = self.marks[abs(self.marks - time) <= _NEAR]
-        readings = self._readings(near[abs(near - time).argmin()]) if len(near) else self.pool.readings[:0]
-        ends = np.array([min(one.ended, self._capture.end) for one in self._capture.processes])
-        gone = set(np.flatnonzero(abs(ends - time) <= _NEAR).tolist())
-        gone = {at for at in gone if endings.may_have_been_killed(self._capture.processes[at])} | {index}
-        return min(time, *ends[list(gone)]), readings[~np.isin(readings["process"], list(gone))], gone
-
     def at_death(self, index: int, ran_out: bool = False) -> Peak:
-        """The last moment of a process that a signal ended."""
-        time, readings, gone = self._around_the_end(index)
+        """The last moment of a process that a signal ended. Its end is seen late, and the others may have freed much by
+        then. So this is the moment with most live, of those at which it may have died."""
+        processes = self._capture.processes
+        ends = np.minimum([one.ended for one in processes], self._capture.end)
+        near = np.flatnonzero(abs(ends - ends[index]) <= _NEAR).tolist()
+        gone = {index, *(at for at in near if endings.may_have_been_killed(processes[at]))}
+        end = float(ends[list(gone)].min())
+        start = min(max(self.pool.last_row(index), end - _SEEN_WITHIN), end)
+        marks = self.marks[(self.marks >= start - _NEAR) & (self.marks <= end + _NEAR)].tolist()
+        moments = [(float(np.clip(mark, start, end)), self._readings(mark)) for mark in marks]
+        moments += [(time, self.pool.readings[:0]) for time in (end, start)]
+        moments = [(time, readings[~np.isin(readings["process"], list(gone))]) for time, readings in moments]
+        # Of two alike, one that was measured is better.
+        time, readings = max(
+            moments,
+            key=lambda moment: self.pool.live(*moment)["bytes"].sum() * (1 + _NOISE_SHARE * bool(len(moment[1]))),
+        )
         return self._account(time, self.pool.live(time, readings), readings, gone, ran_out)
 
     def at_failure(self, failure: np.void) -> Peak:

@@ -31,15 +31,17 @@ class Explanation(NamedTuple):
     cause: Cause | None
     bytes: float = 0.0
     kept: float = 0.0
+    helpers: int = 0
 
 
-def mark_extra(live: Array, usual_by_site: Array, is_unusual: Array) -> None:
-    """Fills in `extra`: what each site has above its usual bytes. That is dealt to those of its records that are
-    `is_unusual`, the first to be freed first. So a cache that only turns over has none, and a reload has the old
-    copy."""
-    above = np.maximum(np.bincount(live["site"], live["bytes"], len(usual_by_site)) - usual_by_site, 0)
+def mark_extra(live: Array, usual_by_site: Array, is_unusual: Array, is_passing: Array) -> None:
+    """Fills in `extra`. What `is_passing` with its request is all extra. Of the rest it is what each site has above its
+    usual bytes, which is dealt to those of its records that are `is_unusual`, the first to be freed first. So a cache
+    that only turns over has none, and a reload has the old copy."""
+    live["extra"] = live["bytes"] * is_passing
+    above = np.maximum(np.bincount(live["site"], live["bytes"] - live["extra"], len(usual_by_site)) - usual_by_site, 0)
     # Without a stack there is no telling what is usual.
-    places = np.flatnonzero(is_unusual & ((live["stack"] > 0) | live["is_in_flight"]))
+    places = np.flatnonzero(is_unusual & ~is_passing & ((live["stack"] > 0) | live["is_in_flight"]))
     places = places[np.lexsort((live["age"][places], live["life_left"][places], live["site"][places]))]
     sizes, sites = live["bytes"][places], live["site"][places]
     before = np.cumsum(sizes) - sizes

@@ -78,6 +78,10 @@ class Pool:
             blame.site_of[self.capture.rows["stack"][self._index[kept]]], self._weight[kept], len(blame.sites)
         )
 
+    def last_row(self, process: int) -> float:
+        """When the process last made a row that is known."""
+        return float(self._born[self._process == process].max(initial=0))
+
     def held_at_the_end(self) -> Array:
         """The bytes that each process never freed."""
         lasting = self._died == inf
@@ -96,8 +100,10 @@ class Pool:
         live["is_garbage"], live["may_be_untouched"] = rows["flags"] & Flag.COLLECTED, rows["size"] >= _LARGE
         return live
 
-    def _of_parts(self, times: Array) -> Array:
-        parts = self._parts[self._parts["time"] == times[self._parts["process"]]]
+    def _of_parts(self, readings: Array) -> Array:
+        """Two places may have the same time, so the parts are chosen by their place."""
+        own, wanted = (table["process"].astype(np.int64) << 8 | table["place"] for table in (self._parts, readings))
+        parts = self._parts[np.isin(own, wanted)]
         live = np.zeros(len(parts), LIVE)
         for name in ("bytes", "age", "life_left", "process", "stack", "request", "step", "rows"):
             live[name] = parts[name]
@@ -114,6 +120,6 @@ class Pool:
         The log of freed rows lacks those that died young, so without a reading only the larger blocks are seen."""
         times, has_parts = np.full(len(self.capture.processes), time), np.zeros(len(self.capture.processes), bool)
         times[readings["process"]], has_parts[readings["process"]] = readings["time"], True
-        live = np.concatenate([self._of_rows(times, has_parts), self._of_parts(np.where(has_parts, times, np.nan))])
+        live = np.concatenate([self._of_rows(times, has_parts), self._of_parts(readings)])
         live["site"] = self.lifetimes.blame.site_of[live["stack"]]
         return np.asarray(live[live["bytes"] > 0])

@@ -18,7 +18,7 @@ def find_cause(
     """The largest use without which there would have been room, or None if none stands out. There were `size` bytes,
     which was `missing` too few. `others` are the uses that only this kind of memory has."""
     amounts = {"leak": leaked, **others}
-    if peak.cause in ("request", "concurrency", "backlog", "load"):
+    if peak.cause in ("request", "concurrency", "backlog", "load", "helpers"):
         amounts[peak.cause] = peak.cause_bytes
     shares = dict.fromkeys(("concurrency", "backlog"), _BY_TRAFFIC)
     causes = {name: use for name, use in amounts.items() if use >= max(missing, shares.get(name, _A_CAUSE) * size)}

@@ -90,9 +90,12 @@ class HostTotals:
             # Samples may be far apart, so the rows say how much of the change between them had come.
             low = 0 if before is None else self.of_samples[before]
             known = 0 if before is None else self._samples["heap"][before] + self._samples["python"][before]
-            is_sampled = before is not None and self._samples["time"][before] == time
-            gained = 0 if is_sampled else live["bytes"].sum() - known
-            return float(np.median([low, low + gained, self.of_samples[after]]))
+            if before is not None and self._samples["time"][before] == time:
+                return float(low)
+            between = np.median([low, low + live["bytes"].sum() - known, self.of_samples[after]])
+            since = time - self._samples["time"][before] if before is not None else np.inf
+            is_unsampled = (live["age"] < since) & (live["life_left"] < self._samples["time"][after] - time)
+            return float(max(between, min(low, self.of_samples[after]) + live["bytes"][is_unsampled].sum()))
         if before is not None and not is_still:
             return float(self.of_samples[before])
         if before is None:
@@ -116,6 +119,8 @@ class HostTotals:
                 _trim(live, own, measured[index]["resident"] + measured[index]["shared"])
             elif process.started <= time <= process.ended:
                 found[index] = self._estimated(index, time, live[own], index in still)
+                if index in readings["process"]:  # it could not ask the kernel, but all its rows are known
+                    found[index] = max(found[index], live["bytes"][own].sum())
                 _trim(live, own, found[index] + self._ledger.resident.inherited[index])
         _trim(live, np.flatnonzero(live["is_shm"]), self._ledger.segments(time))
         return found

@@ -44,6 +44,11 @@ def library_of(stack: Sequence[Frame]) -> str:
     return nearest.module if nearest and nearest.language != "python" else ""
 
 
+def _filling(rows: Array) -> Array:
+    """The seconds that each of these large blocks is given to be filled."""
+    return np.asarray(np.minimum(TIME_TO_TOUCH + rows["size"] / _FILLED_EACH_SECOND, _LONGEST_FILLING))
+
+
 class _Growth:
     def __init__(self, lifetimes: Lifetimes, axes: Axes, ledger: Ledger, index: int) -> None:
         self._lifetimes, self._axes, self._ledger, self._index = lifetimes, axes, ledger, index
@@ -103,7 +108,7 @@ class _Growth:
         stack that gained most. A large block's row tells when it was made, and not when its pages were touched."""
         rows = self._ledger.splitter.live_rows(self._index, self._times[-1])
         rows = rows[np.isin(rows["kind"], (Kind.HEAP, Kind.MMAP)) & (rows["size"] >= MIB)]
-        filling = np.minimum(TIME_TO_TOUCH + rows["size"] / _FILLED_EACH_SECOND, _LONGEST_FILLING)
+        filling = _filling(rows)
         at_first, totals = np.full(len(rows), np.nan), []
         for seen in self._seen:
             resident = Pages(seen.pieces).resident(rows["address"], rows["size"])
@@ -166,7 +171,9 @@ class _Growth:
         resident = samples["anonymous"] - samples["anonymous"][0]
         # Use the highest recorded total so far, since what has been freed may still be resident.
         recorded = sum(np.maximum.accumulate(samples[name] - samples[name][0]) for name in ("heap", "python", "mmap"))
-        growth = float((resident - recorded)[-2:].min())
+        rows = self._ledger.splitter.live_rows(self._index, samples["time"][0])
+        being_filled = rows["size"][(rows["size"] >= MIB) & (rows["born"] + _filling(rows) > samples["time"][0])]
+        growth = float((resident - recorded)[-2:].min() - being_filled.sum())
         if growth < max(_LEAST, samples["anonymous"][-1] * _LEAST_SHARE_BY_SAMPLES):
             return None
         return self._finding(growth, since, samples["time"][-1], Unseen(process=self._process, where="unmeasured"))

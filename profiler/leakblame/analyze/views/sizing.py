@@ -99,6 +99,14 @@ def _obstacle(analysis: Analysis, gpu: Gpu | None, peaks: list[Peak]) -> Obstacl
     return next((name for name, is_there in found.items() if is_there), None)
 
 
+def _is_work_for_requests(peak: Peak, peaks: list[Peak]) -> bool:
+    """Work that is done for a request in another process or thread is not marked as that request's. If it is at every
+    peak of a load test, each request is taken to need it."""
+    serving = [one for one in peaks if one.phase == "serving"]
+    is_regular = len(serving) > 2 and all(one.cause == "job" and one.in_flight for one in serving)
+    return peak.cause == "helpers" or (is_regular and peak.phase == "serving")
+
+
 def _demands(analysis: Analysis, device: int | None, peaks: list[Peak]) -> list[_Demand]:
     """Requests of all labels are one mixture, in which each counts for as long as it was in flight. A step is dealt
     evenly to its members. A first request that loads what then stays is in the base already."""
@@ -115,10 +123,17 @@ def _demands(analysis: Analysis, device: int | None, peaks: list[Peak]) -> list[
         members = np.where(cells["is_step"], np.maximum(cells["size"] / cells["count"], 1), 1)
         each = cells["bytes"] / cells["count"] / members
         found.append(_Demand(each, np.maximum(cells["nanoseconds"] * members, 1), float(each.max())))
+    # The kept peaks were measured, so what they show that these lack is added.
     largest = max((one.cause_bytes for one in peaks if one.cause == "request"), default=0)
     if (lacking := largest - sum(one.most for one in found)) > 0:
         found.append(_Demand(np.zeros(1), np.ones(1), lacking))
-    return found
+    each = [0.0]
+    for peak in peaks:
+        if peak.cause == "concurrency":
+            each.append((peak.cause_bytes - sum(one.of(peak.in_flight) for one in found)) / max(peak.in_flight, 1))
+        elif _is_work_for_requests(peak, peaks):
+            each.append(peak.cause_bytes / min(peak.helpers or peak.in_flight, peak.in_flight))
+    return [*found, _Demand(np.array([max(each)]), np.ones(1), max(each))]
 
 
 def _without_traffic(analysis: Analysis, parts: Mapping[str, float], processes: Collection[int]) -> tuple[float, float]:
@@ -190,13 +205,18 @@ def fit(analysis: Analysis, gpu: Gpu | None = None) -> Model:
     # On a GPU a peak counts neither the context nor the cache.
     unlisted = base - sum(gpu.use(analysis.serving.tree_last, np.flatnonzero(is_there))[::2]) if gpu else 0
     while_serving = [one for one in peaks if one.phase == "serving"]
-    apart = max((one.cause_bytes for one in while_serving if one.cause in ("load", "job")), default=0)
-    highest = max((one.bytes - one.cause_bytes * (one.cause in ("load", "job")) for one in while_serving), default=0)
+    own = [
+        one.cause_bytes * (one.cause in ("load", "job") and not _is_work_for_requests(one, peaks))
+        for one in while_serving
+    ]
+    apart = max(own, default=0)
+    highest = max((one.bytes - size for one, size in zip(while_serving, own, strict=True)), default=0)
     start_up = max((one.bytes + unlisted for one in peaks if one.phase == "start-up"), default=0)
-    unrecorded = max((one.cause_bytes for one in while_serving if one.cause == "unrecorded"), default=0)
+    unrecorded = max((one.cause_bytes for one in while_serving if one.cause in ("unrecorded", "folded")), default=0)
     if not gpu and (mark := analysis.high_water) and mark.unexplained_bytes:
-        start_up = max(start_up, mark.bytes)
-        if mark.phase == "serving":
+        if mark.phase == "start-up":
+            start_up = max(start_up, mark.bytes)
+        else:
             highest, unrecorded = mark.bytes - apart, max(unrecorded, mark.unexplained_bytes)
     held, above = sum(one.of(seen) for one in demands), max(highest + unlisted - base, kept)
     if unrecorded > held:

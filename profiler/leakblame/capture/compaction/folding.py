@@ -155,7 +155,8 @@ def to_fold(ended: list[Ended], each: int, most_bytes: float, segments: set[int]
 
     The sorts are workers and other processes, each either failed or not. Up to `each` of every sort are kept, taking
     one of each sort in turn while they fit in `most_bytes`. Processes that created one of the inodes in `segments` are
-    a fifth sort, with the higher limit `_MOST_MAKERS`, and those that had a share of a peak are a sixth.
+    a fifth sort, with the higher limit `_MOST_MAKERS`, and those that had a share of a peak are a sixth. The first of
+    those, and the first of the others, are kept whatever their size.
     """
     newest_first = sorted(ended, key=lambda one: -one.time)
     sorts = defaultdict(list)
@@ -164,14 +165,14 @@ def to_fold(ended: list[Ended], each: int, most_bytes: float, segments: set[int]
     queues = [
         sorts[True, True][:each],
         _newest_and_spread(sorts[True, False] or sorts[True, True], each),
-        _at_peaks(ended)[:each],
         [one for one in newest_first if one.made & segments][:_MOST_MAKERS],
         sorts[False, True][:each],
         sorts[False, False][:each],
     ]
-    kept: set[Ended] = set()
-    for one in itertools.chain.from_iterable(itertools.zip_longest(*queues)):
-        if one and one not in kept and (one.bytes <= most_bytes or not kept):
+    at_peaks = _at_peaks(ended)[:each]
+    kept, always = set[Ended](), {*at_peaks[:1], *next(filter(None, queues), [])[:1]}
+    for one in itertools.chain.from_iterable(itertools.zip_longest(at_peaks, *queues)):
+        if one and one not in kept and (one.bytes <= most_bytes or one in always):
             kept.add(one)
             most_bytes -= one.bytes
     return [one for one in ended if one not in kept]

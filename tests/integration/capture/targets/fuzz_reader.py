@@ -14,7 +14,7 @@ from pathlib import Path
 from leakblame import LeakblameError
 from leakblame.analyze.analysis import Analysis
 from leakblame.capture.opening import open_capture
-from leakblame.report import document, page
+from leakblame.report import document, page, sizing
 
 WORDS = [0, 1, 2**31, 2**32 - 1, 2**63, 2**64 - 1, 0x7FF8000000000000, 0x7FC000007F800000]
 VALUES = [b"null", b"-1", b"0", b"1e999", b"NaN", b"[]", b"{}", b'"x"', b"[[]]", b"9" * 30, b"0.5"]
@@ -54,6 +54,7 @@ def main(capture, first, count):
                 built = document.build(analyses)
                 json.dumps(built, allow_nan=False)
                 page.report(analyses, built)
+                json.dumps(sizing.answer(analyses[0], limit=1 << 30), allow_nan=False)
                 reports += 1
             except LeakblameError:
                 pass

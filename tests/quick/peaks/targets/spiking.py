@@ -113,6 +113,16 @@ def killed():
     os.waitpid(in_a_child(lambda: spike(wait=lambda: os.kill(os.getpid(), signal.SIGKILL))), 0)
 
 
+def killed_beside_another():
+    """The parent still holds its own when the child is killed, and frees it just after."""
+
+    def wait():
+        pid = in_a_child(lambda: spike(size=SIZE // 2, id="HUGE-0", wait=lambda: os.kill(os.getpid(), signal.SIGKILL)))
+        os.waitid(os.P_PID, pid, os.WEXITED | os.WNOWAIT)
+
+    spike(small_blocks, SIZE // 2, "HUGE-1", wait)
+
+
 def workers():
     """Each has held more alone than it does at the tree's peak."""
     (holding, has_held), (may_go, go) = os.pipe(), os.pipe()
@@ -201,6 +211,67 @@ def untouched():
             libc.free(libc.calloc(1, 8 * SIZE))
         if number == 10:
             spike()
+
+
+def filled_later():
+    """A child reserves a block, and fills it only after it has been found empty. Then it calls exec."""
+    for number in range(5):
+        spike(size=SIZE // 4, id=f"earlier-{number}")
+
+    def work():
+        with leakblame.request("HUGE", "POST /classify"):
+            memory = mmap.mmap(-1, SIZE)  # planted: filled
+            for _ in range(3):
+                one_block(6 * MIB)
+            for at in range(0, SIZE, mmap.PAGESIZE):
+                memory[at] = 1
+            os.execv("/bin/true", ["true"])
+
+    os.waitpid(in_a_child(work), 0)
+
+
+def beside_a_fall():
+    """Another process falls while the block is half filled, and this one makes a row before it fills the rest."""
+    (may_go, go), (has_gone, gone) = os.pipe(), os.pipe()
+    pid = in_a_child(lambda: (one_block(10 * MIB), os.write(gone, b"."), os.read(may_go, 1), one_block(5 * MIB)))
+    os.read(has_gone, 1)
+    with leakblame.request("HUGE", "POST /classify"):
+        memory = mmap.mmap(-1, SIZE)  # planted: half
+        for at in range(0, SIZE, mmap.PAGESIZE):
+            memory[at] = 1
+            if at == SIZE // 2:
+                os.write(go, b".")
+                os.waitpid(pid, 0)
+                one_block(MIB)
+        memory.close()
+
+
+def read_up_to():
+    """Each holds a real block, and later a far larger one that it never touches."""
+    for number in range(10):
+        with leakblame.request(f"read-{number}", "POST /read"):
+            one_block(SIZE // 8)
+            libc.free(libc.calloc(1, 4 * SIZE))
+
+
+def helpers():
+    for number in range(5):
+        with leakblame.request(f"convert-{number}", "POST /convert"):
+            helper()
+
+
+def before_a_leak():
+    spike(size=SIZE * 2)
+    leak()
+
+
+def early_and_late():
+    for number in range(4):
+        spike(size=2 * SIZE + number * 8 * MIB, id=f"early-{number}")
+    serve(100, "between")
+    print(time.time(), flush=True)
+    time.sleep(0.05)
+    spike()
 
 
 def unrecorded():
