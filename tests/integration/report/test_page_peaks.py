@@ -51,7 +51,7 @@ def check_from_a_peak_to_its_graph_and_requests_and_back(page, report, tmp_path)
     assert page.url.endswith("#peak=1") and "live at the peak" in page.inner_text("#flame-title")
     assert page.get_attribute("article:has([aria-pressed=true])", "class") == "peak"
     assert functions(page) == {"decode", "resize", "remember"}
-    page.fill("#search", "decode")
+    page.fill("#search", "decode (brief_peak")
     assert page.inner_text("#detail") == "64.0 MiB match the search."
     page.fill("#search", "")
     page.select_option("#label", HOSTILE)

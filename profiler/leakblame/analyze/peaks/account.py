@@ -28,6 +28,14 @@ _NEAR = 1.0
 """A mark within this many seconds of a kill shows what the other processes held then."""
 
 
+def _count_in_full(row: np.void, time: float, live: Array, held: dict[int, float]) -> None:
+    is_it = (live["process"] == row["process"]) & (live["age"] == time - row["born"]) & (live["stack"] == row["stack"])
+    for at in np.flatnonzero(is_it)[:1].tolist():
+        lacking = max(row["size"] - live["bytes"][at], 0)
+        live["bytes"][at] += lacking
+        held[int(row["process"])] = held.get(int(row["process"]), 0) + lacking
+
+
 class Accounts:
     """The accounts of one pool. What the sites in `leaking` keep is no part of a peak, and at a shortage neither is
     what those in `bounded` keep: each has a finding of its own."""
@@ -159,14 +167,25 @@ class Accounts:
         of_helpers = extra * [one.first_request == inf for one in self._capture.processes]
         return int((of_helpers > of_helpers.max() / 10).sum()) if of_helpers.sum() > extra.sum() / 2 else 0
 
-    def _account(self, time: float, live: Array, readings: Array, still: set[int], ran_out: bool = False) -> Peak:
+    def _account(
+        self,
+        time: float,
+        live: Array,
+        readings: Array,
+        still: set[int],
+        ran_out: bool = False,
+        filling: Array | None = None,
+    ) -> Peak:
         folded = 0.0
         if self.host:
             held = self.host.by_process(time, live, readings, still)
             # The files of many small processes may have been folded since, but their levels are in the mark.
             if self._capture.folded and not ran_out:
                 folded = max(readings["height"].max(initial=0) - live["bytes"].sum(), 0)
+            for row in filling if filling is not None else ():
+                _count_in_full(row, time, live, held)
             total = sum(held.values()) + folded + self.host.beside(time)
+            total = total if ran_out else float(self.host.cgroup_peaks(time + _NEAR).min(initial=total))
         else:
             held = on_a_gpu(self.pool, time, live, readings)
             total = sum(held.values())
@@ -241,9 +260,11 @@ class Accounts:
         readings = self.pool.readings[:0]
         return self._account(time, self.pool.live(time, readings), readings, set())
 
-    def at_death(self, index: int, ran_out: bool = False) -> Peak:
+    def at_death(self, index: int, filling: Array | None = None) -> Peak:
         """The last moment of a process that a signal ended. Its end is seen late, and the others may have freed much by
-        then. So this is the moment with most live, of those at which it may have died."""
+        then. So this is the moment with most live, of those at which it may have died.
+
+        For an OOM kill, `filling` has the rows that it may have been filling, which count in full."""
         processes = self._capture.processes
         ends = np.minimum([one.ended for one in processes], self._capture.end)
         near = np.flatnonzero(abs(ends - ends[index]) <= _NEAR).tolist()
@@ -259,7 +280,7 @@ class Accounts:
             moments,
             key=lambda moment: self.pool.live(*moment)["bytes"].sum() * (1 + _NOISE_SHARE * bool(len(moment[1]))),
         )
-        return self._account(time, self.pool.live(time, readings), readings, gone, ran_out)
+        return self._account(time, self.pool.live(time, readings), readings, gone, filling is not None, filling)
 
     def at_failure(self, failure: np.void) -> Peak:
         """The moment when a GPU refused this row, as if it had been granted."""

@@ -94,8 +94,9 @@ def check_high_water(accounts: Accounts, highest: float) -> HighWater | None:
         )
         if level > best:
             best, whose, when = level, capture.processes[index], time
-    best = max(min(best, host.cgroup_peak or best), highest)
+    of_the_cgroup = float(host.cgroup_peaks(0).max(initial=0)) or None
+    best = max(min(best, of_the_cgroup or best), highest)
     is_above = best - highest > max(_LEAST_UNEXPLAINED, _LEAST_UNEXPLAINED_SHARE * highest)
     return HighWater(
-        best, host.cgroup_peak, (best - highest) * is_above, whose if is_above else None, accounts.phase(when)
+        best, of_the_cgroup, (best - highest) * is_above, whose if is_above else None, accounts.phase(when)
     )

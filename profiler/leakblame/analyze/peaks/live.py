@@ -23,6 +23,8 @@ later."""
 
 _ON_THE_HOST = Kind.HEAP, Kind.PYTHON, Kind.MMAP, Kind.PINNED, Kind.SHM
 _LARGE = 1 << 20
+_SPARSE = 4 << 20
+"""Smaller blocks are taken to be filled. Most are never measured, and the few that are may be caught half way."""
 
 
 class Pool:
@@ -46,6 +48,7 @@ class Pool:
         self._weight, self._is_judged = size * scale, np.zeros(len(size), bool)
         is_of_an_open_request = (lifetimes.stream >= 0) | (lifetimes.outcome == Outcome.IN_FLIGHT)
         judged = np.flatnonzero(is_counted[lifetimes.index] & ~is_of_an_open_request)
+        touched = np.where(lifetimes.size >= _SPARSE, touched, 1)
         places = np.searchsorted(self._index, lifetimes.index[judged])
         self._weight[places], self._is_judged[places] = (lifetimes.weight * touched)[judged], True
         self.readings, self._parts = peaks.readings[self.has(peaks.readings)], peaks.parts[self.has(peaks.parts)]
@@ -122,4 +125,4 @@ class Pool:
         times[readings["process"]], has_parts[readings["process"]] = readings["time"], True
         live = np.concatenate([self._of_rows(times, has_parts), self._of_parts(readings)])
         live["site"] = self.lifetimes.blame.site_of[live["stack"]]
-        return np.asarray(live[live["bytes"] > 0])
+        return np.asarray(live[(live["bytes"] > 0) | live["may_be_untouched"]])

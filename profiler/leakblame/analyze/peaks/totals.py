@@ -36,12 +36,11 @@ class HostTotals:
         beside["unexplained"] = Level(times, np.minimum(unexplained, np.append(unexplained[:1], unexplained[:-1])))
         self._beside = [outside_the_samples(ledger), *beside.values()]
 
-    @property
-    def cgroup_peak(self) -> float | None:
-        """memory.peak, if the cgroup holds only this tree."""
+    def cgroup_peaks(self, since: float) -> Array:
+        """The readings of memory.peak from this time on, if the cgroup holds only this tree."""
         cgroup, last = self._pool.capture.watched.cgroup, self._ledger.last
-        peaks = cgroup["peak"][cgroup["peak"] > 0]
-        return float(peaks.max()) if len(peaks) and last and last.source == "cgroup" else None
+        peaks = cgroup["peak"][(cgroup["peak"] > 0) & (cgroup["time"] >= since)]
+        return np.asarray(peaks if last and last.source == "cgroup" else peaks[:0])
 
     def segments(self, times: Array) -> Array:
         """The sizes of the shared memory segments at these times, which must be in order."""

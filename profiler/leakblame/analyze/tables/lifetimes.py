@@ -43,7 +43,7 @@ made them."""
 _LEAST_STREAM_SECONDS = 2
 """A stream must also last this long, so that ordinary requests in a short run are not taken for streams."""
 _LEAST_KILLED_STREAM_SECONDS = 10
-"""The same for one that was in flight at a kill. Near its limit a server is slow, and its requests' peaks are no
+"""The same for several that were in flight at a kill. Near its limit a server is slow, and its requests' peaks are no
 leak."""
 _REQUESTS_FOR_STREAMS = 16
 """In a process with fewer requests, each is a large share of the run, so only unfinished ones can be streams."""
@@ -155,8 +155,9 @@ class Lifetimes:
         lasted = np.minimum(requests["ended"], serving.stop[process]) - requests["began"]
         counts = np.array([one.requests for one in self.capture.processes], int)
         span = serving.stop[process] - serving.first[process]
-        was_killed = np.array([*map(may_have_been_killed, self.capture.processes)], bool)[process]
-        least = np.where(was_killed & (requests["outcome"] == 0), _LEAST_KILLED_STREAM_SECONDS, _LEAST_STREAM_SECONDS)
+        is_cut_off = np.array([*map(may_have_been_killed, self.capture.processes)], bool)[process]
+        is_cut_off &= requests["outcome"] == 0
+        least = np.where(is_cut_off & (is_cut_off.sum() > 1), _LEAST_KILLED_STREAM_SECONDS, _LEAST_STREAM_SECONDS)
         long = lasted > np.maximum(_LONG_REQUEST * span, least)
         long &= (counts[process] >= _REQUESTS_FOR_STREAMS) | (requests["outcome"] == 0)
         is_streamed = np.append(long & ~serving.is_hung, False)[request]

@@ -116,7 +116,7 @@ def _finding(accounts: Accounts, index: int, leaks: list[Finding], counted: bool
     rows = rows[rows["process"] == index]
     last = _last_allocation(rows)
     size = round(last["size"].sum())
-    peak = accounts.at_death(index, ran_out=True)
+    peak = accounts.at_death(index, last)
     measured = [
         one.cgroup["use"] for one in capture.watched.snapshots if one.cgroup is not None and one.time <= process.ended
     ]

@@ -32,7 +32,7 @@ _STILL_RISING = 1 / 8
 """Growth inside older memory counts only if this share of it came in the last third of the time, and in the later half
 of the snapshots."""
 _FILLED_EACH_SECOND, _LONGEST_FILLING = 256 * MIB, 10
-"""A very large block takes longer to fill, up to this many seconds."""
+"""A request's very large block takes longer to fill, up to this many seconds. Any other may be a reservation."""
 _LEAST_READINGS = 3
 """The fewest snapshots or samples that can show growth: a first one, and two later ones so that a spike does not
 count."""
@@ -46,7 +46,8 @@ def library_of(stack: Sequence[Frame]) -> str:
 
 def _filling(rows: Array) -> Array:
     """The seconds that each of these large blocks is given to be filled."""
-    return np.asarray(np.minimum(TIME_TO_TOUCH + rows["size"] / _FILLED_EACH_SECOND, _LONGEST_FILLING))
+    by_size = np.minimum(rows["size"] / _FILLED_EACH_SECOND, _LONGEST_FILLING)
+    return np.asarray(TIME_TO_TOUCH + by_size * (rows["request"] >= 0))
 
 
 class _Growth:
@@ -172,7 +173,9 @@ class _Growth:
         # Use the highest recorded total so far, since what has been freed may still be resident.
         recorded = sum(np.maximum.accumulate(samples[name] - samples[name][0]) for name in ("heap", "python", "mmap"))
         rows = self._ledger.splitter.live_rows(self._index, samples["time"][0])
-        being_filled = rows["size"][(rows["size"] >= MIB) & (rows["born"] + _filling(rows) > samples["time"][0])]
+        being_filled = rows["size"][
+            (rows["size"] >= MIB) & (rows["request"] >= 0) & (rows["born"] + _filling(rows) > samples["time"][0])
+        ]
         growth = float((resident - recorded)[-2:].min() - being_filled.sum())
         if growth < max(_LEAST, samples["anonymous"][-1] * _LEAST_SHARE_BY_SAMPLES):
             return None

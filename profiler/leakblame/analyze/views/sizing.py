@@ -179,7 +179,8 @@ def _resting(analysis: Analysis, gpu: Gpu | None) -> tuple[float, float, float |
         sizes = {name: size or 0 for name, size in ledger.parts.items()}
         context = max(sizes["context"] + sizes["unexplained"], 0) or _USUAL_CONTEXT * len(gpu.numbers)
         capacity = ledger.total_bytes and ledger.total_bytes - sizes["other_processes"]
-        return sizes["tensors"] + sizes["other"] + context, sizes["cached"], capacity
+        # A pool gives its cache back before it fails.
+        return sizes["tensors"] + sizes["other"] + context, 0, capacity
     last, accounts = analysis.ledger.last, analysis.accounts()
     assert last and analysis.rise
     # A snapshot may be long before the end, and may have a heap walk's copy in what is unexplained.

@@ -89,7 +89,7 @@ class Ended:
     def peaks(self) -> list[tuple[int, int, int, int, int]]:
         """The time, height, own level, pool and place of each peak in which it had a notable share."""
         found = []
-        for path, one in self.files:
+        for path, one in (file for file in self.files if file[1].format >= 3):
             with contextlib.suppress(OSError), open(path, "rb", buffering=0) as file:
                 for chunk in chunks.walk(file.fileno(), one.first_chunk):
                     if chunk.table == Table.PEAKS and len(body := chunks.body(file.fileno(), chunk)) >= _PEAK.size:

@@ -6,6 +6,9 @@ from ..format.layout import Event
 from ..model import Capture, Process
 from ..watched import Ending, Watched
 
+_NAMED_WITHIN = 1
+"""The watcher may find a program without the shim this many seconds before it sees the new name."""
+
 
 def unrecorded(watched: Watched, recorded: list[Process]) -> list[Process]:
     """The processes that the watcher saw, but that left no file."""
@@ -20,9 +23,8 @@ def unrecorded(watched: Watched, recorded: list[Process]) -> list[Process]:
         images = [one for one in (*recorded, *unseen) if one.pid == pid and one.started <= time]
         last = max(images, key=lambda one: one.started, default=None)
         if last and last.recorded and not last.attached:  # it has called exec since
-            name = next(
-                (seen.name for seen in reversed(watched.sightings) if seen.pid == pid and seen.time <= time), ""
-            )
+            names = [seen.name for seen in watched.sightings if seen.pid == pid and seen.time <= time + _NAMED_WITHIN]
+            name = names[-1] if names else ""
             unseen.append(last := Process(pid, last.ppid, last.start_ticks, [name], name, time))
         if last and not last.recorded:
             last.is_shimless = True

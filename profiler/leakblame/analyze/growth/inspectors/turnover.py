@@ -34,6 +34,11 @@ def is_unconfirmed(lifetimes: Lifetimes, survivors: Array) -> bool:
     return _shortfall_since_attach(lifetimes, survivors)[0] > 0
 
 
+def _gained(rows: Array, start: float, end: float) -> float:
+    born, died = ((rows[name] >= start) & (rows[name] <= end) for name in ("born", "died"))
+    return max(float(weights(rows[born]).sum() - weights(rows[died]).sum()), 0)
+
+
 def _replacements(lifetimes: Lifetimes, index: int) -> float:
     """The bytes that the process's rows gained after its gaps without a matching rise in resident memory. Those blocks
     may have replaced unrecorded ones."""
@@ -43,10 +48,12 @@ def _replacements(lifetimes: Lifetimes, index: int) -> float:
     gaps = [gap for gap in process.gaps if gap.end < inf]
     replaced = 0.0
     for gap, until in zip(gaps, [*(gap.start for gap in gaps[1:]), lifetimes.serving.stop[index]], strict=True):
-        born, died = ((rows[name] >= gap.end) & (rows[name] <= until) for name in ("born", "died"))
-        resident = (samples["anonymous"] + samples["swap"])[(samples["time"] >= gap.end) & (samples["time"] <= until)]
-        rise = max(resident[-1] - resident[0], 0) if len(resident) else 0
-        replaced += max(weights(rows[born]).sum() - weights(rows[died]).sum() - rise, 0)
+        seen = samples[(samples["time"] >= gap.end) & (samples["time"] <= until)]
+        resident, whole = seen["anonymous"] + seen["swap"], _gained(rows, gap.end, until)
+        # Samples may cover only a part of that time, which then stands for the rest.
+        if len(seen) and (meanwhile := _gained(rows, seen["time"][0], seen["time"][-1])) > 0:
+            whole *= 1 - max(resident[-1] - resident[0], 0) / meanwhile
+        replaced += max(whole, 0)
     return min(replaced, sum(gap.missed_bytes for gap in gaps))
 
 
