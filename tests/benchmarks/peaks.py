@@ -46,7 +46,7 @@ def main(scratch, count=100):
         right += is_right
         if not is_right:
             print(f"seed {seed}, {shape} of {size // MIB} MiB: {first['id']} is first, {found}", flush=True)
-        if shape in IN_ONE_PROCESS or shape == "untouched":
+        if shape in IN_ONE_PROCESS:
             found["memray"] = by_memray(scratch, shape, size) / whole
         for name, ratio in found.items():
             ratios[shape][name].append(ratio)

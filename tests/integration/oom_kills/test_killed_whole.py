@@ -11,7 +11,7 @@ TRACING = "/sys/kernel/tracing"
 # This shell is the server. Once its neighbour has come to wait, it takes nearly all that the limit allows.
 SQUEEZE = """
 mkfifo /run/$0.pipe; mkdir /run/$0; "$@" 2> /run/out/$0.said &
-until grep -q wait_for_partner /proc/$!/wchan; do kill -0 $! || exit; sleep 0.5; done
+until grep -q wait_for_partner /proc/$!/wchan; do kill -0 $! || exit; sleep 3; done
 echo "$0 asks for $(cat /proc/$!/oom_score_adj)"
 for step in $(seq 60); do head -c 4M /dev/zero >> /dev/shm/$0; done
 echo "$0 survived"; wait $!; echo "$0 gave $?"

@@ -184,7 +184,7 @@ class Accounts:
                 folded = max(readings["height"].max(initial=0) - live["bytes"].sum(), 0)
             for row in filling if filling is not None else ():
                 _count_in_full(row, time, live, held)
-            total = sum(held.values()) + folded + self.host.beside(time)
+            total = sum(held.values()) + folded + self.host.beside(time, readings)
             total = total if ran_out else float(self.host.cgroup_peaks(time + _NEAR).min(initial=total))
         else:
             held = on_a_gpu(self.pool, time, live, readings)

@@ -22,6 +22,11 @@ def _trim(live: Array, own: Array, most: float) -> None:
             live["bytes"][chosen] *= max(1 - surplus / total, 0)
 
 
+def _shared_rows(readings: Array | np.void) -> Array:
+    """The bytes of rows that are anonymous shared memory. Segments have no part in a level."""
+    return np.asarray(np.clip(readings["level"] - readings["resident"], 0, readings["shared"]))
+
+
 class HostTotals:
     def __init__(self, pool: Pool, ledger: Ledger) -> None:
         self._pool, self._ledger, self._samples = pool, ledger, pool.capture.watched.samples
@@ -34,7 +39,7 @@ class HostTotals:
         # What is unexplained in one snapshot alone is mostly a heap walk's copy.
         times, unexplained = beside["unexplained"]
         beside["unexplained"] = Level(times, np.minimum(unexplained, np.append(unexplained[:1], unexplained[:-1])))
-        self._beside = [outside_the_samples(ledger), *beside.values()]
+        self._outside, self._beside = outside_the_samples(ledger), list(beside.values())
 
     def cgroup_peaks(self, since: float) -> Array:
         """The readings of memory.peak from this time on, if the cgroup holds only this tree."""
@@ -50,9 +55,11 @@ class HostTotals:
         )
         return np.asarray(np.cumsum(born - died)[:-1])
 
-    def beside(self, time: float) -> float:
-        """What is charged beyond the processes' anonymous memory."""
-        return self._ledger.segments(time) + sum(float(np.interp(time, *level)) for level in self._beside)
+    def beside(self, time: float, readings: Array | None = None) -> float:
+        """What is charged beyond the processes' anonymous memory, and beyond what `readings` have of their mappings."""
+        counted = 0 if readings is None else _shared_rows(readings).sum()
+        outside = max(float(np.interp(time, *self._outside) - counted), 0)
+        return self._ledger.segments(time) + outside + sum(float(np.interp(time, *level)) for level in self._beside)
 
     def level(self, time: float) -> float:
         return float(np.interp(time, *self.charged)) + self.beside(time) if len(self.charged.times) else 0.0
@@ -70,8 +77,7 @@ class HostTotals:
 
     def _measured(self, reading: np.void) -> float:
         index, resident = int(reading["process"]), float(reading["resident"])
-        # Its rows may be of anonymous shared memory. Segments are counted once, beside the processes.
-        resident += np.clip(reading["level"] - resident, 0, reading["shared"])
+        resident += float(_shared_rows(reading))
         near = next((at for at in self.around(index, reading["time"]) if at is not None), None)
         if near is not None and (
             self._ledger.resident.inherited[index] or not self._pool.capture.processes[index].forked

@@ -16,8 +16,9 @@ contained() {
         'umount /sys/fs/cgroup && mount -t cgroup2 none /sys/fs/cgroup && exec "$@"' sh "$@"
 }
 
+# Each program that is started takes a good part of a second of the emulated processor.
 await() {
-    until grep -qs "$1" "$2"; do sleep 0.2; done
+    until grep -qs "$1" "$2"; do sleep 2; done
 }
 
 # Another cgroup uses up the host's memory, and the kernel picks the server.
@@ -27,7 +28,7 @@ echo 8G > $groups/host/memory.max
 recorder=$!
 await taken /run/host.log
 sleep 3
-(inside hog tail /dev/zero) &
+(inside hog "$GROWER" 1000 /) &
 hog=$!
 wait $recorder
 kill $hog
@@ -53,7 +54,7 @@ for name in high under; do
     size=$([ $name = high ] && echo 200 || echo 20)
     (inside $name "$LEAKBLAME" run --no-report -o /run/$name -- "$GROWER" "$size" / > /run/$name.log) &
     if [ $name = high ]; then
-        until [ "$(cat $groups/high/memory.current)" -gt $((101 << 20)) ]; do sleep 0.2; done
+        until [ "$(cat $groups/high/memory.current)" -gt $((101 << 20)) ]; do sleep 2; done
     else
         await taken /run/under.log
     fi
