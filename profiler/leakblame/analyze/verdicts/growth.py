@@ -46,6 +46,8 @@ _LEAST_UNTOUCHED = 16 * MIB
 """The least address space, reserved but never used, that gets a finding."""
 _WORTH_A_SETTING = 4 * MIB
 """A library's cache that has stopped growing gets advice only from this size. A smaller one is not worth a setting."""
+_CRUMB = 0.01
+"""A block with under this share of a finding's bytes casts no doubt on its holder."""
 _LEAST_AGREEING_BLOCKS = 16
 """A bounded line's holder is named only if heap walks found this many of its blocks, or found them by real references.
 A stale pointer can claim one."""
@@ -195,7 +197,9 @@ def _held_by(judge: Judge, case: Case, rows: Array) -> HeldBy | None:
         is_garbage = cycle or held_by.status == "garbage" or held_by.reason == "shut-down"
         return HeldBy(status="garbage", cycle=cycle) if is_garbage else None
     searched = rows[judge.holders.was_searched[rows]]
-    is_thin = len(searched) < _LEAST_AGREEING_BLOCKS and not judge.holders.are_exact(searched)
+    weights = judge.lifetimes.weight[searched]
+    telling = searched[weights >= _CRUMB * weights.sum()]
+    is_thin = len(searched) < _LEAST_AGREEING_BLOCKS and not judge.holders.are_exact(telling)
     is_thin &= case.reason != Reason.LIMITED
     return None if case.verdict == "bounded" and (held_by.status == "unknown" or is_thin) else held_by
 
