@@ -165,11 +165,15 @@ def _one_at_a_time(analysis: Analysis, serving: list[int], gpu: Gpu | None) -> t
     capture, last = analysis.capture, analysis.ledger.last
     if len(serving) < 2 or any(capture.processes[at].most_in_flight > 1 for at in serving) or not last:
         return 0, 0
+    # A light load may have left some of them idle.
+    kinds = {(capture.processes[at].ppid, *capture.processes[at].command) for at in serving}
+    there = (capture.processes[at] for at in np.flatnonzero(analysis.serving.is_there_at_the_end))
+    workers = sum((one.ppid, *one.command) in kinds for one in there)
     if gpu:
         use = gpu.use(analysis.serving.tree_last, np.array(serving))
-        return len(serving), (use.tensors + use.other) / len(serving) + _USUAL_CONTEXT
+        return workers, (use.tensors + use.other) / len(serving) + _USUAL_CONTEXT
     parts: Counter[str] = sum((last.processes.get(at, Counter()) for at in serving), Counter())
-    return len(serving), _without_traffic(analysis, parts, serving)[0] / len(serving)
+    return workers, _without_traffic(analysis, parts, serving)[0] / len(serving)
 
 
 def _resting(analysis: Analysis, gpu: Gpu | None) -> tuple[float, float, float | None]:
