@@ -61,7 +61,7 @@ def find_peaks(accounts: Accounts, shortages: Sequence[Peak]) -> list[Peak]:
             (at for at, one in enumerate(found) if one.phase == peak.phase and _is_within(one, peak.time)), None
         )
         if same is None:
-            is_higher = peak.bytes > highest * (1 + _NOISE_SHARE) + _NOISE
+            is_higher = peak.bytes > (highest and highest * (1 + _NOISE_SHARE) + _NOISE)
             if is_higher or (peak.cause == "request" and peak.is_notable):
                 found.append(peak)
         elif peak.bytes > found[same].bytes and not found[same].ran_out:

@@ -115,6 +115,8 @@ class HostTotals:
         """The bytes of each process that was there. `live` is lowered to what the kernel says was resident."""
         capture, found = self._pool.capture, {}
         measured = {int(one["process"]): one for one in readings if one["resident"]}
+        # A sample may have a process just before its file begins, or just after it has called exit.
+        sampled = set(self._ledger.resident.process[self._samples["time"] == time].tolist())
         private = np.flatnonzero(~live["is_shm"])
         rows_of = {int(live["process"][rows[0]]): rows for rows in groups(live["process"][private], private)}
         for index, process in enumerate(capture.processes):
@@ -122,7 +124,7 @@ class HostTotals:
             if index in measured:
                 found[index] = self._measured(measured[index])
                 _trim(live, own, measured[index]["resident"] + measured[index]["shared"])
-            elif process.started <= time <= process.ended:
+            elif process.started <= time <= process.ended or index in sampled:
                 found[index] = self._estimated(index, time, live[own], index in still)
                 if index in readings["process"]:  # it could not ask the kernel, but all its rows are known
                     found[index] = max(found[index], live["bytes"][own].sum())
