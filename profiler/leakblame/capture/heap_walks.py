@@ -55,6 +55,8 @@ class HeapWalk:
     """The blocks that were found, each with its hop. A block that has several holders is there once for each `round`.
     `key` is when the block was born, in the file's nanoseconds, or a segment's inode."""
     frozen: int = 0
+    seconds: float = 0
+    """How long its copy of the process lived."""
 
     @property
     def is_complete(self) -> bool:
@@ -116,5 +118,5 @@ def read(image: Path, process: int, origin: int, symbols: Symbols) -> Iterator[H
                 for hop in hops:
                     if hop.shape == Shape.GLOBAL:
                         symbols.want_variable(Module(hop.file, hop.scope), hop.items)
-                began = (head.began - origin) / 1e9
-                yield HeapWalk(process, began, head.flags, head.arrow_bytes, hops, held, head.frozen)
+                began, seconds = (head.began - origin) / 1e9, (head.ended - head.began) / 1e9
+                yield HeapWalk(process, began, head.flags, head.arrow_bytes, hops, held, head.frozen, seconds)

@@ -77,15 +77,22 @@ class Resident:
         return np.maximum(resident - shared, 0) * ((table["time"] >= started) | (parents < 0)), shared
 
     def _shares(self) -> Array:
-        """The readings of PSS, and then those in later snapshots, such as the one at a stop signal. Captures of formats
-        1 and 2 have only those."""
-        capture, shares = self._capture, self._capture.watched.shares
+        """The readings of PSS. Captures of formats 1 and 2 have none, so their snapshots serve, but for those in which
+        a heap walk's copy had a share of the pages."""
+        capture = self._capture
+        if len(capture.watched.shares):
+            return capture.watched.shares
         forked = [capture.processes[at] for at in np.flatnonzero(self.inherited)]
-        family, rows = {pid for one in forked for pid in (one.pid, one.ppid)}, []
-        for snapshot in (one for one in capture.watched.snapshots if one.time > shares["time"].max(initial=0)):
-            members = [one for one in snapshot.processes if one.pid in family]
-            rows += [(snapshot.time, one.pid, 0, *one.anonymous()) for one in members]
-        return np.concatenate([shares, np.array(rows, SHARE)])
+        family = {pid for one in forked for pid in (one.pid, one.ppid)}
+        walks = [one for one in capture.walks if capture.processes[one.process].pid in family]
+        rows = [
+            (snapshot.time, one.pid, 0, *one.anonymous())
+            for snapshot in capture.watched.snapshots
+            if not any(walk.time <= snapshot.time <= walk.time + walk.seconds for walk in walks)
+            for one in snapshot.processes
+            if one.pid in family
+        ]
+        return np.array(rows, SHARE)
 
     def _measure_copies(self) -> Level:
         """The share of what was inherited that has been copied: at the first fork, and then at each reading."""

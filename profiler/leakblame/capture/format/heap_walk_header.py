@@ -1,5 +1,6 @@
 """The start of a heap walk's file: struct lb_walk_result in preload/core/format.h."""
 
+import contextlib
 from pathlib import Path
 from typing import NamedTuple
 
@@ -40,3 +41,9 @@ def files_of(image: Path) -> list[Path]:
 def parse(raw: bytes) -> WalkHeader | None:
     is_one = len(raw) >= BYTES and raw.startswith(layout.WALK_MAGIC)
     return WalkHeader._make(_FIELDS.unpack_from(raw)) if is_one else None
+
+
+def read(path: Path) -> WalkHeader | None:
+    with contextlib.suppress(OSError), open(path, "rb", buffering=0) as file:
+        return parse(file.read(BYTES))
+    return None

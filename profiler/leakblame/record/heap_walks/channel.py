@@ -43,11 +43,7 @@ class Channel:
         return header.parse(_read(self.image, header.BYTES))
 
     def heads(self) -> list[WalkHeader]:
-        found = (
-            heap_walk_header.parse(_read(path, heap_walk_header.BYTES))
-            for path in heap_walk_header.files_of(self.image)
-        )
-        return [head for head in found if head]
+        return [head for head in map(heap_walk_header.read, heap_walk_header.files_of(self.image)) if head]
 
     def is_waiting(self) -> bool:
         """Whether the process has been asked for a heap walk, and has not yet reached a safe point to start it."""

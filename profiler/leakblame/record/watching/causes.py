@@ -1,8 +1,9 @@
 """Measures what grows where no allocator sees it: copied pages, connections, files on a tmpfs and mapped files."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 
+from ...capture.format.folder import PROCESSES
 from ...capture.format.journal import Journal
 from ...linux import procfs
 from . import resident_pages
@@ -22,15 +23,17 @@ class CauseWatch:
         capture: Path,
         root: str,
         members: Callable[[], Mapping[int, procfs.Stat]],
+        copies: Callable[[], Collection[int]],
         has_copy: Callable[[int], bool],
     ) -> None:
-        """`members` gives the tree's living processes."""
+        """`members` gives the tree's living processes, and `copies` the copies that heap walks have made."""
         self._journal, self._capture, self._members = journal, capture.absolute(), members
-        self._forks, self._connections = ForkWatch(journal, has_copy), ConnectionWatch(journal)
+        self._forks, self._copies = ForkWatch(journal, self._capture / PROCESSES, has_copy), copies
+        self._connections = ConnectionWatch(journal)
         self._tmpfs, self._mapped = TmpfsWatch(journal, self._capture, root), Milestones(_LEAST_MAPPED)
         self._file_bytes: dict[int, int] = {}
         self._descriptors: dict[int, int] = {}
-        self._shares = Job(self._measure_shares, 0.001, 1, 30, (0.4, 60))
+        self._shares = Job(self.measure_shares, 0.001, 1, 30, (0.4, 60))
         self.jobs = [
             self._shares,
             Job(lambda: self._connections.measure(self._descriptors), 0.0005, 0.3, 50, (0.25, 10)),
@@ -47,8 +50,8 @@ class CauseWatch:
         """Call this when serving begins, as the rise is measured from there."""
         self._shares.hasten(1)
 
-    def _measure_shares(self) -> None:
-        self._forks.measure(self._members())
+    def measure_shares(self) -> None:
+        self._forks.measure(self._members(), self._copies())
 
     def _measure_tmpfs(self) -> None:
         for pid in list(self._members())[:1]:

@@ -28,6 +28,8 @@ class Tree:
         self._seen: set[int] = set()
         self.helpers: set[int] = set()
         """The recorder's own children, which are not members of the tree."""
+        self.copies: set[int] = set()
+        """Heap walks' copies, which are no members either. They may be another recording's."""
         self._is_starting_helper = False
         self.members: dict[int, procfs.Stat] = {}
         if with_root and (found := procfs.stat(root)):
@@ -50,7 +52,9 @@ class Tree:
         if not self._is_starting_helper:
             # Helpers are left out before anything is read, as another thread may reap and forget one at any moment.
             unknown = present - self._seen - self.members.keys() - self.helpers
-            fresh = {pid: found for pid in unknown if (found := procfs.stat(pid)) and not is_a_copy(found)}
+            new = {pid: found for pid in unknown if (found := procfs.stat(pid))}
+            fresh = {pid: found for pid, found in new.items() if not is_a_copy(found)}
+            self.copies = (self.copies & present) | {pid for pid, found in new.items() if found.name == COPY_NAME}
             self._seen = present
         gone = {}
         for pid, before in list(self.members.items()):

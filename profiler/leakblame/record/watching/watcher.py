@@ -53,7 +53,9 @@ class Watcher:
         self.walks = Schedule(journal, self._cgroup, target)
         self._root = procfs.root_of(target) if target else ""
         self._segments, self._stuck = SegmentWatch(journal, self._root), StuckWatch(journal)
-        self._causes = CauseWatch(journal, settings.folder, self._root, self._living_members, self.walks.has_copy)
+        self._causes = CauseWatch(
+            journal, settings.folder, self._root, self._living_members, lambda: tree.copies, self.walks.has_copy
+        )
         self._programs: dict[int, tuple[str, str | None]] = {}
         """Each process's name and title, as last journalled."""
         self._dead: set[int] = set()
@@ -116,6 +118,7 @@ class Watcher:
             self._maintenance.end_helper()
             self._sample(always=True)
             if self._signalled_at > last + 1:
+                self._causes.measure_shares()
                 self._snapshot()
                 self._segments.scan(self.living())
                 self.walks.ask_before_shutdown()

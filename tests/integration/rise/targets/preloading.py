@@ -2,11 +2,13 @@
 
 `reading` reads PRODUCTS object by object, and `packed` the same as one bytes object. `collecting` only runs the garbage
 collector, and `frozen` does so after gc.freeze(). No worker reads ARCHIVE. With `orphaned` the parent exits, and with
-`replacing` the workers free what they inherited and then leak.
+`replacing` the workers free what they inherited and then leak. With `held`, as a second argument, the parent grows
+until it is given a line, and prints one when the workers have ended.
 """
 
 import gc
 import os
+import select
 import sys
 import time
 
@@ -19,10 +21,12 @@ KEPT, BLOCKS = [], [bytearray(1 << 20) for _ in range(64 * (HOW == "replacing"))
 if HOW == "packed":
     PRODUCTS = "".join(PRODUCTS).encode()
 if HOW in ("collecting", "frozen"):
-    PRODUCTS, ARCHIVE = [[number] * 12 for number in range(COUNT)], None
+    PRODUCTS, ARCHIVE = [[number] * 12 for number in range(COUNT)], None  # planted: lists
     gc.collect()
 if HOW == "frozen":
     gc.freeze()
+while "held" in sys.argv and not select.select([sys.stdin], [], [], 0.05)[0]:
+    KEPT.append(bytearray(20_000))
 
 
 def handle(number):
@@ -46,3 +50,4 @@ def work():
 
 for worker in [os.fork() or work() for _ in range(2)]:
     time.sleep(0.7) if HOW == "orphaned" else os.waitpid(worker, 0)
+print("served", flush=True)
