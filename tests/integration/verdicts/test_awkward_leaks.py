@@ -108,6 +108,13 @@ def test_handles_that_pile_up_are_stated_with_their_line(record, what, mark, eac
     assert not healthy.all("undecided", reason=what) and not healthy.all("leak")
 
 
+def test_descriptors_that_a_leaking_list_keeps_are_stated_with_that_leak(record):
+    report = record(python("awkward.py", "descriptors", "listed"), "--exact")
+    leak = report.one("leak")
+    assert leak["site"]["line"] == line_of("awkward.py", "descriptor") and not report.all("undecided")
+    assert 300 < leak["facts"]["also_kept"]["descriptors"] <= 602
+
+
 def test_a_drawn_server_gets_the_same_answer_for_real_as_simulated(record):
     server = generator.draw(3)
     real = record(python("replay.py", 3)).all("leak")[0]

@@ -180,12 +180,15 @@ def replaced():
 
 
 def descriptors():
+    """With `listed` their numbers are kept as well, which is a small leak of memory."""
+    numbers = HELD if "listed" in sys.argv else collections.deque(maxlen=151 if IS_HEALTHY else 0)
+
     def handler(number):
         with open(__file__, "rb"):
             if number % 4 == 0:
-                HELD.append(socket.socket().detach())  # planted: descriptor
-            if IS_HEALTHY and len(HELD) > 150:
-                os.close(HELD.pop(0))
+                numbers.append(socket.socket().detach())  # planted: descriptor
+            if IS_HEALTHY and len(numbers) > 150:
+                os.close(numbers.popleft())
 
     serve(handler, count=2400, pause=0.006)
 
