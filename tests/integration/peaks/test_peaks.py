@@ -4,7 +4,11 @@ import subprocess
 import sys
 
 import pytest
+from leakblame.analyze.analysis import Analysis
 from leakblame.capture.compaction import archive, folding
+from leakblame.capture.opening import open_capture
+from leakblame.capture.scope import WHOLE
+from leakblame.report import sizing
 from support.harness import MIB, Report, attached, line_of, python, started
 from support.traffic import free_port, send, serving
 
@@ -81,3 +85,14 @@ def test_the_pytest_plugin_fails_a_call_that_holds_too_much(pytester):
         "FAILED*test_small*",
     ]
     result.stdout.fnmatch_lines(lines)
+
+
+def test_size_counts_what_workers_took_after_the_last_snapshot(record):
+    """The real capture, without its later snapshots. They are far apart in a large tree."""
+    report = record(python("preloading.py", "collecting", "turns"), "--no-holders")
+    capture, rise = open_capture(report.folder, None, WHOLE), report.json["runs"][0]["rise"]
+    earlier = sum(one.time < report.analysis.serving.tree_first for one in capture.watched.snapshots)
+    del capture.watched.snapshots[earlier + 1 :]
+    need = rise["start_bytes"] + 2 * 300_000 * 64 + 2 * 48 * MIB
+    for analysis in (report.analysis, Analysis(capture)):
+        assert 1.05 * need < sizing.answer(analysis, concurrency=2)["limit_bytes"] < 1.5 * need

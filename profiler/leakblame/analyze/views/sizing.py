@@ -228,10 +228,17 @@ def fit(analysis: Analysis, gpu: Gpu | None = None) -> Model:
         return Model(gpu=gpu, obstacle="unrecorded")
     overhead = float(np.clip(above / max(held, 1), 1, _MOST_OVERHEAD))
     fixed = max(above - overhead * held, 0)
+    # Several workers may each have served without ever all doing so together, and the last snapshot may be old. So the
+    # base is also at least what any peak had beyond its own requests, and beyond what is known to be free.
+    beyond_requests = [
+        one.bytes + unlisted - size - kept - overhead * sum(demand.of(one.in_flight) for demand in demands)
+        for one, size in zip(while_serving, own, strict=True)
+        if one.time <= analysis.serving.tree_last
+    ]
     workers, each_worker = _one_at_a_time(analysis, serving, gpu)
     return Model(
         gpu=gpu,
-        base=base + apart + fixed,
+        base=max([base + fixed, *beyond_requests]) + apart,
         start_up=start_up,
         overhead=overhead,
         kept=max(kept - fixed, 0),

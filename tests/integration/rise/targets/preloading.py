@@ -3,9 +3,11 @@
 `reading` reads PRODUCTS object by object, and `packed` the same as one bytes object. `collecting` only runs the garbage
 collector, and `frozen` does so after gc.freeze(). No worker reads ARCHIVE. With `orphaned` the parent exits, and with
 `replacing` the workers free what they inherited and then leak. With `held`, as a second argument, the parent grows
-until it is given a line, and prints one when the workers have ended.
+until it is given a line, and prints one when the workers have ended. With `turns` they serve one at a time, and every
+tenth request holds 48 MiB.
 """
 
+import fcntl
 import gc
 import os
 import select
@@ -14,7 +16,7 @@ import time
 
 import leakblame
 
-HOW, COUNT, REQUESTS = sys.argv[1], 300_000, 200
+HOW, TURNS, COUNT, REQUESTS = sys.argv[1], "turns" in sys.argv, 300_000, 200
 PRODUCTS = [f"{number:0120}" for number in range(COUNT)]  # planted: products
 ARCHIVE = [f"{number:0150}" for number in range(COUNT)]
 KEPT, BLOCKS = [], [bytearray(1 << 20) for _ in range(64 * (HOW == "replacing"))]
@@ -41,8 +43,12 @@ def handle(number):
 
 def work():
     for number in range(REQUESTS):
-        with leakblame.request(f"{os.getpid()}-{number}", "GET /product"):
-            handle(number)
+        with open(sys.argv[0]) as turn:
+            if TURNS:
+                fcntl.flock(turn, fcntl.LOCK_EX)
+            with leakblame.request(f"{os.getpid()}-{number}", "GET /product"):
+                handle(number)
+                b"x" * ((48 << 20) * (TURNS and number % 10 == 9))
         time.sleep(0.02)
     time.sleep(1)
     os._exit(0)
