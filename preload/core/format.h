@@ -163,9 +163,8 @@ struct lb_peak {
     uint64_t level;  /* the weight of this process's rows */
     /* On the host, RssAnon and VmSwap by the kernel. On a GPU, the exact bytes in use. */
     uint64_t resident;
-    uint64_t shared;     /* RssShmem */
-    uint64_t high_water; /* VmHWM, less RssFile */
-    uint64_t inherited;  /* what was resident beyond its rows, when it first had many */
+    uint64_t shared;    /* RssShmem */
+    uint64_t inherited; /* what was resident beyond its rows, when it first had many */
     uint32_t in_flight;
     uint8_t pool, place;
     uint8_t is_alone; /* the process could not share its level, so the peak is its own */
@@ -410,6 +409,6 @@ struct lb_hop {
 };
 
 _Static_assert(sizeof(struct lb_walk_result) == 88 && sizeof(struct lb_hop) == 40, "walk layout");
-_Static_assert(sizeof(struct lb_peak) == 64 && sizeof(struct lb_peak_part) == 32, "peak layout");
+_Static_assert(sizeof(struct lb_peak) == 56 && sizeof(struct lb_peak_part) == 32, "peak layout");
 _Static_assert(sizeof(struct lb_header) == 4096, "header layout");
 _Static_assert(sizeof(struct lb_row) == 64 && sizeof(struct lb_request) == 128, "table layout");

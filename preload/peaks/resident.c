@@ -16,12 +16,9 @@ void lb_read_resident(struct lb_peak *figures) {
     lb_read_file("/proc/thread-self/status", status, sizeof status);
     if (lb_has_own_filter(status))
         LB_STORE(lb_config.is_sandboxed, true);
-    uint64_t files = lb_status_figure(status, "\nRssFile:") << 10;
-    uint64_t most = lb_status_figure(status, "\nVmHWM:") << 10;
     figures->resident =
         (lb_status_figure(status, "\nRssAnon:") + lb_status_figure(status, "\nVmSwap:")) << 10;
     figures->shared = lb_status_figure(status, "\nRssShmem:") << 10;
-    figures->high_water = most - LB_MIN(files, most);
 }
 
 /* It is 0 where the page map may not be read, as after a change of user. */

@@ -11,7 +11,7 @@ from .format.image import Array, Image
 
 _LARGEST = 1 << 50
 """More bytes than this can only be damage."""
-_FIGURES = "height", "level", "resident", "shared", "high_water", "inherited", "in_flight"
+_FIGURES = "height", "level", "resident", "shared", "inherited", "in_flight"
 _SUMS = "count", "bytes", "size", "nanoseconds", "dispersion", "left", "most_bytes", "most_size"
 
 # `device` is the process's own number for a GPU, or -1 for the host.

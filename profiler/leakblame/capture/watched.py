@@ -214,6 +214,11 @@ class Watched:
     """When the journal ran out of room. After that, only the entries about the end of the run were written."""
     last: float = 0.0
 
+    @property
+    def limit(self) -> float | None:
+        """The cgroup's memory limit, as last read."""
+        return float(self.cgroup["limit"][-1]) if len(self.cgroup) and self.cgroup["limit"][-1] > 0 else None
+
     def inodes(self) -> list[int]:
         """The inodes of the segments that the watcher's scans mention."""
         return list({state.inode for scan in self.scans for state in scan.changed if 0 <= state.inode < 1 << 64})

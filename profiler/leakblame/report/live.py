@@ -67,7 +67,7 @@ def show(console: Console, capture: Capture) -> None:
     held = np.bincount(process, weight, len(capture.processes))
     cgroup, samples = capture.watched.cgroup, capture.watched.samples
     use = f", cgroup at {format_size(cgroup['use'][-1])}" if len(cgroup) and cgroup["use"][-1] > 0 else ""
-    limit = f" of {format_size(cgroup['limit'][-1])}" if use and cgroup["limit"][-1] > 0 else ""
+    limit = f" of {format_size(capture.watched.limit)}" if use and capture.watched.limit else ""
     heading = f"{capture.path}: {format_duration(capture.end)}, {'recording' if running else 'ended'}{use}{limit}"
     say(console, heading if len(heading) <= console.width else f"…{heading[1 - console.width :]}", "bold")
     accounts = _accounts(lifetimes)

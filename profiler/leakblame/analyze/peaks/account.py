@@ -11,13 +11,13 @@ from ...capture.format.layout import PEAK_PLACES
 from ...sizes import MIB
 from ..ledger.entries import Ledger
 from ..ledger.span import Span
-from ..peak_evidence import LEAST_NOTABLE, AtSite, ByRequest, InProcess, Peak
-from ..tables import blame, endings
+from ..peak_evidence import LEAST_NOTABLE, InProcess, Peak
+from ..tables import endings
 from . import cause
+from .breakdown import by_request, by_site
 from .live import Pool
 from .totals import HostTotals, on_a_gpu
 
-_MOST_REQUESTS, _MOST_SITES = 100, 20
 _NOISE_SHARE = 0.02
 """A peak that is less far above the usual level has no cause."""
 _UNWINDING = 0.02
@@ -50,10 +50,7 @@ class Accounts:
 
     @property
     def limit(self) -> float | None:
-        cgroup = self._capture.watched.cgroup
-        if self.pool.gpu:
-            return self.pool.gpu.total
-        return float(cgroup["limit"][-1]) if len(cgroup) and cgroup["limit"][-1] > 0 else None
+        return self.pool.gpu.total if self.pool.gpu else self._capture.watched.limit
 
     def phase(self, time: float) -> Literal["start-up", "serving"]:
         first = self.pool.lifetimes.serving.tree_first
@@ -61,59 +58,6 @@ class Accounts:
             return "start-up" if time < first and not self._capture.since else "serving"
         is_running = self._capture.manifest.mode == "attach" or time > endings.LONGEST_START
         return "serving" if is_running or (self.span and time > self.span.start) else "start-up"
-
-    def shares(self, live: Array) -> tuple[Array, Array, Array]:
-        """Deals the records of requests in flight out to those requests, a step's in even shares. Returns three arrays:
-        the index of a record, a request that has a share of it, and that share."""
-        named = live["is_in_flight"] & ~live["is_of_several"]
-        own, shared = np.flatnonzero(named & (live["step"] == 0)), np.flatnonzero(named & (live["step"] > 0))
-        places, members = self._capture.steps.members_of(live["step"][shared])
-        shares = 1 / self._capture.steps.table["count"][live["step"][shared[places]]]
-        return (
-            np.concatenate([own, shared[places]]),
-            np.concatenate([live["request"][own], members["request"]]),
-            np.concatenate([np.ones(len(own)), shares]),
-        )
-
-    def _requests(self, live: Array) -> tuple[tuple[ByRequest, ...], float]:
-        """The requests in flight by their bytes, and the most extra bytes that one had."""
-        capture, sites = self._capture, self.pool.lifetimes.blame.sites
-        records, requests, shares = self.shares(live)
-        if any(one.continues_requests for one in capture.processes):
-            # A request that goes on in another process has a record in each.
-            ids = capture.requests["id"][requests]
-            _, first, same = np.unique(ids, return_index=True, return_inverse=True)
-            requests = np.where(ids == b"", requests, requests[first[same]])
-        sizes, found = live["bytes"][records] * shares, []
-        totals = np.bincount(requests, sizes)
-        for index in np.argsort(-totals, kind="stable")[: min(np.count_nonzero(totals), _MOST_REQUESTS)].tolist():
-            mine, request = requests == index, capture.requests[index]
-            by_site = np.bincount(live["site"][records[mine]], sizes[mine])
-            found.append(
-                ByRequest(
-                    id=capture.request_id(index),
-                    label=capture.labels[request["label"]] if request["label"] >= 0 else None,
-                    pid=capture.processes[request["process"]].pid,
-                    bytes=float(totals[index]),
-                    site=sites[by_site.argmax()] if by_site.argmax() else None,
-                    site_bytes=float(by_site.max()),
-                    has_ended=bool(request["ended"] < inf),
-                    is_shared=bool(sizes[mine & (shares < 1)].sum() > totals[index] / 2),
-                )
-            )
-        return tuple(found), float(np.bincount(requests, live["extra"][records] * shares).max(initial=0))
-
-    def _sites(self, live: Array) -> tuple[AtSite, ...]:
-        totals, extras = (np.bincount(live["site"], live[name]) for name in ("bytes", "extra"))
-        chosen = np.union1d(*(np.argsort(-one)[: min(np.count_nonzero(one), _MOST_SITES)] for one in (totals, extras)))
-        found = []
-        for site in sorted(chosen.tolist(), key=lambda site: -totals[site]):
-            mine = live[live["site"] == site]
-            stack = np.bincount(mine["stack"], mine["extra" if extras[site] else "bytes"]).argmax()
-            frames = tuple(blame.shown(self._capture.stacks.path(int(stack))))
-            frame = self.pool.lifetimes.blame.sites[site] if site else None
-            found.append(AtSite(frame, float(totals[site]), float(extras[site]), frames))
-        return tuple(found)
 
     def _in_flight(self, time: float, readings: Array) -> int:
         """Processes with different jobs may serve the same requests, so the job with most is counted."""
@@ -190,7 +134,7 @@ class Accounts:
             held = on_a_gpu(self.pool, time, live, readings)
             total = sum(held.values())
         self._mark_extra(live, time, ran_out)
-        requests, largest = self._requests(live)
+        requests, largest = by_request(self.pool.lifetimes, live)
         why, extra = cause.explain(live, largest, self.pool.lifetimes.blame.importing), float(live["extra"].sum())
         if not ran_out and (unrecorded := self._unrecorded(time, total - folded, live)) > max(extra, LEAST_NOTABLE):
             why, extra = cause.Explanation("unrecorded", unrecorded), extra + unrecorded
@@ -216,7 +160,7 @@ class Accounts:
             in_flight=in_flight,
             helpers=why.helpers,
             requests=requests,
-            sites=self._sites(live),
+            sites=by_site(self.pool.lifetimes, live),
             processes=tuple(
                 InProcess(self._capture.processes[index], held[index], index in measured)
                 for index in sorted(held, key=lambda index: -held[index])

@@ -66,7 +66,6 @@ def _is_a_backlog(queued: Array) -> bool:
 
 
 def _backlog(extra: Array) -> float:
-    extra = extra[extra["extra"] > 0]
     keys = extra["process"].astype(np.int64) << 32 | extra["site"]
     places = np.arange(len(extra))
     sums = np.bincount(inverse := np.unique(keys, return_inverse=True)[1], extra["extra"])

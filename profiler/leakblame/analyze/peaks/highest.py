@@ -5,12 +5,14 @@ from dataclasses import replace
 
 import numpy as np
 
+from ...capture.format.layout import PEAK_PLACES
 from ...sizes import MIB
 from ..peak_evidence import HighWater, Peak
 from ..tables import endings
 from .account import Accounts
 
-_MOST_WHILE_SERVING = 4
+_MOST_WHILE_SERVING = PEAK_PLACES - 2
+"""One place is start-up's, and one is for a shortage."""
 _MOST_DEATHS = 3
 _SAME_MOMENT = 0.25
 """Two accounts within this many seconds are of one peak, if one of them is not the shims' own mark."""
@@ -49,10 +51,12 @@ def find_peaks(accounts: Accounts, shortages: Sequence[Peak]) -> list[Peak]:
     """The highest first. `shortages` are the accounts of the moments when this pool ran out."""
     capture = accounts.pool.capture
     marks = accounts.marks[(accounts.marks >= capture.since) & (accounts.marks <= capture.until)]
-    found = list(shortages)
-    for peak in sorted(map(accounts.at_mark, marks.tolist()), key=lambda peak: -peak.bytes):
-        if not any(_is_within(one, peak.time) for one in shortages) and not accounts.is_only_for_a_shortage(peak.time):
-            found.append(peak)
+    apart = [
+        mark
+        for mark in marks.tolist()
+        if not any(_is_within(one, mark) for one in shortages) and not accounts.is_only_for_a_shortage(mark)
+    ]
+    found = [*shortages, *sorted(map(accounts.at_mark, apart), key=lambda peak: -peak.bytes)]
     for peak in _others(accounts):
         if peak.time < capture.since:
             continue

@@ -44,7 +44,7 @@ class Pool:
             rows, self._index, "born", "died", "process", "kind", "is_in_peaks", "size", "scale"
         )
         self._is_in_peaks &= (self._kind != Kind.SHM) & (self._kind != Kind.TENSORS)
-        self._ends = np.array([one.ended for one in self.capture.processes] + [inf])
+        self._ends = np.array([one.ended for one in self.capture.processes])
         self._weight, self._is_judged = size * scale, np.zeros(len(size), bool)
         is_of_an_open_request = (lifetimes.stream >= 0) | (lifetimes.outcome == Outcome.IN_FLIGHT)
         judged = np.flatnonzero(is_counted[lifetimes.index] & ~is_of_an_open_request)
@@ -70,7 +70,7 @@ class Pool:
         return np.unique(list(newest.values()))
 
     def _alive(self, times: Array) -> Array:
-        is_there = (self._ends[:-1] >= times)[self._process] | (self._kind == Kind.SHM)
+        is_there = (self._ends >= times)[self._process] | (self._kind == Kind.SHM)
         return np.asarray((self._born <= times[self._process]) & (self._died > times[self._process]) & is_there)
 
     def kept_by_site(self, time: float) -> Array:

@@ -224,7 +224,7 @@ def with_time_left(capture: Capture, leak: Finding) -> Finding:
 def full_size(capture: Capture, now: float, full: float, charged: float) -> FullSize:
     """Compares growth from `now` to `full` bytes with the lowest limit. `charged` is what the whole tree has now."""
     cgroup, machine = capture.watched.cgroup, capture.watched.machine_bytes
-    if len(cgroup) and 0 < cgroup["limit"][-1] < machine:
+    if (limit := capture.watched.limit) and limit < machine:
         used = max(charged, cgroup["use"][-1] - cgroup["page_cache"][-1])
-        return FullSize(full, float(cgroup["limit"][-1]) if used + full - now > cgroup["limit"][-1] else None)
+        return FullSize(full, limit if used + full - now > limit else None)
     return FullSize(full, machine if charged + full - now > machine else None, is_the_machines=True)

@@ -8,6 +8,7 @@ from ...capture.model import LONGEST_ID
 from ...errors import LeakblameError
 from ..analysis import Analysis
 from ..peak_evidence import Peak
+from ..peaks.breakdown import request_shares
 from ..tables.lifetimes import KIND_NAMES
 
 GROUPS = ("leak", "undecided", "bounded", "start-up")
@@ -97,7 +98,7 @@ def at_peak(analysis: Analysis, peak: Peak, request: str | None = None, label: s
     """What was live at the peak. Only a request that was in flight then has samples, and a step's are dealt out
     evenly."""
     live, labels = peak.live, np.append(analysis.capture.requests["label"], -1)
-    records, requests, shares = analysis.accounts().shares(live)
+    records, requests, shares = request_shares(analysis.capture, live)
     rest = np.setdiff1d(np.arange(len(live)), records)
     live = live[np.append(records, rest)]
     found = np.zeros(len(live), SAMPLE)

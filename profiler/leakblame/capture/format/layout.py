@@ -296,19 +296,18 @@ ROW = Layout(
     },
 )
 PEAK = Layout(
-    64,
+    56,
     {
         "time": Field(0, "u8"),
         "height": Field(8, "u8"),
         "level": Field(16, "u8"),
         "resident": Field(24, "u8"),
         "shared": Field(32, "u8"),
-        "high_water": Field(40, "u8"),
-        "inherited": Field(48, "u8"),
-        "in_flight": Field(56, "u4"),
-        "pool": Field(60, "u1"),
-        "place": Field(61, "u1"),
-        "is_alone": Field(62, "u1"),
+        "inherited": Field(40, "u8"),
+        "in_flight": Field(48, "u4"),
+        "pool": Field(52, "u1"),
+        "place": Field(53, "u1"),
+        "is_alone": Field(54, "u1"),
     },
 )
 PEAK_PART = Layout(

@@ -56,18 +56,13 @@ def _clock(analysis: Analysis) -> Json:
     return {"startedAt": started_at, "offset": zone.tm_gmtoff, "zone": zone.tm_zone}
 
 
-def _limit(analysis: Analysis) -> float | None:
-    cgroup = analysis.capture.watched.cgroup
-    return float(cgroup["limit"][-1]) if len(cgroup) and cgroup["limit"][-1] > 0 else None
-
-
 def _timeline(analysis: Analysis) -> Json:
     return {
         "name": str(analysis.capture.path),
         "clock": _clock(analysis),
         "entries": [{"time": entry.time, "charged": entry.charged, **entry.parts} for entry in analysis.ledger.entries],
         "totals": [{"time": time, "charged": use} for time, use in analysis.ledger.later_totals()],
-        "limit": _limit(analysis),
+        "limit": analysis.capture.watched.limit,
         "marks": _marks(analysis),
     }
 
@@ -112,7 +107,7 @@ def _rise(replica: int, analyses: Sequence[Analysis], findings: list[Finding], w
         "charged": rise.charged.round().tolist(),
         "bands": bands,
         "small": sum((band for at, _, band in own if at is None), 0 * rise.times).tolist(),
-        "limit": _limit(analysis),
+        "limit": analysis.capture.watched.limit,
         "marks": [*onsets, *(mark for mark in _marks(analysis) if mark[1] not in _STARTS)],
     }
 
