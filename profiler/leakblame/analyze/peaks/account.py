@@ -28,14 +28,6 @@ _NEAR = 1.0
 """A mark within this many seconds of a kill shows what the other processes held then."""
 
 
-def _count_in_full(row: np.void, time: float, live: Array, held: dict[int, float]) -> None:
-    is_it = (live["process"] == row["process"]) & (live["age"] == time - row["born"]) & (live["stack"] == row["stack"])
-    for at in np.flatnonzero(is_it)[:1].tolist():
-        lacking = max(row["size"] - live["bytes"][at], 0)
-        live["bytes"][at] += lacking
-        held[int(row["process"])] = held.get(int(row["process"]), 0) + lacking
-
-
 class Accounts:
     """The accounts of one pool. What the sites in `leaking` keep is no part of a peak, and at a shortage neither is
     what those in `bounded` keep: each has a finding of its own."""
@@ -127,7 +119,7 @@ class Accounts:
             if self._capture.folded and not ran_out:
                 folded = max(readings["height"].max(initial=0) - live["bytes"].sum(), 0)
             for row in filling if filling is not None else ():
-                _count_in_full(row, time, live, held)
+                self.host.count_in_full(row, time, live, held)
             total = sum(held.values()) + folded + self.host.beside(time, readings)
             total = total if ran_out else float(self.host.cgroup_peaks(time + _NEAR).min(initial=total))
         else:
@@ -201,8 +193,12 @@ class Accounts:
         return self._account(time, self.pool.live(time, readings), readings, self._still(time))
 
     def at_sample(self, time: float) -> Peak:
-        readings = self.pool.readings[:0]
-        return self._account(time, self.pool.live(time, readings), readings, set())
+        """A sample is stamped once it has been read, which near a limit can take seconds. If a process in it had been
+        killed by then, it is of the moment before that."""
+        readings, processes = self.pool.readings[:0], self._capture.processes
+        sampled = self.host.sampled_at(time) if self.host else set()
+        moment = min([time, *(processes[at].ended for at in sampled if endings.may_have_been_killed(processes[at]))])
+        return self._account(moment, self.pool.live(moment, readings), readings, sampled if moment < time else set())
 
     def at_death(self, index: int, filling: Array | None = None) -> Peak:
         """The last moment of a process that a signal ended. Its end is seen late, and the others may have freed much by

@@ -69,6 +69,10 @@ class HostTotals:
         samples = self._samples[self._samples["time"] == time]
         return float((samples["heap"] + samples["python"]).sum())
 
+    def sampled_at(self, time: float) -> set[int]:
+        """The processes that are in a sample at just this time."""
+        return set(self._ledger.resident.process[self._samples["time"] == time].tolist()) - {-1}
+
     def around(self, index: int, time: float) -> tuple[int | None, int | None]:
         """The process's last sample up to this time, and its first one after."""
         rows = self.samples_of.get(index, np.zeros(0, int))
@@ -116,7 +120,7 @@ class HostTotals:
         capture, found = self._pool.capture, {}
         measured = {int(one["process"]): one for one in readings if one["resident"]}
         # A sample may have a process just before its file begins, or just after it has called exit.
-        sampled = set(self._ledger.resident.process[self._samples["time"] == time].tolist())
+        sampled = self.sampled_at(time)
         private = np.flatnonzero(~live["is_shm"])
         rows_of = {int(live["process"][rows[0]]): rows for rows in groups(live["process"][private], private)}
         for index, process in enumerate(capture.processes):
@@ -131,6 +135,27 @@ class HostTotals:
                 _trim(live, own, found[index] + self._ledger.resident.inherited[index])
         _trim(live, np.flatnonzero(live["is_shm"]), self._ledger.segments(time))
         return found
+
+    def _filled_since_measured(self, index: int, live: Array, held: float) -> float:
+        """What a process has gained beyond its rows since a snapshot last saw how much of each was resident."""
+        time = max((entry.time for entry in self._ledger.entries if index in entry.processes), default=None)
+        if time is None:
+            return 0
+        readings = self._pool.readings[:0]
+        earlier = self._pool.live(time, readings)
+        was_held = self.by_process(time, earlier, readings, set()).get(index, 0)
+        now, then = (rows["bytes"][(rows["process"] == index) & ~rows["is_shm"]].sum() for rows in (live, earlier))
+        return float(max(held - now - (was_held - then), 0))
+
+    def count_in_full(self, row: np.void, time: float, live: Array, held: dict[int, float]) -> None:
+        """Raises `live` and `held` as if this row, which its process was filling, had been filled."""
+        index = int(row["process"])
+        is_it = (live["process"] == index) & (live["age"] == time - row["born"]) & (live["stack"] == row["stack"])
+        for at in np.flatnonzero(is_it)[:1].tolist():
+            lacking = max(row["size"] - live["bytes"][at], 0)
+            filled = self._filled_since_measured(index, live, held.setdefault(index, 0))
+            live["bytes"][at] += lacking
+            held[index] += max(lacking - filled, 0)
 
 
 def on_a_gpu(pool: Pool, time: float, live: Array, readings: Array) -> dict[int, float]:
