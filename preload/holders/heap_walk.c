@@ -72,16 +72,29 @@ static int open_slot(int slot, size_t bytes) {
     return lb_open_storage(name, bytes, &walks.inodes[slot]);
 }
 
-/* Picks the file for the next answer. It overwrites a heap walk that failed, and never the latest
- * one that succeeded. */
-static int next_slot(void) {
+/* The head of the latest answer, other than one at exit. It is all zeros if there is none. */
+static struct lb_walk_result last_answer(void) {
     struct lb_walk_result last = {0};
     int fd = walks.inodes[walks.slot] ? open_slot(walks.slot, lb_config.page) : -1;
     if (fd >= 0) {
         syscall(SYS_pread64, fd, &last, sizeof last, 0);
         syscall(SYS_close, fd);
     }
-    return walks.slot ^= last.state == LB_WALK_DONE;
+    return last;
+}
+
+/* A copy that was killed stays marked as running, so the mark is believed only for as long as a
+ * copy may live. */
+static bool is_under_way(void) {
+    struct lb_walk_result last = last_answer();
+    return last.began && last.state == LB_WALK_RUNNING &&
+           lb_now() - last.began < LB_WALK_SECONDS * LB_SECOND;
+}
+
+/* Picks the file for the next answer. It overwrites a heap walk that failed, and never the latest
+ * one that succeeded. */
+static int next_slot(void) {
+    return walks.slot ^= last_answer().state == LB_WALK_DONE;
 }
 
 #define LEAST_TARGETS 100
@@ -194,6 +207,9 @@ static int walk(bool has_python, bool is_the_end) {
     int error = find_obstacle();
     if (error)
         return error;
+    /* The recorder and `leakblame holders` may both have asked. One copy answers them both. */
+    if (!is_the_end && is_under_way())
+        return 0;
     size_t bytes = (sizeof(struct lb_job) + STACK_BYTES) & -lb_config.page;
     struct lb_job *job = (void *)syscall(SYS_mmap, NULL, bytes, PROT_READ | PROT_WRITE,
                                          MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);

@@ -72,11 +72,12 @@ def busiest(folder):
 
 
 def walk(folder):
-    """The head of the heap walk that the busiest process made."""
+    """The head of the heap walk that the busiest process made. The recorder may have started another since."""
     pid, channel = busiest(folder)
     asked = time.monotonic_ns()
     assert on_request.walk(pid, channel, recorder=on_request.capture_folder.read_manifest(folder).recorder) is None
-    return max((head for head in channel.heads() if head.began > asked), key=lambda head: head.began)
+    ended = [head for head in channel.heads() if head.state != WalkState.RUNNING and head.ended > asked]
+    return max(ended, key=lambda head: head.began)
 
 
 def under_load(scratch, server, count):

@@ -3,16 +3,18 @@
 import json
 import os
 import shutil
+import signal
 import subprocess
 import sys
 
 import pytest
 from benchmarks import looks
 from leakblame.capture.format import heap_walk_header, journal
-from leakblame.capture.format.layout import WalkFlag
+from leakblame.capture.format.layout import WalkFlag, WalkState
 from leakblame.record.heap_walks import safety
 from support import stand_ins
-from support.harness import MIB, Report, build, python
+from support.copies import stop_a_copy
+from support.harness import MIB, Report, build, python, wait_for
 
 GIB = 1 << 30
 
@@ -45,6 +47,34 @@ def test_a_fault_in_the_walk_costs_only_the_proof_of_loss(record, tmp_path, faul
 def test_walks_under_load_fail_no_request(tmp_path, server):
     outcome = looks.under_load(tmp_path, server, 12)
     assert (outcome.answered, outcome.failed) == (12, 0) and outcome.served > 12
+
+
+@pytest.mark.needs("gunicorn")
+def test_a_walk_that_is_under_way_answers_a_second_request(tmp_path):
+    """The recorder and `leakblame holders` can both ask. Two copies would share one file for their answers."""
+    port, running = looks.serve(tmp_path / "capture", "threads")
+    with running as run, looks.Load(port):
+        _, channel = wait_for(lambda: (found := looks.busiest(tmp_path / "capture"))[1].header().requests and found)
+        room = safety.Room(allowance=1024, most_anonymous=1024)
+
+        def stop_a_walk():
+            if not channel.is_walking():
+                channel.ask(room)
+            copy = stop_a_copy(run.pid)
+            if copy and all(head.state != WalkState.RUNNING for head in channel.heads()):
+                return os.kill(copy, signal.SIGCONT)  # it had finished
+            return copy
+
+        copy = wait_for(stop_a_walk)
+        try:
+            wait_for(lambda: not channel.is_waiting())
+            taken = channel.header().walks.taken
+            channel.ask(room)
+            wait_for(lambda: not channel.is_waiting())
+            assert channel.header().walks.taken == taken
+        finally:
+            os.kill(copy, signal.SIGCONT)
+        assert looks.walk(tmp_path / "capture").state == WalkState.DONE
 
 
 def test_a_server_with_a_seccomp_filter_of_its_own_makes_no_walk(record):

@@ -1,26 +1,22 @@
 """The causes of a rise that are no leaked block, each with its advice applied or a healthy look-alike."""
 
-import contextlib
 import os
 import signal
 import subprocess
-import time
 
 import numpy as np
 import pytest
 from leakblame.analyze.analysis import Analysis
 from leakblame.capture.format import journal
-from leakblame.capture.format.heap_walk_header import COPY_NAME
 from leakblame.capture.opening import open_capture
 from leakblame.capture.scope import WHOLE
-from leakblame.linux import procfs
 from leakblame.report import metrics
+from support.copies import stop_a_copy
 from support.harness import (
     MIB,
     Report,
     build,
     cli,
-    descendants,
     environment,
     line_of,
     python,
@@ -73,18 +69,6 @@ def test_pages_that_a_collection_copies_get_the_advice_to_freeze(record):
     copied = first_of(record(python("preloading.py", "collecting")))
     assert (copied["reason"], copied["verdict"]) == ("copy-on-write", "bounded") and copied["bytes"] > 32 * MIB
     assert copied["facts"]["freeze_would_help"] and "gc.freeze() just before" in copied["advice"]
-
-
-def stop_a_copy(recorder):
-    """The PID of a heap walk's copy, which is now stopped; or None."""
-    for pid in descendants(recorder):
-        if (found := procfs.stat(pid)) and (found.name, found.ppid) == (COPY_NAME, recorder):
-            with contextlib.suppress(ProcessLookupError):
-                os.kill(pid, signal.SIGSTOP)
-            while (found := procfs.stat(pid)) and found.state not in "TZ":
-                time.sleep(0.01)
-            return found and found.state == "T" and pid
-    return None
 
 
 def test_copied_pages_are_measured_while_a_heap_walk_shares_them(tmp_path):
