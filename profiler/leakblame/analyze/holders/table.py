@@ -32,6 +32,8 @@ _LEAST_KNOWN = 0.1
 """A finding's holders count only if more than this share of its bytes is from stacks that were searched."""
 _FREED_BY_SHUTDOWN = 0.1
 """A heap walk during shutdown is ignored for a stack once over this share of that stack's survivors were freed."""
+_LEAST_TO_OVERRULE = 4
+"""If earlier walks found this many of a stack's blocks otherwise than a walk during shutdown, they are believed."""
 _CLAIMED_BY_STALE_POINTERS = 0.25
 """A native pointer that is no container's, and leads to under this share of a stack's blocks, is taken to be stale."""
 _UNKNOWN = unknown("")
@@ -133,6 +135,24 @@ class Holders:
         name = file_name(library)
         return not any(frame.language == "python" or file_name(frame.module) == name for frame in frames)
 
+    def _may_be_shutdowns_doing(
+        self, stacks: Array, numbers: Array, is_held: Array, is_as_before: Array, earlier: Array
+    ) -> Array:
+        """For each block of a walk during shutdown, whether what earlier walks said of its stack should stand.
+        `earlier` has the stack of each block that they found.
+
+        It stands where most blocks now have no holder. But a few early blocks do not speak for all the later ones, if
+        as many had no holder then either, or if most are dead tuples, which anything may borrow for a while."""
+
+        def count(is_chosen: Array) -> Array:
+            return np.asarray(np.bincount(stacks, is_chosen)[stacks])
+
+        now, before = np.bincount(stacks)[stacks], np.bincount(earlier, minlength=stacks.max() + 1)[stacks]
+        same, dead = count(is_as_before & ~is_held), count(numbers == self.number_of(unknown("free-list")))
+        changed = before - same
+        is_outvoted = (changed < _LEAST_TO_OVERRULE) & ((same >= changed) | (dead > 2 * changed) & (dead > now / 2))
+        return np.asarray((count(is_held) < now / 2) & ~is_outvoted)
+
     def _apply_walk(self, walk: HeapWalk, own: Array) -> None:
         """Sets the holders that a heap walk found, replacing what earlier heap walks said about the same stacks. A walk
         during shutdown is trusted less, as by then whatever `main` kept has become garbage."""
@@ -159,8 +179,8 @@ class Holders:
         stacks = lifetimes.stack[rows]
         is_news = np.ones(len(rows), bool)
         if is_late and len(rows):
-            is_let_go = np.bincount(stacks, is_held)[stacks] < np.bincount(stacks)[stacks] / 2
-            is_news = ~(is_let_go & np.isin(stacks, lifetimes.stack[known]))
+            is_as_before = np.isin(rows, known) & ((self.of_row[rows] == numbers) | (self.of_row[rows] == as_found))
+            is_news = ~self._may_be_shutdowns_doing(stacks, numbers, is_held, is_as_before, lifetimes.stack[known])
         self.of_row[known[np.isin(lifetimes.stack[known], stacks[is_news])]] = NONE
         self.of_row[rows[is_news]] = numbers[is_news]
         proved = {}
