@@ -141,3 +141,10 @@ def test_memory_that_stays_is_no_peak(run, name):
     report = run(name)
     assert report.json["peaks"] and not any(one["is_notable"] for one in report.json["peaks"])
     assert not report.warns("VmHWM")
+
+
+@pytest.mark.parametrize(("how", "planted"), [("steady", []), ("burst", [96 * MIB])])
+def test_a_cache_of_sparse_mappings_is_no_part_of_a_peak(record, how, planted):
+    peaks = record(python("sparse_cache.py", how)).json["peaks"]
+    extra = [one["extra_bytes"] for one in peaks if one["is_notable"]]
+    assert extra == pytest.approx(planted, rel=0.15)

@@ -52,6 +52,17 @@ class Pool:
         places = np.searchsorted(self._index, lifetimes.index[judged])
         self._weight[places], self._is_judged[places] = (lifetimes.weight * touched)[judged], True
         self.readings, self._parts = peaks.readings[self.has(peaks.readings)], peaks.parts[self.has(peaks.parts)]
+        self._discount_parts(size, scale)
+
+    def _discount_parts(self, size: Array, scale: Array) -> None:
+        """The shim measures only large blocks as they die. Small mappings are taken to be as resident as the rows of
+        their stack, or a cache of sparse ones would seem larger at a peak than at any other time."""
+        small = np.flatnonzero(self._is_judged & (size < _SPARSE))
+        whole, stacks, parts = (size * scale)[small], self.capture.rows["stack"][self._index[small]], self._parts
+        absent = np.maximum(whole - self._weight[small], 0) * (self._kind[small] == Kind.MMAP)
+        length = int(parts["stack"].max(initial=0)) + 1
+        shares = np.bincount(stacks, absent, length) / np.maximum(np.bincount(stacks, whole, length), 1)
+        parts["bytes"] *= 1 - shares[parts["stack"]] * (parts["bytes"] < _SPARSE * parts["rows"])
 
     def has(self, table: Array) -> Array:
         """Which records of one of the capture's tables of peaks are about this pool."""
