@@ -27,6 +27,7 @@
 struct handle {
     uint64_t number, inode;
     uint32_t stack;
+    int highest; /* the watch's, once this was made */
 };
 
 struct watch {
@@ -44,13 +45,14 @@ static bool is_watched(struct watch *watch, int count, int first) {
 /* Returns the one that this pushes out, whose number is 0 if there is none. */
 static struct handle remember(struct watch *watch, int count, struct handle made) {
     made.stack = lb_lock_at_origin().stack;
+    made.highest = LB_MAX(watch->highest, count);
     int at = 0;
     while (at < RECENT - 1 && watch->recent[at].number != made.number)
         at++;
     struct handle oldest = watch->recent[at];
     memmove(watch->recent + 1, watch->recent, at * sizeof made);
     watch->recent[0] = made;
-    LB_STORE(watch->highest, LB_MAX(watch->highest, count));
+    LB_STORE(watch->highest, made.highest);
     lb_unlock();
     return oldest.number == made.number ? (struct handle){0} : oldest;
 }
@@ -84,9 +86,12 @@ int lb_note_descriptor(int fd) {
     __attribute__((cleanup(lb_leave))) struct lb_visit visit = lb_enter_open_file();
     if (!visit.inside || lb_may_be_in_a_handler())
         return fd;
-    struct handle lasting = remember(&descriptors, fd, (struct handle){fd, inode_of(fd), 0});
-    /* Its number may since have gone to a call that is not wrapped. */
-    if (lasting.number && inode_of(lasting.number) == lasting.inode)
+    struct handle made = {.number = fd, .inode = inode_of(fd)};
+    struct handle lasting = remember(&descriptors, fd, made);
+    /* Its number may since have gone to a call that is not wrapped. Checking that holds the file
+     * for an instant, even if another thread closes it, so it is done only while numbers rise. */
+    if (lasting.number && lasting.highest < LB_LOAD(descriptors.highest) &&
+        inode_of(lasting.number) == lasting.inode)
         log_maker(&descriptors, LB_EVENT_DESCRIPTOR, lasting);
     return fd;
 }

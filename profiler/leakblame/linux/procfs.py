@@ -40,6 +40,15 @@ def list_folder(path: str) -> list[str]:
         return []
 
 
+def count_descriptors(pid: int) -> int:
+    """From Linux 6.2 the count is the folder's size. Listing the folder is slower, and on newer kernels holds each file
+    for an instant, even if the process closes it."""
+    try:
+        return os.stat(f"/proc/{pid}/fd").st_size or len(os.listdir(f"/proc/{pid}/fd"))
+    except OSError:
+        return 0
+
+
 def pids() -> set[int]:
     return {int(name) for name in os.listdir("/proc") if name.isdigit()}
 

@@ -1,6 +1,7 @@
 """The server cannot tell that it is being recorded, or runs without the shim where it could."""
 
 import os
+import re
 import shlex
 import shutil
 import signal
@@ -9,6 +10,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from leakblame.linux import procfs
 from leakblame.record import environment as recorder_environment
 from support.harness import (
     LAUNCHER,
@@ -172,3 +174,23 @@ def test_the_launcher_is_the_same_command():
 def test_a_recorder_that_was_stopped_for_a_while_sends_no_signal_of_its_own(tmp_path):
     script = "kill -STOP $PPID; sleep 2; kill -CONT $PPID; sleep 1; echo alive"
     assert output_of(*run_command(tmp_path, ["sh", "-c", script])) == ["alive"]
+
+
+@pytest.mark.needs("strace")
+def test_older_descriptors_are_checked_only_while_their_number_rises(record, tmp_path):
+    """Another thread may be closing one, and the check would keep its file open."""
+    tracing = ["strace", "-qq", "-o", tmp_path / "calls", "-e", "eventfd2,fstat"]
+    record([*tracing, *python("steady_descriptors.py")])
+    newest, checks = None, 0
+    for made, checked in re.findall(r"^eventfd2.* (\d+)$|^fstat\((\d+)", (tmp_path / "calls").read_text(), re.M):
+        newest = made or newest
+        checks += int(checked or 0) >= 64 and checked != newest
+    assert 0 < checks < 400
+
+
+def test_counting_descriptors_keeps_no_closed_file_open(tmp_path):
+    counts = set()
+    with started(python("locking.py", tmp_path / "locked")) as server:
+        while server.poll() is None:
+            counts.add(procfs.count_descriptors(server.pid))
+    assert server.returncode == 0 and {3, 4} <= counts

@@ -20,12 +20,13 @@ def _accepted(pid: int) -> set[str]:
     return {f"socket:[{inode.decode()}]" for port, state, inode in sockets if state == _ESTABLISHED and port in ports}
 
 
-def _count_among(pid: int, sockets: set[str]) -> int:
-    count = 0
-    for name in procfs.list_folder(f"/proc/{pid}/fd"):
+def _count_among(pid: int, sockets: set[str]) -> tuple[int, int]:
+    """How many of the process's descriptors are among the sockets, and how many it has."""
+    count, names = 0, procfs.list_folder(f"/proc/{pid}/fd")
+    for name in names:
         with contextlib.suppress(OSError):
             count += os.readlink(f"/proc/{pid}/fd/{name}") in sockets
-    return count
+    return count, len(names)
 
 
 class ConnectionWatch:
@@ -45,5 +46,4 @@ class ConnectionWatch:
         if due:
             sockets = _accepted(due[0])
             self._counted_at |= {pid: descriptors[pid] for pid in due}
-            rows = [[pid, _count_among(pid, sockets), len(procfs.list_folder(f"/proc/{pid}/fd"))] for pid in due]
-            self._journal.write("connections", processes=rows)
+            self._journal.write("connections", processes=[[pid, *_count_among(pid, sockets)] for pid in due])

@@ -193,7 +193,7 @@ class Watcher:
             self._causes.hasten()
         live = [found.live[kind] if found else 0 for kind in (Kind.HEAP, Kind.PYTHON, Kind.MMAP)]
         cpu = self.tree.members[pid].cpu_ticks
-        return [pid, *sizes, int(status["Threads"]), len(procfs.list_folder(f"/proc/{pid}/fd")), *live, cpu]
+        return [pid, *sizes, int(status["Threads"]), procfs.count_descriptors(pid), *live, cpu]
 
     def _sample(self, always: bool = False) -> None:
         self._follow_tree()
