@@ -1,10 +1,15 @@
 /* Grows, so that it makes heap walks, while three threads each close a file and check that it has
  * gone. It prints how often one had not: a locked file, a locked file that was mapped, and a polled
  * socket.
+ *
+ * Reading a link in /proc/PID/fd, as the recorder does, also keeps a file for an instant. That
+ * folder shows the main thread's descriptors, so the work has a table of its own, which only a heap
+ * walk's copy can share.
  */
 #include <fcntl.h>
 #include <leakblame.h>
 #include <pthread.h>
+#include <sched.h>
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -45,8 +50,10 @@ static void *poll_closed_sockets(void *unused) {
     return (void *)events;
 }
 
-int main(void) {
+static void *grow_and_close(void *unused) {
     pthread_t threads[3];
+    if (unshare(CLONE_FILES))
+        abort();
     /* The kernel's smallest table is copied even by close_range, for some microseconds. */
     while (dup(0) < 64)
         ;
@@ -69,4 +76,11 @@ int main(void) {
         pthread_join(threads[at], &count);
         printf("%ld ", (long)count);
     }
+    return unused;
+}
+
+int main(void) {
+    pthread_t worker;
+    pthread_create(&worker, NULL, grow_and_close, NULL);
+    pthread_join(worker, NULL);
 }
