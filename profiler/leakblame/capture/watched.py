@@ -68,6 +68,8 @@ class Residency(NamedTuple):
     """An upper bound on how many bytes of the pieces with the role `own` belong to the shim."""
     lazy: float
     """The bytes that were freed with MADV_FREE, and are still resident."""
+    began: float
+    """When the reading of its pages began. It ended at `time`."""
     pieces: Array
 
     def anonymous(self) -> tuple[float, float]:
@@ -93,6 +95,8 @@ class Snapshot(NamedTuple):
     """How many processes in the cgroup are not the target's."""
     recorder: float
     files: dict[str, WrittenFile]
+    gained: float
+    """The anonymous bytes that the processes gained between the readings of their pages and that of the cgroup."""
 
 
 class PrivatePages(NamedTuple):
@@ -253,8 +257,8 @@ class _Parser:
         files = {path: WrittenFile(*map(int, figures)) for path, figures in entry["files"].items()}
         processes, self.round = self.round, []
         if processes:
-            snapshot = Snapshot(time, processes, cgroup, int(entry["others"]), float(entry["recorder"]), files)
-            self.watched.snapshots.append(snapshot)
+            others, recorder, gained = int(entry["others"]), float(entry["recorder"]), float(entry.get("gained", 0))
+            self.watched.snapshots.append(Snapshot(time, processes, cgroup, others, recorder, files, gained))
 
     def add(self, entry: Entry) -> None:
         watched, time = self.watched, (entry["time"] - self.origin) / 1e9
@@ -290,7 +294,8 @@ class _Parser:
                 totals = [float(entry[name]) for name in ("pss", "files", "data", "own", "page_tables", "heap")]
                 totals += [float(entry.get("jvm", 0)), float(entry.get("most_own", inf)), float(entry.get("lazy", 0))]
                 pieces = np.array([tuple(piece) for piece in entry["pieces"]], PIECE)
-                self.round.append(Residency._make((time, int(entry["pid"]), *totals, pieces)))
+                began = (entry["began"] - self.origin) / 1e9 if "began" in entry else time
+                self.round.append(Residency._make((time, int(entry["pid"]), *totals, began, pieces)))
             case "snapshot":
                 self.snapshot(time, entry)
             case "process":

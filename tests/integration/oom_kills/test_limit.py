@@ -135,3 +135,15 @@ def test_a_server_that_fits_is_accounted_for_by_its_cgroup(reports):
     assert (report.json["accounting"]["source"], report.json["accounting"]["limit_bytes"]) == ("cgroup", 128 * MIB)
     mark = report.json["runs"][0]["high_water"]
     assert 73 * MIB < report.json["peaks"][0]["bytes"] <= mark["bytes"] <= mark["cgroup_bytes"] + MIB
+
+
+@pytest.mark.parametrize(("taken", "gained", "unexplained"), [(32, 32, 0), (-32, -32, 0), (32, 0, 32), (0, 32, 0)])
+def test_what_changed_before_the_cgroup_was_read_is_not_unexplained(reports, tmp_path, taken, gained, unexplained):
+    """The real capture, as if the cgroup had been read a moment later. `gained` is the part that the processes took."""
+    shutil.copytree(reports["modest"].folder, folder := tmp_path / "capture")
+    entries = list(journal.read(folder))
+    for entry in (entry for entry in entries if entry["type"] == "snapshot" and entry["cgroup"]):
+        entry["cgroup"]["use"] += taken * MIB
+        entry["gained"] += gained * MIB
+    (folder / journal.NAME).write_text("\n".join(map(json.dumps, entries)))
+    assert Report(folder).json["accounting"]["unexplained_bytes"] == pytest.approx(unexplained * MIB, abs=8 * MIB)

@@ -96,3 +96,12 @@ def test_size_counts_what_workers_took_after_the_last_snapshot(record):
     need = rise["start_bytes"] + 2 * 300_000 * 64 + 2 * 48 * MIB
     for analysis in (report.analysis, Analysis(capture)):
         assert 1.05 * need < sizing.answer(analysis, concurrency=2)["limit_bytes"] < 1.5 * need
+
+
+def test_a_block_that_comes_or_goes_while_the_pages_are_read_is_not_unexplained(record):
+    report = record(python("slow_to_measure.py", SIZE), "--no-holders")
+    entries = report.analysis.ledger.entries
+    assert max(own["unexplained"] for entry in entries for own in entry.processes.values()) < SIZE / 16
+    idle = min(entry.charged - entry.parts["page_cache"] - entry.parts["heap"] for entry in entries)
+    limit = sizing.answer(report.analysis, concurrency=4)["limit_bytes"]
+    assert idle + 4 * SIZE < limit < 1.15 * (idle + 4.75 * SIZE)

@@ -147,10 +147,11 @@ class Ledger:
         return float(np.minimum(sizes, [segment.bytes for segment in self._capture.segments]).sum())
 
     def _entry(self, snapshot: Snapshot) -> Entry:
-        processes = {}
+        processes, unmapped = {}, 0
         for seen in snapshot.processes:
             if (index := self._capture.process_at(seen.pid, seen.time)) >= 0:
                 processes[index] = self.splitter.split(index, seen)
+                unmapped += processes[index].pop("unmapped")
                 if self._capture.processes[index].attached:
                     self._set_aside_older(index, processes[index])
         total: Counter[str] = sum(processes.values(), Counter())
@@ -163,6 +164,9 @@ class Ledger:
             charged = round(cgroup["use"])
             total["page_cache"], total["kernel"] = round(cgroup["page_cache"]), round(cgroup["kernel"])
             total["leakblame"] += round(snapshot.recorder) if self._capture.manifest.mode == "run" else 0
+            # The cgroup is read last. What came or went meanwhile is not unexplained, nor what is still being unmapped.
+            change = snapshot.gained + unmapped
+            charged -= round(np.clip(charged - total.total(), min(change, 0), max(change, unmapped)))
             total["unexplained"] += charged - total.total()
         parts = {name: total[name] for name in PARTS}
         return Entry(snapshot.time, charged, parts, "cgroup" if self._by_cgroup else "tree", processes, snapshot)

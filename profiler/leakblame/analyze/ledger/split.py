@@ -19,6 +19,8 @@ _MOST_SMALL_ROWS = 100_000
 """A process's small rows are subsampled to about this many, as they are scanned again for every snapshot."""
 _BRIEF = 1 / 128
 """A row is brief if it lived for under this share of the run."""
+_TIME_TO_UNMAP = 0.1
+"""A row dies before its block is unmapped, by as many seconds as its thread may wait for a core."""
 _REGIONS = {Kind.ARENA: "arenas", Kind.ALLOCATOR: "pool", Kind.JVM: "jvm", Kind.MMAP: "mmap", Kind.PINNED: "pinned"}
 _LEFT_OVER = {
     "malloc": "pool",
@@ -36,6 +38,11 @@ def inside(address: Array, start: Array, length: Array) -> Array:
     order = np.argsort(start)
     at = order[np.maximum(np.searchsorted(start[order], address, "right") - 1, 0)]
     return np.asarray((address >= start[at]) & (address < start[at] + length[at]))
+
+
+def _may_be_a_mapping(rows: Array) -> Array:
+    is_large = (rows["kind"] == Kind.HEAP) & (rows["size"] >= _OWN_MAPPING)
+    return np.asarray(is_large | np.isin(rows["kind"], list(_REGIONS)))
 
 
 class Splitter:
@@ -77,7 +84,16 @@ class Splitter:
         reused = inside(inherited["address"].astype(float), own["address"].astype(float), own["size"])
         return np.concatenate([rows, inherited[~reused]])
 
+    def _unmapped(self, index: int, seen: Residency, live: Array) -> float:
+        """The bytes of the pages that were read just before their blocks were freed."""
+        rows = self._rows.get(index, live[:0])
+        freed = rows[(rows["died"] > seen.began - _TIME_TO_UNMAP) & (rows["died"] <= seen.time)]
+        freed, live = (one[_may_be_a_mapping(one)] for one in (freed, live))
+        pages = Pages(seen.pieces[np.isin(seen.pieces["role"], ("other", "shared"))])
+        return max(pages.covered(np.concatenate([live, freed])) - pages.covered(live), 0)
+
     def split(self, index: int, seen: Residency) -> Counter[str]:
+        """The part `unmapped` had gone by the time that all the pages had been read."""
         rows = self.live_rows(index, seen.time)
         address, pieces = rows["address"].astype(float), seen.pieces
         parts: Counter[str] = Counter()
@@ -107,6 +123,8 @@ class Splitter:
             taken = min(left, float((pages.resident(address[alone], rows["size"][alone]) * rows["scale"][alone]).sum()))
             add("heap", taken)
             add(rest, left - taken)
+        add("unmapped", min(parts["unexplained"], self._unmapped(index, seen, rows)))
+        add("unexplained", -parts["unmapped"])
         pages = Pages(pieces)
         held = np.where(
             large, pages.resident(address, rows["size"]), (rows["size"] + BLOCK_OVERHEAD) * pages.share_at(address)

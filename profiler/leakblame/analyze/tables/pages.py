@@ -21,6 +21,14 @@ class Pages:
         high, edges, below = low + length, self._edges, self._below
         return np.asarray(np.interp(high, edges, below) - np.interp(low, edges, below))
 
+    def covered(self, rows: Array) -> float:
+        """The resident bytes that lie under any of these rows, which may overlap."""
+        rows = rows[np.argsort(rows["address"])]
+        start = rows["address"].astype(float)
+        end = np.maximum.accumulate(start + rows["size"])
+        start[1:] = np.maximum(start[1:], end[:-1])
+        return float(self.resident(start, end - start).sum())
+
     def mapped(self, start: Array, length: Array) -> Array:
         """The same as `resident`, with pages that other processes share counted in full."""
         share = self.share_at(start)

@@ -141,11 +141,17 @@ def _without_traffic(analysis: Analysis, parts: Mapping[str, float], processes: 
     what the allocators keep of earlier requests. What was free before serving may be of no use to a request."""
     ledger, pool = analysis.ledger, analysis.accounts().pool
     assert ledger.last and analysis.rise
-    live = pool.live(ledger.last.time, pool.readings[:0])
-    live = live[live["is_in_flight"] & np.isin(live["process"], list(processes))]
-    ends = np.array([one.ended for one in analysis.capture.processes])[live["process"]]
-    is_unfinished = analysis.capture.requests["ended"][live["request"]] > np.minimum(ends, analysis.capture.end)
-    in_flight = live["bytes"][is_unfinished | (ledger.last.time + live["life_left"] < analysis.rise.times[-1])].sum()
+    capture, measured = analysis.capture, {one.pid: one.time for one in ledger.last.snapshot.processes}
+    times = np.array([measured.get(one.pid, ledger.last.time) for one in capture.processes])
+    live = pool.rows_at(times)
+    live = live[np.isin(live["process"], list(processes)) & ~live["is_shm"]]
+    ends = np.minimum([one.ended for one in capture.processes], capture.end)[live["process"]]
+    is_unfinished = capture.requests["ended"][live["request"]] > ends
+    is_freed = times[live["process"]] + live["life_left"] < analysis.rise.times[-1]
+    in_flight = live["bytes"][live["is_in_flight"] & (is_unfinished | is_freed)].sum()
+    # The pages may have been read before a request had filled its blocks.
+    unfilled = live["bytes"].sum() - sum(parts.get(name, 0) for name in ("heap", "python", "mmap", "pinned"))
+    in_flight -= np.clip(unfilled, 0, in_flight)
     earlier = [one for one in ledger.entries if one.time < analysis.serving.tree_first][-1:]
     free, was_free = (
         sum(

@@ -13,7 +13,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from ...linux import untrusted
+from ...linux import clock, untrusted
 from ...linux.elf import Elf
 from . import jvm
 
@@ -166,6 +166,7 @@ def measure(pid: int, capture: str, has_copy: bool = False) -> dict[str, Any] | 
     walk's copy lives it halves the PSS of each anonymous page. Pass `has_copy` to correct for that.
     """
     totals = {"files": 0, "data": 0, "own": 0, "pss": 0, "cuda": 0, "jvm": 0, "lazy": 0, "has_shim": 0}
+    totals |= {"began": clock.now(), "anonymous": 0}
     pieces: list[list[Any]] = []
     below, arena_end = None, 0
     with contextlib.ExitStack() as cleanup:
@@ -177,6 +178,7 @@ def measure(pid: int, capture: str, has_copy: bool = False) -> dict[str, Any] | 
                 if _is_of_an_arena(pagemap, mapping, arena_end):
                     arena_end = mapping.end
                 totals["pss"] += mapping.pss
+                totals["anonymous"] += mapping.anonymous
                 totals["lazy"] += mapping.lazy
                 totals["cuda"] |= b"/libcuda.so" in mapping.path
                 totals["has_shim"] |= b"libleakblame" in mapping.path

@@ -266,6 +266,7 @@ class Watcher:
         """Measures every process, and journals the results.
         Each process gets its own entry, so that the recorder's memory stays small. A last entry closes the snapshot."""
         files: dict[str, list[int]] = {}
+        anonymous: dict[int, int] = {}
         self._follow_tree()
         self._in_snapshot = self._sampled
         for pid in self.living():
@@ -274,7 +275,7 @@ class Watcher:
             if measured and (figures := self._figures(pid)):
                 *_, page_tables, _, _, heap, _, _, _ = figures
                 self.blind_spots.note_mappings(pid, bool(measured.pop("has_shim")))
-                header = self.images.header(pid)
+                anonymous[pid], header = measured.pop("anonymous"), self.images.header(pid)
                 most_own = header.live[Kind.OWN] if header else 0
                 self._journal.write("residency", **measured, page_tables=page_tables, heap=heap, most_own=most_own)
                 self._add_written_files(pid, files)
@@ -285,11 +286,18 @@ class Watcher:
             self._journal.write(
                 "snapshot",
                 cgroup=self._cgroup_figures(),
+                gained=self._gained_since(anonymous),
                 others=self._others_in_cgroup(),
                 recorder=procfs.size(procfs.status("self"), "RssAnon"),
                 recorder_peak=resource.getrusage(resource.RUSAGE_SELF).ru_maxrss << 10,
                 files=files,
             )
+
+    @staticmethod
+    def _gained_since(anonymous: dict[int, int]) -> int:
+        """How much anonymous memory these processes have gained since each had that much."""
+        now = {pid: procfs.size(procfs.status(pid), "RssAnon") for pid in anonymous}
+        return sum(now[pid] - then for pid, then in anonymous.items() if now[pid])
 
     def _others_in_cgroup(self) -> int:
         strangers = (self._cgroup.pids() if self._cgroup else set()) - self.tree.members.keys() - {os.getpid()}
