@@ -143,7 +143,7 @@ def test_what_changed_before_the_cgroup_was_read_is_not_unexplained(reports, tmp
     shutil.copytree(reports["modest"].folder, folder := tmp_path / "capture")
     entries = list(journal.read(folder))
     for entry in (entry for entry in entries if entry["type"] == "snapshot" and entry["cgroup"]):
-        entry["cgroup"]["use"] += taken * MIB
-        entry["gained"] += gained * MIB
+        entry["cgroup"]["use"] = reports["modest"].analysis.ledger.last.charged + taken * MIB
+        entry["gained"] = gained * MIB
     (folder / journal.NAME).write_text("\n".join(map(json.dumps, entries)))
     assert Report(folder).json["accounting"]["unexplained_bytes"] == pytest.approx(unexplained * MIB, abs=8 * MIB)

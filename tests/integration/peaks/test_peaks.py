@@ -8,6 +8,7 @@ from leakblame.analyze.analysis import Analysis
 from leakblame.capture.compaction import archive, folding
 from leakblame.capture.opening import open_capture
 from leakblame.capture.scope import WHOLE
+from leakblame.record.watching import resident_pages
 from leakblame.report import sizing
 from support.harness import MIB, Report, attached, line_of, python, started
 from support.traffic import free_port, send, serving
@@ -105,3 +106,14 @@ def test_a_block_that_comes_or_goes_while_the_pages_are_read_is_not_unexplained(
     idle = min(entry.charged - entry.parts["page_cache"] - entry.parts["heap"] for entry in entries)
     limit = sizing.answer(report.analysis, concurrency=4)["limit_bytes"]
     assert idle + 4 * SIZE < limit < 1.15 * (idle + 4.75 * SIZE)
+
+
+def test_what_a_process_gains_after_its_pages_are_read_or_loses_by_ending(tmp_path):
+    script = f"print(); input(); held = b'x' * {SIZE}; print(); input()"
+    with started([sys.executable, "-uc", script], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+        process.stdout.readline()
+        before = {process.pid: resident_pages.measure(process.pid, str(tmp_path))["anonymous"]}
+        print(file=process.stdin, flush=True)
+        process.stdout.readline()
+        assert resident_pages.gained_since(before) == pytest.approx(SIZE, rel=0.1)
+    assert resident_pages.gained_since(before) == -before[process.pid] < 0

@@ -13,7 +13,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from ...linux import clock, untrusted
+from ...linux import clock, procfs, untrusted
 from ...linux.elf import Elf
 from . import jvm
 
@@ -204,3 +204,8 @@ def measure(pid: int, capture: str, has_copy: bool = False) -> dict[str, Any] | 
         except OSError:
             return None
     return {"pid": pid, **totals, "pieces": pieces} if below else None
+
+
+def gained_since(anonymous: dict[int, int]) -> int:
+    """The anonymous bytes that these processes have gained since each had that many. One that ended has lost all."""
+    return sum(procfs.size(procfs.status(pid), "RssAnon") - then for pid, then in anonymous.items())

@@ -286,18 +286,12 @@ class Watcher:
             self._journal.write(
                 "snapshot",
                 cgroup=self._cgroup_figures(),
-                gained=self._gained_since(anonymous),
+                gained=resident_pages.gained_since(anonymous),
                 others=self._others_in_cgroup(),
                 recorder=procfs.size(procfs.status("self"), "RssAnon"),
                 recorder_peak=resource.getrusage(resource.RUSAGE_SELF).ru_maxrss << 10,
                 files=files,
             )
-
-    @staticmethod
-    def _gained_since(anonymous: dict[int, int]) -> int:
-        """How much anonymous memory these processes have gained since each had that much."""
-        now = {pid: procfs.size(procfs.status(pid), "RssAnon") for pid in anonymous}
-        return sum(now[pid] - then for pid, then in anonymous.items() if now[pid])
 
     def _others_in_cgroup(self) -> int:
         strangers = (self._cgroup.pids() if self._cgroup else set()) - self.tree.members.keys() - {os.getpid()}
