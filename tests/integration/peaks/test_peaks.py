@@ -117,3 +117,11 @@ def test_what_a_process_gains_after_its_pages_are_read_or_loses_by_ending(tmp_pa
         process.stdout.readline()
         assert resident_pages.gained_since(before) == pytest.approx(SIZE, rel=0.1)
     assert resident_pages.gained_since(before) == -before[process.pid] < 0
+
+
+def test_size_does_not_count_on_what_idle_workers_keep(record):
+    report = record(python("taking_turns.py", 24 * MIB, 40 * MIB), "--no-holders")
+    last = report.analysis.ledger.last
+    idle = last.charged - sum(last.parts[name] for name in ("page_cache", "heap", "allocator"))
+    need = idle + 4 * (24 + 40) * MIB
+    assert need < sizing.answer(report.analysis, concurrency=4)["limit_bytes"] < 1.5 * need

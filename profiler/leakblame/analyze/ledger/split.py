@@ -45,6 +45,13 @@ def _may_be_a_mapping(rows: Array) -> Array:
     return np.asarray(is_large | np.isin(rows["kind"], list(_REGIONS)))
 
 
+def _held(rows: Array, seen: Residency) -> Array:
+    """The resident bytes that each row stands for."""
+    pages, address, size = Pages(seen.pieces), rows["address"].astype(float), rows["size"]
+    small = (size + BLOCK_OVERHEAD) * pages.share_at(address)
+    return np.asarray(np.where(_may_be_a_mapping(rows), pages.resident(address, size), small) * rows["scale"])
+
+
 class Splitter:
     def __init__(self, capture: Capture) -> None:
         self._capture = capture
@@ -83,6 +90,17 @@ class Splitter:
         own = rows[np.isin(rows["kind"], list(_REGIONS)) | (rows["size"] >= _OWN_MAPPING)]
         reused = inside(inherited["address"].astype(float), own["address"].astype(float), own["size"])
         return np.concatenate([rows, inherited[~reused]])
+
+    def in_flight(self, index: int, seen: Residency, until: float) -> float:
+        """How much of the split belongs to requests in flight, and was not kept both past their end and `until`.
+        A request may not yet have filled its blocks, so only the pages that were seen count."""
+        capture, rows = self._capture, self.live_rows(index, seen.time)
+        is_a_block = np.isin(rows["kind"], (Kind.HEAP, Kind.PYTHON, Kind.MMAP, Kind.PINNED))
+        rows = rows[is_a_block & (rows["process"] == index) & (rows["request"] >= 0)]
+        ended = capture.requests["ended"][rows["request"]]
+        is_unfinished = ended > min(capture.processes[index].ended, capture.end)
+        is_freed = rows["died"] <= np.maximum(ended, until)
+        return float(_held(rows[(ended >= seen.time) & (is_unfinished | is_freed)], seen).sum())
 
     def _unmapped(self, index: int, seen: Residency, live: Array) -> float:
         """The bytes of the pages that were read just before their blocks were freed."""
@@ -125,11 +143,7 @@ class Splitter:
             add(rest, left - taken)
         add("unmapped", min(parts["unexplained"], self._unmapped(index, seen, rows)))
         add("unexplained", -parts["unmapped"])
-        pages = Pages(pieces)
-        held = np.where(
-            large, pages.resident(address, rows["size"]), (rows["size"] + BLOCK_OVERHEAD) * pages.share_at(address)
-        )
-        held *= rows["scale"]
+        held = _held(rows, seen)
         counted = (rows["size"] * rows["scale"])[heap & (rows["process"] == index)].sum()
         brief = max(0.0, seen.heap - float(counted))
         in_passing = min(brief, parts["unexplained"])

@@ -128,10 +128,6 @@ class Pool:
         live["is_garbage"] = parts["flags"] & PartFlag.COLLECTED
         return live
 
-    def rows_at(self, times: Array) -> Array:
-        """What each process had at its own one of the `times`, without the small blocks that died young."""
-        return self._of_rows(times, np.zeros(len(times), bool))
-
     def live(self, time: float, readings: Array) -> Array:
         """What was live at `time`. A process that has one of the `readings` is taken as it was at that reading.
 

@@ -139,19 +139,11 @@ def _demands(analysis: Analysis, device: int | None, peaks: list[Peak]) -> list[
 def _without_traffic(analysis: Analysis, parts: Mapping[str, float], processes: Collection[int]) -> tuple[float, float]:
     """Splits these processes' `parts` of the last snapshot into what they would hold with no request in flight, and
     what the allocators keep of earlier requests. What was free before serving may be of no use to a request."""
-    ledger, pool = analysis.ledger, analysis.accounts().pool
+    ledger = analysis.ledger
     assert ledger.last and analysis.rise
-    capture, measured = analysis.capture, {one.pid: one.time for one in ledger.last.snapshot.processes}
-    times = np.array([measured.get(one.pid, ledger.last.time) for one in capture.processes])
-    live = pool.rows_at(times)
-    live = live[np.isin(live["process"], list(processes)) & ~live["is_shm"]]
-    ends = np.minimum([one.ended for one in capture.processes], capture.end)[live["process"]]
-    is_unfinished = capture.requests["ended"][live["request"]] > ends
-    is_freed = times[live["process"]] + live["life_left"] < analysis.rise.times[-1]
-    in_flight = live["bytes"][live["is_in_flight"] & (is_unfinished | is_freed)].sum()
-    # The pages may have been read before a request had filled its blocks.
-    unfilled = live["bytes"].sum() - sum(parts.get(name, 0) for name in ("heap", "python", "mmap", "pinned"))
-    in_flight -= np.clip(unfilled, 0, in_flight)
+    measured = {analysis.capture.process_at(seen.pid, seen.time): seen for seen in ledger.last.snapshot.processes}
+    until = analysis.rise.times[-1]
+    in_flight = sum(ledger.splitter.in_flight(at, measured[at], until) for at in processes if at in measured)
     earlier = [one for one in ledger.entries if one.time < analysis.serving.tree_first][-1:]
     free, was_free = (
         sum(
@@ -216,6 +208,9 @@ def fit(analysis: Analysis, gpu: Gpu | None = None) -> Model:
     # On a GPU a peak counts neither the context nor the cache.
     unlisted = base - sum(gpu.use(analysis.serving.tree_last, np.flatnonzero(is_there))[::2]) if gpu else 0
     while_serving = [one for one in peaks if one.phase == "serving"]
+    if len(serving) > 1 and all(one.in_flight < seen for one in while_serving):
+        # Nothing shows that a request can use what an idle worker keeps. A block with a mapping of its own cannot.
+        base, kept = base + kept, 0
     own = [
         one.cause_bytes * (one.cause in ("load", "job") and not _is_work_for_requests(one, peaks))
         for one in while_serving
