@@ -71,6 +71,16 @@ def test_pages_that_a_collection_copies_get_the_advice_to_freeze(record):
     assert copied["facts"]["freeze_would_help"] and "gc.freeze() just before" in copied["advice"]
 
 
+def test_blocks_that_are_caught_unfilled_do_not_make_copied_pages_seem_to_rise(record):
+    """The real capture, as if the later samples had caught ever smaller blocks that were yet to be filled."""
+    report = record(python("preloading.py", "collecting"), "--no-holders")
+    capture, serving = open_capture(report.folder, None, WHOLE), report.analysis.serving
+    samples, middle = capture.watched.samples, (serving.tree_first + serving.tree_last) / 2
+    samples["heap"] += np.interp(samples["time"], [middle, serving.tree_last], [16 * MIB, 0], left=0)
+    copied = next(one for one in Analysis(capture).findings if one.reason == "copy-on-write")
+    assert copied.verdict == "bounded" and copied.bytes > 32 * MIB
+
+
 def test_copied_pages_are_measured_while_a_heap_walk_shares_them(tmp_path):
     """The parent's copy is there from before the fork to the end, as it can be on a busy machine."""
     command = run_command(tmp_path / "capture", python("preloading.py", "collecting", "held"))

@@ -96,7 +96,10 @@ def find_copied(holders: Holders, axes: Axes, resident: Resident, span: Span, le
     """`left` are the processes that another finding accounts for."""
     capture, (start, end) = holders.lifetimes.capture, span
     forked = np.setdiff1d(np.flatnonzero(resident.inherited), left)
-    level = Level(resident.times, np.maximum(resident.copied(forked).bytes - resident.reused(forked).bytes, 0))
+    # A sample may catch a block that is yet to be filled. One that lies in inherited pages is there at the end too.
+    reused, is_within = resident.reused(forked).bytes, resident.times <= end
+    reused[is_within] = np.minimum.accumulate(reused[is_within][::-1])[::-1]
+    level = Level(resident.times, np.maximum(resident.copied(forked).bytes - reused, 0))
     workers = np.intersect1d(forked, resident.alive_at(end))
     if (grown := gain(level, start, end)) < _LEAST or not len(workers):
         return
