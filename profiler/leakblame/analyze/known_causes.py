@@ -35,7 +35,7 @@ KNOWN_CAUSES = (
     KnownCause("kept-traceback", holder=r"^(?!.* lru_cache ).*\.tb_frame"),
     KnownCause("array-view", holder=r"\.base → ndarray"),
     KnownCause("interned-strings", holder=r"^<interned strings>"),
-    KnownCause("pyplot-figures", holder=r"\bGcf\.figs\["),
+    KnownCause("pyplot-figures", holder=r"\bGcf\.figs\[…\] "),
     KnownCause("spacy-vocabulary", holder=r"\.vocab\S* (Vocab|StringStore)\b"),
     KnownCause("jax-caches", r"^jax(lib)?\.", r"/jaxlib/|/jax ", is_one_cause=True),
     KnownCause(

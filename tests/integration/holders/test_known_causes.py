@@ -103,6 +103,12 @@ def test_pyplots_figures(run):
     assert assert_cured(report, "pyplot-figures", by=fixed) == report.one("leak")
 
 
+@pytest.mark.needs("matplotlib")
+def test_growth_within_one_figure_is_not_blamed_on_unclosed_figures(run):
+    report = run("one_figure", env={"MPLBACKEND": "agg"})
+    assert "Gcf.figs[" in report.one("leak")["held_by"]["path"] and not with_cause(report, "pyplot-figures")
+
+
 def test_a_cachetools_cache_that_is_filling(run):
     report = run("limited_cache", library="cachetools==6.2.0")
     report.assert_none("leak")

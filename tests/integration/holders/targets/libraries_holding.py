@@ -115,6 +115,12 @@ def figures():
     serve(handler, 300)
 
 
+def one_figure():
+    from matplotlib import pyplot
+
+    serve(lambda number: pyplot.figimage([[0.5] * 150] * 150), 300)
+
+
 def new_words():
     import contextlib
 
