@@ -19,6 +19,7 @@ from ..holders.table import Holders
 from ..ledger.resident import Resident
 from ..ledger.span import Span
 from ..stats.grouping import groups
+from ..stats.trend import lowest_from_then_on
 from ..tables import attribution
 from ..tables.pages import Pages
 from ..tables.progress import Axes
@@ -98,7 +99,7 @@ def find_copied(holders: Holders, axes: Axes, resident: Resident, span: Span, le
     forked = np.setdiff1d(np.flatnonzero(resident.inherited), left)
     # A sample may catch a block that is yet to be filled. One that lies in inherited pages is there at the end too.
     reused, is_within = resident.reused(forked).bytes, resident.times <= end
-    reused[is_within] = np.minimum.accumulate(reused[is_within][::-1])[::-1]
+    reused[is_within] = lowest_from_then_on(reused[is_within])
     level = Level(resident.times, np.maximum(resident.copied(forked).bytes - reused, 0))
     workers = np.intersect1d(forked, resident.alive_at(end))
     if (grown := gain(level, start, end)) < _LEAST or not len(workers):
