@@ -9,7 +9,7 @@ from leakblame.analyze.analysis import Analysis
 from leakblame.capture.format.layout import Kind
 from leakblame.capture.model import ROW, Process
 from leakblame.capture.stacks import Frame
-from leakblame.capture.watched import JVM, Watched
+from leakblame.capture.watched import JVM, SAMPLE, Watched
 from leakblame.sizes import MIB
 from support import simulator
 from support.targets.generator import Server
@@ -50,3 +50,46 @@ def test_reloads_between_a_slow_start_and_an_idle_end(start_up, idle, is_kept):
     findings = Analysis(replace(capture, rows=rows.ravel())).findings
     growing = [(one.verdict, one.site.line) for one in findings if one.verdict != "bounded"]
     assert growing == [("leak", 2)] * is_kept
+
+
+def worker(seconds, births, cpu_seconds, chance):
+    """A script that keeps 20 KB at each of `births`. Its user and system time are each rounded down to a tick."""
+    capture, rows, times = script(seconds), np.zeros(len(births), ROW), np.arange(0.01, seconds, 0.1)
+    rows["born"], rows["died"], rows["size"], rows["scale"], rows["request"] = births, inf, 20_000, 1, -1
+    rows["kind"], rows["stack"] = Kind.HEAP, capture.stacks.child(0, Frame("job", "script.py", 1, "python"))
+    samples = capture.watched.samples = np.zeros(len(times), SAMPLE)
+    samples["time"], samples["pid"] = times, 1
+    samples["cpu"] = 2 * np.floor(50 * cpu_seconds(times) + chance.random())
+    return replace(capture, rows=rows)
+
+
+def with_turnover(capture, until):
+    """Blocks of another line come and go until then, which shows that the script is at work."""
+    rows = np.repeat(capture.rows[:1], 500)
+    rows["born"] = np.linspace(0.01, until - 0.05, len(rows))
+    rows["died"], rows["stack"] = rows["born"] + 0.05, capture.stacks.child(0, Frame("job", "script.py", 2, "python"))
+    return replace(capture, rows=np.concatenate([capture.rows, rows]))
+
+
+def of_the_kept_line(capture):
+    return [(one.verdict, one.reason) for one in Analysis(capture).findings if one.site and one.site.line == 1]
+
+
+@pytest.mark.parametrize("while_filling", [0.012, 0.02, 1.0])
+def test_a_cache_that_filled_before_lighter_work_and_an_idle_end_is_bounded(while_filling):
+    def cpu_seconds(times):
+        return np.interp(times, [0, 2.5, 5], np.cumsum([0, 2.5 * while_filling, 0.01]))
+
+    for seed in range(8):
+        capture = worker(7.0, np.linspace(0.01, 2.5, 600), cpu_seconds, np.random.default_rng(seed))
+        assert of_the_kept_line(with_turnover(capture, 5)) == [("bounded", "filled")], seed
+
+
+def test_the_rounding_of_a_little_cpu_time_does_not_hide_a_leak():
+    for seed in range(60):
+        chance = np.random.default_rng(seed)
+        times = np.linspace(0.5, 7, 1200)
+        births = times[chance.random(len(times)) < np.where(np.arange(len(times)) // 200 % 2, 0.8, 0.2)]
+        used = chance.uniform(0.02, 0.2)
+        capture = worker(7.0, births, lambda times, used=used: used * times / 7, chance)
+        assert of_the_kept_line(capture) == [("leak", "steady")], seed

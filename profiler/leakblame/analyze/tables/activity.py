@@ -1,4 +1,4 @@
-"""When a process stopped working, as far as its allocations and its CPU time show."""
+"""When and how hard a process worked, as far as its allocations and its CPU time show."""
 
 import numpy as np
 
@@ -10,6 +10,8 @@ _IDLE_CPU = 0.05
 """An idle process uses under this share of its usual CPU, for its timers and polling."""
 _ROUNDING_TICKS = 2
 """User and system time are each rounded down to a tick, so their sum can rise by this much with no work done."""
+_MEASURABLE_TICKS = 5 * _ROUNDING_TICKS
+"""The use of the CPU is measured over at least this many ticks. Over fewer, its changes are mostly the rounding's."""
 
 
 def stopped_allocating(born: Array, start: float, stop: float) -> float:
@@ -18,6 +20,16 @@ def stopped_allocating(born: Array, start: float, stop: float) -> float:
     born = np.sort(born[(born > start) & (born <= stop)])
     is_quiet = np.arange(len(born))[::-1] < _NO_LONGER_ALLOCATING * len(born) * (stop - born) / (stop - start)
     return float(born[is_quiet][0]) if is_quiet.any() else stop
+
+
+def measurable(samples: Array) -> Array:
+    """The first and last of a process's samples, and those between that are enough ticks from their neighbours to show
+    its use of the CPU."""
+    ticks, kept = samples["cpu"].tolist(), [0]
+    for at, used in enumerate(ticks):
+        if min(used - ticks[kept[-1]], ticks[-1] - used) >= _MEASURABLE_TICKS:
+            kept.append(at)
+    return samples[[*kept, -1]]
 
 
 def idle_from(born: Array, samples: Array, start: float, stop: float) -> float:

@@ -180,6 +180,7 @@ class Axes:
         samples = self._cpu_samples(process, start, stop)
         if len(samples) < 2 or samples["cpu"][-1] <= samples["cpu"][0]:
             return work
+        samples = activity.measurable(samples)
         times, use = samples["time"], np.diff(samples["cpu"]) / np.diff(samples["time"])
         usual = (samples["cpu"][-1] - samples["cpu"][0]) / (times[-1] - times[0])
         times, use = np.concatenate([[start], times, [stop]]), np.pad(use, 1, "edge")
