@@ -188,9 +188,28 @@ def test_older_descriptors_are_checked_only_while_their_number_rises(record, tmp
     assert 0 < checks < 400
 
 
-def test_counting_descriptors_keeps_no_closed_file_open(tmp_path):
-    counts = set()
-    with started(python("locking.py", tmp_path / "locked")) as server:
-        while server.poll() is None:
-            counts.add(procfs.count_descriptors(server.pid))
-    assert server.returncode == 0 and {3, 4} <= counts
+@pytest.mark.needs("strace")
+def test_descriptors_are_counted_without_being_listed(tmp_path):
+    """A listing holds each file for an instant. Kernels before 6.2 have no other way to count."""
+    planted = [os.eventfd(0) for _ in range(20)]
+    counter = "import sys; from leakblame.linux import procfs; print(procfs.count_descriptors(int(sys.argv[1])))"
+    with started(["sleep", "60"], pass_fds=planted) as server:
+        for descriptor in planted:
+            os.close(descriptor)
+        wait_for(lambda: procfs.stat(server.pid).state == "S")
+        folder = f"/proc/{server.pid}/fd"
+        tracing = ["strace", "-qqy", "-o", tmp_path / "calls", "-e", "getdents64,readlink"]
+        assert output_of(*tracing, sys.executable, "-c", counter, server.pid) == ["23"]
+        assert (folder in (tmp_path / "calls").read_text()) == (os.stat(folder).st_size == 0)
+
+
+@pytest.mark.root
+@pytest.mark.needs("strace")
+@pytest.mark.parametrize("leaves_a_segment", [False, True])
+def test_other_programs_are_looked_into_only_for_the_holders_of_a_segment(tmp_path, leaves_a_segment):
+    script = 'mount -t tmpfs tmpfs /dev/shm; sleep 60 <&- >&- 2>&- & echo $!; "$@"'
+    alone = ["unshare", "--ipc", "--pid", "--fork", "--mount-proc", "sh", "-c", script, "-"]
+    tracing = ["strace", "-fqq", "-o", tmp_path / "calls", "-e", "openat"]
+    server = ["sh", "-c", "echo >/dev/shm/left" if leaves_a_segment else "true"]
+    (bystander,) = output_of(*alone, *tracing, *run_command(tmp_path / "capture", server))
+    assert (f'"/proc/{bystander}/fd"' in (tmp_path / "calls").read_text()) == leaves_a_segment

@@ -34,8 +34,10 @@ class SegmentWatch:
         return dict(itertools.islice(found, MOST_SEGMENTS))
 
     def scan(self, pids: Iterable[int], final: bool = False) -> None:
+        """A `final` scan comes after the target has ended, and asks who else holds what is left. With nothing left, it
+        looks into no process."""
         segments, self.bytes_held = self._listed(), {}
-        for pid in pids:
+        for pid in pids if not final or segments.keys() - self._foreign else ():
             with contextlib.suppress(OSError):
                 for key, held in segment_users.held_by(pid, _PREFIXES).items():
                     if "libleakblame" in held.name or held.name == jvm.ZGC_HEAP:
