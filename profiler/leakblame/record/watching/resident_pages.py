@@ -11,6 +11,7 @@ import os
 import re
 from collections import Counter
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 from ...linux import clock, procfs, untrusted
@@ -119,17 +120,18 @@ def _cut_at_end_of_bss(pieces: list[list[Any]], end: float) -> list[list[Any]]:
 
 
 def _resident_runs(pagemap: int, mapping: _Mapping) -> Iterator[tuple[int, int, int]]:
-    """Splits the mapping at long runs of absent pages, and yields each part's start, end and resident pages."""
+    """Splits the mapping at long runs of absent pages and of present ones, and yields each part's start, end and
+    resident pages."""
     pages = (mapping.end - mapping.start) // mmap.PAGESIZE
-    hole = re.compile(b"\0{%d,}|\\Z" % min(max(16, pages // 256), 4096))
+    least = min(max(16, pages // 256), 4096)
+    long_run = re.compile(b"(?<!\0)\0{%d,}|(?<!\1)\1{%d,}|\\Z" % (least, least))
     for first in range(0, pages, _PAGES_AT_ONCE):
         base = mapping.start + first * mmap.PAGESIZE
         entries = os.pread(pagemap, 8 * min(_PAGES_AT_ONCE, pages - first), base // mmap.PAGESIZE * 8)
-        present, at = entries[7::8].translate(_PRESENT), 0
-        for match in hole.finditer(present):
-            if count := present.count(1, at, match.start()):
-                yield base + at * mmap.PAGESIZE, base + match.start() * mmap.PAGESIZE, count
-            at = match.end()
+        present = entries[7::8].translate(_PRESENT)
+        for start, end in pairwise([0, *(edge for run in long_run.finditer(present) for edge in run.span())]):
+            if count := present.count(1, start, end):
+                yield base + start * mmap.PAGESIZE, base + end * mmap.PAGESIZE, count
 
 
 def _pieces(pagemap: int | None, mapping: _Mapping, role: str) -> list[list[Any]]:
