@@ -239,3 +239,13 @@ def test_the_metrics_have_the_rise_by_cause(record):
     series = {line.split()[0]: float(line.split()[1]) for line in lines if line.startswith("leakblame_rise_bytes")}
     assert series['leakblame_rise_bytes{reason="steady",verdict="leak"}'] == report.one("leak")["rise_bytes"]
     assert sum(series.values()) == pytest.approx(report.analysis.rise.bytes, abs=20)
+
+
+@pytest.mark.parametrize("kept", [0, 4 * MIB])
+def test_a_request_in_flight_at_either_end_is_no_part_of_the_rise(record, kept):
+    report = record(python("always_in_flight.py", 96 * MIB, kept), "--no-holders")
+    rise = report.json["runs"][0]["rise"]
+    assert rise["start_bytes"] < 16 * MIB
+    assert rise["end_bytes"] - rise["start_bytes"] == pytest.approx(16 * kept, abs=10 * MIB)
+    assert [one["verdict"] for one in report.json["findings"] if one["bytes"] > 16 * MIB] == ["leak"] * bool(kept)
+    report.assert_adds_up()

@@ -9,6 +9,7 @@ from ...capture.format.layout import Flag, Kind
 from ...capture.model import Capture
 from ...capture.watched import Residency
 from ..stats.grouping import groups
+from ..tables.lifetimes import HOST_BLOCKS
 from ..tables.pages import Pages
 
 BLOCK_OVERHEAD = 8
@@ -19,7 +20,7 @@ _MOST_SMALL_ROWS = 100_000
 """A process's small rows are subsampled to about this many, as they are scanned again for every snapshot."""
 _BRIEF = 1 / 128
 """A row is brief if it lived for under this share of the run."""
-_TIME_TO_UNMAP = 0.1
+TIME_TO_UNMAP = 0.1
 """A row dies before its block is unmapped, by as many seconds as its thread may wait for a core."""
 _REGIONS = {Kind.ARENA: "arenas", Kind.ALLOCATOR: "pool", Kind.JVM: "jvm", Kind.MMAP: "mmap", Kind.PINNED: "pinned"}
 _LEFT_OVER = {
@@ -95,7 +96,7 @@ class Splitter:
         """How much of the split belongs to requests in flight, and was not kept both past their end and `until`.
         A request may not yet have filled its blocks, so only the pages that were seen count."""
         capture, rows = self._capture, self.live_rows(index, seen.time)
-        is_a_block = np.isin(rows["kind"], (Kind.HEAP, Kind.PYTHON, Kind.MMAP, Kind.PINNED))
+        is_a_block = np.isin(rows["kind"], HOST_BLOCKS)
         rows = rows[is_a_block & (rows["process"] == index) & (rows["request"] >= 0)]
         ended = capture.requests["ended"][rows["request"]]
         is_unfinished = ended > min(capture.processes[index].ended, capture.end)
@@ -105,7 +106,7 @@ class Splitter:
     def _unmapped(self, index: int, seen: Residency, live: Array) -> float:
         """The bytes of the pages that were read just before their blocks were freed."""
         rows = self._rows.get(index, live[:0])
-        freed = rows[(rows["died"] > seen.began - _TIME_TO_UNMAP) & (rows["died"] <= seen.time)]
+        freed = rows[(rows["died"] > seen.began - TIME_TO_UNMAP) & (rows["died"] <= seen.time)]
         freed, live = (one[_may_be_a_mapping(one)] for one in (freed, live))
         pages = Pages(seen.pieces[np.isin(seen.pieces["role"], ("other", "shared"))])
         return max(pages.covered(np.concatenate([live, freed])) - pages.covered(live), 0)

@@ -7,7 +7,7 @@ import numpy as np
 from ...capture.format.image import Array, columns
 from ...capture.format.layout import OF_A_CACHE, Flag, Kind, Outcome, PartFlag
 from ..tables.gpus import Gpu
-from ..tables.lifetimes import Lifetimes
+from ..tables.lifetimes import HOST_BLOCKS, Lifetimes
 from ..tables.pools import pool_expansions
 
 LIVE = np.dtype(
@@ -21,7 +21,7 @@ LIVE = np.dtype(
 longer the last of them lived. If it `is_of_several` requests, `request` is only one of them. `extra` is filled in
 later."""
 
-_ON_THE_HOST = Kind.HEAP, Kind.PYTHON, Kind.MMAP, Kind.PINNED, Kind.SHM
+_ON_THE_HOST = *HOST_BLOCKS, Kind.SHM
 _LARGE = 1 << 20
 _SPARSE = 4 << 20
 """Smaller blocks are taken to be filled. Most are never measured, and the few that are may be caught half way."""

@@ -3,17 +3,32 @@
 import numpy as np
 
 from ...capture.format.image import Array
-from ...capture.format.layout import Kind
+from ...capture.format.layout import Flag, Kind
 from ..finding import Finding, Level
 from ..ledger.beside import beside_the_processes, outside_the_samples
 from ..ledger.entries import Ledger
 from ..ledger.span import Span
-from ..ledger.split import BLOCK_OVERHEAD
+from ..ledger.split import BLOCK_OVERHEAD, TIME_TO_UNMAP
 from ..ledger.touched import resident_shares
-from ..tables.lifetimes import Lifetimes
+from ..tables.lifetimes import HOST_BLOCKS, Lifetimes, weights
 
-_CHARGED = Kind.HEAP, Kind.PYTHON, Kind.MMAP, Kind.PINNED, Kind.SHM, Kind.SHM_POOL
+_CHARGED = *HOST_BLOCKS, Kind.SHM, Kind.SHM_POOL
 _MOST_TIMES = 120
+_LAST_PART = 6
+"""The level at the end is told from that of passing requests by the samples in one such part of the span."""
+
+
+def _passing_rows(lifetimes: Lifetimes, start: float, end: float) -> Array:
+    """The blocks between these times that were freed with their requests."""
+    rows = lifetimes.capture.rows
+    is_passing = (rows["born"] <= end) & (rows["died"] > start - TIME_TO_UNMAP) & (rows["died"] < np.inf)
+    is_passing[lifetimes.index] = False
+    rows = rows[is_passing]
+    return np.asarray(rows[np.isin(rows["kind"], HOST_BLOCKS) & (rows["flags"] & Flag.FAILED == 0)])
+
+
+def _held_at(rows: Array, time: float, lingering: float = 0) -> float:
+    return float(weights(rows[(rows["born"] <= time) & (rows["died"] > time - lingering)]).sum())
 
 
 class Charge:
@@ -26,21 +41,57 @@ class Charge:
         self.times = np.append(
             span.start, sampled[np.unique(np.searchsorted(sampled, wanted).clip(0, len(sampled) - 1))]
         )
+        self._last_times = slice(-max(len(self.times) // _LAST_PART, 1), None)
+        self._sampled_before = ledger.resident.times[ledger.resident.times <= span.start].max()
         ends = np.array([one.ended for one in lifetimes.capture.processes])
         is_shared = lifetimes.kind == Kind.SHM
         self._died = np.where(is_shared, lifetimes.died, np.minimum(lifetimes.died, ends[lifetimes.process]))
         is_charged = np.isin(lifetimes.kind, _CHARGED)
         overhead = lifetimes.scale * BLOCK_OVERHEAD * (lifetimes.kind <= Kind.PYTHON)
         self._weight = (lifetimes.weight * resident_shares(lifetimes, ledger) + overhead) * is_charged
+        self._passing = _passing_rows(lifetimes, self.times[self._last_times][0], span.end)
         self.bytes = self._total(findings)
+        self.bytes[-1] = self._at_the_end()
+
+    def _at_the_start(self, anonymous: Level) -> float:
+        """Serving began between two samples. What has been allocated since tells how much of the step came after."""
+        lifetimes, times = self._lifetimes, np.array([self._sampled_before, *self.times[:2]])
+        before, _, after = np.interp(times, *anonymous)
+        lasting = np.diff(lifetimes.level(np.flatnonzero(lifetimes.kind <= Kind.MMAP), times, self._weight, self._died))
+        most = float(np.clip(after - lasting[1], min(before, after), max(before, after)))
+        # The first requests may not have filled their blocks, so no more is taken off than start-up leaves room for.
+        brief = self.brief(np.arange(len(lifetimes.capture.processes)))
+        return float(max(most - (brief[1] - brief[0]), min(most, before + max(lasting[0], 0))))
+
+    def _at_the_end(self) -> float:
+        """The last charge, without passing requests. Their blocks may be partly filled or partly unmapped, so the last
+        few samples bound the rest from both sides."""
+        times, lasting = self.times[self._last_times], self.of_rows(np.arange(len(self._weight)))
+        levels = self.bytes + lasting[-1] - lasting
+        without = levels[self._last_times] - [_held_at(self._passing, time) for time in times]
+        least = self.bytes[-1] - _held_at(self._passing, times[-1], TIME_TO_UNMAP)
+        return float(max(min(levels[self._last_times].min(), without.max(initial=levels[0])), least))
+
+    def being_unmapped(self) -> float:
+        """What requests freed so shortly before the last sample that it may still have been resident."""
+        return _held_at(self._passing, self.times[-1], TIME_TO_UNMAP) - _held_at(self._passing, self.times[-1])
+
+    def brief(self, processes: Array) -> Array:
+        """What these processes hold in requests in flight, and in blocks too brief to have a row. Only the shims'
+        totals count those."""
+        lifetimes, samples = self._lifetimes, self._lifetimes.capture.watched.samples
+        rows = np.flatnonzero((lifetimes.kind <= Kind.PYTHON) & np.isin(lifetimes.process, processes))
+        times = np.append(self._sampled_before, self.times[1:])
+        counted = np.interp(times, *self._ledger.resident.sum(samples["heap"] + samples["python"], processes))
+        brief = np.maximum(counted - lifetimes.level(rows, times, died=self._died), 0)
+        passing = self._passing[(self._passing["kind"] <= Kind.PYTHON) & np.isin(self._passing["process"], processes)]
+        brief[0], brief[-1] = brief[:2].min(), max(brief[-1] - _held_at(passing, times[-1]), 0)
+        return np.asarray(brief)
 
     def _total(self, findings: list[Finding]) -> Array:
         ledger, anonymous = self._ledger, self._ledger.resident.charged()
         total = self.at(anonymous)
-        # Serving began between two samples. What has been allocated since tells how much of the step came after that.
-        before = anonymous.bytes[max(np.searchsorted(anonymous.times, self.times[0], "right") - 1, 0)]
-        in_the_heap = self.of_rows(np.flatnonzero(self._lifetimes.kind <= Kind.MMAP))
-        total[0] = np.clip(total[1] - (in_the_heap[1] - in_the_heap[0]), min(before, total[1]), max(before, total[1]))
+        total[0] = self._at_the_start(anonymous)
         total += [ledger.segments(time) for time in self.times]
         total += self.at(outside_the_samples(ledger))
         on_a_tmpfs = sum(
@@ -71,7 +122,3 @@ class Charge:
         (start, end), born, died = self.times[[0, -1]], self._lifetimes.born[rows], self._died[rows]
         is_counted = ((born <= start) & (died > start)) != ((born <= end) & (died > end))
         return float(self._lifetimes.variance[rows[is_counted & (self._weight[rows] > 0)]].sum())
-
-    def allocated(self, rows: Array) -> Array:
-        """The same as `of_rows`, but with the pages that were never touched."""
-        return self._lifetimes.level(rows, self.times, died=self._died)

@@ -39,18 +39,10 @@ def _remainder(reason: str, kind: str | None, charge: Charge, parts: dict[str, A
         )
 
 
-def _other_lines(
-    lifetimes: Lifetimes, ledger: Ledger, charge: Charge, is_taken: Array, processes: Array
-) -> Iterator[Finding]:
-    """Live memory on lines with no finding, and in blocks too brief to have a row, which only the shim's totals
-    count."""
-    rows, samples = np.flatnonzero(~is_taken & (lifetimes.kind <= Kind.SHM)), lifetimes.capture.watched.samples
-    in_the_heap = np.flatnonzero((lifetimes.kind <= Kind.PYTHON) & np.isin(lifetimes.process, processes))
-    brief = charge.at(ledger.resident.sum(samples["heap"] + samples["python"], processes)) - charge.allocated(
-        in_the_heap
-    )
-    brief[0] = brief[1]
-    parts = {"lasting": charge.of_rows(rows), "brief": np.maximum(brief, 0)}
+def _other_lines(lifetimes: Lifetimes, charge: Charge, is_taken: Array, processes: Array) -> Iterator[Finding]:
+    """Live memory on lines with no finding, and in brief blocks."""
+    rows = np.flatnonzero(~is_taken & (lifetimes.kind <= Kind.SHM))
+    parts = {"lasting": charge.of_rows(rows), "brief": charge.brief(processes)}
     for finding in _remainder("other-lines", "heap", charge, parts):
         start, end = charge.times[[0, -1]]
         new = rows[(lifetimes.born[rows] > start) & (lifetimes.born[rows] <= end) & (lifetimes.died[rows] > end)]
@@ -101,6 +93,7 @@ def free_memory(
     ):
         if (process := lifetimes.capture.processes[at]).pid not in retaining:
             free += charge.at(retention.free_level(lifetimes, ledger, at)) * (charge.times <= process.ended)
+    free[-1] = max(free[-1] - charge.being_unmapped(), free[-3:].min())
     return np.asarray(np.maximum(free - free[0], 0))
 
 
@@ -128,7 +121,7 @@ def find_remainders(
 ) -> Iterator[Finding]:
     """`is_taken` says of each row whether one of the `findings` accounts for it. `processes` are those that no finding
     accounts for as a whole."""
-    yield from _other_lines(lifetimes, ledger, charge, is_taken, processes)
+    yield from _other_lines(lifetimes, charge, is_taken, processes)
     yield from _first_touched(lifetimes, ledger, charge, findings)
     yield from _remainder("free", "heap", charge, {"allocator": free})
     yield from _remainder("overhead", None, charge, _overhead(lifetimes, ledger, charge, findings, processes))

@@ -15,9 +15,9 @@ from ..finding import MOST_REQUESTS, Amount, Finding
 from ..peaks.account import Accounts
 from ..peaks.shortage import as_shortage, find_cause
 from ..tables import blame, endings
-from ..tables.lifetimes import KIND_NAMES, weights
+from ..tables.lifetimes import HOST_BLOCKS, KIND_NAMES, weights
 
-_CHARGED = (Kind.HEAP, Kind.PYTHON, Kind.MMAP, Kind.PINNED, Kind.SHM)
+_CHARGED = *HOST_BLOCKS, Kind.SHM
 _NEAR = 0.9
 """Use has reached a limit once it is this share of it. Use is only sampled, so the peak itself is seldom seen."""
 _SETTLING = 3

@@ -10,7 +10,7 @@ import numpy as np
 from ...capture.format.image import Array
 from ...capture.format.layout import Kind
 from ...capture.model import Process
-from ...capture.watched import unused_bytes
+from ...capture.watched import Residency, unused_bytes
 from ...sizes import MIB
 from ..evidence import Growth, Retention
 from ..finding import Amount, Finding, Level
@@ -18,7 +18,7 @@ from ..ledger.entries import Ledger
 from ..stats.grouping import joined
 from ..tables import blame
 from ..tables.cycles import cycles_of
-from ..tables.lifetimes import Lifetimes, weights
+from ..tables.lifetimes import TIME_TO_TOUCH, Lifetimes, weights
 from ..tables.pages import Pages
 from ..tables.serving import Serving
 
@@ -163,6 +163,13 @@ def _history(lifetimes: Lifetimes, ledger: Ledger, index: int) -> list[tuple[flo
     return [(time, parts) for time, parts in ledger.of_process(index) if time <= until and is_known]
 
 
+def _new_or_in_flight(lifetimes: Lifetimes, index: int, seen: list[Residency]) -> Array:
+    """For each measurement of the process, the bytes of its heap that may not have been filled yet."""
+    rows = np.flatnonzero((lifetimes.process == index) & (lifetimes.kind == Kind.HEAP))
+    settled, died, weight = lifetimes.born[rows] + TIME_TO_TOUCH, lifetimes.died[rows], lifetimes.weight[rows]
+    return np.array([max(one.heap - weight[(settled < one.time) & (died > one.time)].sum(), 0) for one in seen])
+
+
 def free_level(lifetimes: Lifetimes, ledger: Ledger, index: int) -> Level:
     """What the process's allocators keep free, over time. The cheap samples have how much is not live, and the
     snapshots how much of that is something else."""
@@ -175,15 +182,13 @@ def free_level(lifetimes: Lifetimes, ledger: Ledger, index: int) -> Level:
     if history[-1][1]["jvm"]:
         return Level(times, free)
     pid = lifetimes.capture.processes[index].pid
-    unused_then = {
-        entry.time: one.anonymous()[0] - one.heap
-        for entry in ledger.entries
-        for one in entry.snapshot.processes
-        if one.pid == pid
-    }
-    resident = np.array([unused_then.get(time, 0) for time in times.tolist()])
-    other = np.interp(samples["time"], times, resident - np.interp(times, samples["time"], samples["python"]) - free)
-    return Level(samples["time"], np.maximum(unused - other, 0))
+    measured = {entry.time: one for entry in ledger.entries for one in entry.snapshot.processes if one.pid == pid}
+    seen = [measured[time] for time in times.tolist()]
+    other = np.array([one.anonymous()[0] - one.heap for one in seen]) - free
+    other -= np.interp(times, samples["time"], samples["python"])
+    # A block that was still being filled lowers this for the moment, and says nothing of the samples around it.
+    other = np.minimum(np.maximum.accumulate(other), other + _new_or_in_flight(lifetimes, index, seen))
+    return Level(samples["time"], np.maximum(unused - np.interp(samples["time"], times, other), 0))
 
 
 def _of_process(lifetimes: Lifetimes, ledger: Ledger, index: int) -> Finding | None:
