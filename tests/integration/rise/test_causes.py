@@ -3,13 +3,14 @@
 import os
 import signal
 import subprocess
+from datetime import timedelta
 
 import numpy as np
 import pytest
 from leakblame.analyze.analysis import Analysis
 from leakblame.capture.format import journal
 from leakblame.capture.opening import open_capture
-from leakblame.capture.scope import WHOLE
+from leakblame.capture.scope import WHOLE, Scope
 from leakblame.report import metrics
 from support.copies import stop_a_copy
 from support.harness import (
@@ -249,3 +250,6 @@ def test_a_request_in_flight_at_either_end_is_no_part_of_the_rise(record, kept):
     assert rise["end_bytes"] - rise["start_bytes"] == pytest.approx(16 * kept, abs=10 * MIB)
     assert [one["verdict"] for one in report.json["findings"] if one["bytes"] > 16 * MIB] == ["leak"] * bool(kept)
     report.assert_adds_up()
+    late = Report(report.folder, scope=Scope(since=timedelta(seconds=4))).analysis
+    still_to_come = sum(late.capture.requests["began"] > late.rise.times[0])
+    assert late.rise.bytes == pytest.approx(still_to_come * kept, abs=10 * MIB)

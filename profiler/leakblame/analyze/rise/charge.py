@@ -14,14 +14,16 @@ from ..tables.lifetimes import HOST_BLOCKS, Lifetimes, weights
 
 _CHARGED = *HOST_BLOCKS, Kind.SHM, Kind.SHM_POOL
 _MOST_TIMES = 120
-_LAST_PART = 6
-"""The level at the end is told from that of passing requests by the samples in one such part of the span."""
+_PARTS = 6
+"""The level at either end is told from that of passing requests by the samples in the nearest such part of the span."""
 
 
-def _passing_rows(lifetimes: Lifetimes, start: float, end: float) -> Array:
-    """The blocks between these times that were freed with their requests."""
+def _passing_rows(lifetimes: Lifetimes, times: Array) -> Array:
+    """The blocks that were there at any of these times, and were freed with their requests. After an attach there are
+    none, as the start has such blocks too, with no rows."""
     rows = lifetimes.capture.rows
-    is_passing = (rows["born"] <= end) & (rows["died"] > start - TIME_TO_UNMAP) & (rows["died"] < np.inf)
+    is_passing = np.searchsorted(times, rows["born"]) < np.searchsorted(times, rows["died"] + TIME_TO_UNMAP)
+    is_passing &= (rows["died"] < np.inf) & (lifetimes.capture.manifest.mode != "attach")
     is_passing[lifetimes.index] = False
     rows = rows[is_passing]
     return np.asarray(rows[np.isin(rows["kind"], HOST_BLOCKS) & (rows["flags"] & Flag.FAILED == 0)])
@@ -41,7 +43,6 @@ class Charge:
         self.times = np.append(
             span.start, sampled[np.unique(np.searchsorted(sampled, wanted).clip(0, len(sampled) - 1))]
         )
-        self._last_times = slice(-max(len(self.times) // _LAST_PART, 1), None)
         self._sampled_before = ledger.resident.times[ledger.resident.times <= span.start].max()
         ends = np.array([one.ended for one in lifetimes.capture.processes])
         is_shared = lifetimes.kind == Kind.SHM
@@ -49,9 +50,10 @@ class Charge:
         is_charged = np.isin(lifetimes.kind, _CHARGED)
         overhead = lifetimes.scale * BLOCK_OVERHEAD * (lifetimes.kind <= Kind.PYTHON)
         self._weight = (lifetimes.weight * resident_shares(lifetimes, ledger) + overhead) * is_charged
-        self._passing = _passing_rows(lifetimes, self.times[self._last_times][0], span.end)
-        self.bytes = self._total(findings)
-        self.bytes[-1] = self._at_the_end()
+        self._passing = _passing_rows(lifetimes, self.times)
+        self.bytes, first = self._total(findings), np.arange(max(len(self.times) // _PARTS, 1))
+        self.bytes[0] = self._without_passing(first)
+        self.bytes[-1] = self._without_passing(-1 - first, is_last=True)
 
     def _at_the_start(self, anonymous: Level) -> float:
         """Serving began between two samples. What has been allocated since tells how much of the step came after."""
@@ -60,33 +62,37 @@ class Charge:
         lasting = np.diff(lifetimes.level(np.flatnonzero(lifetimes.kind <= Kind.MMAP), times, self._weight, self._died))
         most = float(np.clip(after - lasting[1], min(before, after), max(before, after)))
         # The first requests may not have filled their blocks, so no more is taken off than start-up leaves room for.
-        brief = self.brief(np.arange(len(lifetimes.capture.processes)))
-        return float(max(most - (brief[1] - brief[0]), min(most, before + max(lasting[0], 0))))
+        brief = self._brief_at(times[[0, 2]], np.arange(len(lifetimes.capture.processes)))
+        return float(max(most - max(brief[1] - brief[0], 0), min(most, before + max(lasting[0], 0))))
 
-    def _at_the_end(self) -> float:
-        """The last charge, without passing requests. Their blocks may be partly filled or partly unmapped, so the last
-        few samples bound the rest from both sides."""
-        times, lasting = self.times[self._last_times], self.of_rows(np.arange(len(self._weight)))
-        levels = self.bytes + lasting[-1] - lasting
-        without = levels[self._last_times] - [_held_at(self._passing, time) for time in times]
-        least = self.bytes[-1] - _held_at(self._passing, times[-1], TIME_TO_UNMAP)
-        return float(max(min(levels[self._last_times].min(), without.max(initial=levels[0])), least))
+    def _without_passing(self, near: Array, is_last: bool = False) -> float:
+        """The charge at the first of the places `near` in `times`, without passing requests. Their blocks may be partly
+        filled or partly unmapped, so the other places bound it from both sides."""
+        lasting, at = self.of_rows(np.arange(len(self._weight))), near[0]
+        levels = self.bytes + lasting[at] - lasting
+        lowered = levels[near] - [_held_at(self._passing, time) for time in self.times[near]]
+        least = self.bytes[at] - _held_at(self._passing, self.times[at], TIME_TO_UNMAP)
+        return float(max(min(levels[near].min(), lowered.max(initial=levels[0] if is_last else 0)), least))
 
     def being_unmapped(self) -> float:
         """What requests freed so shortly before the last sample that it may still have been resident."""
         return _held_at(self._passing, self.times[-1], TIME_TO_UNMAP) - _held_at(self._passing, self.times[-1])
 
+    def _brief_at(self, times: Array, processes: Array) -> Array:
+        lifetimes, samples = self._lifetimes, self._lifetimes.capture.watched.samples
+        rows = np.flatnonzero((lifetimes.kind <= Kind.PYTHON) & np.isin(lifetimes.process, processes))
+        counted = np.interp(times, *self._ledger.resident.sum(samples["heap"] + samples["python"], processes))
+        return np.asarray(counted - lifetimes.level(rows, times, died=self._died)).clip(0)
+
     def brief(self, processes: Array) -> Array:
         """What these processes hold in requests in flight, and in blocks too brief to have a row. Only the shims'
         totals count those."""
-        lifetimes, samples = self._lifetimes, self._lifetimes.capture.watched.samples
-        rows = np.flatnonzero((lifetimes.kind <= Kind.PYTHON) & np.isin(lifetimes.process, processes))
         times = np.append(self._sampled_before, self.times[1:])
-        counted = np.interp(times, *self._ledger.resident.sum(samples["heap"] + samples["python"], processes))
-        brief = np.maximum(counted - lifetimes.level(rows, times, died=self._died), 0)
         passing = self._passing[(self._passing["kind"] <= Kind.PYTHON) & np.isin(self._passing["process"], processes)]
-        brief[0], brief[-1] = brief[:2].min(), max(brief[-1] - _held_at(passing, times[-1]), 0)
-        return np.asarray(brief)
+        brief = self._brief_at(times, processes)
+        brief[0] = min(brief[at] - _held_at(passing, self.times[at]) for at in (0, 1))
+        brief[-1] -= _held_at(passing, times[-1])
+        return brief.clip(0)
 
     def _total(self, findings: list[Finding]) -> Array:
         ledger, anonymous = self._ledger, self._ledger.resident.charged()
