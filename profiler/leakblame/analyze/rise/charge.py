@@ -61,9 +61,10 @@ class Charge:
         before, _, after = np.interp(times, *anonymous)
         lasting = np.diff(lifetimes.level(np.flatnonzero(lifetimes.kind <= Kind.MMAP), times, self._weight, self._died))
         most = float(np.clip(after - lasting[1], min(before, after), max(before, after)))
-        # The first requests may not have filled their blocks, so no more is taken off than start-up leaves room for.
+        # The first requests' blocks may be only partly resident, so no more is taken off than start-up leaves room for.
         brief = self._brief_at(times[[0, 2]], np.arange(len(lifetimes.capture.processes)))
-        return float(max(most - max(brief[1] - brief[0], 0), min(most, before + max(lasting[0], 0))))
+        passing = max(brief[1] - brief[0], 0) + self.being_unmapped(times[2])
+        return float(max(most - passing, min(most, before + max(lasting[0], 0))))
 
     def _without_passing(self, near: Array, is_last: bool = False) -> float:
         """The charge at the first of the places `near` in `times`, without passing requests. Their blocks may be partly
@@ -74,9 +75,9 @@ class Charge:
         least = self.bytes[at] - _held_at(self._passing, self.times[at], TIME_TO_UNMAP)
         return float(max(min(levels[near].min(), lowered.max(initial=levels[0] if is_last else 0)), least))
 
-    def being_unmapped(self) -> float:
-        """What requests freed so shortly before the last sample that it may still have been resident."""
-        return _held_at(self._passing, self.times[-1], TIME_TO_UNMAP) - _held_at(self._passing, self.times[-1])
+    def being_unmapped(self, time: float) -> float:
+        """What requests freed so shortly before this one of the `times` that it may still have been resident."""
+        return _held_at(self._passing, time, TIME_TO_UNMAP) - _held_at(self._passing, time)
 
     def _brief_at(self, times: Array, processes: Array) -> Array:
         lifetimes, samples = self._lifetimes, self._lifetimes.capture.watched.samples

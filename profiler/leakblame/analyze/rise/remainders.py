@@ -93,7 +93,7 @@ def free_memory(
     ):
         if (process := lifetimes.capture.processes[at]).pid not in retaining:
             free += charge.at(retention.free_level(lifetimes, ledger, at)) * (charge.times <= process.ended)
-    free[-1] = max(free[-1] - charge.being_unmapped(), free[-3:].min())
+    free[-1] = max(free[-1] - charge.being_unmapped(charge.times[-1]), free[-3:].min())
     return np.asarray(np.maximum(free - free[0], 0))
 
 
