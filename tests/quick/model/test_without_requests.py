@@ -52,6 +52,22 @@ def test_reloads_between_a_slow_start_and_an_idle_end(start_up, idle, is_kept):
     assert growing == [("leak", 2)] * is_kept
 
 
+@pytest.mark.parametrize("is_kept", [True, False])
+def test_reloads_whose_temporary_copies_differ(is_kept):
+    for seed in range(30):
+        chance = np.random.default_rng(seed)
+        loads = 0.2 + np.cumsum(chance.uniform(0.5, 0.7, 8))
+        capture, rows = script(loads[-1] + 2.5), np.zeros((3, 8), ROW)
+        rows["scale"], rows["kind"], rows["request"] = 1, Kind.HEAP, -1
+        rows["size"] = np.array([np.full(8, 48), np.full(8, 16), chance.choice([70, 85], 8)]) * MIB
+        rows["born"] = loads + np.array([[0], [0.12], [0]])
+        rows["died"] = loads + np.array([[0.35], [inf if is_kept else 0.35], [0.1]])
+        for line in range(3):
+            rows["stack"][line] = capture.stacks.child(0, Frame("cycle", "script.py", line + 1, "python"))
+        findings = Analysis(replace(capture, rows=rows.ravel())).findings
+        assert [(one.verdict, one.site.line) for one in findings if one.verdict != "bounded"] == [("leak", 2)] * is_kept
+
+
 def worker(seconds, births, cpu_seconds, chance):
     """A script that keeps 20 KB at each of `births`. Its user and system time are each rounded down to a tick."""
     capture, rows, times = script(seconds), np.zeros(len(births), ROW), np.arange(0.01, seconds, 0.1)

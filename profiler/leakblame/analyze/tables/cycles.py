@@ -20,8 +20,9 @@ _LEAST_SWING = 8 * MIB
 """Smaller swings are too small to be the loading of a model."""
 
 
-def unloads(capture: Capture, serving: Serving, index: int) -> list[float]:
-    """When each of the process's cycles ended. Empty if the swings are too small, too few or too many."""
+def loads(capture: Capture, serving: Serving, index: int) -> list[float]:
+    """When each of the process's whole cycles rose. Empty if the swings are too small, too few or too many.
+    A fall would mark a cycle less well: it may be seen as a load frees its temporary copy, or only at the unload."""
     rows = capture.rows
     mine = (rows["process"] == index) & (rows["kind"] <= Kind.MMAP)
     weight = rows["size"][mine] * rows["scale"][mine]
@@ -31,13 +32,13 @@ def unloads(capture: Capture, serving: Serving, index: int) -> list[float]:
     swing = _SWING_SHARE * float((np.maximum.accumulate(level) - level).max())
     if swing < _LEAST_SWING:
         return []
-    cycles, extreme, rising = [], 0.0, True
+    cycles, extreme, rising, rose = [], 0.0, False, 0.0
     for time, value in zip(np.linspace(*span, _BINS + 1)[1:], level.tolist(), strict=True):
         extreme = max(extreme, value) if rising else min(extreme, value)
         if abs(value - extreme) > swing:
             if rising:
-                cycles.append(float(time))
-            extreme, rising = value, not rising
+                cycles.append(rose)
+            extreme, rising, rose = value, not rising, float(time)
     return cycles if _LEAST_CYCLES <= len(cycles) <= _MOST_CYCLES else []
 
 
@@ -46,5 +47,5 @@ def cycles_of(capture: Capture, serving: Serving, index: int, size: float) -> Cy
     None if anything marks requests: under traffic, such swings have other causes."""
     if any(process.requests for process in capture.processes) or not size:
         return None
-    count = len(unloads(capture, serving, index))
+    count = len(loads(capture, serving, index))
     return Cycles(count, size / count) if count else None

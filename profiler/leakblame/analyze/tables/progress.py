@@ -190,9 +190,11 @@ class Axes:
     def _cycles(self, process: int) -> Curve:
         """The clock, rescaled so that every cycle of loading and unloading is equally long. It stops after the last."""
         times, totals = self._clock(process)
-        if ends := [end for end in cycles.unloads(self._capture, self._serving, process) if end > times[0]]:
-            return np.array([times[0], *ends]), np.linspace(0, ends[-1] - times[0], len(ends) + 1)
-        return times, totals
+        loads = [time for time in cycles.loads(self._capture, self._serving, process) if times[0] < time < times[1]]
+        if len(loads) < 2:
+            return times, totals
+        end = min(loads[-1] + np.median(np.diff(loads)), times[1])
+        return np.array([*loads, end]), np.linspace(0, end - loads[0], len(loads) + 1)
 
     def _traffic_counts(self) -> dict[int, list[Counts]]:
         logged = self._capture.outside_requests
