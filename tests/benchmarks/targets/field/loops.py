@@ -7,15 +7,17 @@ import sys
 import time
 
 IS_FIXED = "fixed" in sys.argv
+LEAST_SECONDS = 4  # or a fast machine ends a loop before any growth can be judged
 draw = random.Random(7)
 
 
 def repeat(step, most=10**9, seconds=20, pause=0.0):
-    end = time.monotonic() + seconds
+    start = time.monotonic()
+    end = start + seconds
     for number in range(most):
         step(number)
-        if pause:
-            time.sleep(pause)
+        if (wait := max(pause, start + LEAST_SECONDS * number / most - time.monotonic())) > 0:
+            time.sleep(wait)
         if time.monotonic() > end:
             break
 
