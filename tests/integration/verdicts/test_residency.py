@@ -10,7 +10,7 @@ import pytest
 from leakblame.analyze.tables.pages import Pages
 from leakblame.capture.watched import PIECE
 from leakblame.record.watching import resident_pages
-from support.harness import MIB, python, started
+from support.harness import MIB, build, python, started
 
 
 def test_what_an_arena_gains_after_a_fork_is_mallocs(tmp_path):
@@ -30,3 +30,9 @@ def test_a_full_block_is_told_from_the_sparse_ones_beside_it(tmp_path):
     pages = Pages(np.array(list(map(tuple, pieces)), PIECE))
     resident = pages.mapped(np.array([start, start + 64 * MIB]), np.full(2, 64 * MIB))
     assert resident == pytest.approx([64 * MIB, MIB], rel=0.05)
+
+
+def test_a_mapping_that_grows_while_it_is_read_counts_once(tmp_path):
+    with started([build("ever_longer_mapping.c")], stdout=subprocess.PIPE) as one:
+        one.stdout.readline()
+        assert {resident_pages.measure(one.pid, str(tmp_path))["anonymous"] // MIB for _ in range(100)} == {128}

@@ -48,7 +48,7 @@ class _Mapping(NamedTuple):
     flags: bytes
 
 
-def _mappings(pid: int, has_copy: bool) -> Iterator[_Mapping]:
+def _read_smaps(pid: int, has_copy: bool) -> Iterator[_Mapping]:
     with open(f"/proc/{pid}/smaps", "rb") as file:
         rest = b""
         while block := file.read(1 << 18):
@@ -59,6 +59,18 @@ def _mappings(pid: int, has_copy: bool) -> Iterator[_Mapping]:
                 sizes = int(rss) << 10, share << 10, int(anonymous) << 10, int(lazy or 0) << 10
                 yield _Mapping(int(start, 16), int(end, 16), access, path, *sizes, flags)
             rest = rest[whole:]
+
+
+def _mappings(pid: int, has_copy: bool) -> list[_Mapping]:
+    """The kernel lists a mapping again each time that it grows between two reads. Only the last one counts."""
+    found: list[_Mapping] = []
+    for mapping in _read_smaps(pid, has_copy):
+        while found and found[-1].start >= mapping.start:
+            found.pop()
+        if found and found[-1].end > mapping.start:  # it has shrunk since
+            found[-1] = found[-1]._replace(end=mapping.start)
+        found.append(mapping)
+    return found
 
 
 def _starts_with_a_guard(pagemap: int | None, mapping: _Mapping) -> bool:
