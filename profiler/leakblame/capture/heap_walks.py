@@ -62,6 +62,9 @@ class HeapWalk:
     def is_complete(self) -> bool:
         return bool(self.flags & WalkFlag.COMPLETE)
 
+    def was_running_at(self, time: float) -> bool:
+        return self.time <= time <= self.time + self.seconds
+
     def lineage(self, hop: int) -> list[int]:
         """The numbers of the hops from a root down to `hop`."""
         found = []

@@ -14,7 +14,7 @@ _OBSTACLES = {
     "ran-out": "memory ran out, so what the load needs was never seen. Record it with more memory or fewer clients",
     "leak": "there is a leak, which will pass any limit. `leakblame report` shows it",
     "growing": "memory was still growing at the end. Record for longer, until it has levelled off",
-    "blind": "part of the run was not recorded. `leakblame report` says which",
+    "blind": "part of its memory, or of the run, was not recorded. `leakblame report` says which",
     "few-requests": f"fewer than {sizing.LEAST_REQUESTS} requests were marked. Record a load test with typical inputs",
     "backlog": "its peak was a backlog of queued work, which no limit on requests bounds. Bound the queue first",
     "garbage": "its peak was garbage that waited for a collection, however few requests ran. Break the cycle first",

@@ -2,9 +2,15 @@
 
 import json
 import shutil
+from dataclasses import replace
 
+import numpy as np
 import pytest
+from leakblame.analyze.ledger.entries import Ledger
 from leakblame.capture.format import journal
+from leakblame.capture.heap_walks import HeapWalk
+from leakblame.capture.opening import open_capture
+from leakblame.capture.scope import WHOLE
 from support import guest, pages
 from support.harness import MIB, Report, build, functions, run_command
 
@@ -147,3 +153,14 @@ def test_what_changed_before_the_cgroup_was_read_is_not_unexplained(reports, tmp
         entry["gained"] = gained * MIB
     (folder / journal.NAME).write_text("\n".join(map(json.dumps, entries)))
     assert Report(folder).json["accounting"]["unexplained_bytes"] == pytest.approx(unexplained * MIB, abs=8 * MIB)
+
+
+@pytest.mark.parametrize(("ended_before", "unexplained"), [(-1, 0), (1, 32)])
+def test_a_heap_walks_copy_is_not_unexplained(reports, ended_before, unexplained):
+    """The real capture, with 32 MiB more in the cgroup at the last snapshot, and a walk that ended around then."""
+    capture, last = open_capture(reports["modest"].folder, None, WHOLE), reports["modest"].analysis.ledger.last
+    (snapshot,) = [one for one in capture.watched.snapshots if one.time == last.time]
+    snapshot.cgroup["use"] += 32 * MIB
+    walk = HeapWalk(0, last.time - 0.01, 0, 0, [], np.zeros(0), seconds=0.01 - 0.005 * ended_before)
+    ledger = Ledger(replace(capture, walks=[walk]), reports["modest"].analysis.serving)
+    assert ledger.last.parts["unexplained"] == pytest.approx(unexplained * MIB, abs=8 * MIB)

@@ -61,6 +61,7 @@ class Ledger:
         self._capture, self._end, self.splitter = capture, serving.tree_end, Splitter(capture)
         self.resident = Resident(capture)
         self._before: dict[int, Counter[str]] = {}
+        self._beyond_the_parts = 0
         self._shared = capture.rows[capture.rows["kind"] == Kind.SHM]
         snapshots = self._while_serving(serving)
         ready = serving.tree_first if serving.tree_first < np.inf else 0
@@ -167,6 +168,11 @@ class Ledger:
             # The cgroup is read last. What came or went meanwhile is not unexplained, nor what is still being unmapped.
             change = snapshot.gained + unmapped
             charged -= round(np.clip(charged - total.total(), min(change, 0), max(change, unmapped)))
+            if any(walk.was_running_at(snapshot.time) for walk in self._capture.walks):
+                # Its copy of a process is in the cgroup too, for the moment.
+                charged = min(charged, total.total() + self._beyond_the_parts)
+            else:
+                self._beyond_the_parts = max(charged - total.total(), 0)
             total["unexplained"] += charged - total.total()
         parts = {name: total[name] for name in PARTS}
         return Entry(snapshot.time, charged, parts, "cgroup" if self._by_cgroup else "tree", processes, snapshot)

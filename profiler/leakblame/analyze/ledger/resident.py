@@ -88,7 +88,7 @@ class Resident:
         rows = [
             (snapshot.time, one.pid, 0, *one.anonymous())
             for snapshot in capture.watched.snapshots
-            if not any(walk.time <= snapshot.time <= walk.time + walk.seconds for walk in walks)
+            if not any(walk.was_running_at(snapshot.time) for walk in walks)
             for one in snapshot.processes
             if one.pid in family
         ]
