@@ -7,7 +7,7 @@ import numpy as np
 from ...capture.format.image import Array, columns
 from ...capture.format.layout import OF_A_CACHE, Flag, Kind, Outcome, PartFlag
 from ..tables.gpus import Gpu
-from ..tables.lifetimes import HOST_BLOCKS, Lifetimes
+from ..tables.lifetimes import ON_THE_HOST, Lifetimes
 from ..tables.pools import pool_expansions
 
 LIVE = np.dtype(
@@ -21,7 +21,6 @@ LIVE = np.dtype(
 longer the last of them lived. If it `is_of_several` requests, `request` is only one of them. `extra` is filled in
 later."""
 
-_ON_THE_HOST = *HOST_BLOCKS, Kind.SHM
 _LARGE = 1 << 20
 _SPARSE = 4 << 20
 """Smaller blocks are taken to be filled. Most are never measured, and the few that are may be caught half way."""
@@ -38,7 +37,7 @@ class Pool:
             is_counted &= gpu.has(rows["process"], rows["device"]) & ~pool_expansions(self.capture)
             is_counted &= rows["resident"] != OF_A_CACHE
         else:
-            is_counted = np.isin(rows["kind"], _ON_THE_HOST)
+            is_counted = np.isin(rows["kind"], ON_THE_HOST)
         self._index = np.flatnonzero(is_counted & (rows["flags"] & Flag.FAILED == 0))
         self._born, self._died, self._process, self._kind, self._is_in_peaks, size, scale = columns(
             rows, self._index, "born", "died", "process", "kind", "is_in_peaks", "size", "scale"

@@ -10,9 +10,9 @@ from ..ledger.entries import Ledger
 from ..ledger.span import Span
 from ..ledger.split import BLOCK_OVERHEAD, TIME_TO_UNMAP
 from ..ledger.touched import resident_shares
-from ..tables.lifetimes import HOST_BLOCKS, Lifetimes, weights
+from ..tables.lifetimes import HOST_BLOCKS, ON_THE_HOST, Lifetimes, weights
 
-_CHARGED = *HOST_BLOCKS, Kind.SHM, Kind.SHM_POOL
+_CHARGED = *ON_THE_HOST, Kind.SHM_POOL
 _MOST_TIMES = 120
 _PARTS = 6
 """The level at either end is told from that of passing requests by the samples in the nearest such part of the span."""
@@ -51,9 +51,10 @@ class Charge:
         overhead = lifetimes.scale * BLOCK_OVERHEAD * (lifetimes.kind <= Kind.PYTHON)
         self._weight = (lifetimes.weight * resident_shares(lifetimes, ledger) + overhead) * is_charged
         self._passing = _passing_rows(lifetimes, self.times)
-        self.bytes, first = self._total(findings), np.arange(max(len(self.times) // _PARTS, 1))
-        self.bytes[0] = self._without_passing(first)
-        self.bytes[-1] = self._without_passing(-1 - first, is_last=True)
+        self.bytes = self._total(findings)
+        lasting, first = self.of_rows(np.arange(len(self._weight))), np.arange(max(len(self.times) // _PARTS, 1))
+        self.bytes[0] = self._without_passing(lasting, first)
+        self.bytes[-1] = self._without_passing(lasting, -1 - first, is_last=True)
 
     def _at_the_start(self, anonymous: Level) -> float:
         """Serving began between two samples. What has been allocated since tells how much of the step came after."""
@@ -66,10 +67,11 @@ class Charge:
         passing = max(brief[1] - brief[0], 0) + self.being_unmapped(times[2])
         return float(max(most - passing, min(most, before + max(lasting[0], 0))))
 
-    def _without_passing(self, near: Array, is_last: bool = False) -> float:
+    def _without_passing(self, lasting: Array, near: Array, is_last: bool = False) -> float:
         """The charge at the first of the places `near` in `times`, without passing requests. Their blocks may be partly
-        filled or partly unmapped, so the other places bound it from both sides."""
-        lasting, at = self.of_rows(np.arange(len(self._weight))), near[0]
+        filled or partly unmapped, so the other places bound it from both sides. `lasting` is what the rows that
+        outlived their requests held."""
+        at = near[0]
         levels = self.bytes + lasting[at] - lasting
         lowered = levels[near] - [_held_at(self._passing, time) for time in self.times[near]]
         least = self.bytes[at] - _held_at(self._passing, self.times[at], TIME_TO_UNMAP)

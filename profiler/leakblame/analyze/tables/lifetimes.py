@@ -30,6 +30,7 @@ FAMILIES = {
     Kind.POOLED: 6,
 }
 HOST_BLOCKS = Kind.HEAP, Kind.PYTHON, Kind.MMAP, Kind.PINNED
+ON_THE_HOST = *HOST_BLOCKS, Kind.SHM
 ON_THE_GPU = Kind.DEVICE, Kind.TENSORS, Kind.POOLED
 KIND_NAMES = {
     **{kind: kind.name.lower() for kind in Kind},

@@ -15,9 +15,8 @@ from ..finding import MOST_REQUESTS, Amount, Finding
 from ..peaks.account import Accounts
 from ..peaks.shortage import as_shortage, find_cause
 from ..tables import blame, endings
-from ..tables.lifetimes import HOST_BLOCKS, KIND_NAMES, weights
+from ..tables.lifetimes import KIND_NAMES, ON_THE_HOST, weights
 
-_CHARGED = *HOST_BLOCKS, Kind.SHM
 _NEAR = 0.9
 """Use has reached a limit once it is this share of it. Use is only sampled, so the peak itself is seldom seen."""
 _SETTLING = 3
@@ -39,7 +38,7 @@ _LIMIT_ROUNDING = 16 * MIB
 def _alive(capture: Capture) -> Array:
     rows = capture.rows
     return np.asarray(
-        rows[(rows["died"] == inf) & np.isin(rows["kind"], _CHARGED) & (rows["flags"] & Flag.FAILED == 0)]
+        rows[(rows["died"] == inf) & np.isin(rows["kind"], ON_THE_HOST) & (rows["flags"] & Flag.FAILED == 0)]
     )
 
 
