@@ -6,10 +6,18 @@ preload/core/clock.c, so that the times of all processes can be compared.
 
 import contextlib
 import time
+from collections.abc import Callable
 from pathlib import Path
+from typing import TypeVar
+
+T = TypeVar("T")
 
 _TICK = 10_000_000
 """The nanoseconds in one clock tick, which is the unit of times in /proc/PID/stat."""
+_LONGEST_WAIT = 500_000
+"""A reading is taken again if it waited for more nanoseconds than this, and for longer than it ran. A process can fill
+about 1 MiB in that time."""
+_MOST_READINGS = 3
 
 
 def _offsets() -> dict[str, int]:
@@ -25,6 +33,18 @@ _OFFSETS = _offsets()
 def now() -> int:
     """The host's monotonic time, in nanoseconds."""
     return time.monotonic_ns() - _OFFSETS.get("monotonic", 0)
+
+
+def dated(read: Callable[[], T]) -> tuple[int, T]:
+    """The time of a reading, and the reading. On a busy machine we may lose the core between the two, which would give
+    old figures a new time, so then it is taken again."""
+    for _ in range(_MOST_READINGS):
+        began, used_before = now(), time.thread_time_ns()
+        reading = read()
+        used, ended = time.thread_time_ns() - used_before, now()
+        if ended - began - used <= max(_LONGEST_WAIT, used):
+            break
+    return ended, reading
 
 
 def start_ticks(as_read: int) -> int:

@@ -89,7 +89,8 @@ def check_high_water(accounts: Accounts, highest: float) -> HighWater | None:
     np.maximum.at(seen, readings["process"], readings["resident"] + readings["shared"])
     for time, pid, mark in capture.watched.high_water.tolist():
         index = capture.process_at(int(pid), time)
-        near = [at for at in host.around(index, time) if at is not None]
+        # The mark was set before the sample that found it.
+        near = [at for at in host.around(index, np.nextafter(time, 0)) if at is not None]
         if not near or mark <= seen[index] * (1 + _LEAST_UNEXPLAINED_SHARE):
             continue
         level = (

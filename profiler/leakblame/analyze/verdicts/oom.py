@@ -55,7 +55,7 @@ def _still_filling(capture: Capture, rows: Array) -> float:
     """The bytes of the last large block that were not yet resident at the last sample. It is 0 if the block is old and
     use has stayed flat, as it is then not being filled.
 
-    Sizes come from the rows. A sample gets its time after it is read, so its own figures may not include the block.
+    Sizes come from the rows. A sample's own figures may be from just before the block.
     """
     cgroup, samples = capture.watched.cgroup, capture.watched.samples
     block, used = _last_allocation(rows), cgroup["use"] - cgroup["page_cache"]

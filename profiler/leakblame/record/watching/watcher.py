@@ -7,9 +7,10 @@ import stat
 import time
 from typing import Any
 
+from ...capture.format.header import Header
 from ...capture.format.journal import LONGEST_SHUTDOWN, Journal
 from ...capture.format.layout import Kind
-from ...linux import procfs
+from ...linux import clock, procfs
 from ...linux.cgroup import Cgroup
 from ..control import Control
 from ..heap_walks.schedule import POLL, Schedule
@@ -175,14 +176,15 @@ class Watcher:
         if name != found.name:
             self.blind_spots.note_new_program(pid)
 
-    def _figures(self, pid: int) -> list[int] | None:
+    def _read(self, pid: int) -> tuple[dict[str, str], Header | None]:
+        return procfs.status(pid), self.images.header(pid)
+
+    def _figures(self, pid: int, read_at: int, status: dict[str, str], found: Header | None) -> list[int] | None:
         """One process's figures, in the order of capture.watched.SAMPLE without the time; None if it has ended."""
-        status = procfs.status(pid)
         if not procfs.size(status, "VmRSS"):
             return None
         sizes = [procfs.size(status, name) for name in _STATUS_FIELDS]
-        found = self.images.header(pid)
-        self._high_water.follow(pid, status)
+        self._high_water.follow(pid, read_at, status)
         self.blind_spots.follow(pid, status["Name"], found, resident=sizes[0])
         if found and (image := self.images.path(pid)):
             self.walks.follow(pid, image, found, status, self._segments.bytes_held.get(pid, 0))
@@ -197,12 +199,15 @@ class Watcher:
 
     def _sample(self, always: bool = False) -> None:
         self._follow_tree()
-        rows = [row for pid in self.living() if (row := self._figures(pid))]
+        read_at, (readings, cgroup) = clock.dated(
+            lambda: ({pid: self._read(pid) for pid in self.living()}, self._cgroup_figures())
+        )
+        self._cgroup_read_at = time.monotonic()
+        rows = [row for pid, reading in readings.items() if (row := self._figures(pid, read_at, *reading))]
         self.blind_spots.check_capture()
         self._causes.follow({row[0]: row[2] for row in rows}, {row[0]: row[7] for row in rows})
         if not always:
             self.walks.plan()
-        cgroup, self._cgroup_read_at = self._cgroup_figures(), time.monotonic()
         now, total = time.monotonic(), sum(row[1] + row[3] for row in rows)
         self._oom_kills = cgroup["oom_kills"] if cgroup else None
         self._use_at_sample = self._last_use = (cgroup["use"] or 0) if cgroup else 0
@@ -213,7 +218,7 @@ class Watcher:
             return
         self._written, self._written_at = (total, shape), now
         heaps = self._jvms.take_figures()
-        self._journal.write("sample", processes=rows, cgroup=cgroup, shm=self._shm_fill(), jvm=heaps)
+        self._journal.write("sample", time=read_at, processes=rows, cgroup=cgroup, shm=self._shm_fill(), jvm=heaps)
 
     def _cgroup_figures(self) -> dict[str, int | None] | None:
         """The cgroup's figures.
@@ -225,11 +230,12 @@ class Watcher:
         """Journals the cgroup's figures if no sample has read them lately.
         Samples can be far apart in a large tree or on a slow machine, and OOM kills are inferred from these figures."""
         now = time.monotonic()
-        if now - self._cgroup_read_at > min((now - self._started) / 20, _LONGEST_SILENCE) + 0.25 and (
-            figures := self._cgroup_figures()
-        ):
+        if now - self._cgroup_read_at <= min((now - self._started) / 20, _LONGEST_SILENCE) + 0.25:
+            return
+        read_at, figures = clock.dated(self._cgroup_figures)
+        if figures:
             self._cgroup_read_at = now
-            self._journal.write("cgroup", figures=figures)
+            self._journal.write("cgroup", time=read_at, figures=figures)
             if self._oom_kills is not None and figures["oom_kills"] != self._oom_kills:
                 self._sample(always=True)
             # A large change that has settled since the last sample would otherwise wait for the next.
@@ -272,7 +278,7 @@ class Watcher:
         for pid in self.living():
             measured = self._measure(pid)
             # A process that has no figures afterwards ended while it was being measured.
-            if measured and (figures := self._figures(pid)):
+            if measured and (figures := self._figures(pid, clock.now(), *self._read(pid))):
                 *_, page_tables, _, _, heap, _, _, _ = figures
                 self.blind_spots.note_mappings(pid, bool(measured.pop("has_shim")))
                 anonymous[pid], header = measured.pop("anonymous"), self.images.header(pid)
