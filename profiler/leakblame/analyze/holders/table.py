@@ -136,20 +136,23 @@ class Holders:
         return not any(frame.language == "python" or file_name(frame.module) == name for frame in frames)
 
     def _may_be_shutdowns_doing(
-        self, stacks: Array, numbers: Array, is_held: Array, is_as_before: Array, earlier: Array
+        self, rows: Array, numbers: Array, is_held: Array, is_as_before: Array, known: Array
     ) -> Array:
         """For each block of a walk during shutdown, whether what earlier walks said of its stack should stand.
-        `earlier` has the stack of each block that they found.
+        `known` has the rows that they found.
 
-        It stands where most blocks now have no holder. But a few early blocks do not speak for all the later ones, if
-        as many had no holder then either, or if most are dead tuples, which anything may borrow for a while."""
+        It stands where most blocks now have no holder, and some have lost the one that they had. But a few of those do
+        not speak for all the later ones, if as many had no holder then either, or if most are dead tuples, which
+        anything may borrow for a while."""
+        stacks, earlier = self.lifetimes.stack[rows], self.lifetimes.stack[known]
+        was_unreached = (self.of_row[rows] != NONE) & ~np.isin(rows, known)
 
         def count(is_chosen: Array) -> Array:
             return np.asarray(np.bincount(stacks, is_chosen)[stacks])
 
         now, before = np.bincount(stacks)[stacks], np.bincount(earlier, minlength=stacks.max() + 1)[stacks]
-        same, dead = count(is_as_before & ~is_held), count(numbers == self.number_of(unknown("free-list")))
-        changed = before - same
+        same, changed = count((is_as_before | was_unreached) & ~is_held), before - count(is_as_before)
+        dead = count(numbers == self.number_of(unknown("free-list")))
         is_outvoted = (changed < _LEAST_TO_OVERRULE) & ((same >= changed) | (dead > 2 * changed) & (dead > now / 2))
         return np.asarray((count(is_held) < now / 2) & ~is_outvoted)
 
@@ -180,7 +183,8 @@ class Holders:
         is_news = np.ones(len(rows), bool)
         if is_late and len(rows):
             is_as_before = np.isin(rows, known) & ((self.of_row[rows] == numbers) | (self.of_row[rows] == as_found))
-            is_news = ~self._may_be_shutdowns_doing(stacks, numbers, is_held, is_as_before, lifetimes.stack[known])
+            is_as_before &= ~is_held | walk.is_complete  # or it may have stopped partway through the holder
+            is_news = ~self._may_be_shutdowns_doing(rows, numbers, is_held, is_as_before, known)
         self.of_row[known[np.isin(lifetimes.stack[known], stacks[is_news])]] = NONE
         self.of_row[rows[is_news]] = numbers[is_news]
         proved = {}
