@@ -29,18 +29,17 @@ def test_diff_does_not_call_fixed_what_it_could_not_have_seen(record, leaky):
 
 
 def test_check(record, leaky, healthy):
-    def status(report, *budget):
-        return cli("check", report.folder, *(["--max-leak-per-request", *budget] if budget else [])).returncode
+    def assert_status(status, report, *budget):
+        done = cli("check", report.folder, *(["--max-leak-per-request", *budget] if budget else []))
+        assert done.returncode == status, done.stdout
 
-    assert [status(leaky), status(leaky, "300"), status(leaky, "0.5 KiB"), status(healthy), status(healthy, "100")] == [
-        1,
-        1,
-        0,
-        0,
-        0,
-    ]
-    assert status(record(python("service.py", 2000, 5))) == 3
-    assert status(record(python("service.py", 2000), "--sample", "16M"), "100") == 3
+    assert_status(1, leaky)
+    assert_status(1, leaky, "300")
+    assert_status(0, leaky, "0.5 KiB")
+    assert_status(0, healthy)
+    assert_status(0, healthy, "100")
+    assert_status(3, record(python("service.py", 2000, 5)))
+    assert_status(3, record(python("service.py", 2000), "--sample", "16M"), "100")
     assert_refused(cli("check", leaky.folder, "--max-leak-per-request", "lots"), "lots")
 
 
