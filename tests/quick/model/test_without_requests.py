@@ -109,3 +109,28 @@ def test_the_rounding_of_a_little_cpu_time_does_not_hide_a_leak():
         used = chance.uniform(0.02, 0.2)
         capture = worker(7.0, births, lambda times, used=used: used * times / 7, chance)
         assert of_the_kept_line(capture) == [("leak", "steady")], seed
+
+
+def stalled(length, before_the_end, catches_up, chance):
+    """A steady script of 3 s that loses its core for a moment."""
+    births, resumed = np.sort(chance.uniform(0, 3, 2000)), 3 - before_the_end
+    is_late = (births > resumed - length) & (births < resumed)
+    births = np.where(is_late, resumed, births) if catches_up else births[~is_late]
+    return worker(3.01, births, lambda times: 0.03 * times, chance)
+
+
+@pytest.mark.parametrize("catches_up", [True, False])
+@pytest.mark.parametrize("length", [0.1, 0.15, 0.25])
+def test_a_stall_just_before_the_end_does_not_hide_a_leak(length, catches_up):
+    for before_the_end in (0.03, 0.05, 0.07, 0.1, 0.2):
+        capture = stalled(length, before_the_end, catches_up, np.random.default_rng(0))
+        assert of_the_kept_line(capture) == [("leak", "steady")], before_the_end
+
+
+def test_blocks_in_flight_at_the_end_do_not_make_a_cache_that_just_filled_a_leak():
+    capture = stalled(0.25, 0, False, np.random.default_rng(0))
+    passing = np.repeat(capture.rows[:1], 3000)
+    passing["born"] = np.linspace(0.01, 3, len(passing))
+    passing["died"] = np.where(passing["born"] < 2.97, passing["born"] + 0.04, inf)
+    (found,) = of_the_kept_line(replace(capture, rows=np.concatenate([capture.rows, passing])))
+    assert found[0] == "undecided"

@@ -210,10 +210,25 @@ def _awaits_a_flush(tally: Tally, everything: Series, trend: Trend) -> bool:
     return bool(is_the_same_stream and everything[start:].bytes < _UNUSUAL_LEVEL * tally.mortal_level().max())
 
 
+def _before_a_stall(tally: Tally, everything: Series, window: int, starts: list[int]) -> Trend | None:
+    """The trend up to a brief lull at the end of the window, if the young blocks show that growth went on after it."""
+    young = everything[window:]
+    if young.sums.samples() < _SAMPLES_FOR_A_PATTERN:
+        return None
+    kept = _excess_of_the_young(tally, everything, window, 1)
+    late = [at for at in range(len(starts) - 1, 0, -1) if everything[starts[at] : window].share < SETTLED]
+    for trend in filter(None, (current_trend(everything[: starts[at]], starts[:at]) for at in late)):
+        if kept.value - np.sqrt(kept.variance) > _STOPPED_SHARE * trend.stretch.rate * young.share:
+            return trend
+    return None
+
+
 def _leak(tally: Tally, everything: Series, window: int, starts: list[int], test: Sensitivity) -> Reading | None:
     """The reading if the line has a current trend that is large enough to be a leak, or else None. The reading is
     PAUSED if the line has since stopped allocating, or may be waiting for a flush."""
-    trend = current_trend(everything[:window], starts) if window >= _LEAST_WINDOW else None
+    if window < _LEAST_WINDOW:
+        return None
+    trend = current_trend(everything[:window], starts) or _before_a_stall(tally, everything, window, starts)
     if not trend:
         return None
     stretch = trend.stretch
