@@ -105,6 +105,30 @@ def _adapt(name: str, module: "ModuleType") -> None:
         native.warn(f"The adapter for {name} could not be loaded ({type(error).__name__}).")
 
 
+def _adapt_once_imported(name: str, module: "ModuleType") -> None:
+    """An attach may come in the middle of the module's import. importlib clears a flag on the spec when that ends."""
+    spec: Any = getattr(module, "__spec__", None)
+    if not getattr(spec, "_initializing", False):
+        return _adapt(name, module)
+    if hasattr(spec, "adapt_when_imported"):  # an earlier attach is still waiting
+        return
+    usual, once = type(spec), _thread.allocate_lock()
+
+    def adapt_when_imported() -> None:
+        if not spec._initializing and once.acquire(False):
+            spec.__class__ = usual
+            if _finder.is_adapting:
+                _adapt(name, module)
+
+    def set_attribute(spec: "Any", attribute: str, value: object) -> None:
+        object.__setattr__(spec, attribute, value)
+        adapt_when_imported()
+
+    members = {"__setattr__": set_attribute, "adapt_when_imported": adapt_when_imported}
+    spec.__class__ = type(usual.__name__, (usual,), members)
+    adapt_when_imported()  # another thread may have finished the import meanwhile
+
+
 class _Embedded:
     """Loads one of the Python files that are embedded in the shim."""
 
@@ -216,7 +240,7 @@ def start() -> None:
     _undo_patches()  # a forked child has inherited its parent's patches
     for name, module in sys.modules.copy().items():
         if isinstance(name, str) and _adapter_for(name):
-            _adapt(name, module)
+            _adapt_once_imported(name, module)
     _note_total()
     is_started, _starter = True, None
 

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import subprocess
 import sys
 import threading
 import time
@@ -9,7 +10,7 @@ import time
 import pytest
 from quick.attach.test_attach import assert_finds_the_leak, running
 from support import environments
-from support.harness import MIB, ROOT, Report, attached, descendants, line_of, target, wait_for
+from support.harness import MIB, ROOT, Report, attached, descendants, line_of, python, started, target, wait_for
 from support.traffic import free_port, numbered, send, serving
 
 
@@ -111,3 +112,14 @@ def test_a_container_with_its_own_files_pids_network_and_user(tmp_path):
     leak = report.one("leak")
     assert "ljust(400)" in leak["site"]["source"]
     assert not report.json["warnings"]
+
+
+@pytest.mark.needs("flask")
+def test_a_library_that_is_being_imported_at_the_attach_is_adapted_afterwards(tmp_path):
+    with started(python("half_imported.py"), stdin=subprocess.PIPE, stdout=subprocess.PIPE) as server:
+        assert server.stdout.readline() == "importing\n"
+        with attached(server.pid, tmp_path):
+            assert server.stdout.readline() == "True\n"
+    report = Report(tmp_path)
+    assert report.analysis.requests_by_label == {"GET /items/{name}": 20}
+    assert not report.warns("adapter"), report
