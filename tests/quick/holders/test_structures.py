@@ -151,6 +151,7 @@ def test_an_unmarked_loop_has_its_holder_and_a_launching_line_is_not_blamed(
 ):
     leak = record(python("unmarked_loop.py", tmp_path / "capture-0", *words), env=library).one("leak")
     assert (leak["held_by"]["path"], leak["site"]["line"]) == (path, line_of(*site))
+    assert leak["held_by"]["stored_at"]["function"] == ("main" if words else "work")
 
 
 def test_the_recorder_can_tell_imports_from_attempts_that_fail(record):

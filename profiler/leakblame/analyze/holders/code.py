@@ -86,10 +86,13 @@ class Code:
         own_files = [file for file in dict.fromkeys(files) if self._is_the_users(file)]
         if held_by.container == "atexit":
             return self._store("atexit", own_files, stacks, True) or self._store("atexit", files, stacks, False), None
+        is_a_local = any(one.kind == "variable" for one in held_by.names)
         for name in held_by.trail[:-3:-1]:
             is_last = name == held_by.trail[-1]
             if not is_last and self._is_the_users(held_by.trail[-1].file):
                 break
+            if is_last and is_a_local and not self._is_the_users(name.file):
+                continue  # the user's variable of that name is another
             if line := self._store(name.name, own_files, stacks, self._is_the_users(name.file)):
                 return line, name.path
         last = held_by.trail[-1] if held_by.trail else None
