@@ -35,6 +35,15 @@ def test_an_old_generation_that_is_first_collected_late(is_live, verdict):
     assert [one.verdict for one in Analysis(capture).findings if one.kind == "jvm"] == [verdict]
 
 
+def test_garbage_in_the_last_floor_is_not_counted_as_leaked():
+    capture, heap = script(100.0), np.zeros(100, JVM)
+    heap["time"], heap["pid"], heap["old_collections"] = np.arange(100), 1, np.arange(100) // 5
+    heap["old"] = heap["used"] = heap["committed"] = (heap["time"] + 30 * (heap["time"] > 85)) * MIB
+    capture.watched.jvm = heap
+    (leak,) = [one for one in Analysis(capture).findings if one.kind == "jvm"]
+    assert (leak.verdict, leak.rate.per_second) == ("leak", pytest.approx(MIB, rel=0.05))
+
+
 @pytest.mark.parametrize("start_up", [0.2, 1.0, 2.0])
 @pytest.mark.parametrize("idle", [0.5, 1.5, 2.5])
 @pytest.mark.parametrize("is_kept", [True, False])
@@ -125,6 +134,12 @@ def test_a_stall_just_before_the_end_does_not_hide_a_leak(length, catches_up):
     for before_the_end in (0.03, 0.05, 0.07, 0.1, 0.2):
         capture = stalled(length, before_the_end, catches_up, np.random.default_rng(0))
         assert of_the_kept_line(capture) == [("leak", "steady")], before_the_end
+
+
+def test_a_slow_moment_at_the_end_does_not_hide_a_leak():
+    births = np.concatenate([np.linspace(0, 2.75, 1800), np.linspace(2.83, 3, 45)])
+    capture = worker(3.01, births, lambda times: 0.03 * times, np.random.default_rng(0))
+    assert of_the_kept_line(capture) == [("leak", "steady")]
 
 
 def test_blocks_in_flight_at_the_end_do_not_make_a_cache_that_just_filled_a_leak():

@@ -65,6 +65,9 @@ _LEAST_RISE_SHARE = 0.5
 """That rise must be over this share of the final level, so that a large, nearly constant level does not count."""
 _STOPPED_SHARE = 0.5
 """A line has stopped if, since the window ended, it clearly allocated under this share of what its trend predicts."""
+_RESUMED_SHARE = 0.25
+"""Growth has gone on after a stall if it is back at this share of its rate. A machine that stalled is often still
+slow."""
 _FREED_SINCE_FLUSH = 0.25
 """If the line freed over this share of a trend's bytes during the trend, its live blocks were passed over by those
 frees, and are not just waiting for a flush."""
@@ -218,7 +221,7 @@ def _before_a_stall(tally: Tally, everything: Series, window: int, starts: list[
     kept = _excess_of_the_young(tally, everything, window, 1)
     late = [at for at in range(len(starts) - 1, 0, -1) if everything[starts[at] : window].share < SETTLED]
     for trend in filter(None, (current_trend(everything[: starts[at]], starts[:at]) for at in late)):
-        if kept.value - np.sqrt(kept.variance) > _STOPPED_SHARE * trend.stretch.rate * young.share:
+        if kept.value - np.sqrt(kept.variance) > _RESUMED_SHARE * trend.stretch.rate * young.share:
             return trend
     return None
 

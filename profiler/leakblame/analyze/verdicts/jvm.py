@@ -41,6 +41,13 @@ def _is_steady(floors: Array) -> bool:
     return bool(floors["old"][-1] - floors["old"][0] >= _LEAST_GROWTH) and keeps_rising(floors["time"], floors["old"])
 
 
+def _rise(floors: Array) -> float:
+    """The rise from the first floor to the last, at the lower of the slopes to the last two. A concurrent collector
+    leaves garbage in some floors, which only ever adds."""
+    gained, seconds = (floors[name][-2:] - floors[name][0] for name in ("old", "time"))
+    return float((gained / seconds).min() * seconds[-1])
+
+
 def _floors_between_collections(heap: Array, after: Array) -> Array:
     """The floors of the old generation, with some from before the first collection if that came late.
     A collector may leave the old generation alone until it is half full. The last few floors then say little."""
@@ -69,7 +76,8 @@ def _judge(axes: Axes, pid: int, heap: Array) -> Finding:
     amount = Amount.exactly(last["committed"])
     level = Finding(verdict="bounded", reason="jvm-heap", evidence=evidence, kind="jvm", pids=(pid,), amount=amount)
     doubtful = replace(level, verdict="undecided", reason="maybe-garbage")
-    is_steady = _is_steady(floors)
+    if is_steady := _is_steady(floors):
+        growth = max(_rise(floors), growth / 2)
     if is_steady or old[-2:].min() - old[: len(old) // 2].max() >= max(_LEAST_GROWTH, old[-1] / _UNSTEADY_RISE_PARTS):
         rising = replace(
             doubtful,
