@@ -5,16 +5,15 @@ import sys
 import time
 
 
-class Pause:
-    def find_spec(self, name, path=None, target=None):
-        if name.startswith("flask.") and "flask.app" in sys.modules:  # flask.app imports it before it defines Flask
-            sys.meta_path[sys.meta_path.index(self)] = importlib.machinery.BuiltinImporter
-            print("importing", flush=True)
-            while not getattr(sys.modules.get("_leakblame"), "is_started", False):
-                time.sleep(0.01)
+def pause(event, arguments):
+    """flask.app imports others before it defines Flask. A finder could not wait here, as it has the import lock."""
+    if event == "import" and "flask.app" in sys.modules and "_leakblame" not in sys.modules:
+        print("importing", flush=True)
+        while not getattr(sys.modules.get("_leakblame"), "is_started", False):
+            time.sleep(0.01)
 
 
-sys.meta_path.insert(0, Pause())
+sys.addaudithook(pause)
 app = importlib.import_module("flask").Flask("half")
 app.add_url_rule("/items/<name>", "item", lambda name: name)
 for _ in range(20):
