@@ -277,11 +277,12 @@ class Watcher:
         self._in_snapshot = self._sampled
         for pid in self.living():
             measured = self._measure(pid)
+            status, header = self._read(pid)
             # A process that has no figures afterwards ended while it was being measured.
-            if measured and (figures := self._figures(pid, clock.now(), *self._read(pid))):
+            if measured and (figures := self._figures(pid, clock.now(), status, header)):
                 *_, page_tables, _, _, heap, _, _, _ = figures
                 self.blind_spots.note_mappings(pid, bool(measured.pop("has_shim")))
-                anonymous[pid], header = measured.pop("anonymous"), self.images.header(pid)
+                anonymous[pid] = measured.pop("anonymous")
                 most_own = header.live[Kind.OWN] if header else 0
                 self._journal.write("residency", **measured, page_tables=page_tables, heap=heap, most_own=most_own)
                 self._add_written_files(pid, files)
