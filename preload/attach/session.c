@@ -88,10 +88,11 @@ static void record(void) {
     __atomic_store_n(&lb_config.recording, true, __ATOMIC_SEQ_CST);
     note_heap_total();
     note(options & LB_OPTION_CUPTI ? lb_cupti_subscribe() : NULL);
-    __atomic_fetch_or(&lb_header->notices, LB_NOTICE_HOOKED, __ATOMIC_RELEASE);
     bool in_python = false;
     for (unsigned round = 0; lb_now() < LB_LOAD(lb_control->lease); round++) {
         in_python = in_python || run_in_python(start_python_hooks);
+        if (in_python ? !LB_ACQUIRE(python_busy) : !python_is_up())
+            __atomic_fetch_or(&lb_header->notices, LB_NOTICE_HOOKED, __ATOMIC_RELEASE);
         if (lb_reap_copy() && lb_walk_is_asked_for() && !run_in_python(lb_walk_when_safe))
             lb_walk_when_safe();
         usleep(POLL_MICROSECONDS);

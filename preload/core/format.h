@@ -39,7 +39,7 @@ enum lb_notice {
     LB_NOTICE_UNKNOWN_PYTHON = 1 << 0,
     LB_NOTICE_OWN_MALLOC = 1 << 1,
     LB_NOTICE_ATTACHED = 1 << 2,
-    LB_NOTICE_HOOKED = 1 << 3, /* an attach's native hooks are in place */
+    LB_NOTICE_HOOKED = 1 << 3, /* an attach's hooks and adapters are in place */
     LB_NOTICE_WALKS = 1 << 4,  /* it may be asked for a heap walk */
 };
 

@@ -1,6 +1,9 @@
 /* Reads ASGI's scopes and messages for leakblame/inside/asgi.py. They may hold anything, and
  * whatever does not follow the specification is ignored. */
+#include <strings.h>
+
 #include "python.h"
+#include "requests/requests.h"
 
 #define TEXTS(X) X(type) X(method) X(path) X(headers) X(status) X(more_body) X(WEBSOCKET)
 #define X(name) lb_object *name;
@@ -18,7 +21,7 @@ bool lb_python_prepare_asgi(void) {
 
 struct headers {
     lb_object *id, *length; /* new references, or NULL */
-    bool has_own_id;
+    bool has_id, has_own_id;
 };
 
 static void read_header(lb_object *header, struct headers *found) {
@@ -26,7 +29,7 @@ static void read_header(lb_object *header, struct headers *found) {
     const struct lb_python *py = &lb_python;
     lb_object *name = py->PySequence_GetItem(header, 0), *value = NULL, *id = NULL;
     const char *spelt = lb_python_text(name) ?: "";
-    bool is_own = !strcmp(spelt, "x-request-id");
+    bool is_own = !strcasecmp(spelt, "x-request-id");
     if (!found->has_own_id && (is_own || !strcmp(spelt, "traceparent")))
         value = py->PySequence_GetItem(header, 1);
     else if (!found->length && !strcmp(spelt, "content-length"))
@@ -38,6 +41,7 @@ static void read_header(lb_object *header, struct headers *found) {
         id = py->PyBytes_FromStringAndSize(text + TRACE_ID_AT, TRACE_ID_BYTES);
     if (id)
         lb_python_assign(&found->id, id);
+    found->has_id |= !!id;
     found->has_own_id |= is_own && id;
     py->Py_DecRef(id);
     py->Py_DecRef(name);
@@ -57,7 +61,8 @@ static struct headers read_headers(lb_object *headers) {
     }
     py->PyErr_Clear();
     return (struct headers){.id = found.id ?: lb_python_none(),
-                            .length = found.length ?: lb_python_none()};
+                            .length = found.length ?: lb_python_none(),
+                            .has_id = found.has_id};
 }
 
 static lb_object *key_of(const lb_object *scope) {
@@ -79,6 +84,7 @@ lb_object *lb_python_begin_asgi(lb_object *type, lb_object *scope) {
     struct lb_exchange *exchange = (struct lb_exchange *)made;
     if (!made || !exchange->is_open)
         return made;
+    exchange->came_with_id = headers.has_id;
     exchange->status = py->PyLong_FromUnsignedLongLong(0);
     exchange->scope_key = key_of(scope);
     if (!exchange->scope_key || py->PyDict_SetItem(by_scope, exchange->scope_key, made))
@@ -91,6 +97,17 @@ void lb_python_forget_scope(struct lb_exchange *exchange) {
         lb_python.PyErr_Clear();
 }
 
+/* Middleware that makes up an ID tells the client in the response. */
+static void take_id_from_response(struct lb_exchange *exchange, lb_object *message) {
+    const struct lb_python *py = &lb_python;
+    struct headers headers = read_headers(py->PyDict_GetItem(message, texts.headers));
+    if (headers.has_id)
+        lb_request_offer_id(py->PyLong_AsUnsignedLongLongMask(exchange->handle),
+                            lb_python_text(headers.id));
+    py->Py_DecRef(headers.id);
+    py->Py_DecRef(headers.length);
+}
+
 void lb_python_note_sent(lb_object *scope, lb_object *message, lb_object *is_gone) {
     const struct lb_python *py = &lb_python;
     lb_object *key = key_of(scope);
@@ -101,6 +118,8 @@ void lb_python_note_sent(lb_object *scope, lb_object *message, lb_object *is_gon
         status = py->PyNumber_Long(status);
         py->Py_DecRef(exchange->status);
         exchange->status = status;
+        if (!exchange->came_with_id)
+            take_id_from_response(exchange, message);
     } else if (exchange && !py->PyObject_IsTrue(is_gone)) {
         lb_object *more = py->PyDict_GetItem(message, texts.more_body);
         bool has_begun = !exchange->status || py->PyObject_IsTrue(exchange->status);

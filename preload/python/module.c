@@ -104,17 +104,27 @@ FUNCTION(set_body) {
     return lb_python_none();
 }
 
-static bool is_named(uint64_t handle) {
-    LB_ENTER_OR_RETURN(false);
-    lb_lock();
-    const struct lb_request *request = lb_request_record(handle);
-    bool found = request && *request->id;
-    lb_unlock();
-    return found;
+FUNCTION(offer_id) {
+    lb_request_offer_id(number(arguments[0]), lb_python_text(arguments[1]));
+    return lb_python_none();
 }
 
-FUNCTION(has_id) {
-    return lb_python.PyLong_FromUnsignedLongLong(is_named(number(arguments[0])));
+FUNCTION(set_label) {
+    lb_request_relabel(number(arguments[0]), lb_python_text(arguments[1]));
+    return lb_python_none();
+}
+
+FUNCTION(is_open) {
+    return lb_python.PyLong_FromUnsignedLongLong(lb_is_open(number(arguments[0])));
+}
+
+FUNCTION(discard) {
+    uint64_t handle = number(arguments[0]);
+    LB_ENTER_OR_RETURN(lb_python_none());
+    lb_lock();
+    lb_discard_request(handle);
+    lb_unlock();
+    return lb_python_none();
 }
 
 FUNCTION(observe_requests) {
@@ -286,7 +296,10 @@ lb_object *lb_python_make_module(void) {
                      ENTRY(end_step),
                      ENTRY(post_alias),
                      ENTRY(find_alias),
-                     ENTRY(has_id),
+                     ENTRY(offer_id),
+                     ENTRY(set_label),
+                     ENTRY(is_open),
+                     ENTRY(discard),
                      ENTRY(set_id),
                      ENTRY(set_body),
                      ENTRY(observe_requests),

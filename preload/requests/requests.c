@@ -174,6 +174,38 @@ void lb_request_rename(uint64_t handle, const char *id) {
     lb_unlock();
 }
 
+static bool lacks_id(uint64_t handle) {
+    LB_ENTER_OR_RETURN(false);
+    lb_lock();
+    const struct lb_request *request = lb_request_record(handle);
+    bool lacks = request && !*request->id;
+    lb_unlock();
+    return lacks;
+}
+
+void lb_request_offer_id(uint64_t handle, const char *id) {
+    if (id && *id && lacks_id(handle))
+        lb_request_rename(handle, id);
+}
+
+void lb_request_relabel(uint64_t handle, const char *label) {
+    LB_ENTER_OR_RETURN();
+    lb_lock();
+    struct lb_request *request = lb_request_record(handle);
+    if (request && label)
+        request->label = lb_label_number(label);
+    lb_unlock();
+}
+
+bool lb_is_open(uint64_t handle) {
+    LB_ENTER_OR_RETURN(false);
+    lb_lock();
+    const struct lb_slot *slot = lb_slot_of(handle);
+    bool is_open = slot && slot->record->outcome == LB_IN_FLIGHT;
+    lb_unlock();
+    return is_open;
+}
+
 /* Picks a request in flight at random, for a native pool thread that is working for one of them but
  * does not know which. */
 uint64_t lb_request_guess(uint64_t random, uint8_t *flags) {

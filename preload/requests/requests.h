@@ -11,6 +11,9 @@ uint64_t lb_request_begin_route(const char *id, const char *route, const char *m
 void lb_request_end(uint64_t handle, const char *label, enum lb_outcome outcome);
 void lb_drop_provisional_request(void);
 void lb_request_rename(uint64_t handle, const char *id);
+void lb_request_offer_id(uint64_t handle, const char *id); /* taken only if it has none */
+void lb_request_relabel(uint64_t handle, const char *label);
+bool lb_is_open(uint64_t handle); /* whether a request or a step is in flight */
 /* Call this before taking the lock, if you may begin a request that has an ID, or a step with
  * `members` members. */
 void lb_prepare_requests(bool has_id, size_t members);

@@ -16,6 +16,7 @@ SERVERS = {
     "triton": ["--no-deps", "nvidia-pytriton==0.7.0", "numpy<2"],
     "torchserve": ["torch==2.13.0", "torchserve==0.12.0", "torch-model-archiver==0.12.0", "pyyaml", "numpy"],
     "litserve-oldest": ["litserve==0.2.12"],
+    "arq": ["arq"],  # it needs an older redis than Celery does
     "gguf": ["gguf"],
     "gradio": ["gradio"],
     "kserve": ["kserve"],

@@ -15,6 +15,8 @@ from pathlib import Path
 import leakblame
 from leakblame.analyze.analysis import Analysis
 from leakblame.capture.format import folder as capture_folder
+from leakblame.capture.format import header
+from leakblame.capture.format.layout import Notice
 from leakblame.capture.opening import open_capture
 from leakblame.capture.scope import WHOLE
 from leakblame.record.environment import SHIM, capture_setting
@@ -242,6 +244,16 @@ def attached(pid, folder, *options):
         yield attacher
         attacher.send_signal(signal.SIGINT)
         assert attacher.wait(60) in (0, -signal.SIGKILL), attacher.stderr.read()
+
+
+def wait_until_hooked(pid, folder):
+    """`attach --tree` says that it is recording before it has reached the process's descendants."""
+
+    def hooked():
+        headers = filter(None, map(header.read, folder.glob("processes/*.lb")))
+        return {one.pid for one in headers if one.notices & Notice.HOOKED}
+
+    wait_for(lambda: {pid, *descendants(pid)} <= hooked())
 
 
 def functions(finding):

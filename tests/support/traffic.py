@@ -89,6 +89,13 @@ def serving(command, port, *, folder=None, options=(), ready=None, env=None, **m
             server.wait(120)
 
 
+@contextlib.contextmanager
+def redis_server(port):
+    with started(["redis-server", "--bind", "127.0.0.1", "--port", port, "--save", ""], stdout=subprocess.DEVNULL):
+        wait_for(lambda: is_up(port))
+        yield
+
+
 def numbered(count, leaky_path, healthy_path, every=10):
     """One request in `every` asks to leak. Their IDs are the second value."""
     requests = [

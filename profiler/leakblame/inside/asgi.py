@@ -10,6 +10,9 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
+_HANDSHAKES = {"websocket.accept": 101, "websocket.close": 403}
+_DISCONNECTS = "WebSocketDisconnect", "ClientDisconnected"
+"""What frameworks and servers raise in a WebSocket's handler when its client has left."""
 marked_otherwise: set[int] = set()
 """The handles of requests that an adapter marked without an `Exchange`.
 A framework's adapter must not begin another request inside one of them."""
@@ -56,6 +59,26 @@ def is_marked() -> bool:
     return handle in routes.in_flight or handle in marked_otherwise
 
 
+def _find_route(exchange: routes.Exchange, scope: Any) -> None:
+    if "app" in scope:  # Starlette and Litestar set this before any middleware runs
+        routes.note_router()
+    if exchange.template is None and ("route" in scope or "path_template" in scope or "endpoint" in scope):
+        try:
+            _note_route(exchange, scope)
+        except Exception:  # the application may have put anything in the scope
+            exchange.template = None
+
+
+def note_handshake(scope: Any, message: Any) -> None:
+    """Call this for each message that an application sends on a WebSocket. The first one answers the handshake.
+    A connection may outlast the recording, so it gets its label now."""
+    exchange = routes.current()
+    if exchange and exchange.method == "WEBSOCKET" and not exchange.status and isinstance(message, dict):
+        native.note_sent(scope, {"status": _HANDSHAKES.get(str(message.get("type")), 0), **message}, False)
+        _find_route(exchange, scope)
+        native.set_label(exchange.handle, exchange.label(exchange.status or 0))
+
+
 async def serve(is_gone: Callable[[], bool], app: Any, scope: Any, *channels: Any) -> Any:
     exchange, is_cancelled = native.begin_asgi(routes.Exchange, scope), False
     if exchange is None:
@@ -64,25 +87,25 @@ async def serve(is_gone: Callable[[], bool], app: Any, scope: Any, *channels: An
         return await app(scope, *channels)
     except BaseException as error:
         is_cancelled = outcome_of(type(error)) == ABORTED
+        is_cancelled |= scope["type"] == "websocket" and type(error).__name__ in _DISCONNECTS
         exchange.has_failed = not is_cancelled
         raise
     finally:
         if not exchange.is_answered and (is_cancelled or (scope["type"] == "http" and is_gone())):
             exchange.is_aborted = True
-        if "app" in scope:  # Starlette and Litestar set this before any middleware runs
-            routes.note_router()
-        if exchange.template is None and ("route" in scope or "path_template" in scope or "endpoint" in scope):
-            try:
-                _note_route(exchange, scope)
-            except Exception:  # the application may have put anything in the scope
-                exchange.template = None
+        _find_route(exchange, scope)
         exchange.end()
 
 
 def serve_watching(app: Any, scope: Any, receive: Any, send: Any, is_gone: Callable[[], bool] = bool) -> Any:
     """Like `serve`, for a server with no method to hook. It wraps `receive` and `send` to learn the outcome."""
     if scope["type"] != "http":
-        return serve(is_gone, app, scope, receive, send)
+
+        async def watching_handshake(message: Any) -> Any:
+            note_handshake(scope, message)
+            return await send(message)
+
+        return serve(is_gone, app, scope, receive, watching_handshake if scope["type"] == "websocket" else send)
     has_left = False
 
     async def watching_receive() -> Any:

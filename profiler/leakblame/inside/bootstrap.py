@@ -20,11 +20,14 @@ __path__: "list[str]" = []
 ADAPTERS = {
     "_bentoml_impl.server.app": "bentoml",
     "aiohttp.web_protocol": "aiohttp",
+    "arq.worker": "arq",
+    "celery.signals": "celery",
     "concurrent.futures.thread": "executor",
     "cupy": "cupy",
     "django.core.handlers.asgi": "django",
     "django.core.handlers.base": "django",
     "django.core.handlers.wsgi": "django",
+    "dramatiq.worker": "dramatiq",
     "flask.app": "flask",
     "gradio.queueing": "gradio",
     "granian.asgi": "granian",
@@ -39,6 +42,7 @@ ADAPTERS = {
     "gunicorn.workers.sync": "gunicorn",
     "hypercorn.app_wrappers": "hypercorn",
     "hypercorn.protocol.http_stream": "hypercorn",
+    "hypercorn.protocol.ws_stream": "hypercorn",
     "jax._src.xla_bridge": "jax",
     "kserve.protocol.dataplane": "kserve",
     "litserve.loops": "litserve",
@@ -46,9 +50,11 @@ ADAPTERS = {
     "mlserver.handlers.dataplane": "mlserver",
     "mlserver.parallel.dispatcher": "mlserver",
     "mlserver.parallel.worker": "mlserver",
+    "opentelemetry.sdk.trace": "opentelemetry",
     "ray._private.services": "ray_allocator",
     "ray.serve._private.replica": "ray_serve",
     "ray.serve.batching": "ray_serve",
+    "rq.worker": "rq",
     "sglang.srt.managers.scheduler": "sglang",
     "sglang.srt.managers.tokenizer_manager": "sglang",
     "sglang.srt.utils.common": "sglang",
@@ -56,6 +62,7 @@ ADAPTERS = {
     "starlette.applications": "starlette",
     "threading": "exit",
     "torch.cuda": "torch_cuda",
+    "torch.utils.data.dataloader": "torch_loader",
     "tornado.web": "tornado",
     "ts.async_service": "torchserve",
     "ts.service": "torchserve",
@@ -79,7 +86,7 @@ def _builtin(name: str) -> "Any":
 
 
 def _adapter_for(name: str) -> "str | None":
-    if name.startswith("uvicorn.protocols.http.") and name.endswith("_impl") and ".auto" not in name:
+    if name.startswith("uvicorn.protocols.") and name.endswith("_impl") and ".auto" not in name:
         return "uvicorn"
     # Triton's stub imports a model as `1.model`, by its version, and a Python backend as `model`.
     if "c_python_backend_utils" in sys.builtin_module_names and (

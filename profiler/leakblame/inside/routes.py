@@ -79,7 +79,7 @@ class Exchange(native.Exchange):
         if not template:
             if status in (404, 405) or (template is None and _has_router):
                 return f"{self.method} (unmatched)"
-            return native.guess_route(self.method, path, has_succeeded or (self.method == "WEBSOCKET" and not status))
+            return native.guess_route(self.method, path, has_succeeded)
         if template.startswith(_MODEL_ROUTES) and path.count("/") == template.count("/"):
             name = model_name(path.split("/")[3].partition(":")[0], has_succeeded)
             template = template.replace("{model_name}", name or "{model_name}")
@@ -107,7 +107,7 @@ def current() -> Exchange | None:
 
 
 def offer_id(id: str | None) -> None:
-    """Gives the current request this ID, unless it already has one from a header.
-    The ID comes from the request's body, or is one that the server made up and tells the client."""
-    if id and not native.has_id(handle := native.current.get(0)):
-        native.set_id(handle, id)
+    """Gives the current request this ID, unless it already has one.
+    The ID comes from the request's body, or is one that the server made up for its traces or its response."""
+    if id:
+        native.offer_id(native.current.get(0), id)

@@ -24,7 +24,16 @@ from ..steps import ImageSteps
 from ..symbols.frames import ImageFrames
 from ..symbols.libraries import Libraries
 from ..symbols.native import Symbols
-from . import listing, process_endings, request_counts, segment_keepers, shared_memory, stop_signals, time_window
+from . import (
+    listing,
+    process_endings,
+    request_counts,
+    segment_keepers,
+    shared_memory,
+    start_up_loops,
+    stop_signals,
+    time_window,
+)
 
 _LARGEST_JOURNAL = 4 << 20
 _LONGEST_SILENCE = 120
@@ -270,6 +279,7 @@ class _Reader:
             for process in processes:
                 is_there = clock.is_same_start(listing.start_ticks(process.pid), process.start_ticks)
                 process.running = is_there and not process.detached
+        start_up_loops.settle(capture)
         if self.since or self.until < inf:
             time_window.cut(capture, self.since, self.until)
         process_endings.settle(capture)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from ..patching import around
-from ..routes import Exchange, id_and_length, note_router
+from ..routes import Exchange, id_and_length, note_router, offer_id
 
 
 def install(module: Any) -> None:
@@ -15,7 +15,9 @@ def install(module: Any) -> None:
         with Exchange(request.method, request.path, *id_and_length(request.headers)) as exchange:
             try:
                 result = await original(protocol, request, *args, **kwargs)
-                exchange.status = getattr(result[0] if isinstance(result, tuple) else result, "status", 200)
+                response = result[0] if isinstance(result, tuple) else result
+                exchange.status = getattr(response, "status", 200)
+                offer_id(getattr(response, "headers", {}).get("X-Request-ID"))
                 exchange.is_aborted = isinstance(result, tuple) and bool(result[1])  # the response could not be sent
                 return result
             except ConnectionError:

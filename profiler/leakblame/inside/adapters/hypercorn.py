@@ -20,9 +20,16 @@ async def _send(original: Any, stream: Any, message: Any, /) -> Any:
     return await original(stream, message)
 
 
+async def _send_on_websocket(original: Any, stream: Any, message: Any, /) -> Any:
+    asgi.note_handshake(stream.scope, message)
+    return await original(stream, message)
+
+
 def install(module: Any) -> None:
     if module.__name__ == "hypercorn.app_wrappers":
         around(module.ASGIWrapper, "__call__")(_call)
         around(module.WSGIWrapper, "__call__")(_call)
+    elif module.__name__ == "hypercorn.protocol.ws_stream":
+        around(module.WSStream, "app_send")(_send_on_websocket)
     else:
         around(module.HTTPStream, "app_send")(_send)

@@ -7,7 +7,7 @@ import gc
 from typing import Any
 
 from .. import asgi, native
-from ..patching import around, substitute
+from ..patching import around, replace, substitute
 
 
 def _mark_requests(cycle: Any) -> None:
@@ -23,8 +23,27 @@ def _mark_requests(cycle: Any) -> None:
         return await original_send(self, message)
 
 
+def _mark_websockets(protocol: Any) -> None:
+    def marked_app(self: Any) -> Any:
+        return functools.partial(asgi.serve, bool, vars(self)["app"])
+
+    name = "asgi_send" if hasattr(protocol, "asgi_send") else "send"
+    original_send = getattr(protocol, name)
+    replace(protocol, "app", property(marked_app, lambda self, app: vars(self).update(app=app)))
+
+    @substitute(protocol, name)
+    async def send(self: Any, message: Any) -> Any:
+        asgi.note_handshake(self.scope, message)
+        return await original_send(self, message)
+
+
 def install(module: Any) -> None:
     """Patches uvicorn's classes rather than the loaded application, so that an attach also reaches open connections."""
+    if module.__name__.startswith("uvicorn.protocols.websockets."):
+        for one in list(vars(module).values()):
+            if isinstance(one, type) and one.__module__ == module.__name__ and hasattr(one, "run_asgi"):
+                _mark_websockets(one)
+        return
     if module.__name__ != "uvicorn.server":
         _mark_requests(module.RequestResponseCycle)
         return

@@ -55,8 +55,8 @@ _ADVICE = {
     "paused": f"It may be a cache that has just filled. {_RUN_LONGER}",
     "idle": "If it was only loading, that is harmless. If it ran out of work, this is likely a leak: keep it busy "
     "until the recording ends.",
-    "thin": "Send more requests, or sample more finely with --sample 4K or --exact.",
-    "young": "Record at least a few hundred requests, or ten seconds if none are marked.",
+    "thin": "Record more of its work, or sample more finely with --sample 4K or --exact.",
+    "young": "Record at least ten seconds of its work.",
     "recent": _RUN_LONGER,
     "long-lived": _RUN_LONGER,
     "maybe-garbage": "Call gc.collect() near the end of the run, or record until a full garbage collection has run.",
@@ -241,6 +241,8 @@ def describe(finding: Finding, growth: Growth) -> Words:
     advice = _ADVICE.get(finding.reason, "")
     if finding.reason == "thin" and growth.is_exact:
         advice = f"A memory pool grows in jumps like these, so this may be no leak. {_RUN_LONGER}"
+    if finding.reason == "young" and finding.rate.requests_seen is not None:
+        advice = "Record at least a few hundred requests."
     held_by = finding.held_by
     if finding.verdict == "bounded" and held_by and held_by.path:
         summary += f", held by {held_by.path}"

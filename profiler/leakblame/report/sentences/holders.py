@@ -23,7 +23,7 @@ WHY_UNKNOWN = {
     "old-kernel": "a heap walk needs close_range, which came in Linux 5.9, and which a seccomp filter may forbid.",
     "seccomp": "the process has its own seccomp filter, which might kill it if it started a heap walk.",
     "pinned": "the process has memory pinned for a device, which makes a heap walk unsafe before Linux 5.12.",
-    "idle": "the process was idle when a heap walk was due. Send it a request, and run `leakblame holders`.",
+    "idle": "the process was idle when a heap walk was due. Run `leakblame holders` while it is working.",
     "refused": "the heap walk could not start. Check free disk space, --max-size, and the memory and process limits.",
     "failed": "the heap walk crashed or ran out of time. The server was not affected.",
     "unknown-python": "this Python's objects cannot be read.",

@@ -31,7 +31,7 @@ _BLIND_SPOTS = {
     ("unexplained", "after-stop"): "{who} grew by {size} after a stop signal, and that time is not analysed",
     ("unexplained", "process"): "process {pid} grew by {size} that nothing recorded explains",
     ("unexplained", "run"): "memory grew by {size} that nothing recorded explains",
-    ("short", "run"): "the run is too short to show a leak. Send a few hundred requests, or wait ten seconds",
+    ("short", "run"): "the run is too short to show a leak. Record {enough}",
 }
 _GROUNDS = {
     "killed": "a process was killed for lack of memory",
@@ -44,9 +44,9 @@ _GROUNDS = {
     "no-rise": "memory was not measured for long enough to say how far it rose",
     "peaked": "memory peaked at {peak}, which is over the budget",
     "no-peak": "a peak over the budget may have gone unrecorded",
-    "near": "a leak may be above or below {allowed}; send more requests or use --exact",
+    "near": "a leak may be above or below {allowed}; record more requests or use --exact",
     "unmarked": "no requests were marked, so nothing can be said per request",
-    "coarse": "a leak under {smallest} per request could not be seen; send more requests or use --exact",
+    "coarse": "a leak under {smallest} per request could not be seen; record more requests or use --exact",
     "undecided": "some growth is undecided",
     "clear": "no leak over {allowed}",
 }
@@ -72,6 +72,7 @@ def blind_spot(spot: BlindSpot, analysis: Analysis) -> str:
         first_cause=causes[0],
         last_cause=causes[-1],
         file=spot.file,
+        enough="a few hundred requests, or ten seconds" if analysis.requests_by_label else "at least ten seconds",
     )
 
 

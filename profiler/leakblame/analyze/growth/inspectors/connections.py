@@ -4,6 +4,7 @@ import numpy as np
 
 from ....capture.format.image import Array
 from ....capture.format.layout import Flag, Outcome
+from ....capture.labels import is_websocket
 from ...holders.matching import NONE
 from ...stats.trend import SETTLED
 from ..case import Case
@@ -26,7 +27,7 @@ def _may_be_theirs(judge: Judge, case: Case, rows: Array) -> bool:
     """What an HTTP request leaves or hangs on to is its own, unless its holder has one item for each connection. A
     server keeps a connection's last request."""
     lifetimes, connections, weight = judge.lifetimes, judge.connections, judge.lifetimes.weight[rows]
-    is_http = np.array([not label.startswith("WEBSOCKET ") for label in lifetimes.capture.labels] + [False])
+    is_http = np.array([not is_websocket(label) for label in lifetimes.capture.labels] + [False])
     if weight[is_http[lifetimes.label[rows]]].sum() < weight.sum() / 2:
         return True
     if (number := judge.holder_of(case)) == NONE or (lifetimes.outcome[rows] == Outcome.IN_FLIGHT).mean() > 0.5:
