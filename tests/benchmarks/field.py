@@ -5,27 +5,14 @@ tenths of a rise over 32 MiB are explained. The fix for a peak must also take a 
 once repeats it. A wrong report is printed.
 """
 
-import contextlib
 import json
 import re
-import subprocess
-import time
-from pathlib import Path
 
-from support import environments, needs
-from support.harness import cli, environment, run_command, started, wait_for
-from support.traffic import free_port, is_up, send, serving
+from support.harness import cli, run_command
 
 from .field_cases import CASES
+from .field_runs import run
 
-_PROGRAMS = Path(__file__).with_name("targets") / "field"
-_ENV = {
-    "C_FORCE_ROOT": 1,
-    "HF_HUB_DISABLE_TELEMETRY": 1,
-    "HF_HUB_OFFLINE": 1,
-    "JAX_PLATFORMS": "cpu",
-    "POLARS_MAX_THREADS": 4,
-}
 _TITLED = re.compile(r"^(?!INCOMPLETE)([A-Z][A-Z -]+?)  (.*(?:\n    .*)*)", re.MULTILINE)
 _UNEXPLAINED = re.compile(r"\((\d+)%\) is unexplained")
 _UNUSABLE_ADVICE = re.compile(r"(adds to|items from|Empty or replace|Give|values of) \S*(\._|::|\.<[A-Za-z]+>)")
@@ -56,45 +43,9 @@ def faults(case, printed):
         yield f"{leaks} more leaks"
 
 
-def interpreter(case, is_fixed):
-    packages = (is_fixed and case.fixed_packages) or case.packages
-    if packages in environments.SERVERS:
-        return environments.server(packages)
-    return environments.with_packages(packages.split(), case.python)
-
-
-@contextlib.contextmanager
-def _worker(command, port, capture, **options):
-    needs.install("redis-server")
-    with started(["redis-server", "--bind", "127.0.0.1", "--port", port, "--save", ""], stdout=subprocess.DEVNULL):
-        wait_for(lambda: is_up(port))
-        with started(run_command(capture, command), **options) as worker:
-            yield
-            time.sleep(1)
-            worker.terminate()
-            worker.wait(60)
-
-
 def printed_report(name, is_fixed, folder):
-    case, port, capture = CASES[name], free_port(), folder / "capture"
-    folder.mkdir(parents=True)
-    env = _ENV | dict(setting.split("=", 1) for setting in case.fixed_env.split() if is_fixed)
-    program = ["servers.py", name, port] if case.traffic else ["loops.py", name]
-    command = [interpreter(case, is_fixed), _PROGRAMS / program[0], *map(str, program[1:]), *["fixed"] * is_fixed]
-    if not case.traffic:
-        subprocess.run(run_command(capture, command), env=environment(env), cwd=folder, check=True, timeout=300)
-    else:
-        options = {"env": env, "cwd": folder, "stderr": subprocess.DEVNULL}
-        with (
-            _worker(command, port, capture, **options)
-            if "celery" in case.packages
-            else serving(command, port, folder=capture, **options)
-        ):
-            if case.traffic == "client":
-                subprocess.run([*command, "client"], env=environment(env), check=True, timeout=300)
-            else:
-                send(port, [case.traffic(number) for number in range(case.requests)])
-    return cli("report", capture).stdout
+    run(name, is_fixed, folder, lambda command: run_command(folder / "capture", command))
+    return cli("report", folder / "capture").stdout
 
 
 def _peak(folder):

@@ -18,7 +18,8 @@ class Case(NamedTuple):
     fixed_env: str = ""
     python: str = "3.11"
     traffic: Callable[[int], tuple] | str | None = None
-    """A server's request by its number, or `client` if the program has a client of its own. None for a loop."""
+    """A server's request by its number, or `client` if the program has a client of its own, or `jobs` if that client
+    feeds a worker through Redis. None for a loop."""
     requests: int = 0
 
 
@@ -60,7 +61,7 @@ CASES = {
         python="3.9",
     ),
     "celery_failed_tasks": Case(
-        "celery/celery#8882", _CELERY, ".*", ("cyclic garbage", "traceback", r"(einfo|trace)\.py:"), traffic="client"
+        "celery/celery#8882", _CELERY, ".*", ("cyclic garbage", "traceback", r"(einfo|trace)\.py:"), traffic="jobs"
     ),
     "datasets_mapped_file": Case(
         "huggingface/datasets#4883",

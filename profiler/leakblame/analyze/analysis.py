@@ -19,6 +19,7 @@ from .ledger.span import Span, serving_span
 from .ledger.touched import resident_shares
 from .peak_evidence import HighWater, Peak
 from .peaks.account import Accounts
+from .peaks.culprits import with_what_the_log_says
 from .peaks.highest import check_high_water, find_peaks
 from .peaks.live import Pool
 from .peaks.own_peaks import OwnPeaks, find_own_peaks
@@ -193,7 +194,7 @@ class Analysis:
         if id(gpu) not in self._peaks:
             shortages = [one.evidence.peak for one in self.findings if isinstance(one.evidence, GpuFull | Kill)]
             own = [one for one in shortages if one.device == (gpu.number if gpu else None)]
-            self._peaks[id(gpu)] = find_peaks(self.accounts(gpu), own)
+            self._peaks[id(gpu)] = with_what_the_log_says(self.lifetimes, find_peaks(self.accounts(gpu), own))
         return self._peaks[id(gpu)]
 
     @property

@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 from ..capture.format.image import Array
 from ..capture.stacks import Frame
 from .evidence import Copied, Cycles, Evidence, FullSize, Growth, HeldBy, TimeLeft
+from .peak_evidence import ByLog
 
 Verdict = Literal["limit", "leak", "worker-died", "retention", "orphan", "undecided", "bounded"]
 Attribution = Literal["direct", "batch", "inferred", "statistical"]
@@ -86,6 +87,7 @@ class Finding:
     requests: tuple[str, ...] = ()
     request_bytes: tuple[int, ...] = ()
     """What each of `requests` is known to hold. Under sampling it may hold more."""
+    by_log: ByLog | None = None
     stack: tuple[Frame, ...] = ()
     site: Frame | None = None
     """The frame to look at first."""

@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 from ..capture.format.image import Array
 from ..capture.model import Process
 from ..capture.stacks import Frame
+from .stats.conditions import Comparison
 
 Cause = Literal["request", "concurrency", "backlog", "load", "garbage", "helpers", "job", "unrecorded", "folded"]
 
@@ -13,6 +14,15 @@ LEAST_NOTABLE = 32 << 20
 """A peak that is less far above the usual level is listed in the JSON, but gets no words in the report."""
 _NEAR_MISS = 0.9
 """A peak of this share of the limit always gets words."""
+
+
+class ByLog(NamedTuple):
+    """What a request log says of the requests behind a peak or a finding."""
+
+    comparison: Comparison
+    grouped_by: str | None
+    groups: tuple[tuple[str | None, float], ...]
+    """Each value of that field with its share of the bytes, largest first."""
 
 
 class AtSite(NamedTuple):
@@ -72,6 +82,7 @@ class Peak:
     """Whether it is the moment of an OOM kill, or of a GPU's failure. `bytes` is then at most the limit."""
     wanted_bytes: float = 0.0
     """What it would have been, had all that was asked for been granted and filled."""
+    by_log: ByLog | None = None
 
     @property
     def is_a_near_miss(self) -> bool:

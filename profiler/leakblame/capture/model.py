@@ -13,6 +13,7 @@ from .format.folder import Manifest
 from .format.image import Array
 from .format.layout import Outcome
 from .heap_walks import HeapWalk
+from .logged_fields import JoinedLog
 from .peaks import Peaks
 from .stacks import Stacks
 from .steps import Steps
@@ -197,6 +198,9 @@ class RequestLog(NamedTuple):
     other_lines: int
     outside_the_capture: int
     label_field: str | None
+    id_field: str | None = None
+    """The field by which it was joined to the capture's own requests, if it was."""
+    matched: int = 0
 
 
 @dataclass
@@ -253,6 +257,8 @@ class Capture:
     """The last moment about which anything is known."""
     outside_requests: Array | None = None
     """Requests from a log, for a server that marks none."""
+    joined_log: JoinedLog | None = None
+    """What a log says of the requests that the server marked."""
     request_log: RequestLog | None = None
     package_of: Callable[[str], str] = installed_package
     """Gives the folder of the library that a file belongs to, or an empty string."""

@@ -17,10 +17,10 @@ from . import memory_budget, options
     "request_log",
     metavar="FILE",
     type=options.PATH,
-    help="The server's request log, if the capture has no requests.",
+    help="The server's request log or exported spans, to say what marks out the guilty requests.",
 )
 @click.option(
-    "--log-label", metavar="FIELD", help="The field of that log to group requests by, such as the route or model."
+    "--log-label", metavar="FIELD", help="The field of that log to group requests by, such as the route or tenant."
 )
 @options.part
 def command(

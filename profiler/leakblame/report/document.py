@@ -21,7 +21,7 @@ from ..analyze.tables import blame
 from ..analyze.views import holding
 from ..capture.model import Process
 from ..capture.stacks import Frame
-from .fields import fields
+from .fields import fields, of_the_log
 from .sentences import holders, limits, peaks
 
 SCHEMA = 1
@@ -109,6 +109,7 @@ class Describer:
                 }
                 for one in peak.processes[:_MOST_PROCESSES]
             ],
+            **of_the_log(peak.by_log),
             **asdict(said),
             "capture": str(capture.path),
         }

@@ -4,6 +4,7 @@ from typing import Any
 
 from ..analyze import evidence as kinds
 from ..analyze.finding import Finding
+from ..analyze.peak_evidence import ByLog
 from .sentences import words
 
 _MOST_NAMES = 100
@@ -109,8 +110,20 @@ def _own_facts(finding: Finding) -> dict[str, Any]:
             return {}
 
 
+def of_the_log(by_log: ByLog | None) -> dict[str, Any]:
+    if not by_log:
+        return {"when": [], "log": None}
+    counts = by_log.comparison._asdict()
+    when = [
+        {"field": field, test: list(value) if isinstance(value, tuple) else value}
+        for field, test, value in counts.pop("conditions")
+    ]
+    groups = [{"value": value, "share": round(share, 4)} for value, share in by_log.groups]
+    return {"when": when, "log": counts | {"groups": groups}}
+
+
 def facts(finding: Finding) -> dict[str, Any]:
-    found = _own_facts(finding)
+    found = _own_facts(finding) | (of_the_log(finding.by_log) if finding.by_log else {})
     if full := finding.full_size:
         found |= {"full_bytes": round(full.bytes), "passes_limit": bool(full.limit)}
     if finding.is_major:

@@ -41,6 +41,8 @@ def _merge(found: list[tuple[str, Finding]], total: int) -> Finding:
         rate=_merged_rate([one.rate for one in findings]),
         replicas=Replicas(tuple(dict.fromkeys(name for name, _ in found)), total, largest, tuple(found)),
     )
+    if len({tuple(c.field for c in one.by_log.comparison.conditions) if one.by_log else () for one in findings}) > 1:
+        merged = replace(merged, by_log=None)
     held = [pair for one in findings for pair in zip(one.requests, one.request_bytes, strict=False)]
     if worst := sorted(held, key=lambda pair: -pair[1])[:MOST_REQUESTS]:
         return replace(merged, requests=tuple(id for id, _ in worst), request_bytes=tuple(size for _, size in worst))

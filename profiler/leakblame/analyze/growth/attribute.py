@@ -8,12 +8,14 @@ from ...capture.format.image import Array
 from ...capture.format.layout import Flag, Outcome
 from ...capture.model import Capture
 from ..finding import MOST_REQUESTS, Amount, Attribution, Rate
+from ..peak_evidence import ByLog
 from ..stats.grouping import distinct, joined
 from ..stats.intervals import Estimate, low_once_found
 from ..stats.tally import EPOCHS
 from ..stats.trend import LEAST_INCREMENTS
 from ..tables import attribution
 from ..tables.lifetimes import Grade, Lifetimes
+from ..tables.log_join import by_log
 from .case import Case
 from .judge import Judge
 from .labels import likeliest_labels
@@ -37,6 +39,7 @@ class Blamed:
     outcome: Outcome | None = None
     requests: dict[str, int] = field(default_factory=dict)
     """IDs, worst first, with what each is known to hold."""
+    by_log: ByLog | None = None
 
 
 def _named(capture: Capture, held: Array) -> dict[str, int]:
@@ -95,8 +98,8 @@ def _held_by_the_likeliest(
     return np.asarray(held * (np.isin(requests["label"], labels) & has_the_outcome))
 
 
-def _worst(judge: Judge, lead: Case, outcome: Outcome | None) -> tuple[Attribution, dict[str, int]]:
-    """How surely the case is tied to requests, and the bytes of the worst requests by ID."""
+def _worst(judge: Judge, lead: Case, outcome: Outcome | None) -> tuple[Attribution, Array]:
+    """How surely the case is tied to requests, and the bytes that each request is known to hold."""
     lifetimes = judge.lifetimes
     own = [case for case in lead.with_others() if not case.is_container and case.labels == lead.labels]
     # A joined case with a weaker verdict may be just the resize of a table, so it names no request.
@@ -114,7 +117,7 @@ def _worst(judge: Judge, lead: Case, outcome: Outcome | None) -> tuple[Attributi
         attribution = "batch" if (lifetimes.grade[sure] == Grade.BATCH).mean() > 0.5 else "direct"
     else:
         sure = rows[lifetimes.flags[rows] & Flag.ALONE != 0]
-    return attribution, _named(lifetimes.capture, _held_by_the_likeliest(lifetimes, sure, lead.labels, outcome))
+    return attribution, _held_by_the_likeliest(lifetimes, sure, lead.labels, outcome)
 
 
 def _by_own_requests(judge: Judge, case: Case, rows: Array, growth: Estimate, rate: Rate) -> Blamed:
@@ -128,10 +131,11 @@ def _by_own_requests(judge: Judge, case: Case, rows: Array, growth: Estimate, ra
     if label is not None:
         held = {label: round(lifetimes.weight[rows].sum())}
     rate = replace(rate, per_request=_per_request(growth, served), requests_seen=round(served), attribution=attribution)
-    return Blamed(rate, label, held, outcome, worst)
+    logged = by_log(lifetimes.capture, worst, labels, outcome or None)
+    return Blamed(rate, label, held, outcome, _named(lifetimes.capture, worst), logged)
 
 
-def _by_log(judge: Judge, rows: Array, label: int) -> tuple[Outcome | None, dict[str, int]]:
+def _alone_in_the_log(judge: Judge, rows: Array, label: int) -> tuple[Outcome | None, dict[str, int]]:
     """The outcome that leaks, if only one does, and the worst requests' bytes by ID, from the request log.
     A request is named for a block that was born while it alone was in flight."""
     logged, born = judge.lifetimes.capture.outside_requests, judge.lifetimes.born[rows]
@@ -161,7 +165,7 @@ def _by_regression(judge: Judge, case: Case, rows: Array, growth: Estimate, rate
     )
     if label is None:
         return Blamed(rate, labels=held)
-    return Blamed(rate, names[label], held, *_by_log(judge, rows, label))
+    return Blamed(rate, names[label], held, *_alone_in_the_log(judge, rows, label))
 
 
 def _by_streams(judge: Judge, rows: Array, rate: Rate) -> Blamed:
@@ -172,8 +176,9 @@ def _by_streams(judge: Judge, rows: Array, rate: Rate) -> Blamed:
         return Blamed(rate)
     by_label = np.bincount(capture.requests["label"][lifetimes.stream[streamed]] + 1, lifetimes.weight[streamed])[1:]
     held = {capture.labels[at]: round(by_label[at]) for at in np.flatnonzero(by_label).tolist()}
-    worst = _named(capture, np.bincount(lifetimes.stream[streamed], lifetimes.size[streamed]))
-    return Blamed(replace(rate, attribution="direct"), next(iter(held)) if len(held) == 1 else None, held, None, worst)
+    worst = np.bincount(lifetimes.stream[streamed], lifetimes.size[streamed], len(capture.requests))
+    label, logged = next(iter(held)) if len(held) == 1 else None, by_log(capture, worst, np.flatnonzero(by_label))
+    return Blamed(replace(rate, attribution="direct"), label, held, None, _named(capture, worst), logged)
 
 
 def blame_requests(judge: Judge, case: Case, rows: Array) -> Blamed:

@@ -276,6 +276,7 @@ def _finding(judge: Judge, case: Case, number: int, sources: Sources) -> Finding
         outcome=None if blamed.outcome is None else blamed.outcome.name.lower(),
         requests=tuple(blamed.requests),
         request_bytes=tuple(blamed.requests.values()),
+        by_log=blamed.by_log if case.verdict != "bounded" and not is_of_connections else None,
     )
     if is_of_connections:
         return _of_connections(judge, finding, evidence, rows)

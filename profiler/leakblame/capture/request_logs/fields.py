@@ -9,7 +9,7 @@ NAMES = {
     "end": "end ended endtime endedat finished finishedat timestamp time ts datetime timelocal timeiso8601",
     "start": "start started starttime startedat began received receivedat startutc",
     "date": "date day",
-    "id": "requestid xrequestid reqid requestxrequestid id traceid",
+    "id": "requestid xrequestid reqid requestxrequestid taskid jobid messageid correlationid id traceid",
     "label": "label route model modelname endpoint path uri requesturi url request requestpath requesturl urlpath",
     "method": "method httpmethod requestmethod verb",
     "status": "status statuscode httpstatus responsecode code outcome result downstreamstatus",
@@ -44,6 +44,10 @@ def unit_of_duration(name: str) -> str:
     last = plain(name.rpartition(".")[2])
     unit = next((last.removeprefix(start) for start in _DURATIONS if last.startswith(start)), "")
     return unit or "s" * (last == "requesttime")
+
+
+def has_an_id(names: list[str]) -> bool:
+    return any((found := role_of(name)) and found[0] == "id" for name in names)
 
 
 def has_a_time(names: list[str]) -> bool:

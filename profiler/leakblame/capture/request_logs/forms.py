@@ -6,13 +6,14 @@ import re
 from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple
 
+from . import spans
 from .fields import role_of
 
 Record = dict[str, str]
 
 
 class Parsed(NamedTuple):
-    form: Literal["json", "logfmt", "access"]
+    form: Literal["json", "logfmt", "access", "inner span"]
     record: Record
 
 
@@ -55,9 +56,11 @@ def _flattened(record: dict[str, Any], above: str = "") -> Iterator[tuple[str, s
             yield above + name, str(value[0] if isinstance(value, list) else value)
 
 
-def _from_json(text: str) -> Record | None:
+def _from_json(text: str) -> Parsed | None:
     with contextlib.suppress(ValueError, RecursionError):
         if isinstance(parsed := _DECODER.decode(text.rstrip().rstrip(",")), dict):
+            if span := spans.as_a_record(parsed):
+                return Parsed("json" if span[1] else "inner span", dict(_flattened(span[0])))
             record = dict(_flattened(parsed))
             # Traefik and Caddy give a duration with no unit.
             if "DownstreamStatus" in record and "Duration" in record:
@@ -67,7 +70,7 @@ def _from_json(text: str) -> Record | None:
             if _GOOGLES_LOAD_BALANCER.search(record.get("resource.type", "")) and "timestamp" in record:
                 record["start"] = record.pop("timestamp")
                 record.setdefault("httpRequest.status", "0")  # it is left out if the client had gone
-            return record
+            return _with_its_message(Parsed("json", record)) if record else None
     return None
 
 
@@ -108,8 +111,7 @@ def _with_its_message(parsed: Parsed) -> Parsed:
 def parse(text: str) -> Parsed | None:
     """None for a line that is in none of these forms."""
     if text.lstrip().startswith("{"):
-        record = _from_json(text)
-        return _with_its_message(Parsed("json", record)) if record else None
+        return _from_json(text)
     text = text[:_LONGEST_TEXT]
     if _PAIR.match(text) and (record := _from_logfmt(text)):
         return _with_its_message(Parsed("logfmt", record))

@@ -17,10 +17,12 @@ import charset_normalizer
 
 from ...errors import LeakblameError
 from ...sizes import GIB, MIB
+from . import spans
 
 LARGEST = GIB
 LINES_IN_A_BATCH = 20_000
 _BYTES_IN_A_BATCH, _LONGEST_LINE = 8 * MIB, MIB
+_AN_EXPORT, _LONGEST_EXPORT = re.compile(r'\s*\{\s*"resourceSpans"'), 32 * MIB
 _BLOCKS_IN_A_SAMPLE = 8
 """A sample is made of at most this many runs of lines. Each run must be long enough to have both the start line and the
 finish line of most of its requests."""
@@ -87,6 +89,26 @@ def _items(pieces: Iterator[str]) -> Iterator[Line]:
             raise ValueError(f"an item of its JSON array is damaged: {error.msg}") from None
 
 
+def _longest(start: str) -> int:
+    return _LONGEST_EXPORT if _AN_EXPORT.match(start) else _LONGEST_LINE
+
+
+def _whole_records(found: Iterator[Line]) -> Iterator[Line]:
+    """Joins the lines of each JSON object that is spread over several, and splits an export of spans into those."""
+    for line in found:
+        if line.text.rstrip() == "{":
+            parts, size = ["{"], 0
+            for following in found:
+                parts.append(following.text)
+                if (size := size + len(following.text)) > _longest("".join(parts[:2])) or following.text[0] == "}":
+                    break
+            line = line._replace(text="".join(parts))
+        if _AN_EXPORT.match(line.text):
+            yield from map(Line, spans.in_a_batch(line.text))
+        else:
+            yield line
+
+
 def _lines(pieces: Iterator[str]) -> Iterator[Line]:
     """Yields the unwrapped lines. Empty lines are left out, and a line that is too long is cut to its start."""
     start, is_within_a_line = "", False
@@ -135,6 +157,10 @@ class Source:
         try:
             with contextlib.suppress(EOFError):
                 while piece := text.readline(_LONGEST_LINE):
+                    if len(piece) == _LONGEST_LINE and _AN_EXPORT.match(piece) and not piece.endswith("\n"):
+                        piece += text.readline(_LONGEST_EXPORT)
+                        if len(piece) == _LONGEST_LINE + _LONGEST_EXPORT:
+                            raise ValueError("one export of spans is over 32 MiB. Export them in smaller batches")
                     if (size := size + len(piece)) > LARGEST and self._is_packed:
                         raise _too_large(self.path)
                     yield piece
@@ -146,7 +172,8 @@ class Source:
         try:
             pieces = self._pieces()
             first = list(itertools.islice(pieces, 4))
-            yield from (_items if _AN_ARRAY.match("".join(first)) else _lines)(itertools.chain(first, pieces))
+            read = _items if _AN_ARRAY.match("".join(first)) else _lines
+            yield from _whole_records(read(itertools.chain(first, pieces)))
         except (OSError, zlib.error, ValueError, RecursionError) as error:
             raise _unreadable(self.path, error) from None
 

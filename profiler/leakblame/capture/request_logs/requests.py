@@ -12,6 +12,7 @@ from ..format.layout import Outcome
 from ..model import LOGGED_REQUEST, Capture, RequestLog
 from . import lines, tally
 from .fields import unit_of_duration
+from .join import join
 from .labels import TOO_MANY, Labels
 from .table import Table
 from .times import READINGS, Times, numbers
@@ -179,15 +180,29 @@ def _warnings(rows: Array, unread: int, table: Table, is_summed: bool, path: Pat
         yield f"No field of {path} looks like a route or model, so requests are not grouped. Name one with --log-label."
 
 
+def _not_joined(capture: Capture, table: Table, path: Path, label_field: str | None) -> str:
+    theirs = f"Its {table.names['id']} does not match" if "id" in table.names else "It has no field for"
+    unused = f"--log-label {label_field} is not applied to them, and " if label_field else ""
+    return (
+        f"{path} could not be joined to the requests that were marked, so {unused}its fields are not compared. "
+        f"{theirs} their IDs, such as {capture.request_id(len(capture.requests) - 1)}. "
+        "Log each request's X-Request-ID, trace ID or task ID as request_id."
+    )
+
+
 def add_requests(capture: Capture, path: Path, label_field: str | None = None) -> None:
-    """Adds to the capture the log's requests that ended during it. `label_field` names the field to use as their
-    label."""
+    """Joins the log to the capture's own requests if it has their IDs, and otherwise adds to the capture those of its
+    requests that ended during it. `label_field` names the field to group them by."""
     with lines.opened(path) as source:
+        if join(capture, source, label_field):
+            return
         reading = _Reading(capture, path, table := Table(source, label_field))
         for batch in table:
             reading.take_in(batch)
     rows, unread = reading.by_the_reading_that_fits()
     capture.warnings += _warnings(rows, unread, table, reading.tally.is_summed, path)
+    if len(capture.requests):
+        capture.warnings.append(_not_joined(capture, table, path, label_field))
     logged = np.zeros(len(rows), LOGGED_REQUEST)
     for name in ("count", "outcome", "id"):
         logged[name] = rows[name]

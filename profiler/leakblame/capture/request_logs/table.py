@@ -9,7 +9,7 @@ import pandas as pd
 
 from ...errors import LeakblameError
 from . import forms, lines
-from .fields import has_a_time, plain, role_of
+from .fields import has_a_time, has_an_id, plain, role_of
 from .lines import Line
 
 _MOST_TITLE_LINES = 30
@@ -53,26 +53,33 @@ class _Header(NamedTuple):
                 line = taken[-1]._replace(text=" ".join(one.text for one in taken))
             yield line
 
-    def split(self, found: list[Line]) -> pd.DataFrame:
+    def split(self, source: lines.Source, found: list[Line]) -> list[list[str]]:
         names = self.names
-        rows = list(csv.reader((one.text for one in found), delimiter=self.separator, skipinitialspace=True))
+        try:
+            rows = list(csv.reader((one.text for one in found), delimiter=self.separator, skipinitialspace=True))
+        except csv.Error as error:
+            raise _bad_csv(source, error) from None
         if rows and not found[-1].is_finished and len(rows[-1]) < min(map(len, [names, *rows[-2:-1]])):
             rows.pop()
-        filled = [(row + [""] * len(names))[: len(names)] for row in rows if row != names and "".join(row).strip()]
-        return pd.DataFrame(filled, columns=names)
+        return [(row + [""] * len(names))[: len(names)] for row in rows if row != names and "".join(row).strip()]
 
 
-def _header(found: list[Line]) -> _Header | None:
-    """Finds a CSV header among the first lines. Returns None unless there is one that names a column of times."""
-    for at, line in enumerate(found[:_MOST_TITLE_LINES]):
+def find_header(source: lines.Source) -> _Header | None:
+    """Finds a CSV header among the first lines: one that names a column of times, or else one of IDs."""
+    first = list(itertools.islice(source, _MOST_TITLE_LINES))
+    for is_a_header, (at, line) in itertools.product((has_a_time, has_an_id), enumerate(first)):
         separator = max(",;\t|", key=line.text.count)
         names = next(csv.reader([line.text[: csv.field_size_limit()]], delimiter=separator, skipinitialspace=True))
-        if len(names) > 1 and has_a_time(names) and not forms.parse(line.text):
+        if len(names) > 1 and is_a_header(names) and not forms.parse(line.text):
             return _Header(at, separator, names)
     return None
 
 
-def _is_the_label(name: str, label_field: str | None) -> bool:
+def no_such_field(source: lines.Source, label_field: str) -> LeakblameError:
+    return LeakblameError(f"{source.path} has no field {label_field!r}. Give --log-label a name as it is in the log.")
+
+
+def is_the_label(name: str, label_field: str | None) -> bool:
     return label_field is not None and plain(label_field) in (plain(name), plain(name.rpartition(".")[2]))
 
 
@@ -84,9 +91,9 @@ def _with_a_status(records: list[forms.Record]) -> int:
 def _by_form(found: list[Line], label_field: str | None) -> dict[str, list[forms.Record]]:
     by_form: dict[str, list[forms.Record]] = {"json": [], "logfmt": [], "access": []}
     for line in found:
-        if parsed := forms.parse(line.text):
+        if (parsed := forms.parse(line.text)) and parsed.form in by_form:
             record = {
-                name: text for name, text in parsed.record.items() if role_of(name) or _is_the_label(name, label_field)
+                name: text for name, text in parsed.record.items() if role_of(name) or is_the_label(name, label_field)
             }
             by_form[parsed.form].append(record | {_WRAPPERS_TIME: line.time} if line.time else record)
     return by_form
@@ -108,7 +115,7 @@ def _candidates(fields: pd.DataFrame, label_field: str | None) -> dict[str, list
     """For each role, the fields that have it, likeliest first."""
     candidates: dict[str, list[tuple[int, str]]] = {}
     for name in map(str, fields.columns):
-        if _is_the_label(name, label_field):
+        if is_the_label(name, label_field):
             candidates.setdefault("chosen", []).append((len(name), name))
         elif found := role_of(name):
             candidates.setdefault(found[0], []).append((found[1], name))
@@ -181,7 +188,7 @@ class Table:
         """For each role, the log's own name for the field that has it."""
         self.skipped = 0
         """The number of lines that were not requests, or were only the start of one."""
-        self._header = _header(list(itertools.islice(source, _MOST_TITLE_LINES)))
+        self._header = find_header(source)
         found = lines.sample(self._lines())
         self._form = "" if self._header else _form_of_requests(_by_form(found, label_field))
         self._takes_wrappers_time = False
@@ -196,9 +203,7 @@ class Table:
                 "access log with times. For a container's, add --timestamps to `kubectl logs` or `docker logs`."
             )
         if label_field is not None and "label" not in self.names:
-            raise LeakblameError(
-                f"{source.path} has no field {label_field!r}. Give --log-label a name as it is in the log."
-            )
+            raise no_such_field(source, label_field)
         self._finish = _mark_of_a_finish(rows)
         self._has_other_lines = not self._header and bool(_has_any(rows, *_OF_A_REQUEST).any())
         self._unfinished = rows[:0]
@@ -209,13 +214,10 @@ class Table:
         return self._header.rows_in(self._source) if self._header else iter(self._source)
 
     def _fields(self, found: list[Line]) -> pd.DataFrame:
-        try:
-            if self._header:
-                fields = self._header.split(found)
-            else:
-                fields = pd.DataFrame(_by_form(found, self._label_field).get(self._form, []))
-        except csv.Error as error:
-            raise _bad_csv(self._source, error) from None
+        if self._header:
+            fields = pd.DataFrame(self._header.split(self._source, found), columns=self._header.names)
+        else:
+            fields = pd.DataFrame(_by_form(found, self._label_field).get(self._form, []))
         return fields.loc[:, ~fields.columns.duplicated()].fillna("").astype(str)
 
     def _by_role(self, fields: pd.DataFrame) -> pd.DataFrame:

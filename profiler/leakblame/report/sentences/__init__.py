@@ -5,7 +5,7 @@ from dataclasses import replace
 from ...analyze import evidence as kinds
 from ...analyze.finding import Finding
 from ...sizes import format_duration, format_size
-from . import fixes, gpu, growth, outside, processes, retention, rise
+from . import fixes, gpu, growth, outside, processes, request_log, retention, rise
 from .known_causes import ADVICE
 from .phrases import Words
 
@@ -63,6 +63,11 @@ def _by_kind(finding: Finding) -> Words:
 
 def words(finding: Finding) -> Words:
     found = _by_kind(finding)
+    if finding.by_log:
+        first, logged = found.details[:1], request_log.details(finding.by_log, "leave it")
+        summary, colon, what = found.summary.partition(": ") if finding.verdict == "leak" else (found.summary, "", "")
+        summary += request_log.when(finding.by_log) + colon + what
+        found = replace(found, summary=summary, details=[*first, *logged, *found.details[1:]])
     if finding.known_cause:
         found = replace(found, advice=ADVICE[finding.known_cause])
     if finding.verdict == "leak" and (freed := fixes.what_is_freed(finding.held_by)):

@@ -200,10 +200,27 @@ def covered(runs: list[Json]) -> str:
     return f"This covers {what} in {who}, {when}.{but}"
 
 
+def _joined_log(log: Json, document: Json) -> str:
+    said = (
+        f"{log['file']} gave {count(log['requests'], 'request')}, and was joined to the capture by {log['id_field']}."
+    )
+    compared = [
+        *(one["facts"] for one in document["findings"]),
+        *(one for one in document["peaks"] if one["is_notable"]),
+    ]
+    if any((one.get("log") or {}).get("guilty") for one in compared):
+        return said
+    grouped = f" or grouped by {log['label_field']}" if log["label_field"] else ""
+    return f"{said} No leak or peak is tied to a request in it, so nothing is compared{grouped}."
+
+
 def log_lines(document: Json) -> list[str]:
     """A line that says what was read from the request log, if there was one."""
     found = []
     for log in filter(None, (run["request_log"] for run in document["runs"])):
+        if log["id_field"]:
+            found.append(_joined_log(log, document))
+            continue
         label = f", labelled by {log['label_field']}" if log["label_field"] else ", with no label"
         left_out = [count(log["other_lines"], "other line")] if log["other_lines"] else []
         if log["outside_the_capture"]:

@@ -7,6 +7,7 @@ from ...analyze.peak_evidence import AtSite, ByRequest, HighWater, Peak
 from ...analyze.peaks.own_peaks import OwnPeaks
 from ...capture.stacks import Frame
 from ...sizes import MIB, format_size
+from . import request_log
 from .phrases import Words, count, named, short_place, time_of_day
 
 _MOST_LINES = 3
@@ -115,8 +116,9 @@ def describe(peak: Peak, own_peaks: Sequence[OwnPeaks], started_at: float, secon
         summary += f", with {count(peak.in_flight, 'request')} in flight"
     labels = [one.label for one in peak.requests[:1]] if peak.cause in ("request", "concurrency") else []
     usual = [own(one) for one in own_peaks if one.label in labels and one.device == peak.device and one.count > 1]
-    said = cause(peak)
-    return Words(summary, [f"{said[0].upper()}{said[1:]}.", *holders(peak), *usual, *_where(peak)], advice(peak))
+    said = cause(peak) + request_log.when(peak.by_log).replace(", ", ". That happens ", 1)
+    details = [f"{said[0].upper()}{said[1:]}.", *request_log.details(peak.by_log, "hold about as much")]
+    return Words(summary, [*details, *holders(peak), *usual, *_where(peak)], advice(peak))
 
 
 def change(found: PeakChange) -> str:

@@ -1,12 +1,11 @@
-"""python loops.py CASE [fixed]: a plain loop over one library call, with no marks. `fixed` applies the workaround."""
+"""For each $CASE, a plain loop over one library call, with no marks."""
 
 import os
 import random
 import resource
-import sys
 import time
 
-IS_FIXED = "fixed" in sys.argv
+IS_FIXED = "FIXED" in os.environ
 LEAST_SECONDS = 4  # or a fast machine ends a loop before any growth can be judged
 draw = random.Random(7)
 
@@ -191,4 +190,4 @@ def torch_onednn_shapes():
         repeat(lambda number: model(torch.rand(2, 24, draw.randrange(600, 8000))), 4000)
 
 
-globals()[sys.argv[1]]()
+globals()[os.environ["CASE"]]()

@@ -1,11 +1,11 @@
-"""python servers.py CASE PORT [fixed]: a small server on one library. `fixed` applies the workaround."""
+"""For each $CASE, a small server on one library."""
 
 import gc
 import os
 import sys
 
-IS_FIXED = "fixed" in sys.argv
-PORT = int(sys.argv[2])
+IS_FIXED = "FIXED" in os.environ
+PORT = int(os.environ["PORT"])
 
 
 def with_uvicorn(app, **options):
@@ -177,4 +177,4 @@ def uvicorn_ws_deflate():
         with_uvicorn(app, ws="websockets", ws_ping_interval=None, ws_per_message_deflate=not IS_FIXED)
 
 
-globals()[sys.argv[1]]()
+globals()[os.environ["CASE"]]()

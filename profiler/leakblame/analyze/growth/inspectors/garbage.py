@@ -7,6 +7,7 @@ import numpy as np
 from ....capture.format.image import Array
 from ....capture.format.layout import Event, Flag
 from ....capture.model import Capture
+from ...holders.matching import NONE
 from ...stats.model import Reason
 from ...tables.lifetimes import Lifetimes
 from ..case import Case
@@ -84,6 +85,12 @@ def _is_being_frozen(lifetimes: Lifetimes, rows: Array) -> bool:
     return any(len(two) == 2 and two[1] > two[0] > 0 for two in counts)
 
 
+def _is_garbage_more_than_anything(judge: Judge, rows: Array) -> bool:
+    """Whether, of rows that have no main holder, more were found as garbage than under any one holder."""
+    largest = judge.holders.held_by(next(iter(judge.holders.shares(rows)), NONE))
+    return largest.status == "garbage" and not largest.is_collector_off
+
+
 def inspect(judge: Judge, case: Case) -> Note | None:
     lifetimes = judge.lifetimes
     if case.reason in (Reason.SAWTOOTH, Reason.EVICTS):
@@ -96,6 +103,8 @@ def inspect(judge: Judge, case: Case) -> Note | None:
         return None if is_out_of_reach or _has_outlived_a_collection(lifetimes, suspects) else Note.GARBAGE
     if case.verdict == "bounded" or held_by.status != "unknown":
         return None
+    if _is_garbage_more_than_anything(judge, suspects) and not _has_outlived_a_collection(lifetimes, suspects):
+        return Note.MAY_BE_GARBAGE
     if held_by.reason == "free-list" and _fit_in_free_lists(lifetimes, suspects):
         return Note.GARBAGE
     return None if case.is_container else _guess(lifetimes, case.rows, suspects)

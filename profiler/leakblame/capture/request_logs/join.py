@@ -1,0 +1,137 @@
+"""Joins a log to a capture by the requests' IDs, in bounded memory. All the lines with one ID are one request."""
+
+import contextlib
+import hashlib
+import sys
+from collections import Counter
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+
+from ...errors import LeakblameError
+from ..format.image import Array
+from ..logged_fields import JoinedLog
+from ..model import LONGEST_ID, Capture, RequestLog
+from . import forms, lines, table, values
+from .fields import role_of
+from .times import Times
+
+_MOST_ROWS = 10_000
+"""The most of the log's requests that are sampled, and the most of the capture's that are looked for."""
+_MOST_FIELDS = 100
+"""The most that are kept of one request, and the most that are compared."""
+_PEAKS_BLOCK = 32 << 20
+"""A request with a block of this size is always looked for, as it may have made a peak."""
+_LEAST_MATCHES = 3
+"""One or two IDs may match by chance, where they are small numbers."""
+_TIME, _GROUP = "\0time", "\0group"
+
+
+def _draw(id: bytes) -> float:
+    """A number from 0 to 1 that is fixed for an ID."""
+    return int.from_bytes(hashlib.blake2b(id, digest_size=6).digest(), "big") / (1 << 48)
+
+
+def _wanted(capture: Capture) -> set[bytes]:
+    ids, rows = capture.requests["id"], capture.rows
+    in_peaks = np.concatenate([capture.peaks.parts["request"], rows["request"][rows["size"] >= _PEAKS_BLOCK]])
+    several = (set(chosen.tolist()) - {b""} for chosen in (ids, ids[in_peaks[in_peaks >= 0]]))
+    return {id for some in several for id in sorted(some, key=_draw)[:_MOST_ROWS]}
+
+
+def _records(source: lines.Source) -> Iterator[forms.Parsed | None]:
+    if header := table.find_header(source):
+        for batch in lines.batches(header.rows_in(source)):
+            for row in header.split(source, batch):
+                yield forms.Parsed("logfmt", dict(zip(header.names, row, strict=True)))
+    else:
+        yield from (forms.parse(line.text) for line in source)
+
+
+def _with_role(record: forms.Record, *roles: str) -> list[tuple[str, str]]:
+    """The names and texts of the fields that have one of these roles, likeliest first."""
+    found = sorted((role, name) for name in record if (role := role_of(name)) and role[0] in roles)
+    return [(name, text) for _, name in found if (text := record[name].strip()) not in ("", "-")]
+
+
+class _Collector:
+    def __init__(self, wanted: set[bytes], label_field: str | None) -> None:
+        self._wanted, self._label_field = wanted, label_field
+        self.rows: dict[bytes, dict[str, str]] = {}
+        self.share, self._sampled = 1.0, 0
+        """An ID is in the fair sample if its draw is under `share`."""
+        self.matched_by: Counter[str] = Counter()
+        self.other_lines, self.label_name = 0, ""
+
+    def _row(self, record: forms.Record) -> dict[str, str] | None:
+        ids = [(name, text.encode(errors="replace")[:LONGEST_ID]) for name, text in _with_role(record, "id")]
+        if not ids:
+            self.other_lines += 1
+            return None
+        name, id = next((one for one in ids if one[1] in self._wanted), ids[0])
+        if id not in self.rows:
+            is_sampled = _draw(id) < self.share
+            if not is_sampled and id not in self._wanted:
+                return None
+            self._sampled += is_sampled
+            self.matched_by[name] += id in self._wanted
+        return self.rows.setdefault(id, {})
+
+    def add(self, parsed: forms.Parsed | None) -> None:
+        if (row := self._row(parsed.record if parsed else {})) is None or not parsed:
+            return
+        found = list(values.comparable(parsed.record))
+        found += [(_TIME, text) for _, text in _with_role(parsed.record, "end", "start")[:1]]
+        for name in (name for name in parsed.record if table.is_the_label(name, self._label_field)):
+            self.label_name = name
+            found += [(_GROUP, text[:100]) for text in [parsed.record[name].strip()] if text]
+        for name, text in found:
+            has_room = len(row) < _MOST_FIELDS or name in (_TIME, _GROUP)
+            if parsed.form != "inner span" if name in row else has_room:
+                row[sys.intern(name)] = sys.intern(text)
+        if self._sampled > _MOST_ROWS:
+            self.share /= 2
+            self.rows = {id: row for id, row in self.rows.items() if id in self._wanted or _draw(id) < self.share}
+            self._sampled = sum(_draw(id) < self.share for id in self.rows)
+
+
+def _times(capture: Capture, source: lines.Source, rows: list[dict[str, str]]) -> Array | None:
+    with contextlib.suppress(LeakblameError):  # the join does without times that cannot be read
+        texts = pd.Series([row.get(_TIME, "") for row in rows], dtype=str)
+        readings = Times(texts, capture.manifest.started_at, source.path).of_the_sample
+        return min(readings, key=lambda times: np.nan_to_num(abs(times), nan=1e10).mean())
+    return None
+
+
+def join(capture: Capture, source: lines.Source, label_field: str | None) -> bool:
+    """Gives the capture the log's fields, and returns True, if the log has the IDs of its requests."""
+    if not (wanted := _wanted(capture)):
+        return False
+    collector = _Collector(wanted, label_field)
+    for parsed in _records(source):
+        collector.add(parsed)
+    if collector.matched_by.total() < min(_LEAST_MATCHES, len(wanted)):
+        return False
+    if label_field is not None and not collector.label_name:
+        raise table.no_such_field(source, label_field)
+    rows, places = list(collector.rows.values()), {id: at for at, id in enumerate(collector.rows)}
+    names = Counter(name for row in rows for name in row if name not in (_TIME, _GROUP))
+    is_sampled, groups = np.array([_draw(id) < collector.share for id in places]), [row.get(_GROUP) for row in rows]
+    capture.joined_log = JoinedLog(
+        [values.field(name, [row.get(name) for row in rows]) for name, _ in names.most_common(_MOST_FIELDS)],
+        np.array([places[id] if id in wanted and id in places else -1 for id in capture.requests["id"].tolist()]),
+        is_sampled,
+        _times(capture, source, rows),
+        values.field(collector.label_name, groups) if any(groups) else None,
+    )
+    capture.request_log = RequestLog(
+        file=str(source.path),
+        requests=round(is_sampled.sum() / collector.share),
+        other_lines=collector.other_lines,
+        outside_the_capture=0,
+        label_field=collector.label_name or None,
+        id_field=collector.matched_by.most_common(1)[0][0],
+        matched=collector.matched_by.total(),
+    )
+    return True
