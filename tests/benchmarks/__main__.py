@@ -11,6 +11,7 @@ _WEB = "fastapi uvicorn gunicorn gevent httptools uvloop"
 _MINILM = f"{_WEB} huggingface-hub onnxruntime"
 NEEDS = {
     "accuracy": "",
+    "conditions": "",
     "field": "",
     "footprint": _WEB,
     "gates": "",

@@ -89,18 +89,18 @@ class Analysis:
         """What was live at any moment on this GPU, or on the host."""
         if id(gpu) not in self._accounts:
             touched = np.ones(1) if gpu else resident_shares(self.lifetimes, self.ledger)
-            leaking, bounded = (
+            leaking, bounded, garbage = (
                 {
                     site
                     for one in self._growth
-                    if one.verdict == verdict
+                    if verdict in (one.verdict, one.reason)
                     for rows in one.rows
                     for site in distinct(self.lifetimes.site[rows])
                 }
-                for verdict in ("leak", "bounded")
+                for verdict in ("leak", "bounded", "garbage")
             )
             self._accounts[id(gpu)] = Accounts(
-                Pool(self.lifetimes, touched, gpu), self.ledger, self._span, leaking, bounded
+                Pool(self.lifetimes, touched, gpu), self.ledger, self._span, leaking, bounded, garbage
             )
         return self._accounts[id(gpu)]
 

@@ -89,6 +89,11 @@ class HeldBy:
     """If no one extension can be named for lost objects, those that their line calls, by package."""
 
     @property
+    def has_timers(self) -> bool:
+        """Whether its items are an event loop's timers. The loop only keeps them for whoever started them."""
+        return bool(self.insides) and self.insides[0].startswith("TimerHandle")
+
+    @property
     def has_threads(self) -> bool:
         return any(one.container == "Thread" for one in (self, *self.also))
 

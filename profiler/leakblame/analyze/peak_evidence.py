@@ -25,12 +25,23 @@ class ByLog(NamedTuple):
     """Each value of that field with its share of the bytes, largest first."""
 
 
+class InLibrary(NamedTuple):
+    """What was taken at one line of the library that a site calls."""
+
+    line: Frame
+    bytes: float
+    blocks: int | None
+    """None if they are too small to have all been sampled."""
+
+
 class AtSite(NamedTuple):
     site: Frame | None
     bytes: float
     extra_bytes: float
     """The part that is beyond the line's usual level."""
     stack: tuple[Frame, ...]
+    inside: tuple[InLibrary, ...] = ()
+    """Of the extra bytes, largest first."""
 
 
 class ByRequest(NamedTuple):

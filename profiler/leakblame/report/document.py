@@ -73,8 +73,7 @@ class Describer:
         }
 
     def peak(self, peak: Peak, analysis: Analysis) -> Json:
-        capture = analysis.capture
-        said = peaks.describe(peak, analysis.own_peaks, capture.manifest.started_at, capture.end)
+        capture, said = analysis.capture, peaks.describe(peak, analysis)
         return {
             "kind": "host" if peak.device is None else "device",
             "device": peak.device,

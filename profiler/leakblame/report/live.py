@@ -45,7 +45,7 @@ def _accounts(lifetimes: Lifetimes) -> Accounts:
     """The host's, made without the verdicts that a report waits for."""
     ledger = Ledger(lifetimes.capture, lifetimes.serving)
     pool = Pool(lifetimes, resident_shares(lifetimes, ledger))
-    return Accounts(pool, ledger, serving_span(lifetimes, ledger, []), set(), set())
+    return Accounts(pool, ledger, serving_span(lifetimes, ledger, []), set(), set(), set())
 
 
 def _peak_line(capture: Capture, peak: Peak) -> str:

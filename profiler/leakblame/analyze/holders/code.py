@@ -73,11 +73,18 @@ class Code:
         ]
         return site_of(self._capture.stacks.path(int(np.bincount(events["stack"]).argmax()))) if len(events) else None
 
+    def _start_of_timers(self) -> Frame | None:
+        stacks = self._stacks(self._holders.items_of_type("TimerHandle"))
+        lines = (frame for stack in stacks for frame in stack[::-1] if frame.language == "python")
+        return next((frame for frame in lines if owner(frame) >= Owner.LIBRARY), None)
+
     def _stored_at(self, held_by: HeldBy) -> tuple[Frame | None, str | None]:
         """The line that fills the holder and, if it is the user's, the path that it uses. That may be a shorter one:
         the user puts into a Queue, and the standard library into that queue's deque."""
         if held_by.container == "Thread":
             return self._start_of_threads(), None
+        if held_by.has_timers:
+            return self._start_of_timers(), None
         is_own = self._holders.of_row == self._holders.number_of(held_by)
         tables = self._stacks(np.flatnonzero(is_own & self._holders.is_table))
         stacks = tables + self._stacks(self._rows)
@@ -147,7 +154,9 @@ class Code:
     def _held(self, held_by: HeldBy) -> HeldBy:
         stored_at, handle = self._stored_at(held_by)
         own = [name for name in held_by.trail if self._is_the_users(name.file)]
-        if handle or (own and own[-1] == held_by.trail[-1]):
+        if held_by.has_timers:
+            file = stored_at.file if stored_at and owner(stored_at) != Owner.USER else ""
+        elif handle or (own and own[-1] == held_by.trail[-1]):
             file = ""
         elif held_by.library:
             file = "" if self._is_own_native_code(held_by.library) else held_by.library
@@ -165,11 +174,14 @@ class Code:
             fed_at=self._call_into(file, stored_at) if file else None,
         )
 
-    def _extensions(self, rows: Array) -> Iterator[str]:
+    def _extensions(self, rows: Array, are_objects: bool) -> Iterator[tuple[str, ...]]:
         """For each of the rows' stacks, the extension nearest to the allocation. If Python code allocated, that is the
-        one that called it."""
+        one that called it. An object is returned to its callers, so one of another library may have lost it."""
+        package = self._capture.package_of
         for stack in self._stacks(rows):
-            yield from extensions_on(stack)[-1:]
+            if files := extensions_on(stack)[-1:]:
+                callers = [one for one in extensions_on(called_by_the_user(stack)) if package(one) != package(files[0])]
+                yield (*callers[:1], *files) if are_objects else tuple(files)
 
     def _lost(self, held_by: HeldBy) -> HeldBy:
         """Names the extension that last had the lost objects. A recycled object has the stack of an earlier one, so
@@ -180,12 +192,12 @@ class Code:
         sites = [at for at, one in enumerate(lifetimes.blame.sites) if site and one[1:3] == site[1:3]]
         on_its_line = np.flatnonzero(np.isin(lifetimes.site, sites))
         lost = on_its_line[np.isin(holders.of_row[on_its_line], causes)]
-        files = list(self._extensions(lost[lifetimes.flags[lost] & Flag.RECYCLABLE == 0]))
-        file = Counter(files).most_common(1)[0][0] if files else ""
-        if not file or (not held_by.lost_type and self._is_own_native_code(file)):
+        seen_on = Counter(self._extensions(lost[lifetimes.flags[lost] & Flag.RECYCLABLE == 0], bool(held_by.lost_type)))
+        files = max(seen_on, key=seen_on.__getitem__, default=())
+        if not files or (not held_by.lost_type and self._is_own_native_code(files[0])):
             return held_by
-        name, release = file_name(file), self._package(file)
-        return replace(held_by, package=name if release == name else f"{name} of {release}")
+        names = [(file_name(file), self._package(file)) for file in files]
+        return replace(held_by, package=" or ".join(" of ".join(dict.fromkeys(one)) for one in names))
 
     def _closing_line(self, held_by: HeldBy) -> Frame | None:
         """A line that makes one of the cycle's references, in the user's code if there is one."""
@@ -194,7 +206,7 @@ class Code:
         own_files = [file for file in dict.fromkeys(on_stacks) if self._is_the_users(file)]
         found = []
         for step in (step for step in held_by.cycle if step.name):
-            name = Name("variable" if step.function else "attribute", step.name, step.file, step.function or step.type)
+            name = Name("reference" if step.function else "attribute", step.name, step.file, step.function or step.type)
             line = None if step.function else self._store(step.name, [*own_files, step.file], stacks, True)
             if not line and (number := self._sources.definition(name)):
                 line = self._frame(step.file, number, step.function or step.type)

@@ -285,6 +285,10 @@ class Holders:
     def cycle_of(self, rows: Array) -> tuple[CycleStep, ...]:
         return next(iter(self._commonest(rows, lambda way: way.cycle)), ())
 
+    def items_of_type(self, name: str) -> Array:
+        """The rows that are themselves a holder's items, of this type."""
+        return np.array([row for row, way in self._ways.items() if way.inside == name], int)
+
     def are_exact(self, rows: Array) -> bool:
         """Whether heap walks found all of these rows, by real references."""
         return bool(len(rows)) and all(row in self._ways and self._ways[row].is_exact for row in rows.tolist())

@@ -30,9 +30,13 @@ _NEAR = 1.0
 
 class Accounts:
     """The accounts of one pool. What the sites in `leaking` keep is no part of a peak, and at a shortage neither is
-    what those in `bounded` keep: each has a finding of its own."""
+    what those in `bounded` keep: each has a finding of its own. What those in `garbage` keep is never usual, even if
+    as much is waiting for a collection at the end."""
 
-    def __init__(self, pool: Pool, ledger: Ledger, span: Span | None, leaking: set[int], bounded: set[int]) -> None:
+    def __init__(
+        self, pool: Pool, ledger: Ledger, span: Span | None, leaking: set[int], bounded: set[int], garbage: set[int]
+    ) -> None:
+        self._garbage = list(garbage - leaking)
         self._leaking, self._explained = list(leaking), list(leaking | bounded)
         self.pool, self.span, self._capture = pool, span, pool.capture
         self.host = None if pool.gpu else HostTotals(pool, ledger)
@@ -72,11 +76,15 @@ class Accounts:
             usual_at = start if start <= time and self.phase(time) == "serving" else -inf
         if usual_at not in self._usual:
             self._usual[usual_at] = self.pool.kept_by_site(usual_at)
+            self._usual[usual_at][self._garbage] = 0
         ends = np.array([one.ended for one in self._capture.processes])[live["process"]]
         gone = np.where(live["is_shm"], time + live["life_left"], np.minimum(time + live["life_left"], ends))
         ended = np.append(self._capture.requests["ended"], -inf)[live["request"]]
         is_unusual = (time - live["age"] > usual_at) | (gone < usual_at)
         is_unusual |= live["is_in_flight"] & (ended >= usual_at) & ~np.isin(live["site"], self._leaking)
+        if self.phase(time) == "serving":
+            is_garbage = np.isin(live["site"], self._garbage) & ~live["is_in_flight"] & (time - live["age"] > start)
+            live["is_garbage"], is_unusual = live["is_garbage"] | is_garbage, is_unusual | is_garbage
         if ran_out:
             is_hung = np.append(self.pool.lifetimes.serving.is_hung, False)[live["request"]]
             is_unusual &= (live["is_in_flight"] & ~is_hung) | ~np.isin(live["site"], self._explained)

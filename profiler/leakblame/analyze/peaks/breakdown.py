@@ -1,16 +1,19 @@
 """Groups the blocks that were live at one moment by request and by line."""
 
+from collections import defaultdict
 from math import inf
 
 import numpy as np
 
 from ...capture.format.image import Array
 from ...capture.model import Capture
-from ..peak_evidence import AtSite, ByRequest
+from ...capture.stacks import Frame
+from ..peak_evidence import AtSite, ByRequest, InLibrary
 from ..tables import blame
 from ..tables.lifetimes import Lifetimes
 
-_MOST_REQUESTS, _MOST_SITES = 100, 20
+_MOST_REQUESTS, _MOST_SITES, _MOST_STACKS = 100, 20, 200
+_ALWAYS_SAMPLED = 4 << 20
 
 
 def request_shares(capture: Capture, live: Array) -> tuple[Array, Array, Array]:
@@ -56,6 +59,20 @@ def by_request(lifetimes: Lifetimes, live: Array) -> tuple[tuple[ByRequest, ...]
     return tuple(found), float(np.bincount(requests, live["extra"][records] * shares).max(initial=0))
 
 
+def _inside(lifetimes: Lifetimes, live: Array) -> tuple[InLibrary, ...]:
+    """One call into a library may take memory in several places, and which of them is needless is the question."""
+    live, sums = live[live["extra"] > 0], defaultdict[Frame, Array](lambda: np.zeros(2))
+    stacks, inverse = np.unique(live["stack"], return_inverse=True)
+    totals = np.column_stack([np.bincount(inverse, live[name], len(stacks)) for name in ("extra", "rows")])
+    for at in np.argsort(-totals[:, 0])[:_MOST_STACKS].tolist():
+        if line := blame.last_line_of_the_library(lifetimes.capture.stacks.path(int(stacks[at]))):
+            sums[line] += totals[at]
+    return tuple(
+        InLibrary(line, float(size), round(rows) if size >= _ALWAYS_SAMPLED * rows else None)
+        for line, (size, rows) in sorted(sums.items(), key=lambda item: -item[1][0])[:_MOST_SITES]
+    )
+
+
 def by_site(lifetimes: Lifetimes, live: Array) -> tuple[AtSite, ...]:
     totals, extras = (np.bincount(live["site"], live[name]) for name in ("bytes", "extra"))
     chosen = np.union1d(*(np.argsort(-one)[: min(np.count_nonzero(one), _MOST_SITES)] for one in (totals, extras)))
@@ -65,5 +82,5 @@ def by_site(lifetimes: Lifetimes, live: Array) -> tuple[AtSite, ...]:
         stack = np.bincount(mine["stack"], mine["extra" if extras[site] else "bytes"]).argmax()
         frames = tuple(blame.shown(lifetimes.capture.stacks.path(int(stack))))
         frame = lifetimes.blame.sites[site] if site else None
-        found.append(AtSite(frame, float(totals[site]), float(extras[site]), frames))
+        found.append(AtSite(frame, float(totals[site]), float(extras[site]), frames, _inside(lifetimes, mine)))
     return tuple(found)

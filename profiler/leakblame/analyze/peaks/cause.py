@@ -62,7 +62,9 @@ def _is_a_backlog(queued: Array) -> bool:
     left = _mean(queued, queued["life_left"])
     variation = np.sqrt(_mean(queued, (queued["life_left"] - left) ** 2 + queued["spread"] ** 2 / 3))
     is_slow = left >= max(_SHORTEST_DRAIN, 0 if is_of_requests else _DRAIN_SHARE * _mean(queued, queued["age"]))
-    return bool(queued["rows"].sum() >= _LEAST_QUEUED and is_slow and variation >= _GRADUAL * left)
+    # Two huge blocks among many small ones count as about two.
+    blocks = queued["extra"].sum() ** 2 / (queued["extra"] ** 2 / np.maximum(queued["rows"], 1)).sum()
+    return bool(blocks > _LEAST_QUEUED - 1 and is_slow and variation >= _GRADUAL * left)
 
 
 def _backlog(extra: Array) -> float:

@@ -21,7 +21,8 @@ _FALSE_ALARMS = 0.005
 _TESTS = 5
 _MOST_CONDITIONS, _MOST_VALUES = 3, 3
 _STRAYS = 0.05
-"""If no condition holds for all the guilty, this share may fail it. A block can be charged to a neighbour."""
+"""This share of the guilty may fail a condition, if that makes it far more telling. A block can be charged to a
+neighbour."""
 _AT_THE_EDGE = 16
 """A threshold is judged by this many of the guilty that are nearest to it."""
 _SHARP_EDGE = 1e-4
@@ -159,13 +160,15 @@ def _follows_the_clock(field: LoggedField, times: Array, among: Array) -> bool:
 
 
 def compare(fields: Sequence[LoggedField], is_guilty: Array, among: Array, times: Array | None = None) -> Comparison:
-    """`is_guilty` and `among` are masks of the log's rows. The guilty are among those compared."""
+    """`is_guilty` and `among` are masks of the log's rows. The guilty are among those compared.
+    Of fields that mark out the same requests, the first is named."""
     fields = [one for one in fields if times is None or not _follows_the_clock(one, times, among)]
     guilty, others = int(is_guilty.sum()), among & ~is_guilty
-    found: list[_Candidate] = []
+    found, matches, chance = list[_Candidate](), among, 0.0
     for strays in dict.fromkeys((0, floor(_STRAYS * guilty))) if guilty else ():
         some = _search(fields, is_guilty, among, strays)
-        found = some if len(some) > len(found) else found
-    matches = np.all([among, *(one.matches for one in found)], axis=0)
+        meet_them = np.all([among, *(one.matches for one in some)], axis=0)
+        if (own := _log_chance(meet_them, is_guilty, among)) < chance + log(_FALSE_ALARMS) * (2 if found else 1):
+            found, matches, chance = some, meet_them, own
     counts = guilty, int((matches & is_guilty).sum()), int(others.sum()), int((matches & others).sum())
     return Comparison(tuple(one.condition for one in found), *counts, len(fields))

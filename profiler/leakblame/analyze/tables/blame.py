@@ -22,7 +22,9 @@ class Owner(enum.IntEnum):
 
 
 _STANDARD = re.compile(r"/lib(64)?/python3[.\d]*t?(\.zip)?/(?!(site|dist)-packages/)|^<frozen ")
-_LIBRARY = re.compile(r"/backends/python/|^<attrs|^<cattrs")
+_LIBRARY = re.compile(r"/backends/python/")
+_GENERATED = re.compile(r"<(?!string>|stdin|console|i?python-input|timed |magic-|doctest|cell|command-|frozen ).*|\w+")
+"""Code that a library compiles as it runs has a made-up file name. So has what a user types at a prompt."""
 _OURS = re.compile(r"^<leakblame>|/leakblame/inside/")
 _INTERPRETER = re.compile(r"/(lib)?python[\d.]*[td]?(\.so[\d.]*)?$")
 _SYSTEM_MODULE = re.compile(
@@ -49,7 +51,7 @@ def owner(frame: Frame) -> Owner:
     if frame.language == "python":
         if _OURS.search(frame.file):
             return Owner.HIDDEN
-        if frame.module or _LIBRARY.search(frame.file):
+        if frame.module or _LIBRARY.search(frame.file) or _GENERATED.fullmatch(frame.file):
             return Owner.LIBRARY
         generated = frame.file == "<string>" and frame.function in ("__init__", "__new__", "<lambda>")
         return Owner.STANDARD if generated or _STANDARD.search(frame.file) else Owner.USER
@@ -67,6 +69,12 @@ def is_the_users(file: str, package: str) -> bool:
 def called_by_the_user(frames: Sequence[Frame]) -> Sequence[Frame]:
     """The frames beneath the user's innermost line, or all of them if there is none."""
     return frames[max((at + 1 for at, frame in enumerate(frames) if owner(frame) == Owner.USER), default=0) :]
+
+
+def last_line_of_the_library(frames: Sequence[Frame]) -> Frame | None:
+    """The innermost Python line of the library that the user's innermost line calls."""
+    inner = [frame for frame in called_by_the_user(frames) if frame.language == "python" and frame.module]
+    return next((frame for frame in reversed(inner) if frame.module == inner[0].module), None)
 
 
 def _hands_over(frame: Frame) -> bool:

@@ -298,7 +298,12 @@ def _finding(judge: Judge, case: Case, number: int, sources: Sources) -> Finding
 def _size(judge: Judge, case: Case) -> float:
     if case.reason in (Reason.CONNECTIONS, Reason.STILL_CONNECTED):
         return float(judge.lifetimes.weight[_at_most_connections(judge, case.all_rows)].sum())
-    return max(judge.level(case.all_rows), sum(one.reading.height for one in case.with_others()))
+    size = max(judge.level(case.all_rows), sum(one.reading.height for one in case.with_others()))
+    if case.reason != Reason.GARBAGE:
+        return size
+    # Each collection may free only a part, so the highest pile need be no tooth of a saw.
+    born = judge.lifetimes.born[case.all_rows]
+    return max(size, judge.lifetimes.level(case.all_rows, np.linspace(born.min(), born.max(), EPOCHS)).max())
 
 
 def _is_worth_showing(judge: Judge, case: Case) -> bool:

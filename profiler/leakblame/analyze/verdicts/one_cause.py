@@ -38,10 +38,28 @@ def _is_a_threads_own_state(finding: Finding) -> bool:
     return innermost.endswith("/threading.py")
 
 
+def _cycle(finding: Finding) -> set[tuple[str, str]]:
+    """The named references on its cycle. Frames of any depth may lie between them."""
+    return {(step.type, step.name) for step in finding.held_by.cycle if step.name} if finding.held_by else set()
+
+
+def _is_the_same_garbage(lead: Finding, other: Finding) -> bool:
+    """Whether `other` is more of what the cycle of `lead` keeps, or what the allocator has kept of that. Garbage that
+    no heap walk saw goes by the function that made it."""
+    if isinstance(other.evidence, Retention):
+        return other.bytes < _MOST_GAPS * lead.bytes
+    if other.reason != "garbage":
+        return False
+    functions = {(one.site.file, one.site.function) if one.site else id(one) for one in (lead, other)}
+    return _cycle(other) == _cycle(lead) if _cycle(other) else len(functions) == 1
+
+
 def _follows(lead: Finding, other: Finding) -> bool:
-    """Whether `other` is only another part of what the leak `lead` keeps."""
+    """Whether `other` is only another part of what `lead` keeps."""
     if other is lead or other.pid not in lead.pids:
         return False
+    if lead.reason == "garbage":
+        return _is_the_same_garbage(lead, other)
     if lead.reason == "open-connections":
         is_what_they_freed = isinstance(other.evidence, Retention) and other.bytes < _MOST_GAPS * lead.bytes
         return other.reason == "descriptors" or is_what_they_freed
@@ -97,7 +115,8 @@ def joined_across_kinds(findings: list[Finding]) -> list[Finding]:
     leaks = [
         at
         for at, one in found.items()
-        if isinstance(one.evidence, Growth) and (one.verdict == "leak" or one.evidence.connections)
+        if isinstance(one.evidence, Growth)
+        and (one.verdict == "leak" or one.evidence.connections or (one.reason == "garbage" and _cycle(one)))
     ]
     for lead in sorted(leaks, key=lambda at: precedence(found[at])):
         while lead in found and (others := [at for at in found if _follows(found[lead], found[at])]):

@@ -116,10 +116,11 @@ def join(capture: Capture, source: lines.Source, label_field: str | None) -> boo
     if label_field is not None and not collector.label_name:
         raise table.no_such_field(source, label_field)
     rows, places = list(collector.rows.values()), {id: at for at, id in enumerate(collector.rows)}
-    names = Counter(name for row in rows for name in row if name not in (_TIME, _GROUP))
+    commonest = Counter(name for row in rows for name in row if name not in (_TIME, _GROUP)).most_common(_MOST_FIELDS)
+    names = sorted(dict(commonest), key=lambda name: (name != collector.label_name, "(" in name, len(name), name))
     is_sampled, groups = np.array([_draw(id) < collector.share for id in places]), [row.get(_GROUP) for row in rows]
     capture.joined_log = JoinedLog(
-        [values.field(name, [row.get(name) for row in rows]) for name, _ in names.most_common(_MOST_FIELDS)],
+        [values.field(name, [row.get(name) for row in rows]) for name in names],
         np.array([places[id] if id in wanted and id in places else -1 for id in capture.requests["id"].tolist()]),
         is_sampled,
         _times(capture, source, rows),

@@ -8,7 +8,9 @@ _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 
 
 class Name(NamedTuple):
-    kind: Literal["global", "attribute", "variable", "closure"]
+    kind: Literal["global", "attribute", "variable", "reference", "closure"]
+    """A `reference` is a variable on a cycle. A line that gives it a constant is not meant, and one that handles an
+    exception is likelier than others."""
     text: str
     file: str
     scope: str = ""
@@ -33,7 +35,7 @@ def _is_meant(name: Name, is_dotted: bool, scopes: tuple[ast.AST, ...]) -> bool:
     if name.kind == "global":
         declared = (node.names for scope in scopes[-1:] for node in ast.walk(scope) if isinstance(node, ast.Global))
         return not is_dotted and (not scopes or any(name.text in names for names in declared))
-    if name.kind == "variable":
+    if name.kind in ("variable", "reference"):
         return not is_dotted and around[-1:] == [name.scope]
     if name.kind == "closure":
         inner = (node.name for scope in scopes[-1:] for node in ast.walk(scope) if isinstance(node, _SCOPES))
@@ -45,7 +47,13 @@ def _is_meant(name: Name, is_dotted: bool, scopes: tuple[ast.AST, ...]) -> bool:
 
 def line_of(name: Name, source: str) -> int | None:
     try:
-        found = list(_bindings(ast.parse(source), name.text, ()))
+        found = list(_bindings(tree := ast.parse(source), name.text, ()))
     except (SyntaxError, ValueError, RecursionError):  # it may be for a newer Python than ours
         return None
+    if name.kind == "reference":
+        assignments = (node for node in ast.walk(tree) if isinstance(node, ast.Assign | ast.AnnAssign))
+        constants = {node.lineno for node in assignments if isinstance(node.value, ast.Constant | None)}
+        handlers = [node for node in ast.walk(tree) if isinstance(node, ast.ExceptHandler)]
+        found = [one for one in found if one[0] not in constants and _is_meant(name, *one[1:])]
+        found = [one for one in found if any(at.lineno <= one[0] <= (at.end_lineno or 0) for at in handlers)] or found
     return min((line for line, is_dotted, scopes in found if _is_meant(name, is_dotted, scopes)), default=None)

@@ -112,7 +112,10 @@ def garbage(held_by: HeldBy, is_collected: bool) -> str:
     closed = f" that {short_place(held_by.stored_at)} makes" if held_by.stored_at else ""
     collect = "call gc.collect() more often" if is_collected else _REACHABLE
     if held_by.package:
-        return f"The cycle is made by {held_by.package}. Have it collected: {collect}."
+        return (
+            f"The cycle is made by {held_by.package}. Try its newest release, or send this finding to its maintainers. "
+            f"Until then, have it collected: {collect}."
+        )
     if any(step.type == "traceback" for step in held_by.cycle):
         return f"Delete the variable that keeps the exception in its own frame, or {collect}."
     return f"Break the cycle{closed}, as with a weakref. Or have it collected: {collect}."
@@ -129,6 +132,10 @@ def fix(finding: Finding) -> str | None:
         return _lost(finding, held_by)
     if held_by.container == "Task":
         return "Give these tasks a timeout, or cancel them when their request ends."
+    if held_by.has_timers:
+        starts = f" that {short_place(held_by.stored_at)} starts" if held_by.stored_at else ""
+        whose = f" That is {held_by.package}'s code, so try its newest release." if held_by.package else ""
+        return f"Each timer{starts} keeps its callback and context until it fires. Cancel it when its work ends.{whose}"
     if held_by.package:
         return _in_a_library(finding, held_by)
     advice = _in_own_code(finding, held_by)

@@ -251,5 +251,7 @@ def describe(finding: Finding, growth: Growth) -> Words:
         summary += f", at {short_place(held_by.stored_at)}" if held_by.stored_at else ""
         advice = f"If that is too much: {fixes.garbage(held_by, is_collected=True)}"
     if finding.is_major and finding.reason in _IF_MAJOR:
-        return Words(summary, [_IF_MAJOR[finding.reason][0]], advice or _IF_MAJOR[finding.reason][1])
+        gaps = dict(growth.also_kept).get("gaps")
+        kept = [f"Of what was collected, the allocator keeps {format_size(gaps)} free."] if gaps else []
+        return Words(summary, [_IF_MAJOR[finding.reason][0], *kept], advice or _IF_MAJOR[finding.reason][1])
     return Words(summary, advice=advice)

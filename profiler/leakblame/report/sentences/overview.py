@@ -144,7 +144,10 @@ def whole_peaks(document: Json) -> list[int]:
 
 def peaks_come_first(document: Json) -> bool:
     """Whether a peak says more about why memory was high than any finding does."""
-    extra = max((document["peaks"][at]["extra_bytes"] for at in whole_peaks(document)), default=0)
+    peaks = [document["peaks"][at] for at in whole_peaks(document)]
+    if any(one["reason"] == "garbage" and one["facts"].get("is_major") for one in document["findings"]):
+        peaks = [one for one in peaks if one["cause"] != "garbage"]  # the finding has its cycle
+    extra = max((one["extra_bytes"] for one in peaks), default=0)
     return all(
         one["verdict"] not in ("leak", *_DEATHS) and one["rise_bytes"] * _OUTWEIGHS < extra
         for one in document["findings"]
@@ -383,7 +386,7 @@ def footprint_rows(document: Json) -> list[tuple[str, str, str]]:
 
 def telling_frames(stack: list[Json], site: Json | None = None) -> list[Json]:
     """The few frames of a stack that are worth showing, innermost first: where it allocated, where each library was
-    entered, the site, and the site's nearest callers."""
+    entered, where the first was left, the site, and the site's nearest callers."""
     site = site or max(reversed(stack), key=lambda frame: _OWNERS.index(frame["owner"]), default=None)
     if site is None or site not in stack:
         return [site] if site else []
@@ -391,7 +394,10 @@ def telling_frames(stack: list[Json], site: Json | None = None) -> list[Json]:
     inner = [frame for frame in stack[at + 1 :] if frame["owner"] != "system"]
     named = [frame for frame in inner if "+0x" not in frame["function"]]
     entries = _entries([frame for frame in named[:-2] if not _is_pythons_own(frame)], site)
-    inner = [*entries[-_MOST_ENTRIES:], *named[-2:]] or inner[-1:]
+    python = [frame for frame in named if frame["language"] == "python" and frame["module"]]
+    way_out = [frame for frame in python if frame["module"] == python[0]["module"]][-1:]
+    chosen = {id(frame) for frame in (*entries[-_MOST_ENTRIES:], *way_out, *named[-2:])}
+    inner = [frame for frame in named if id(frame) in chosen] or inner[-1:]
     callers = [frame for frame in stack[:at] if frame["owner"] == site["owner"] and "+0x" not in frame["function"]]
     shown = [*(_way_in(stack[: at + 1]) if site["owner"] == "library" else ()), *callers[-2:], site]
     outer = [frame for place, frame in enumerate(shown) if frame not in shown[place + 1 :]]

@@ -1,12 +1,14 @@
 """The words for a peak, and for requests' own peaks."""
 
-from collections.abc import Sequence
 
+from ...analyze.analysis import Analysis
 from ...analyze.compare.peaks import PeakChange
 from ...analyze.peak_evidence import AtSite, ByRequest, HighWater, Peak
 from ...analyze.peaks.own_peaks import OwnPeaks
 from ...capture.stacks import Frame
+from ...capture.symbols.source_lines import Sources
 from ...sizes import MIB, format_size
+from ...text import file_name
 from . import request_log
 from .phrases import Words, count, named, short_place, time_of_day
 
@@ -74,6 +76,22 @@ def holders(peak: Peak) -> list[str]:
     return [_site(one) for one in sites if one.extra_bytes >= max(_LEAST_SHOWN * peak.extra_bytes, MIB)]
 
 
+def _inside(peak: Peak, sources: Sources) -> tuple[list[str], str]:
+    """Lines on where a library took the most, if it took most of the largest site's; and advice that names it."""
+    site = max(peak.sites, key=lambda one: one.extra_bytes, default=None)
+    if not site or not site.inside or peak.cause not in ("request", "concurrency", "job", "load"):
+        return [], ""
+    if sum(one.bytes for one in site.inside) < site.extra_bytes / 2 or site.site == site.inside[0].line:
+        return [], ""
+    package = sources.release(site.inside[0].line.module) or file_name(site.inside[0].line.module)
+    found = [f"Beneath {short_place(site.site)}, {package} took:"]
+    for line, size, blocks in site.inside[: _MOST_LINES + 1]:
+        in_blocks = f"in {count(blocks, 'block')} " if blocks else ""
+        if size >= _LEAST_SHOWN * site.extra_bytes:
+            found.append(f"{format_size(size):>9}  {in_blocks}at {_line(line)}   {sources.line(line)}".rstrip())
+    return found, f" If {package} need not make those, look for an option, a type of input or a release that avoids it."
+
+
 def _size(size: float) -> str:
     return format_size(size) if size >= 1024 else "next to nothing"
 
@@ -102,8 +120,11 @@ def _where(peak: Peak) -> list[str]:
     return found
 
 
-def describe(peak: Peak, own_peaks: Sequence[OwnPeaks], started_at: float, seconds: float) -> Words:
-    when = time_of_day(started_at, peak.time, "%H:%M:%S" if seconds < _DAY / 2 else "%Y-%m-%d %H:%M:%S")
+def describe(peak: Peak, analysis: Analysis) -> Words:
+    capture, own_peaks = analysis.capture, analysis.own_peaks
+    when = time_of_day(
+        capture.manifest.started_at, peak.time, "%H:%M:%S" if capture.end < _DAY / 2 else "%Y-%m-%d %H:%M:%S"
+    )
     summary = format_size(peak.bytes) + ("" if peak.device is None else f" on GPU {peak.device}") + f" at {when}"
     summary += (
         f", {peak.bytes / peak.limit:.0%} of {'the limit' if peak.device is None else 'its memory'}"
@@ -118,7 +139,8 @@ def describe(peak: Peak, own_peaks: Sequence[OwnPeaks], started_at: float, secon
     usual = [own(one) for one in own_peaks if one.label in labels and one.device == peak.device and one.count > 1]
     said = cause(peak) + request_log.when(peak.by_log).replace(", ", ". That happens ", 1)
     details = [f"{said[0].upper()}{said[1:]}.", *request_log.details(peak.by_log, "hold about as much")]
-    return Words(summary, [*details, *holders(peak), *usual, *_where(peak)], advice(peak))
+    inside, more = _inside(peak, analysis.sources)
+    return Words(summary, [*details, *holders(peak), *inside, *usual, *_where(peak)], advice(peak) + more)
 
 
 def change(found: PeakChange) -> str:
