@@ -6,6 +6,7 @@ import hashlib
 import json
 import os
 import select
+import shutil
 import signal
 import subprocess
 import sys
@@ -62,6 +63,16 @@ def target(name):
 
 def python(script, *arguments, interpreter=sys.executable):
     return [interpreter, target(script), *arguments]
+
+
+def as_a_library(source, folder, name):
+    """Installs a target as release 1.4 of the module `name`, and gives the variables under which it is found."""
+    (folder / f"fake_{name}-1.4.dist-info").mkdir(parents=True)
+    (folder / f"fake_{name}-1.4.dist-info/RECORD").write_text(f"{name}.py,,\n")
+    shutil.copy(target(source), folder / f"{name}.py")
+    for path in folder.rglob("*"):
+        os.utime(path, (1, 1))
+    return {"PYTHONPATH": folder}
 
 
 def build(source, *flags, compiler=None, name=None):

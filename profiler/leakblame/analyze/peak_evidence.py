@@ -31,7 +31,7 @@ class InLibrary(NamedTuple):
     line: Frame
     bytes: float
     blocks: int | None
-    """None if they are too small to have all been sampled."""
+    """How many were sampled, if they are large."""
 
 
 class AtSite(NamedTuple):
@@ -40,6 +40,8 @@ class AtSite(NamedTuple):
     extra_bytes: float
     """The part that is beyond the line's usual level."""
     stack: tuple[Frame, ...]
+    blocks: int | None = None
+    """How many blocks of the extra bytes were sampled, if they are large."""
     inside: tuple[InLibrary, ...] = ()
     """Of the extra bytes, largest first."""
 

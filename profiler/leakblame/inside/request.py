@@ -96,6 +96,8 @@ class request:
     def __enter__(self) -> request:
         self._native = native = sys.modules.get("_leakblame.native")
         if native:
+            if (tasks := sys.modules.get("_leakblame.tasks")) and (task := tasks.current()):
+                task.discard()  # the program marks this work itself
             id = None if self._id is None else _text(self._id)
             self._handle = getattr(native, self._begin)(id, str(self._label or "request"))
             if self._size is not None and isinstance(self._size, int) and 0 < self._size < 1 << 40:

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import os
+
 from . import native
 from .request import ERROR, OK
 
 _running: dict[int, Task] = {}
+_served_by: object = None
 
 
 class Task:
@@ -42,6 +45,14 @@ def fail(*ignored: object, **also_ignored: object) -> None:
     """Gives the current task the outcome "error", which an attempt that is to be retried gets too."""
     if task := current():
         task.outcome = ERROR
+
+
+def note_arrival(*ignored: object, **also_ignored: object) -> None:
+    """Call this when a worker is given a task. It may hold many before it runs one, and those are not start-up's."""
+    global _served_by
+    if _served_by != (recording := (os.getpid(), native.directory())):
+        _served_by = recording
+        native.discard(native.begin_call(None, None))
 
 
 def is_in_a_request() -> bool:

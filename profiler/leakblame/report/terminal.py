@@ -26,10 +26,10 @@ def _head(console: Console, title: str, colour: str, found: Json, share: str = "
 
 def _frames(console: Console, stack: list[Json], site: Json | None) -> None:
     frames = overview.telling_frames(stack, site)
-    width = min(max((len(overview.place(frame)) for frame in frames), default=0), 44)
+    width = min(max((len(overview.place_in_package(frame)) for frame in frames), default=0), 50)
     for frame in frames:
         is_site = frame == site
-        line = f"{overview.place(frame):{width}}   {frame['source'] or ''}".rstrip()
+        line = f"{overview.place_in_package(frame):{width}}   {frame['source'] or ''}".rstrip()
         say(console, f"{_INDENT[:-2]}{'>' if is_site else ' '} {line}", "" if is_site else "dim")
 
 

@@ -47,3 +47,9 @@ def test_a_servers_loops_at_start_up_and_in_its_requests_are_no_requests(tmp_pat
     run = report.json["runs"][0]
     assert run["requests"] == {"POST /score": 300}
     assert run["rise"]["end_bytes"] - run["rise"]["start_bytes"] < 300 * 64_000 / 2
+
+
+def test_a_loop_that_marks_its_own_steps_is_counted_once(tmp_path):
+    report = record(tmp_path, loop("marked"))
+    assert report.json["runs"][0]["requests"] == {"step": 600}
+    assert_measures(report.one("leak"), "bytes_per_request", 64_000, 0.1)

@@ -84,3 +84,15 @@ def test_what_a_job_leaves_in_a_child_that_was_forked_for_it_is_no_leak(tmp_path
     numbers = work("rq-fork", how, tmp_path, 60)
     assert counts(tmp_path) == expected(numbers)
     Report(tmp_path).assert_healthy()
+
+
+def test_tasks_that_a_worker_takes_in_before_it_runs_one_are_no_part_of_start_up(tmp_path):
+    port, command = free_port(), run_command(tmp_path, python("queues.py", "celery-prefork"))
+    env = {"PORT": port, "C_FORCE_ROOT": 1}
+    with redis_server(port), started(command, env, stderr=-3) as worker:
+        for words in (("celery-later", "300"), ("celery-prefork", "20")):
+            subprocess.run(python("queues.py", *words), env=environment(env), check=True, timeout=200)
+        worker.terminate()
+        worker.wait(60)
+    rise = Report(tmp_path).json["runs"][0]["rise"]
+    assert rise["end_bytes"] - rise["start_bytes"] > 300 * 100_000

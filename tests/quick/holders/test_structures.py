@@ -1,6 +1,5 @@
 """One cause is one finding, with a holder that letting go of would free it, and a fix that the user can make."""
 
-import os
 import shutil
 import sys
 
@@ -12,7 +11,7 @@ from leakblame.capture.format.layout import Fate
 from leakblame.capture.symbols.python_stores import lines_of
 from leakblame.record.heap_walks import on_request
 from support.graph_oracle import try_graph
-from support.harness import MIB, Report, cli, line_of, python, run_command, started, target
+from support.harness import MIB, Report, as_a_library, cli, line_of, python, run_command, started
 
 FINE = "--sample", "16K"
 LEFT = 160 * 60_000
@@ -33,12 +32,7 @@ PATHS = {
 def library(tmp_path):
     """The variables under which `import tracing` finds an installed library."""
     folder = tmp_path / "site-packages"
-    (folder / "fake_tracing-1.4.dist-info").mkdir(parents=True)
-    (folder / "fake_tracing-1.4.dist-info/RECORD").write_text("tracing.py,,\n")
-    shutil.copy(target("tracing_library.py"), folder / "tracing.py")
-    for path in folder.rglob("*"):
-        os.utime(path, (1, 1))
-    return {"PYTHONPATH": folder}
+    return as_a_library("tracing_library.py", folder, "tracing")
 
 
 def test_each_structure_has_one_holder(record, interpreter):

@@ -15,7 +15,7 @@ from ...capture.symbols.source_lines import Sources
 from ...text import file_name
 from ..evidence import HeldBy
 from ..finding import Finding
-from ..tables.blame import Owner, called_by_the_user, is_the_users, owner, site_of
+from ..tables.blame import Owner, called_by_the_user, is_the_users, owner, since_handed_over, site_of
 from .table import Holders
 
 _MOST_STACKS = 40
@@ -130,7 +130,7 @@ class Code:
     def _call_into(self, file: str, stored_at: Frame | None) -> Frame | None:
         """The user's line that leads to the file's library, on the heaviest stack that has one. One that is handed its
         items is on no stack. Then it is the line whose source calls that library, or the function that stores."""
-        library, stacks = self._capture.package_of(file) or file, self._stacks(self._rows)
+        library, stacks = self._capture.package_of(file) or file, [*map(since_handed_over, self._stacks(self._rows))]
         for stack in stacks:
             inside = [
                 at

@@ -86,11 +86,28 @@ def _in_one_library(lifetimes: Lifetimes, rows: Array, numbers: Array, seen: lis
     return ((first, other) for first, *others in by_call.values() for other in others)
 
 
+def _in_one_native_structure(
+    lifetimes: Lifetimes, rows: Array, numbers: Array, seen: list[HeldBy]
+) -> Iterator[tuple[int, int]]:
+    """The pairs of one native library's globals that hold blocks mostly of one stack. Its tables and free lists point
+    into each other, so which of them a heap walk comes from is chance."""
+    by_stack = defaultdict(list)
+    for number in np.unique(numbers).tolist():
+        held_by, own = seen[number], rows[numbers == number]
+        if len(own) >= _LEAST_BLOCKS and held_by.library and not held_by.trail:
+            stacks, inverse = np.unique(lifetimes.stack[own], return_inverse=True)
+            by_stack[held_by.library, stacks[np.bincount(inverse, lifetimes.weight[own]).argmax()]].append(number)
+    return ((first, other) for first, *others in by_stack.values() for other in others)
+
+
 def leads(lifetimes: Lifetimes, rows: Array, found: list[Proof], seen: list[HeldBy]) -> Array:
     """For each holder in `seen`, the one that is named first for its cause. `found` has the proof of each row."""
     numbers, weight = np.array([proof.holders[0] for proof in found], int), lifetimes.weight[rows]
     cause = np.arange(len(seen))
-    for first, other in (*_sharing(found, weight), *_in_one_library(lifetimes, rows, numbers, seen)):
+    alike = (
+        pair for rule in (_in_one_library, _in_one_native_structure) for pair in rule(lifetimes, rows, numbers, seen)
+    )
+    for first, other in (*_sharing(found, weight), *alike):
         cause[cause == cause[other]] = cause[first]
     held, lead = np.bincount(numbers, weight, len(seen)), np.arange(len(seen))
     for one in np.flatnonzero(np.bincount(cause) > 1):

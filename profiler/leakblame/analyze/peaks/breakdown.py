@@ -13,7 +13,8 @@ from ..tables import blame
 from ..tables.lifetimes import Lifetimes
 
 _MOST_REQUESTS, _MOST_SITES, _MOST_STACKS = 100, 20, 200
-_ALWAYS_SAMPLED = 4 << 20
+_LARGE = 1 << 20
+"""Rows that are smaller on average are mostly samples of many small blocks, and their number says little."""
 
 
 def request_shares(capture: Capture, live: Array) -> tuple[Array, Array, Array]:
@@ -59,6 +60,10 @@ def by_request(lifetimes: Lifetimes, live: Array) -> tuple[tuple[ByRequest, ...]
     return tuple(found), float(np.bincount(requests, live["extra"][records] * shares).max(initial=0))
 
 
+def _blocks(capture: Capture, size: float, rows: float) -> int | None:
+    return round(rows) if size >= max(_LARGE, 2 * capture.manifest.interval) * rows > 0 else None
+
+
 def _inside(lifetimes: Lifetimes, live: Array) -> tuple[InLibrary, ...]:
     """One call into a library may take memory in several places, and which of them is needless is the question."""
     live, sums = live[live["extra"] > 0], defaultdict[Frame, Array](lambda: np.zeros(2))
@@ -68,7 +73,7 @@ def _inside(lifetimes: Lifetimes, live: Array) -> tuple[InLibrary, ...]:
         if line := blame.last_line_of_the_library(lifetimes.capture.stacks.path(int(stacks[at]))):
             sums[line] += totals[at]
     return tuple(
-        InLibrary(line, float(size), round(rows) if size >= _ALWAYS_SAMPLED * rows else None)
+        InLibrary(line, float(size), _blocks(lifetimes.capture, size, rows))
         for line, (size, rows) in sorted(sums.items(), key=lambda item: -item[1][0])[:_MOST_SITES]
     )
 
@@ -82,5 +87,6 @@ def by_site(lifetimes: Lifetimes, live: Array) -> tuple[AtSite, ...]:
         stack = np.bincount(mine["stack"], mine["extra" if extras[site] else "bytes"]).argmax()
         frames = tuple(blame.shown(lifetimes.capture.stacks.path(int(stack))))
         frame = lifetimes.blame.sites[site] if site else None
-        found.append(AtSite(frame, float(totals[site]), float(extras[site]), frames, _inside(lifetimes, mine)))
+        blocks = _blocks(lifetimes.capture, extras[site], mine["rows"][mine["extra"] > 0].sum())
+        found.append(AtSite(frame, float(totals[site]), float(extras[site]), frames, blocks, _inside(lifetimes, mine)))
     return tuple(found)

@@ -16,11 +16,13 @@ from ..stats.trend import lowest_from_then_on
 from ..tables.lifetimes import Lifetimes
 from ..tables.progress import Axes
 from ..verdicts.left_behind import children_of
+from ..verdicts.one_cause import with_what_it_left_free
 from ..verdicts.watched import is_still_rising, rate_between
 from .charge import Charge
 from .remainders import find_remainders, free_memory
 
 _STANDARD_ERRORS = 2
+_LEAST_GAPS = 4 * MIB
 _STILL_RISING = 1 / 24
 """A quarter of the share that steady growth has in each half of the last third."""
 _LEAST_UNEXPLAINED = 8 * MIB
@@ -115,6 +117,9 @@ def share_out(
     claims, free = _without_noise(
         *_claims(charge, findings, is_taken), free_memory(lifetimes, ledger, charge, findings, processes)
     )
+    for at, one in enumerate(findings):
+        if free[-1] >= _LEAST_GAPS and (with_gaps := with_what_it_left_free(one, float(free[-1]))):
+            findings[at], claims[at], free = with_gaps, claims[at] + free, 0 * free
     remainders = list(find_remainders(lifetimes, ledger, charge, findings, is_taken, processes, free))
     rise = np.maximum(charge.bytes - charge.bytes[0], 0)
     bands, left = [], rise

@@ -99,9 +99,12 @@ def shown(frames: list[Frame]) -> list[Frame]:
     return [frame for frame in frames if owner(frame) != Owner.HIDDEN] or frames
 
 
+def since_handed_over(frames: list[Frame]) -> list[Frame]:
+    return frames[max((at + 1 for at, frame in enumerate(frames) if _hands_over(frame)), default=0) :]
+
+
 def site_of(frames: list[Frame]) -> Frame | None:
-    handed_over = max((at for at, frame in enumerate(frames) if _hands_over(frame)), default=-1)
-    return max(reversed(frames[handed_over + 1 :] or frames), key=owner, default=None)
+    return max(reversed(since_handed_over(frames) or frames), key=owner, default=None)
 
 
 class Blame:

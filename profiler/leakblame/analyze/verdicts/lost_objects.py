@@ -2,12 +2,14 @@
 and not the lines that made what the objects refer to."""
 
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
 
 from ...capture.format.image import Array
 from ...capture.format.layout import Flag
+from ...capture.stacks import Frame
 from ...capture.symbols.source_lines import Sources
 from ...text import file_name
 from ..finding import Finding
@@ -21,6 +23,7 @@ _LEAST_LOST = 2
 """The fewest rows of lost objects that are needed to move the blame to their line."""
 _MOST_STACKS = 2000
 _MOST_EXTENSIONS = 3
+_MOST_CALLERS = 2
 
 
 def rows_that_keep(judge: Judge, case: Case) -> Array:
@@ -46,21 +49,39 @@ def _named(extension: str, lifetimes: Lifetimes, sources: Sources) -> str:
     return f"{files} of {sources.release(package) or file_name(package)}" if package else files
 
 
+def _ever_wider(finding: Finding, site: Frame, table: blame.Blame) -> Iterator[Array]:
+    """Masks of the stacks that end in the site's function, then of those beneath each line that calls it."""
+    functions = {frame.function for frame in finding.stack if (frame.file, frame.line) == (site.file, site.line)}
+    lines = [at for at, one in enumerate(table.sites) if one.file == site.file and one.function in functions]
+    yield np.isin(table.site_of, lines)
+    callers = [one for one in finding.stack if blame.owner(one) == blame.Owner.USER and one.function not in functions]
+    for caller in callers[::-1][:_MOST_CALLERS]:
+        is_beneath = [False]
+        for parent, frame in zip(table.chains.parents[1:], table.chains.frames[1:], strict=True):
+            is_beneath.append(is_beneath[parent] or frame == caller)
+        yield np.array(is_beneath)[table.chain_of]
+
+
+def _calls(lifetimes: Lifetimes, is_near: Array) -> dict[int, list[tuple[int, list[str]]]]:
+    """For each site among these stacks that calls extensions, its stacks that do, with those extensions."""
+    stacks, table = lifetimes.capture.stacks, lifetimes.blame
+    is_a_leaf = np.bincount(stacks.parents[1:], minlength=len(stacks.parents)) == 0
+    calls: dict[int, list[tuple[int, list[str]]]] = {}
+    for leaf in np.flatnonzero(is_a_leaf & is_near & ~table.importing)[-_MOST_STACKS:].tolist():
+        if extensions := extensions_on(blame.called_by_the_user(stacks.path(leaf))):
+            calls.setdefault(int(table.site_of[leaf]), []).append((leaf, extensions))
+    return calls
+
+
 def at_the_call_into_an_extension(finding: Finding, lifetimes: Lifetimes, sources: Sources) -> Finding:
     """If no extension has been named for lost objects, moves the finding to the line that hands them to one. That is
-    its own line, or else the only other in its function that calls one. The stacks of freed blocks show such calls."""
+    its own line, or else the only other that calls one, in its function or beneath the nearest caller that leads to
+    any. The stacks of freed blocks show such calls."""
     held_by, site, table = finding.held_by, finding.site, lifetimes.blame
     if not held_by or not held_by.lost_type or held_by.package or not site or blame.owner(site) != blame.Owner.USER:
         return finding
-    functions = {frame.function for frame in finding.stack if (frame.file, frame.line) == (site.file, site.line)}
-    lines = [at for at, one in enumerate(table.sites) if one.file == site.file and one.function in functions]
     stacks = lifetimes.capture.stacks
-    is_a_leaf = np.bincount(stacks.parents[1:], minlength=len(stacks.parents)) == 0
-    leaves = np.flatnonzero(is_a_leaf & np.isin(table.site_of, lines) & ~table.importing)[-_MOST_STACKS:]
-    calls: dict[int, list[tuple[int, list[str]]]] = {}
-    for leaf in leaves.tolist():
-        if extensions := extensions_on(blame.called_by_the_user(stacks.path(leaf))):
-            calls.setdefault(int(table.site_of[leaf]), []).append((leaf, extensions))
+    calls = next(filter(None, (_calls(lifetimes, near) for near in _ever_wider(finding, site, table))), {})
     own = [at for at in calls if table.sites[at].line == site.line]
     if len(chosen := own or list(calls)) != 1:
         return finding

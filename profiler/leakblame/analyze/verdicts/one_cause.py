@@ -107,6 +107,15 @@ def _taking_in(lead: Finding, other: Finding) -> Finding:
     return replace(lead, evidence=evidence, held_by=held_by, time_left=soonest, other_sites=sites)
 
 
+def with_what_it_left_free(finding: Finding, free: float) -> Finding | None:
+    """The finding with this much free memory as its own, if it is garbage that can have left as much. Else None."""
+    if finding.reason != "garbage" or not isinstance(growth := finding.evidence, Growth) or free > finding.bytes:
+        return None
+    amounts = dict(growth.also_kept)
+    amounts["gaps"] = amounts.get("gaps", 0) + free
+    return replace(finding, evidence=replace(growth, also_kept=tuple(amounts.items())))
+
+
 def joined_across_kinds(findings: list[Finding]) -> list[Finding]:
     def precedence(finding: Finding) -> float:
         return -finding.bytes * (_SMALL_BESIDE_THE_HEAP if finding.kind in _IN_THE_HEAP else 1)

@@ -4,6 +4,7 @@ import ast
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
+_FUNCTIONS = ast.FunctionDef | ast.AsyncFunctionDef
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 
 
@@ -43,6 +44,16 @@ def _is_meant(name: Name, is_dotted: bool, scopes: tuple[ast.AST, ...]) -> bool:
     if not name.scope:
         return is_dotted
     return name.scope in around if is_dotted else around[-1:] == [name.scope]
+
+
+def parameters_at(line: int, source: str) -> list[str]:
+    """The parameters with a default, of the innermost function that has this line."""
+    try:
+        functions = [node for node in ast.walk(ast.parse(source)) if isinstance(node, _FUNCTIONS)]
+    except (SyntaxError, ValueError, RecursionError):
+        return []
+    around = [node.args for node in functions if node.lineno <= line <= (node.end_lineno or 0)]
+    return [one.arg for taken in around[-1:] for one in (*taken.args[::-1][: len(taken.defaults)], *taken.kwonlyargs)]
 
 
 def line_of(name: Name, source: str) -> int | None:

@@ -71,6 +71,14 @@ class Sources:
             self._kept[key] = " ".join(f"{line}:{function}" for line, function in found)
         return [(int(line), function) for line, function in _STORE.findall(self._kept.get(key, ""))]
 
+    def options(self, frame: Frame) -> list[str]:
+        """The names of the optional parameters of the frame's function."""
+        key = f"options {frame.file}:{frame.line}"
+        if key not in self._kept and frame.file.endswith(".py") and self._is_as_it_ran(frame.file):
+            source = "".join(linecache.getlines(self._root + frame.file))
+            self._kept[key] = " ".join(python_definitions.parameters_at(frame.line or 0, source))
+        return self._kept.get(key, "").split()
+
     def is_in_a_loop(self, frame: Frame) -> bool:
         key = f"loop {frame.file}:{frame.line}"
         if key not in self._kept and frame.file.endswith(".py") and self._is_as_it_ran(frame.file):

@@ -18,7 +18,7 @@ _running: dict[int, tasks.Task] = {}
 
 def _starting(task_id: Any = None, task: Any = None, **ignored: Any) -> None:
     # A task that is run eagerly is part of the request or task that called it.
-    if task is not None and not (task.request.is_eager and tasks.is_in_a_request()):
+    if task is not None and not tasks.is_in_a_request():
         _running[id(task.request)] = tasks.Task(task_id, task.name)
 
 
@@ -37,4 +37,6 @@ def install(module: Any) -> None:
 
     connect(module.task_postrun, _ended)
     connect(module.task_prerun, _starting)
+    if hasattr(module, "task_received"):
+        connect(module.task_received, tasks.note_arrival)
     change(lambda: _running.clear)

@@ -18,6 +18,8 @@ def _ended(marked: tasks.Task, *result: object) -> None:
 
 
 def install(module: Any) -> None:
-    thread = getattr(module, "WorkerThread", None) or module._WorkerThread  # its name before Dramatiq 2
+    thread = getattr(module, "WorkerThread", None) or module._WorkerThread  # their names before Dramatiq 2
     bracket(thread, "process_message", _starting, _ended)
+    consumer = getattr(module, "ConsumerThread", None) or module._ConsumerThread
+    bracket(consumer, "handle_message", tasks.note_arrival, lambda *ignored: None)
     bracket(sys.modules["dramatiq.broker"].MessageProxy, "stuff_exception", tasks.fail, lambda *ignored: None)

@@ -85,5 +85,8 @@ def words(finding: Finding) -> Words:
         rate = "this rate" if kind == finding.kind else f"the rate of its {memory} alone,"
         details.insert(1, f"At {rate} {bound} is reached in {format_duration(left.seconds)}.")
     if cycles := finding.cycles:
-        details.append(f"That is {format_size(cycles.bytes_each)} for each of {cycles.count} load and unload cycles.")
+        details.append(
+            f"That is {format_size(cycles.bytes_each)} for each of {cycles.count} cycles in which memory rose and "
+            "fell, as when a model is loaded and unloaded."
+        )
     return replace(found, details=details)

@@ -62,8 +62,13 @@ def _in_a_library(finding: Finding, held_by: HeldBy) -> str:
         return f"{whose} Make the object that starts the thread once, or close each."
     if held_by.stored_at and _REGISTERS.match(held_by.stored_at.function):
         return f"{whose} Have {held_by.stored_at.function} called once, at start-up, or undo each call."
+    if held_by.container == "lru_cache" and held_by.max_items is None:
+        return f"{whose} That cache has no maxsize. Look for an option that gives it one, or try the newest release."
     if held_by.handle:
-        return f"{whose} See its docs for a way to limit or clear {held_by.handle}, or make that anew now and then."
+        return (
+            f"{whose} See its docs for a way to limit or clear {held_by.handle}, or make that anew now and then. "
+            "Its newest release may let go by itself."
+        )
     first = "If its docs have no call that closes or releases them, try" if place else "Try"
     return f"{whose} {first} its newest release, or send this finding to its maintainers. Until then, restart workers."
 

@@ -1,5 +1,6 @@
 """The sentences around the findings, which the terminal and the page share. They are made from the JSON document."""
 
+import os
 import signal
 from typing import Any
 
@@ -333,6 +334,20 @@ def place(frame: Json) -> str:
     return function if "+0x" in function else f"{function} in {name}"
 
 
+def place_in_package(frame: Json) -> str:
+    """Like `place`, with the name of a library's package before its file: many have a base.py or a json.py."""
+    package = file_name(frame["module"] or "")
+    if (
+        frame["language"] != "python"
+        or not package
+        or package.endswith(".py")
+        or place(frame).startswith(f"{package}/")
+    ):
+        return place(frame)
+    is_deeper = not frame["file"].endswith(f"{package}/{file_name(frame['file'])}")
+    return f"{package}/{'…/' * is_deeper}{place(frame)}"
+
+
 def _is_pythons_own(frame: Json) -> bool:
     return frame["owner"] == "standard" or "/lib-dynload/" in (frame["module"] or "")
 
@@ -345,7 +360,7 @@ def _entries(frames: list[Json], site: Json) -> list[Json]:
         f"{frame['module']}/" for frame in (site, *frames) if frame["language"] == "python" and frame["module"]
     )
     for frame in frames:
-        if not (frame["module"] or "").startswith(packages):
+        if not os.path.normpath(frame["module"] or "/").startswith(packages):
             first.setdefault(frame["module"], frame)
     return list(first.values())[1:]
 

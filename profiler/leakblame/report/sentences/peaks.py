@@ -1,10 +1,12 @@
 """The words for a peak, and for requests' own peaks."""
 
+import re
 
 from ...analyze.analysis import Analysis
 from ...analyze.compare.peaks import PeakChange
 from ...analyze.peak_evidence import AtSite, ByRequest, HighWater, Peak
 from ...analyze.peaks.own_peaks import OwnPeaks
+from ...analyze.tables.blame import Owner, called_by_the_user, owner
 from ...capture.stacks import Frame
 from ...capture.symbols.source_lines import Sources
 from ...sizes import MIB, format_size
@@ -17,6 +19,10 @@ _LEAST_SHOWN = 1 / 20
 """A request or a line is shown if it has this share of the first one's bytes."""
 _LEAST_LEFT_OVER = 16 * MIB
 _DAY = 86400
+_MANY_BLOCKS = 64
+_ALL_SAMPLED = 4 * MIB
+"""Twice the longest interval that the sampler chooses."""
+_SAVES_MEMORY = re.compile(r"memory|chunk|batch_size|block_?size|dtype|sparse|stream|lazy|mmap|in_?place|^copy|n_jobs")
 _ADVICE = {
     "request": "Refuse or split inputs this large, or work through them in pieces.",
     "concurrency": "Limit how many requests run at once, or the size of a batch. `leakblame size` says how many fit.",
@@ -76,20 +82,45 @@ def holders(peak: Peak) -> list[str]:
     return [_site(one) for one in sites if one.extra_bytes >= max(_LEAST_SHOWN * peak.extra_bytes, MIB)]
 
 
-def _inside(peak: Peak, sources: Sources) -> tuple[list[str], str]:
-    """Lines on where a library took the most, if it took most of the largest site's; and advice that names it."""
+def _options(site: AtSite, sources: Sources) -> str:
+    """What the function that the user calls offers by way of taking less, to judge by its parameters' names."""
+    called = next((one for one in called_by_the_user(site.stack) if one.language == "python" and one.module), None)
+    if not called or not site.site or owner(site.site) != Owner.USER:
+        return ""
+    names = [name for name in sources.options(called) if _SAVES_MEMORY.search(name)][:_MOST_LINES]
+    return f" {called.function}() takes {' and '.join(f'{name}=' for name in names)}." if names else ""
+
+
+def _largest_site(peak: Peak, sources: Sources) -> tuple[list[str], str]:
+    """Lines on the largest site's blocks and on the library that took them, and advice to match."""
     site = max(peak.sites, key=lambda one: one.extra_bytes, default=None)
-    if not site or not site.inside or peak.cause not in ("request", "concurrency", "job", "load"):
+    if not site or not site.site or peak.cause not in ("request", "concurrency", "job", "load"):
         return [], ""
-    if sum(one.bytes for one in site.inside) < site.extra_bytes / 2 or site.site == site.inside[0].line:
-        return [], ""
-    package = sources.release(site.inside[0].line.module) or file_name(site.inside[0].line.module)
-    found = [f"Beneath {short_place(site.site)}, {package} took:"]
-    for line, size, blocks in site.inside[: _MOST_LINES + 1]:
-        in_blocks = f"in {count(blocks, 'block')} " if blocks else ""
-        if size >= _LEAST_SHOWN * site.extra_bytes:
-            found.append(f"{format_size(size):>9}  {in_blocks}at {_line(line)}   {sources.line(line)}".rstrip())
-    return found, f" If {package} need not make those, look for an option, a type of input or a release that avoids it."
+    found, said = [], advice(peak)
+    is_beneath = owner(site.site) == Owner.USER and sum(one.bytes for one in site.inside) >= site.extra_bytes / 2 > 0
+    blocks = (site.inside[0].blocks if is_beneath else site.blocks) or 0
+    if (
+        blocks >= _MANY_BLOCKS
+        and peak.cause == "job"
+        and (not is_beneath or site.inside[0].bytes > site.extra_bytes / 2)
+    ):
+        found.append(f"At least {blocks:,} large blocks from one line were alive at once.")
+        said = "They are made faster than they are used up. Have each let go before many more are made."
+    if not (
+        folder := site.inside[0].line.module if is_beneath else site.site.module * (site.site.language == "python")
+    ):
+        return found, said
+    package = sources.release(folder) or file_name(folder)
+    if not is_beneath:
+        found.append(f"{short_place(site.site)} is in {package}, and no line of yours called it.")
+    else:
+        found.append(f"Beneath {short_place(site.site)}, {package} took:")
+        for line, size, number in site.inside[: _MOST_LINES + 1]:
+            in_blocks = f"in {count(number, 'block')} " if number and size >= _ALL_SAMPLED * number else ""
+            if size >= _LEAST_SHOWN * site.extra_bytes:
+                found.append(f"{format_size(size):>9}  {in_blocks}at {_line(line)}   {sources.line(line)}".rstrip())
+    avoid = f"If {package} need not hold that much, look for an option, a type of input or a release that avoids it."
+    return found, f"{said} {avoid}{_options(site, sources)}"
 
 
 def _size(size: float) -> str:
@@ -120,6 +151,13 @@ def _where(peak: Peak) -> list[str]:
     return found
 
 
+def _kept(peak: Peak, analysis: Analysis) -> list[str]:
+    kept = sum(one.bytes for one in analysis.findings if one.verdict == "retention" and one.kind != "device")
+    if peak.device is not None or peak.phase != "serving" or not peak.extra_bytes / 4 < kept <= peak.extra_bytes:
+        return []
+    return [f"The {format_size(kept)} of RETENTION may be what this left free. If so, a lower peak cures both."]
+
+
 def describe(peak: Peak, analysis: Analysis) -> Words:
     capture, own_peaks = analysis.capture, analysis.own_peaks
     when = time_of_day(
@@ -139,8 +177,10 @@ def describe(peak: Peak, analysis: Analysis) -> Words:
     usual = [own(one) for one in own_peaks if one.label in labels and one.device == peak.device and one.count > 1]
     said = cause(peak) + request_log.when(peak.by_log).replace(", ", ". That happens ", 1)
     details = [f"{said[0].upper()}{said[1:]}.", *request_log.details(peak.by_log, "hold about as much")]
-    inside, more = _inside(peak, analysis.sources)
-    return Words(summary, [*details, *holders(peak), *inside, *usual, *_where(peak)], advice(peak) + more)
+    inside, fix = _largest_site(peak, analysis.sources)
+    return Words(
+        summary, [*details, *holders(peak), *inside, *usual, *_where(peak), *_kept(peak, analysis)], fix or advice(peak)
+    )
 
 
 def change(found: PeakChange) -> str:

@@ -69,4 +69,13 @@ def served():
             time.sleep(0.002)
 
 
+def marked():
+    import leakblame
+
+    for number, batch in enumerate(batches(600)):
+        with leakblame.request(f"step-{number}", "step"):
+            KEPT.append(batch)
+            time.sleep(0.001)
+
+
 globals()[sys.argv[1]]()

@@ -66,7 +66,12 @@ def celery(pool, count):
         if is_first_attempt(number):
             raise task.retry(countdown=0)
 
-    if count:
+    if count and pool == "later":
+        for number in range(count):
+            app.send_task("ping", [f"{number:0100000}"], countdown=3600)
+        while store.llen("celery"):
+            time.sleep(0.02)
+    elif count:
         for name, number, id in orders(count):
             app.send_task(name, [number], task_id=id)
     else:

@@ -1,0 +1,44 @@
+"""When a library takes or keeps the memory, the report says which, where in it, and what it offers."""
+
+import pytest
+from support.harness import MIB, as_a_library, line_of, python
+
+
+@pytest.fixture
+def run(record, tmp_path):
+    env = as_a_library("forecasting_library.py", tmp_path / "installed", "forecasting")
+    return lambda case, *options: record(python("forecasts.py", case), *options, env=env)
+
+
+def at(mark):
+    return f"forecasting.py:{line_of('forecasting_library.py', mark)}"
+
+
+def test_a_peak_inside_one_call_is_shared_out_among_the_librarys_lines_and_is_no_backlog(run):
+    peak = run("one_fit").json["peaks"][0]
+    assert (peak["cause"], peak["sites"][0]["site"]["line"]) == ("job", line_of("forecasts.py", "fit"))
+    first = peak["details"].index(f"Beneath forecasts.py:{line_of('forecasts.py', 'fit')}, fake-forecasting 1.4 took:")
+    assert peak["details"][first + 1].startswith(f" 64.0 MiB  in 2 blocks at {at('smoothing')} ")
+    assert at("scratch") in peak["details"][first + 2]
+    assert peak["advice"].endswith("fit() takes low_memory=.") and "faster" not in peak["advice"]
+
+
+def test_many_large_blocks_of_the_users_own_are_counted_and_no_library_is_named(run):
+    peak = run("chunks").json["peaks"][0]
+    assert "At least 80 large blocks from one line were alive at once." in peak["details"]
+    assert "forecasting" not in " ".join([*peak["details"], peak["advice"]])
+
+
+def test_one_cycles_garbage_is_one_finding_of_its_full_height_and_its_peak_is_no_load(run):
+    report = run("failures")
+    first, peak = report.json["findings"][0], report.json["peaks"][0]
+    assert first == report.one("bounded", reason="garbage") and first["bytes"] == pytest.approx(120 * MIB, rel=0.1)
+    assert f"{at('closes')}" in first["summary"] and "fake-forecasting 1.4. Try its newest" in first["advice"]
+    assert peak["cause"] == "garbage" and peak["extra_bytes"] == pytest.approx(120 * MIB, rel=0.1)
+    report.assert_healthy()
+
+
+def test_timers_are_put_down_to_the_line_that_starts_them(run):
+    leak = run("timers", "--sample", "2K").one("leak")
+    assert f"Each timer that {at('timer')} starts" in leak["advice"]
+    assert leak["held_by"]["package"] == "fake-forecasting 1.4"
