@@ -23,6 +23,7 @@ NEEDS = {
     "month": "",
     "pause": "gdb memray",
     "peaks": "memray",
+    "readings": "",
     "rules": "",
     "scale": "chromium playwright",
     "sensitivity": _MINILM,

@@ -25,6 +25,8 @@ _RECYCLED_FOR_EACH_BLOCK = 8
 """A leak's own blocks come with at most about this many dicts, lists, tuples and floats each."""
 _LEAST_PART = 0.25
 """A holder with less of a leak's bytes may have them by stale pointers."""
+_A_TABLES_SHARE = 0.01
+"""A table that grows by under this share of a leak may be that of its items, whoever resized it."""
 _LEAST_ITEM_ROWS = 8
 """With this many sampled items, their verdict is better evidence than the resizes of their container."""
 _FRAGMENT_BLOCK_SIZE = 128 << 10
@@ -127,6 +129,8 @@ def same_requests(one: _Member, lead: _Member) -> bool:
         return False
     if one.case.is_container:
         growth = lead.growth + sum(case.growth.value for case in lead.followers)
+        if not one.labels and one.holder == NONE and one.growth < _A_TABLES_SHARE * growth:
+            return True  # code outside the requests may be what resizes it, and after the last heap walk
         return one.labels >= lead.labels and bool(one.labels) == bool(lead.labels) and growth > one.growth
     if one.is_recycled:
         return bool(one.labels & lead.labels)

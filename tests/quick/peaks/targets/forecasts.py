@@ -12,7 +12,7 @@ import leakblame
 def one_fit():
     time.sleep(1)
     forecasting.fit([])  # planted: fit
-    time.sleep(0.5)
+    time.sleep(2)
 
 
 def chunks():
@@ -20,7 +20,7 @@ def chunks():
     parts = [bytearray(b"x") * (2 << 20) for _ in range(80)]
     time.sleep(0.1)
     del parts
-    time.sleep(0.5)
+    time.sleep(2)
 
 
 def failures():
