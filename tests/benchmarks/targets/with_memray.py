@@ -1,4 +1,4 @@
-"""python with_memray.py FOLDER [SCRIPT]: runs the script under the memray in that folder, or else prints what it saw."""
+"""python with_memray.py FOLDER [SCRIPT]: runs the script under the memray in that folder, or prints what it saw."""
 
 import collections
 import glob
@@ -7,7 +7,7 @@ import runpy
 import sys
 
 sys.path.append(sys.argv[1])
-import memray  # noqa: E402
+import memray
 
 MOST_PROCESSES, MOST_STACKS, MOST_PYTHON, MOST_NATIVE = 2, 5, 10, 6
 

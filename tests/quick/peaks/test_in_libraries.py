@@ -20,7 +20,7 @@ def test_a_peak_inside_one_call_is_shared_out_among_the_librarys_lines_and_is_no
     first = peak["details"].index(f"Beneath forecasts.py:{line_of('forecasts.py', 'fit')}, fake-forecasting 1.4 took:")
     assert peak["details"][first + 1].startswith(f" 64.0 MiB  in 2 blocks at {at('smoothing')} ")
     assert at("scratch") in peak["details"][first + 2]
-    assert peak["advice"].endswith("fit() takes low_memory=.") and "faster" not in peak["advice"]
+    assert peak["advice"].endswith("fit() takes low_memory=.") and "fewer" not in peak["advice"]
 
 
 def test_many_large_blocks_of_the_users_own_are_counted_and_no_library_is_named(run):

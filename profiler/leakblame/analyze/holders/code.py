@@ -164,6 +164,9 @@ class Code:
             file = held_by.trail[-1].file or self._library_called(self._finding.stack)
         else:  # threads and exit handlers belong to whoever adds them
             file = stored_at.file if stored_at and owner(stored_at) != Owner.USER else ""
+        site = self._finding.site
+        if file and not self._capture.package_of(file) and not held_by.library and site and site.language == "python":
+            file = site.file if site.module else file  # the standard library keeps only what it is given
         return replace(
             held_by,
             defined_at=self._defined_at(held_by),

@@ -206,6 +206,8 @@ def _leak(finding: Finding, growth: Growth) -> Words:
         )
     elif growth.open_requests:
         advice = "Give these requests a timeout, or limit what each may hold while it is open."
+        if finding.rate.per_request:
+            advice += " If their clients were answered, the server or framework fails to end them: try a newer release."
     elif by_its_holder := fixes.fix(finding):
         advice = (
             f"{by_its_holder} Unlink each segment too, if it has a name."
