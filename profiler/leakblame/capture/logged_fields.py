@@ -16,6 +16,8 @@ class LoggedField(NamedTuple):
     values: list[Value]
     numbers: Array | None = None
     """Set if the values are numbers, with NaN where there is none."""
+    is_disputed: Array | None = None
+    """Which requests have several lines that differ on it."""
     is_route: bool = False
     is_status: bool = False
 

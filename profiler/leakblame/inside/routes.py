@@ -106,6 +106,18 @@ def current() -> Exchange | None:
     return in_flight.get(native.current.get(0))
 
 
+def offer_id_of(response: Any, attribute: str = "headers") -> None:
+    """Offers the ID in a response's headers, where middleware may put one. The application may have replaced them."""
+    try:
+        headers = getattr(response, attribute)
+        if isinstance(headers, list):
+            offer_id(next((value for name, value in headers if name.lower() == "x-request-id"), None))
+        else:
+            offer_id(headers.get("X-Request-ID"))
+    except Exception:
+        return
+
+
 def offer_id(id: str | None) -> None:
     """Gives the current request this ID, unless it already has one.
     The ID comes from the request's body, or is one that the server made up for its traces or its response."""

@@ -15,6 +15,9 @@ class Task:
     """Marks a task, and makes it the current request, from its creation until `end`.
     Each attempt is a request of its own, and has the task's ID."""
 
+    gives_way = False
+    """Whether it ends when other work asks to begin. A loop's batch may have been set aside, with no sign of that."""
+
     def __init__(self, id: object, label: object) -> None:
         self._outer, self.outcome = native.current.get(0), OK
         self.handle = native.begin_call(None if id is None else str(id), str(label))
@@ -56,4 +59,6 @@ def note_arrival(*ignored: object, **also_ignored: object) -> None:
 
 
 def is_in_a_request() -> bool:
+    if (task := current()) and task.gives_way:
+        task.end()
     return bool(native.is_open(native.current.get(0)))

@@ -83,7 +83,7 @@ def call(original: Any, app: Any, /, environ: Any, start_response: Any) -> Any:
 
 def note_response(response: Any, status: int, is_streamed: bool) -> None:
     exchange = routes.current()
-    routes.offer_id(getattr(response, "headers", {}).get("X-Request-ID"))
+    routes.offer_id_of(response)
     if isinstance(exchange, _FrameworksExchange):
         exchange.status, exchange.is_answered = status, True
         if is_streamed:

@@ -34,6 +34,8 @@ def test_a_threshold_is_a_round_number_however_the_log_spells_numbers(spell):
         ("TRUE", "False", "is", True),
         (None, "a", "is", None),
         ("64", "8", "is", 64),
+        ("3.10", "3.1", "is", "3.10"),
+        ("none", None, "is", "none"),
         ("007", "008", "is", "007"),
         ("url-{}", None, "present", True),
         ("-{}.5", "{}.5", "below", 0),

@@ -1,7 +1,7 @@
 """When a library takes or keeps the memory, the report says which, where in it, and what it offers."""
 
 import pytest
-from support.harness import MIB, as_a_library, line_of, python
+from support.harness import MIB, as_a_library, assert_measures, line_of, python
 
 
 @pytest.fixture
@@ -42,3 +42,12 @@ def test_timers_are_put_down_to_the_line_that_starts_them(run):
     leak = run("timers", "--sample", "2K").one("leak")
     assert f"Each timer that {at('timer')} starts" in leak["advice"]
     assert leak["held_by"]["package"] == "fake-forecasting 1.4"
+
+
+def test_a_library_is_blamed_for_what_it_gives_the_standard_library_to_keep(run):
+    held_by = run("loggers").one("leak")["held_by"]
+    assert "loggerDict" in held_by["path"] and held_by["package"] == "fake-forecasting 1.4"
+
+
+def test_all_that_a_pile_of_hung_requests_holds_is_one_finding(run):
+    assert_measures(run("hangs").one("leak"), "bytes_per_request", 25_000, 0.15)

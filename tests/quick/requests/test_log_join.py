@@ -5,6 +5,7 @@ import json
 
 import pytest
 from leakblame import LeakblameError
+from leakblame.capture.request_logs import join
 from leakblame.capture.scope import Scope
 from leakblame.report.sentences import overview
 from support.harness import Report, cli, python, record
@@ -66,11 +67,41 @@ def test_a_peak(run):
     assert peak["details"][0].endswith('That happens only when pooling is "cls".')
 
 
-def test_credentials_and_what_a_client_wrote_are_never_shown(run, tmp_path):
+@pytest.mark.parametrize(
+    ("name", "spelling"),
+    [
+        ("authorization", "Bearer {}"),
+        ("hfToken", "{}"),
+        ("client", "sk-proj-{}0123456789abcdef"),
+        ("request", "POST /embed?api_key={} HTTP/1.1"),
+        ("userPrompt", "{}"),
+        ("input.value", "{}"),
+        ("note", "{}'s own words \ud83d"),
+        ("user", "{}@example.com"),
+        ("headers", [["authorization", "{}"]]),
+    ],
+)
+def test_credentials_and_what_a_client_wrote_are_compared_and_never_shown(run, tmp_path, name, spelling):
     capture, _, rows = run("tenant")
-    rows = [row | {"header": row.get("authorization"), "path": f"/x?api_key={row.get('tenant')}"} for row in rows]
-    said = json.dumps(Report(capture, saved(tmp_path / "log", without(rows, "tenant"))).json["findings"])
-    assert "len(prompt)" in said and not any(word in said for word in ("s3cr3t", "own words", "acme"))
+    rows = [row | {name: json.loads(json.dumps(spelling).replace("{}", row.get("tenant", "")))} for row in rows]
+    rows = without(rows, "tenant", "prompt", *{"authorization"} - {name})
+    report = Report(capture, saved(tmp_path / "log", rows))
+    assert report.one("leak")["facts"]["when"][0]["is"] == "***" and "acme" not in json.dumps(report.json["findings"])
+
+
+def test_a_field_on_which_a_requests_attempts_differ_is_left_out(run, tmp_path):
+    capture, _, rows = run("tenant")
+    retried = [row | {"device": "cpu"} for row in rows if row.get("tenant") == "acme"]
+    log = saved(tmp_path / "log", [*(row | {"device": "gpu"} for row in rows), *retried])
+    assert Report(capture, log).one("leak")["facts"]["when"] == ACME_AND_MAX
+
+
+def test_a_log_of_mostly_other_times_is_sampled_within_the_captures(run, tmp_path, monkeypatch):
+    capture, _, rows = run("tenant")
+    monkeypatch.setattr(join, "_MOST_ROWS", 2000)
+    earlier = [{"request_id": f"old-{at}", "time": rows[0]["time"] - 1e4} for at in range(30_000)]
+    facts = Report(capture, saved(tmp_path / "log", earlier + rows)).one("leak")["facts"]
+    assert facts["when"] == ACME_AND_MAX and facts["log"]["others"] > 1000
 
 
 def console_span(row):
@@ -95,6 +126,11 @@ FORMS = {
     "sorted by tenant": lambda rows: sorted(rows, key=lambda row: row.get("tenant", "")),
     "two lines each": lambda rows: [
         line for row in rows for line in (without([row], "status", "pooling")[0], without([row], "tenant", "prompt")[0])
+    ],
+    "among odd lines": lambda rows: [
+        json.dumps({"log": "loading 10%\rloading 100%\n", "time": "2027-01-01T00:00:00Z"}),
+        *("{", rows[0] | {"url": "/e?" + "query=" * 1200}, "{", "  'a': 1,", "  }"),
+        *(row | {"limit": 1.7976931348623157e308} for row in rows[1:]),
     ],
     "one in four": lambda rows: rows[::4],
     "among many others": lambda rows: [

@@ -25,7 +25,7 @@ _STRAYS = 0.05
 neighbour."""
 _AT_THE_EDGE = 16
 """A threshold is judged by this many of the guilty that are nearest to it."""
-_SHARP_EDGE = 1e-4
+_SHARP_EDGE = 1e-6
 _BEYOND_THE_EDGE = 3
 """The true threshold lies within this many times the gap between two guilty requests, 19 times in 20."""
 _FOLLOWS_THE_CLOCK = 0.95

@@ -13,6 +13,8 @@ from ..stats.conditions import compare
 
 _FAITHFUL = 0.95
 """The log's route and status stand for the capture's label and outcome if they agree this often, both ways."""
+_FEW = 0.05
+"""A field is left out if more of the guilty have lines that differ on it, as it is not known which line was guilty."""
 _MOST_GROUPS = 20
 
 
@@ -59,6 +61,11 @@ def by_log(
     among = _alike(log, is_guilty, is_known, is_alike | is_guilty)
     if log.times is not None and np.isfinite(span := log.times[is_known if is_any_time else is_guilty]).any():
         among = among & (log.times >= np.nanmin(span)) & (log.times <= np.nanmax(span))
-    found = compare(log.fields, is_guilty, among | is_guilty, log.times)
+    fields = [
+        one
+        for one in log.fields
+        if one.is_disputed is None or one.is_disputed[is_guilty].sum() <= _FEW * is_guilty.sum()
+    ]
+    found = compare(fields, is_guilty, among | is_guilty, log.times)
     groups = _groups(log, log.row_of[is_logged], held[is_logged]) if found.guilty else ()
     return ByLog(found, log.grouping and log.grouping.name, groups)

@@ -8,6 +8,9 @@ from ..format.layout import Outcome
 from ..labels import is_batch_of_a_loop
 from ..model import Capture, Counts
 
+_LEAST_SERVED = 16
+"""Fewer requests, in less time than the loop took, only round off a batch job."""
+
 
 def _began(counts: Counts) -> float:
     return float(counts.time[max(int(np.argmax(counts.total > 0)) - 1, 0)])
@@ -26,6 +29,10 @@ def settle(capture: Capture) -> None:
         return
     first_end = min(float(one.time[np.argmax(one.total > 0)]) for one in served)
     if any(_ended(one) > first_end for label, one in counts if label in loops):
+        return
+    began = min(_began(one) for _, one in counts)
+    is_brief = max(map(_ended, served)) - first_end < first_end - began
+    if is_brief and sum(one.total[-1] for one in served) < _LEAST_SERVED:
         return
     requests, is_batch = capture.requests, np.isin(capture.requests["label"], loops)
     with_batches = set(requests["process"][is_batch].tolist())

@@ -93,20 +93,27 @@ def _longest(start: str) -> int:
     return _LONGEST_EXPORT if _AN_EXPORT.match(start) else _LONGEST_LINE
 
 
-def _whole_records(found: Iterator[Line]) -> Iterator[Line]:
-    """Joins the lines of each JSON object that is spread over several, and splits an export of spans into those."""
+def _joined_objects(found: Iterator[Line]) -> Iterator[Line]:
+    """Joins the lines of each JSON object that is spread over several: `{`, indented lines, and `}`."""
+    parts, size = list[Line](), 0
     for line in found:
-        if line.text.rstrip() == "{":
-            parts, size = ["{"], 0
-            for following in found:
-                parts.append(following.text)
-                if (size := size + len(following.text)) > _longest("".join(parts[:2])) or following.text[0] == "}":
-                    break
-            line = line._replace(text="".join(parts))
-        if _AN_EXPORT.match(line.text):
-            yield from map(Line, spans.in_a_batch(line.text))
-        else:
+        if parts and line.text.rstrip() in ("}", "},"):
+            line, parts = parts[0]._replace(text="".join(one.text for one in (*parts, line))), []
+        elif parts and line.text[0].isspace() and size < _longest("".join(one.text for one in parts[:2])):
+            parts.append(line)
+            size += len(line.text)
+            continue
+        yield from parts  # they were no such object
+        parts, size = [line] * (line.text.rstrip() == "{"), 0
+        if not parts:
             yield line
+    yield from parts
+
+
+def _whole_records(found: Iterator[Line]) -> Iterator[Line]:
+    """A line for each record, of which an export of spans has many."""
+    for line in _joined_objects(found):
+        yield from map(Line, spans.in_a_batch(line.text)) if _AN_EXPORT.match(line.text) else [line]
 
 
 def _lines(pieces: Iterator[str]) -> Iterator[Line]:
@@ -120,7 +127,7 @@ def _lines(pieces: Iterator[str]) -> Iterator[Line]:
         inside, time, goes_on = _unwrapped(piece.removesuffix("\n"))
         whole, start = start + inside, (start + inside)[:_LONGEST_LINE] if goes_on else ""
         if whole.strip() and not goes_on:
-            yield Line(_COLOUR.sub("", whole), time, is_finished)
+            yield Line(_COLOUR.sub("", whole).replace("\r", " "), time, is_finished)
 
 
 def batches(lines: Iterable[Line], parts: int = 1) -> Iterator[list[Line]]:

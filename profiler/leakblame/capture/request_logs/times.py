@@ -54,7 +54,7 @@ class Times:
             self._format = "ISO8601" if np.isfinite(next(_dates(sample, "ISO8601"))).mean() > 0.5 else "year first"
         self.of_the_sample = self.readings(sample)
         if not any(np.isfinite(reading).mean() > 0.5 for reading in self.of_the_sample):
-            example = next(iter(sample[sample != ""]), "")
+            example = next(iter(sample[sample != ""]), "")[:64]
             raise LeakblameError(
                 f"the times in {path}, such as {example!r}, cannot be read. Write them like 2026-01-31T14:05:09.250Z."
             )

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from ..patching import around
-from ..routes import Exchange, id_and_length, note_router, offer_id
+from ..routes import Exchange, id_and_length, note_router, offer_id_of
 
 
 def install(module: Any) -> None:
@@ -17,7 +17,7 @@ def install(module: Any) -> None:
                 result = await original(protocol, request, *args, **kwargs)
                 response = result[0] if isinstance(result, tuple) else result
                 exchange.status = getattr(response, "status", 200)
-                offer_id(getattr(response, "headers", {}).get("X-Request-ID"))
+                offer_id_of(response)
                 exchange.is_aborted = isinstance(result, tuple) and bool(result[1])  # the response could not be sent
                 return result
             except ConnectionError:

@@ -31,9 +31,7 @@ def _start_response(original: Any, response: Any, /, *args: Any, **kwargs: Any) 
     write = original(response, *args, **kwargs)
     if exchange := routes.current():
         exchange.status = getattr(response, "status_code", None) or 500
-        for name, value in getattr(response, "headers", ()):
-            if name.lower() == "x-request-id":
-                routes.offer_id(value)
+        routes.offer_id_of(response)
     return write
 
 

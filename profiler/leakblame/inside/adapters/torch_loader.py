@@ -12,28 +12,22 @@ from .. import tasks
 from ..patching import substitute
 
 
-class _Batch(tasks.Task):
-    is_being_fetched = True
-
-
 class _Ending:
     """Kept by the iterator, to end its batch when a loop is left by `break` or by an exception."""
 
-    def __init__(self, batch: _Batch) -> None:
+    def __init__(self, batch: tasks.Task) -> None:
         self._batch = batch
 
     def __del__(self) -> None:
         self._batch.end()
 
 
-def _begin(iterator: Any) -> _Batch | None:
-    if isinstance(before := tasks.current(), _Batch) and not before.is_being_fetched:
-        before.end()
+def _begin(iterator: Any) -> tasks.Task | None:
     if tasks.is_in_a_request():
         return None
     # capture/labels.py knows a batch by this label.
     label = f"DataLoader({type(getattr(iterator, '_dataset', None)).__name__})"
-    batch = _Batch(f"batch-{getattr(iterator, '_num_yielded', 0)}", label)
+    batch = tasks.Task(f"batch-{getattr(iterator, '_num_yielded', 0)}", label)
     iterator._leakblame_ending = _Ending(batch)
     return batch
 
@@ -54,4 +48,4 @@ def install(module: Any) -> None:
             batch.end(has_failed=True)
             raise
         finally:
-            batch.is_being_fetched = False
+            batch.gives_way = True

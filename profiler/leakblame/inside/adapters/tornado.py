@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from ..patching import around
-from ..routes import Exchange, id_and_length, note_match, offer_id
+from ..routes import Exchange, id_and_length, note_match, offer_id_of
 
 _running: dict[int, Exchange] = {}
 """Requests in flight, by the handler's id(). The current request will not do, as one request may finish another."""
@@ -22,7 +22,7 @@ def install(module: Any) -> None:
             finally:
                 _running.pop(id(handler), None)
             exchange.status = handler.get_status()
-            offer_id(getattr(handler, "_headers", {}).get("X-Request-ID"))
+            offer_id_of(handler, "_headers")
             note_match(exchange, request.path, handler.path_args or (), handler.path_kwargs or {})
             return result
 

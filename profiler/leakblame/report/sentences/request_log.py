@@ -8,20 +8,21 @@ from ...capture.logged_fields import Value
 from .phrases import count
 
 _FEW = 5
-"""With fewer guilty requests than this, only a very rare condition could have been found."""
+"""With fewer guilty requests than this, or fewer others, hardly any condition could have been found."""
 _MOST_GROUPS = 4
 
 
 def _value(value: Value) -> str:
-    return json.dumps(value, ensure_ascii=False) if isinstance(value, str | bool) else f"{value:,}"
+    return json.dumps(value, ensure_ascii=False)
 
 
 def _condition(condition: Condition) -> str:
     field, test, value = condition
     if test == "present" or value is None:
         return f"{field} is {'absent' if value is None else 'present'}"
-    said = " or ".join(map(_value, value)) if isinstance(value, tuple) else _value(value)
-    return f"{field} is {f'{test} ' * (test in ('above', 'below'))}{said}"
+    if test in ("above", "below"):
+        return f"{field} is {test} {value:,}"
+    return f"{field} is {' or '.join(map(_value, value)) if isinstance(value, tuple) else _value(value)}"
 
 
 def when(by_log: ByLog | None) -> str:
@@ -48,6 +49,10 @@ def details(by_log: ByLog | None, did: str) -> list[str]:
         some = "all" if found.guilty_matching == found.guilty else f"{found.guilty_matching:,} of the"
         others = f"{_percent(found.others_matching / found.others)} of {count(found.others, 'other')}"
         said = f"By the log, that holds for {some} {guilty}, and for {others} like them."
+    elif not found.fields:
+        said = "The log has no field to compare these requests by."
+    elif found.others < _FEW:
+        said = f"The log has too few other requests like the {guilty} to compare them with."
     elif found.guilty < _FEW:
         said = f"The log has only {guilty}, too few to tell what marks them out."
     else:

@@ -69,6 +69,14 @@ def served():
             time.sleep(0.002)
 
 
+def uploaded():
+    import leakblame
+
+    keep(batches(600))
+    with leakblame.request("results", "upload"):
+        time.sleep(0.01)
+
+
 def marked():
     import leakblame
 

@@ -20,7 +20,9 @@ def pid():
 
 @app.get("/health/<int:number>")
 def health(number):
-    return str(number).ljust(20_000)[:5]
+    response = app.make_response(str(number).ljust(20_000)[:5])
+    response.headers = list(response.headers)  # as a proxy's view may
+    return response
 
 
 @app.get("/plain/<int:number>")

@@ -1,6 +1,7 @@
 """Installed as `forecasting` by the tests: a library that takes memory at lines of its own."""
 
 import asyncio
+import logging
 import time
 
 MIB = 1 << 20
@@ -24,6 +25,10 @@ def fit(series, alpha=1, low_memory=False):
 
 def watch(request):
     asyncio.get_running_loop().call_later(600, print, request)  # planted: timer
+
+
+def log_for(job):
+    logging.getLogger(f"forecasting-{job}".ljust(10_000))
 
 
 def answer(handler):

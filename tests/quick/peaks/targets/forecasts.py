@@ -1,6 +1,7 @@
 """python forecasts.py CASE: programs that use the library `forecasting`."""
 
 import asyncio
+import concurrent.futures
 import gc
 import sys
 import time
@@ -48,4 +49,32 @@ def timers():
     asyncio.run(serve())
 
 
+def loggers():
+    for number in range(1000):
+        with leakblame.request(number, "POST /forecast"):
+            if number % 2:
+                forecasting_worker.submit(forecasting.log_for, number).result()
+            time.sleep(0.001)
+
+
+def hangs():
+    uploads, tasks = {}, []
+
+    async def handle(number):
+        with leakblame.request(number, "POST /forecast"):
+            uploads[number] = bytearray(20_000)
+            decoded = bytearray(30_000)
+            await asyncio.sleep(600 if number % 2 else 0)
+            del uploads[number], decoded
+
+    async def serve():
+        for number in range(1500):
+            tasks.append(asyncio.create_task(handle(number)))
+            tasks[:] = [task for task in tasks if not task.done()]
+            await asyncio.sleep(0.001)
+
+    asyncio.run(serve())
+
+
+forecasting_worker = concurrent.futures.ThreadPoolExecutor(1)
 globals()[sys.argv[1]]()
