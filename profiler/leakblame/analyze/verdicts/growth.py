@@ -258,6 +258,8 @@ def _finding(judge: Judge, case: Case, number: int, sources: Sources) -> Finding
     if cause and _needs_no_advice(judge, case, cause):
         cause = None
     held_by = None if cause and cause.is_an_allocator else _held_by(judge, case, rows)
+    if held_by and held_by.cycle and cause and cause.holder:
+        cause = None  # it was matched by what held a block while that was still in use
     if held_by:
         held_by = Code(judge.holders, sources, finding, case.all_rows).complete(held_by)
     finding = replace(finding, held_by=held_by, known_cause=cause.name if cause else None)

@@ -246,9 +246,14 @@ def describe(finding: Finding, growth: Growth) -> Words:
     if finding.reason == "young" and finding.rate.requests_seen is not None:
         advice = "Record at least a few hundred requests."
     held_by = finding.held_by
-    if finding.reason == "filled" and finding.is_major and not held_by and not finding.known_cause:
+    if (
+        finding.reason == "filled"
+        and finding.is_major
+        and not finding.known_cause
+        and not (held_by and held_by.max_items)
+    ):
         summary = f"{size} at {site} built up until {format_duration(growth.since or 0)} into the run, and has stayed"
-        details = ["That is a cache that has filled, or work that was taken in all at once. No heap walk saw which."]
+        details = ["That is a cache that has filled, or work that was taken in all at once."]
         return Words(summary, details, "If that is too much, limit how many of these are kept, or taken in ahead.")
     if finding.verdict == "bounded" and held_by and held_by.path:
         summary += f", held by {held_by.path}"
