@@ -1,5 +1,7 @@
 """When a library takes or keeps the memory, the report says which, where in it, and what it offers."""
 
+import re
+
 import pytest
 from support.harness import MIB, as_a_library, assert_measures, line_of, python
 
@@ -18,14 +20,15 @@ def test_a_peak_inside_one_call_is_shared_out_among_the_librarys_lines_and_is_no
     peak = run("one_fit").json["peaks"][0]
     assert (peak["cause"], peak["sites"][0]["site"]["line"]) == ("job", line_of("forecasts.py", "fit"))
     first = peak["details"].index(f"Beneath forecasts.py:{line_of('forecasts.py', 'fit')}, fake-forecasting 1.4 took:")
-    assert peak["details"][first + 1].startswith(f" 64.0 MiB  in 2 blocks at {at('smoothing')} ")
+    assert re.match(rf" 64\.\d MiB  in 2 blocks at {at('smoothing')} ", peak["details"][first + 1])
     assert at("scratch") in peak["details"][first + 2]
     assert peak["advice"].endswith("fit() takes low_memory=.") and "fewer" not in peak["advice"]
 
 
 def test_many_large_blocks_of_the_users_own_are_counted_and_no_library_is_named(run):
     peak = run("chunks").json["peaks"][0]
-    assert "At least 80 large blocks from one line were alive at once." in peak["details"]
+    counted = re.search(r"About (\d+) large blocks from one line were alive at once", " ".join(peak["details"]))
+    assert int(counted[1]) == pytest.approx(80, abs=4)
     assert "forecasting" not in " ".join([*peak["details"], peak["advice"]])
 
 

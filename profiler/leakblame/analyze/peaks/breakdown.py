@@ -7,12 +7,12 @@ import numpy as np
 
 from ...capture.format.image import Array
 from ...capture.model import Capture
-from ...capture.stacks import Frame
 from ..peak_evidence import AtSite, ByRequest, InLibrary
 from ..tables import blame
 from ..tables.lifetimes import Lifetimes
 
 _MOST_REQUESTS, _MOST_SITES, _MOST_STACKS = 100, 20, 200
+_NEARLY_ALL = 0.9
 _LARGE = 1 << 20
 """Rows that are smaller on average are mostly samples of many small blocks, and their number says little."""
 
@@ -60,22 +60,22 @@ def by_request(lifetimes: Lifetimes, live: Array) -> tuple[tuple[ByRequest, ...]
     return tuple(found), float(np.bincount(requests, live["extra"][records] * shares).max(initial=0))
 
 
-def _blocks(capture: Capture, size: float, rows: float) -> int | None:
-    return round(rows) if size >= max(_LARGE, 2 * capture.manifest.interval) * rows > 0 else None
+def _blocks(capture: Capture, live: Array) -> int | None:
+    """The number of large blocks, if those have nearly all of the extra bytes."""
+    large = live[live["extra"] >= max(_LARGE, 2 * capture.manifest.interval) * live["rows"]]
+    return int(large["rows"].sum()) if large["extra"].sum() > _NEARLY_ALL * live["extra"].sum() else None
 
 
 def _inside(lifetimes: Lifetimes, live: Array) -> tuple[InLibrary, ...]:
     """One call into a library may take memory in several places, and which of them is needless is the question."""
-    live, sums = live[live["extra"] > 0], defaultdict[Frame, Array](lambda: np.zeros(2))
     stacks, inverse = np.unique(live["stack"], return_inverse=True)
-    totals = np.column_stack([np.bincount(inverse, live[name], len(stacks)) for name in ("extra", "rows")])
-    for at in np.argsort(-totals[:, 0])[:_MOST_STACKS].tolist():
-        if line := blame.last_line_of_the_library(lifetimes.capture.stacks.path(int(stacks[at]))):
-            sums[line] += totals[at]
-    return tuple(
-        InLibrary(line, float(size), _blocks(lifetimes.capture, size, rows))
-        for line, (size, rows) in sorted(sums.items(), key=lambda item: -item[1][0])[:_MOST_SITES]
-    )
+    totals, by_line = np.bincount(inverse, live["extra"]), defaultdict(list)
+    for stack in stacks[np.argsort(-totals)[: min(np.count_nonzero(totals), _MOST_STACKS)]].tolist():
+        if line := blame.last_line_of_the_library(lifetimes.capture.stacks.path(stack)):
+            by_line[line].append(stack)
+    taken = {line: live[np.isin(live["stack"], own)] for line, own in by_line.items()}
+    found = (InLibrary(line, float(own["extra"].sum()), _blocks(lifetimes.capture, own)) for line, own in taken.items())
+    return tuple(sorted(found, key=lambda one: -one.bytes)[:_MOST_SITES])
 
 
 def by_site(lifetimes: Lifetimes, live: Array) -> tuple[AtSite, ...]:
@@ -87,6 +87,6 @@ def by_site(lifetimes: Lifetimes, live: Array) -> tuple[AtSite, ...]:
         stack = np.bincount(mine["stack"], mine["extra" if extras[site] else "bytes"]).argmax()
         frames = tuple(blame.shown(lifetimes.capture.stacks.path(int(stack))))
         frame = lifetimes.blame.sites[site] if site else None
-        blocks = _blocks(lifetimes.capture, extras[site], mine["rows"][mine["extra"] > 0].sum())
+        blocks = _blocks(lifetimes.capture, mine)
         found.append(AtSite(frame, float(totals[site]), float(extras[site]), frames, blocks, _inside(lifetimes, mine)))
     return tuple(found)

@@ -104,7 +104,7 @@ def _largest_site(peak: Peak, sources: Sources) -> tuple[list[str], str]:
         and peak.cause == "job"
         and (not is_beneath or site.inside[0].bytes > site.extra_bytes / 2)
     ):
-        found.append(f"At least {blocks:,} large blocks from one line were alive at once.")
+        found.append(f"About {blocks:,} large blocks from one line were alive at once.")
         said = "Have fewer alive at once: let each go before many more are made, or lower what sets their number."
     if not (
         folder := site.inside[0].line.module if is_beneath else site.site.module * (site.site.language == "python")
