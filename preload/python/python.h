@@ -25,7 +25,7 @@ struct lb_exchange {
     bool is_aborted, has_failed, is_answered;
     bool is_open;
     bool came_with_id; /* set only under ASGI */
-    bool is_routed; /* its method and path are already a known label */
+    bool is_routed;    /* its method and path are already a known label */
 };
 bool lb_python_add_exchange(lb_object *globals);
 
