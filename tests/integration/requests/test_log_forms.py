@@ -161,6 +161,7 @@ def read(healthy, tmp_path):
         (tmp_path / "log").write_bytes(content)
         capture = copy.copy(healthy.capture)
         capture.labels, capture.warnings, capture.end = [], [], SECONDS + 5
+        capture.requests = capture.requests[:0]  # as if the server had marked none
         add_requests(capture, tmp_path / "log", label_field)
         return capture
 

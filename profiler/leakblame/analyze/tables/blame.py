@@ -38,6 +38,8 @@ _SYSTEM_FUNCTION = re.compile(
 )
 _PROCESS_START = re.compile(r"^(_start|__libc_start_\w+|start_thread|_*(GI___)?clone3?|thread_start)$")
 _EVENT_LOOP = re.compile(r"/asyncio/(events|runners|base_events)\.py$|/uvloop/__init__\.py$")
+_CALLED_BY_THE_USER = "/torch_loader.py", "/opentelemetry.py"
+"""These adapters wrap what the user's code calls, and not what calls the user's code."""
 _LOOP_FUNCTIONS = {"_run", "run", "run_forever", "run_until_complete"}
 _WORKER_FUNCTIONS = {"spawn_main", "_serve_one", "_bootstrap"}
 _PLUMBING = re.compile(
@@ -77,11 +79,15 @@ def last_line_of_the_library(frames: Sequence[Frame]) -> Frame | None:
     return next((frame for frame in reversed(inner) if frame.module == inner[0].module), None)
 
 
+def _is_an_adapters(frame: Frame) -> bool:
+    return frame.file.startswith("<leakblame>") and not frame.file.endswith(("/bootstrap.py", "/request.py"))
+
+
 def _hands_over(frame: Frame) -> bool:
     """Whether this frame hands control to handlers, so that its callers are cleared of blame. The code that started the
     server is not to blame for what its event loop or its handlers allocate."""
     if frame.file.startswith("<leakblame>"):
-        return frame.file != "<leakblame>/bootstrap.py" and frame.file != "<leakblame>/request.py"
+        return _is_an_adapters(frame) and not frame.file.endswith(_CALLED_BY_THE_USER)
     if frame.function in _WORKER_FUNCTIONS and "/multiprocessing/" in frame.file:
         return True  # above it is the parent's code, or a stub given to `python -c`
     return frame.function in _LOOP_FUNCTIONS and bool(_EVENT_LOOP.search(frame.file))
@@ -125,7 +131,7 @@ class Blame:
             elif whose >= max(level, Owner.SYSTEM):
                 link, level = self.chains.child(link if whose == level else 0, frame), whose
             is_below = frame.language != "python" and whose <= Owner.SYSTEM
-            ours.append(ours[parent] if is_below else hands_over and frame.file.startswith("<leakblame>"))
+            ours.append(ours[parent] if is_below else _is_an_adapters(frame))
             chain.append(link)
             rank.append(level)
             importing.append(imports or (importing[parent] and not hands_over))

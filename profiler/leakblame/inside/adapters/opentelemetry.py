@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+import contextlib
 from typing import Any
 
 from .. import routes
-from ..patching import bracket
-
-
-def _started(ignored: None, span: Any = None) -> None:
-    if span is not None and (trace_id := span.get_span_context().trace_id):
-        routes.offer_id(f"{trace_id:032x}")
+from ..patching import substitute
 
 
 def install(module: Any) -> None:
-    bracket(module.Tracer, "start_span", lambda *args, **kwargs: None, _started)
+    original = module.Tracer.start_span
+
+    @substitute(module.Tracer, "start_span")
+    def start_span(tracer: Any, /, *args: Any, **kwargs: Any) -> Any:
+        span = original(tracer, *args, **kwargs)
+        with contextlib.suppress(Exception):  # the application may make its own IDs, of any type
+            if trace_id := span.get_span_context().trace_id:
+                routes.offer_id(f"{trace_id:032x}")
+        return span

@@ -253,8 +253,9 @@ def describe(finding: Finding, growth: Growth) -> Words:
         and not (held_by and held_by.max_items)
     ):
         summary = f"{size} at {site} built up until {format_duration(growth.since or 0)} into the run, and has stayed"
+        summary += f", held by {held_by.path}" if held_by and held_by.path else ""
         details = ["That is a cache that has filled, or work that was taken in all at once."]
-        return Words(summary, details, "If that is too much, limit how many of these are kept, or taken in ahead.")
+        return Words(summary, details, "If that is too much, give the cache a lower limit, or take less work in ahead.")
     if finding.verdict == "bounded" and held_by and held_by.path:
         summary += f", held by {held_by.path}"
     if finding.verdict == "bounded" and held_by and held_by.cycle:
