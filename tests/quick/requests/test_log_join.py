@@ -43,8 +43,11 @@ def test_the_report_says_it_and_no_value_of_the_log_enters_the_capture(run):
     assert "only when tenant is" in log.with_name("page").read_text()
 
 
-def test_a_threshold(run):
-    leak = Report(*run("tokens")[:2]).one("leak")
+@pytest.mark.parametrize("spell", [int, "{:.3E}".format, lambda number: f"{number:,}".replace(",", "\u202f")])
+def test_a_threshold(run, tmp_path, spell):
+    capture, _, rows = run("tokens")
+    rows = [row | {"tokens": spell(row["tokens"])} if "tokens" in row else row for row in rows]
+    leak = Report(capture, saved(tmp_path / "log", rows)).one("leak")
     assert leak["facts"]["when"] == [{"field": "tokens", "above": 4000}]
     assert leak["summary"].endswith("in POST /embed, when tokens is above 4,000")
 

@@ -117,7 +117,7 @@ def _by_threshold(field: LoggedField, is_guilty: Array, among: Array, strays: in
         first = int(np.argmax(places - 2 * _BEYOND_THE_EDGE * gap * np.arange(len(places))))
         if not (below := int(places[first])):
             continue
-        lowest = everyone[max(below - 1 - floor(_BEYOND_THE_EDGE * (gap - 1)), 0)]
+        lowest = everyone[max(below - 1 - floor(_BEYOND_THE_EDGE * gap) * (gap > 1), 0)]
         threshold = _roundest(float(lowest), float(guilty[first]))
         edge = guilty[min(first + _AT_THE_EDGE, len(guilty)) - 1]
         yield _Candidate(Condition(field.name, test, sign * threshold), figures > threshold, 0, figures <= edge)

@@ -13,7 +13,7 @@ _CONTENT = re.compile(
 )
 _OF_ITS_FORM = {"type", "format", "kind", "mode", "encoding", "language"}
 """A name that ends so, such as content_type, describes the content and does not hold it."""
-_SMALL_NUMBER = re.compile(r"[-+]?\d{1,3}([.,' ]?\d{3}){0,2}([.,]\d+)?(e[-+]?\d+)?")
+_SMALL_NUMBER = re.compile(r"[-+]?\d{1,3}([.,'\s]?\d{3}){0,2}([.,]\d+)?([eE][-+]?\d+)?")
 _A_NAME = re.compile(r"([A-Z]{3,7} (?=/))?[\w./:{}+-]{1,64}")
 """One word or path, with at most a method before it. No sentence, structure or e-mail address is spelt so."""
 _A_KEY = re.compile(r"(?=[A-Za-z]*\d|\w*[a-z][A-Z]\w*[a-z][A-Z]\w*[a-z][A-Z])[A-Za-z\d]{13}|^eyJ")

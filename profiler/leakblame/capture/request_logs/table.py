@@ -200,7 +200,8 @@ class Table:
         if not {"end", "start", "date"} & set(rows):
             raise LeakblameError(
                 f"{source.path} has no column of times. Give JSON Lines, logfmt or CSV with a field named time, or an "
-                "access log with times. For a container's, add --timestamps to `kubectl logs` or `docker logs`."
+                "access log with times. For a container's, add --timestamps to `kubectl logs` or `docker logs`. "
+                "A log needs no times only if its request_id has the capture's IDs."
             )
         if label_field is not None and "label" not in self.names:
             raise no_such_field(source, label_field)
