@@ -27,7 +27,7 @@ def _ended(marked: tasks.Task, has_succeeded: bool = False) -> None:
     marked.end(has_failed=not has_succeeded)
 
 
-def _forking(worker: Any, job: Any, *more: Any, **named: Any) -> tuple[tasks.Task, Any]:
+def _forked(worker: Any, job: Any, *more: Any, **named: Any) -> tuple[tasks.Task, Any]:
     """The parent must not unpickle the job, as that would import the user's code into it."""
     name = _A_CALL.match(job.description or "")
     return tasks.Task(job.id, name[0] if name else "job"), job
@@ -47,4 +47,5 @@ def install(module: Any) -> None:
     if hasattr(worker, "handle_job_retry"):  # a job may ask for a retry by its result
         bracket(worker, "handle_job_retry", tasks.fail, lambda *ignored: None)
     if native.attached():
-        bracket(module.Worker, "execute_job", _forking, _waited)
+        # Not `execute_job`, which ends idle. A stop signal then raises, and our callback would swallow that.
+        bracket(module.Worker, "monitor_work_horse", _forked, _waited)

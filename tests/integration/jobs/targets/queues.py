@@ -93,7 +93,9 @@ def rq(kind, count):
             queue.enqueue(f"queues.{name}", number, job_id=id)
     else:
         __import__("queues")
-        (rq.SimpleWorker if kind == "simple" else rq.Worker)([queue], connection=store).work(logging_level="CRITICAL")
+        # It then wakes each second. A signal that its other thread takes would not end its wait for a job.
+        worker = (rq.SimpleWorker if kind == "simple" else rq.Worker)([queue], connection=store, worker_ttl=16)
+        worker.work(logging_level="CRITICAL")
 
 
 def dramatiq(_, count):
