@@ -125,6 +125,12 @@ class Finding:
         return self.weight >= max(_MAJOR_SHARE * self.whole_rise, _LEAST_MAJOR)
 
     @property
+    def is_of_a_pile(self) -> bool:
+        """Whether requests that pile up and never end hold it. All that they hold has that one cause."""
+        waiting = self.evidence.open_requests if isinstance(self.evidence, Growth) else None
+        return bool(waiting and waiting.count > 1 and self.rate.per_request)
+
+    @property
     def full_size(self) -> FullSize | None:
         return self.evidence.full_size if isinstance(self.evidence, Growth | Copied) else None
 

@@ -43,7 +43,7 @@ class AtSite(NamedTuple):
     blocks: int | None = None
     """How many blocks of the extra bytes were sampled, if they are large."""
     inside: tuple[InLibrary, ...] = ()
-    """Of the extra bytes, largest first."""
+    """Of the extra bytes, largest first. Only the site with most of those has this and `blocks`."""
 
 
 class ByRequest(NamedTuple):

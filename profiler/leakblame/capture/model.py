@@ -84,6 +84,11 @@ class Counts(NamedTuple):
     def total(self) -> Array:
         return np.asarray(self.ok + self.error + self.aborted)
 
+    @property
+    def last_end(self) -> float:
+        """When the last of these requests ended."""
+        return float(self.time[self.total.argmax()])
+
     def of(self, outcome: Outcome) -> Array:
         return {Outcome.OK: self.ok, Outcome.ERROR: self.error, Outcome.ABORTED: self.aborted}[outcome]
 

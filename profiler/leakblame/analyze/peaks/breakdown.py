@@ -87,6 +87,7 @@ def by_site(lifetimes: Lifetimes, live: Array) -> tuple[AtSite, ...]:
         stack = np.bincount(mine["stack"], mine["extra" if extras[site] else "bytes"]).argmax()
         frames = tuple(blame.shown(lifetimes.capture.stacks.path(int(stack))))
         frame = lifetimes.blame.sites[site] if site else None
-        blocks = _blocks(lifetimes.capture, mine)
-        found.append(AtSite(frame, float(totals[site]), float(extras[site]), frames, blocks, _inside(lifetimes, mine)))
+        found.append(AtSite(frame, float(totals[site]), float(extras[site]), frames))
+        if extras[site] == extras.max():
+            found[-1] = found[-1]._replace(blocks=_blocks(lifetimes.capture, mine), inside=_inside(lifetimes, mine))
     return tuple(found)

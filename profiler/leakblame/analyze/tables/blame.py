@@ -73,9 +73,14 @@ def called_by_the_user(frames: Sequence[Frame]) -> Sequence[Frame]:
     return frames[max((at + 1 for at, frame in enumerate(frames) if owner(frame) == Owner.USER), default=0) :]
 
 
+def library_lines(frames: Sequence[Frame]) -> list[Frame]:
+    """The Python frames of installed libraries beneath the user's innermost line."""
+    return [frame for frame in called_by_the_user(frames) if frame.language == "python" and frame.module]
+
+
 def last_line_of_the_library(frames: Sequence[Frame]) -> Frame | None:
     """The innermost Python line of the library that the user's innermost line calls."""
-    inner = [frame for frame in called_by_the_user(frames) if frame.language == "python" and frame.module]
+    inner = library_lines(frames)
     return next((frame for frame in reversed(inner) if frame.module == inner[0].module), None)
 
 
@@ -120,18 +125,19 @@ class Blame:
         """`launchers` are the lines at which the user's code starts a framework that never returns."""
         self.chains = Stacks()
         chain, rank, importing, ours = [0], [Owner.HIDDEN], [False], [False]
-        traits: dict[Frame, tuple[Owner, bool, bool]] = {}
+        traits: dict[Frame, tuple[Owner, bool, bool, bool]] = {}
         for parent, frame in zip(stacks.parents[1:], stacks.frames[1:], strict=True):
             if frame not in traits:
-                traits[frame] = owner(frame), _hands_over(frame), frame.file.startswith("<frozen importlib")
-            whose, hands_over, imports = traits[frame]
+                imports = frame.file.startswith("<frozen importlib")
+                traits[frame] = owner(frame), _hands_over(frame), _is_an_adapters(frame), imports
+            whose, hands_over, is_an_adapters, imports = traits[frame]
             link, level = chain[parent], rank[parent]
             if hands_over or (whose == Owner.USER and frame in launchers):
                 link, level = 0, Owner.HIDDEN
             elif whose >= max(level, Owner.SYSTEM):
                 link, level = self.chains.child(link if whose == level else 0, frame), whose
             is_below = frame.language != "python" and whose <= Owner.SYSTEM
-            ours.append(ours[parent] if is_below else _is_an_adapters(frame))
+            ours.append(ours[parent] if is_below else is_an_adapters)
             chain.append(link)
             rank.append(level)
             importing.append(imports or (importing[parent] and not hands_over))

@@ -38,12 +38,6 @@ def _is_a_threads_own_state(finding: Finding) -> bool:
     return innermost.endswith("/threading.py")
 
 
-def _is_of_a_pile(finding: Finding) -> bool:
-    """Whether requests that pile up and never end hold it. All that they hold has that one cause."""
-    waiting = finding.evidence.open_requests if isinstance(finding.evidence, Growth) else None
-    return bool(waiting and waiting.count > 1 and finding.rate.per_request)
-
-
 def _cycle(finding: Finding) -> set[tuple[str, str]]:
     """The named references on its cycle. Frames of any depth may lie between them."""
     return {(step.type, step.name) for step in finding.held_by.cycle if step.name} if finding.held_by else set()
@@ -74,10 +68,10 @@ def _follows(lead: Finding, other: Finding) -> bool:
         return are_gaps and _family(lead) == "heap"
     if other.verdict not in ("leak", "undecided"):
         return False
-    if _is_of_a_pile(lead) and (
-        other.reason == "stuck" or (_is_of_a_pile(other) and other.labels.keys() <= lead.labels.keys())
-    ):
-        return other.reason != "stuck" or other.label in (None, *lead.labels, *(one.split()[0] for one in lead.labels))
+    if lead.is_of_a_pile and other.reason == "stuck":  # in flight, a request may have only its method for a label
+        return other.label in (None, *lead.labels, *(one.split()[0] for one in lead.labels))
+    if lead.is_of_a_pile and other.is_of_a_pile and other.labels.keys() <= lead.labels.keys():
+        return True
     if isinstance(other.evidence, Handles):
         return other.reason in ("threads", "descriptors") and _has_handles(lead, other)
     if not isinstance(other.evidence, Growth) or not isinstance(lead.evidence, Growth):
@@ -110,7 +104,7 @@ def _taking_in(lead: Finding, other: Finding) -> Finding:
         amounts[_family(other)] += other.bytes
     elif lead.amount and other.amount:
         lead = replace(lead, amount=lead.amount + other.amount)
-        if _is_of_a_pile(other) and lead.rate.per_request and other.rate.per_request:
+        if other.is_of_a_pile and lead.rate.per_request and other.rate.per_request:
             lead = replace(lead, rate=replace(lead.rate, per_request=lead.rate.per_request + other.rate.per_request))
     if held_by and held_by.freed_bytes is not None and other.held_by and other.held_by.path in _paths(held_by):
         held_by = replace(held_by, freed_bytes=held_by.freed_bytes + (other.held_by.freed_bytes or 0))

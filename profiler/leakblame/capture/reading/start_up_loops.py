@@ -16,10 +16,6 @@ def _began(counts: Counts) -> float:
     return float(counts.time[max(int(np.argmax(counts.total > 0)) - 1, 0)])
 
 
-def _ended(counts: Counts) -> float:
-    return float(counts.time[counts.total.argmax()])
-
-
 def settle(capture: Capture) -> None:
     """If every batch had ended before the first request of another kind did, the batches cease to be requests."""
     loops = [at for at, label in enumerate(capture.labels) if is_batch_of_a_loop(label)]
@@ -28,10 +24,10 @@ def settle(capture: Capture) -> None:
     if not loops or not served:
         return
     first_end = min(float(one.time[np.argmax(one.total > 0)]) for one in served)
-    if any(_ended(one) > first_end for label, one in counts if label in loops):
+    if any(one.last_end > first_end for label, one in counts if label in loops):
         return
     began = min(_began(one) for _, one in counts)
-    is_brief = max(map(_ended, served)) - first_end < first_end - began
+    is_brief = max(one.last_end for one in served) - first_end < first_end - began
     if is_brief and sum(one.total[-1] for one in served) < _LEAST_SERVED:
         return
     requests, is_batch = capture.requests, np.isin(capture.requests["label"], loops)

@@ -46,7 +46,7 @@ def _cut_counts(process: Process, since: float, until: float) -> None:
     served = round(sum(counts.total[-1] for counts in process.counts.values()))
     process.steps, process.requests = round(process.steps * served / max(process.requests, 1)), served
     if served:
-        lasts = (counts.time[counts.total.argmax()] for counts in process.counts.values())
+        lasts = (counts.last_end for counts in process.counts.values())
         process.first_request, process.last_request = max(process.first_request, since), float(max(lasts))
     else:
         process.first_request = process.last_request = inf

@@ -39,6 +39,11 @@ def role_of(name: str) -> tuple[str, int] | None:
     return None
 
 
+def role_name(name: str) -> str:
+    """The field's role without its rank, or an empty string."""
+    return found[0] if (found := role_of(name)) else ""
+
+
 def unit_of_duration(name: str) -> str:
     """The unit that the name of a duration field gives, or an empty string. nginx's request_time is in seconds."""
     last = plain(name.rpartition(".")[2])
@@ -47,8 +52,8 @@ def unit_of_duration(name: str) -> str:
 
 
 def has_an_id(names: list[str]) -> bool:
-    return any((found := role_of(name)) and found[0] == "id" for name in names)
+    return "id" in map(role_name, names)
 
 
 def has_a_time(names: list[str]) -> bool:
-    return any((found := role_of(name)) and found[0] in ("end", "start", "date") for name in names)
+    return any(role_name(name) in ("end", "start", "date") for name in names)

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple
 
 from . import spans
-from .fields import role_of
+from .fields import role_name
 
 Record = dict[str, str]
 
@@ -103,7 +103,7 @@ def _with_its_message(parsed: Parsed) -> Parsed:
     """Adds the fields of an access line that a logger has put into the record's message. The record's own fields win,
     because its time is often more precise than the access line's."""
     for name, value in parsed.record.items():
-        if (role_of(name) or [""])[0] == "message" and (inside := _from_access_line(value[:_LONGEST_TEXT])):
+        if role_name(name) == "message" and (inside := _from_access_line(value[:_LONGEST_TEXT])):
             return Parsed("access", inside | parsed.record)
     return parsed
 

@@ -9,7 +9,7 @@ import pandas as pd
 
 from ...errors import LeakblameError
 from . import forms, lines
-from .fields import has_a_time, has_an_id, plain, role_of
+from .fields import has_a_time, has_an_id, plain, role_name, role_of
 from .lines import Line
 
 _MOST_TITLE_LINES = 30
@@ -84,7 +84,7 @@ def is_the_label(name: str, label_field: str | None) -> bool:
 
 
 def _with_a_status(records: list[forms.Record]) -> int:
-    names = {name for name in set().union(*records) if (role_of(name) or [""])[0] == "status"}
+    names = {name for name in set().union(*records) if role_name(name) == "status"}
     return sum(not names.isdisjoint(record) for record in records)
 
 

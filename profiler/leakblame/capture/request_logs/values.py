@@ -10,7 +10,7 @@ import pandas as pd
 from ..format.image import Array
 from ..logged_fields import LoggedField, Value
 from . import privacy
-from .fields import role_of
+from .fields import role_name
 from .forms import Record
 from .times import numbers
 
@@ -44,7 +44,7 @@ def _with_parameters(record: Record) -> Iterator[tuple[str, str]]:
 def comparable(record: Record) -> Iterator[tuple[str, str]]:
     """A value that is withheld gives its length as a field too, as that of a prompt often matters."""
     for name, raw in _with_parameters(record):
-        if not _A_FIELDS_NAME.fullmatch(name) or (role_of(name) or [""])[0] in _NOT_THE_REQUESTS_OWN:
+        if not _A_FIELDS_NAME.fullmatch(name) or role_name(name) in _NOT_THE_REQUESTS_OWN:
             continue
         if (text := valid(raw)).lower() not in _NOTHING:
             yield name, (kept := privacy.kept(name, text))
@@ -73,7 +73,7 @@ def _value(text: str, figure: float) -> Value:
 def field(name: str, texts: list[str | None]) -> LoggedField:
     is_disputed = np.array([text == DISPUTED for text in texts])
     places = {text: at for at, text in enumerate(dict.fromkeys(filter(None, texts)))}
-    codes, role = np.array([places[text] if text else -1 for text in texts]), (role_of(name) or [""])[0]
+    codes, role = np.array([places[text] if text else -1 for text in texts]), role_name(name)
     figures = _as_numbers(pd.Series(["" if privacy.is_withheld(text) else text for text in places], dtype=str))
     of_rows = np.append(figures, np.nan)[codes]
     is_numeric = np.isfinite(of_rows).sum() >= max(_MOSTLY_NUMBERS * ((codes >= 0) & ~is_disputed).sum(), 1)

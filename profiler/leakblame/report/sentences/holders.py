@@ -107,7 +107,7 @@ def others(held_by: HeldBy) -> list[str]:
 def what_piles_up(finding: Finding, growth: Growth) -> str:
     """The end of a leak's first line, if its items are of a class that the user would know, or else nothing."""
     held_by, kept = finding.held_by, dict(growth.also_kept)
-    if growth.open_requests and growth.open_requests.count > 1 and finding.rate.per_request:
+    if finding.is_of_a_pile:
         return "" if finding.outcome else ", mostly held by requests that do not end"
     if not held_by or not held_by.item or not held_by.item.file:
         return ""

@@ -6,7 +6,7 @@ from ...analyze.analysis import Analysis
 from ...analyze.compare.peaks import PeakChange
 from ...analyze.peak_evidence import AtSite, ByRequest, HighWater, Peak
 from ...analyze.peaks.own_peaks import OwnPeaks
-from ...analyze.tables.blame import Owner, called_by_the_user, owner
+from ...analyze.tables.blame import Owner, library_lines, owner
 from ...capture.stacks import Frame
 from ...capture.symbols.source_lines import Sources
 from ...sizes import MIB, format_size
@@ -84,7 +84,7 @@ def holders(peak: Peak) -> list[str]:
 
 def _options(site: AtSite, sources: Sources) -> str:
     """What the function that the user calls offers by way of taking less, to judge by its parameters' names."""
-    called = next((one for one in called_by_the_user(site.stack) if one.language == "python" and one.module), None)
+    called = next(iter(library_lines(site.stack)), None)
     if not called or not site.site or owner(site.site) != Owner.USER:
         return ""
     names = [name for name in sources.options(called) if _SAVES_MEMORY.search(name)][:_MOST_LINES]
