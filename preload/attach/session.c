@@ -39,6 +39,10 @@ static void stop_python_hooks(void) {
     lb_python_close();
 }
 
+static void walk(void) {
+    lb_walk_when_safe(LB_BETWEEN_CALLS);
+}
+
 static void *visit_python(void *errand) {
     if (python_is_up()) {
         int state = lb_python.PyGILState_Ensure();
@@ -93,8 +97,8 @@ static void record(void) {
         in_python = in_python || run_in_python(start_python_hooks);
         if (in_python ? !LB_ACQUIRE(python_busy) : !python_is_up())
             __atomic_fetch_or(&lb_header->notices, LB_NOTICE_HOOKED, __ATOMIC_RELEASE);
-        if (lb_reap_copy() && lb_walk_is_asked_for() && !run_in_python(lb_walk_when_safe))
-            lb_walk_when_safe();
+        if (lb_reap_copy() && lb_walk_is_asked_for() && !run_in_python(walk))
+            walk();
         usleep(POLL_MICROSECONDS);
         /* Once more: a lazy binding that was under way may have overwritten a patch. */
         if (round == 2)

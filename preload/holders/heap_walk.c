@@ -33,11 +33,14 @@
 #define MOST_REGISTERED (640 << 20)
 #define LEAST_FREE_TASKS 32
 #define LONGEST_LETTING_GO (100 * LB_MS)
+/* After this many sampled allocations with no return to the interpreter, the main thread is in a
+ * long native call. That heeds no signal anyway, and may end in a kill. */
+#define MOST_PUT_OFF 16
 
 static LB_PER_FILE struct {
     uint64_t inodes[SLOTS];
-    uint32_t queued_for, slot;
-    bool is_starting, has_ended;
+    uint32_t slot, put_off;
+    bool is_queued, is_starting, has_ended;
 } walks;
 static LB_PER_PROCESS pid_t child;
 LB_PER_FILE uint64_t lb_copy_has_files_until;
@@ -53,17 +56,21 @@ static int go_between(void *argument) {
     return 0;
 }
 
-/* All signals are blocked meanwhile, or the server's handlers could run in the copy. */
+/* The helper starts with all signals blocked, or the server's handlers could run in the copy. This
+ * thread waits with its own mask: a signal that went to another thread would not wake it later. */
 static void make_copy(struct lb_job *job) {
     uint64_t all = ~0ull, mask;
+    pid_t is_running = true;
     syscall(SYS_rt_sigprocmask, SIG_SETMASK, &all, &mask, sizeof mask);
     pid_t helper =
-        clone(go_between, (void *)job->scratch.high, CLONE_VM | CLONE_VFORK | CLONE_FILES, job);
+        clone(go_between, (void *)job->scratch.high, CLONE_VM | CLONE_FILES | CLONE_CHILD_CLEARTID,
+              job, NULL, NULL, &is_running);
     if (helper < 0)
         job->copy = -errno;
-    else
-        syscall(SYS_wait4, helper, NULL, __WCLONE, NULL);
     syscall(SYS_rt_sigprocmask, SIG_SETMASK, &mask, NULL, sizeof mask);
+    while (helper > 0 && syscall(SYS_wait4, helper, NULL, __WCLONE, NULL) < 0 &&
+           (errno == EINTR || LB_ACQUIRE(is_running)))
+        ;
 }
 
 static int open_slot(int slot, size_t bytes) {
@@ -253,20 +260,41 @@ static enum moment present_moment(void) {
     return !has_the_gil ? WITHOUT_THE_GIL : is_collecting ? NOT_NOW : IN_PYTHON;
 }
 
+/* The interpreter calls this between two instructions. */
 static int walk_in_main_thread(void *unused) {
     (void)unused;
-    lb_walk_if_asked();
-    return 0;
+    LB_STORE(walks.put_off, 0);
+    LB_STORE(walks.is_queued, false);
+    lb_walk_if_asked(LB_BETWEEN_CALLS);
+    return lb_python.PyErr_CheckSignals();
 }
 
-static void walk_if_possible(bool is_the_end) {
+/* An attach has a thread of its own for this. */
+static void queue_for_the_interpreter(void) {
+    if (!LB_ATTACHED && !__atomic_exchange_n(&walks.is_queued, true, __ATOMIC_RELAXED) &&
+        !lb_python_call_later(walk_in_main_thread))
+        LB_STORE(walks.is_queued, false);
+}
+
+/* Python runs a signal's handler in the main thread, between instructions or when a system call is
+ * interrupted. `recv` allocates its buffer and then blocks, so a signal that came during a pause in
+ * that allocation would wait for the next message. */
+static bool may_miss_a_signal(enum lb_occasion occasion) {
+    return occasion == LB_IN_AN_ALLOCATION && syscall(SYS_gettid) == getpid() &&
+           (LB_ATTACHED || __atomic_add_fetch(&walks.put_off, 1, __ATOMIC_RELAXED) <= MOST_PUT_OFF);
+}
+
+static void walk_if_possible(enum lb_occasion occasion) {
     struct lb_walk_control *channel = &lb_header->walks;
     uint32_t asked = LB_LOAD(channel->asked);
     enum moment moment = present_moment();
-    if (moment == WITHOUT_THE_GIL && !is_the_end && !LB_ATTACHED &&
-        __atomic_exchange_n(&walks.queued_for, asked, __ATOMIC_RELAXED) != asked)
-        lb_python_call_later(walk_in_main_thread);
-    if (moment >= WITHOUT_THE_GIL || !lb_is_own_file() || !lb_reap_copy() ||
+    bool is_the_end = occasion == LB_AT_THE_END;
+    if (moment == WITHOUT_THE_GIL || (moment == IN_PYTHON && may_miss_a_signal(occasion))) {
+        if (!is_the_end)
+            queue_for_the_interpreter();
+        return;
+    }
+    if (moment == NOT_NOW || !lb_is_own_file() || !lb_reap_copy() ||
         __atomic_exchange_n(&walks.is_starting, true, __ATOMIC_ACQUIRE))
         return;
     if (is_the_end ? !walks.has_ended : lb_walk_is_asked_for()) {
@@ -277,10 +305,10 @@ static void walk_if_possible(bool is_the_end) {
     LB_PUBLISH(walks.is_starting, false);
 }
 
-void lb_walk_when_safe(void) {
+void lb_walk_when_safe(enum lb_occasion occasion) {
     __attribute__((cleanup(lb_leave))) struct lb_visit visit = lb_enter_open_file();
     if (visit.inside && lb_config.walks)
-        walk_if_possible(false);
+        walk_if_possible(occasion);
 }
 
 static bool may_walk_at_the_end(const struct lb_header *header) {
@@ -294,14 +322,14 @@ void lb_walk_at_the_end(void) {
         return;
     __attribute__((cleanup(lb_leave))) struct lb_visit visit = lb_enter_open_file();
     if (visit.inside)
-        walk_if_possible(true);
+        walk_if_possible(LB_AT_THE_END);
 }
 
 #if !LB_ATTACHED
 static void *walk_on_this_thread(void *unused) {
     bool has_python = lb_modules && lb_python_is_open();
     int state = has_python ? lb_python.PyGILState_Ensure() : 0;
-    lb_walk_if_asked();
+    lb_walk_if_asked(LB_BETWEEN_CALLS);
     if (has_python)
         lb_python.PyGILState_Release(state);
     return unused;

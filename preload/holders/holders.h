@@ -3,8 +3,10 @@
 #pragma once
 #include "core/core.h"
 
+enum lb_occasion { LB_IN_AN_ALLOCATION, LB_BETWEEN_CALLS, LB_AT_THE_END };
+
 /* heap_walk.c. Do not call any of these inside a visit (between lb_enter and lb_leave). */
-void lb_walk_when_safe(void);
+void lb_walk_when_safe(enum lb_occasion occasion);
 LB_INLINE bool lb_walk_is_asked_for(void) {
     const struct lb_header *header = LB_ACQUIRE(lb_header);
     /* If the recorder cancels a heap walk just as it starts, `asked` ends up below `answered`. */
@@ -12,9 +14,9 @@ LB_INLINE bool lb_walk_is_asked_for(void) {
                                            LB_LOAD(header->walks.answered)) > 0);
 }
 /* Call this only where the thread is not inside one of the allocator's own functions. */
-LB_INLINE void lb_walk_if_asked(void) {
+LB_INLINE void lb_walk_if_asked(enum lb_occasion occasion) {
     if (lb_walk_is_asked_for())
-        lb_walk_when_safe();
+        lb_walk_when_safe(occasion);
 }
 void lb_walk_at_the_end(void);
 /* Reaps the copy, if it is this process's child. Returns true once there is no such child. */

@@ -38,11 +38,12 @@ void lb_python_leave(void) {
 }
 
 /* The main thread will call it, with the GIL. Any thread may ask, as the gate holds the exit up. */
-void lb_python_call_later(int (*function)(void *)) {
+bool lb_python_call_later(int (*function)(void *)) {
     __atomic_add_fetch(&walkers, 1, __ATOMIC_SEQ_CST);
-    if (__atomic_load_n(&gate_open, __ATOMIC_SEQ_CST) && !lb_python.is_finalizing())
-        lb_python.Py_AddPendingCall(function, NULL);
+    bool is_queued = __atomic_load_n(&gate_open, __ATOMIC_SEQ_CST) && !lb_python.is_finalizing() &&
+                     !lb_python.Py_AddPendingCall(function, NULL);
     lb_python_leave();
+    return is_queued;
 }
 
 void lb_python_close(void) {

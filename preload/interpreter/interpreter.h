@@ -84,6 +84,7 @@ struct lb_arena_allocator {
     X(void, PyErr_Restore, (lb_object *, lb_object *, lb_object *))                                \
     X(int, PyGILState_Ensure, (void))                                                              \
     X(void, PyGILState_Release, (int))                                                             \
+    X(int, PyErr_CheckSignals, (void))                                                             \
     X(void, PyErr_Clear, (void))                                                                   \
     X(void, Py_IncRef, (lb_object *))                                                              \
     X(void, Py_DecRef, (lb_object *))
@@ -155,7 +156,7 @@ const void *lb_python_enter(void);
 void lb_python_leave(void);
 void lb_python_close(void);
 bool lb_python_is_open(void);
-void lb_python_call_later(int (*function)(void *));
+bool lb_python_call_later(int (*function)(void *));
 void lb_python_encode(const lb_object *string, char *utf8, size_t capacity);
 bool lb_python_open(int line, uint64_t handle);
 int lb_python_walk(const void *thread, struct lb_python_frame *frames,

@@ -75,7 +75,7 @@ FUNCTION(add_to_step) {
 FUNCTION(end_step) {
     lb_step_end(number(arguments[0]));
     lb_end_absent_remote_requests();
-    lb_walk_if_asked();
+    lb_walk_if_asked(LB_BETWEEN_CALLS);
     return lb_python_none();
 }
 

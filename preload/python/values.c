@@ -35,7 +35,7 @@ void lb_python_observe_requests(lb_object *observer) {
 
 lb_object *lb_python_end_request(lb_object *handle, const char *label, enum lb_outcome outcome) {
     lb_request_end(lb_python.PyLong_AsUnsignedLongLongMask(handle), label, outcome);
-    lb_walk_if_asked();
+    lb_walk_if_asked(LB_BETWEEN_CALLS);
     if (!request_observer || request_observer == lb_python._Py_NoneStruct)
         return lb_python_none();
     lb_object *result = lb_python.PyObject_CallFunctionObjArgs(request_observer, handle, NULL);

@@ -63,7 +63,7 @@ LB_INLINE struct lb_row *sample(enum lb_kind kind, size_t size, const void *bloc
     if (!LB_LOAD(lb_config.recording))
         lb_start();
     if (!block)
-        lb_walk_if_asked();
+        lb_walk_if_asked(LB_IN_AN_ALLOCATION);
     __attribute__((cleanup(lb_leave))) struct lb_visit visit = lb_enter();
     if (!visit.inside) {
         lb_thread.countdown = ALWAYS;

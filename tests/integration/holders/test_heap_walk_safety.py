@@ -1,20 +1,24 @@
 """A heap walk never harms the server."""
 
+import contextlib
 import json
 import os
 import shutil
 import signal
 import subprocess
 import sys
+import time
 
 import pytest
 from benchmarks import looks
 from leakblame.capture.format import heap_walk_header, journal
 from leakblame.capture.format.layout import WalkFlag, WalkState
+from leakblame.linux import procfs
 from leakblame.record.heap_walks import safety
-from support import stand_ins
+from leakblame.record.heap_walks.channel import Channel
+from support import environments, stand_ins
 from support.copies import stop_a_copy
-from support.harness import MIB, Report, build, python, wait_for
+from support.harness import MIB, Report, build, python, shim_alone, started, wait_for
 
 GIB = 1 << 30
 
@@ -75,6 +79,39 @@ def test_a_walk_that_is_under_way_answers_a_second_request(tmp_path):
         finally:
             os.kill(copy, signal.SIGCONT)
         assert looks.walk(tmp_path / "capture").state == WalkState.DONE
+
+
+@contextlib.contextmanager
+def asked_to_walk(folder, command):
+    """A target that has been asked for a heap walk while it waits for its input, and its channel."""
+    env = shim_alone(folder, 1 << 20, walks=True)
+    with started(command, env, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as worker:
+        assert worker.stdout.read(1) == "."
+        wait_for(lambda: procfs.stat(worker.pid).state == "S")
+        channel = Channel(max(folder.glob(f"processes/{worker.pid}-*.lb")))
+        channel.ask(safety.Room(allowance=1024, most_anonymous=1024))
+        yield worker, channel
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+@pytest.mark.parametrize("version", ["3.9", "3.11", "3.14"])
+def test_a_signal_that_comes_during_the_pause_is_handled_before_the_server_blocks(tmp_path, version, threads):
+    command = python("blocking.py", threads, interpreter=environments.python(version))
+    with asked_to_walk(tmp_path, command) as (worker, channel):
+        fed_at, deadline = 0, time.monotonic() + 60
+        while not channel.header().walks.taken:
+            assert time.monotonic() < deadline
+            if time.monotonic() > fed_at + 0.5:
+                os.write(worker.stdin.fileno(), b".")
+                fed_at = time.monotonic()
+        worker.terminate()
+        assert worker.wait(20) == 7
+
+
+def test_a_long_native_call_does_not_put_a_walk_off_for_ever(tmp_path):
+    with asked_to_walk(tmp_path, python("one_long_call.py")) as (worker, channel):
+        os.write(worker.stdin.fileno(), b".")
+        assert worker.wait(60) == -signal.SIGKILL and channel.header().walks.taken == 1
 
 
 def test_a_server_with_a_seccomp_filter_of_its_own_makes_no_walk(record):

@@ -93,8 +93,7 @@ def rq(kind, count):
             queue.enqueue(f"queues.{name}", number, job_id=id)
     else:
         __import__("queues")
-        # It then wakes each second. A signal that its other thread takes would not end its wait for a job.
-        worker = (rq.SimpleWorker if kind == "simple" else rq.Worker)([queue], connection=store, worker_ttl=16)
+        worker = (rq.SimpleWorker if kind == "simple" else rq.Worker)([queue], connection=store)
         worker.work(logging_level="CRITICAL")
 
 
