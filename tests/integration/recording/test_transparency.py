@@ -39,7 +39,7 @@ def test_the_command_inherits_what_it_would_have(tmp_path, how):
     bare = output_of(*parent, *program)
     assert output_of(*parent, LAUNCHER, "run", "--no-report", "-o", tmp_path, "--", *program) == bare
     assert (f"signal {signal.SIGPIPE:d}: 0x1 0" in bare) == ("LISTEN_PID is mine: 1" in bare) == (how == "odd")
-    assert len(Report(tmp_path).capture.rows)
+    assert 2 << 20 in Report(tmp_path).capture.rows["size"]
 
 
 @pytest.mark.parametrize("start", [[LAUNCHER], LEAKBLAME], ids=["launcher", "python -m"])

@@ -11,7 +11,10 @@
 #include <unistd.h>
 
 int main(int count, char **words) {
-    free(malloc(2 << 20)); /* so that the shim has been at work */
+    /* So that the shim has been at work. It is kept, as a block that dies young leaves no row. */
+    static void *volatile kept;
+    if (!(kept = malloc(2 << 20)))
+        return 1;
     sigset_t blocked;
     sigprocmask(SIG_BLOCK, NULL, &blocked);
     for (int number = 1; number < NSIG; number++) {
