@@ -207,6 +207,8 @@ enum lb_request_flag {
     /* Known only from the steps that name it. While in flight, `ended` is when it was last seen. */
     LB_IS_REMOTE = 1 << 1,
     LB_IS_GUESSED = 1 << 2, /* a step that may also have done work for other requests */
+    LB_IS_DISCARDED =
+        1 << 3, /* not counted, most often because the program marked the work itself */
 };
 
 #define LB_ID_BYTES 88

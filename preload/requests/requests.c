@@ -148,8 +148,10 @@ void lb_close_request(uint64_t handle, const char *label, enum lb_outcome outcom
 
 void lb_discard_request(uint64_t handle) {
     struct lb_slot *slot = slot_in_flight(handle);
-    if (slot)
-        lb_dismiss(slot, LB_OK, lb_now());
+    if (!slot)
+        return;
+    slot->record->flags |= LB_IS_DISCARDED;
+    lb_dismiss(slot, LB_OK, lb_now());
 }
 
 void lb_request_end(uint64_t handle, const char *label, enum lb_outcome outcome) {

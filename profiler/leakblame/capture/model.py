@@ -24,6 +24,7 @@ from .watched import Watched
 # that step 0 means no step.
 # In a row that has a step, `request` is only one of its members.
 # A row `is_in_peaks` if it was freed before its process began to exit, so that the peaks' parts count it.
+# A row `follows_traffic` if it was made in a request that was discarded. It has no request, but work caused it.
 ROW = np.dtype(
     [
         *[(name, "f8") for name in ("born", "died", "size")],
@@ -32,7 +33,7 @@ ROW = np.dtype(
         ("scale", "f4"),
         *[(name, "u1") for name in ("kind", "flags", "resident", "device")],
         ("step", "i4"),
-        ("is_in_peaks", "?"),
+        *[(name, "?") for name in ("is_in_peaks", "follows_traffic")],
     ]
 )
 REQUEST = np.dtype(

@@ -45,6 +45,7 @@ class ImageSteps:
         is_step = records["flags"] & RequestFlag.STEP != 0
         self.requests = records[~is_step]
         self.request_handles = np.ascontiguousarray(self.requests["handle"])
+        self.discarded_handles = self.request_handles[self.requests["flags"] & RequestFlag.DISCARDED != 0]
         if format == 1:
             self._from_batches()
         else:
@@ -81,8 +82,9 @@ class ImageSteps:
 
     def resolve(self, handles: Array) -> tuple[Array, Array]:
         """The indices of the request and of the step that each handle names, or -1. For a step's handle, the request is
-        the step's first member."""
+        the step's first member. A discarded request has no count to measure against, so it is not named."""
         requests, steps = positions(self.request_handles, handles), positions(self.handles, handles)
+        requests[positions(self.discarded_handles, handles) >= 0] = -1
         if len(self.members):
             steps[np.append(self.table["count"], 0)[steps] == 0] = -1
             requests[steps >= 0] = self.members["request"][self.table["first"][steps[steps >= 0]]]

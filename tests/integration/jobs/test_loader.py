@@ -52,7 +52,7 @@ def test_a_servers_loops_at_start_up_and_in_its_requests_are_no_requests(tmp_pat
 def test_a_loop_that_marks_its_own_steps_is_counted_once(tmp_path):
     report = record(tmp_path, loop("marked"))
     assert report.json["runs"][0]["requests"] == {"step": 600}
-    assert_measures(report.one("leak"), "bytes_per_request", 64_000, 0.1)
+    assert_measures(report.one("leak", label="step"), "bytes_per_request", 64_000, 0.1)
 
 
 def test_one_request_after_a_batch_job_does_not_make_it_start_up(tmp_path):

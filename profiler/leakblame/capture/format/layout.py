@@ -95,6 +95,7 @@ class RequestFlag(enum.IntEnum):
     STEP = 1
     REMOTE = 2
     GUESSED = 4
+    DISCARDED = 8
 
 
 class Event(enum.IntEnum):

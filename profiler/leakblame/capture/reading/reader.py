@@ -230,6 +230,7 @@ class _Reader:
                 part[name] = source[name]
             part["born"], part["died"] = self.seconds(source["born"]), self.seconds(source["died"])
             part["step"], part["is_in_peaks"] = link(part, source), part["died"] < process.stopping
+            part["follows_traffic"] = steps.positions(shared.discarded_handles, source["request"]) >= 0
         for name in ("a", "b", "c", "type"):
             events[name] = read.events[name]
         events["time"] = self.seconds(read.events["time"])

@@ -178,7 +178,7 @@ def build(capture: Capture, names: dict[Key, str]) -> tuple[list[Segment], Array
         book.scan(index)
     book.close()
     rows = [
-        (born, min(died, segment.died), size, index, process, stack, request, 0, 1, Kind.SHM, *marks, 0, step, 0)
+        (born, min(died, segment.died), size, index, process, stack, request, 0, 1, Kind.SHM, *marks, 0, step, 0, 0)
         for index, (key, segment) in enumerate(book.segments.items())
         for born, died, size, process, stack, request, step, flags in book.growth[key]
         for marks in [(flags | Flag.PROBED, round(100 * book.filled[key])) if key in book.filled else (flags, 0)]

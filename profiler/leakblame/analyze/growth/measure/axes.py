@@ -146,6 +146,8 @@ def _outside_requests(judge: Judge, rows: Array) -> Case:
         return by_traffic  # by the clock, a cache stops evicting when the traffic does
     if by_traffic.verdict != "leak" or (by_clock.verdict == "leak" and (lifetimes.stream[survivors] >= 0).mean() > 0.5):
         return by_clock
+    if lifetimes.capture.rows["follows_traffic"][lifetimes.index[survivors]].mean() > 0.5:
+        return by_traffic
     clock, traffic = (_unevenness(judge, survivors, axis) for axis in (judge.axes.clock, by_traffic.axis))
     noise = _KOLMOGOROV / np.sqrt(min(len(survivors), 1000))
     if lifetimes.capture.outside_requests is not None:
