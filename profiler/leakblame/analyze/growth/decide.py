@@ -17,6 +17,7 @@ class Note(enum.Enum):
     MAY_REPLACE_UNSEEN = "may-replace-unseen"
     MAY_BE_WARMING = "may-be-warming"
     MAY_BE_GARBAGE = "may-be-garbage"
+    MAY_BE_FULL = "may-be-full"
     FITS_ATTRIBUTE_CACHE = "fits-attribute-cache"
     STOPPED_WITH_THE_WORK = "stopped-with-the-work"
     ITEMS_KEEP_PACE = "items-keep-pace"
@@ -35,6 +36,7 @@ RULES: tuple[tuple[Note, tuple[str, ...], Reason], ...] = (
     (Note.STOPPED_WITH_THE_WORK, _A_LEAK, Reason.IDLE),
     (Note.MAY_BE_WARMING, _A_LEAK, Reason.MAYBE_WARMING),
     (Note.MAY_BE_GARBAGE, _GROWING, Reason.MAYBE_GARBAGE),
+    (Note.MAY_BE_FULL, _A_LEAK, Reason.THIN),
     (Note.FITS_ATTRIBUTE_CACHE, _A_LEAK, Reason.MAYBE_NAMES),
     (Note.ITEMS_KEEP_PACE, ("bounded",), Reason.THIN),
 )

@@ -19,6 +19,9 @@ _BYTES_RISE = 1.25
 """Two heap walks are compared only if the cache's bytes rose by this factor between them."""
 _RISE = 1.05
 """The number of items must then have risen by this factor. Otherwise it is the items themselves that grow."""
+_LEAST_SAMPLES = 32
+"""With fewer in the process that was walked, items may seem to grow by chance. So may a cache that is only just full,
+as one that reuses its nodes frees none of them."""
 
 
 def _is_filling(judge: Judge, rows: Array, seen: list[Sighting]) -> bool:
@@ -40,26 +43,35 @@ def _is_filling(judge: Judge, rows: Array, seen: list[Sighting]) -> bool:
     return last.items > _RISE * (before[-1].held_by.items or 0)
 
 
-def _fills_towards_its_limit(judge: Judge, case: Case) -> bool:
-    """Shared memory never does: a segment that is dropped from a cache may yet stay linked."""
+def _is_too_thin(judge: Judge, rows: Array, seen: list[Sighting]) -> bool:
+    """Whether nothing but a few samples says that the cache's items grow."""
+    lifetimes = judge.lifetimes
+    rows = rows[lifetimes.process[rows] == seen[-1].process]
+    is_precise = lifetimes.weight[rows].sum() ** 2 > _LEAST_SAMPLES * lifetimes.variance[rows].sum()
+    return not is_precise and not any(one.held_by.has_growing_items for one in seen)
+
+
+def _by_its_declared_limit(judge: Judge, case: Case) -> Note | None:
+    """Shared memory has none: a segment that is dropped from a cache may yet stay linked."""
     number = judge.holder_of(case)
     rows, seen = joined([judge.leaked(one) for one in case.with_others()]), judge.holders.sightings[number]
     share = judge.holders.shares(rows)[number]
     if share < _NEARLY_ALL or seen[-1].held_by.has_shared_items or (judge.lifetimes.kind[rows] == Kind.SHM).any():
-        return False
+        return None
     # One block that grows is the cache's own table, or else one of its items.
     if case.is_container or case.reason == Reason.AMORTIZED:
-        return not judge.holders.of_finding(rows, number).insides
-    return _is_filling(judge, rows, seen)
+        return None if judge.holders.of_finding(rows, number).insides else Note.HAS_A_LIMIT
+    if _is_filling(judge, rows, seen):
+        return Note.HAS_A_LIMIT
+    return Note.MAY_BE_FULL if _is_too_thin(judge, rows, seen) else None
 
 
 def inspect(judge: Judge, case: Case) -> Note | None:
     if case.verdict == "bounded":
         return None
-    is_declared = judge.held_by(case).max_items is not None and _fills_towards_its_limit(judge, case)
-    return (
-        Note.HAS_A_LIMIT if is_declared or ((known := causes.known_cause(judge, case)) and known.has_a_limit) else None
-    )
+    if (known := causes.known_cause(judge, case)) and known.has_a_limit:
+        return Note.HAS_A_LIMIT
+    return None if judge.held_by(case).max_items is None else _by_its_declared_limit(judge, case)
 
 
 def beside_the_cache(judge: Judge, case: Case) -> float:
