@@ -13,7 +13,10 @@ from support.harness import (
     build,
     cli,
     descendants,
+    environment,
+    python,
     run_command,
+    shim_alone,
     started,
     target,
 )
@@ -59,6 +62,25 @@ def test_garbage_is_a_leak_only_if_the_collector_is_off(record):
     assert waiting.one("bounded", reason="garbage")["held_by"]["status"] == "garbage"
     leak = holding(record, "in_cycles", "collector_off", "killed", status=KILLED, env={"PAUSE": 0.005}).one("leak")
     assert leak["held_by"]["status"] == "garbage" and "gc.enable()" in leak["advice"]
+
+
+def test_a_full_cache_is_no_leak_on_a_few_samples(tmp_path):
+    """With no recorder, the only walk is at the exit."""
+    command = python("holding.py", "in_a_cache_that_just_fills")
+    subprocess.run(command, env=environment(shim_alone(tmp_path, 24 << 10, walks=True)), check=True)
+    report = Report(tmp_path)
+    report.assert_none("leak")
+    assert "may-be-full" in report.one("undecided", reason="thin", label="in_a_cache_that_just_fills")["facts"]["notes"]
+
+
+def test_a_line_of_mostly_garbage_leaks_only_if_what_it_keeps_goes_on_growing(record):
+    def run(name):
+        return holding(record, name, "collector_slow", "killed", status=KILLED, env={"PAUSE": 0.005})
+
+    run("in_cycles_after_a_warm_up").assert_none("leak")
+    leak = run("in_cycles_and_a_list").one("leak")
+    assert leak["held_by"]["path"].startswith("holding.KEPT[…]")
+    assert leak["bytes_per_request"] == pytest.approx(100_000 / 3, rel=0.25)
 
 
 def test_garbage_that_is_frozen_is_a_leak(record):

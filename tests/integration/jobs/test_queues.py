@@ -71,9 +71,7 @@ def test_tasks_are_marked_by_name_and_id_and_failures_and_retries_are_errors(tmp
     numbers = work(queue, how, tmp_path, 400)
     assert counts(tmp_path) == expected(numbers)
     report = Report(tmp_path)
-    leak, *others = sorted(report.all("leak"), key=lambda one: -one["bytes"])
-    # Outside its tasks, Celery's own set of finished IDs is still filling.
-    assert all("celery" in queue and not one["label"] and one["bytes"] < leak["bytes"] / 8 for one in others), report
+    leak = report.one("leak")
     assert (leak["label"].removeprefix("queues."), leak["outcome"], leak["attribution"]) == ("embed", "error", "direct")
     assert leak["site"]["line"] == line_of("queues.py", "task")
     assert len(leak["requests"]) > 40 and set(leak["requests"]) <= {f"job-{n}" for n in numbers if n % 4 == 0}

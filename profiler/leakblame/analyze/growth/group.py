@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from ...capture.format.image import Array
+from ...capture.format.layout import Flag
 from ..holders.matching import NONE
 from ..stats.grouping import groups, joined
 from ..stats.model import Reason
@@ -45,6 +46,22 @@ def _lines(judge: Judge, rows: Array) -> Iterator[Array]:
     return iter(groups(sites[is_wanted[sites]], rows[is_wanted[sites]]))
 
 
+def _apart_from_garbage(judge: Judge, line: Array) -> list[Array]:
+    """The line, or its kept blocks and its garbage if those that are kept leak on their own. Garbage would otherwise
+    explain the leak away, or add to its rate."""
+    lifetimes, holders, alive = judge.lifetimes, judge.holders, judge.survivors(line)
+    walked = alive[holders.was_searched[alive]]
+    statuses = ("garbage",), ("held", "lost")
+    if min(holders.have_status(walked, *one).sum() for one in statuses) < _LEAST_BLOCKS_TO_SPLIT:
+        return [line]
+    was_freed = lifetimes.flags[line] & Flag.COLLECTED == 0
+    is_kept = np.where(lifetimes.survives[line], holders.have_status(line, "held", "lost"), was_freed)
+    # The holders of rows that came after the last heap walk are only drawn from earlier ones.
+    until = min(float(lifetimes.born[walked].max()), judge.axes.until)
+    seen = measure(judge.within(judge.axes.since, until), line[is_kept & (lifetimes.born[line] <= until)])
+    return [line[is_kept], line[~is_kept]] if seen.verdict == "leak" else [line]
+
+
 def _by_holder(judge: Judge, line: Array) -> Iterator[tuple[int, Array]]:
     """Yields the line's holder, or NONE, with its rows. A leaking line that fills several is split among them."""
     holders, alive = judge.holders, judge.survivors(line)
@@ -72,7 +89,7 @@ def by_holder_or_line(judge: Judge, rows: Array) -> list[Case]:
     """A case for each holder that leaks, and for each line elsewhere. A holder's lines are also measured one by one if
     it shows no leak as a whole, as one that turns over could hide another."""
     under = defaultdict(list)
-    for line in _lines(judge, rows):
+    for line in (part for whole in _lines(judge, rows) for part in _apart_from_garbage(judge, whole)):
         for number, part in _by_holder(judge, line):
             under[number if causes.is_a_holder(judge, number) else NONE].append(part)
     cases = []

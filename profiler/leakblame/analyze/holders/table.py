@@ -82,7 +82,17 @@ class Holders:
         if walks:
             self._join_holders()
             rest = np.flatnonzero(lifetimes.survives & ~lifetimes.start_up & ~self.was_searched)
-            self.of_row[rest] = self.like(rest, np.flatnonzero(self.was_searched & lifetimes.survives))
+            self._extend_to(rest, np.flatnonzero(self.was_searched & lifetimes.survives))
+
+    def _extend_to(self, rows: Array, donors: Array) -> None:
+        """Gives holders to rows that were not searched. A stack's older garbage has been collected, so only the donors
+        since its oldest garbage show how much of what came later is kept."""
+        born, stack = self.lifetimes.born, self.lifetimes.stack
+        garbage, since = donors[self.have_status(donors, "garbage")], np.full(stack.max(initial=0) + 1, inf)
+        np.minimum.at(since, stack[garbage], born[garbage])
+        is_later = born[rows] > since[stack[rows]]
+        self.of_row[rows[~is_later]] = self.like(rows[~is_later], donors)
+        self.of_row[rows[is_later]] = self.like(rows[is_later], donors[born[donors] >= since[stack[donors]]])
 
     def _join_holders(self) -> None:
         """Gives the rows of holders that are one cause to the first of them."""
@@ -251,6 +261,12 @@ class Holders:
     def held_by(self, number: int) -> HeldBy:
         """The holder with this number, as it was last seen."""
         return self.sightings[number][-1].held_by if number != NONE else _UNKNOWN
+
+    def have_status(self, rows: Array, *statuses: str) -> Array:
+        """For each row, whether its holder has one of these."""
+        return np.asarray(
+            np.array([*(seen[-1].held_by.status in statuses for seen in self.sightings), False])[self.of_row[rows]]
+        )
 
     def newest_sightings(self, number: int) -> list[Sighting]:
         """The holder's newest sighting in each process."""

@@ -147,6 +147,11 @@ def in_a_limited_cache(number):
     return payload()
 
 
+@functools.lru_cache(maxsize=REQUESTS)
+def in_a_cache_that_just_fills(number):
+    return payload(1000)
+
+
 @functools.lru_cache(maxsize=128)
 def history_of(user):
     return []
@@ -273,6 +278,23 @@ def behind_a_missed_decref(number):
 def in_cycles(number):
     box = Box()
     box.itself = box
+
+
+def _kept_or_garbage(number, is_kept):
+    box = Box()
+    box.itself = box
+    if is_kept:
+        KEPT.append(box)
+    if number == REQUESTS // 5:
+        gc.collect()
+
+
+def in_cycles_after_a_warm_up(number):
+    _kept_or_garbage(number, number < REQUESTS // 5)
+
+
+def in_cycles_and_a_list(number):
+    _kept_or_garbage(number, number % 3 == 0)
 
 
 JOBS = queue.SimpleQueue()

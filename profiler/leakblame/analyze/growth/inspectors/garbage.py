@@ -18,6 +18,8 @@ _FEW = 1 / 8
 """Blocks may still be garbage if under this share of their bytes has survived a full collection."""
 _IN_USE = 0.05
 """A block that is younger than so many seconds at a collection may still be in use."""
+_STANDARD_ERRORS = 2
+"""Sampled bytes are believed if they are this far from none, which takes five samples of small blocks."""
 _FREE_LIST_LENGTH = 2000
 """CPython keeps up to this many dead tuples of each length for reuse, until a full collection."""
 _SAMPLING_MARGIN = 3
@@ -41,12 +43,25 @@ def _is_freed_by_the_collector(lifetimes: Lifetimes, rows: Array) -> bool:
     )
 
 
-def _has_outlived_a_collection(lifetimes: Lifetimes, rows: Array) -> bool:
-    """Whether enough of the rows' bytes came through a full collection while serving.
-    Such blocks were in use then, or gc.freeze() hides them from the collector."""
+def _older_than_a_collection(lifetimes: Lifetimes, rows: Array) -> Array:
+    """The rows that came through a full collection while serving.
+    They were in use then, or gc.freeze() hides them from the collector."""
     last = last_collections(lifetimes.capture, lifetimes.serving.last)[lifetimes.process[rows]]
-    weight = lifetimes.weight[rows]
-    return bool(weight[lifetimes.born[rows] < last - _IN_USE].sum() >= _FEW * weight.sum())
+    return np.asarray(rows[lifetimes.born[rows] < last - _IN_USE])
+
+
+def _has_outlived_a_collection(lifetimes: Lifetimes, rows: Array) -> bool:
+    weight = lifetimes.weight
+    return bool(weight[_older_than_a_collection(lifetimes, rows)].sum() >= _FEW * weight[rows].sum())
+
+
+def _was_surely_kept(judge: Judge, suspects: Array) -> bool:
+    """Whether what is now garbage was kept through a collection, as a leak is that the program drops as it ends.
+    A few samples can be in use at any moment, and blocks that are still held say nothing of the garbage beside them."""
+    lifetimes, rows = judge.lifetimes, suspects[~judge.holders.have_status(suspects, "held", "lost")]
+    old = _older_than_a_collection(lifetimes, rows)
+    is_sure = lifetimes.weight[old].sum() > _STANDARD_ERRORS * np.sqrt(lifetimes.variance[old].sum())
+    return bool(is_sure) and _has_outlived_a_collection(lifetimes, rows)
 
 
 def _fit_in_free_lists(lifetimes: Lifetimes, rows: Array) -> bool:
@@ -99,11 +114,14 @@ def inspect(judge: Judge, case: Case) -> Note | None:
         return None
     held_by = judge.held_by(case)
     if held_by.status == "garbage":
-        is_out_of_reach = held_by.is_collector_off or _is_being_frozen(lifetimes, suspects)
-        return None if is_out_of_reach or _has_outlived_a_collection(lifetimes, suspects) else Note.GARBAGE
+        if held_by.is_collector_off or _is_being_frozen(lifetimes, suspects):
+            return None
+        if not _has_outlived_a_collection(lifetimes, suspects):
+            return Note.GARBAGE
+        return None if _was_surely_kept(judge, suspects) else Note.MAY_BE_GARBAGE
     if case.verdict == "bounded" or held_by.status != "unknown":
         return None
-    if _is_garbage_more_than_anything(judge, suspects) and not _has_outlived_a_collection(lifetimes, suspects):
+    if _is_garbage_more_than_anything(judge, suspects) and not _was_surely_kept(judge, suspects):
         return Note.MAY_BE_GARBAGE
     if held_by.reason == "free-list" and _fit_in_free_lists(lifetimes, suspects):
         return Note.GARBAGE
