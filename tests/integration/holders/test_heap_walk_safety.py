@@ -18,7 +18,7 @@ from leakblame.record.heap_walks import safety
 from leakblame.record.heap_walks.channel import Channel
 from support import environments, stand_ins
 from support.copies import stop_a_copy
-from support.harness import MIB, Report, build, python, shim_alone, started, wait_for
+from support.harness import MIB, Report, build, descendants, python, shim_alone, started, wait_for
 
 GIB = 1 << 30
 
@@ -95,17 +95,28 @@ def asked_to_walk(folder, command):
 
 @pytest.mark.parametrize("threads", [1, 2])
 @pytest.mark.parametrize("version", ["3.9", "3.11", "3.14"])
-def test_a_signal_that_comes_during_the_pause_is_handled_before_the_server_blocks(tmp_path, version, threads):
+def test_a_signal_that_comes_during_the_pause_is_handled_before_the_server_blocks(folders, version, threads):
     command = python("blocking.py", threads, interpreter=environments.python(version))
-    with asked_to_walk(tmp_path, command) as (worker, channel):
-        fed_at, deadline = 0, time.monotonic() + 60
-        while not channel.header().walks.taken:
-            assert time.monotonic() < deadline
-            if time.monotonic() > fed_at + 0.5:
-                os.write(worker.stdin.fileno(), b".")
-                fed_at = time.monotonic()
-        worker.terminate()
-        assert worker.wait(20) == 7
+
+    def stop_in_the_pause():
+        """False if the pause was missed. Outside it, Python has a brief race of its own with any signal."""
+        with asked_to_walk(next(folders), command) as (worker, channel):
+            fed_at, deadline = 0, time.monotonic() + 60
+            while not channel.header().walks.taken:
+                assert time.monotonic() < deadline
+                if time.monotonic() > fed_at + 0.5:
+                    os.write(worker.stdin.fileno(), b".")
+                    fed_at = time.monotonic()
+            while not channel.heads()[0].pause:
+                if descendants(worker.pid) and not int(procfs.status(worker.pid)["SigBlk"], 16):
+                    break
+            worker.terminate()
+            if channel.heads()[0].pause:
+                return False
+            assert worker.wait(20) == 7
+            return True
+
+    wait_for(stop_in_the_pause, 120)
 
 
 def test_a_long_native_call_does_not_put_a_walk_off_for_ever(tmp_path):
