@@ -50,7 +50,7 @@ def _read(path: Path, reader: Any, kinds: dict[int, Kind]) -> Capture:
             born = times[min(span.allocated_before_snapshot, len(times) - 1)]
             freed = span.deallocated_before_snapshot
             died = inf if freed is None else times[min(freed, len(times) - 1)]
-            rows.append((born, died, span.n_bytes, 0, 0, stack, -1, 0, 1, kind, 0, 0, 0, 0, 0))
+            rows.append((born, died, span.n_bytes, 0, 0, stack, -1, 0, 1, kind, 0, 0, 0, 0, 0, 0))
     # The last moments are the script's return, which frees what it held.
     stopping = times[-2] if len(times) > 1 else end
     command = about.command_line.split() or ["python"]
