@@ -47,6 +47,17 @@ class Heap:
         return {way.held_by.path for way in self.described()}
 
 
+@pytest.mark.parametrize(("type", "is_shared"), [("functools._lru_list_elem", False), ("bytes", True)])
+def test_an_lru_caches_own_nodes_are_not_items_that_something_else_keeps(type, is_shared):
+    heap = Heap()
+    cache = heap.add(heap.module, Link.ATTRIBUTE, Shape.LRU_CACHE, "parse", items=128, limit=128)
+    table = heap.add(cache, shape=Shape.CONTAINER, type="dict", items=128)
+    for born in range(20):
+        heap.block(table, born, type=type)
+        heap.walk.hops[-1] = heap.walk.hops[-1]._replace(is_shared=True)
+    assert {(way.held_by.max_items, way.held_by.has_shared_items) for way in heap.described()} == {(128, is_shared)}
+
+
 @pytest.mark.parametrize(("is_by_request", "path"), [(True, "shop.rows[…]"), (False, "shop.rows[…][…]")])
 def test_the_holder_is_the_innermost_container_with_items_of_many_ages(is_by_request, path):
     heap = Heap()

@@ -24,6 +24,8 @@ _CACHES = (Shape.LRU_CACHE, Shape.CACHETOOLS)
 _SHARED_SHARE = 0.25
 """A cache's limit is not trusted if over this share of its items have other references, as eviction would not free
 them."""
+_LRU_NODE = "functools._lru_list_elem"
+"""An lru_cache has two references to each of its own nodes, from its dict and from its list."""
 _SHARED_IN_USE = 2
 """This many shared items are allowed in any case, as requests in flight may be using them."""
 
@@ -90,7 +92,7 @@ class Tree:
         self._add(hop.parent, self._first[at], self._last[at], self._blocks[at])
         self._branches[hop.parent] += hop.link == Link.ITEM
         self._unnamed[hop.parent] += hop.link in (Link.INDIRECT, Link.UNNAMED)
-        self._shared[hop.parent] += hop.link == Link.ITEM and hop.is_shared
+        self._shared[hop.parent] += hop.link == Link.ITEM and hop.is_shared and hop.type != _LRU_NODE
         if self._blocks[at] > 1 and hop.link == Link.ITEM:
             (self._aging if self._spans_long(at) else self._alike)[hop.parent] += 1
 
