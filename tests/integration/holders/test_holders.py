@@ -19,6 +19,7 @@ from support.harness import (
     shim_alone,
     started,
     target,
+    wait_for,
 )
 
 
@@ -67,10 +68,11 @@ def test_garbage_is_a_leak_only_if_the_collector_is_off(record):
 def test_a_full_cache_is_no_leak_on_a_few_samples(tmp_path):
     """With no recorder, the only walk is at the exit."""
     command = python("holding.py", "in_a_cache_that_just_fills")
-    subprocess.run(command, env=environment(shim_alone(tmp_path, 24 << 10, walks=True)), check=True)
+    subprocess.run(command, env=environment(shim_alone(tmp_path, 36 << 10, walks=True)), check=True)
+    wait_for(lambda: Report(tmp_path).capture.walks)
     report = Report(tmp_path)
     report.assert_none("leak")
-    assert "may-be-full" in report.one("undecided", reason="thin", label="in_a_cache_that_just_fills")["facts"]["notes"]
+    assert 600 in [one["held_by"]["items"] for one in report.json["findings"] if one["held_by"]], repr(report)
 
 
 def test_a_line_of_mostly_garbage_leaks_only_if_what_it_keeps_goes_on_growing(record):

@@ -51,8 +51,11 @@ def _apart_from_garbage(judge: Judge, line: Array) -> list[Array]:
     explain the leak away, or add to its rate."""
     lifetimes, holders, alive = judge.lifetimes, judge.holders, judge.survivors(line)
     walked = alive[holders.was_searched[alive]]
-    statuses = ("garbage",), ("held", "lost")
-    if min(holders.have_status(walked, *one).sum() for one in statuses) < _LEAST_BLOCKS_TO_SPLIT:
+    garbage, kept = (
+        lifetimes.born[walked[holders.have_status(walked, *one)]] for one in (["garbage"], ["held", "lost"])
+    )
+    # What is kept must have outlasted garbage. A queue of the latest blocks has only young ones, and is no leak.
+    if len(garbage) < _LEAST_BLOCKS_TO_SPLIT or (kept < np.median(garbage)).sum() < _LEAST_BLOCKS_TO_SPLIT:
         return [line]
     was_freed = lifetimes.flags[line] & Flag.COLLECTED == 0
     is_kept = np.where(lifetimes.survives[line], holders.have_status(line, "held", "lost"), was_freed)

@@ -5,12 +5,10 @@ import numpy as np
 from ...capture.format.image import Array
 from ...capture.format.layout import Kind
 from ...capture.heap_walks import HeapWalk
-from ..stats.grouping import groups
+from ..stats.grouping import GOLDEN, groups
 from ..tables.lifetimes import Lifetimes
 
 NONE = -1
-_STRIDE = 7919
-"""The stride by which donors are picked. It is a prime, so that it does not line up with a pattern in the requests."""
 _MOST_LOAD = 8
 """A donor that is nearest to over this many times the usual number of rows stands alone in a time that was not
 searched, as a block in use during a walk does. It does not speak for them all."""
@@ -28,10 +26,10 @@ def _matches(keys: Array, wanted: Array) -> tuple[Array, Array]:
 
 def pick_donors(keys: Array, donors: Array, wanted: Array) -> Array:
     """For each key in `wanted`, one of the `donors` that has that key in `keys`, or NONE. Picks are spread evenly over
-    the matching donors, so that each holder keeps its share."""
-    order = np.argsort(keys, kind="stable")
+    the matching donors, so that each holder keeps its share, and gets it at an even pace."""
+    order = np.lexsort((donors, keys))
     first, last = np.searchsorted(keys[order], wanted), np.searchsorted(keys[order], wanted, "right")
-    turn = first + np.arange(len(wanted)) * _STRIDE % np.maximum(last - first, 1)
+    turn = first + (np.arange(1, len(wanted) + 1) * GOLDEN % 1 * (last - first)).astype(int)
     return np.asarray(np.where(last > first, np.append(donors[order], NONE)[turn], NONE))
 
 

@@ -6,6 +6,9 @@ import numpy as np
 
 from ...capture.format.image import Array
 
+GOLDEN = (5**0.5 - 1) / 2
+"""The fractional parts of this number's multiples spread evenly over 0 to 1, so they serve as repeatable draws."""
+
 
 def groups(keys: Array, members: Array) -> Iterator[Array]:
     """Splits `members` into one array for each distinct key. `keys` has one key for each member."""

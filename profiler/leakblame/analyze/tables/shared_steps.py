@@ -6,7 +6,7 @@ from ...capture.format.image import Array
 from ...capture.format.layout import Outcome
 from ...capture.model import Capture
 from ..stats import mixture
-from ..stats.grouping import distinct, groups
+from ..stats.grouping import GOLDEN, distinct, groups
 from .serving import Serving
 
 _LEAST_STEPS_TO_FIT = 12
@@ -20,8 +20,6 @@ _FIRST, _BETWEEN, _LAST, _ANY = range(_STAGES)
 """A request may leak as it joins, in between, as it leaves, or all along."""
 _LEAST_SHARE = 0.1
 """A member whose share of a step is under this fraction of an even share is charged nothing for it."""
-_GOLDEN = (5**0.5 - 1) / 2
-"""The fractional parts of this number's multiples spread evenly over 0 to 1, so they serve as repeatable draws."""
 
 
 def _classes(capture: Capture, requests: Array) -> Array:
@@ -90,7 +88,7 @@ class _Line:
 
 def _draw(line: _Line, shares: Array) -> Array:
     """Draws a member for each row, as often as its share says. The draws are spread evenly, and the same every time."""
-    draws = (np.arange(1, len(line.step_of_row) + 1) * _GOLDEN) % 1
+    draws = (np.arange(1, len(line.step_of_row) + 1) * GOLDEN) % 1
     drawn = np.searchsorted(np.cumsum(shares), line.step_of_row + draws)
     first, last = (np.searchsorted(line.step, line.step_of_row, side) for side in ("left", "right"))
     return np.asarray(np.clip(drawn, first, last - 1))
