@@ -7,12 +7,29 @@
 
 enum { WITH_KEYWORDS = 3 };
 
-/* Clears an error of ours. False for KeyboardInterrupt and SystemExit, which are the server's. */
+static lb_object *is_spared; /* a function of a traceback */
+
+void lb_python_spare_errors(lb_object *is_the_servers) {
+    lb_python_assign(&is_spared, is_the_servers);
+}
+
+/* Clears an error of ours. False for the server's: KeyboardInterrupt, SystemExit, and whatever one
+ * of its signal handlers raised. */
 bool lb_python_swallow_error(void) {
-    bool ours = lb_python.PyErr_ExceptionMatches(*(lb_object **)lb_python.PyExc_Exception);
-    if (ours)
-        lb_python.PyErr_Clear();
-    return ours;
+    const struct lb_python *py = &lb_python;
+    if (!py->PyErr_ExceptionMatches(*(lb_object **)py->PyExc_Exception))
+        return false;
+    lb_object *type, *value, *traceback;
+    py->PyErr_Fetch(&type, &value, &traceback);
+    lb_object *verdict = is_spared && traceback
+                             ? py->PyObject_CallFunctionObjArgs(is_spared, traceback, NULL)
+                             : NULL;
+    bool is_ours = !verdict || !py->PyObject_IsTrue(verdict);
+    py->Py_DecRef(verdict);
+    py->PyErr_Restore(type, value, traceback);
+    if (is_ours)
+        py->PyErr_Clear();
+    return is_ours;
 }
 
 /* Calls `after`, unless `before` failed, and leaves the call's own error as it was. A signal's

@@ -98,8 +98,10 @@ static lb_object *end(struct lb_exchange *self, lb_object *unused) {
     lb_object *label = NULL;
     if (!keeps_its_label(self)) {
         label = lb_python.PyObject_CallMethod((lb_object *)self, "label", "l", status);
-        if (!label && !lb_python_swallow_error())
+        if (!label && !lb_python_swallow_error()) {
+            lb_request_end(lb_python.PyLong_AsUnsignedLongLongMask(self->handle), NULL, LB_ERROR);
             return NULL;
+        }
     }
     enum lb_outcome outcome = self->is_aborted                    ? LB_ABORTED
                               : self->has_failed || status >= 400 ? LB_ERROR

@@ -132,6 +132,11 @@ FUNCTION(observe_requests) {
     return lb_python_none();
 }
 
+FUNCTION(spare_errors) {
+    lb_python_spare_errors(arguments[0]);
+    return lb_python_none();
+}
+
 static uint32_t count_in_flight(void) {
     LB_ENTER_OR_RETURN(0);
     lb_lock();
@@ -311,6 +316,7 @@ lb_object *lb_python_make_module(void) {
                      ENTRY(bracket),
                      ENTRY(intercept),
                      ENTRY(end_interceptions),
+                     ENTRY(spare_errors),
                      ENTRY(directory),
                      ENTRY(attached),
                      {0}};

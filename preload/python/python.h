@@ -40,6 +40,7 @@ lb_object *lb_python_bracket(lb_object *before, lb_object *function, lb_object *
 /* All three arguments must be Python functions. */
 bool lb_python_intercept(lb_object *before, lb_object *function, lb_object *after);
 void lb_python_end_interceptions(void);
+void lb_python_spare_errors(lb_object *is_the_servers);
 bool lb_python_swallow_error(void);
 
 /* objects.c */

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from . import native, routes
+from . import native, routes, signals
 from .request import ABORTED, outcome_of
 
 TYPE_CHECKING = False
@@ -65,7 +65,8 @@ def _find_route(exchange: routes.Exchange, scope: Any) -> None:
     if exchange.template is None and ("route" in scope or "path_template" in scope or "endpoint" in scope):
         try:
             _note_route(exchange, scope)
-        except Exception:  # the application may have put anything in the scope
+        except Exception as error:  # the application may have put anything in the scope
+            signals.pass_on(error)
             exchange.template = None
 
 
@@ -93,8 +94,10 @@ async def serve(is_gone: Callable[[], bool], app: Any, scope: Any, *channels: An
     finally:
         if not exchange.is_answered and (is_cancelled or (scope["type"] == "http" and is_gone())):
             exchange.is_aborted = True
-        _find_route(exchange, scope)
-        exchange.end()
+        try:
+            _find_route(exchange, scope)
+        finally:
+            exchange.end()
 
 
 def serve_watching(app: Any, scope: Any, receive: Any, send: Any, is_gone: Callable[[], bool] = bool) -> Any:

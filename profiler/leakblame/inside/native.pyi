@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextvars import ContextVar
+from types import TracebackType
 from typing import Any, TypeVar
 
 current: ContextVar[int]
@@ -85,6 +86,9 @@ def intercept(before: Callable[..., Any], function: Any, after: Callable[..., No
     All three must be Python functions. Returns 0 if it could not be done."""
 
 def end_interceptions() -> None: ...
+def spare_errors(is_the_servers: Callable[[TracebackType], bool], /) -> None:
+    """An error in a callback of ours is dropped, unless this function is true of its traceback."""
+
 def directory() -> bytes: ...
 def attached() -> int: ...
 def warn(message: str, /) -> None: ...

@@ -10,7 +10,7 @@ import _thread
 import functools
 import types
 
-from . import fitting, native
+from . import fitting, native, signals
 from .fitting import Misfit
 
 TYPE_CHECKING = False
@@ -177,7 +177,7 @@ def _warning_once(owner: Any, name: str, callback: Callable[..., Any]) -> Callab
         try:
             return callback(*args, **kwargs)
         except Exception as error:
-            if not warned:
+            if not warned and not signals.came_from_a_handler(error.__traceback__):
                 warned = True
                 native.warn(f"The adapter for {owner.__name__}.{name} failed, and stepped aside ({_reason(error)}).")
             raise
@@ -186,7 +186,7 @@ def _warning_once(owner: Any, name: str, callback: Callable[..., Any]) -> Callab
 
 
 def bracket(owner: Any, name: str, before: Callable[..., Any], after: Callable[..., None]) -> None:
-    """Runs a library's plain method between two callbacks, whose errors cannot reach the server.
+    """Runs a library's plain method between two callbacks, whose own errors cannot reach the server.
 
     `before` gets the call's arguments. `after` gets what `before` returned, and the call's result unless the call
     raised.

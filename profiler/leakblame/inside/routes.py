@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from . import native
+from . import native, signals
 from .request import ABORTED, outcome_of
 
 TYPE_CHECKING = False
@@ -114,8 +114,8 @@ def offer_id_of(response: Any, attribute: str = "headers") -> None:
             offer_id(next((value for name, value in headers if name.lower() == "x-request-id"), None))
         else:
             offer_id(headers.get("X-Request-ID"))
-    except Exception:
-        return
+    except Exception as error:
+        signals.pass_on(error)
 
 
 def offer_id(id: str | None) -> None:

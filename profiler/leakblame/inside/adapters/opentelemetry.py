@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import contextlib
 from typing import Any
 
-from .. import routes
+from .. import routes, signals
 from ..patching import substitute
 
 
@@ -15,7 +14,9 @@ def install(module: Any) -> None:
     @substitute(module.Tracer, "start_span")
     def start_span(tracer: Any, /, *args: Any, **kwargs: Any) -> Any:
         span = original(tracer, *args, **kwargs)
-        with contextlib.suppress(Exception):  # the application may make its own IDs, of any type
+        try:
             if trace_id := span.get_span_context().trace_id:
                 routes.offer_id(f"{trace_id:032x}")
+        except Exception as error:  # the application may make its own IDs, of any type
+            signals.pass_on(error)
         return span

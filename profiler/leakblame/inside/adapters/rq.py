@@ -5,11 +5,10 @@ Most such children end before an attach can reach them, so under an attach their
 
 from __future__ import annotations
 
-import contextlib
 import re
 from typing import Any
 
-from .. import native, tasks
+from .. import native, signals, tasks
 from ..patching import bracket
 
 _A_CALL = re.compile(r"\w+(?:\.\w+)+(?=\()")
@@ -18,8 +17,10 @@ _A_CALL = re.compile(r"\w+(?:\.\w+)+(?=\()")
 
 def _starting(worker: Any, job: Any, *more: Any, **named: Any) -> tasks.Task:
     marked = tasks.Task(job.id, "job")
-    with contextlib.suppress(Exception):  # the name is unpickled on first use, and RQ reports a failure itself
+    try:
         native.set_label(marked.handle, str(job.func_name))
+    except Exception as error:  # the name is unpickled on first use, and RQ reports a failure itself
+        signals.pass_on(error)
     return marked
 
 
@@ -36,8 +37,10 @@ def _forked(worker: Any, job: Any, *more: Any, **named: Any) -> tuple[tasks.Task
 def _waited(begun: tuple[tasks.Task, Any], *result: object) -> None:
     """Only Redis knows how the child fared. A job that is not kept has no status, and one that repeats is queued."""
     (marked, job), status = begun, None
-    with contextlib.suppress(Exception):
+    try:
         status = job.connection.hget(job.key, "status")
+    except Exception as error:
+        signals.pass_on(error)
     marked.end(has_failed=status not in (None, b"finished") and not getattr(job, "repeats_left", None))
 
 
@@ -47,5 +50,5 @@ def install(module: Any) -> None:
     if hasattr(worker, "handle_job_retry"):  # a job may ask for a retry by its result
         bracket(worker, "handle_job_retry", tasks.fail, lambda *ignored: None)
     if native.attached():
-        # Not `execute_job`, which ends idle. A stop signal then raises, and our callback would swallow that.
+        # Not `execute_job`, which ends idle. A stop signal then raises, and would cut our callback short.
         bracket(module.Worker, "monitor_work_horse", _forked, _waited)
