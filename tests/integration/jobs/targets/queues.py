@@ -13,6 +13,7 @@ if "celery-gevent" in sys.argv and not sys.argv[2:]:
 
 import asyncio
 import contextlib
+import functools
 import logging
 import time
 
@@ -93,6 +94,9 @@ def rq(kind, count):
             queue.enqueue(f"queues.{name}", number, job_id=id)
     else:
         __import__("queues")
+        # RQ wakes its listener before telling it to stop. If it goes back to sleep first, redis-py waits a minute.
+        listener = redis.client.PubSubWorkerThread
+        listener.stop = functools.partialmethod(listener.stop, timeout=0.1)
         worker = (rq.SimpleWorker if kind == "simple" else rq.Worker)([queue], connection=store)
         worker.work(logging_level="CRITICAL")
 
