@@ -223,6 +223,11 @@ class Watched:
         """The cgroup's memory limit, as last read."""
         return float(self.cgroup["limit"][-1]) if len(self.cgroup) and self.cgroup["limit"][-1] > 0 else None
 
+    @property
+    def detach(self) -> float:
+        """When the recorder began to detach, or infinity."""
+        return next((sent.time for sent in self.stop_signals if not sent.number), inf)
+
     def inodes(self) -> list[int]:
         """The inodes of the segments that the watcher's scans mention."""
         return list({state.inode for scan in self.scans for state in scan.changed if 0 <= state.inode < 1 << 64})

@@ -5,6 +5,8 @@ import os
 import subprocess
 
 import pytest
+from leakblame.analyze.analysis import Analysis
+from leakblame.analyze.holders.table import Holders
 from support.harness import (
     MIB,
     Report,
@@ -56,6 +58,17 @@ def test_a_full_cache_that_turns_over_is_no_leak(tmp_path):
     report = Report(tmp_path)
     report.assert_healthy()
     assert report.one("undecided")["reason"] == "maybe-replacing"
+
+
+def test_garbage_at_a_detach_is_not_put_down_to_shutdown(tmp_path):
+    with running() as server, attached(server.pid, tmp_path):
+        server.order("cycle 600")
+    report = Report(tmp_path)
+    report.assert_none("leak")
+    holders = Holders(Analysis(report.capture).lifetimes)
+    seen = [one for sightings in holders.sightings for one in sightings if one.time > report.capture.watched.detach]
+    assert "garbage" in {one.held_by.status for one in seen}
+    assert "shut-down" not in {one.held_by.reason for one in seen}
 
 
 def test_watch_only_loads_nothing_and_still_has_a_ledger(tmp_path):

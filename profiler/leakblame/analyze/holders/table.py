@@ -60,6 +60,12 @@ def _up_to_the_last(lifetimes: Lifetimes) -> list[HeapWalk]:
     return [one for one in walks if not served_until[one.process] <= ends.get(one.process, inf) < one.time]
 
 
+def _is_during_shutdown(lifetimes: Lifetimes, walk: HeapWalk) -> bool:
+    """A detach also ends the time that is judged, but the process goes on serving."""
+    stop = lifetimes.serving.stop[walk.process]
+    return bool(walk.flags & WalkFlag.AT_THE_END or stop < min(walk.time, lifetimes.capture.watched.detach))
+
+
 class Holders:
     def __init__(self, lifetimes: Lifetimes) -> None:
         self.lifetimes = lifetimes
@@ -171,7 +177,7 @@ class Holders:
         during shutdown is trusted less, as by then whatever `main` kept has become garbage."""
         lifetimes = self.lifetimes
         rows, entries = self._matcher.rows_in(walk, own)
-        is_late = bool(walk.flags & WalkFlag.AT_THE_END) or walk.time > lifetimes.serving.stop[walk.process]
+        is_late = _is_during_shutdown(lifetimes, walk)
         if is_late:
             is_whole = ~np.isin(lifetimes.stack[rows], self._stacks_partly_freed(own, walk.time))
             rows, entries = rows[is_whole], entries[is_whole]

@@ -103,8 +103,7 @@ def settle(capture: Capture) -> None:
     rows = rows[
         ((rows["born"] > first) | ((rows["died"] > first) & (rows["died"] < inf))) & (rows["kind"] <= Kind.PYTHON)
     ]
-    detach = next((sent.time for sent in watched.stop_signals if not sent.number), inf)
-    heeded = {}
+    detach, heeded = watched.detach, {}
     for index, times in times_of.items():
         process = capture.processes[index]
         heeded[index] = detach if detach in times else _first_heeded(capture, index, times, rows)

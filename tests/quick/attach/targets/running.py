@@ -2,6 +2,7 @@
 
 import collections
 import ctypes
+import gc
 import mmap
 import os
 import sys
@@ -31,6 +32,12 @@ def leak_and_swing(number):
 
 def turn_over(number):
     CACHE.append(bytearray(b"c") * 20_000)
+
+
+def cycle(number):
+    gc.set_threshold(10**6)
+    box = [bytearray(b"g") * 100_000]
+    box.append(box)
 
 
 def drop_weights(number):

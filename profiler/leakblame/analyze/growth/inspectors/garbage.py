@@ -7,6 +7,7 @@ import numpy as np
 from ....capture.format.image import Array
 from ....capture.format.layout import Event, Flag
 from ....capture.model import Capture
+from ...holders.describing import unknown
 from ...holders.matching import NONE
 from ...stats.model import Reason
 from ...tables.lifetimes import Lifetimes
@@ -101,9 +102,14 @@ def _is_being_frozen(lifetimes: Lifetimes, rows: Array) -> bool:
 
 
 def _is_garbage_more_than_anything(judge: Judge, rows: Array) -> bool:
-    """Whether, of rows that have no main holder, more were found as garbage than under any one holder."""
-    largest = judge.holders.held_by(next(iter(judge.holders.shares(rows)), NONE))
-    return largest.status == "garbage" and not largest.is_collector_off
+    """Whether, of rows that have no main holder, more were found as garbage than under any one holder.
+    Those that were garbage only at shutdown count for neither side, unless the earlier garbage is little beside them.
+    """
+    shares = judge.holders.shares(rows)
+    at_shutdown = shares.pop(judge.holders.number_of(unknown("shut-down")), 0)
+    number, share = next(iter(shares.items()), (NONE, 0))
+    largest = judge.holders.held_by(number)
+    return largest.status == "garbage" and not largest.is_collector_off and share >= _FEW * at_shutdown
 
 
 def inspect(judge: Judge, case: Case) -> Note | None:
