@@ -17,8 +17,8 @@ struct suspect {
 static struct suspect *suspects;
 static bool takes_every_type; /* otherwise only the types that the collector tracks */
 static uint32_t suspect_count, *slots, slot_count, *kept, kept_count;
-/* Objects that only garbage refers to, and that the collector does not track: bytes, arrays. */
-static lb_object **owned;
+/* What only garbage refers to and the collector does not track: bytes, arrays, tables, buffers. */
+static void **owned;
 static uint32_t owned_count;
 
 static uint32_t *slot_for(const lb_object *object) {
@@ -70,12 +70,39 @@ static int keep(lb_object *object, void *unused) {
     return 0;
 }
 
+static bool set_aside(void *address) {
+    bool is_new = owned_count < MOST_SUSPECTS && lb_set_add(&lb_reached, (uintptr_t)address);
+    if (is_new)
+        owned[owned_count++] = address;
+    return is_new;
+}
+
+/* A list, dict, set or buffer is the only owner of its storage, and points to it from one of its
+ * first fields. So is an array that says so. Any other object may share a block with native code.
+ */
+static void set_storage_aside(void *argument) {
+    enum { FIRST_FIELDS = 48, ARRAY_FLAGS = 64, OWNS_DATA = 4 };
+    lb_object *object = argument;
+    const struct lb_type *type = lb_type_of(object);
+    enum lb_shape shape = lb_shape_of(object);
+    if (shape < LB_SHAPE_CONTAINER || shape > LB_SHAPE_SET || type->item_size ||
+        type->flags & LB_IS_STR ||
+        (shape == LB_SHAPE_ARRAY && !(LB_AT(int, object, ARRAY_FLAGS) & OWNS_DATA)))
+        return;
+    for (size_t at = sizeof *object; at < LB_MIN(type->basic_size, FIRST_FIELDS); at += 8) {
+        struct lb_range block;
+        uintptr_t word = LB_AT(uintptr_t, object, at);
+        if (lb_leads_somewhere_new(word) && lb_block_at(word, &block) && word == block.low &&
+            !lb_object_in(block))
+            set_aside((void *)word);
+    }
+}
+
 static int set_aside_if_owned(lb_object *object, void *unused) {
     (void)unused;
-    if (owned_count < MOST_SUSPECTS && !lb_set_has(&lb_reached, (uintptr_t)object) &&
-        lb_is_object(object) && object->references == 1 &&
-        lb_set_add(&lb_reached, (uintptr_t)object))
-        owned[owned_count++] = object;
+    if (!lb_set_has(&lb_reached, (uintptr_t)object) && lb_is_object(object) &&
+        object->references == 1 && set_aside(object))
+        set_storage_aside(object);
     lb_progress++;
     return 0;
 }
@@ -132,8 +159,10 @@ void lb_set_garbage_aside(void) {
             lb_set_add(&lb_reached, (uintptr_t)suspects[i].object);
     owned = lb_scratch(MOST_SUSPECTS * sizeof *owned);
     for (uint32_t i = 0; i < suspect_count && lb_has_time(); i++)
-        if (!suspects[i].is_kept)
+        if (!suspects[i].is_kept) {
+            lb_try(set_storage_aside, suspects[i].object);
             traverse(i, set_aside_if_owned);
+        }
 }
 
 /* Goes from referrer to referrer until one comes up again, which is on the cycle that keeps the

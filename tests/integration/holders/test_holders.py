@@ -85,6 +85,19 @@ def test_a_line_of_mostly_garbage_leaks_only_if_what_it_keeps_goes_on_growing(re
     assert leak["bytes_per_request"] == pytest.approx(100_000 / 3, rel=0.25)
 
 
+def test_garbage_that_was_still_in_use_at_a_collection_is_no_leak(record):
+    with_a_queue = "in_cycles_after_a_wait", "collector_slow"
+    holding(record, *with_a_queue, env={"PAUSE": 0.005}).assert_none("leak")
+    holding(record, *with_a_queue, "killed", status=KILLED, env={"PAUSE": 0.005}).assert_none("leak")
+
+
+def test_a_stale_pointer_does_not_hold_the_buffer_of_garbage(record):
+    words = "in_cycles_with_stale_pointers", "collector_slow", "killed"
+    report = holding(record, *words, status=KILLED, env={"PAUSE": 0.005})
+    report.assert_none("leak")
+    assert report.one("bounded", reason="garbage")["held_by"]["status"] == "garbage"
+
+
 def test_garbage_that_is_frozen_is_a_leak(record):
     assert (
         "gc.freeze()"

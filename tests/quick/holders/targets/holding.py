@@ -297,6 +297,26 @@ def in_cycles_and_a_list(number):
     _kept_or_garbage(number, number % 3 == 0)
 
 
+STALE = (ctypes.c_void_p * REQUESTS)()
+
+
+def in_cycles_with_stale_pointers(number):
+    box = Box()
+    box.itself = box
+    STALE[number] = ctypes.addressof(ctypes.c_char.from_buffer(box.data))
+
+
+PREFETCHED = collections.deque(maxlen=REQUESTS // 6)
+
+
+def in_cycles_after_a_wait(number):
+    """Many are waiting when the only full collection comes, and so outlive it."""
+    PREFETCHED.append(box := Box())
+    box.itself = box
+    if number == REQUESTS // 3:
+        gc.collect()
+
+
 JOBS = queue.SimpleQueue()
 
 

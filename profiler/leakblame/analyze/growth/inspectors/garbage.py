@@ -7,7 +7,6 @@ import numpy as np
 from ....capture.format.image import Array
 from ....capture.format.layout import Event, Flag
 from ....capture.model import Capture
-from ...holders.describing import unknown
 from ...holders.matching import NONE
 from ...stats.model import Reason
 from ...tables.lifetimes import Lifetimes
@@ -19,7 +18,7 @@ _FEW = 1 / 8
 """Blocks may still be garbage if under this share of their bytes has survived a full collection."""
 _IN_USE = 0.05
 """A block that is younger than so many seconds at a collection may still be in use."""
-_STANDARD_ERRORS = 2
+_STANDARD_ERRORS = 2.2
 """Sampled bytes are believed if they are this far from none, which takes five samples of small blocks."""
 _FREE_LIST_LENGTH = 2000
 """CPython keeps up to this many dead tuples of each length for reuse, until a full collection."""
@@ -44,11 +43,11 @@ def _is_freed_by_the_collector(lifetimes: Lifetimes, rows: Array) -> bool:
     )
 
 
-def _older_than_a_collection(lifetimes: Lifetimes, rows: Array) -> Array:
-    """The rows that came through a full collection while serving.
-    They were in use then, or gc.freeze() hides them from the collector."""
+def _older_than_a_collection(lifetimes: Lifetimes, rows: Array, in_use: Array | float = _IN_USE) -> Array:
+    """The rows that came through a full collection while serving, at an age of over `in_use` seconds.
+    They were kept then, or gc.freeze() hides them from the collector."""
     last = last_collections(lifetimes.capture, lifetimes.serving.last)[lifetimes.process[rows]]
-    return np.asarray(rows[lifetimes.born[rows] < last - _IN_USE])
+    return np.asarray(rows[lifetimes.born[rows] < last - in_use])
 
 
 def _has_outlived_a_collection(lifetimes: Lifetimes, rows: Array) -> bool:
@@ -58,11 +57,12 @@ def _has_outlived_a_collection(lifetimes: Lifetimes, rows: Array) -> bool:
 
 def _was_surely_kept(judge: Judge, suspects: Array) -> bool:
     """Whether what is now garbage was kept through a collection, as a leak is that the program drops as it ends.
-    A few samples can be in use at any moment, and blocks that are still held say nothing of the garbage beside them."""
+    A block may be in use for as long as others from its line have lived, as in a queue. Blocks that are still held say
+    nothing of the garbage beside them."""
     lifetimes, rows = judge.lifetimes, suspects[~judge.holders.have_status(suspects, "held", "lost")]
-    old = _older_than_a_collection(lifetimes, rows)
-    is_sure = lifetimes.weight[old].sum() > _STANDARD_ERRORS * np.sqrt(lifetimes.variance[old].sum())
-    return bool(is_sure) and _has_outlived_a_collection(lifetimes, rows)
+    old = _older_than_a_collection(lifetimes, rows, np.maximum(lifetimes.longest_life[lifetimes.site[rows]], _IN_USE))
+    kept, error = lifetimes.weight[old].sum(), np.sqrt(lifetimes.variance[old].sum())
+    return bool(kept > _STANDARD_ERRORS * error and kept >= _FEW * lifetimes.weight[rows].sum())
 
 
 def _fit_in_free_lists(lifetimes: Lifetimes, rows: Array) -> bool:
@@ -102,14 +102,18 @@ def _is_being_frozen(lifetimes: Lifetimes, rows: Array) -> bool:
 
 
 def _is_garbage_more_than_anything(judge: Judge, rows: Array) -> bool:
-    """Whether, of rows that have no main holder, more were found as garbage than under any one holder.
-    Those that were garbage only at shutdown count for neither side, unless the earlier garbage is little beside them.
-    """
-    shares = judge.holders.shares(rows)
-    at_shutdown = shares.pop(judge.holders.number_of(unknown("shut-down")), 0)
-    number, share = next(iter(shares.items()), (NONE, 0))
-    largest = judge.holders.held_by(number)
-    return largest.status == "garbage" and not largest.is_collector_off and share >= _FEW * at_shutdown
+    """Whether more of the rows are garbage than are under any one holder, among them all or among those that are as old
+    as the garbage. Younger ones may be passing through a queue, or have been seen only at shutdown."""
+    holders, born, weight = judge.holders, judge.lifetimes.born, judge.lifetimes.weight
+    garbage = rows[holders.have_status(rows, "garbage")]
+    youngest = born[garbage[holders.was_searched[garbage]]].max(initial=-inf)
+    is_much = weight[garbage].sum() >= _FEW * weight[rows].sum()
+
+    def leads(some: Array) -> bool:
+        largest = holders.held_by(next(iter(holders.shares(some)), NONE))
+        return largest.status == "garbage" and not largest.is_collector_off
+
+    return leads(rows) or bool(is_much and leads(rows[born[rows] <= youngest]))
 
 
 def inspect(judge: Judge, case: Case) -> Note | None:
@@ -125,10 +129,12 @@ def inspect(judge: Judge, case: Case) -> Note | None:
         if not _has_outlived_a_collection(lifetimes, suspects):
             return Note.GARBAGE
         return None if _was_surely_kept(judge, suspects) else Note.MAY_BE_GARBAGE
-    if case.verdict == "bounded" or held_by.status != "unknown":
+    if case.verdict == "bounded":
         return None
     if _is_garbage_more_than_anything(judge, suspects) and not _was_surely_kept(judge, suspects):
         return Note.MAY_BE_GARBAGE
+    if held_by.status != "unknown":
+        return None
     if held_by.reason == "free-list" and _fit_in_free_lists(lifetimes, suspects):
         return Note.GARBAGE
     return None if case.is_container else _guess(lifetimes, case.rows, suspects)

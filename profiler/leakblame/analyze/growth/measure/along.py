@@ -58,7 +58,7 @@ def _brief_blocks(judge: Judge, rows: Array, axis: Axis) -> tuple[Array, float]:
 
 def _horizon_from_before(judge: Judge, rows: Array, axis: Axis) -> int:
     """The least horizon to use when only the end of a run is judged, or 0 for a whole run. It comes from the
-    longest lifetime in the whole run, as a part cannot show lifetimes longer than itjudge."""
+    longest lifetime in the whole run, as a part cannot show lifetimes longer than itself."""
     lifetimes = judge.lifetimes
     if not axis.since or not (life := lifetimes.longest_life[lifetimes.site[rows]].max()):
         return 0
