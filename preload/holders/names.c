@@ -265,6 +265,8 @@ static void describe_object(lb_object *object, bool is_root, struct lb_hop *hop)
     hop->is_shared = object->references != 1 && !lb_set_has(&lb_cache_keys, (uintptr_t)object);
     hop->items = lb_items_in(object);
     hop->limit = lb_limit_of(object);
+    if (hop->limit < 0)
+        hop->limit = lb_stated_limit_of(object);
     hop->roles |= lb_set_has(&lb_keeps_its_keys, (uintptr_t)object) ? LB_ROLE_KEEPS_KEYS : 0;
     if (hop->shape == LB_SHAPE_TASK && has_finished(object))
         hop->shape = LB_SHAPE_OTHER;

@@ -340,6 +340,31 @@ int64_t lb_limit_of(lb_object *object) {
     }
 }
 
+static bool has_a_length(const struct lb_type *type) {
+    while (type && type->flags & LB_HEAP_TYPE && !lb_lookup(type->dict, "__len__"))
+        type = type->base;
+    return type && type->flags & LB_HEAP_TYPE;
+}
+
+/* A container that is written in Python keeps its limit in an attribute, under one of a few usual
+ * names. On an object with no length, such a number is about something else, like a batch. */
+int64_t lb_stated_limit_of(lb_object *object) {
+    static const char *const names[] = {"maxlen",   "max_len",   "max_length",  "maxsize",
+                                        "max_size", "max_items", "max_entries", "capacity"};
+    enum lb_shape shape = lb_shape_of(object);
+    if (!(lb_type_of(object)->flags & LB_HEAP_TYPE) ||
+        !(shape == LB_SHAPE_CONTAINER || shape == LB_SHAPE_SET ||
+          (shape == LB_SHAPE_OTHER && has_a_length(lb_type_of(object)))))
+        return -1;
+    int64_t limit = -1;
+    for (size_t i = 0; limit < 0 && i < 2 * LB_COUNT(names); i++) {
+        char name[16] = "_";
+        lb_copy_text(name + i % 2, sizeof name - 1, names[i / 2]);
+        limit = integer_attribute(object, name);
+    }
+    return limit == INTPTR_MAX ? -1 : LB_MAX(limit, -1);
+}
+
 /* Notes a cache's keys. A cache refers to each key several times, so a key's reference count does
  * not show whether anything else refers to it. */
 void lb_note_keys_of(lb_object *cache) {

@@ -143,6 +143,7 @@ int64_t lb_items_in(lb_object *object);
 extern struct lb_set lb_cache_keys;
 void lb_note_keys_of(lb_object *cache);
 int64_t lb_limit_of(lb_object *object);           /* -1 unless it declares one */
+int64_t lb_stated_limit_of(lb_object *object);    /* one that may not be enforced, or -1 */
 intptr_t lb_tuple_length(const lb_object *tuple); /* 0 for anything else */
 lb_object *lb_tuple_item(const lb_object *tuple, intptr_t index);
 lb_object *lb_lookup(lb_object *dict, const char *key);

@@ -41,8 +41,10 @@ class HeldBy:
     container: str | None = None
     items: int | None = None
     max_items: int | None = None
+    stated_limit: int | None = None
+    """A limit in an attribute of a container that is written in Python. Its code may or may not keep to it."""
     has_growing_items: bool = False
-    """Whether the items themselves grow. If so, `max_items` does not limit the bytes."""
+    """Whether the items themselves grow. If so, a limit on their number does not limit the bytes."""
     has_shared_items: bool = False
     """Whether something else refers to the items too. If so, evicting them may free nothing."""
     is_weak: bool = False

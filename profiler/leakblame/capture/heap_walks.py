@@ -37,7 +37,8 @@ class Hop(NamedTuple):
     file: str
     items: int
     limit: int
-    """The most items that the container declares it will hold. This and `items` are each -1 where they do not apply."""
+    """The most items that the container declares it will hold, or that one written in Python states in an attribute.
+    This and `items` are each -1 where they do not apply."""
     is_shared: bool = False
     """Whether the object has more references than a cache's own."""
     roles: int = 0

@@ -102,6 +102,20 @@ def test_a_cache_that_is_filling_is_bounded_at_the_size_that_it_will_reach(recor
     assert not holding(record, "in_a_limited_cache", options=["--no-holders"]).all("bounded", reason="limited")
 
 
+def test_a_container_that_states_a_limit_is_in_doubt_until_it_passes_it(record, interpreter):
+    doubts = {"under_a_stated_limit": "FILLING.items", "under_its_own_stated_limit": "FILLING_BY_KEY"}
+    leaks = {
+        "past_a_stated_limit": "OVERFLOWING.items",
+        "under_an_endless_limit": "ENDLESS.items",
+        "beside_a_limit_on_something_else": "BATCHER.items",
+        "in_growing_items_under_a_stated_limit": "FEW.items",
+    }
+    report = holding(record, *doubts, *leaks, interpreter=interpreter)
+    for found, wanted in ((report.all("undecided", reason="maybe-limited"), doubts), (report.all("leak"), leaks)):
+        assert {holder(one)[0] for one in found} == {f"holding.{name}[…]" for name in wanted.values()}, repr(report)
+    assert "a list of 300 items (its stated limit is 10,000)" in cli("report", report.folder).stdout
+
+
 def test_a_kill_finds_an_answer_already_there(record):
     assert (
         holder(holding(record, "in_a_list", "killed", status=KILLED, env={"PAUSE": 0.005}).one("leak"))

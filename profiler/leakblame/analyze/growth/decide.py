@@ -18,6 +18,7 @@ class Note(enum.Enum):
     MAY_BE_WARMING = "may-be-warming"
     MAY_BE_GARBAGE = "may-be-garbage"
     MAY_BE_FULL = "may-be-full"
+    STATES_A_LIMIT = "states-a-limit"
     FITS_ATTRIBUTE_CACHE = "fits-attribute-cache"
     STOPPED_WITH_THE_WORK = "stopped-with-the-work"
     ITEMS_KEEP_PACE = "items-keep-pace"
@@ -36,6 +37,7 @@ RULES: tuple[tuple[Note, tuple[str, ...], Reason], ...] = (
     (Note.STOPPED_WITH_THE_WORK, _A_LEAK, Reason.IDLE),
     (Note.MAY_BE_WARMING, _A_LEAK, Reason.MAYBE_WARMING),
     (Note.MAY_BE_GARBAGE, _GROWING, Reason.MAYBE_GARBAGE),
+    (Note.STATES_A_LIMIT, _A_LEAK, Reason.MAYBE_LIMITED),
     (Note.MAY_BE_FULL, _A_LEAK, Reason.THIN),
     (Note.FITS_ATTRIBUTE_CACHE, _A_LEAK, Reason.MAYBE_NAMES),
     (Note.ITEMS_KEEP_PACE, ("bounded",), Reason.THIN),

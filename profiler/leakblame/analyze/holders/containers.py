@@ -34,6 +34,21 @@ def has_items(hop: Hop) -> bool:
     return hop.items >= 0 and hop.shape not in (Shape.BUFFER, Shape.ARRAY, Shape.GLOBAL, Shape.THREADS)
 
 
+def has_a_limit(hop: Hop) -> bool:
+    """Whether the hop has a limit that its type is known to enforce."""
+    return hop.limit >= 0 and hop.shape in (*_CACHES, Shape.DEQUE)
+
+
+def _owner(hops: list[Hop], at: int) -> int:
+    return at - 2 if at >= 2 and hops[at - 1].link == Link.ATTRIBUTES else at - 1
+
+
+def stated_limit(hops: list[Hop], at: int) -> int | None:
+    """The limit in an attribute of the container at `at`, or of the object that wraps it."""
+    wrapper = [hops[_owner(hops, at)]] if at and hops[at].name else []
+    return next((hop.limit for hop in (hops[at], *wrapper) if hop.limit >= 0 and not has_a_limit(hop)), None)
+
+
 def _is_sizeable(hop: Hop) -> bool:
     is_namespace = hop.shape == Shape.MODULE or hop.link == Link.ATTRIBUTES
     return has_items(hop) and hop.items >= _LEAST_BRANCHES and not is_namespace
@@ -53,7 +68,7 @@ def _chain_start(hops: list[Hop]) -> int | None:
 def owning_cache(hops: list[Hop], at: int) -> int:
     """The index of the cache that owns the hop at `at`, or else `at`. A cache's internal dicts and lists are reported
     as the cache itself."""
-    above = at - 2 if at >= 2 and hops[at - 1].link == Link.ATTRIBUTES else at - 1
+    above = _owner(hops, at)
     if above < 0 or hops[above].shape not in _CACHES:
         return at
     if hops[above].shape == Shape.CACHETOOLS:
@@ -124,7 +139,7 @@ class Tree:
         container; otherwise `at`. A limit on each cache bounds nothing if there are ever more caches."""
         outer = [above for above in range(at) if self._branches[lineage[above]] >= _LEAST_BRANCHES]
         outer = [above for above in outer if hops[above + 1].link == Link.ITEM]
-        return owning_cache(hops, outer[0]) if outer and hops[at].limit >= 0 else at
+        return owning_cache(hops, outer[0]) if outer and has_a_limit(hops[at]) else at
 
     def has_growing_items(self, lineage: list[int], at: int) -> bool:
         """Whether the container's items themselves grow. Then a limit on their number is no limit on its size."""

@@ -8,7 +8,7 @@ from ...capture.format.layout import Link, Role, Shape, WalkFlag
 from ...capture.heap_walks import NAMED_ROOTS, HeapWalk, Hop
 from ..evidence import CycleStep, HeldBy, Item
 from . import paths
-from .containers import Tree, has_items, owning_cache
+from .containers import Tree, has_a_limit, has_items, owning_cache, stated_limit
 
 _LENGTH = re.compile(r"[1-9]\d{0,2}")
 _NOT_THE_USERS = re.compile(r"/(site|dist)-packages/|/lib(64)?/python3[.\d]*/|^$")
@@ -98,7 +98,8 @@ def _held(tree: Tree, lineage: list[int], hops: list[Hop], at: int) -> HeldBy:
     keeps_its_keys = weak is not None and bool(holder.roles & Role.KEEPS_KEYS)
     if weak is not None and at - weak <= 2 and not keeps_its_keys:
         return HeldBy(status="unknown", reason="weak", is_weak=True)
-    has_limit = holder.limit >= 0 and has_items(holder)
+    has_limit = has_a_limit(holder) and has_items(holder)
+    stated = stated_limit(hops, at) if has_items(holder) and not has_limit else None
     shown = weak if keeps_its_keys and weak else at if has_limit else _last_named(hops, at)
     way = hops[: shown + 1]
     return HeldBy(
@@ -107,7 +108,8 @@ def _held(tree: Tree, lineage: list[int], hops: list[Hop], at: int) -> HeldBy:
         container=paths.type_name(hops[shown]) if shown else None,
         items=holder.items if has_items(holder) and (shown == at or keeps_its_keys) else None,
         max_items=holder.limit if has_limit else None,
-        has_growing_items=has_limit and tree.has_growing_items(lineage, at),
+        stated_limit=stated,
+        has_growing_items=(has_limit or stated is not None) and tree.has_growing_items(lineage, at),
         has_shared_items=has_limit and tree.has_shared_items(lineage, at),
         is_weak=holder.type == _TORCHS_WEAK_CACHE,
         keeps_its_keys=keeps_its_keys,
@@ -198,7 +200,7 @@ def _describe(tree: Tree, hop: int, known: dict[int, HeldBy]) -> tuple[Way, int]
     if hops[0].shape not in NAMED_ROOTS:
         return _without_a_holder(walk, hops), 0
     at = tree.holder_on(lineage)
-    if hops[at].limit >= 0 or any(later.shape == Shape.TASK for later in hops[at:]):
+    if has_a_limit(hops[at]) or any(later.shape == Shape.TASK for later in hops[at:]):
         held_by = _held(tree, lineage, hops, at)  # it depends on the hops below too
     elif lineage[at] in known:
         held_by = known[lineage[at]]

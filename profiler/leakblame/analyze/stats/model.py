@@ -122,6 +122,7 @@ class Reason(enum.Enum):
     MAYBE_REPLACING = "maybe-replacing"
     MAYBE_WARMING = "maybe-warming"
     MAYBE_NAMES = "maybe-names"
+    MAYBE_LIMITED = "maybe-limited"
 
     @property
     def word(self) -> str:

@@ -57,6 +57,7 @@ def _container(held_by: HeldBy) -> str:
     what = article(held_by.container) if held_by.container else ""
     if held_by.items is not None:
         limit = "" if held_by.max_items is None else f" (at most {held_by.max_items:,})"
+        limit = f" (its stated limit is {held_by.stated_limit:,})" if held_by.stated_limit else limit
         what += f" of {count(held_by.items, 'item')}{limit}"
     if held_by.item and held_by.items is not None:
         what += f" of type {held_by.item.type}"

@@ -165,6 +165,51 @@ def in_a_limited_deque(number):
     RECENT.append(payload())
 
 
+class Batcher:
+    def __init__(self, limit):
+        self.max_size, self.items = limit, []
+
+
+class Recent(Batcher):
+    def __len__(self):
+        return len(self.items)
+
+
+class RecentByKey(collections.OrderedDict):
+    def __init__(self):
+        self._capacity = 10_000
+
+
+FILLING, OVERFLOWING, ENDLESS, FEW = Recent(10_000), Recent(20), Recent(sys.maxsize), Recent(10_000)
+BATCHER, FILLING_BY_KEY = Batcher(10_000), RecentByKey()
+
+
+def under_a_stated_limit(number):
+    FILLING.items.append(payload())
+
+
+def under_its_own_stated_limit(number):
+    FILLING_BY_KEY[number] = payload()
+
+
+def past_a_stated_limit(number):
+    OVERFLOWING.items.append(payload())
+
+
+def under_an_endless_limit(number):
+    ENDLESS.items.append(payload())
+
+
+def beside_a_limit_on_something_else(number):
+    BATCHER.items.append(payload())
+
+
+def in_growing_items_under_a_stated_limit(number):
+    if number % 10 == 0:
+        FEW.items.append([])
+    FEW.items[number % len(FEW)].append(payload())
+
+
 def in_a_limited_deque_and_further_off(number):
     RECENT.append(payload())
     service.slotted.rows.append(RECENT[-1])

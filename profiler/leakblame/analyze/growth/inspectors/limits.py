@@ -66,12 +66,21 @@ def _by_its_declared_limit(judge: Judge, case: Case) -> Note | None:
     return Note.MAY_BE_FULL if _is_too_thin(judge, rows, seen) else None
 
 
+def _is_under_a_stated_limit(judge: Judge, case: Case) -> bool:
+    """Whether the holder has yet to show, in every process, if it keeps to its limit."""
+    seen = [one.held_by for one in judge.holders.newest_sightings(judge.holder_of(case))]
+    return all(0 < (one.items or 0) < (one.stated_limit or 0) and not one.has_growing_items for one in seen)
+
+
 def inspect(judge: Judge, case: Case) -> Note | None:
     if case.verdict == "bounded":
         return None
     if (known := causes.known_cause(judge, case)) and known.has_a_limit:
         return Note.HAS_A_LIMIT
-    return None if judge.held_by(case).max_items is None else _by_its_declared_limit(judge, case)
+    held_by = judge.held_by(case)
+    if held_by.stated_limit and _is_under_a_stated_limit(judge, case):
+        return Note.STATES_A_LIMIT
+    return None if held_by.max_items is None else _by_its_declared_limit(judge, case)
 
 
 def beside_the_cache(judge: Judge, case: Case) -> float:
