@@ -116,6 +116,13 @@ def test_a_container_that_states_a_limit_is_in_doubt_until_it_passes_it(record, 
     assert "a list of 300 items (its stated limit is 10,000)" in cli("report", report.folder).stdout
 
 
+def test_harmless_causes_that_share_a_line_do_not_add_up_to_a_leak(record):
+    harmless = holding(record, "in_several_harmless_places")
+    harmless.assert_none("leak")
+    assert harmless.all("undecided"), repr(harmless)
+    assert holding(record, "in_a_list_and_harmless_places").one("leak")["bytes"] >= 9 * SIZE
+
+
 def test_a_kill_finds_an_answer_already_there(record):
     assert (
         holder(holding(record, "in_a_list", "killed", status=KILLED, env={"PAUSE": 0.005}).one("leak"))

@@ -48,7 +48,7 @@ _SUMMARIES = {
     "maybe-replacing": "{size} newly allocated at {site}, but no overall growth: a cache may be replacing entries",
     "maybe-warming": "{size} at {site} is growing, but start-up may not be over",
     "maybe-names": "{size} of small objects at {site} is growing, but may be names in CPython's lookup cache",
-    "maybe-limited": "{size} at {site} is growing, but its holder states a limit that it has not reached yet",
+    "maybe-limited": "{size} at {site} is growing, but may be filling a container that has not reached its limit yet",
 }
 _RUN_LONGER = "Record a run about four times as long."
 _ADVICE = {
@@ -64,7 +64,7 @@ _ADVICE = {
     "maybe-replacing": "Record for longer, or record without interruption from the start, with `leakblame run`.",
     "maybe-warming": "Record for longer: over ten seconds, or many minutes if it is a JVM.",
     "maybe-names": "Record for longer. That cache stops growing at 4,096 names, and a leak does not.",
-    "maybe-limited": "See that its code keeps to that limit, or record until it has that many items.",
+    "maybe-limited": "See that the container keeps to its limit, or record until it is full.",
     "garbage": "If that is too much, break the cycle (often an exception in its own frame) or call gc.collect().",
 }
 _IF_MAJOR = {

@@ -210,6 +210,24 @@ def in_growing_items_under_a_stated_limit(number):
     FEW.items[number % len(FEW)].append(payload())
 
 
+def in_turn(number, *places):
+    if number % 15 == 0:
+        places[number // 15 % len(places)](payload())
+
+
+def in_a_cycle(data):
+    cycle = [data]
+    cycle.append(cycle)
+
+
+def in_several_harmless_places(number):
+    in_turn(number, RECENT.append, FILLING.items.append, FEW.items.append, in_a_cycle)
+
+
+def in_a_list_and_harmless_places(number):
+    in_turn(number, KEPT.append, FILLING.items.append, KEPT.append, in_a_cycle)
+
+
 def in_a_limited_deque_and_further_off(number):
     RECENT.append(payload())
     service.slotted.rows.append(RECENT[-1])

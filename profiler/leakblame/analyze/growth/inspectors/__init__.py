@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from ..case import Case
 from ..decide import Note
 from ..judge import Judge
-from . import attribute_cache, connections, garbage, item_count, limits, released, turnover, warm_up
+from . import attribute_cache, connections, garbage, item_count, limits, mixture, released, turnover, warm_up
 
 Inspector = Callable[[Judge, Case], Note | None]
 
@@ -17,7 +17,7 @@ OF_EVERY_CASE: list[Inspector] = [
     turnover.inspect,
     warm_up.inspect,
 ]
-OF_A_WHOLE: list[Inspector] = [limits.inspect, attribute_cache.inspect]
+OF_A_WHOLE: list[Inspector] = [limits.inspect, attribute_cache.inspect, mixture.inspect]
 """These need all of a cause's parts, so they run after joining."""
 
 

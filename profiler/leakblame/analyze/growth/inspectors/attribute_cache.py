@@ -5,6 +5,7 @@ Code that makes a name afresh for each lookup, as PyObject_GetAttrString() does,
 
 import numpy as np
 
+from ....capture.format.image import Array
 from ....capture.format.layout import Flag, Kind
 from ..case import Case
 from ..decide import Note
@@ -18,13 +19,16 @@ _LARGEST_NAME = 149
 """The size before Python 3.12 of an ASCII str of 100 characters, which is the longest name that is cached."""
 
 
-def inspect(judge: Judge, case: Case) -> Note | None:
-    if case.verdict != "leak" or judge.held_by(case).status != "unknown":
-        return None
-    lifetimes, rows = judge.lifetimes, judge.survivors(case.all_rows)
+def fits(judge: Judge, rows: Array) -> bool:
+    lifetimes = judge.lifetimes
     size = lifetimes.size[rows]
     like_names = (size >= _SMALLEST_NAME) & (size <= _LARGEST_NAME) & (lifetimes.kind[rows] == Kind.PYTHON)
     if not len(rows) or not like_names.all() or (lifetimes.flags[rows] & Flag.RECYCLABLE).any():
+        return False
+    return bool(np.bincount(lifetimes.process[rows], lifetimes.weight[rows] / size).max() <= _ENTRIES)
+
+
+def inspect(judge: Judge, case: Case) -> Note | None:
+    if case.verdict != "leak" or judge.held_by(case).status != "unknown":
         return None
-    most = np.bincount(lifetimes.process[rows], lifetimes.weight[rows] / size).max()
-    return Note.FITS_ATTRIBUTE_CACHE if most <= _ENTRIES else None
+    return Note.FITS_ATTRIBUTE_CACHE if fits(judge, judge.survivors(case.all_rows)) else None

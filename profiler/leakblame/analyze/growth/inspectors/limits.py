@@ -4,6 +4,7 @@ import numpy as np
 
 from ....capture.format.image import Array
 from ....capture.format.layout import Kind
+from ...evidence import HeldBy
 from ...holders.table import Sighting
 from ...stats.grouping import joined
 from ...stats.model import Reason
@@ -66,10 +67,10 @@ def _by_its_declared_limit(judge: Judge, case: Case) -> Note | None:
     return Note.MAY_BE_FULL if _is_too_thin(judge, rows, seen) else None
 
 
-def _is_under_a_stated_limit(judge: Judge, case: Case) -> bool:
-    """Whether the holder has yet to show, in every process, if it keeps to its limit."""
-    seen = [one.held_by for one in judge.holders.newest_sightings(judge.holder_of(case))]
-    return all(0 < (one.items or 0) < (one.stated_limit or 0) and not one.has_growing_items for one in seen)
+def has_room(held_by: HeldBy) -> bool:
+    """Whether the holder is under a limit, of either sort, that would end its growth."""
+    limit = held_by.max_items or held_by.stated_limit or 0
+    return 0 < (held_by.items or 0) < limit and not held_by.has_growing_items and not held_by.has_shared_items
 
 
 def inspect(judge: Judge, case: Case) -> Note | None:
@@ -78,8 +79,9 @@ def inspect(judge: Judge, case: Case) -> Note | None:
     if (known := causes.known_cause(judge, case)) and known.has_a_limit:
         return Note.HAS_A_LIMIT
     held_by = judge.held_by(case)
-    if held_by.stated_limit and _is_under_a_stated_limit(judge, case):
-        return Note.STATES_A_LIMIT
+    if held_by.stated_limit:
+        seen = judge.holders.newest_sightings(judge.holder_of(case))
+        return Note.STATES_A_LIMIT if all(has_room(one.held_by) for one in seen) else None
     return None if held_by.max_items is None else _by_its_declared_limit(judge, case)
 
 
