@@ -91,6 +91,12 @@ def test_garbage_that_was_still_in_use_at_a_collection_is_no_leak(record):
     holding(record, *with_a_queue, "killed", status=KILLED, env={"PAUSE": 0.005}).assert_none("leak")
 
 
+@pytest.mark.parametrize("pause", [0.003, 0.006])
+def test_the_newest_result_does_not_speak_for_the_garbage_that_comes_after_a_walk(record, pause):
+    words = "in_cycles_of_which_the_newest_is_kept", "in_a_list", "collector_slow", "killed"
+    assert holder(holding(record, *words, status=KILLED, env={"PAUSE": pause}).one("leak"))[0] == "holding.KEPT[…]"
+
+
 def test_a_stale_pointer_does_not_hold_the_buffer_of_garbage(record):
     words = "in_cycles_with_stale_pointers", "collector_slow", "killed"
     report = holding(record, *words, status=KILLED, env={"PAUSE": 0.005})

@@ -18,7 +18,7 @@ from ...capture.format.layout import Kind, Outcome, WalkFlag
 from ...capture.heap_walks import HeapWalk
 from ...text import file_name
 from ..evidence import CycleStep, HeldBy
-from ..stats.grouping import distinct, groups
+from ..stats.grouping import distinct, groups, joined
 from ..tables.lifetimes import Lifetimes
 from . import proofs
 from .containers import Tree
@@ -36,6 +36,8 @@ _LEAST_TO_OVERRULE = 4
 """If earlier walks found this many of a stack's blocks otherwise than a walk during shutdown, they are believed."""
 _CLAIMED_BY_STALE_POINTERS = 0.25
 """A native pointer that is no container's, and leads to under this share of a stack's blocks, is taken to be stale."""
+_A_MOMENT = 1 / 16
+"""A holder's blocks came at one moment if their births span under this share of all the surviving blocks'."""
 _UNKNOWN = unknown("")
 _T = TypeVar("_T")
 
@@ -96,9 +98,29 @@ class Holders:
         born, stack = self.lifetimes.born, self.lifetimes.stack
         garbage, since = donors[self.have_status(donors, "garbage")], np.full(stack.max(initial=0) + 1, inf)
         np.minimum.at(since, stack[garbage], born[garbage])
+        passing, is_with_them = self._passing(donors, rows, np.isfinite(since)[stack])
+        self.of_row[rows[is_with_them]] = self.like(rows[is_with_them], donors)
+        rows, donors = rows[~is_with_them], np.setdiff1d(donors, passing)
         is_later = born[rows] > since[stack[rows]]
         self.of_row[rows[~is_later]] = self.like(rows[~is_later], donors)
         self.of_row[rows[is_later]] = self.like(rows[is_later], donors[born[donors] >= since[stack[donors]]])
+
+    def _passing(self, donors: Array, rows: Array, may_be_garbage: Array) -> tuple[Array, Array]:
+        """The donors that may be garbage by now, as all of their holder's came at one moment, and for each of the rows,
+        whether it came with them. A walk finds the newest requests' blocks in use, which says nothing of later ones."""
+        born, process, held = self.lifetimes.born, self.lifetimes.keeper, donors[self.have_status(donors, "held")]
+        passing, is_with_them = [], np.zeros(len(rows), bool)
+        moment = _A_MOMENT * np.ptp(born[np.concatenate((rows, donors))]) if len(held) else 0
+        places = np.flatnonzero(may_be_garbage[rows])
+        places = places[np.argsort(born[rows[places]])]
+        times = born[rows[places]]
+        for own in groups(process[held].astype(np.int64) << 32 | self.of_row[held], held):
+            first, last = born[own].min(), born[own].max()
+            if last - first < moment and may_be_garbage[own].any():
+                passing.append(own[may_be_garbage[own]])
+                near = places[times.searchsorted(first) : times.searchsorted(last, "right")]
+                is_with_them[near] |= process[rows[near]] == process[own[0]]
+        return joined(passing), is_with_them
 
     def _join_holders(self) -> None:
         """Gives the rows of holders that are one cause to the first of them."""

@@ -68,6 +68,7 @@ class State:
 class Service:
     def __init__(self):
         self.samples = []  # planted: in_an_instance
+        self.result = None
         self.slotted, self.state, self.newest = Slotted(), State(), None
         self.log = bytearray()  # planted: in_one_buffer
 
@@ -367,6 +368,12 @@ def in_cycles_with_stale_pointers(number):
     box = Box()
     box.itself = box
     STALE[number] = ctypes.addressof(ctypes.c_char.from_buffer(box.data))
+
+
+def in_cycles_of_which_the_newest_is_kept(number):
+    if number % 6 == 0:
+        service.result = [payload(40_000) for _ in range(60)]
+        service.result.append(service.result)
 
 
 PREFETCHED = collections.deque(maxlen=REQUESTS // 6)
