@@ -116,11 +116,13 @@ def test_a_container_that_states_a_limit_is_in_doubt_until_it_passes_it(record, 
     assert "a list of 300 items (its stated limit is 10,000)" in cli("report", report.folder).stdout
 
 
-def test_harmless_causes_that_share_a_line_do_not_add_up_to_a_leak(record):
-    harmless = holding(record, "in_several_harmless_places")
+@pytest.mark.parametrize("pause", [0, 0.003], ids=["seen at the exit", "seen while serving"])
+def test_harmless_causes_that_share_a_line_do_not_add_up_to_a_leak(record, pause):
+    harmless = holding(record, "in_several_harmless_places", "collector_slow", env={"PAUSE": pause})
     harmless.assert_none("leak")
     assert harmless.all("undecided"), repr(harmless)
-    assert holding(record, "in_a_list_and_harmless_places").one("leak")["bytes"] >= 9 * SIZE
+    leaky = holding(record, "in_a_list_and_harmless_places", "collector_slow", env={"PAUSE": pause})
+    assert leaky.one("leak")["bytes"] >= 9 * SIZE
 
 
 def test_a_kill_finds_an_answer_already_there(record):

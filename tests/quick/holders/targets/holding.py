@@ -222,7 +222,7 @@ def in_a_cycle(data):
 
 
 def in_several_harmless_places(number):
-    in_turn(number, RECENT.append, FILLING.items.append, FEW.items.append, in_a_cycle)
+    in_turn(number, RECENT.append, in_a_cycle, FILLING.items.append, in_a_cycle)
 
 
 def in_a_list_and_harmless_places(number):

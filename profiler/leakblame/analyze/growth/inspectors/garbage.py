@@ -55,7 +55,7 @@ def _has_outlived_a_collection(lifetimes: Lifetimes, rows: Array) -> bool:
     return bool(weight[_older_than_a_collection(lifetimes, rows)].sum() >= _FEW * weight[rows].sum())
 
 
-def _was_surely_kept(judge: Judge, suspects: Array) -> bool:
+def was_surely_kept(judge: Judge, suspects: Array) -> bool:
     """Whether what is now garbage was kept through a collection, as a leak is that the program drops as it ends.
     A block may be in use for as long as others from its line have lived, as in a queue. Blocks that are still held say
     nothing of the garbage beside them."""
@@ -128,10 +128,10 @@ def inspect(judge: Judge, case: Case) -> Note | None:
             return None
         if not _has_outlived_a_collection(lifetimes, suspects):
             return Note.GARBAGE
-        return None if _was_surely_kept(judge, suspects) else Note.MAY_BE_GARBAGE
+        return None if was_surely_kept(judge, suspects) else Note.MAY_BE_GARBAGE
     if case.verdict == "bounded":
         return None
-    if _is_garbage_more_than_anything(judge, suspects) and not _was_surely_kept(judge, suspects):
+    if _is_garbage_more_than_anything(judge, suspects) and not was_surely_kept(judge, suspects):
         return Note.MAY_BE_GARBAGE
     if held_by.status != "unknown":
         return None
