@@ -1,5 +1,5 @@
-"""One line can feed several harmless things, such as garbage and a cache. None has most of its blocks, and together they
-rise like a leak. So a leak needs a trend's worth of samples that none of them explains."""
+"""One line can feed several harmless things, such as garbage and a cache. None has most of its blocks, and together
+they rise like a leak. So a leak needs a trend's worth of samples that none of them explains."""
 
 import numpy as np
 
