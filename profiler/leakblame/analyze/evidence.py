@@ -78,6 +78,8 @@ class HeldBy:
     # These come from the program's code, and are set by `holders.code.Code`.
     defined_at: Frame | None = None
     stored_at: Frame | None = None
+    also_stored_at: tuple[Frame, ...] = ()
+    """The other lines that start many of an event loop's timers."""
     made_at: Frame | None = None
     """The line that makes each item, if that is not the line that allocates most of it."""
     fed_at: Frame | None = None

@@ -54,7 +54,8 @@ class Describer:
         )
         through = {"through": holders.cycle(held_by.cycle)} if held_by.cycle else {}
         frames = {name: place and self.frame(place) for name, place in places.items()}
-        return plain | frames | through | {"holder": holder, "remark": remark}
+        also = {"also_stored_at": [*map(self.frame, held_by.also_stored_at)]}
+        return plain | frames | also | through | {"holder": holder, "remark": remark}
 
     def part(self, part: holding.Part) -> Json:
         path, type, site = part.owner

@@ -47,6 +47,20 @@ def test_timers_are_put_down_to_the_line_that_starts_them(run):
     assert leak["held_by"]["package"] == "fake-forecasting 1.4"
 
 
+def test_every_line_that_starts_many_timers_is_named_and_one_waiting_task_is_not(run):
+    leak = run("timers_beside_a_task", "--sample", "2K").one("leak")
+    held_by = leak["held_by"]
+    assert held_by["path"] == "forecasts.loop._scheduled[…]"
+    lines = sorted(one["line"] for one in (held_by["stored_at"], *held_by["also_stored_at"]))
+    assert lines == [line_of("forecasting_library.py", mark) for mark in ("timer", "expiry")]
+    assert at("timer") in leak["advice"] and at("expiry") in leak["advice"]
+
+
+def test_tasks_that_pile_up_are_the_holder_of_what_their_timers_keep(run):
+    held_by = run("tasks_with_large_contexts", "--sample", "2K").one("leak")["held_by"]
+    assert held_by["path"] == "<task forecasts.wait_with>"
+
+
 def test_a_library_is_blamed_for_what_it_gives_the_standard_library_to_keep(run):
     held_by = run("loggers").one("leak")["held_by"]
     assert "loggerDict" in held_by["path"] and held_by["package"] == "fake-forecasting 1.4"

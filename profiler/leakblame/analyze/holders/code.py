@@ -15,6 +15,7 @@ from ...capture.symbols.source_lines import Sources
 from ...text import file_name
 from ..evidence import HeldBy
 from ..finding import Finding
+from ..stats.grouping import groups
 from ..tables.blame import Owner, called_by_the_user, is_the_users, owner, since_handed_over, site_of
 from .table import Holders
 
@@ -22,6 +23,8 @@ _MOST_STACKS = 40
 """Only a finding's heaviest stacks are read."""
 _MOST_FILES = 40
 """The most files that are searched for the line that fills a holder."""
+_MANY_TIMERS = 0.25
+"""A line is named for its timers if it starts this share of what the commonest line does."""
 _PLAIN_CONTAINERS = ("list", "dict", "set", "deque", "defaultdict", "OrderedDict")
 _PART_OF_PYTHON = re.compile(r"/lib-dynload/(?!_ctypes)|/uvloop/|/greenlet/")
 """The extensions that are on a stack only because they run the code above them."""
@@ -73,18 +76,20 @@ class Code:
         ]
         return site_of(self._capture.stacks.path(int(np.bincount(events["stack"]).argmax()))) if len(events) else None
 
-    def _start_of_timers(self) -> Frame | None:
-        stacks = self._stacks(self._holders.items_of_type("TimerHandle"))
-        lines = (frame for stack in stacks for frame in stack[::-1] if frame.language == "python")
-        return next((frame for frame in lines if owner(frame) >= Owner.LIBRARY), None)
+    def _starts_of_timers(self) -> list[Frame]:
+        """The lines that start many of the waiting timers, the commonest first. Several may keep the same objects."""
+        rows, votes = self._holders.items_of_type("TimerHandle"), Counter[Frame]()
+        for own in groups(self._lifetimes.stack[rows], rows):
+            frames = self._capture.stacks.path(int(self._lifetimes.stack[own[0]]))[::-1]
+            if line := next((one for one in frames if one.language == "python" and owner(one) >= Owner.LIBRARY), None):
+                votes[line] += round(self._lifetimes.weight[own].sum())
+        return [line for line, size in votes.most_common() if size >= _MANY_TIMERS * max(votes.values())]
 
     def _stored_at(self, held_by: HeldBy) -> tuple[Frame | None, str | None]:
         """The line that fills the holder and, if it is the user's, the path that it uses. That may be a shorter one:
         the user puts into a Queue, and the standard library into that queue's deque."""
         if held_by.container == "Thread":
             return self._start_of_threads(), None
-        if held_by.has_timers:
-            return self._start_of_timers(), None
         is_own = self._holders.of_row == self._holders.number_of(held_by)
         tables = self._stacks(np.flatnonzero(is_own & self._holders.is_table))
         stacks = tables + self._stacks(self._rows)
@@ -152,7 +157,8 @@ class Code:
         )
 
     def _held(self, held_by: HeldBy) -> HeldBy:
-        stored_at, handle = self._stored_at(held_by)
+        timers = self._starts_of_timers() if held_by.has_timers else []
+        stored_at, handle = (next(iter(timers), None), None) if held_by.has_timers else self._stored_at(held_by)
         own = [name for name in held_by.trail if self._is_the_users(name.file)]
         if held_by.has_timers:
             file = stored_at.file if stored_at and owner(stored_at) != Owner.USER else ""
@@ -171,6 +177,7 @@ class Code:
             held_by,
             defined_at=self._defined_at(held_by),
             stored_at=stored_at,
+            also_stored_at=tuple(timers[1:]),
             made_at=self._made_at(held_by),
             handle=handle or (own[-1].path if own else None),
             package=self._package(file) if file else None,

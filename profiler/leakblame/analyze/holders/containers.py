@@ -114,6 +114,11 @@ class Tree:
     def _spans_long(self, hop: int) -> bool:
         return self._last[hop] - self._first[hop] >= self._long
 
+    def pile_up(self, ends: list[int]) -> bool:
+        """Whether the blocks at these hops are several, and were born far apart."""
+        span = max(self._last[end] for end in ends) - min(self._first[end] for end in ends)
+        return len(ends) >= _LEAST_BRANCHES and span >= self._long
+
     def _width(self, lineage: list[int], at: int) -> int:
         """How many items with blocks the hop has, if the path goes on through one of them."""
         number, hop = lineage[at], self.walk.hops[lineage[at]]

@@ -1,6 +1,7 @@
 """From a block's path to its holder."""
 
 import re
+from collections import Counter, defaultdict
 from itertools import groupby, pairwise
 from typing import NamedTuple
 
@@ -18,6 +19,8 @@ _NO_ITEM = (Shape.BLOCK, Shape.STACK, Shape.FRAME, Shape.METHOD, Shape.CELL, Sha
 """The shapes that only lead to an item."""
 _FIXED_TABLES = re.compile(r"(^|::)((data|dim)cache|__pyx_(code_cache|freelist\w*|mstate\w*))(\.\w+)*(\+\w+)?$")
 """The globals in which numpy and Cython keep a fixed number of blocks for reuse, full of stale pointers."""
+_TASKS_SHARE = 0.25
+"""Waiting tasks that have this share of a container's blocks are its holder, however few of their blocks were seen."""
 _MOST_INSIDE = 12
 """The most hops that are written of the path from an item to a block."""
 _DEEPEST = 48
@@ -215,12 +218,18 @@ def _describe(tree: Tree, hop: int, known: dict[int, HeldBy]) -> tuple[Way, int]
 
 
 def describe(tree: Tree, ends: list[int]) -> list[Way]:
-    """What each block's path says. If a container holds waiting tasks, its other blocks, such as the timers that they
-    wait on, are put down to those tasks too."""
+    """What each block's path says. If waiting tasks pile up in a container, its other blocks, such as the timers that
+    they wait on, are put down to those tasks too. The tasks of a few open requests speak for no others."""
     known: dict[int, HeldBy] = {}
     found = [_describe(tree, hop, known) for hop in ends]
-    tasks = {hop: way.held_by for way, hop in found if way.held_by.container == "Task"}
+    blocks, tasks = Counter(hop for _, hop in found), {}
+    in_tasks: defaultdict[int, list[int]] = defaultdict(list)
+    for end, (way, hop) in zip(ends, found, strict=True):
+        if way.held_by.container == "Task":
+            tasks[hop] = way.held_by
+            in_tasks[hop].append(end)
+    piles = {hop for hop, own in in_tasks.items() if len(own) >= _TASKS_SHARE * blocks[hop] or tree.pile_up(own)}
     return [
-        way._replace(held_by=tasks[hop]) if hop in tasks and way.held_by.container != "Task" else way
+        way._replace(held_by=tasks[hop]) if hop in piles and way.held_by.container != "Task" else way
         for way, hop in found
     ]

@@ -138,7 +138,8 @@ def fix(finding: Finding) -> str | None:
     if held_by.container == "Task":
         return "Give these tasks a timeout, or cancel them when their request ends."
     if held_by.has_timers:
-        starts = f" that {short_place(held_by.stored_at)} starts" if held_by.stored_at else ""
+        lines = " or ".join(short_place(line) for line in (held_by.stored_at, *held_by.also_stored_at) if line)
+        starts = f" that {lines} starts" if lines else ""
         whose = f" That is {held_by.package}'s code, so try its newest release." if held_by.package else ""
         return f"Each timer{starts} keeps its callback and context until it fires. Cancel it when its work ends.{whose}"
     if held_by.package:

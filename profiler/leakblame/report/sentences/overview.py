@@ -382,6 +382,7 @@ def holder_lines(finding: Json) -> list[tuple[str, str, str]]:
         lines.append(("cycle" if held_by["cycle"] else "through", held_by["through"], ""))
     if stored := held_by["stored_at"]:
         lines.append(("closed at" if held_by["cycle"] else "stored at", place(stored), stored["source"] or ""))
+    lines += [("and at", place(other), other["source"] or "") for other in held_by["also_stored_at"]]
     made = held_by["made_at"] or finding["site"]
     return [*lines, ("made at", place(made), "")] if made else lines
 

@@ -27,6 +27,10 @@ def watch(request):
     asyncio.get_running_loop().call_later(600, print, request)  # planted: timer
 
 
+def expire(request):
+    asyncio.get_running_loop().call_later(900, print, request)  # planted: expiry
+
+
 def log_for(job):
     logging.getLogger(f"forecasting-{job}".ljust(10_000))
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import concurrent.futures
+import contextvars
 import gc
 import sys
 import time
@@ -47,6 +48,45 @@ def timers():
             await asyncio.sleep(0.001)
 
     asyncio.run(serve())
+
+
+async def wait_with(body, seconds):
+    await (asyncio.sleep(seconds) if seconds else asyncio.Future())
+
+
+def on_a_global_loop(handle):
+    async def serve():
+        for number in range(1500):
+            with leakblame.request(number, "POST /forecast"):
+                handle(number)
+            await asyncio.sleep(0.001)
+
+    global loop
+    loop = asyncio.new_event_loop()
+    loop.run_until_complete(serve())
+
+
+def timers_beside_a_task():
+    """Two timers keep each request. One request's task is still under way, and is reached through them."""
+
+    def handle(number):
+        task = asyncio.create_task(wait_with(bytearray(100_000), None)) if number == 300 else None
+        request = [bytearray(20_000), task]
+        forecasting.watch(request)
+        forecasting.expire(request)
+
+    on_a_global_loop(handle)
+
+
+def tasks_with_large_contexts():
+    """The timers that the tasks wait on are the nearest way to nearly all of the memory."""
+    upload = contextvars.ContextVar("upload")
+
+    def handle(number):
+        upload.set(bytearray(60_000))
+        asyncio.create_task(wait_with(None, 600))  # noqa: RUF006
+
+    on_a_global_loop(handle)
 
 
 def loggers():
