@@ -174,6 +174,16 @@ static struct suspect *cycle_above(struct suspect *suspect) {
     return at->referrer && !lb_set_has(&lb_reached, (uintptr_t)at->object) ? at : NULL;
 }
 
+/* A path names an object's attributes only if it comes to their dict from that object. So this goes
+ * back along the cycle to something that is no dict, if it has any such. */
+static struct suspect *before_any_dict(struct suspect *start) {
+    struct suspect *at = start;
+    while (lb_is_a(at->object, LB_IS_DICT) && ++lb_progress)
+        if ((at = &suspects[at->referrer - 1]) == start)
+            break;
+    return at;
+}
+
 /* Adds a path that goes once round the cycle. Whatever the cycle keeps is then put beneath it. */
 static void reach_cycle(struct suspect *start, uint32_t parent) {
     struct suspect *shown[LONGEST_CYCLE_SHOWN], *at = start;
@@ -200,7 +210,7 @@ void lb_reach_garbage(void) {
     for (uint32_t i = 0; i < suspect_count && lb_has_time(); i++) {
         struct suspect *start = suspects[i].is_kept ? NULL : cycle_above(&suspects[i]);
         if (start) {
-            reach_cycle(start, root);
+            reach_cycle(before_any_dict(start), root);
             lb_follow_references();
         }
     }

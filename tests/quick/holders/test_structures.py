@@ -2,14 +2,18 @@
 
 import shutil
 import sys
+from collections import Counter
 
 import numpy as np
 import pytest
+from leakblame.analyze.holders.containers import Tree
+from leakblame.analyze.holders.describing import describe
 from leakblame.analyze.holders.proofs import Proof, Proofs
 from leakblame.capture.format import header
 from leakblame.capture.format.layout import Fate
 from leakblame.capture.symbols.python_stores import lines_of
 from leakblame.record.heap_walks import on_request
+from leakblame.report.sentences.holders import cycle
 from support.graph_oracle import try_graph
 from support.harness import MIB, Report, as_a_library, cli, line_of, python, run_command, started
 
@@ -119,6 +123,19 @@ def test_garbage_names_its_cycle_and_the_line_that_closes_it(tmp_path):
     assert held_by["cycle"] == ["Node", "list", "Node"]
     assert held_by["through"] == "Node.children → list → Node.parent → Node"
     assert held_by["stored_at"]["line"] == line_of("structures.py", "closes the cycle")
+
+
+def test_a_cycle_has_its_attributes_names_wherever_a_walk_enters_it(tmp_path):
+    command = run_command(tmp_path, python("structures.py", "in_a_cycle_of_attributes"), *FINE)
+    with started(command, stdin=-1, stdout=-1) as server:
+        assert server.stdout.readline() == "served\n"
+        list(on_request.walk_now(tmp_path))
+        walk = Report(tmp_path).capture.walks[-1]
+        server.communicate()
+    ends = walk.held["hop"]
+    ways = describe(Tree(walk, ends, np.zeros(len(ends))), ends.tolist())
+    cycles = Counter(cycle(way.cycle) for way in ways if any(step.type == "Wide" for step in way.cycle))
+    assert list(cycles) == ["Wide.itself → Wide"] and cycles.total() > 100
 
 
 def test_a_librarys_holder_gets_its_release_and_the_users_call(record, library):

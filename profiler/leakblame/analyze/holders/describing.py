@@ -172,8 +172,6 @@ def _cycle(hops: list[Hop]) -> tuple[CycleStep, ...]:
     """The cycle at the start of a path of garbage, turned so that it always begins at the same step."""
     end = next((at for at, hop in enumerate(hops) if hop.roles & Role.CLOSES_CYCLE), 0)
     ring = hops[1 : end + 1]
-    if len(ring) > 2 and ring[0].type == "dict" and ring[-1].link == Link.ATTRIBUTES:
-        ring = [ring[-2], ring[-1], *ring[1:-1]]  # or the first attribute would have no owner
     ring = [hop for at, hop in enumerate(ring) if not at or hop.link != Link.ATTRIBUTES]
     steps = [
         CycleStep(paths.type_name(hop), after.name, hop.file, hop.scope * (hop.shape in (Shape.FRAME, Shape.COROUTINE)))

@@ -146,6 +146,19 @@ def in_a_cycle(number):
     parent.children, child.parent = [child], parent  # planted: closes the cycle
 
 
+class Wide:
+    __slots__ = ("__dict__", *"abcdefghijklmnop")
+
+
+def in_a_cycle_of_attributes(number):
+    """Dicts are in pools of their own, so a walk meets some of them before their objects."""
+    gc.disable()
+    attributes = {"data": payload()}
+    node = Wide()
+    node.__dict__ = attributes
+    node.itself = node
+
+
 def in_a_library(number):
     import tracing
 
@@ -187,7 +200,7 @@ for number in range(REQUESTS):
     for name in sys.argv[1:]:
         with request(f"req-{number}", name):
             globals().get(name, id)(number)
-if "in_a_cycle" in sys.argv:  # garbage is not believed at the exit
+if sys.argv[1].startswith("in_a_cycle"):  # garbage is not believed at the exit
     print("served", flush=True)
     sys.stdin.read()
 time.sleep(0.05)
