@@ -41,6 +41,12 @@ def test_one_cycles_garbage_is_one_finding_of_its_full_height_and_its_peak_is_no
     report.assert_healthy()
 
 
+def test_what_is_freed_at_once_is_not_garbage_although_its_line_makes_some(run):
+    report = run("scratch_beside_garbage")
+    assert report.one("bounded", reason="garbage")["bytes"] == pytest.approx(55 * MIB, rel=0.15)
+    assert report.json["peaks"][0]["cause"] == "job"
+
+
 def test_timers_are_put_down_to_the_line_that_starts_them(run):
     leak = run("timers", "--sample", "2K").one("leak")
     assert f"Each timer that {at('timer')} starts" in leak["advice"]

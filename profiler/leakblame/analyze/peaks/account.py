@@ -71,7 +71,8 @@ class Accounts:
         """The usual level is that at the end of serving, so that what leaked or filled up meanwhile is no peak. Nothing
         usual follows a shortage, so then it is the level before serving."""
         serving = self.pool.lifetimes.serving
-        start, usual_at = self.span or (serving.tree_first, np.nextafter(serving.tree_end, 0))
+        start, end = self.span or (serving.tree_first, np.nextafter(serving.tree_end, 0))
+        usual_at = end
         if ran_out:
             usual_at = start if start <= time and self.phase(time) == "serving" else -inf
         if usual_at not in self._usual:
@@ -84,6 +85,7 @@ class Accounts:
         is_unusual |= live["is_in_flight"] & (ended >= usual_at) & ~np.isin(live["site"], self._leaking)
         if self.phase(time) == "serving":
             is_garbage = np.isin(live["site"], self._garbage) & ~live["is_in_flight"] & (time - live["age"] > start)
+            is_garbage &= time + live["life_left"] >= end  # what was freed sooner shows whether the collector did it
             live["is_garbage"], is_unusual = live["is_garbage"] | is_garbage, is_unusual | is_garbage
         if ran_out:
             is_hung = np.append(self.pool.lifetimes.serving.is_hung, False)[live["request"]]

@@ -304,8 +304,9 @@ def _size(judge: Judge, case: Case) -> float:
     if case.reason != Reason.GARBAGE:
         return size
     # Each collection may free only a part, so the highest pile need be no tooth of a saw.
-    born = judge.lifetimes.born[case.all_rows]
-    return max(size, judge.lifetimes.level(case.all_rows, np.linspace(born.min(), born.max(), EPOCHS)).max())
+    lifetimes, born = judge.lifetimes, judge.lifetimes.born[case.all_rows]
+    rows = case.all_rows[lifetimes.survives[case.all_rows] | (lifetimes.flags[case.all_rows] & Flag.COLLECTED != 0)]
+    return max(size, lifetimes.level(rows, np.linspace(born.min(), born.max(), EPOCHS)).max())
 
 
 def _is_worth_showing(judge: Judge, case: Case) -> bool:

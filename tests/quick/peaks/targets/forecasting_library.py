@@ -23,6 +23,15 @@ def fit(series, alpha=1, low_memory=False):
     return len(states)
 
 
+def solve(scratch_bytes):
+    state = [bytearray(b"x") * (MIB // 4)]
+    state.append(state)
+    if scratch_bytes:
+        scratch = bytearray(b"x") * scratch_bytes
+        time.sleep(0.5)
+        del scratch
+
+
 def watch(request):
     asyncio.get_running_loop().call_later(600, print, request)  # planted: timer
 

@@ -40,6 +40,15 @@ def failures():
             gc.collect()
 
 
+def scratch_beside_garbage():
+    gc.set_threshold(10**5)
+    for number in range(220):
+        with leakblame.request(number, "POST /forecast"):
+            time.sleep(0.01)
+        forecasting.solve((number == 100) * (200 << 20))
+    gc.collect()
+
+
 def timers():
     async def serve():
         for number in range(1500):
