@@ -36,6 +36,19 @@ def test_one_stray_death_of_an_old_block_hides_no_leak():
     assert model.read(tally(born, np.where(born == born[0], 0.99, np.inf)), EXACT).reason == Reason.STEADY
 
 
+@pytest.mark.parametrize("first", [30, 40, 66, 90])
+@pytest.mark.parametrize("pace", [1, 2, 3])
+def test_a_few_large_blocks_in_a_row_are_no_leak_unless_they_go_on(first, pace):
+    """They are a model's layers. One small block comes much later."""
+
+    def verdict(epochs):
+        born, weights = (np.append(epochs, EPOCHS - 6) + 0.5) / EPOCHS, [64 << 20] * len(epochs) + [16 << 10]
+        return model.read(tally(born, np.inf, np.array(weights)), EXACT).reason.verdict
+
+    assert verdict(first + pace * np.arange(8)) != "leak"
+    assert verdict(np.arange(first, EPOCHS, pace)) == "leak"
+
+
 def test_a_change_of_rate_is_found_where_it_is_and_seldom_where_there_is_none():
     chance = np.random.default_rng(0)
     assert starts(chance.poisson(np.where(np.arange(EPOCHS) < 90, 2, 20))) == [0, 90]

@@ -34,6 +34,11 @@ _EVIDENCE_OF_A_LEVEL = 3.5
 Choosing the best drop or floor gains up to about this much by chance."""
 LONGEST_WAIT = 2
 """Growth that has paused is still current until the pause has lasted this many times the longest earlier one."""
+_OVERDUE = 3
+"""A stretch's growth has stopped if it ends in a wait of over this many times the longest between its increments.
+A steady leak of the fewest increments does so once in 120 times, and a larger one far more rarely."""
+_SCRAP = 0.01
+"""An epoch with under this share of a usual increment ends no wait, as a model's small buffers do not."""
 _LEAST_BURSTS = 3
 """The fewest bursts that make a leak. Two may be unrelated events, such as two lazy loads."""
 _UNLIKE_BURSTS = 4
@@ -136,11 +141,18 @@ def _in_bursts(series: Series, starts: list[int]) -> Iterator[Trend]:
             yield Trend(stretch, tuple((int(run[0].epochs[0]), int(run[-1].epochs[-1])) for run in bursts))
 
 
+def _is_overdue(stretch: Series) -> bool:
+    """A few increments cannot pay for a cut, so one segment may have a model's layers and the quiet after them."""
+    times = np.cumsum(stretch.exposure)[stretch.sums.bytes > _SCRAP * stretch.bytes / stretch.increments]
+    return bool(stretch.share - times[-1] > _OVERDUE * np.diff(times).max())
+
+
 def _steady(series: Series, starts: list[int]) -> Iterator[Trend]:
-    """Yields the last segment as a trend, if it has many increments, is not fading, and is level after any fall."""
+    """Yields the last segment as a trend, if it has many increments, has not faded or stopped, and is level after any
+    fall."""
     *earlier, last = split(series, starts)
     has_fallen = bool(earlier) and last.rate < earlier[-1].rate
-    if not _has_many_increments(last) or _is_fading(last):
+    if not _has_many_increments(last) or _is_fading(last) or _is_overdue(last):
         return
     if not has_fallen or (last.share >= SETTLED and _levels_off(series, earlier[-1], last)):
         yield Trend(last)
@@ -171,7 +183,7 @@ def _uneven(series: Series, starts: list[int]) -> Iterator[Trend]:
         longest_lull = max(_second_longest(_gaps(stretch)), _second_longest(lulls))
         is_a_lull = _share(runs[-1][1]) <= LONGEST_WAIT * longest_lull and not runs[0][0]
         is_level = not first and last.rate >= _LOW * stretch.rate and not _is_fading(stretch)
-        if last.rate >= stretch.rate or is_level or is_a_lull:
+        if is_a_lull or ((last.rate >= stretch.rate or is_level) and not _is_overdue(stretch)):
             yield Trend(stretch)
 
 
